@@ -1,0 +1,24 @@
+include(CMakePackageConfigHelpers)
+
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/kvtrain)
+
+install(TARGETS kvtrain)
+if(TARGET kvtrain_cuda)
+  install(TARGETS kvtrain_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()
+
+install(TARGETS kvtrain_kvstore kvtrain_kernels kvtrain_proto EXPORT kvtrainTargets)
+install(EXPORT kvtrainTargets NAMESPACE kvtrain:: DESTINATION ${package_dir})
+
+# Only these headers are public.
+install(FILES kvstore/kvstore.h kvstore/options.h
+        DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/kvtrain/kvstore)
+install(FILES kernels/half.h kernels/optimizer.h kernels/portable.h kernels/tensor.h
+        DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/kvtrain/kernels)
+
+configure_package_config_file(cmake/kvtrainConfig.cmake.in kvtrainConfig.cmake
+                              INSTALL_DESTINATION ${package_dir})
+write_basic_package_version_file(kvtrainConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/kvtrainConfig.cmake
+              ${PROJECT_BINARY_DIR}/kvtrainConfigVersion.cmake
+        DESTINATION ${package_dir})

@@ -1,0 +1,77 @@
+// The forms in which values travel. docs/compression.md gives the layouts.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/portable.h"
+
+namespace kvtrain {
+
+// The first four have the numbers of the DTypes that they carry whole.
+enum class Encoding : uint8_t { kFloat32, kFloat64, kFloat16, kBFloat16, kTwoBit, kTwoBitAuto };
+
+struct Codec {
+  Encoding encoding = Encoding::kFloat32;
+  // The two values that kTwoBit can send besides 0.
+  float positive = 0;
+  float negative = 0;
+};
+
+// The 2-bit codecs work on blocks, seen as rows of 32 values. A row is one word of a bit plane.
+constexpr size_t kBlockValues = 256;
+constexpr size_t kBlockLanes = 32;
+constexpr size_t kBlockRows = kBlockValues / kBlockLanes;
+
+// A marked block, one that held a NaN or an infinity, has every bit set.
+struct TwoBitBlock {
+  uint32_t positive[kBlockRows];
+  uint32_t negative[kBlockRows];
+};
+
+// A marked block has levels that are not finite.
+struct TwoBitAutoBlock {
+  uint16_t low_level;  // Both are BFloat16.
+  uint16_t high_level;
+  uint32_t negative[kBlockRows];
+  uint32_t high[kBlockRows];
+};
+
+KVTRAIN_PORTABLE bool HasResidual(Encoding encoding) {
+  return encoding == Encoding::kTwoBit || encoding == Encoding::kTwoBitAuto;
+}
+
+// Blocks stand alone, so encoded values can be cut wherever `count` is a multiple of a block.
+KVTRAIN_PORTABLE size_t EncodedBytes(Encoding encoding, size_t count) {
+  switch (encoding) {
+    case Encoding::kFloat32:
+      return count * 4;
+    case Encoding::kFloat64:
+      return count * 8;
+    case Encoding::kFloat16:
+    case Encoding::kBFloat16:
+      return count * 2;
+    case Encoding::kTwoBit:
+      return DivideRoundingUp(count, kBlockValues) * sizeof(TwoBitBlock);
+    case Encoding::kTwoBitAuto:
+      return DivideRoundingUp(count, kBlockValues) * sizeof(TwoBitAutoBlock);
+  }
+  return 0;
+}
+
+struct EncodeCounts {
+  uint64_t marked_blocks = 0;
+  // kTwoBit only: values sent as other than 0, and those whose residual still passes a threshold.
+  uint64_t sent = 0;
+  uint64_t saturated = 0;
+};
+
+// Decoding gives `scale * value`, which replaces the output or is added to it.
+struct DecodeOptions {
+  bool add = false;
+  double scale = 1;
+  // A marked block decodes as NaN unless this is set.
+  bool marked_as_zero = false;
+};
+
+}  // namespace kvtrain

@@ -1,0 +1,28 @@
+// Codecs and sums on the CPU. Every instruction set gives the bits of kernels/codec_blocks.h.
+//
+// Unencoded values are doubles for Encoding::kFloat64 and floats for all others. Encoded bytes
+// may have any alignment.
+#pragma once
+
+#include <cstddef>
+
+#include "kernels/codec.h"
+
+namespace kvtrain::cpu {
+
+// Writes EncodedBytes(codec.encoding, count) bytes. A codec with a residual encodes
+// `residual + values` and leaves there what it did not send; the others ignore `residual`.
+EncodeCounts Encode(const Codec& codec, const void* values, size_t count, float* residual,
+                    void* out);
+
+// With `options.add`, this is also how values are summed.
+void Decode(const Codec& codec, const void* in, size_t count, const DecodeOptions& options,
+            void* out);
+
+// Encodes `exact - view` as kTwoBitAuto, and adds to `view` what Decode will make of it.
+void EncodeDifference(const float* exact, size_t count, float* view, void* out);
+
+// The name of the instruction set in use, such as "AVX2".
+const char* InstructionSet();
+
+}  // namespace kvtrain::cpu

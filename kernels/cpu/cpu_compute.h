@@ -1,0 +1,12 @@
+#pragma once
+
+#include <memory>
+
+#include "kernels/compute.h"
+
+namespace kvtrain::cpu {
+
+// Layers on OpenBLAS, whose results depend on `threads`.
+std::unique_ptr<Compute> MakeCompute(int threads);
+
+}  // namespace kvtrain::cpu

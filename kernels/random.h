@@ -1,0 +1,42 @@
+// Counter-based random numbers: each is a pure function of a seed and a position, so they are the
+// same on every machine and in any order.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+namespace kvtrain {
+
+// A bijection that spreads every input bit over the output (the SplitMix64 finalizer).
+inline uint64_t Scramble(uint64_t bits) {
+  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
+  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
+  return bits ^ (bits >> 31);
+}
+
+class Random {
+ public:
+  explicit Random(uint64_t seed) : state_(Scramble(seed + kStep)) {}
+
+  // An independent generator for each `purpose`.
+  Random Fork(uint64_t purpose) const { return Random(state_ ^ Scramble(purpose)); }
+
+  uint64_t Bits() { return Scramble(state_ += kStep); }
+  uint64_t Below(uint64_t bound) { return Bits() % bound; }
+
+  // In [0, 1).
+  double Unit() { return static_cast<double>(Bits() >> 11) * 0x1p-53; }
+  // In [-limit, limit].
+  float Uniform(double limit) { return static_cast<float>((2 * Unit() - 1) * limit); }
+
+  float Normal(double deviation) {
+    const double radius = std::sqrt(-2 * std::log(1 - Unit()));
+    return static_cast<float>(deviation * radius * std::cos(2 * M_PI * Unit()));
+  }
+
+ private:
+  static constexpr uint64_t kStep = 0x9e3779b97f4a7c15;
+  uint64_t state_;
+};
+
+}  // namespace kvtrain
