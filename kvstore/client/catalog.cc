@@ -1,0 +1,278 @@
+#include "kvstore/client/catalog.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "kvstore/base/status.h"
+#include "kvstore/client/dense_operation.h"
+#include "kvstore/client/row_operation.h"
+
+namespace kvtrain {
+namespace {
+
+using proto::KeySpec;
+using proto::Request;
+
+// More than a key can have open, unless its caller hoards futures.
+constexpr size_t kMostPooled = 16;
+
+template <typename Kind>
+std::shared_ptr<Kind> StartFromPool(std::vector<std::shared_ptr<Operation>>& pool, Key& key) {
+  const auto idle = std::find_if(pool.begin(), pool.end(), IsLastOwner<Operation>);
+  auto operation =
+      idle == pool.end() ? std::make_shared<Kind>() : std::static_pointer_cast<Kind>(*idle);
+  if (idle == pool.end() && pool.size() < kMostPooled) pool.push_back(operation);
+  operation->Start(Request::EXCHANGE, key);
+  return operation;
+}
+
+std::shared_ptr<Operation> Claim(Key& key) {
+  auto operation = std::make_shared<Operation>();
+  operation->Reset(Request::DECLARE, &key);
+  operation->parts.push_back({key.layout.PartitionOfChunk(0)});
+  return operation;
+}
+
+// A whole row-sparse key travels as all of its rows.
+absl::StatusOr<std::vector<uint64_t>> AllRows(const KeyLayout& layout, const char* what,
+                                              ConstTensor tensor) {
+  if (layout.is_table()) return Invalid(layout.Label(), " is pushed and pulled by ids");
+  KVTRAIN_TRY(CheckTensor(layout, what, tensor, layout.values()));
+  std::vector<uint64_t> ids(layout.spec().shape(0));
+  std::iota(ids.begin(), ids.end(), 0);
+  return ids;
+}
+
+}  // namespace
+
+Catalog::Catalog(KeySpec::Mode mode, Options options, const Assignment& assignment)
+    : mode_(mode),
+      options_(std::move(options)),
+      rank_(assignment.rank),
+      partitions_(assignment.partitions()) {}
+
+KeySpec Catalog::CommonSpec() const {
+  KeySpec spec;
+  spec.set_mode(mode_);
+  if (mode_ == KeySpec::SSP) spec.set_staleness(options_.staleness);
+  return spec;
+}
+
+Catalog::Prepared Catalog::ClaimKey(std::string_view name, ConstTensor value,
+                                    const InitOptions& options) {
+  KeySpec spec = options.reduction ? KeySpec() : CommonSpec();
+  spec.set_layout(options.row_sparse ? KeySpec::ROW_SPARSE : KeySpec::DENSE);
+  spec.set_dtype(static_cast<proto::Encoding>(value.dtype));
+  spec.mutable_shape()->Add(options.shape.begin(), options.shape.end());
+  if (options.shape.empty()) spec.add_shape(value.size);
+  spec.set_chunk_values(DivideRoundingUp(options_.chunk_bytes, kBlockValues * SizeOf(value.dtype)) *
+                        kBlockValues);
+  KVTRAIN_ASSIGN(Entry* const entry, Add(name, spec));
+  Key& key = entry->key;
+  KVTRAIN_TRY(CheckTensor(key.layout, "the value", value, key.layout.values()));
+  if (options.reduction) {
+    entry->shares_optimizer = entry->shares_compression = false;
+    key.optimizer.reset();
+    key.compression = {};
+  }
+  return Claim(key);
+}
+
+Catalog::Prepared Catalog::ClaimTable(std::string_view name, const TableOptions& options) {
+  if (options.optimizer) KVTRAIN_TRY(CheckOptimizer(*options.optimizer));
+  KeySpec spec = CommonSpec();
+  spec.set_layout(KeySpec::TABLE);
+  spec.add_shape(options.dim);
+  spec.set_row_init(static_cast<KeySpec::RowInit>(options.init));
+  spec.set_init_scale(options.init_scale);
+  spec.set_seed(options_.seed);
+  KVTRAIN_ASSIGN(Entry* const entry, Add(name, spec));
+  if (options.optimizer) {
+    entry->shares_optimizer = false;
+    entry->key.optimizer = options.optimizer;
+  }
+  return Claim(entry->key);
+}
+
+absl::StatusOr<Catalog::Entry*> Catalog::Add(std::string_view name, const KeySpec& spec) {
+  KVTRAIN_ASSIGN(KeyLayout layout, KeyLayout::Create(std::string(name), spec, partitions_));
+  Entry& entry =
+      entries_
+          .try_emplace(std::string(name), Entry{{next_key_id_++, layout, optimizer_, compression_}})
+          .first->second;
+  KVTRAIN_TRY(entry.key.layout.CheckSameSpec(spec));
+  return &entry;
+}
+
+// These operations are not pooled, or a key's whole first value would stay in memory.
+Catalog::Prepared Catalog::Init(std::string_view name, ConstTensor value) {
+  KVTRAIN_ASSIGN(Entry* const entry, Find(name));
+  Key& key = entry->key;
+  const bool brings_values = rank_ == 0 && !key.layout.is_table() && !entry->declared;
+  const Request::Action action = brings_values ? Request::INIT : Request::DECLARE;
+  std::shared_ptr<Operation> operation;
+  if (key.layout.is_dense()) {
+    auto dense = std::make_shared<DenseOperation>();
+    dense->Start(action, key);
+    if (brings_values) dense->AddFirstValues(value);
+    operation = std::move(dense);
+  } else {
+    auto rows = std::make_shared<RowOperation>();
+    rows->Start(action, key);
+    if (brings_values) KVTRAIN_TRY(rows->AddFirstValues(value));
+    operation = std::move(rows);
+  }
+  KVTRAIN_TRY(CheckDevice(value.device));
+  entry->declared = true;
+  return operation;
+}
+
+void Catalog::Forget(std::string_view name) {
+  const auto found = entries_.find(name);
+  if (found != entries_.end() && !found->second.declared) entries_.erase(found);
+}
+
+absl::StatusOr<Catalog::Entry*> Catalog::Find(std::string_view name) {
+  if (const auto found = entries_.find(name); found != entries_.end()) return &found->second;
+  return absl::NotFoundError(absl::StrCat("unknown key ", Quoted(name), "; init it first"));
+}
+
+absl::StatusOr<Catalog::Entry*> Catalog::FindRows(std::string_view name) {
+  KVTRAIN_ASSIGN(Entry* const entry, Find(name));
+  if (!entry->key.layout.is_dense()) return entry;
+  return Invalid(entry->key.layout.Label(), " has no rows; init it with row_sparse");
+}
+
+absl::StatusOr<std::vector<Catalog::Entry*>> Catalog::Select(const Keys& names,
+                                                             bool Entry::*shares) {
+  std::vector<Entry*> selected;
+  for (const std::string& name : names) {
+    KVTRAIN_ASSIGN(selected.emplace_back(), Find(name));
+  }
+  for (auto& [name, entry] : entries_) {
+    if (names.empty() && entry.*shares) selected.push_back(&entry);
+  }
+  return selected;
+}
+
+absl::Status Catalog::SetOptimizer(const optim::Optimizer& optimizer, const Keys& names) {
+  KVTRAIN_TRY(CheckOptimizer(optimizer));
+  KVTRAIN_ASSIGN(const std::vector<Entry*> selected, Select(names, &Entry::shares_optimizer));
+  for (Entry* entry : selected) entry->key.optimizer = optimizer;
+  if (names.empty()) optimizer_ = optimizer;
+  return absl::OkStatus();
+}
+
+// Called at every step, so it collects no list of entries.
+absl::Status Catalog::SetLearningRate(double lr, const Keys& names) {
+  if (optim::FindMistake(optim::SGD{.lr = lr})) {
+    return Invalid("a learning rate must be finite and at least 0, not ", lr);
+  }
+  for (const std::string& name : names) {
+    KVTRAIN_ASSIGN(const Entry* entry, Find(name));
+    if (!entry->key.optimizer) return Invalid(entry->key.layout.Label(), " has no optimizer");
+  }
+  bool any = false;
+  const auto set = [&](std::optional<optim::Optimizer>& optimizer) {
+    if (optimizer) optim::LearningRate(*optimizer) = lr;
+    any |= optimizer.has_value();
+  };
+  for (const std::string& name : names) set(entries_.find(name)->second.key.optimizer);
+  if (!names.empty()) return absl::OkStatus();
+  set(optimizer_);
+  for (auto& [name, entry] : entries_) {
+    if (entry.shares_optimizer) set(entry.key.optimizer);
+  }
+  return any ? absl::OkStatus() : Invalid("there is no learning rate to set: set an optimizer");
+}
+
+absl::Status Catalog::SetCompression(const Compression& compression, const Keys& names) {
+  if (compression.type == Compression::Type::kTwoBit) {
+    KVTRAIN_TRY(CheckThresholds(compression.pos_threshold, compression.neg_threshold));
+  }
+  KVTRAIN_ASSIGN(const std::vector<Entry*> selected, Select(names, &Entry::shares_compression));
+  for (Entry* entry : selected) entry->key.compression = compression;
+  if (names.empty()) compression_ = compression;
+  return absl::OkStatus();
+}
+
+Catalog::Prepared Catalog::Push(std::string_view name, const std::optional<ConstTensor>& gradient,
+                                const PushOptions& options, const std::optional<Tensor>& out) {
+  KVTRAIN_ASSIGN(Entry* const entry, Find(name));
+  Key& key = entry->key;
+  if (out) KVTRAIN_TRY(CheckTensor(key.layout, "the output", AsConst(*out), key.layout.values()));
+  if (!key.layout.is_dense()) {
+    if (!gradient) return PushRows(name, std::nullopt, options);
+    KVTRAIN_ASSIGN(const std::vector<uint64_t> ids, AllRows(key.layout, "the gradient", *gradient));
+    return PushRows(name, RowSparse{ids, *gradient}, options);
+  }
+  if (gradient)
+    KVTRAIN_TRY(CheckTensor(key.layout, "the gradient", *gradient, key.layout.values()));
+
+  auto operation = StartFromPool<DenseOperation>(entry->pushes, key);
+  operation->priority = options.priority;
+  if (out) operation->AddPull(*out, /*exact=*/false);
+  KVTRAIN_ASSIGN(const EncodeCounts counts, operation->AddPush(gradient, options.weight));
+  if (!gradient) return operation;
+  nonfinite_blocks_ += counts.marked_blocks;
+  if (const auto warning = key.watch.Observe(key.layout, operation->push->codec, counts)) {
+    options_.on_warning(*warning);
+  }
+  return operation;
+}
+
+Catalog::Prepared Catalog::Pull(std::string_view name, Tensor out, const PullOptions& options) {
+  KVTRAIN_ASSIGN(Entry* const entry, Find(name));
+  const KeyLayout& layout = entry->key.layout;
+  if (!layout.is_dense()) {
+    KVTRAIN_ASSIGN(const std::vector<uint64_t> ids, AllRows(layout, "the output", AsConst(out)));
+    return PullRows(name, ids, out, options.priority, /*create=*/true);
+  }
+  KVTRAIN_TRY(CheckTensor(layout, "the output", AsConst(out), layout.values()));
+  auto operation = StartFromPool<DenseOperation>(entry->pulls, entry->key);
+  operation->priority = options.priority;
+  operation->AddPull(out, options.exact);
+  return operation;
+}
+
+Catalog::Prepared Catalog::PushRows(std::string_view name, const std::optional<RowSparse>& gradient,
+                                    const PushOptions& options) {
+  KVTRAIN_ASSIGN(Entry* const entry, FindRows(name));
+  const KeyLayout& layout = entry->key.layout;
+  if (gradient) {
+    KVTRAIN_TRY(CheckTensor(layout, "the gradient", gradient->rows,
+                            gradient->ids.size() * layout.row_width()));
+  }
+  auto operation = StartFromPool<RowOperation>(entry->pushes, entry->key);
+  operation->priority = options.priority;
+  KVTRAIN_TRY(operation->AddPush(gradient, options.weight));
+  return operation;
+}
+
+Catalog::Prepared Catalog::PullRows(std::string_view name, std::span<const uint64_t> ids,
+                                    Tensor out, int priority, bool create) {
+  KVTRAIN_ASSIGN(Entry* const entry, FindRows(name));
+  const KeyLayout& layout = entry->key.layout;
+  KVTRAIN_TRY(CheckTensor(layout, "the output", AsConst(out), ids.size() * layout.row_width()));
+  auto operation = StartFromPool<RowOperation>(entry->pulls, entry->key);
+  operation->priority = priority;
+  KVTRAIN_TRY(operation->AddPull(ids, out, create));
+  return operation;
+}
+
+Catalog::Prepared Catalog::Survey(std::string_view name, proto::Pull::Subject subject) {
+  KVTRAIN_ASSIGN(Entry* const entry, FindRows(name));
+  auto operation = StartFromPool<RowOperation>(entry->pulls, entry->key);
+  operation->AddSurvey(subject);
+  return operation;
+}
+
+std::shared_ptr<Operation> Catalog::Control(Request::Action action) const {
+  auto operation = std::make_shared<Operation>();
+  operation->Reset(action, nullptr);
+  operation->AddPartForEachPartition(partitions_);
+  return operation;
+}
+
+}  // namespace kvtrain

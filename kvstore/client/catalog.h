@@ -1,0 +1,87 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kvstore/client/key.h"
+#include "kvstore/client/operation.h"
+#include "kvstore/membership/member_core.h"
+#include "kvstore/options.h"
+
+namespace kvtrain {
+
+// A worker's keys and their settings. It checks the arguments of calls and turns them into
+// operations for the core, in which a mistake could leave workers in different rounds. It does no
+// I/O, and is used by one thread at a time.
+class Catalog {
+ public:
+  using Prepared = absl::StatusOr<std::shared_ptr<Operation>>;
+  using Keys = std::vector<std::string>;
+
+  Catalog(proto::KeySpec::Mode mode, Options options, const Assignment& assignment);
+
+  // A declaration takes two operations. The claim goes to the key's first partition alone, which so
+  // decides between workers that disagree before anything else has changed. If it succeeds, Init
+  // must follow; if either fails, Forget.
+  Prepared ClaimKey(std::string_view name, ConstTensor value, const InitOptions& options);
+  Prepared ClaimTable(std::string_view name, const TableOptions& options);
+  Prepared Init(std::string_view name, ConstTensor value);
+  void Forget(std::string_view name);
+
+  absl::Status SetOptimizer(const optim::Optimizer& optimizer, const Keys& names);
+  absl::Status SetLearningRate(double lr, const Keys& names);
+  absl::Status SetCompression(const Compression& compression, const Keys& names);
+
+  // With `out`, a push to a dense key is also a pull.
+  Prepared Push(std::string_view name, const std::optional<ConstTensor>& gradient,
+                const PushOptions& options, const std::optional<Tensor>& out = std::nullopt);
+  Prepared Pull(std::string_view name, Tensor out, const PullOptions& options);
+  Prepared PushRows(std::string_view name, const std::optional<RowSparse>& gradient,
+                    const PushOptions& options);
+  Prepared PullRows(std::string_view name, std::span<const uint64_t> ids, Tensor out, int priority,
+                    bool create);
+  // Returns a RowOperation.
+  Prepared Survey(std::string_view name, proto::Pull::Subject subject);
+  // A barrier, a join or a leave.
+  std::shared_ptr<Operation> Control(proto::Request::Action action) const;
+
+  uint64_t nonfinite_blocks() const { return nonfinite_blocks_; }
+
+ private:
+  struct Entry {
+    Key key;
+    bool declared = false;
+    // Whether settings for all keys reach this one.
+    bool shares_optimizer = true;
+    bool shares_compression = true;
+    // Pushes and pulls apart, since their buffers differ in size.
+    std::vector<std::shared_ptr<Operation>> pushes;
+    std::vector<std::shared_ptr<Operation>> pulls;
+  };
+
+  proto::KeySpec CommonSpec() const;
+  absl::StatusOr<Entry*> Add(std::string_view name, const proto::KeySpec& spec);
+  absl::StatusOr<Entry*> Find(std::string_view name);
+  absl::StatusOr<Entry*> FindRows(std::string_view name);
+  // The named entries or, with no names, those that have `shares` set.
+  absl::StatusOr<std::vector<Entry*>> Select(const Keys& names, bool Entry::*shares);
+
+  const proto::KeySpec::Mode mode_;
+  const Options options_;
+  const uint32_t rank_;
+  const size_t partitions_;
+
+  std::map<std::string, Entry, std::less<>> entries_;
+  uint64_t next_key_id_ = 0;
+  std::optional<optim::Optimizer> optimizer_;
+  Compression compression_;
+  uint64_t nonfinite_blocks_ = 0;
+};
+
+}  // namespace kvtrain

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/node_hash_map.h"
+#include "kvstore/client/link.h"
+
+namespace kvtrain {
+
+// A key's tasks for one chunk, or for one partition's rows. They leave in order, whatever their
+// priorities, and lanes never hold each other up.
+struct Lane {
+  std::deque<Task> waiting;
+  // The lane's next task is in its link's queue.
+  bool offered = false;
+  size_t open_pushes = 0;
+  // While a pull is open nothing follows it. So no later round can close, and a pull that is asked
+  // again gets the same answer.
+  bool pulling = false;
+};
+
+// A worker's side of the talk with the servers: it numbers rounds and decides what may leave when.
+// It does no I/O.
+class ClientCore {
+ public:
+  struct Outgoing {
+    size_t server;
+    Message message;
+  };
+
+  ClientCore(const Assignment& assignment, size_t byte_budget, Duration timeout);
+
+  void Submit(std::shared_ptr<Operation> operation);
+  // An error from these two is the end of the core.
+  absl::Status OnMessage(size_t server, const absl::StatusOr<Message>& message, Time now);
+  // Only a caller's wait can time out: a push that nobody waits for may stay open for long.
+  absl::Status CheckWait(Time waiting_since, Time now) const;
+
+  // Returns what to send. Call it after any of the above, and at NextFlush().
+  std::vector<Outgoing> Flush(Time now);
+  Time NextFlush() const;
+
+  // The operations that have completed. The caller takes them out.
+  std::vector<std::shared_ptr<Operation>>& completed() { return completed_; }
+  Stats stats() const;
+  // The most pushes to any one key.
+  uint64_t step() const { return step_; }
+  bool IsSilent(size_t server) const { return links_[server].silent(); }
+
+ private:
+  struct Flow {
+    uint64_t round = 0;
+    uint64_t pushes = 0;
+    std::deque<Lane> lanes;
+  };
+
+  // Starts held operations, up to one that must wait.
+  void Admit();
+  void StartOnLanes(const std::shared_ptr<Operation>& operation);
+  void StartFence(const std::shared_ptr<Operation>& operation);
+  void Advance(Lane& lane);
+  void Offer(Task task);
+  void OnReply(const Task& task, const proto::Reply& reply, const Bytes& frame);
+  void Finish(const std::shared_ptr<Operation>& operation);
+  std::string NameServer(size_t server) const;
+
+  const proto::Membership membership_;
+  const Duration timeout_;
+  std::vector<Link> links_;
+  // By key id.
+  absl::node_hash_map<uint64_t, Flow> flows_;
+
+  // A barrier, join or leave is a fence: it follows all earlier operations down every stream, and
+  // later ones are held until it completes.
+  std::deque<std::shared_ptr<Operation>> held_;
+  bool in_fence_ = false;
+  size_t unsent_tasks_ = 0;
+  size_t open_pulls_ = 0;
+  uint64_t generation_ = 0;
+  uint64_t barriers_ = 0;
+
+  std::vector<std::shared_ptr<Operation>> completed_;
+  Time last_progress_;
+  Stats stats_;
+  uint64_t step_ = 0;
+};
+
+}  // namespace kvtrain

@@ -1,0 +1,146 @@
+#include "kvstore/client/client_driver.h"
+
+#include <utility>
+
+#include "kvstore/base/status.h"
+
+namespace kvtrain {
+namespace {
+
+// Enough for most models' steps, so that submitting allocates nothing.
+constexpr size_t kUsualSubmissions = 1024;
+// The thread wakes at least every half second while it has anything open.
+constexpr Duration kPause = std::chrono::seconds(2);
+
+}  // namespace
+
+ClientDriver::ClientDriver(Network& network, Member& member, const Assignment& assignment,
+                           size_t byte_budget, Duration timeout)
+    : member_(member), core_(assignment, byte_budget, timeout) {
+  for (const std::string& address : assignment.membership.server_addresses()) {
+    servers_.emplace_back(network.data, address, /*queue_limit=*/0);
+  }
+  submitted_.reserve(kUsualSubmissions);
+  taken_.reserve(kUsualSubmissions);
+  thread_ = std::thread([this] { Run(); });
+}
+
+ClientDriver::~ClientDriver() {
+  Stop(absl::CancelledError("the store was destroyed"));
+  thread_.join();
+}
+
+template <typename Predicate>
+void ClientDriver::Await(std::unique_lock<std::mutex>& lock, Predicate ready) {
+  if (waiters_++ == 0) waiting_since_ = Clock::now();
+  progress_.wait(lock, [&] { return ready() || !failure_.ok(); });
+  --waiters_;
+}
+
+absl::Status ClientDriver::Submit(const std::shared_ptr<Operation>& operation) {
+  std::unique_lock lock(mutex_);
+  Key* key = operation->key;
+  Await(lock, [key] { return key == nullptr || key->open_operations < kMostOpenOperations; });
+  if (!failure_.ok()) return failure_;
+  if (key != nullptr) ++key->open_operations;
+  submitted_.push_back(operation);
+  const bool first = submitted_.size() == 1;
+  lock.unlock();
+  if (first) wakeup_.Signal();
+  return absl::OkStatus();
+}
+
+absl::Status ClientDriver::Wait(const Operation& operation) {
+  std::unique_lock lock(mutex_);
+  Await(lock, [&] { return operation.done; });
+  if (!operation.done) return failure_;
+  if (!operation.status.ok()) return operation.status;
+  return std::exchange(detached_error_, absl::OkStatus());
+}
+
+void ClientDriver::Stop(const absl::Status& reason) {
+  std::unique_lock lock(mutex_);
+  stop_reason_.Update(reason);
+  wakeup_.Signal();
+  progress_.wait(lock, [this] { return !failure_.ok(); });
+}
+
+absl::Status ClientDriver::failure() {
+  const std::lock_guard lock(mutex_);
+  return failure_;
+}
+
+Stats ClientDriver::stats() {
+  const std::lock_guard lock(mutex_);
+  return stats_;
+}
+
+void ClientDriver::Run() {
+  std::vector<zmq::pollitem_t> items;
+  for (Dialer& server : servers_) items.push_back(server.PollItem());
+  items.push_back(member_.OutcomeItem());
+  items.push_back(wakeup_.PollItem());
+
+  absl::Status status;
+  while (status.ok()) status = Turn(items);
+
+  const std::lock_guard lock(mutex_);
+  // Whoever asks for a stop tells the scheduler why.
+  if (stop_reason_.ok()) member_.End(status);
+  failure_ = status;
+  progress_.notify_all();
+}
+
+absl::Status ClientDriver::Turn(std::vector<zmq::pollitem_t>& items) {
+  Poll(items, core_.NextFlush());
+  if (IsReadable(items.back())) wakeup_.Clear();
+  if (IsReadable(items[servers_.size()])) {
+    const absl::Status outcome = member_.AwaitOutcome();
+    return outcome.ok() ? absl::AbortedError("the job has finished") : outcome;
+  }
+
+  const Time now = Clock::now();
+  for (size_t server = 0; server < servers_.size(); ++server) {
+    if (!IsReadable(items[server])) continue;
+    while (const auto message = servers_[server].Receive()) {
+      KVTRAIN_TRY(core_.OnMessage(server, *message, now));
+    }
+  }
+  KVTRAIN_TRY(MeetCallers(now));
+  for (std::shared_ptr<Operation>& operation : taken_) core_.Submit(std::move(operation));
+  taken_.clear();
+
+  for (const auto& [server, message] : core_.Flush(now)) {
+    if (message.header.requests().audit() && core_.IsSilent(server)) servers_[server].Refresh();
+    servers_[server].Send(message);
+  }
+  // An operation with nothing to send completes at once.
+  if (!core_.completed().empty()) wakeup_.Signal();
+  member_.SetStep(core_.step());
+  return absl::OkStatus();
+}
+
+absl::Status ClientDriver::MeetCallers(Time now) {
+  std::unique_lock lock(mutex_);
+  if (!stop_reason_.ok()) return stop_reason_;
+  submitted_.swap(taken_);
+  stats_ = core_.stats();
+
+  const bool progressed = !core_.completed().empty();
+  for (const std::shared_ptr<Operation>& operation : core_.completed()) {
+    operation->done = true;
+    if (operation->key != nullptr) --operation->key->open_operations;
+    if (operation->detached) detached_error_.Update(operation->status);
+  }
+  // Under the lock, so that a caller who wakes finds its operation free to reuse.
+  core_.completed().clear();
+
+  // Time that this process spent stopped is nobody else's delay.
+  if (now - std::exchange(last_turn_, now) > kPause) waiting_since_ = now;
+  if (waiters_ > 0) KVTRAIN_TRY(core_.CheckWait(waiting_since_, now));
+  lock.unlock();
+  if (progressed) progress_.notify_all();
+  return absl::OkStatus();
+}
+
+}  // namespace kvtrain

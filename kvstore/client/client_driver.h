@@ -1,0 +1,69 @@
+#pragma once
+
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "kvstore/client/client_core.h"
+#include "kvstore/membership/member.h"
+#include "kvstore/net/sockets.h"
+
+namespace kvtrain {
+
+// Runs a ClientCore over ZeroMQ on a thread of its own, so that gradients travel while the caller
+// computes. Thread-safe. The first failure ends every wait, and fails the job.
+class ClientDriver {
+ public:
+  // How many of a key's operations may be open before Submit blocks.
+  static constexpr size_t kMostOpenOperations = 2 * kRoundWindow;
+
+  ClientDriver(Network& network, Member& member, const Assignment& assignment, size_t byte_budget,
+               Duration timeout);
+  ~ClientDriver();
+
+  absl::Status Submit(const std::shared_ptr<Operation>& operation);
+  // Returns the operation's error, or else that of a detached one. From then on, the operation's
+  // output is not written to.
+  absl::Status Wait(const Operation& operation);
+
+  // Stops the thread. Open and later calls return `reason`, unless there is an earlier one.
+  void Stop(const absl::Status& reason);
+
+  absl::Status failure();
+  Stats stats();
+
+ private:
+  template <typename Predicate>
+  void Await(std::unique_lock<std::mutex>& lock, Predicate ready);
+
+  void Run();
+  absl::Status Turn(std::vector<zmq::pollitem_t>& items);
+  // Trades submitted operations for completed ones.
+  absl::Status MeetCallers(Time now);
+
+  Member& member_;
+  Wakeup wakeup_;
+
+  // These belong to the thread.
+  ClientCore core_;
+  std::vector<Dialer> servers_;
+  std::vector<std::shared_ptr<Operation>> taken_;
+  Time last_turn_;
+
+  std::mutex mutex_;
+  std::condition_variable progress_;
+  std::vector<std::shared_ptr<Operation>> submitted_;
+  int waiters_ = 0;
+  Time waiting_since_;
+  absl::Status stop_reason_;
+  // Set when the thread has let go of every operation.
+  absl::Status failure_;
+  absl::Status detached_error_;
+  Stats stats_;
+
+  std::thread thread_;
+};
+
+}  // namespace kvtrain

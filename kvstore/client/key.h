@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "kernels/device.h"
+#include "kernels/optimizer.h"
+#include "kvstore/client/threshold_watch.h"
+#include "kvstore/options.h"
+#include "kvstore/wire/key_layout.h"
+
+namespace kvtrain {
+
+// What a client holds for a key that it has declared.
+struct Key {
+  // Never reused, not even by a later key of the same name.
+  const uint64_t id;
+  const KeyLayout layout;
+
+  // These belong to the calling thread.
+  std::optional<optim::Optimizer> optimizer;
+  Compression compression;
+  DeviceArray<float> residual;
+  ThresholdWatch watch;
+
+  // The values that 2bit-auto lets workers see, and each chunk's version of them. The calling
+  // thread allocates them once; their contents belong to the thread that runs the core.
+  DeviceArray<float> view;
+  std::vector<uint64_t> view_versions;
+
+  // Guarded by the driver's mutex.
+  size_t open_operations = 0;
+};
+
+}  // namespace kvtrain

@@ -1,0 +1,182 @@
+#include "kvstore/client/link.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace kvtrain {
+namespace {
+
+constexpr Duration kFirstAudit = std::chrono::milliseconds(20);
+constexpr Duration kSlowestAudit = std::chrono::milliseconds(500);
+
+// Only values need credit. The ids of a pull are few, and must not wait behind pushes.
+size_t CreditFor(const Task& task) {
+  const bool only_pulls = task.operation->pull && !task.operation->push;
+  return only_pulls ? 0 : task.part().bytes;
+}
+
+}  // namespace
+
+Link::Link(const Assignment& assignment, size_t byte_budget)
+    : byte_budget_(byte_budget), streams_(assignment.partitions()) {
+  sender_.set_rank(assignment.rank);
+  sender_.set_incarnation(assignment.incarnation);
+  sender_.set_epoch(assignment.membership.epoch());
+}
+
+void Link::Offer(Task task) {
+  if (CreditFor(task) == 0) {
+    free_queue_.push(std::move(task));
+  } else {
+    queue_.push({std::move(task), offers_++});
+  }
+}
+
+std::optional<Task> Link::Dispatch(Time now) {
+  Task task;
+  if (!free_queue_.empty()) {
+    task = std::move(free_queue_.front());
+    free_queue_.pop();
+  } else if (!queue_.empty() && bytes_in_flight_ < byte_budget_) {
+    task = queue_.top().task;
+    queue_.pop();
+  } else {
+    return std::nullopt;
+  }
+  if (open_++ == 0) {
+    audit_interval_ = kFirstAudit;
+    next_audit_ = now + audit_interval_;
+  }
+  const uint32_t partition = task.part().partition;
+  Stream& stream = streams_[partition];
+  ++stream.sent;
+  Write(partition, stream.sent, stream.open[stream.sent] = {task});
+
+  // Credit returns with receipts, and must not wait for a round, which may wait for this worker.
+  bytes_in_flight_ += CreditFor(task);
+  bytes_since_probe_ += CreditFor(task);
+  if (bytes_since_probe_ > byte_budget_ / 4) Probe(/*audit=*/false);
+  return task;
+}
+
+void Link::Write(uint32_t partition, uint64_t sequence, Sent& sent) {
+  if (!batch_open_ || batch_bytes_ >= kBatchBytes) StartBatch();
+  Message& message = outbox_.back();
+  auto& requests = *message.header.mutable_requests()->mutable_requests();
+  const Operation& operation = *sent.task.operation;
+  if (std::exchange(batch_operation_, &operation) != &operation)
+    operation.Describe(*requests.Add());
+
+  const Stream& stream = streams_[partition];
+  const Operation::Part& source = sent.task.part();
+  proto::Part& part = *requests.rbegin()->add_parts();
+  part.set_partition(partition);
+  part.set_sequence(sequence);
+  part.set_oldest_open(stream.open.begin()->first);
+  part.set_chunk(source.chunk);
+  part.set_view_version(operation.ViewVersion(source));
+  const bool values_delivered = sequence <= stream.received && CreditFor(sent.task) > 0;
+  if (source.bytes > 0 && !values_delivered) {
+    part.set_has_frame(true);
+    message.frames.push_back(operation.payload.Slice(source.offset, source.bytes));
+    batch_bytes_ += source.bytes;
+  }
+  sent.probe = probes_ + 1;
+}
+
+void Link::StartBatch() {
+  *outbox_.emplace_back().header.mutable_requests() = sender_;
+  batch_open_ = true;
+  batch_bytes_ = 0;
+  batch_operation_ = nullptr;
+}
+
+void Link::Probe(bool audit) {
+  if (!batch_open_) StartBatch();
+  proto::RequestBatch& batch = *outbox_.back().header.mutable_requests();
+  batch.set_probe(++probes_);
+  batch.set_audit(audit);
+  batch_open_ = false;
+  bytes_since_probe_ = 0;
+}
+
+std::vector<Message> Link::Flush(Time now) {
+  if (now >= NextProbe()) {
+    Probe(/*audit=*/true);
+    ++unanswered_audits_;
+    audit_interval_ = std::min(2 * audit_interval_, kSlowestAudit);
+    next_audit_ = now + audit_interval_;
+  }
+  batch_open_ = false;
+  return std::exchange(outbox_, {});
+}
+
+std::optional<Task> Link::Complete(const proto::Reply& reply, Time now) {
+  if (reply.partition() >= streams_.size()) return std::nullopt;
+  Stream& stream = streams_[reply.partition()];
+  const auto found = stream.open.find(reply.sequence());
+  if (found == stream.open.end()) return std::nullopt;
+  MarkReceived(stream, reply.sequence());
+  Task task = std::move(found->second.task);
+  stream.open.erase(found);
+  --open_;
+  // The operation may now be reused, and its address must not pass for the batch's last request.
+  batch_operation_ = nullptr;
+
+  stall_.clear();
+  unanswered_audits_ = 0;
+  audit_interval_ = kFirstAudit;
+  next_audit_ = now + audit_interval_;
+  return task;
+}
+
+void Link::MarkReceived(Stream& stream, uint64_t sequence) {
+  for (auto it = stream.open.upper_bound(stream.received);
+       it != stream.open.end() && it->first <= sequence; ++it) {
+    bytes_in_flight_ -= CreditFor(it->second.task);
+  }
+  stream.received = std::max(stream.received, std::min(sequence, stream.sent));
+}
+
+bool Link::OnReceipt(const proto::Receipt& receipt) {
+  unanswered_audits_ = 0;
+  if (receipt.audit()) stall_ = receipt.stall();
+  const size_t in_flight = bytes_in_flight_;
+  for (const proto::Receipt::Stream& seen : receipt.streams()) {
+    if (seen.partition() >= streams_.size()) continue;
+    MarkReceived(streams_[seen.partition()], seen.received());
+    Repair(seen.partition(), receipt, seen);
+  }
+  return bytes_in_flight_ < in_flight;
+}
+
+void Link::Repair(uint32_t partition, const proto::Receipt& receipt,
+                  const proto::Receipt::Stream& seen) {
+  Stream& stream = streams_[partition];
+  const auto send_again = [&](auto& entry) {
+    Write(partition, entry.first, entry.second);
+    ++retries_;
+  };
+  const auto first_missing = stream.open.upper_bound(stream.received);
+
+  // A part that has arrived, is not waiting and has no reply: its reply was lost.
+  for (auto it = stream.open.begin(); receipt.audit() && it != first_missing; ++it) {
+    if (it->second.probe <= receipt.probe() &&
+        !std::binary_search(seen.waiting().begin(), seen.waiting().end(), it->first)) {
+      send_again(*it);
+    }
+  }
+  // A part that has not arrived although the probe has was lost, and those after it were dropped.
+  if (first_missing != stream.open.end() && first_missing->second.probe <= receipt.probe()) {
+    std::for_each(first_missing, stream.open.end(), send_again);
+  }
+}
+
+const Operation* Link::AnyOpen() const {
+  for (const Stream& stream : streams_) {
+    if (!stream.open.empty()) return stream.open.begin()->second.task.operation.get();
+  }
+  return nullptr;
+}
+
+}  // namespace kvtrain

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <queue>
+#include <string>
+#include <vector>
+
+#include "kvstore/base/time.h"
+#include "kvstore/client/operation.h"
+#include "kvstore/membership/member_core.h"
+#include "kvstore/wire/message.h"
+
+namespace kvtrain {
+
+struct Lane;
+
+// One part of an operation on its way.
+struct Task {
+  const Operation::Part& part() const { return operation->parts[index]; }
+
+  std::shared_ptr<Operation> operation;
+  size_t index = 0;
+  // Null for a barrier, a join or a leave.
+  Lane* lane = nullptr;
+};
+
+// Gets tasks to one server: by priority, within the byte budget, and once each.
+//
+// A partition takes a worker's parts in the order of their sequence numbers and drops any that
+// arrive early. Nothing is sent again on a guess. A probe follows the parts down the connection,
+// and its receipt shows what was lost; so a slow link or a slow round costs only probes.
+class Link {
+ public:
+  Link(const Assignment& assignment, size_t byte_budget);
+
+  void Offer(Task task);
+  // Gives the next task that may leave its place in the stream, and returns it.
+  std::optional<Task> Dispatch(Time now);
+  // Returns what to send, with a probe if the server has been quiet.
+  std::vector<Message> Flush(Time now);
+  Time NextProbe() const { return open_ == 0 ? kNever : next_audit_; }
+
+  // Returns the task that `reply` completes, or nothing if it is a repeat.
+  std::optional<Task> Complete(const proto::Reply& reply, Time now);
+  // Returns whether the receipt shows anything new to have arrived.
+  bool OnReceipt(const proto::Receipt& receipt);
+
+  // An operation that waits for this server, if any does.
+  const Operation* AnyOpen() const;
+  // What the server last said that it waits for. Empty if it has been silent since a reply.
+  const std::string& stall() const { return stall_; }
+  // Whether the last probes have gone unanswered.
+  bool silent() const { return unanswered_audits_ > 2; }
+  uint64_t retries() const { return retries_; }
+
+ private:
+  struct Queued {
+    // The queue's top is its greatest element.
+    bool operator<(const Queued& other) const {
+      return std::pair(task.operation->priority, other.order) <
+             std::pair(other.task.operation->priority, order);
+    }
+    Task task;
+    uint64_t order;
+  };
+
+  struct Sent {
+    Task task;
+    // The first probe to follow its latest sending.
+    uint64_t probe = 0;
+  };
+
+  // A worker's parts to one partition.
+  struct Stream {
+    uint64_t sent = 0;
+    uint64_t received = 0;
+    // Those without a reply, by sequence number.
+    std::map<uint64_t, Sent> open;
+  };
+
+  void Write(uint32_t partition, uint64_t sequence, Sent& sent);
+  void StartBatch();
+  void Probe(bool audit);
+  void MarkReceived(Stream& stream, uint64_t sequence);
+  void Repair(uint32_t partition, const proto::Receipt& receipt,
+              const proto::Receipt::Stream& seen);
+
+  proto::RequestBatch sender_;
+  const size_t byte_budget_;
+
+  std::priority_queue<Queued> queue_;
+  // Tasks that need no credit.
+  std::queue<Task> free_queue_;
+  uint64_t offers_ = 0;
+
+  std::vector<Stream> streams_;
+  size_t open_ = 0;
+  size_t bytes_in_flight_ = 0;
+  size_t bytes_since_probe_ = 0;
+
+  std::vector<Message> outbox_;
+  // The last message of the outbox: whether it takes more parts, its frame bytes, and whose
+  // request it ends with.
+  bool batch_open_ = false;
+  size_t batch_bytes_ = 0;
+  const Operation* batch_operation_ = nullptr;
+
+  uint64_t probes_ = 0;
+  Time next_audit_;
+  Duration audit_interval_{};
+  int unanswered_audits_ = 0;
+  std::string stall_;
+  uint64_t retries_ = 0;
+};
+
+}  // namespace kvtrain

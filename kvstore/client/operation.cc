@@ -1,0 +1,53 @@
+#include "kvstore/client/operation.h"
+
+namespace kvtrain {
+
+void Operation::Reset(proto::Request::Action new_action, Key* new_key) {
+  action = new_action;
+  key = new_key;
+  priority = 0;
+  push.reset();
+  pull.reset();
+  parts.clear();
+  bytes_saved = 0;
+  detached = false;
+  status = absl::OkStatus();
+  done = false;
+}
+
+void Operation::AddPartForEachPartition(size_t partitions) {
+  for (uint32_t partition = 0; partition < partitions; ++partition) parts.push_back({partition});
+}
+
+void Operation::Describe(proto::Request& request) const {
+  request.set_action(action);
+  request.set_generation(generation);
+  request.set_round(round);
+  if (key == nullptr) return;
+  request.set_key(key->layout.name());
+  if (action != proto::Request::EXCHANGE) *request.mutable_spec() = key->layout.spec();
+  if (push) ToProto(*push, *request.mutable_push());
+  if (pull) ToProto(*pull, *request.mutable_pull());
+}
+
+std::string Operation::Label() const {
+  switch (action) {
+    case proto::Request::EXCHANGE:
+      return (push ? "a push to " : "a pull of ") + key->layout.Label();
+    case proto::Request::BARRIER:
+      return "a barrier";
+    case proto::Request::JOIN:
+      return "a join";
+    case proto::Request::LEAVE:
+      return "a close";
+    default:
+      return "the init of " + key->layout.Label();
+  }
+}
+
+absl::Status Operation::Absorb(const Part& /*part*/, const proto::Reply& /*reply*/,
+                               const Bytes& /*frame*/) {
+  return absl::OkStatus();
+}
+
+}  // namespace kvtrain

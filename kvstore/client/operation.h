@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "kvstore/base/bytes.h"
+#include "kvstore/client/key.h"
+#include "kvstore/wire/request_specs.h"
+
+namespace kvtrain {
+
+// One call to the store, cut into a part for each chunk or partition. The calling thread prepares
+// it, and then leaves it to the thread that runs the core until it is done. Operations are reused,
+// so that a training step allocates nothing.
+class Operation {
+ public:
+  struct Part {
+    uint32_t partition = 0;
+    uint64_t chunk = 0;
+    // The part's frame, within `payload`.
+    size_t offset = 0;
+    size_t bytes = 0;
+  };
+
+  Operation() = default;
+  Operation(const Operation&) = delete;
+  Operation& operator=(const Operation&) = delete;
+  virtual ~Operation() = default;
+
+  // Forgets the last use, but keeps its memory.
+  void Reset(proto::Request::Action new_action, Key* new_key);
+  void AddPartForEachPartition(size_t partitions);
+
+  // Fills in all of a request but its parts.
+  void Describe(proto::Request& request) const;
+  // "a pull of key 'w'", "a barrier", and so on.
+  std::string Label() const;
+
+  virtual uint64_t ViewVersion(const Part& /*part*/) const { return 0; }
+  // Takes the reply to one part of a pull.
+  virtual absl::Status Absorb(const Part& part, const proto::Reply& reply, const Bytes& frame);
+
+  proto::Request::Action action = proto::Request::EXCHANGE;
+  // Null for a barrier, a join or a leave.
+  Key* key = nullptr;
+  int priority = 0;
+  std::optional<PushSpec> push;
+  std::optional<PullSpec> pull;
+  std::vector<Part> parts;
+  Buffer payload;
+  uint64_t bytes_saved = 0;
+  // Nobody will wait for it, so an error goes to the next caller that waits.
+  bool detached = false;
+
+  // Set by the core.
+  uint64_t generation = 0;
+  uint64_t round = 0;
+  size_t open_parts = 0;
+  absl::Status status;
+
+  // Guarded by the driver's mutex.
+  bool done = false;
+};
+
+}  // namespace kvtrain

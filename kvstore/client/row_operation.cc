@@ -1,0 +1,153 @@
+#include "kvstore/client/row_operation.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "kernels/cpu/codecs.h"
+#include "kvstore/base/status.h"
+#include "kvstore/wire/limits.h"
+
+namespace kvtrain {
+
+void RowOperation::Start(proto::Request::Action new_action, Key& new_key) {
+  Reset(new_action, &new_key);
+  AddPartForEachPartition(key->layout.partitions());
+  replies_.assign(key->layout.partitions(), {});
+  row_count_ = 0;
+}
+
+absl::Status RowOperation::AddFirstValues(ConstTensor matrix) {
+  // A row that is not stored reads as zeros, so rows of zeros need no memory.
+  const size_t row_bytes = key->layout.WorkingBytes(key->layout.row_width());
+  const auto* row = static_cast<const std::byte*>(access_.Read(matrix));
+  std::vector<uint64_t> ids;
+  std::vector<std::byte> rows;
+  for (uint64_t id = 0; id < key->layout.spec().shape(0); ++id, row += row_bytes) {
+    if (std::all_of(row, row + row_bytes, [](std::byte b) { return b == std::byte{0}; })) continue;
+    ids.push_back(id);
+    rows.insert(rows.end(), row, row + row_bytes);
+  }
+  return PlaceRows(ids, rows.data());
+}
+
+absl::Status RowOperation::AddPush(const std::optional<RowSparse>& gradient,
+                                   std::optional<double> weight) {
+  push = PushSpec{gradient.has_value(), weight, key->layout.working(), key->optimizer};
+  KVTRAIN_TRY(CheckPush(key->layout, *push));
+  if (!gradient) return absl::OkStatus();
+  return PlaceRows(gradient->ids, static_cast<const std::byte*>(access_.Read(gradient->rows)));
+}
+
+absl::Status RowOperation::AddPull(std::span<const uint64_t> ids, Tensor out, bool create) {
+  pull = PullSpec{create ? proto::Pull::VALUES : proto::Pull::STORED_VALUES,
+                  WholeEncoding(key->layout.dtype())};
+  out_ = out;
+  KVTRAIN_TRY(PlaceIds(ids, 0).status());
+  std::erase_if(parts, [](const Part& part) { return part.bytes == 0; });
+  return absl::OkStatus();
+}
+
+void RowOperation::AddSurvey(proto::Pull::Subject subject) {
+  pull = PullSpec{subject, WholeEncoding(key->layout.dtype())};
+}
+
+absl::StatusOr<std::byte*> RowOperation::PlaceIds(std::span<const uint64_t> ids, size_t row_bytes) {
+  const KeyLayout& layout = key->layout;
+  if (ids.size() > IdMerger::kMostIds) {
+    return Invalid(layout.Label(), ": a call takes at most ", IdMerger::kMostIds, " ids");
+  }
+  merger_.Reset(ids.size());
+  numbers_.clear();
+  for (const uint64_t id : ids) numbers_.push_back(merger_.Add(id));
+
+  id_counts_.assign(layout.partitions(), 0);
+  places_.clear();
+  for (const uint64_t id : merger_.distinct()) {
+    KVTRAIN_TRY(layout.CheckRow(id));
+    const uint32_t partition = layout.PartitionOfRow(id);
+    places_.push_back({partition, static_cast<uint32_t>(id_counts_[partition]++)});
+  }
+
+  const size_t most_rows =
+      kMostFrameBytes / (sizeof(uint64_t) + layout.WorkingBytes(layout.row_width()));
+  size_t offset = 0;
+  for (Part& part : parts) {
+    if (id_counts_[part.partition] > most_rows) {
+      return Invalid(layout.Label(), ": one call may move at most ", most_rows,
+                     " rows of one partition, not ", id_counts_[part.partition]);
+    }
+    part.offset = offset;
+    part.bytes = id_counts_[part.partition] * (sizeof(uint64_t) + row_bytes);
+    offset += part.bytes;
+  }
+
+  std::byte* frames = payload.Prepare(offset);
+  for (size_t i = 0; i < places_.size(); ++i) {
+    StoreAt(frames + parts[places_[i].partition].offset, places_[i].index, merger_.distinct()[i]);
+  }
+  return frames;
+}
+
+absl::Status RowOperation::PlaceRows(std::span<const uint64_t> ids, const std::byte* working_rows) {
+  const size_t width = key->layout.row_width();
+  const size_t row_bytes = key->layout.WorkingBytes(width);
+  KVTRAIN_ASSIGN(std::byte* const frames, PlaceIds(ids, row_bytes));
+  uint32_t seen = 0;
+  for (size_t i = 0; i < numbers_.size(); ++i) {
+    const auto [partition, index] = places_[numbers_[i]];
+    const bool repeated = numbers_[i] < seen;
+    if (!repeated) ++seen;
+    std::byte* rows = frames + parts[partition].offset + id_counts_[partition] * sizeof(uint64_t);
+    cpu::Decode(key->layout.working(), working_rows + i * row_bytes, width, {.add = repeated},
+                rows + index * row_bytes);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RowOperation::Absorb(const Part& part, const proto::Reply& reply, const Bytes& frame) {
+  row_count_ += reply.row_count();
+  if (pull->subject == proto::Pull::ROW_COUNT) return absl::OkStatus();
+
+  const size_t width = key->layout.row_width();
+  const size_t row_bytes = EncodedBytes(pull->encoding, width);
+  const bool all_rows = pull->subject == proto::Pull::ALL_ROWS;
+  if (all_rows ? frame.size() % (sizeof(uint64_t) + row_bytes) != 0
+               : frame.size() != id_counts_[part.partition] * row_bytes) {
+    return absl::DataLossError(key->layout.Label() + ": a server's reply does not fit the rows");
+  }
+  replies_[part.partition] = frame;
+  if (all_rows || open_parts > 1 || !status.ok()) return absl::OkStatus();
+
+  for (size_t i = 0; i < numbers_.size(); ++i) {
+    const auto [partition, index] = places_[numbers_[i]];
+    access_.Write(pull->encoding, replies_[partition].data() + index * row_bytes, width, out_,
+                  i * width);
+  }
+  std::fill(replies_.begin(), replies_.end(), Bytes());
+  return absl::OkStatus();
+}
+
+TableContents RowOperation::TakeContents() {
+  const size_t width = key->layout.row_width();
+  const size_t row_bytes = EncodedBytes(pull->encoding, width);
+  std::vector<std::pair<uint64_t, const std::byte*>> found;
+  for (const Bytes& frame : replies_) {
+    const size_t count = frame.size() / (sizeof(uint64_t) + row_bytes);
+    for (size_t i = 0; i < count; ++i) {
+      found.emplace_back(LoadAt<uint64_t>(frame.data(), i),
+                         frame.data() + count * sizeof(uint64_t) + i * row_bytes);
+    }
+  }
+  std::sort(found.begin(), found.end());
+
+  TableContents contents;
+  contents.rows.resize(found.size() * width);
+  for (const auto& [id, row] : found) {
+    cpu::Decode({pull->encoding}, row, width, {}, &contents.rows[contents.ids.size() * width]);
+    contents.ids.push_back(id);
+  }
+  std::fill(replies_.begin(), replies_.end(), Bytes());
+  return contents;
+}
+
+}  // namespace kvtrain

@@ -1,0 +1,85 @@
+#include "kvstore/client/tensor_access.h"
+
+#include <cstring>
+
+#include "kernels/cpu/codecs.h"
+#include "kvstore/base/status.h"
+
+namespace kvtrain {
+namespace {
+
+// Strides are in values.
+void CopyStrided(const void* from, ptrdiff_t from_stride, size_t count, DType dtype, void* to,
+                 ptrdiff_t to_stride) {
+  const auto size = static_cast<ptrdiff_t>(SizeOf(dtype));
+  if (from_stride == 1 && to_stride == 1) return HostDevice().Copy(from, count * size, to);
+  for (ptrdiff_t i = 0; i < static_cast<ptrdiff_t>(count); ++i) {
+    std::memcpy(static_cast<std::byte*>(to) + i * to_stride * size,
+                static_cast<const std::byte*>(from) + i * from_stride * size, size);
+  }
+}
+
+}  // namespace
+
+absl::Status CheckTensor(const KeyLayout& layout, const char* what, ConstTensor tensor,
+                         size_t count) {
+  if (tensor.dtype != layout.dtype()) {
+    return Invalid(layout.Label(), " holds ", NameOf(layout.dtype()), ", but ", what, " is ",
+                   NameOf(tensor.dtype));
+  }
+  if (tensor.size != count) {
+    return Invalid(layout.Label(), ": ", what, " has ", tensor.size, " values, not ", count);
+  }
+  if (&DeviceOrHost(tensor.device) != &HostDevice() &&
+      (tensor.dtype != DType::kFloat32 || tensor.stride != 1 || !layout.is_dense())) {
+    return Invalid(layout.Label(), ": ", what,
+                   " is on a device, which takes only contiguous fp32 values of a dense key");
+  }
+  return absl::OkStatus();
+}
+
+ConstTensor AsConst(Tensor tensor) {
+  ConstTensor view;
+  view.data = tensor.data;
+  view.dtype = tensor.dtype;
+  view.device = tensor.device;
+  return view.Strided(tensor.size, tensor.stride);
+}
+
+absl::Status CheckDevice(Device* device) {
+  const std::string error = DeviceOrHost(device).Error();
+  return error.empty() ? absl::OkStatus() : absl::InternalError("the device failed: " + error);
+}
+
+const void* TensorAccess::Read(ConstTensor tensor) {
+  const void* values = tensor.data;
+  if (tensor.stride != 1) {
+    packed_.resize(tensor.size * SizeOf(tensor.dtype));
+    CopyStrided(tensor.data, tensor.stride, tensor.size, tensor.dtype, packed_.data(), 1);
+    values = packed_.data();
+  }
+  if (SizeOf(tensor.dtype) >= sizeof(float)) return values;
+  floats_.resize(tensor.size);
+  cpu::Decode({WholeEncoding(tensor.dtype)}, values, tensor.size, {}, floats_.data());
+  return floats_.data();
+}
+
+void TensorAccess::Write(Encoding encoding, const std::byte* encoded, size_t count, Tensor out,
+                         size_t first) {
+  void* start = static_cast<std::byte*>(out.data) +
+                static_cast<ptrdiff_t>(first * SizeOf(out.dtype)) * out.stride;
+  if (out.dtype == DType::kFloat32 && out.stride == 1) {
+    return DeviceOrHost(out.device)
+        .Decode({encoding}, encoded, count, {}, static_cast<float*>(start));
+  }
+  if (encoding != WholeEncoding(out.dtype)) {
+    floats_.resize(count);
+    packed_.resize(count * SizeOf(out.dtype));
+    cpu::Decode({encoding}, encoded, count, {}, floats_.data());
+    cpu::Encode({WholeEncoding(out.dtype)}, floats_.data(), count, nullptr, packed_.data());
+    encoded = packed_.data();
+  }
+  CopyStrided(encoded, 1, count, out.dtype, start, out.stride);
+}
+
+}  // namespace kvtrain

@@ -1,0 +1,40 @@
+// Reading and writing callers' tensors, whatever their type, stride and device.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "kernels/codec.h"
+#include "kernels/device.h"
+#include "kernels/tensor.h"
+#include "kvstore/wire/key_layout.h"
+
+namespace kvtrain {
+
+// A tensor must have the key's type and `count` values. `what` names it in the error.
+absl::Status CheckTensor(const KeyLayout& layout, const char* what, ConstTensor tensor,
+                         size_t count);
+
+ConstTensor AsConst(Tensor tensor);
+
+inline Device& DeviceOrHost(Device* device) { return device == nullptr ? HostDevice() : *device; }
+
+absl::Status CheckDevice(Device* device);
+
+// Holds the scratch memory that conversions need.
+class TensorAccess {
+ public:
+  // Returns contiguous working values (see KeyLayout), valid until the next call. They stay on the
+  // tensor's device.
+  const void* Read(ConstTensor tensor);
+
+  // Decodes `count` values into `out`, from its value `first` on.
+  void Write(Encoding encoding, const std::byte* encoded, size_t count, Tensor out, size_t first);
+
+ private:
+  std::vector<std::byte> packed_;
+  std::vector<float> floats_;
+};
+
+}  // namespace kvtrain

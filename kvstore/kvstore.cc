@@ -1,0 +1,267 @@
+#include "kvstore/kvstore.h"
+
+#include <glog/logging.h>
+
+#include <exception>
+#include <utility>
+
+#include "kvstore/client/row_operation.h"
+#include "kvstore/client/session.h"
+#include "kvstore/environment.h"
+#include "kvstore/net/address.h"
+
+namespace kvtrain {
+namespace {
+
+using proto::Request;
+
+absl::Status Closed() { return absl::FailedPreconditionError("the store is closed"); }
+
+absl::StatusOr<proto::KeySpec::Mode> ModeOf(std::string_view type) {
+  if (type == "dist_sync" || type == "dist_device_sync") return proto::KeySpec::SYNC;
+  if (type == "dist_async") return proto::KeySpec::ASYNC;
+  if (type == "dist_ssp") return proto::KeySpec::SSP;
+  return Invalid("unknown store type ", Quoted(type), "; use dist_sync, dist_async or dist_ssp");
+}
+
+absl::Status CompleteOptions(Options& options) {
+  KVTRAIN_ASSIGN(const Environment environment, ReadEnvironment());
+  if (options.scheduler.empty()) options.scheduler = environment.scheduler;
+  if (!options.rank) options.rank = environment.rank;
+  if (!options.num_workers) options.num_workers = environment.num_workers;
+  if (!options.timeout) {
+    options.timeout = std::chrono::duration_cast<std::chrono::milliseconds>(environment.timeout);
+  }
+  if (!options.on_warning) {
+    options.on_warning = [](const std::string& warning) { LOG(WARNING) << warning; };
+  }
+
+  if (options.scheduler.empty()) {
+    return Invalid("no scheduler is named: run under `kvtrain launch`, or set KVTRAIN_SCHEDULER");
+  }
+  if (!IsInProcess(options.scheduler)) KVTRAIN_TRY(HostPort::Parse(options.scheduler).status());
+  KVTRAIN_TRY(TimeoutFromSeconds(Seconds(*options.timeout), "the timeout").status());
+  if (options.rank.value_or(0) < 0) return Invalid("a rank is at least 0, not ", *options.rank);
+  if (options.num_workers.value_or(1) < 1) return Invalid("num_workers must be at least 1");
+  if (options.chunk_bytes == 0 || options.byte_budget == 0) {
+    return Invalid("chunk_bytes and byte_budget must be above 0");
+  }
+  if (!options.network) options.network = std::make_shared<Network>();
+  return absl::OkStatus();
+}
+
+// The lock is held throughout, so that no other call sees a key that may yet be forgotten. Neither
+// operation waits for other workers.
+template <typename Claim>
+absl::Status Declare(Session& session, std::string_view name, ConstTensor value, Claim claim) {
+  const std::lock_guard lock(session.mutex);
+  const auto run = [&](const Catalog::Prepared& operation) {
+    KVTRAIN_TRY(operation.status());
+    KVTRAIN_TRY(session.driver.Submit(*operation));
+    return session.driver.Wait(**operation);
+  };
+  absl::Status status = run(claim(session.catalog));
+  if (status.ok()) status = run(session.catalog.Init(name, value));
+  if (!status.ok()) session.catalog.Forget(name);
+  return status;
+}
+
+absl::Status RunControl(Session& session, Request::Action action) {
+  return session.Start([&](Catalog& catalog) { return Catalog::Prepared(catalog.Control(action)); })
+      .wait();
+}
+
+absl::StatusOr<std::shared_ptr<RowOperation>> RunSurvey(Session& session, const std::string& name,
+                                                        proto::Pull::Subject subject) {
+  KVTRAIN_ASSIGN(const std::shared_ptr<Operation> operation,
+                 session.Submit([&](Catalog& catalog) { return catalog.Survey(name, subject); }));
+  KVTRAIN_TRY(session.driver.Wait(*operation));
+  return std::static_pointer_cast<RowOperation>(operation);
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<KVStore>> create(std::string_view type, Options options) {
+  KVTRAIN_ASSIGN(const proto::KeySpec::Mode mode, ModeOf(type));
+  KVTRAIN_TRY(CompleteOptions(options));
+  auto member = std::make_unique<Member>(
+      *options.network, MemberConfig{DescribeSelf(proto::ROLE_WORKER, options.rank),
+                                     static_cast<uint32_t>(options.num_workers.value_or(0)),
+                                     options.scheduler, *options.timeout});
+  KVTRAIN_ASSIGN(const Assignment assignment, member->AwaitStart(options.on_warning));
+  return std::unique_ptr<KVStore>(
+      new KVStore(std::make_shared<Session>(type, mode, options, std::move(member), assignment)));
+}
+
+Future& Future::operator=(Future&& other) noexcept {
+  wait().IgnoreError();
+  session_ = std::move(other.session_);
+  operation_ = std::move(other.operation_);
+  status_ = std::move(other.status_);
+  return *this;
+}
+
+Future::~Future() { wait().IgnoreError(); }
+
+absl::Status Future::wait() {
+  if (operation_) {
+    status_ = session_->driver.Wait(*operation_);
+    operation_.reset();
+    session_.reset();
+  }
+  return status_;
+}
+
+Table::Table(std::shared_ptr<Session> session, std::string_view name)
+    : session_(std::move(session)), name_(name) {}
+
+absl::Status Table::pull(std::span<const uint64_t> ids, Tensor out, bool create) {
+  return pull_async(ids, out, create).wait();
+}
+
+Future Table::pull_async(std::span<const uint64_t> ids, Tensor out, bool create) {
+  return session_->Start(
+      [&](Catalog& catalog) { return catalog.PullRows(name_, ids, out, 0, create); });
+}
+
+absl::Status Table::push(std::span<const uint64_t> ids, ConstTensor gradients,
+                         const PushOptions& options) {
+  return session_->Detach([&](Catalog& catalog) {
+    return catalog.PushRows(name_, RowSparse{ids, gradients}, options);
+  });
+}
+
+absl::StatusOr<uint64_t> Table::size() {
+  KVTRAIN_ASSIGN(const auto survey, RunSurvey(*session_, name_, proto::Pull::ROW_COUNT));
+  return survey->row_count();
+}
+
+absl::StatusOr<TableContents> Table::contents() {
+  KVTRAIN_ASSIGN(const auto survey, RunSurvey(*session_, name_, proto::Pull::ALL_ROWS));
+  return survey->TakeContents();
+}
+
+KVStore::KVStore(std::shared_ptr<Session> session)
+    : session_(std::move(session)), exceptions_at_start_(std::uncaught_exceptions()) {}
+
+KVStore::~KVStore() {
+  if (std::uncaught_exceptions() > exceptions_at_start_) {
+    abort(absl::AbortedError("it threw an exception"));
+  } else {
+    close().IgnoreError();
+  }
+}
+
+int KVStore::rank() const { return static_cast<int>(session_->assignment.rank); }
+
+int KVStore::num_workers() const { return static_cast<int>(session_->assignment.workers()); }
+
+const std::string& KVStore::type() const { return session_->type; }
+
+absl::Status KVStore::set_optimizer(const optim::Optimizer& optimizer, const Keys& keys) {
+  const std::lock_guard lock(session_->mutex);
+  return session_->catalog.SetOptimizer(optimizer, keys);
+}
+
+absl::Status KVStore::set_learning_rate(double lr, const Keys& keys) {
+  const std::lock_guard lock(session_->mutex);
+  return session_->catalog.SetLearningRate(lr, keys);
+}
+
+absl::Status KVStore::set_gradient_compression(const Compression& compression, const Keys& keys) {
+  const std::lock_guard lock(session_->mutex);
+  return session_->catalog.SetCompression(compression, keys);
+}
+
+absl::Status KVStore::init(std::string_view key, ConstTensor value, const InitOptions& options) {
+  return Declare(*session_, key, value,
+                 [&](Catalog& catalog) { return catalog.ClaimKey(key, value, options); });
+}
+
+absl::Status KVStore::broadcast(std::string_view key, ConstTensor value, Tensor out,
+                                const InitOptions& options) {
+  KVTRAIN_TRY(init(key, value, options));
+  return pull(key, out);
+}
+
+absl::StatusOr<Table> KVStore::table(std::string_view name, const TableOptions& options) {
+  KVTRAIN_TRY(Declare(*session_, name, {},
+                      [&](Catalog& catalog) { return catalog.ClaimTable(name, options); }));
+  return Table(session_, name);
+}
+
+absl::Status KVStore::push(std::string_view key, std::optional<ConstTensor> gradient,
+                           const PushOptions& options) {
+  return session_->Detach([&](Catalog& catalog) { return catalog.Push(key, gradient, options); });
+}
+
+absl::Status KVStore::push(std::string_view key, const RowSparse& gradient,
+                           const PushOptions& options) {
+  return session_->Detach(
+      [&](Catalog& catalog) { return catalog.PushRows(key, gradient, options); });
+}
+
+absl::Status KVStore::pull(std::string_view key, Tensor out, const PullOptions& options) {
+  return pull_async(key, out, options).wait();
+}
+
+Future KVStore::pull_async(std::string_view key, Tensor out, const PullOptions& options) {
+  return session_->Start([&](Catalog& catalog) { return catalog.Pull(key, out, options); });
+}
+
+absl::Status KVStore::row_sparse_pull(std::string_view key, std::span<const uint64_t> row_ids,
+                                      Tensor out, const PullOptions& options) {
+  return session_
+      ->Start([&](Catalog& catalog) {
+        return catalog.PullRows(key, row_ids, out, options.priority, /*create=*/true);
+      })
+      .wait();
+}
+
+absl::Status KVStore::pushpull(std::string_view key, std::optional<ConstTensor> gradient,
+                               Tensor out, const PushOptions& options) {
+  return pushpull_async(key, gradient, out, options).wait();
+}
+
+Future KVStore::pushpull_async(std::string_view key, std::optional<ConstTensor> gradient,
+                               Tensor out, const PushOptions& options) {
+  return session_->Start([&](Catalog& catalog) -> Catalog::Prepared {
+    KVTRAIN_ASSIGN(std::shared_ptr<Operation> push, catalog.Push(key, gradient, options, out));
+    if (push->pull) return push;
+    // A frame of rows cannot also hold the ids to pull, so the pull follows on its own.
+    KVTRAIN_ASSIGN(std::shared_ptr<Operation> pull,
+                   catalog.Pull(key, out, {.priority = options.priority}));
+    push->detached = true;
+    KVTRAIN_TRY(session_->driver.Submit(push));
+    return pull;
+  });
+}
+
+absl::Status KVStore::barrier() { return RunControl(*session_, Request::BARRIER); }
+
+absl::Status KVStore::join() { return RunControl(*session_, Request::JOIN); }
+
+Stats KVStore::stats() const {
+  const std::lock_guard lock(session_->mutex);
+  Stats stats = session_->driver.stats();
+  stats.nonfinite_blocks = session_->catalog.nonfinite_blocks();
+  return stats;
+}
+
+absl::Status KVStore::close() {
+  if (session_->driver.failure() == Closed()) return absl::OkStatus();
+  absl::Status status = RunControl(*session_, Request::LEAVE);
+  session_->driver.Stop(Closed());
+  session_->member->End(status);
+  status.Update(session_->member->AwaitOutcome());
+  return status;
+}
+
+void KVStore::abort(const absl::Status& cause) {
+  const absl::Status failure = cause.ok() ? absl::AbortedError("it was aborted") : cause;
+  session_->driver.Stop(failure);
+  session_->member->End(failure);
+  session_->member->AwaitOutcome().IgnoreError();
+}
+
+}  // namespace kvtrain

@@ -1,0 +1,143 @@
+// A worker's handle on the parameter servers. docs/kvstore.md explains rounds and modes.
+//
+// Threads: calls may come from any thread, and take effect in the order in which they are made.
+// Memory: inputs may be reused as soon as a call returns. A Device must outlive the store.
+// Failure: a wrong argument gives InvalidArgument or NotFound and leaves the store usable. A
+// timeout or a lost process ends the job, and every later call returns that error.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "kernels/optimizer.h"
+#include "kernels/tensor.h"
+#include "kvstore/options.h"
+
+namespace kvtrain {
+
+class KVStore;
+class Operation;
+struct Session;
+
+// Joins a job as a worker, and waits until all of its processes have started.
+// `type` is "dist_sync" (or "dist_device_sync"), "dist_async" or "dist_ssp".
+absl::StatusOr<std::unique_ptr<KVStore>> create(std::string_view type = "dist_sync",
+                                                Options options = {});
+
+// A pull under way. Its output must be left alone until wait() returns. Dropping it waits too.
+class [[nodiscard]] Future {
+ public:
+  Future() = default;
+  Future(Future&& other) noexcept = default;
+  Future& operator=(Future&& other) noexcept;
+  ~Future();
+
+  absl::Status wait();
+
+ private:
+  friend struct Session;
+
+  std::shared_ptr<Session> session_;
+  std::shared_ptr<Operation> operation_;
+  absl::Status status_;
+};
+
+// Rows of floats under 64-bit ids. A row is stored from its first push.
+class Table {
+ public:
+  // Writes a row for each id, in order. A row that is not stored reads as its first value, or as
+  // zeros if `create` is false. Either way the pull stores nothing.
+  absl::Status pull(std::span<const uint64_t> ids, Tensor out, bool create = true);
+  Future pull_async(std::span<const uint64_t> ids, Tensor out, bool create = true);
+
+  // One step of the table. Every worker takes it, if need be with no ids.
+  absl::Status push(std::span<const uint64_t> ids, ConstTensor gradients,
+                    const PushOptions& options = {});
+
+  absl::StatusOr<uint64_t> size();
+  absl::StatusOr<TableContents> contents();
+
+ private:
+  friend class KVStore;
+  Table(std::shared_ptr<Session> session, std::string_view name);
+
+  std::shared_ptr<Session> session_;
+  std::string name_;
+};
+
+class KVStore {
+ public:
+  // Declared keys. None means all keys, also those declared later, except for reductions and for
+  // tables that have an optimizer of their own.
+  using Keys = std::vector<std::string>;
+
+  // Closes the store. While an exception unwinds the stack, it fails the job instead.
+  ~KVStore();
+
+  int rank() const;
+  int num_workers() const;
+  const std::string& type() const;
+
+  // These apply from the next push on. The servers keep an optimizer's state for as long as its
+  // kind, and which of its state is in use, stay the same.
+  absl::Status set_optimizer(const optim::Optimizer& optimizer, const Keys& keys = {});
+  absl::Status set_learning_rate(double lr, const Keys& keys = {});
+  absl::Status set_gradient_compression(const Compression& compression, const Keys& keys = {});
+
+  // Every worker declares the keys that it uses, in any order. Rank 0's value is kept.
+  absl::Status init(std::string_view key, ConstTensor value, const InitOptions& options = {});
+  absl::Status broadcast(std::string_view key, ConstTensor value, Tensor out,
+                         const InitOptions& options = {});
+  absl::StatusOr<Table> table(std::string_view name, const TableOptions& options);
+
+  // Returns without waiting for the round; std::nullopt is "no gradient". If the servers refuse
+  // the push, the next call that waits says so.
+  absl::Status push(std::string_view key, std::optional<ConstTensor> gradient,
+                    const PushOptions& options = {});
+  absl::Status push(std::string_view key, const RowSparse& gradient,
+                    const PushOptions& options = {});
+
+  // Gives the value after this worker's last push.
+  absl::Status pull(std::string_view key, Tensor out, const PullOptions& options = {});
+  Future pull_async(std::string_view key, Tensor out, const PullOptions& options = {});
+
+  // Writes a row for each id, in order.
+  absl::Status row_sparse_pull(std::string_view key, std::span<const uint64_t> row_ids, Tensor out,
+                               const PullOptions& options = {});
+
+  // A push and a pull in one round trip. `out` may be the gradient's own memory.
+  absl::Status pushpull(std::string_view key, std::optional<ConstTensor> gradient, Tensor out,
+                        const PushOptions& options = {});
+  Future pushpull_async(std::string_view key, std::optional<ConstTensor> gradient, Tensor out,
+                        const PushOptions& options = {});
+
+  // Waits until every worker is here, or in join(), and the servers have their earlier pushes.
+  absl::Status barrier();
+
+  // For a worker that is out of data: rounds close without it until all workers have joined.
+  absl::Status join();
+
+  Stats stats() const;
+
+  // Delivers the remaining pushes and leaves the job, which no longer waits for this worker.
+  absl::Status close();
+
+  // Fails the job, giving every process `cause`.
+  void abort(const absl::Status& cause);
+
+ private:
+  friend absl::StatusOr<std::unique_ptr<KVStore>> create(std::string_view type, Options options);
+  explicit KVStore(std::shared_ptr<Session> session);
+
+  std::shared_ptr<Session> session_;
+  int exceptions_at_start_;
+};
+
+}  // namespace kvtrain

@@ -1,0 +1,99 @@
+#include "kvstore/membership/member.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <random>
+#include <utility>
+
+#include "kvstore/net/address.h"
+
+namespace kvtrain {
+namespace {
+
+// Heartbeats that wait longer than this many others are of no use.
+constexpr int kQueuedHeartbeats = 8;
+
+}  // namespace
+
+proto::Node DescribeSelf(proto::Role role, std::optional<int> rank) {
+  std::random_device entropy;
+  proto::Node node;
+  node.set_role(role);
+  if (rank) node.set_rank(*rank);
+  node.set_incarnation(uint64_t{entropy()} << 32 | entropy());
+  node.set_host(HostName());
+  node.set_pid(getpid());
+  return node;
+}
+
+Duration StartReportInterval(Duration timeout) {
+  return std::min<Duration>(timeout / 3, std::chrono::seconds(10));
+}
+
+Member::Member(Network& network, MemberConfig config)
+    : report_interval_(StartReportInterval(config.timeout)),
+      scheduler_(network.control, config.scheduler, kQueuedHeartbeats),
+      core_(std::move(config), Clock::now()),
+      thread_([this] { Run(); }) {}
+
+Member::~Member() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  wakeup_.Signal();
+  thread_.join();
+}
+
+absl::StatusOr<Assignment> Member::AwaitStart(const WarningHandler& on_delay) {
+  std::unique_lock lock(mutex_);
+  std::string reported;
+  while (!changed_.wait_for(lock, report_interval_,
+                            [this] { return core_.assignment() || core_.outcome(); })) {
+    if (core_.awaited() == reported) continue;
+    reported = core_.awaited();
+    lock.unlock();
+    on_delay("waiting for " + reported);
+    lock.lock();
+  }
+  if (core_.outcome() && !core_.outcome()->ok()) return *core_.outcome();
+  if (!core_.assignment()) return absl::AbortedError("the job has already finished");
+  return *core_.assignment();
+}
+
+void Member::End(const absl::Status& status) {
+  const std::lock_guard lock(mutex_);
+  core_.End(status, Clock::now());
+  wakeup_.Signal();
+}
+
+absl::Status Member::AwaitOutcome() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [this] { return core_.outcome().has_value(); });
+  return *core_.outcome();
+}
+
+void Member::Run() {
+  std::array items = {scheduler_.PollItem(), wakeup_.PollItem()};
+  std::unique_lock lock(mutex_);
+  while (!stopping_) {
+    while (auto message = scheduler_.Receive()) core_.OnMessage(*message, Clock::now());
+    const bool in_touch = core_.in_touch();
+    core_.SetStep(step_.load(std::memory_order_relaxed));
+    const std::optional<Message> heartbeat = core_.Tick(Clock::now());
+    if (heartbeat) scheduler_.Send(*heartbeat);
+    changed_.notify_all();
+    if (core_.outcome()) return concluded_.Signal();
+
+    const Time deadline = core_.NextTick();
+    lock.unlock();
+    if (heartbeat && !in_touch) scheduler_.Refresh();
+    Poll(items, deadline);
+    wakeup_.Clear();
+    lock.lock();
+  }
+}
+
+}  // namespace kvtrain

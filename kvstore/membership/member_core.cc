@@ -1,0 +1,108 @@
+#include "kvstore/membership/member_core.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "kvstore/base/status.h"
+
+namespace kvtrain {
+namespace {
+
+// While a node waits for an answer that lets it start or end.
+constexpr Duration kEagerInterval = std::chrono::milliseconds(100);
+constexpr uint64_t kLongestLivenessMs = 3'600'000;
+
+bool IsConsistent(const Assignment& assignment, proto::Role role) {
+  const auto& owners = assignment.membership.partition_servers();
+  return assignment.rank <
+             (role == proto::ROLE_WORKER ? assignment.workers() : assignment.servers()) &&
+         !owners.empty() && *std::max_element(owners.begin(), owners.end()) < assignment.servers();
+}
+
+}  // namespace
+
+MemberCore::MemberCore(MemberConfig config, Time now)
+    : config_(std::move(config)),
+      last_heard_(now),
+      last_tick_(now),
+      next_heartbeat_(now),
+      awaited_("the scheduler at " + config_.scheduler) {}
+
+void MemberCore::OnMessage(const absl::StatusOr<Message>& message, Time now) {
+  if (outcome_) return;
+  const std::string scheduler = "the scheduler at " + config_.scheduler;
+  if (!message.ok()) return Conclude(Within(scheduler, message.status()), now);
+  if (message->header.has_refusal()) {
+    return Conclude(Within(scheduler, FromProto(message->header.refusal())), now);
+  }
+  if (message->header.has_job()) OnJobState(message->header.job(), now);
+}
+
+void MemberCore::OnJobState(const proto::JobState& job, Time now) {
+  last_heard_ = now;
+  answered_ = true;
+  liveness_ = std::chrono::milliseconds(std::min(job.liveness_ms(), kLongestLivenessMs));
+  if (job.phase() == proto::PHASE_STARTING) awaited_ = job.detail();
+
+  if (job.has_membership() && !assignment_) {
+    Assignment assignment{job.rank(), config_.node.incarnation(), job.membership()};
+    if (!IsConsistent(assignment, config_.node.role())) {
+      return Conclude(absl::InternalError("the scheduler sent an impossible membership"), now);
+    }
+    assignment_ = std::move(assignment);
+    if (!own_end_) config_.node.set_phase(proto::PHASE_RUNNING);
+  }
+
+  if (own_end_ && job.node_phase() >= proto::PHASE_FINISHED) return Conclude(*own_end_, now);
+  if (job.phase() == proto::PHASE_FAILED) return Conclude(absl::AbortedError(job.detail()), now);
+  if (job.phase() == proto::PHASE_FINISHED) Conclude(absl::OkStatus(), now);
+}
+
+std::optional<Message> MemberCore::Tick(Time now) {
+  const Duration patience = liveness_.value_or(config_.timeout);
+  // After a pause of this process, the silence was its own.
+  if (now - last_tick_ > std::max(patience / 2, 2 * kEagerInterval)) last_heard_ = now;
+  last_tick_ = now;
+
+  if (!outcome_ && now - last_heard_ >= patience) {
+    // Once this node's work is done, a scheduler that has gone can only have finished too.
+    Conclude(own_end_.value_or(absl::UnavailableError(
+                 absl::StrCat("the scheduler at ", config_.scheduler, " has not answered for ",
+                              InSeconds(patience)))),
+             now);
+  }
+  if (now < next_heartbeat_) return std::nullopt;
+  next_heartbeat_ = outcome_ ? kNever : now + HeartbeatInterval();
+  answered_ = false;
+
+  Message message;
+  proto::Heartbeat& heartbeat = *message.header.mutable_heartbeat();
+  *heartbeat.mutable_node() = config_.node;
+  heartbeat.set_expected_workers(config_.expected_workers);
+  if (own_end_) heartbeat.set_error(std::string(own_end_->message()));
+  return message;
+}
+
+void MemberCore::End(const absl::Status& status, Time now) {
+  if (own_end_) return;
+  own_end_ = status;
+  config_.node.set_phase(status.ok() ? proto::PHASE_FINISHED : proto::PHASE_FAILED);
+  next_heartbeat_ = now;
+  // A scheduler that has never answered is not worth waiting for.
+  if (!liveness_) outcome_ = status;
+}
+
+void MemberCore::Conclude(const absl::Status& outcome, Time now) {
+  End(outcome, now);
+  outcome_ = outcome;
+  next_heartbeat_ = now;
+}
+
+Duration MemberCore::HeartbeatInterval() const {
+  if (!liveness_) return kEagerInterval;
+  const Duration steady =
+      std::max<Duration>(*liveness_ / kHeartbeatsPerLiveness, std::chrono::milliseconds(1));
+  return own_end_ ? std::min(steady, kEagerInterval) : steady;
+}
+
+}  // namespace kvtrain

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "absl/status/status.h"
+#include "kvstore/base/time.h"
+#include "kvstore/wire/message.h"
+
+namespace kvtrain {
+
+// A node is heard from this many times in a liveness period, so a few heartbeats may be lost.
+constexpr int kHeartbeatsPerLiveness = 10;
+
+struct MemberConfig {
+  proto::Node node;
+  // 0 if unknown.
+  uint32_t expected_workers = 0;
+  std::string scheduler;
+  // How long the scheduler may take to appear.
+  Duration timeout{};
+};
+
+// What a node needs to know to do its part.
+struct Assignment {
+  size_t workers() const { return membership.worker_incarnations_size(); }
+  size_t servers() const { return membership.server_addresses_size(); }
+  size_t partitions() const { return membership.partition_servers_size(); }
+
+  uint32_t rank = 0;
+  uint64_t incarnation = 0;
+  proto::Membership membership;
+};
+
+// A worker's or server's side of the talk with the scheduler. It does no I/O.
+class MemberCore {
+ public:
+  MemberCore(MemberConfig config, Time now);
+
+  void OnMessage(const absl::StatusOr<Message>& message, Time now);
+  // Returns the heartbeat that is due, if one is.
+  std::optional<Message> Tick(Time now);
+  Time NextTick() const { return next_heartbeat_; }
+
+  void SetStep(uint64_t step) { config_.node.set_step(step); }
+  // This node has finished or, if `status` is an error, failed.
+  void End(const absl::Status& status, Time now);
+
+  // Set once the job runs.
+  const std::optional<Assignment>& assignment() const { return assignment_; }
+  // Set once the job is over for this node. One more heartbeat is then due.
+  const std::optional<absl::Status>& outcome() const { return outcome_; }
+  // Who the job waits for, while it starts.
+  const std::string& awaited() const { return awaited_; }
+  // Whether the last heartbeat has been answered.
+  bool in_touch() const { return answered_; }
+
+ private:
+  void OnJobState(const proto::JobState& job, Time now);
+  void Conclude(const absl::Status& outcome, Time now);
+  Duration HeartbeatInterval() const;
+
+  MemberConfig config_;
+  // Known once the scheduler has answered.
+  std::optional<Duration> liveness_;
+  Time last_heard_;
+  Time last_tick_;
+  Time next_heartbeat_;
+  bool answered_ = false;
+  std::string awaited_;
+  std::optional<absl::Status> own_end_;
+  std::optional<Assignment> assignment_;
+  std::optional<absl::Status> outcome_;
+};
+
+}  // namespace kvtrain

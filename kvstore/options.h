@@ -1,0 +1,120 @@
+// The settings and results of the calls in kvstore.h.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/optimizer.h"
+#include "kernels/tensor.h"
+
+namespace kvtrain {
+
+class Network;
+
+using WarningHandler = std::function<void(const std::string&)>;
+
+struct Options {
+  // What is left unset here comes from KVTRAIN_SCHEDULER, KVTRAIN_RANK, KVTRAIN_NUM_WORKERS and
+  // KVTRAIN_TIMEOUT. With no rank in either place, the scheduler chooses one.
+  std::string scheduler;  // host:port
+  std::optional<int> rank;
+  std::optional<int> num_workers;
+  // How long one wait may go without progress. 300 s by default.
+  std::optional<std::chrono::milliseconds> timeout;
+
+  // All workers must agree on these three.
+  uint64_t staleness = 2;          // For dist_ssp.
+  uint64_t seed = 0;               // Of the first values of table rows.
+  size_t chunk_bytes = 256 << 10;  // Rounded up to a whole number of codec blocks.
+
+  // How many bytes may be on their way to each server.
+  size_t byte_budget = 8 << 20;
+
+  // May be called on any thread. By default warnings go to glog.
+  WarningHandler on_warning;
+
+  // Set only by a launcher whose roles share this process.
+  std::shared_ptr<Network> network;
+};
+
+struct Compression {
+  enum class Type : uint8_t { kNone, kTwoBit, kTwoBitAuto, kBFloat16, kFloat16 };
+
+  // `name` is "none", "2bit", "2bit-auto", "bf16" or "fp16".
+  static absl::StatusOr<Compression> named(std::string_view name, float threshold = 0.5);
+
+  Type type = Type::kNone;
+  // For kTwoBit.
+  float pos_threshold = 0.5;
+  float neg_threshold = -0.5;
+};
+
+struct InitOptions {
+  // By default the value is a vector.
+  std::vector<uint64_t> shape;
+  // Lets pushes and pulls name rows, along the first dimension.
+  bool row_sparse = false;
+  // The key only sums or averages: in synchronous rounds whatever the store's type, and with
+  // neither optimizer nor compression. It suits metrics.
+  bool reduction = false;
+};
+
+struct PushOptions {
+  // Higher goes first, among different keys.
+  int priority = 0;
+  // Makes the round a weighted mean instead of a sum. All of its pushes must then have one.
+  std::optional<double> weight;
+};
+
+struct PullOptions {
+  int priority = 0;
+  // Gives the servers' own values, not those that compression lets the workers see.
+  bool exact = false;
+};
+
+// One row for each id. The rows of repeated ids are summed.
+struct RowSparse {
+  std::span<const uint64_t> ids;
+  ConstTensor rows;
+};
+
+struct TableOptions {
+  enum class Init : uint8_t { kZeros, kNormal, kUniform };
+
+  size_t dim = 0;
+  // By default the store's.
+  std::optional<optim::Optimizer> optimizer;
+  Init init = Init::kNormal;
+  // The standard deviation, or the largest magnitude.
+  float init_scale = 0.01;
+};
+
+struct TableContents {
+  std::vector<uint64_t> ids;  // Ascending.
+  std::vector<float> rows;
+};
+
+struct Stats {
+  // All that went to the servers and came from them, headers and retries included.
+  uint64_t bytes_pushed = 0;
+  uint64_t bytes_pulled = 0;
+  // How many more bytes of values would have travelled without compression.
+  uint64_t bytes_saved = 0;
+  uint64_t pushes = 0;
+  uint64_t pulls = 0;
+  // Parts of requests that were sent again because they or their replies were lost.
+  uint64_t retries = 0;
+  // Blocks of a gradient that a 2-bit codec left out for holding a NaN or an infinity.
+  uint64_t nonfinite_blocks = 0;
+};
+
+}  // namespace kvtrain

@@ -1,0 +1,147 @@
+#include "kvstore/wire/key_layout.h"
+
+#include <xxhash.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
+#include "kernels/random.h"
+#include "kvstore/base/status.h"
+#include "kvstore/wire/limits.h"
+
+namespace kvtrain {
+namespace {
+
+using proto::KeySpec;
+
+std::string DescribeSpec(const KeySpec& spec) {
+  std::string text = absl::StrCat(absl::AsciiStrToLower(KeySpec::Layout_Name(spec.layout())), " ",
+                                  NameOf(static_cast<DType>(spec.dtype())), " [",
+                                  absl::StrJoin(spec.shape(), ", "), "] (",
+                                  absl::AsciiStrToLower(KeySpec::Mode_Name(spec.mode())));
+  if (spec.mode() == KeySpec::SSP) absl::StrAppend(&text, ", staleness ", spec.staleness());
+  if (spec.layout() == KeySpec::TABLE) {
+    return absl::StrCat(text, ", ", absl::AsciiStrToLower(KeySpec::RowInit_Name(spec.row_init())),
+                        " ", spec.init_scale(), ", seed ", spec.seed(), ")");
+  }
+  return absl::StrCat(text, ", chunks of ", spec.chunk_values(), ")");
+}
+
+absl::Status CheckSettings(const KeySpec& spec) {
+  if (!KeySpec::Layout_IsValid(spec.layout()) || !KeySpec::Mode_IsValid(spec.mode()) ||
+      !KeySpec::RowInit_IsValid(spec.row_init()) || spec.dtype() < proto::ENCODING_FLOAT32 ||
+      spec.dtype() > proto::ENCODING_BFLOAT16) {
+    return Invalid("unknown layout, mode, init or type");
+  }
+  if (static_cast<size_t>(spec.shape_size()) > kMostDimensions) {
+    return Invalid("a shape has at most ", kMostDimensions, " dimensions");
+  }
+  if (spec.layout() == KeySpec::TABLE) {
+    if (spec.dtype() != proto::ENCODING_FLOAT32) return Invalid("a table holds fp32");
+    if (std::isfinite(spec.init_scale()) && spec.init_scale() >= 0) return absl::OkStatus();
+    return Invalid("init_scale must be finite and at least 0, not ", spec.init_scale());
+  }
+  if (spec.layout() == KeySpec::ROW_SPARSE && spec.shape().empty()) {
+    return Invalid("a row-sparse key needs a shape");
+  }
+  if (spec.chunk_values() == 0 || spec.chunk_values() % kBlockValues != 0 ||
+      spec.chunk_values() > kMostChunkValues) {
+    return Invalid("a chunk must be a multiple of ", kBlockValues, " values and at most ",
+                   kMostChunkValues, ", not ", spec.chunk_values());
+  }
+  return absl::OkStatus();
+}
+
+// The product of the dimensions from `first` on, or more than kMostKeyValues.
+uint64_t CountValues(const KeySpec& spec, int first) {
+  uint64_t count = 1;
+  for (int i = first; i < spec.shape_size(); ++i) {
+    if (__builtin_mul_overflow(count, spec.shape(i), &count)) return kMostKeyValues + 1;
+  }
+  return count;
+}
+
+}  // namespace
+
+const char* NameOf(DType dtype) {
+  constexpr std::array kNames = {"fp32", "fp64", "fp16", "bf16"};
+  return kNames[static_cast<size_t>(dtype)];
+}
+
+absl::StatusOr<KeyLayout> KeyLayout::Create(const std::string& name, const KeySpec& spec,
+                                            size_t partitions) {
+  KeyLayout layout;
+  layout.name_ = name;
+  layout.spec_ = spec;
+  if (name.empty() || name.size() > kMostKeyBytes) {
+    return Invalid(layout.Label(), ": a name has from 1 to ", kMostKeyBytes, " bytes");
+  }
+  if (absl::Status status = CheckSettings(spec); !status.ok()) {
+    return Within(layout.Label(), status);
+  }
+  layout.partitions_ = partitions;
+  layout.name_hash_ = XXH3_64bits(name.data(), name.size());
+  layout.values_ = CountValues(spec, 0);
+  if (layout.values_ > kMostKeyValues) {
+    return Invalid(layout.Label(), ": a key has at most ", kMostKeyValues, " values");
+  }
+  if (layout.is_dense()) return layout;
+
+  layout.row_width_ = CountValues(spec, layout.is_table() ? 0 : 1);
+  if (layout.row_width_ == 0 || layout.row_width_ > kMostRowValues) {
+    return Invalid(layout.Label(), ": a row has from 1 to ", kMostRowValues, " values, not ",
+                   layout.row_width_);
+  }
+  layout.rows_per_chunk_ = std::max<uint64_t>(1, spec.chunk_values() / layout.row_width_);
+  return layout;
+}
+
+std::string KeyLayout::Label() const {
+  return absl::StrCat(is_table() ? "table " : "key ", Quoted(name_));
+}
+
+absl::Status KeyLayout::CheckSameSpec(const KeySpec& other) const {
+  if (other.SerializeAsString() == spec_.SerializeAsString()) return absl::OkStatus();
+  return Invalid(Label(), " is declared as ", DescribeSpec(spec_), " and as ", DescribeSpec(other));
+}
+
+uint64_t KeyLayout::chunks() const {
+  return std::max<uint64_t>(1, DivideRoundingUp(values_, spec_.chunk_values()));
+}
+
+size_t KeyLayout::ChunkValues(uint64_t chunk) const {
+  return std::min(spec_.chunk_values(), values_ - ChunkStart(chunk));
+}
+
+uint32_t KeyLayout::PartitionOfChunk(uint64_t chunk) const {
+  return static_cast<uint32_t>((name_hash_ % partitions_ + chunk) % partitions_);
+}
+
+uint32_t KeyLayout::PartitionOfRow(uint64_t id) const {
+  if (!is_table()) return PartitionOfChunk(id / rows_per_chunk_);
+  return static_cast<uint32_t>(((Scramble(id ^ name_hash_) >> 32) * partitions_) >> 32);
+}
+
+absl::Status KeyLayout::CheckRow(uint64_t id) const {
+  if (is_table() || id < spec_.shape(0)) return absl::OkStatus();
+  return Invalid(Label(), " has ", spec_.shape(0), " rows, so it has no row ", id);
+}
+
+void KeyLayout::FirstRow(uint64_t id, std::byte* row) const {
+  if (!is_table() || spec_.row_init() == KeySpec::ZEROS) {
+    std::memset(row, 0, WorkingBytes(row_width_));
+    return;
+  }
+  Random random = Random(spec_.seed()).Fork(name_hash_).Fork(id);
+  for (size_t i = 0; i < row_width_; ++i) {
+    StoreAt(row, i,
+            spec_.row_init() == KeySpec::NORMAL ? random.Normal(spec_.init_scale())
+                                                : random.Uniform(spec_.init_scale()));
+  }
+}
+
+}  // namespace kvtrain

@@ -1,0 +1,28 @@
+// The protocol's limits. docs/protocol.md lists them for users.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace kvtrain {
+
+constexpr uint32_t kProtocolVersion = 1;
+
+constexpr size_t kMostFrameBytes = size_t{256} << 20;
+constexpr size_t kMostKeyBytes = 1024;
+constexpr size_t kMostDimensions = 32;
+constexpr uint64_t kMostKeyValues = uint64_t{1} << 48;
+constexpr uint64_t kMostRowValues = uint64_t{1} << 20;
+constexpr uint64_t kMostChunkValues = uint64_t{1} << 24;
+
+constexpr int kMostWorkers = 4096;
+constexpr int kMostPartitions = 4096;
+
+// How many of a worker's pushes a server holds for one chunk. Later ones wait in the client.
+constexpr size_t kRoundWindow = 4;
+
+// ZeroMQ delivers a message only when all of it has arrived, so one is closed at this many frame
+// bytes. That lets a key's first chunks be summed while its last are on their way.
+constexpr size_t kBatchBytes = 256 << 10;
+
+}  // namespace kvtrain

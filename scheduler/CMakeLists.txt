@@ -1,0 +1,1 @@
+kvtrain_library(scheduler SOURCES scheduler.cc scheduler_core.cc PUBLIC kvtrain::internals)

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "kvstore/environment.h"
+#include "kvstore/net/sockets.h"
+#include "kvstore/options.h"
+#include "scheduler/scheduler_core.h"
+
+namespace kvtrain {
+
+struct SchedulerOptions {
+  ListenOptions listen;
+  JobShape shape;
+  Duration timeout = kDefaultTimeout;
+  // Hears who is awaited when the start takes long.
+  WarningHandler on_warning = [](const std::string& /*warning*/) {};
+};
+
+// Runs a SchedulerCore over ZeroMQ.
+class Scheduler {
+ public:
+  static absl::StatusOr<std::unique_ptr<Scheduler>> Open(Network& network,
+                                                         const SchedulerOptions& options);
+
+  const std::string& address() const { return listener_.address(); }
+
+  // Returns how the job ended.
+  absl::Status Run();
+  // Fails the job, unless it has ended. Any thread may call it.
+  void Stop() { stop_.Signal(); }
+
+ private:
+  Scheduler(Listener listener, SchedulerOptions options);
+
+  Listener listener_;
+  const SchedulerOptions options_;
+  Wakeup stop_;
+};
+
+}  // namespace kvtrain

@@ -1,0 +1,36 @@
+#include "server/reply_box.h"
+
+#include <utility>
+
+namespace kvtrain {
+
+Message& ReplyBox::OpenMessage(size_t rank) {
+  Worker& worker = workers_[rank];
+  if (!worker.open || worker.bytes >= kBatchBytes) {
+    worker.open = messages_.size();
+    worker.bytes = 0;
+    messages_.push_back({worker.route, {}});
+    addressed_.push_back(rank);
+  }
+  return messages_[*worker.open].message;
+}
+
+void ReplyBox::Add(size_t rank, proto::Reply reply, Bytes frame) {
+  Message& message = OpenMessage(rank);
+  reply.set_has_frame(!frame.empty());
+  *message.header.mutable_replies()->add_replies() = std::move(reply);
+  workers_[rank].bytes += frame.size();
+  if (!frame.empty()) message.frames.push_back(std::move(frame));
+}
+
+proto::Receipt& ReplyBox::AddReceipt(size_t rank) {
+  return *OpenMessage(rank).header.mutable_replies()->mutable_receipt();
+}
+
+std::vector<RoutedMessage> ReplyBox::Take() {
+  for (const size_t rank : addressed_) workers_[rank].open.reset();
+  addressed_.clear();
+  return std::exchange(messages_, {});
+}
+
+}  // namespace kvtrain

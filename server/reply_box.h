@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <vector>
+
+#include "kvstore/wire/message.h"
+
+namespace kvtrain {
+
+// Gathers replies into few messages for each worker, in order.
+class ReplyBox {
+ public:
+  explicit ReplyBox(size_t workers) : workers_(workers) {}
+
+  // Replies go to the connection on which the worker last spoke.
+  void SetRoute(size_t rank, const Route& route) { workers_[rank].route = route; }
+
+  void Add(size_t rank, proto::Reply reply, Bytes frame);
+  // A receipt must follow every reply that came before it, so it is the last thing added.
+  proto::Receipt& AddReceipt(size_t rank);
+
+  std::vector<RoutedMessage> Take();
+
+ private:
+  struct Worker {
+    Route route;
+    // Its latest message in `messages_`, and that one's frame bytes.
+    std::optional<size_t> open;
+    size_t bytes = 0;
+  };
+
+  Message& OpenMessage(size_t rank);
+
+  std::vector<Worker> workers_;
+  std::vector<RoutedMessage> messages_;
+  std::vector<size_t> addressed_;
+};
+
+}  // namespace kvtrain

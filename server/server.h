@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "kvstore/environment.h"
+#include "kvstore/membership/member.h"
+#include "kvstore/net/sockets.h"
+
+namespace kvtrain {
+
+struct ServerOptions {
+  ListenOptions listen;
+  // The HOST or HOST:PORT that workers dial, if not the address listened on.
+  std::string advertise;
+  std::string scheduler;
+  std::optional<int> rank;
+  Duration timeout = kDefaultTimeout;
+  WarningHandler on_warning = [](const std::string& /*warning*/) {};
+};
+
+// Runs a ServerCore over ZeroMQ. Heartbeats have their own thread, so arithmetic delays none.
+class Server {
+ public:
+  static absl::StatusOr<std::unique_ptr<Server>> Open(Network& network,
+                                                      const ServerOptions& options);
+
+  const std::string& address() const { return listener_.address(); }
+
+  // Returns how the job ended.
+  absl::Status Run();
+  // Fails the job, unless it has ended. Any thread may call it.
+  void Stop() { member_.End(absl::CancelledError("it was stopped")); }
+
+ private:
+  Server(Network& network, Listener listener, MemberConfig config, WarningHandler on_warning);
+
+  Listener listener_;
+  Member member_;
+  const WarningHandler on_warning_;
+};
+
+}  // namespace kvtrain

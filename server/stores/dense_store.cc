@@ -1,0 +1,118 @@
+#include "server/stores/dense_store.h"
+
+#include <algorithm>
+
+#include "kernels/cpu/codecs.h"
+#include "kvstore/base/status.h"
+
+namespace kvtrain {
+
+DenseStore::DenseStore(const KeyLayout& layout, uint64_t chunk)
+    : layout_(layout), count_(layout.ChunkValues(chunk)) {}
+
+absl::Status DenseStore::CheckValues(Encoding encoding, const Bytes& frame) const {
+  if (frame.size() == EncodedBytes(encoding, count_)) return absl::OkStatus();
+  return Invalid("a chunk of ", count_, " values cannot be ", frame.size(), " bytes");
+}
+
+absl::Status DenseStore::CheckIds(const Bytes& ids) const {
+  return ids.empty() ? absl::OkStatus() : Invalid("a dense key is not pulled by ids");
+}
+
+absl::Status DenseStore::Load(const Bytes& frame, Scratch& /*scratch*/) {
+  const Codec whole{WholeEncoding(layout_.dtype())};
+  KVTRAIN_TRY(CheckValues(whole.encoding, frame));
+  row_.resize(layout_.WorkingBytes(count_));
+  cpu::Decode(whole, frame.data(), count_, {}, row_.data());
+  return absl::OkStatus();
+}
+
+void DenseStore::Apply(const Round& round, Scratch& scratch) {
+  const bool compress =
+      layout_.is_sync() && std::any_of(round.terms.begin(), round.terms.end(), [](auto& term) {
+        return term.codec.encoding == Encoding::kTwoBitAuto;
+      });
+  broadcast_ = Broadcast::kNothing;
+  if (!compress || !round.optimizer) view_.clear();
+  round.optimizer ? Step(round, compress, scratch) : Replace(round, compress);
+  snapshot_.reset();
+  ++version_;
+}
+
+// An optimizer would never recover from a NaN. Without one, loss scaling needs to see it.
+void DenseStore::Sum(const Round& round, std::byte* out) const {
+  for (const Round::Term& term : round.terms) {
+    cpu::Decode(term.codec, term.frame.data(), count_,
+                {.add = &term != round.terms.data(),
+                 .scale = term.scale,
+                 .marked_as_zero = round.optimizer.has_value()},
+                out);
+  }
+}
+
+void DenseStore::Replace(const Round& round, bool compress) {
+  Sum(round, row_.data());
+  if (!compress) return;
+  residual_.resize(count_);
+  cpu::Encode({Encoding::kTwoBitAuto}, floats(), count_, residual_.data(),
+              encoded_.Prepare(EncodedBytes(Encoding::kTwoBitAuto, count_)));
+  broadcast_ = Broadcast::kSum;
+}
+
+void DenseStore::Step(const Round& round, bool compress, Scratch& scratch) {
+  const size_t value_bytes = layout_.WorkingBytes(count_);
+  const cpu::RowFormat format{count_, layout_.doubles()};
+  if (clock_.Advance(*round.optimizer, format)) {
+    row_.resize(value_bytes);
+    row_.resize(value_bytes + layout_.WorkingBytes(clock_.state_values()));
+  }
+  if (compress && view_.empty()) view_.assign(floats(), floats() + count_);
+
+  if (scratch.sum.size() < value_bytes) scratch.sum.resize(value_bytes);
+  Sum(round, scratch.sum.data());
+  std::byte* const row = row_.data();
+  cpu::Update(*round.optimizer, clock_.step(), format, scratch.sum.data(), {&row, 1});
+
+  if (!compress) return;
+  cpu::EncodeDifference(floats(), count_, view_.data(),
+                        encoded_.Prepare(EncodedBytes(Encoding::kTwoBitAuto, count_)));
+  broadcast_ = Broadcast::kDifference;
+}
+
+Bytes DenseStore::Read(const PullSpec& pull, const Bytes& /*ids*/, uint64_t view_version,
+                       proto::Reply& reply) {
+  if (pull.encoding == Encoding::kTwoBitAuto) return ReadCompressed(view_version, reply);
+  const bool first_values = version_ == 1;
+  return Snapshot(row_.data(), first_values ? WholeEncoding(layout_.dtype()) : pull.encoding,
+                  reply);
+}
+
+Bytes DenseStore::ReadCompressed(uint64_t view_version, proto::Reply& reply) {
+  if (broadcast_ != Broadcast::kSum) {
+    reply.set_view_version(version_);
+    reply.set_difference(view_version == version_ ||
+                         (view_version + 1 == version_ && broadcast_ == Broadcast::kDifference));
+    if (view_version == version_) return {};
+    if (!reply.difference()) {
+      return Snapshot(view_.empty() ? floats() : view_.data(), Encoding::kFloat32, reply);
+    }
+  }
+  reply.set_encoding(proto::ENCODING_TWO_BIT_AUTO);
+  return encoded_.Slice(0, EncodedBytes(Encoding::kTwoBitAuto, count_));
+}
+
+Bytes DenseStore::Snapshot(const void* source, Encoding encoding, proto::Reply& reply) {
+  const size_t bytes = EncodedBytes(encoding, count_);
+  std::shared_ptr<std::byte[]> frame = snapshot_.lock();
+  if (!frame || source != snapshot_source_ || encoding != snapshot_encoding_) {
+    frame.reset(new std::byte[bytes]);
+    cpu::Encode({encoding}, source, count_, nullptr, frame.get());
+    snapshot_ = frame;
+    snapshot_source_ = source;
+    snapshot_encoding_ = encoding;
+  }
+  reply.set_encoding(static_cast<proto::Encoding>(encoding));
+  return {frame, frame.get(), bytes};
+}
+
+}  // namespace kvtrain

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "server/stores/store.h"
+
+namespace kvtrain {
+
+// One chunk of a dense key. The layout must outlive it.
+class DenseStore final : public Store {
+ public:
+  DenseStore(const KeyLayout& layout, uint64_t chunk);
+
+  absl::Status CheckValues(Encoding encoding, const Bytes& frame) const override;
+  absl::Status CheckIds(const Bytes& ids) const override;
+  absl::Status Load(const Bytes& frame, Scratch& scratch) override;
+  void Apply(const Round& round, Scratch& scratch) override;
+  Bytes Read(const PullSpec& pull, const Bytes& ids, uint64_t view_version,
+             proto::Reply& reply) override;
+
+ private:
+  // What `encoded_` holds of the last round.
+  enum class Broadcast : uint8_t { kNothing, kDifference, kSum };
+
+  void Sum(const Round& round, std::byte* out) const;
+  void Replace(const Round& round, bool compress);
+  void Step(const Round& round, bool compress, Scratch& scratch);
+  Bytes ReadCompressed(uint64_t view_version, proto::Reply& reply);
+  Bytes Snapshot(const void* source, Encoding encoding, proto::Reply& reply);
+  const float* floats() const { return reinterpret_cast<const float*>(row_.data()); }
+
+  const KeyLayout& layout_;
+  const size_t count_;
+
+  // The exact values, followed by the optimizer's state.
+  std::vector<std::byte> row_;
+  OptimizerClock clock_;
+  // 1 for the first values, and one more with each change.
+  uint64_t version_ = 1;
+
+  // For 2bit-auto. With an optimizer, the view that workers hold, or empty while that is exact.
+  // Without one, what the sums sent so far have left out.
+  std::vector<float> view_;
+  std::vector<float> residual_;
+  Broadcast broadcast_ = Broadcast::kNothing;
+  Buffer encoded_;
+
+  // Workers that pull the same values share one frame, for as long as any of them needs it.
+  std::weak_ptr<std::byte[]> snapshot_;
+  const void* snapshot_source_ = nullptr;
+  Encoding snapshot_encoding_ = Encoding::kFloat32;
+};
+
+}  // namespace kvtrain
