@@ -1,0 +1,96 @@
+#include "tools/cli/job_flags.h"
+
+#include <filesystem>
+#include <fstream>
+
+#include "kvstore/base/status.h"
+#include "kvstore/net/address.h"
+#include "kvstore/wire/request_specs.h"
+#include "tools/cli/console.h"
+#include "worker/report/job_folder.h"
+
+DEFINE_int32(workers, 1, "N: the number of workers (also -n)");
+DEFINE_int32(servers, 1, "M: the number of servers (also -s)");
+DEFINE_int32(partitions, kvtrain::JobShape().partitions,
+             "P: the units in which keys are placed, and so the most servers (48)");
+DEFINE_string(scheduler, "", "HOST:PORT: the scheduler's address (KVTRAIN_SCHEDULER)");
+DEFINE_int32(rank, 0, "R: this server's rank (KVTRAIN_RANK, or the scheduler's choice)");
+DEFINE_string(job_dir, "", "DIR: the job's folder (KVTRAIN_JOB_DIR)");
+DEFINE_double(timeout, 0, "SECONDS: the longest that one wait may last (KVTRAIN_TIMEOUT, or 300)");
+DEFINE_string(transport, "auto", "NAME: auto or tcp; processes talk over TCP with either");
+DEFINE_bool(insecure, false, "listen beyond loopback, open to all who can reach the port");
+DEFINE_string(mode, "sync", "MODE: sync (default), async or ssp");
+DEFINE_uint64(staleness, kvtrain::Options().staleness,
+              "STEPS: how far a worker may lead the slowest, in ssp mode (2)");
+DEFINE_string(compression, "none", "NAME: none (default), 2bit-auto, 2bit, bf16 or fp16");
+DEFINE_double(threshold, 0.5, "T: the magnitude that 2bit sends (0.5)");
+DEFINE_uint64(seed, 0, "N: the seed of everything random (0)");
+DEFINE_bool(json, false, "print JSON");
+
+namespace kvtrain {
+
+absl::StatusOr<Environment> ReadJobSettings(const Arguments& arguments) {
+  KVTRAIN_ASSIGN(Environment settings, ReadEnvironment());
+  if (arguments.Has("scheduler")) settings.scheduler = FLAGS_scheduler;
+  if (arguments.Has("job_dir")) settings.job_dir = FLAGS_job_dir;
+  if (arguments.Has("workers")) settings.num_workers = FLAGS_workers;
+  if (arguments.Has("servers")) settings.num_servers = FLAGS_servers;
+  if (arguments.Has("insecure")) settings.insecure = FLAGS_insecure;
+  if (arguments.Has("rank")) {
+    KVTRAIN_TRY(CheckRange("rank", FLAGS_rank, 0, kMostPartitions - 1));
+    settings.rank = FLAGS_rank;
+  }
+  if (arguments.Has("timeout")) {
+    KVTRAIN_ASSIGN(settings.timeout, TimeoutFromSeconds(FLAGS_timeout, "--timeout"));
+  }
+  if (FLAGS_transport != "auto" && FLAGS_transport != "tcp") {
+    return Invalid("unknown transport ", Quoted(FLAGS_transport), "; use auto or tcp");
+  }
+  return settings;
+}
+
+absl::StatusOr<std::string> FindScheduler(const Environment& settings) {
+  std::string address = settings.scheduler;
+  if (address.empty()) {
+    if (settings.job_dir.empty()) return Invalid("--scheduler or --job-dir is needed");
+    std::ifstream file(std::filesystem::path(settings.job_dir) / job_folder::kSchedulerAddress);
+    if (!(file >> address)) {
+      return absl::UnavailableError("no scheduler is running in " + settings.job_dir);
+    }
+  }
+  KVTRAIN_TRY(HostPort::Parse(address).status());
+  return address;
+}
+
+absl::StatusOr<JobShape> ReadJobShape(const Environment& settings) {
+  const JobShape shape{settings.num_workers.value_or(1), settings.num_servers.value_or(1),
+                       FLAGS_partitions};
+  KVTRAIN_TRY(CheckJobShape(shape));
+  return shape;
+}
+
+absl::StatusOr<StoreChoice> ReadStoreChoice(const Arguments& arguments) {
+  if (FLAGS_mode != "sync" && FLAGS_mode != "async" && FLAGS_mode != "ssp") {
+    return Invalid("unknown mode ", Quoted(FLAGS_mode), "; use sync, async or ssp");
+  }
+  if (arguments.Has("staleness") && FLAGS_mode != "ssp") {
+    return Invalid("--staleness needs --mode ssp");
+  }
+  return StoreChoice{
+      "dist_" + FLAGS_mode,
+      {.staleness = FLAGS_staleness, .seed = FLAGS_seed, .on_warning = PrintWarning}};
+}
+
+absl::StatusOr<Compression> ReadCompression(const Arguments& arguments) {
+  KVTRAIN_ASSIGN(const Compression compression,
+                 Compression::named(FLAGS_compression, static_cast<float>(FLAGS_threshold)));
+  if (arguments.Has("threshold") && compression.type != Compression::Type::kTwoBit) {
+    return Invalid("--threshold needs --compression 2bit");
+  }
+  if (!CheckThresholds(compression.pos_threshold, compression.neg_threshold).ok()) {
+    return Invalid("--threshold must be finite and above 0, not ", FLAGS_threshold);
+  }
+  return compression;
+}
+
+}  // namespace kvtrain

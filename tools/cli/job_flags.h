@@ -1,0 +1,38 @@
+// The flags that several commands share.
+#pragma once
+
+#include <gflags/gflags.h>
+
+#include <string>
+
+#include "kvstore/environment.h"
+#include "kvstore/options.h"
+#include "scheduler/scheduler_core.h"
+#include "tools/cli/arguments.h"
+
+DECLARE_string(compression);
+DECLARE_bool(json);
+DECLARE_uint64(seed);
+
+namespace kvtrain {
+
+// The environment, overridden by --scheduler, --rank, --workers, --servers, --job-dir, --timeout
+// and --insecure.
+absl::StatusOr<Environment> ReadJobSettings(const Arguments& arguments);
+
+// The scheduler that is named or, failing that, the one that runs in the job's folder.
+absl::StatusOr<std::string> FindScheduler(const Environment& settings);
+
+// A count that is not given is 1.
+absl::StatusOr<JobShape> ReadJobShape(const Environment& settings);
+
+// The store type of --mode, and the options that go with it.
+struct StoreChoice {
+  std::string type;
+  Options options;
+};
+absl::StatusOr<StoreChoice> ReadStoreChoice(const Arguments& arguments);
+
+absl::StatusOr<Compression> ReadCompression(const Arguments& arguments);
+
+}  // namespace kvtrain

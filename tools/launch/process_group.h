@@ -1,0 +1,66 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <csignal>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kvstore/base/time.h"
+
+namespace kvtrain {
+
+struct ProcessSpec {
+  std::vector<std::string> argv;
+  // Added to this process's environment.
+  std::map<std::string, std::string> environment;
+  // Otherwise its standard output comes through on_line, as its standard error does.
+  bool shares_stdout = false;
+  std::function<void(const std::string& line, bool is_stderr)> on_line;
+  // Called after its last line, with the status that waitpid gave.
+  std::function<void(int wait_status)> on_exit;
+};
+
+// Child processes that cannot outlive this one, even if it is killed: they share a process group
+// with a watchdog, which kills the group when its pipe from this process closes.
+//
+// It takes over SIGINT, SIGTERM and SIGCHLD, so the process must have no other threads.
+class ProcessGroup {
+ public:
+  static absl::StatusOr<std::unique_ptr<ProcessGroup>> Create();
+  // Asks what is left to end, and soon kills it. No more callbacks are made.
+  ~ProcessGroup();
+
+  absl::StatusOr<pid_t> Spawn(ProcessSpec spec);
+
+  // Waits for something to happen, or for the deadline, and makes the callbacks that are due.
+  void Pump(Time deadline);
+
+  size_t running() const { return children_.size(); }
+  // The SIGINT or SIGTERM that has arrived, or 0.
+  int interruption() const { return interruption_; }
+
+ private:
+  class Pipe;
+
+  struct Child {
+    ProcessSpec spec;
+    std::vector<std::unique_ptr<Pipe>> pipes;
+  };
+
+  ProcessGroup() = default;
+  void Reap();
+
+  sigset_t old_mask_{};
+  int signals_ = -1;
+  int lifeline_ = -1;
+  pid_t watchdog_ = 0;
+  int interruption_ = 0;
+  std::map<pid_t, Child> children_;
+};
+
+}  // namespace kvtrain

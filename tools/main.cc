@@ -1,0 +1,65 @@
+#include <malloc.h>
+
+#include <new>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "kvstore/base/status.h"
+#include "tools/cli/console.h"
+#include "tools/commands/commands.h"
+
+namespace kvtrain {
+namespace {
+
+std::string Overview(const std::vector<Command>& commands) {
+  std::string text = "usage: kvtrain COMMAND [FLAGS]\n\n";
+  for (const Command& command : commands) {
+    absl::StrAppendFormat(&text, "  %-10s %s\n", command.name, command.summary);
+  }
+  return text + "\n`kvtrain COMMAND --help` lists a command's flags.";
+}
+
+absl::Status Dispatch(std::span<const std::string> args) {
+  const std::vector<Command> commands = {TrainCommand(),  LaunchCommand(), SchedulerCommand(),
+                                         ServerCommand(), StatusCommand(), BenchCommand()};
+  if (args.empty()) return Invalid("no command was given\n", Overview(commands));
+  const std::string& name = args.front();
+  if (name == "--help" || name == "-h" || name == "help" || name == "--version") {
+    PrintLine(name == "--version" ? "kvtrain " KVTRAIN_VERSION : Overview(commands));
+    return absl::OkStatus();
+  }
+  for (const Command& command : commands) {
+    if (name != command.name) continue;
+    KVTRAIN_ASSIGN(const Arguments arguments, ParseArguments(command, args.subspan(1)));
+    if (!arguments.wants_help) return command.run(arguments);
+    absl::PrintF("%s", HelpFor(command));
+    return absl::OkStatus();
+  }
+  return Invalid("unknown command ", Quoted(name), "; see `kvtrain --help`");
+}
+
+// ZeroMQ allocates every frame that it receives. By default glibc hands such blocks straight back
+// to the kernel, and each one then costs its page faults again.
+void KeepFreedMemory() {
+  mallopt(M_MMAP_THRESHOLD, 16 << 20);
+  mallopt(M_TRIM_THRESHOLD, 256 << 20);
+}
+
+}  // namespace
+}  // namespace kvtrain
+
+int main(int argc, char** argv) {
+  kvtrain::KeepFreedMemory();
+  absl::Status status;
+  try {
+    status = kvtrain::Dispatch(std::vector<std::string>(argv + 1, argv + argc));
+  } catch (const std::bad_alloc&) {
+    status = absl::ResourceExhaustedError("out of memory");
+  } catch (const std::exception& error) {
+    status = absl::InternalError(error.what());
+  }
+  if (!status.ok()) kvtrain::PrintError(status);
+  return kvtrain::ExitStatusOf(status);
+}

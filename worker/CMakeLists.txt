@@ -1,0 +1,23 @@
+kvtrain_library(worker
+  SOURCES
+    data/classes.cc
+    data/dataset.cc
+    data/dealer.cc
+    data/idx.cc
+    data/input_file.cc
+    data/libsvm.cc
+    data/load.cc
+    evaluation.cc
+    layers/dense_layer.cc
+    models/dense_model.cc
+    models/recipes.cc
+    models/sparse_linear.cc
+    report/event_file.cc
+    report/job_folder.cc
+    report/output_file.cc
+    report/progress.cc
+    report/reporter.cc
+    report/safetensors.cc
+    trainer.cc
+  PUBLIC kvtrain::compute kvtrain::internals nlohmann_json::nlohmann_json
+  PRIVATE PkgConfig::xxhash ZLIB::ZLIB)

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/compute.h"
+#include "kvstore/kvstore.h"
+#include "worker/data/dataset.h"
+
+namespace kvtrain {
+
+struct NamedTensor {
+  std::string name;
+  std::vector<uint64_t> shape;
+  std::variant<std::vector<float>, std::vector<int64_t>> values;
+};
+
+// What a model is built from. The store and the kernels must outlive the model.
+struct ModelContext {
+  KVStore& store;
+  Compute& compute;
+  // Of an image, or 0 for sparse examples.
+  size_t width;
+  // Logits for each example: one for two classes, and otherwise one a class.
+  size_t outputs;
+  size_t most_examples;
+  uint64_t seed;
+};
+
+// A classifier whose parameters live in a store. Once its buffers have grown to fit the batches,
+// a step allocates nothing.
+class Model {
+ public:
+  virtual ~Model() = default;
+
+  // Pushes the gradient of the batch's mean loss, weighted by its size, and returns the sum of its
+  // losses. The new parameters may still be on their way when it returns.
+  virtual absl::StatusOr<double> Step(const Dataset& data, std::span<const size_t> examples) = 0;
+
+  // Waits for the last step's parameters.
+  virtual absl::Status Settle() = 0;
+  // Pulls the current parameters. Training must not go on from `exact` ones.
+  virtual absl::Status Refresh(bool exact) = 0;
+
+  virtual absl::Status Predict(const Dataset& data, std::span<const size_t> examples,
+                               float* logits) = 0;
+
+  // The parameters, as of the last Refresh.
+  virtual absl::StatusOr<std::vector<NamedTensor>> Export() = 0;
+};
+
+}  // namespace kvtrain

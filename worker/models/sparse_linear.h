@@ -1,0 +1,13 @@
+#pragma once
+
+#include <memory>
+
+#include "worker/models/model.h"
+
+namespace kvtrain {
+
+// Logistic or softmax regression on sparse examples: the table "weight" has a row for each feature
+// id, and "bias" is dense. Runs on the CPU. Declares its keys.
+absl::StatusOr<std::unique_ptr<Model>> MakeSparseLinear(const ModelContext& context);
+
+}  // namespace kvtrain

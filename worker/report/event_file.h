@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "proto/event.pb.h"
+#include "worker/report/output_file.h"
+
+namespace kvtrain {
+
+// The checksum of a TFRecord: CRC-32C, rotated and offset.
+uint32_t MaskedCrc(std::string_view bytes);
+
+// Scalars for TensorBoard.
+class EventFile {
+ public:
+  static constexpr const char* kNamePrefix = "events.out.tfevents.";
+  static constexpr const char* kNameSuffix = ".kvtrain";
+
+  static absl::StatusOr<EventFile> Create(const std::filesystem::path& folder);
+
+  absl::Status AddScalar(std::string_view tag, uint64_t step, double value);
+
+ private:
+  explicit EventFile(OutputFile file) : file_(std::move(file)) {}
+
+  absl::Status Write(proto::Event& event);
+
+  OutputFile file_;
+  // Reused, since scalars are also written between steps.
+  proto::Event scalar_;
+  std::string record_;
+};
+
+}  // namespace kvtrain

@@ -1,0 +1,53 @@
+#include "worker/report/output_file.h"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+#include <utility>
+
+#include "kvstore/base/status.h"
+
+namespace kvtrain {
+namespace {
+
+absl::Status WriteError(const std::filesystem::path& path) {
+  return absl::InternalError(
+      absl::StrCat("cannot write ", path.string(), ": ", std::strerror(errno)));
+}
+
+}  // namespace
+
+OutputFile::OutputFile(std::filesystem::path path, FILE* file)
+    : path_(std::move(path)), file_(file, std::fclose) {}
+
+absl::StatusOr<OutputFile> OutputFile::Open(const std::filesystem::path& path, Mode mode) {
+  std::error_code error;
+  if (path.has_parent_path()) std::filesystem::create_directories(path.parent_path(), error);
+  if (error) return Invalid("cannot make ", path.parent_path().string(), ": ", error.message());
+  FILE* file = std::fopen(path.c_str(), mode == Mode::kAppend ? "ae" : "we");
+  if (file == nullptr) return Invalid(WriteError(path).message());
+  return OutputFile(path, file);
+}
+
+absl::Status OutputFile::Replace(const std::filesystem::path& path,
+                                 std::span<const std::string_view> pieces) {
+  const std::filesystem::path draft = path.string() + ".partial";
+  KVTRAIN_ASSIGN(OutputFile file, Open(draft, Mode::kTruncate));
+  for (const std::string_view piece : pieces) KVTRAIN_TRY(file.Write(piece));
+  if (fsync(fileno(file.file_.get())) != 0 || std::rename(draft.c_str(), path.c_str()) != 0) {
+    return WriteError(path);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status OutputFile::Write(std::string_view bytes) {
+  if (bytes.empty()) return absl::OkStatus();
+  if (std::fwrite(bytes.data(), bytes.size(), 1, file_.get()) != 1 ||
+      std::fflush(file_.get()) != 0) {
+    return WriteError(path_);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace kvtrain

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdio>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace kvtrain {
+
+// A file whose every write is flushed and checked, so that a full disk is an error.
+class OutputFile {
+ public:
+  enum class Mode : uint8_t { kTruncate, kAppend };
+
+  // Makes the file's folder if need be.
+  static absl::StatusOr<OutputFile> Open(const std::filesystem::path& path, Mode mode);
+
+  // Writes the pieces so that `path` has either all of them or what it had before.
+  static absl::Status Replace(const std::filesystem::path& path,
+                              std::span<const std::string_view> pieces);
+
+  absl::Status Write(std::string_view bytes);
+
+ private:
+  OutputFile(std::filesystem::path path, FILE* file);
+
+  std::filesystem::path path_;
+  std::unique_ptr<FILE, int (*)(FILE*)> file_;
+};
+
+}  // namespace kvtrain

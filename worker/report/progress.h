@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdio>
+#include <string>
+
+#include "kvstore/base/time.h"
+#include "worker/trainer.h"
+
+namespace kvtrain {
+
+// "1.5 GB", "320 kB", and so on.
+std::string FormatBytes(uint64_t bytes);
+
+// Shows how training goes: on a terminal as one line that is redrawn, and otherwise as a plain
+// line every ten seconds.
+class Progress {
+ public:
+  // `store` gives the bytes saved.
+  Progress(FILE* out, size_t epochs, const KVStore& store);
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+  ~Progress() { Erase(); }
+
+  void OnStep(const StepReport& report);
+  // Prints a line that stays, above the bar.
+  void Print(const std::string& line);
+
+ private:
+  void Draw(const StepReport& report, Time now);
+  void Erase();
+
+  FILE* const out_;
+  const bool terminal_;
+  const Duration interval_;
+  const size_t epochs_;
+  const KVStore& store_;
+  const Time start_;
+  Time next_draw_;
+  bool drawn_ = false;
+  double smooth_loss_ = 0;
+};
+
+}  // namespace kvtrain

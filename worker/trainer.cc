@@ -1,0 +1,153 @@
+#include "worker/trainer.h"
+
+#include <xxhash.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <memory>
+#include <numbers>
+
+#include "kvstore/base/status.h"
+#include "kvstore/base/time.h"
+#include "worker/data/dealer.h"
+
+namespace kvtrain {
+namespace {
+
+// Workers that dealt from different decks would train on some examples twice and on others never.
+absl::Status CheckSamePlan(const TrainOptions& options, const Dataset& train, KVStore& store) {
+  const uint64_t labels =
+      XXH3_64bits_withSeed(train.labels.data(), train.size() * sizeof(int32_t), options.seed);
+  const std::array own = {static_cast<double>(labels >> 32), static_cast<double>(options.epochs),
+                          static_cast<double>(options.batch_size)};
+  std::array<double, own.size()> first{};
+  KVTRAIN_TRY(store.broadcast("kvtrain/plan", own, first, {.reduction = true}));
+  if (own == first) return absl::OkStatus();
+  return Invalid("worker ", store.rank(),
+                 "'s training data, seed, epochs or batch size differ from worker 0's");
+}
+
+class Trainer {
+ public:
+  Trainer(const TrainOptions& options, const Data& data, const ModelContext& context, Model& model,
+          TrainObserver& observer)
+      : options_(options),
+        data_(data),
+        context_(context),
+        store_(context.store),
+        model_(model),
+        observer_(observer),
+        dealer_(data.train.size(), store_.num_workers(), options.batch_size, options.seed) {}
+
+  absl::StatusOr<TrainResult> Run() {
+    TrainResult result;
+    for (size_t epoch = 0; epoch < options_.epochs; ++epoch) {
+      KVTRAIN_TRY(RunEpoch(epoch, result.last_epoch));
+      KVTRAIN_TRY(observer_.OnEpoch(result.last_epoch));
+    }
+    if (store_.rank() == 0) {
+      KVTRAIN_ASSIGN(result.model, model_.Export());
+    }
+    KVTRAIN_ASSIGN(result.traffic, SumTraffic());
+    return result;
+  }
+
+ private:
+  double LearningRate(uint64_t step) const {
+    optim::Optimizer optimizer = options_.recipe.optimizer;
+    const double peak = optim::LearningRate(optimizer);
+    if (options_.recipe.schedule == Schedule::kConstant) return peak;
+    const double done =
+        static_cast<double>(step) / static_cast<double>(options_.epochs * dealer_.steps());
+    return peak * (1 + std::cos(std::numbers::pi * done)) / 2;
+  }
+
+  // Takes `report` from the last epoch's to this one's.
+  absl::Status RunEpoch(size_t epoch, EpochReport& report) {
+    const Time start = Clock::now();
+    std::array<double, 2> totals{};
+    auto& [examples, loss] = totals;
+    dealer_.StartEpoch(epoch);
+    for (size_t step = 0; step < dealer_.steps(); ++step) {
+      const std::span<const size_t> batch = dealer_.Batch(step, store_.rank());
+      if (batch.empty()) break;
+      KVTRAIN_ASSIGN(const double batch_loss, RunStep(epoch, step, batch));
+      examples += static_cast<double>(batch.size());
+      loss += batch_loss;
+    }
+    KVTRAIN_TRY(model_.Settle());
+    KVTRAIN_TRY(store_.join());
+    // The final figures are those of the exported model, not of the workers' view of it.
+    KVTRAIN_TRY(model_.Refresh(/*exact=*/epoch + 1 == options_.epochs));
+    // Also keeps a fast asynchronous worker from training on before the others have refreshed.
+    KVTRAIN_TRY(SumOverWorkers(store_, "kvtrain/train", totals));
+
+    report.epoch = epoch + 1;
+    report.step = report.epoch * dealer_.steps();
+    report.lr = LearningRate(report.step - 1);
+    report.train_loss = loss / examples;
+    report.train_examples += static_cast<uint64_t>(examples);
+    report.train_seconds += Seconds(Clock::now() - start);
+    if (data_.valid.size() > 0) {
+      KVTRAIN_ASSIGN(report.valid, Evaluate(model_, context_, data_.valid));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<double> RunStep(size_t epoch, size_t step, std::span<const size_t> batch) {
+    const uint64_t steps_before = epoch * dealer_.steps() + step;
+    KVTRAIN_TRY(store_.set_learning_rate(LearningRate(steps_before)));
+    KVTRAIN_ASSIGN(const double loss, model_.Step(data_.train, batch));
+    if (!std::isfinite(loss)) {
+      return absl::AbortedError(
+          absl::StrCat("the loss is not finite at step ", steps_before + 1, "; try a lower --lr"));
+    }
+    const size_t size = data_.train.size();
+    KVTRAIN_TRY(
+        observer_.OnStep({epoch + 1, steps_before + 1, epoch * size + dealer_.Dealt(step + 1),
+                          options_.epochs * size, loss / static_cast<double>(batch.size())}));
+    return loss;
+  }
+
+  absl::StatusOr<Stats> SumTraffic() {
+    constexpr std::array kFields = {&Stats::bytes_pushed, &Stats::bytes_pulled, &Stats::bytes_saved,
+                                    &Stats::retries, &Stats::nonfinite_blocks};
+    const Stats own = store_.stats();
+    std::array<double, kFields.size()> totals{};
+    for (size_t i = 0; i < totals.size(); ++i) totals[i] = static_cast<double>(own.*kFields[i]);
+    KVTRAIN_TRY(SumOverWorkers(store_, "kvtrain/traffic", totals));
+    Stats all;
+    for (size_t i = 0; i < totals.size(); ++i) all.*kFields[i] = static_cast<uint64_t>(totals[i]);
+    return all;
+  }
+
+  const TrainOptions& options_;
+  const Data& data_;
+  const ModelContext& context_;
+  KVStore& store_;
+  Model& model_;
+  TrainObserver& observer_;
+  Dealer dealer_;
+};
+
+}  // namespace
+
+absl::StatusOr<TrainResult> Train(const TrainOptions& options, const Data& data, Compute& compute,
+                                  KVStore& store, TrainObserver& observer) {
+  KVTRAIN_TRY(CheckSamePlan(options, data.train, store));
+  KVTRAIN_TRY(store.set_optimizer(options.recipe.optimizer));
+  KVTRAIN_TRY(store.set_gradient_compression(options.compression));
+  const ModelContext context{
+      .store = store,
+      .compute = compute,
+      .width = data.train.width,
+      .outputs = data.classes.size() == 2 ? 1 : data.classes.size(),
+      .most_examples = std::min(options.batch_size, data.train.size()),
+      .seed = options.seed,
+  };
+  KVTRAIN_ASSIGN(const std::unique_ptr<Model> model, MakeModel(options.recipe, context));
+  return Trainer(options, data, context, *model, observer).Run();
+}
+
+}  // namespace kvtrain
