@@ -4,6 +4,10 @@ kvtrain_library(kernels
   PRIVATE hwy::hwy)
 # Highway includes each kernel's file once for every instruction set.
 set_target_properties(kvtrain_kernels PROPERTIES UNITY_BUILD OFF)
+if(KVTRAIN_FUZZERS)
+  # The kernels' branches tell a fuzzer nothing, and tracing them is slow.
+  target_compile_options(kvtrain_kernels PRIVATE -fno-sanitize=fuzzer-no-link)
+endif()
 
 # What only workers need: the arithmetic of layers.
 kvtrain_library(compute

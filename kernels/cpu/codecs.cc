@@ -1,13 +1,12 @@
 #include "kernels/cpu/codecs.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/codecs.cc"
 #include <hwy/foreach_target.h>
-
-#include <hwy/cache_control.h>
 
 #include "kernels/cpu/half-inl.h"
 #include "kernels/cpu/two_bit-inl.h"
@@ -16,31 +15,67 @@ HWY_BEFORE_NAMESPACE();
 namespace kvtrain::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr size_t kPrefetchValues = 4 * kBlockValues;
-constexpr size_t kCacheLineValues = 16;
+constexpr size_t kBlocksAhead = 2;
 
-// Writes encode(input, state, count) for each block. The last one is padded with zeros.
-template <typename EncodeBlock>
+// Calls encode(jobs, blocks), with arrays of either kStreams or one, until all blocks are written.
+template <typename Block, typename Encode>
 HWY_INLINE void EncodeBlocks(const float* input, float* state, size_t count, void* out,
-                             const EncodeBlock& encode) {
-  size_t first = 0;
-  for (; first + kBlockValues <= count; first += kBlockValues) {
-    // A block's arithmetic touches no new memory, which leaves the hardware prefetcher idle.
-    if (first + kPrefetchValues + kBlockValues <= count) {
-      for (size_t i = 0; i < kBlockValues; i += kCacheLineValues) {
-        hwy::Prefetch(input + first + kPrefetchValues + i);
-        hwy::Prefetch(state + first + kPrefetchValues + i);
-      }
+                             const Encode& encode) {
+  const size_t stream_blocks = count / kBlockValues / kStreams;
+  for (size_t step = 0; step < stream_blocks; ++step) {
+    std::array<BlockJob, kStreams> jobs{};
+    std::array<Block, kStreams> blocks{};
+    for (size_t i = 0; i < kStreams; ++i) {
+      const size_t first = (i * stream_blocks + step) * kBlockValues;
+      const size_t later = std::min(step + kBlocksAhead, stream_blocks - 1) * kBlockValues +
+                           i * kBlockValues / kStreams;
+      jobs[i] = {input + first, state + first, kBlockValues, static_cast<ptrdiff_t>(later - first),
+                 stream_blocks * kBlockValues};
     }
-    StoreAt(out, first / kBlockValues, encode(input + first, state + first, kBlockValues));
+    encode(jobs, blocks);
+    for (size_t i = 0; i < kStreams; ++i) StoreAt(out, i * stream_blocks + step, blocks[i]);
   }
-  if (first == count) return;
-  float padded_input[kBlockValues] = {};
-  float padded_state[kBlockValues] = {};
-  std::copy(input + first, input + count, padded_input);
-  std::copy(state + first, state + count, padded_state);
-  StoreAt(out, first / kBlockValues, encode(padded_input, padded_state, count - first));
-  std::copy_n(padded_state, count - first, state + first);
+  for (size_t first = kStreams * stream_blocks * kBlockValues; first < count;
+       first += kBlockValues) {
+    const size_t size = std::min(kBlockValues, count - first);
+    float padded_input[kBlockValues] = {};
+    float padded_state[kBlockValues] = {};
+    std::copy_n(input + first, size, padded_input);
+    std::copy_n(state + first, size, padded_state);
+    std::array<Block, 1> block{};
+    encode(std::array{BlockJob{padded_input, padded_state, size}}, block);
+    StoreAt(out, first / kBlockValues, block[0]);
+    std::copy_n(padded_state, size, state + first);
+  }
+}
+
+EncodeCounts EncodeThresholded(Codec codec, const float* values, size_t count, float* residual,
+                               void* out) {
+  EncodeCounts counts;
+  EncodeBlocks<TwoBitBlock>(values, residual, count, out,
+                            [&](const auto& jobs, auto& blocks) HWY_ATTR {
+                              for (size_t i = 0; i < jobs.size(); ++i)
+                                EncodeTwoBit(codec, jobs[i], blocks[i], counts);
+                            });
+  return counts;
+}
+
+EncodeCounts EncodeAuto(const float* values, size_t count, float* residual, void* out) {
+  EncodeCounts counts;
+  const auto add = [](FloatVector value, FloatVector kept)
+                       HWY_ATTR { return hn::Add(kept, value); };
+  const auto keep = [&](const AutoEncoder& encoder, BlockJob job, const TwoBitAutoBlock& block)
+                        HWY_ATTR {
+                          if (plain::IsMarked(block)) {
+                            ++counts.marked_blocks;
+                          } else {
+                            encoder.KeepRemainder(job, block);
+                          }
+                        };
+  EncodeBlocks<TwoBitAutoBlock>(values, residual, count, out,
+                                [&](const auto& jobs, auto& blocks)
+                                    HWY_ATTR { EncodeTwoBitAuto(jobs, blocks, add, keep); });
+  return counts;
 }
 
 template <typename Block>
@@ -77,7 +112,6 @@ void DecodeWhole(const void* in, size_t count, DecodeOptions options, T* out) {
 EncodeCounts EncodeValues(Codec codec, const void* values, size_t count, float* residual,
                           void* out) {
   const auto* floats = static_cast<const float*>(values);
-  EncodeCounts counts;
   switch (codec.encoding) {
     case Encoding::kFloat32:
     case Encoding::kFloat64:
@@ -90,17 +124,11 @@ EncodeCounts EncodeValues(Codec codec, const void* values, size_t count, float* 
       EncodeNarrow<BFloat16>(floats, count, out);
       break;
     case Encoding::kTwoBit:
-      EncodeBlocks(floats, residual, count, out,
-                   [&](const float* input, float* kept, size_t /*size*/)
-                       HWY_ATTR { return EncodeTwoBit(codec, input, kept, counts); });
-      break;
+      return EncodeThresholded(codec, floats, count, residual, out);
     case Encoding::kTwoBitAuto:
-      EncodeBlocks(floats, residual, count, out,
-                   [&](const float* input, float* kept, size_t size)
-                       HWY_ATTR { return EncodeTwoBitAuto(input, size, kept, counts); });
-      break;
+      return EncodeAuto(floats, count, residual, out);
   }
-  return counts;
+  return {};
 }
 
 void DecodeValues(const Codec& codec, const void* in, size_t count, const DecodeOptions& options,
@@ -123,9 +151,13 @@ void DecodeValues(const Codec& codec, const void* in, size_t count, const Decode
 }
 
 void EncodeDifferences(const float* exact, size_t count, float* view, void* out) {
-  EncodeBlocks(exact, view, count, out, [](const float* input, float* held, size_t size) HWY_ATTR {
-    return EncodeDifferenceBlock(input, size, held);
-  });
+  const auto subtract = [](FloatVector value, FloatVector held)
+                            HWY_ATTR { return hn::Sub(value, held); };
+  const auto show = [](const AutoEncoder& /*encoder*/, BlockJob job, const TwoBitAutoBlock& block)
+                        HWY_ATTR { DecodeBlock({}, block, {.add = true}, job.state); };
+  EncodeBlocks<TwoBitAutoBlock>(exact, view, count, out,
+                                [&](const auto& jobs, auto& blocks)
+                                    HWY_ATTR { EncodeTwoBitAuto(jobs, blocks, subtract, show); });
 }
 
 const char* TargetInUse() { return hwy::TargetName(HWY_TARGET); }

@@ -1,3 +1,7 @@
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdlib>
 #include <cstring>
 #include <new>
 
@@ -7,14 +11,22 @@
 namespace kvtrain {
 namespace {
 
-constexpr std::align_val_t kCacheLine{64};
+constexpr size_t kCacheLine = 64;
+constexpr size_t kHugePage = 2 << 20;
 
 class Host final : public Device {
  public:
   void* Allocate(size_t bytes) override {
-    return std::memset(::operator new(bytes, kCacheLine), 0, bytes);
+    // Residuals and views are swept at every step, which on small pages is a stream of TLB misses.
+    const bool huge = bytes >= kHugePage;
+    void* memory = nullptr;
+    if (posix_memalign(&memory, huge ? kHugePage : kCacheLine, std::max<size_t>(bytes, 1)) != 0) {
+      throw std::bad_alloc();
+    }
+    if (huge) madvise(memory, bytes, MADV_HUGEPAGE);
+    return std::memset(memory, 0, bytes);
   }
-  void Free(void* memory) override { ::operator delete(memory, kCacheLine); }
+  void Free(void* memory) override { std::free(memory); }
 
   void Upload(const void* host, size_t bytes, void* out) override { Copy(host, bytes, out); }
   void Download(const void* memory, size_t bytes, void* host_out) override {

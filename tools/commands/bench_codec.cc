@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "kernels/cpu/codecs.h"
+#include "kernels/device.h"
 #include "kvstore/base/time.h"
 #include "tools/commands/bench.h"
 
@@ -34,7 +35,7 @@ BenchResult BenchCodecs(const BenchOptions& options) {
   BenchResult result = {{"values", count}, {"instruction_set", cpu::InstructionSet()}};
   for (const auto& entry : kCodecs) {
     const Codec& codec = entry.second;
-    std::vector<float> residual(count);
+    const DeviceArray<float> residual(HostDevice(), count);
     std::vector<std::byte> encoded(EncodedBytes(codec.encoding, count));
     std::vector<double> copying;
     std::vector<double> encoding;

@@ -232,7 +232,7 @@ std::string OwnProgram() { return std::filesystem::read_symlink("/proc/self/exe"
 int CoresPerWorker(int workers) {
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) return 1;
-  return std::max(1, CPU_COUNT(&allowed) / workers);
+  return std::max(1, (CPU_COUNT(&allowed) - 1) / workers);
 }
 
 }  // namespace kvtrain

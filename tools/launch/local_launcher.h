@@ -34,7 +34,8 @@ absl::Status LaunchLocally(const LaunchOptions& options);
 // The path of this executable.
 std::string OwnProgram();
 
-// An equal share of the cores that this process may use, and at least one.
+// An equal share of the cores that this process may use, less one that is left for moving and
+// summing gradients; at least one. Results depend on it, so the number of servers plays no part.
 int CoresPerWorker(int workers);
 
 }  // namespace kvtrain
