@@ -1,0 +1,5 @@
+find_package(benchmark REQUIRED)
+
+add_executable(kernel_benchmarks kernel_benchmarks.cc)
+target_link_libraries(kernel_benchmarks PRIVATE kvtrain::kernels benchmark::benchmark_main)
+set_target_properties(kernel_benchmarks PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

@@ -1,0 +1,72 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+kvtrain_library(test_support
+  SOURCES support/files.cc support/job.cc
+  PUBLIC kvtrain::embedded kvtrain::worker GTest::gmock
+  PRIVATE ZLIB::ZLIB)
+
+# kvtrain_tests(LABEL SOURCES...) builds LABEL_tests, whose tests ctest knows by that label.
+function(kvtrain_tests label)
+  add_executable(${label}_tests ${ARGN})
+  set_target_properties(${label}_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  target_link_libraries(${label}_tests PRIVATE kvtrain::test_support GTest::gtest_main)
+  gtest_discover_tests(${label}_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+                       PROPERTIES LABELS ${label})
+endfunction()
+
+kvtrain_tests(unit
+  kernels/codecs_test.cc
+  kernels/device_test.cc
+  kernels/half_test.cc
+  kernels/sparse_test.cc
+  kernels/update_test.cc
+  kvstore/client_core_test.cc
+  kvstore/wire_test.cc
+  scheduler/scheduler_core_test.cc
+  server/server_core_test.cc
+  worker/data_test.cc
+  worker/layers_test.cc
+  worker/libsvm_test.cc
+  worker/report_test.cc)
+target_link_libraries(unit_tests PRIVATE hwy::hwy)
+
+kvtrain_tests(sim sim/async_test.cc sim/cluster.cc sim/network.cc sim/reference.cc sim/sync_test.cc)
+
+kvtrain_tests(threaded
+  kvstore/compression_test.cc
+  kvstore/rounds_test.cc
+  kvstore/sparse_test.cc
+  kvstore/start_test.cc
+  kvstore/values_test.cc
+  worker/trainer_test.cc)
+
+kvtrain_tests(process
+  support/cutting_proxy.cc
+  support/subprocess.cc
+  tools/failure_test.cc
+  tools/launch_test.cc
+  tools/roles_test.cc
+  tools/train_test.cc
+  tools/usage_test.cc)
+target_compile_definitions(process_tests PRIVATE
+  KVTRAIN_PROGRAM="$<TARGET_FILE:kvtrain>"
+  KVTRAIN_EXAMPLE="$<TARGET_FILE:least_squares>")
+add_dependencies(process_tests kvtrain least_squares)
+
+# This one replaces malloc, which a sanitizer does too.
+if(NOT CMAKE_CXX_FLAGS MATCHES "sanitize")
+  kvtrain_tests(allocation worker/allocation_test.cc)
+endif()
+
+kvtrain_tests(large kvstore/large_test.cc)
+
+add_test(NAME Tree.IncludesPointDown COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/layering_test.sh
+         WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+add_test(NAME Package.BuildsAndRunsTheExampleOnceInstalled
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install_test.sh ${PROJECT_BINARY_DIR}
+         WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+
+if(KVTRAIN_FUZZERS)
+  add_subdirectory(fuzz)
+endif()

@@ -1,0 +1,42 @@
+#!/usr/bin/env bash
+# Installs the Debian or Ubuntu packages of the named groups, if any is missing:
+#   build   to build, demonstrate and test kvtrain
+#   check   for the sanitizers, fuzzers and linters
+set -euo pipefail
+
+packages=()
+for group in "$@"; do
+  case "$group" in
+    build)
+      packages+=(
+        g++ cmake ninja-build ccache pkg-config
+        libzmq3-dev cppzmq-dev libprotobuf-dev protobuf-compiler libabsl-dev libgflags-dev
+        libgoogle-glog-dev libhwy-dev libopenblas-openmp-dev libxxhash-dev zlib1g-dev
+        nlohmann-json3-dev libgtest-dev libgmock-dev libbenchmark-dev dataset-fashion-mnist
+      )
+      ;;
+    check) packages+=(clang clang-format clang-tidy libclang-rt-dev shellcheck git) ;;
+    *)
+      echo "usage: $0 [build] [check]" >&2
+      exit 2
+      ;;
+  esac
+done
+
+if ! command -v dpkg-query >/dev/null; then
+  echo "This is not Debian or Ubuntu; install your system's equivalents of: ${packages[*]}" >&2
+  exit 0
+fi
+
+missing=()
+for package in "${packages[@]}"; do
+  state=$(dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>/dev/null || true)
+  [[ $state == installed* ]] || missing+=("$package")
+done
+[[ ${#missing[@]} -gt 0 ]] || exit 0
+
+apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=120)
+[[ $EUID -eq 0 ]] || apt=(sudo "${apt[@]}")
+echo "Installing ${missing[*]}"
+"${apt[@]}" update
+"${apt[@]}" install --yes --no-install-recommends "${missing[@]}"

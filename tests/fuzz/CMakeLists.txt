@@ -1,0 +1,17 @@
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+set(corpus ${CMAKE_CURRENT_BINARY_DIR}/corpus)
+
+add_executable(write_corpus write_corpus.cc)
+target_link_libraries(write_corpus PRIVATE kvtrain::test_support)
+add_test(NAME Fuzz.WriteCorpus COMMAND write_corpus ${corpus})
+set_tests_properties(Fuzz.WriteCorpus PROPERTIES LABELS fuzz FIXTURES_SETUP corpus)
+
+add_custom_target(fuzzers DEPENDS write_corpus)
+foreach(name file message)
+  add_executable(${name}_fuzzer ${name}_fuzzer.cc)
+  target_link_libraries(${name}_fuzzer PRIVATE kvtrain::embedded kvtrain::worker)
+  target_link_options(${name}_fuzzer PRIVATE -fsanitize=fuzzer)
+  add_dependencies(fuzzers ${name}_fuzzer)
+  add_test(NAME Fuzz.${name} COMMAND ${name}_fuzzer -seed=1 -runs=30000 -verbosity=0 ${corpus}/${name})
+  set_tests_properties(Fuzz.${name} PROPERTIES LABELS fuzz FIXTURES_REQUIRED corpus)
+endforeach()

@@ -1,0 +1,44 @@
+// The message fuzzer's input: a series of messages, each a count of parts and then the parts, each
+// of those led by a 16-bit length.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kernels/portable.h"
+#include "tests/support/cores.h"
+
+namespace kvtrain {
+
+constexpr int kFuzzWorkers = 2;
+constexpr int kFuzzPartitions = 2;
+
+inline void AppendMessage(const Message& message, std::string& out) {
+  const auto append = [&](const void* data, size_t size) {
+    out += {static_cast<char>(size), static_cast<char>(size >> 8)};
+    out.append(static_cast<const char*>(data), size);
+  };
+  out += static_cast<char>(message.frames.size());
+  const std::string header = message.header.SerializeAsString();
+  append(header.data(), header.size());
+  for (const Bytes& frame : message.frames) append(frame.data(), frame.size());
+}
+
+// `input` is not empty.
+inline absl::StatusOr<Message> TakeMessage(std::string_view& input) {
+  const auto take = [&](size_t size) {
+    const std::string_view taken = input.substr(0, size);
+    input.remove_prefix(taken.size());
+    return Misaligned(taken.data(), taken.size());
+  };
+  const auto take_part = [&] {
+    return take(input.size() < 2 ? 0 : LoadAt<uint16_t>(take(2).data()));
+  };
+  std::vector<Bytes> frames(LoadAt<uint8_t>(take(1).data()) % 8);
+  const Bytes header = take_part();
+  for (Bytes& frame : frames) frame = take_part();
+  return ParseMessage(header, std::move(frames));
+}
+
+}  // namespace kvtrain

@@ -1,0 +1,64 @@
+// The input is read as LibSVM, as IDX images and as IDX labels. Each must give an error or a
+// consistent data set.
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <string>
+#include <string_view>
+
+#include "worker/data/idx.h"
+#include "worker/data/libsvm.h"
+
+namespace kvtrain {
+namespace {
+
+class MemoryFile {
+ public:
+  explicit MemoryFile(std::string_view bytes) : fd_(memfd_create("input", 0)) {
+    if (write(fd_, bytes.data(), bytes.size()) != std::ssize(bytes)) std::abort();
+  }
+  MemoryFile(const MemoryFile&) = delete;
+  MemoryFile& operator=(const MemoryFile&) = delete;
+  ~MemoryFile() { close(fd_); }
+
+  std::string path() const { return "/proc/self/fd/" + std::to_string(fd_); }
+
+ private:
+  int fd_;
+};
+
+template <typename Read>
+void CheckReader(Read read) {
+  Classes classes = *Classes::Create("");
+  Dataset data;
+  const absl::Status status = read(classes, data);
+  if (!status.ok()) {
+    if (!absl::IsInvalidArgument(status)) std::abort();
+    return;
+  }
+  classes.Freeze(data.labels);
+  const bool fits = data.is_sparse() ? data.offsets.size() == data.size() + 1 &&
+                                           data.offsets.back() == data.ids.size() &&
+                                           data.values.size() == data.ids.size()
+                                     : data.pixels.size() == data.size() * data.width;
+  if (!fits) std::abort();
+}
+
+void Fuzz(std::string_view input) {
+  using namespace std::string_view_literals;
+  const MemoryFile file(input);
+  const MemoryFile images("\0\0\x08\x02\0\0\0\x02\0\0\0\x02wxyz"sv);
+  const MemoryFile labels("\0\0\x08\x01\0\0\0\x02\x01\x02"sv);
+  CheckReader([&](Classes& c, Dataset& d) { return ReadLibSvm(file.path(), c, d); });
+  CheckReader([&](Classes& c, Dataset& d) { return ReadIdx(file.path(), labels.path(), c, d); });
+  CheckReader([&](Classes& c, Dataset& d) { return ReadIdx(images.path(), file.path(), c, d); });
+}
+
+}  // namespace
+}  // namespace kvtrain
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  kvtrain::Fuzz({reinterpret_cast<const char*>(data), size});
+  return 0;
+}

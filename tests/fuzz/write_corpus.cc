@@ -1,0 +1,134 @@
+// Writes the fuzzers' starting inputs to the folder argv[1]: valid files, and what real cores say.
+#include <deque>
+#include <fstream>
+
+#include "kvstore/client/catalog.h"
+#include "kvstore/client/client_core.h"
+#include "scheduler/scheduler_core.h"
+#include "server/server_core.h"
+#include "tests/fuzz/conversation.h"
+#include "tests/support/checks.h"
+#include "tests/support/files.h"
+
+namespace kvtrain {
+namespace {
+
+// Records both directions while two workers make the same calls.
+class Recorder {
+ public:
+  explicit Recorder(proto::KeySpec::Mode mode) {
+    for (int rank = 0; rank < kFuzzWorkers; ++rank) {
+      const Assignment job = OneServerJob(rank, kFuzzWorkers, kFuzzPartitions);
+      catalogs_.emplace_back(mode, Options{.on_warning = [](const std::string& /*text*/) {}}, job);
+      clients_.emplace_back(job, 256, std::chrono::seconds(1));
+    }
+  }
+
+  template <typename Prepare>
+  void Call(Prepare prepare) {
+    for (size_t rank = 0; rank < clients_.size(); ++rank) {
+      clients_[rank].Submit(Must(Catalog::Prepared(prepare(catalogs_[rank]))));
+      now_ += std::chrono::seconds(1);
+      for (const auto& sent : clients_[rank].Flush(now_)) {
+        AppendMessage(sent.message, bytes_);
+        for (const auto& [route, reply] : server_.OnMessage(std::to_string(rank), sent.message)) {
+          AppendMessage(reply, bytes_);
+          clients_[std::stoul(route)].OnMessage(0, reply, now_).IgnoreError();
+        }
+      }
+    }
+  }
+
+  const std::string& bytes() const { return bytes_; }
+
+ private:
+  ServerCore server_{OneServerJob(0, kFuzzWorkers, kFuzzPartitions)};
+  std::deque<Catalog> catalogs_;
+  std::deque<ClientCore> clients_;
+  Time now_;
+  std::string bytes_;
+};
+
+// Each `variant` has its own mode, optimizer, codec and kind of key.
+std::string DataConversation(size_t variant) {
+  const auto type = static_cast<Compression::Type>(variant % 5);
+  const size_t size = type == Compression::Type::kTwoBitAuto ? 1024 : 6;
+  const bool is_table = variant % 4 == 3;
+  const InitOptions init{.shape = {size / 2, 2}, .row_sparse = variant % 8 == 1};
+  const Floats values = RandomFloats(size, 1);
+  const Ids ids = {1, 2, 1};
+  Floats out(size);
+  const std::span<float> rows = std::span(out).first(6);
+
+  Recorder recorder(static_cast<proto::KeySpec::Mode>(variant % 3));
+  recorder.Call([&](Catalog& catalog) {
+    catalog.SetCompression({type}, {}).IgnoreError();
+    if (variant % 9 != 0) catalog.SetOptimizer(*optim::OptimizerAt(variant % 7), {}).IgnoreError();
+    return is_table ? catalog.ClaimTable("w", {.dim = 2}) : catalog.ClaimKey("w", values, init);
+  });
+  recorder.Call([&](Catalog& catalog) { return catalog.Init("w", values); });
+  for (const auto action : {proto::Request::BARRIER, proto::Request::JOIN, proto::Request::LEAVE}) {
+    if (is_table || init.row_sparse) {
+      recorder.Call([&](Catalog& catalog) {
+        return catalog.PushRows("w", RowSparse{ids, rows}, {});
+      });
+      recorder.Call([&](Catalog& catalog) { return catalog.PullRows("w", ids, rows, 0, true); });
+      recorder.Call([&](Catalog& catalog) { return catalog.Survey("w", proto::Pull::ALL_ROWS); });
+    } else {
+      recorder.Call(
+          [&](Catalog& catalog) { return catalog.Push("w", values, {.weight = 2}, out); });
+    }
+    recorder.Call([&](Catalog& catalog) { return catalog.Control(action); });
+  }
+  return recorder.bytes();
+}
+
+std::string ControlConversation() {
+  SchedulerCore scheduler({kFuzzWorkers, 1, kFuzzPartitions}, std::chrono::seconds(10), {}, Time());
+  std::string bytes;
+  for (const proto::Phase phase : {proto::PHASE_STARTING, proto::PHASE_FINISHED}) {
+    for (int i = 0; i <= kFuzzWorkers; ++i) {
+      Message message;
+      proto::Node& node = *message.header.mutable_heartbeat()->mutable_node();
+      node.set_role(i == kFuzzWorkers ? proto::ROLE_SERVER : proto::ROLE_WORKER);
+      node.set_incarnation(i + 1);
+      node.set_phase(phase);
+      if (i == 0) node.set_rank(1);
+      AppendMessage(message, bytes);
+      scheduler.OnMessage("route", message, Time());
+      for (const RoutedMessage& sent : scheduler.TakeOutgoing()) AppendMessage(sent.message, bytes);
+    }
+    Message query;
+    query.header.mutable_status_query();
+    AppendMessage(query, bytes);
+  }
+  return bytes;
+}
+
+void WriteFolder(const std::filesystem::path& folder, const std::vector<std::string>& inputs) {
+  std::filesystem::remove_all(folder);
+  std::filesystem::create_directories(folder);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    std::ofstream(folder / std::to_string(i), std::ios::binary) << inputs[i];
+  }
+}
+
+void WriteCorpus(const std::filesystem::path& corpus) {
+  std::vector<std::string> conversations = {ControlConversation()};
+  for (size_t variant = 0; variant < 30; ++variant)
+    conversations.push_back(DataConversation(variant));
+  WriteFolder(corpus / "message", conversations);
+
+  const std::string text = "\xEF\xBB\xBF+1 qid:3 7:0.5\t2:-1e3 # note\r\n\n-1.0\r0 1:1";
+  const std::string images = IdxFile({2, 1, 3}, "abcdef");
+  WriteFolder(corpus / "file", {text, Gzip(text), images, Gzip(images), IdxFile({2}, "\1\2")});
+}
+
+}  // namespace
+}  // namespace kvtrain
+
+int main(int argc, char** argv) {
+  if (argc != 2) return 2;
+  kvtrain::WriteCorpus(argv[1]);
+  return 0;
+}

@@ -1,0 +1,93 @@
+// Holds a device's codecs to the plain loops, bit for bit.
+#pragma once
+
+#include <array>
+#include <limits>
+
+#include "kernels/codec_blocks.h"
+#include "kernels/device.h"
+#include "tests/support/checks.h"
+
+namespace kvtrain {
+
+constexpr std::array<Codec, 5> kFloatCodecs = {{{Encoding::kFloat32},
+                                                {Encoding::kFloat16},
+                                                {Encoding::kBFloat16},
+                                                {Encoding::kTwoBit, 0.75, -0.5},
+                                                {Encoding::kTwoBitAuto}}};
+
+// Every short length, and those around a block and around the kernels' groups of blocks.
+inline std::vector<size_t> AwkwardLengths() {
+  std::vector<size_t> lengths = {255, 256, 257, 1023, 1024, 1025, 2048, 3 * 1024 + 300, 5000};
+  for (size_t length = 0; length <= 70; ++length) lengths.push_back(length);
+  return lengths;
+}
+
+inline DeviceArray<float> Uploaded(Device& device, const Floats& values) {
+  DeviceArray<float> array(device, values.size());
+  device.Upload(values.data(), values.size() * sizeof(float), array.data());
+  return array;
+}
+
+inline Floats Downloaded(const DeviceArray<float>& array) {
+  Floats values(array.size());
+  array.device()->Download(array.data(), values.size() * sizeof(float), values.data());
+  return values;
+}
+
+inline void CheckCodec(Device& device, const Codec& codec, const Floats& values) {
+  const size_t count = values.size();
+  SCOPED_TRACE(testing::Message() << "encoding " << static_cast<int>(codec.encoding) << ", "
+                                  << count);
+  Floats residual = RandomFloats(count, count + 1, 0.3);
+  const DeviceArray<float> device_residual = Uploaded(device, residual);
+  // The bytes start at an odd address, between two that must stay as they are.
+  std::vector<uint8_t> expected(EncodedBytes(codec.encoding, count) + 2, 0xa5);
+  std::vector<uint8_t> actual = expected;
+
+  EncodeCounts expected_counts;
+  for (size_t block = 0; block * kBlockValues < count; ++block) {
+    const EncodeCounts found =
+        plain::EncodeBlock(codec, block, count, values.data(), residual.data(), &expected[1]);
+    expected_counts.marked_blocks += found.marked_blocks;
+    expected_counts.sent += found.sent;
+    expected_counts.saturated += found.saturated;
+  }
+  const EncodeCounts counts = device.Encode(codec, Uploaded(device, values).data(), count,
+                                            device_residual.data(), &actual[1]);
+  ASSERT_EQ(actual, expected);
+  ASSERT_TRUE(SameBits(Downloaded(device_residual), residual));
+  ASSERT_EQ(counts.marked_blocks, expected_counts.marked_blocks);
+  ASSERT_EQ(counts.sent, expected_counts.sent);
+  ASSERT_EQ(counts.saturated, expected_counts.saturated);
+
+  for (const DecodeOptions options :
+       {DecodeOptions{}, DecodeOptions{.add = true, .scale = 1.0 / 3, .marked_as_zero = true}}) {
+    Floats decoded = RandomFloats(count + 1, 7);
+    const DeviceArray<float> device_decoded = Uploaded(device, decoded);
+    for (size_t i = 0; i < count; ++i) {
+      plain::DecodeValue(codec, &expected[1], i, options, decoded.data());
+    }
+    device.Decode(codec, &actual[1], count, options, device_decoded.data());
+    ASSERT_TRUE(SameBits(Downloaded(device_decoded), decoded));
+  }
+}
+
+inline void CheckAllCodecs(Device& device) {
+  using Limits = std::numeric_limits<float>;
+  for (const Codec& codec : kFloatCodecs) {
+    for (const size_t count : AwkwardLengths())
+      CheckCodec(device, codec, RandomFloats(count, count));
+    for (const double deviation : {0.0, 1e-40, 1e-22, 1e-6, 6e4, 1e20, 1e37}) {
+      CheckCodec(device, codec, RandomFloats(1500, 3, deviation));
+    }
+    Floats flawed = RandomFloats(2400, 4);
+    flawed[3] = Limits::quiet_NaN();
+    flawed[700] = Limits::infinity();
+    flawed[2399] = -Limits::infinity();
+    CheckCodec(device, codec, flawed);
+  }
+  EXPECT_EQ(device.Error(), "");
+}
+
+}  // namespace kvtrain

@@ -1,0 +1,61 @@
+#include "tests/sim/network.h"
+
+#include <algorithm>
+#include <functional>
+#include <string>
+
+#include "tests/support/cores.h"
+
+namespace kvtrain::sim {
+
+using namespace std::chrono_literals;
+
+FaultyNetwork::FaultyNetwork(Random random) : random_(random), latency_(10us + UpTo(20ms)) {
+  // Each fault is absent from some runs, so that it cannot hide what another would show.
+  const auto rate = [this](double most) {
+    return random_.Below(4) == 0 ? 0 : most * random_.Unit();
+  };
+  rates_ = {rate(0.25), rate(0.2), rate(0.3), rate(0.01)};
+}
+
+void FaultyNetwork::Send(size_t from, size_t to, const Message& message, Time now) {
+  trace_ = Scramble(trace_ ^ now.time_since_epoch().count() ^
+                    std::hash<std::string>()(message.header.SerializeAsString()));
+  // Heartbeats fare better, because ten lost in a row would rightly end the job.
+  const bool is_data = message.header.has_requests() || message.header.has_replies();
+  const auto happens = [&](double rate) { return random_.Unit() < (is_data ? rate : rate / 4); };
+
+  Connection& connection = connections_[{from, to}];
+  if (now >= connection.cut_until && happens(rates_.cut)) {
+    connection.cut_until = now + UpTo(2s);
+    if (random_.Below(2) == 0) connections_[{to, from}].cut_until = connection.cut_until;
+  }
+  if (now < connection.cut_until) {
+    ++faults_.cut_off;
+    return;
+  }
+  if (happens(rates_.drop)) {
+    ++faults_.dropped;
+    return;
+  }
+  Time arrival = std::max(connection.last_arrival, now + UpTo(latency_));
+  if (happens(rates_.straggle)) {
+    arrival += UpTo(10 * latency_);
+    ++faults_.delayed;
+  } else {
+    connection.last_arrival = arrival;
+  }
+  in_flight_.emplace(arrival, Delivery{from, to, OverTheWire(message)});
+  if (happens(rates_.duplicate)) {
+    ++faults_.duplicated;
+    in_flight_.emplace(arrival + UpTo(random_.Below(2) == 0 ? latency_ : 3s),
+                       Delivery{from, to, OverTheWire(message)});
+  }
+}
+
+std::optional<FaultyNetwork::Delivery> FaultyNetwork::Receive(Time now) {
+  if (NextArrival() > now) return std::nullopt;
+  return std::move(in_flight_.extract(in_flight_.begin()).mapped());
+}
+
+}  // namespace kvtrain::sim

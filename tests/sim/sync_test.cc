@@ -1,0 +1,205 @@
+#include <array>
+#include <memory>
+
+#include "kvstore/client/row_operation.h"
+#include "tests/sim/cluster.h"
+#include "tests/sim/reference.h"
+#include "tests/support/checks.h"
+
+namespace kvtrain::sim {
+namespace {
+
+constexpr size_t kTableDim = 3;
+
+// Makes up a synchronous job from a seed: keys of every codec and a table, and workers that run out
+// of data at different steps. Every pull is held to the reference, bit for bit.
+class SyncJob {
+ public:
+  explicit SyncJob(uint64_t seed)
+      : seed_(seed),
+        random_(seed),
+        weighted_(Chance(2)),
+        scripts_(1 + random_.Below(5)),
+        steps_taken_(scripts_.size()) {
+    for (uint64_t i = 0, count = 1 + random_.Below(3); i < count; ++i) AddKey(std::to_string(i));
+    for (Script& script : scripts_) {
+      script.DeclareTable("t", {.dim = kTableDim, .init = TableOptions::Init::kZeros});
+    }
+    for (uint64_t epochs = 1 + random_.Below(3); epochs > 0; --epochs) AddEpoch(epochs == 1);
+  }
+
+  Outcome Run() { return Simulate(seed_, proto::KeySpec::SYNC, {.chunk_bytes = 2048}, scripts_); }
+
+ private:
+  struct DenseKey {
+    std::string name;
+    Compression compression;
+    std::optional<optim::Optimizer> optimizer;
+    ReferenceKey reference;
+  };
+
+  bool Chance(uint64_t one_in) { return random_.Below(one_in) == 0; }
+
+  // Each worker's rate falls with its own steps, so the rule for whose settings count is tested.
+  static optim::Optimizer AtStep(optim::Optimizer optimizer, uint64_t steps) {
+    optim::LearningRate(optimizer) = 1 / static_cast<double>(10 + steps);
+    return optimizer;
+  }
+
+  void AddKey(const std::string& name) {
+    using Type = Compression::Type;
+    const std::array<std::pair<Type, Codec>, 6> codecs = {{
+        {Type::kNone, {Encoding::kFloat32}},
+        {Type::kTwoBit, {Encoding::kTwoBit, 0.5, -0.5}},
+        {Type::kTwoBitAuto, {Encoding::kTwoBitAuto}},
+        {Type::kTwoBitAuto, {Encoding::kTwoBitAuto}},
+        {Type::kBFloat16, {Encoding::kBFloat16}},
+        {Type::kFloat16, {Encoding::kFloat16}},
+    }};
+    const std::array<std::optional<optim::Optimizer>, 3> optimizers = {
+        std::nullopt, optim::SGD{.momentum = 0.9}, optim::Adam{}};
+    const auto& [type, codec] = codecs[random_.Below(codecs.size())];
+    const size_t size = Chance(4) ? random_.Below(3) : 500 + random_.Below(2000);
+    const Floats first = RandomFloats(size, random_.Bits());
+    keys_.push_back({name, {type}, optimizers[random_.Below(3)], ReferenceKey(first, codec)});
+    for (size_t rank = 0; rank < scripts_.size(); ++rank) {
+      scripts_[rank].DeclareKey(name, rank == 0 ? first : Floats(size, 9));
+    }
+  }
+
+  void AddEpoch(bool last) {
+    std::vector<uint64_t> batches(scripts_.size());
+    for (uint64_t& count : batches) count = random_.Below(8);
+    for (uint64_t step = 0; step < *std::max_element(batches.begin(), batches.end()); ++step) {
+      std::vector<size_t> ranks;
+      for (size_t rank = 0; rank < batches.size(); ++rank) {
+        if (step < batches[rank]) ranks.push_back(rank);
+      }
+      AddStep(ranks);
+    }
+    // Workers may also just leave when they run out.
+    if (last && Chance(3)) return;
+    for (Script& script : scripts_) {
+      script.Control(proto::Request::JOIN);
+      for (const DenseKey& key : keys_) script.Add(PullOf(key, /*exact=*/Chance(2)));
+      script.Add({[](Catalog& catalog) { return catalog.Survey("t", proto::Pull::ROW_COUNT); },
+                  [rows = table_.size()](Operation& survey) {
+                    EXPECT_EQ(static_cast<RowOperation&>(survey).row_count(), rows);
+                  }});
+    }
+  }
+
+  void AddStep(const std::vector<size_t>& ranks) {
+    uint64_t most_steps = 0;
+    for (const size_t rank : ranks) most_steps = std::max(most_steps, ++steps_taken_[rank]);
+    std::map<size_t, std::vector<std::vector<Call>>> calls;
+    for (DenseKey& key : keys_) {
+      const std::vector<ReferencePush> pushes = MakePushes(ranks, key.reference.visible().size());
+      key.reference.Round(pushes,
+                          key.optimizer ? AtStep(*key.optimizer, most_steps) : key.optimizer);
+      for (const ReferencePush& push : pushes) calls[push.rank].push_back(DenseCalls(key, push));
+    }
+    const std::vector<ReferencePush> pushes = MakePushes(ranks, std::nullopt);
+    table_.Round(pushes, AtStep(optim::Adam{}, most_steps));
+    for (const ReferencePush& push : pushes) calls[push.rank].push_back(TableCalls(push));
+
+    const bool barrier = Chance(6);
+    for (auto& [rank, by_key] : calls) {
+      // Workers take the keys in different orders.
+      std::rotate(by_key.begin(), by_key.begin() + static_cast<int>(random_.Below(by_key.size())),
+                  by_key.end());
+      for (const std::vector<Call>& of_key : by_key) {
+        for (const Call& call : of_key) scripts_[rank].Add(call);
+      }
+      scripts_[rank].calls.back().waits = Chance(3);
+      if (barrier) scripts_[rank].Control(proto::Request::BARRIER);
+    }
+  }
+
+  // Without a size, for the table.
+  std::vector<ReferencePush> MakePushes(const std::vector<size_t>& ranks,
+                                        std::optional<size_t> size) {
+    std::vector<ReferencePush> pushes(ranks.size());
+    for (size_t i = 0; i < ranks.size(); ++i) {
+      ReferencePush& push = pushes[i];
+      push.rank = ranks[i];
+      if (weighted_) push.weight = static_cast<double>(1 + random_.Below(64));
+      if (!size) push.ids = RandomIds();
+      if (Chance(6)) continue;
+      push.gradient = RandomFloats(size.value_or(push.ids.size() * kTableDim), random_.Bits());
+    }
+    return pushes;
+  }
+
+  Ids RandomIds() {
+    Ids ids(random_.Below(12));
+    for (uint64_t& id : ids) id = Scramble(random_.Below(20));
+    return ids;
+  }
+
+  // A call that fills a fresh output, which must then be `expected`.
+  template <typename Start>
+  static Call Expecting(const Floats& expected, Start start) {
+    const auto out = std::make_shared<Floats>(expected.size(), NAN);
+    return {[=](Catalog& catalog) { return start(catalog, Tensor(*out)); },
+            [=](Operation& pull) { EXPECT_TRUE(SameBits(*out, expected)) << pull.Label(); }};
+  }
+
+  static Call PullOf(const DenseKey& key, bool exact) {
+    return Expecting(
+        exact ? key.reference.exact() : key.reference.visible(),
+        [=, name = key.name, compression = key.compression](Catalog& catalog, Tensor out) {
+          EXPECT_OK(catalog.SetCompression(compression, {name}));
+          return catalog.Pull(name, out, {.exact = exact});
+        });
+  }
+
+  std::vector<Call> DenseCalls(const DenseKey& key, const ReferencePush& push) {
+    const PushOptions options{static_cast<int>(random_.Below(3)), push.weight};
+    const auto start = [=, name = key.name, compression = key.compression,
+                        optimizer = key.optimizer, steps = steps_taken_[push.rank]](
+                           Catalog& catalog, std::optional<Tensor> out) {
+      EXPECT_OK(catalog.SetCompression(compression, {name}));
+      EXPECT_OK(optimizer ? catalog.SetOptimizer(AtStep(*optimizer, steps), {name})
+                          : absl::OkStatus());
+      return catalog.Push(name, push.gradient, options, out);
+    };
+    if (Chance(2)) return {Expecting(key.reference.visible(), start)};
+    const Call push_only{[=](Catalog& catalog) { return start(catalog, std::nullopt); }};
+    if (Chance(2)) return {push_only};
+    return {push_only, PullOf(key, /*exact=*/Chance(4))};
+  }
+
+  std::vector<Call> TableCalls(const ReferencePush& push) {
+    const Call push_rows{[=, steps = steps_taken_[push.rank]](Catalog& catalog) {
+      EXPECT_OK(catalog.SetOptimizer(AtStep(optim::Adam{}, steps), {"t"}));
+      std::optional<RowSparse> rows;
+      if (push.gradient) rows = RowSparse{push.ids, *push.gradient};
+      return catalog.PushRows("t", rows, {.weight = push.weight});
+    }};
+    const Ids ids = RandomIds();
+    return {push_rows, Expecting(table_.Rows(ids), [=](Catalog& catalog, Tensor out) {
+              return catalog.PullRows("t", ids, out, 0, true);
+            })};
+  }
+
+  const uint64_t seed_;
+  Random random_;
+  const bool weighted_;
+  std::vector<Script> scripts_;
+  std::vector<uint64_t> steps_taken_;
+  std::vector<DenseKey> keys_;
+  ReferenceTable table_{kTableDim};
+};
+
+TEST(Simulator, SyncPullsMatchTheSequentialReference) {
+  ForManySeeds([](uint64_t seed) { return SyncJob(seed).Run(); });
+}
+
+TEST(Simulator, ASeedReplaysExactly) {
+  EXPECT_EQ(SyncJob(7).Run().trace, SyncJob(7).Run().trace);
+  EXPECT_NE(SyncJob(7).Run().trace, SyncJob(8).Run().trace);
+}
+
+}  // namespace
+}  // namespace kvtrain::sim

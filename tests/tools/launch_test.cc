@@ -1,0 +1,77 @@
+#include <csignal>
+
+#include "tests/support/subprocess.h"
+
+namespace kvtrain {
+namespace {
+
+TEST(Launch, RunsAProgramAsEachWorkerAndKeepsItsOutput) {
+  const Scratchpad pad;
+  Program launch(
+      {"launch", "-n", "3", "-s", "2", "--job-dir", pad.Path("run"), "--", KVTRAIN_EXAMPLE});
+  EXPECT_EQ(launch.Wait(), 0);
+  EXPECT_EQ(launch.out(), "[worker 0] slope 3.00, intercept -1.00\n");
+  EXPECT_EQ(launch.err(), "");
+  EXPECT_EQ(ReadFile(pad.Path("run/logs/worker-0.log")), "slope 3.00, intercept -1.00\n");
+  EXPECT_THAT(launch.Family(), IsEmpty());
+}
+
+TEST(Launch, PassesArgumentsAndVariablesUnchanged) {
+  const std::string script =
+      R"(printf '%s|' "$1" "$A" "$B" "$C" "$RANK/$WORLD_SIZE" "$KVTRAIN_RANK/$KVTRAIN_NUM_SERVERS")";
+  Program launch({"launch", "-n", "2", "-s", "3", "--env", "A=x y=$z", "--env", "B=all",
+                  "--env-worker", "B=worker", "--env-server", "C=server", "--", "sh", "-c", script,
+                  "sh", "it's \"$(so)\""});
+  EXPECT_EQ(launch.Wait(), 0);
+  EXPECT_THAT(launch.out(), HasSubstr("[worker 1] it's \"$(so)\"|x y=$z|worker||1/2|1/3|\n"));
+}
+
+TEST(Launch, AWorkerThatFailsFailsTheJob) {
+  Program launch({"launch", "-n", "2", "--", "sh", "-c",
+                  "if [ $RANK = 1 ]; then echo broken >&2; exit 3; fi; sleep 100"});
+  EXPECT_EQ(launch.Wait(30s), 1);
+  EXPECT_THAT(launch.err(), testing::MatchesRegex(R"(\[worker 1\] broken.)"
+                                                  R"(kvtrain: error: worker 1 .* with status 3.)"));
+  EXPECT_TRUE(Eventually([&] { return launch.Family().empty(); }, 5s));
+}
+
+TEST(Launch, NoProcessSurvivesASignalToTheLauncher) {
+  for (const int signal : {SIGINT, SIGTERM, SIGKILL}) {
+    // Each worker has a child, and neither heeds SIGTERM.
+    Program launch(
+        {"launch", "-n", "2", "-s", "2", "--", "sh", "-c", "trap '' TERM; sleep 100 & wait"});
+    ASSERT_TRUE(Eventually([&] { return launch.Family().size() == 9; }));
+    kill(launch.pid(), signal);
+    EXPECT_EQ(launch.Wait(10s), 128 + signal);
+    EXPECT_TRUE(Eventually([&] { return launch.Family().empty(); }, 5s));
+  }
+}
+
+TEST(Launch, TrainIsOneWorkerUnderIt) {
+  const Scratchpad pad;
+  Program launch({"launch", "-n", "2", "--job-dir", pad.Path("run"), "--", KVTRAIN_PROGRAM, "train",
+                  "--train", WriteImages(pad, "a", 300, 1), "--epochs=2"});
+  ASSERT_EQ(launch.Wait(), 0) << launch.err();
+  const nlohmann::json summary = ReadJson(pad.Path("run/summary.json"));
+  EXPECT_EQ(summary["workers"], 2);
+  EXPECT_EQ(summary["train_examples"], 600);
+  EXPECT_TRUE(summary["accuracy"].is_null());
+}
+
+TEST(Bench, MeasuresTheCodecsAndTheStore) {
+  const auto run = [](const Args& args) {
+    Program bench(Args{"bench", "--json", "--rounds=3", "--values=65536"} + args);
+    EXPECT_EQ(bench.Wait(), 0) << bench.err();
+    return nlohmann::json::parse(bench.out());
+  };
+  const nlohmann::json codec = run({"codec"})["codecs"]["2bit-auto"];
+  EXPECT_GT(codec["encode_over_memcpy"], 0);
+  EXPECT_NEAR(codec["times_smaller"], 15.06, 0.01);
+  const nlohmann::json dense = run({"dense", "--keys=2", "-n", "2", "--compression=bf16"});
+  EXPECT_EQ(dense["workers"], 2);
+  EXPECT_NEAR(dense["bytes_pulled_per_round"], 2 * 2 * 65536, 2000);
+  EXPECT_GT(run({"sparse", "--rows=1000", "--ids=300"})["rows_per_second"], 0);
+}
+
+}  // namespace
+}  // namespace kvtrain

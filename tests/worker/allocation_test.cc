@@ -1,0 +1,75 @@
+#include <cerrno>
+#include <cstdlib>
+
+#include "kernels/cpu/cpu_compute.h"
+#include "tests/support/files.h"
+#include "tests/support/job.h"
+#include "worker/trainer.h"
+
+namespace {
+
+thread_local uint64_t allocations = 0;
+
+}  // namespace
+
+// NOLINTBEGIN: these are glibc's names.
+extern "C" void* __libc_malloc(size_t size);
+extern "C" void* __libc_memalign(size_t alignment, size_t size);
+
+extern "C" void* malloc(size_t size) noexcept {
+  ++allocations;
+  return __libc_malloc(size);
+}
+
+extern "C" int posix_memalign(void** memory, size_t alignment, size_t size) noexcept {
+  ++allocations;
+  *memory = __libc_memalign(alignment, size);
+  return *memory == nullptr ? ENOMEM : 0;
+}
+// NOLINTEND
+
+namespace kvtrain {
+namespace {
+
+// Counts the training thread's allocations from step to step, within the last epoch.
+class AllocationCounter final : public TrainObserver {
+ public:
+  absl::Status OnStep(const StepReport& report) override {
+    if (report.epoch == 3 && steps++ == 0) at_first_step = allocations;
+    at_last_step = allocations;
+    return absl::OkStatus();
+  }
+
+  int steps = 0;
+  uint64_t at_first_step = 0;
+  uint64_t at_last_step = 0;
+};
+
+void CheckSteps(const Data& data, const char* compression) {
+  RunJob({.servers = 1}, [&](KVStore& kv) {
+    const TrainOptions options{.recipe = Must(ChooseRecipe({}, data.train.is_sparse(), false)),
+                               .compression = Must(Compression::named(compression)),
+                               .epochs = 3};
+    AllocationCounter counter;
+    ASSERT_OK(Train(options, data, *cpu::MakeCompute(1), kv, counter));
+    EXPECT_EQ(counter.steps, 50);
+    EXPECT_GT(counter.at_first_step, 0) << "malloc is not being counted";
+    EXPECT_EQ(counter.at_last_step - counter.at_first_step, 0) << compression;
+  });
+}
+
+TEST(Allocation, AStepOfTheMlpAllocatesNothing) {
+  const Scratchpad pad;
+  const Data data = Must(LoadData({.train = WriteImages(pad, "a", 50 * 64, 1)}));
+  CheckSteps(data, "none");
+  CheckSteps(data, "2bit-auto");
+}
+
+TEST(Allocation, AStepOfTheLinearModelAllocatesNothing) {
+  const Scratchpad pad;
+  CheckSteps(Must(LoadData({.train = pad.Write("a.libsvm", SparseExamples(50 * 64, 3, 1))})),
+             "none");
+}
+
+}  // namespace
+}  // namespace kvtrain

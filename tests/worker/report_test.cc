@@ -1,0 +1,59 @@
+#include <bit>
+
+#include "tests/support/checks.h"
+#include "tests/support/files.h"
+#include "worker/report/event_file.h"
+#include "worker/report/progress.h"
+#include "worker/report/safetensors.h"
+
+namespace kvtrain {
+namespace {
+
+TEST(EventFile, HoldsCheckedRecordsOfScalars) {
+  // 0xe3069283 is the published check value of CRC-32C.
+  EXPECT_EQ(MaskedCrc("123456789"), std::rotr(0xe3069283U, 15) + 0xa282ead8U);
+
+  const Scratchpad pad;
+  EXPECT_OK(Must(EventFile::Create(pad.Path("run"))).AddScalar("loss", 7, 0));
+  const std::string bytes = ReadFile(std::filesystem::directory_iterator(pad.Path("run"))->path());
+  std::vector<proto::Event> events;
+  for (std::string_view rest = bytes; !rest.empty();) {
+    const auto length = LoadAt<uint64_t>(rest.data());
+    const std::string body(rest.substr(12, length));
+    ASSERT_EQ(LoadAt<uint32_t>(&rest[8]), MaskedCrc(rest.substr(0, 8)));
+    ASSERT_EQ(LoadAt<uint32_t>(&rest[12 + length]), MaskedCrc(body));
+    ASSERT_TRUE(events.emplace_back().ParseFromString(body));
+    rest.remove_prefix(length + 16);
+  }
+  ASSERT_EQ(events.size(), 2);
+  EXPECT_EQ(events[0].file_version(), "brain.Event:2");
+  EXPECT_EQ(events[1].step(), 7);
+  EXPECT_EQ(events[1].summary().value(0).tag(), "loss");
+  EXPECT_TRUE(events[1].summary().value(0).has_simple_value());
+}
+
+TEST(Safetensors, HasAPaddedHeaderAndThenTheValues) {
+  const Scratchpad pad;
+  ASSERT_OK(WriteSafetensors(pad.Path("m"),
+                             {{"i", {1}, std::vector<int64_t>{-1}}, {"f", {1, 1}, Floats{2}}},
+                             {{"k", "v"}}));
+  const std::string header =
+      R"({"__metadata__":{"k":"v"},"f":{"data_offsets":[8,12],"dtype":"F32","shape":[1,1]},)"
+      R"("i":{"data_offsets":[0,8],"dtype":"I64","shape":[1]}} )";
+  EXPECT_EQ(ReadFile(pad.Path("m")), std::string("\x88\0\0\0\0\0\0\0", 8) + header +
+                                         std::string(8, '\xff') + std::string("\0\0\0\x40", 4));
+}
+
+TEST(OutputFile, AFullDiskIsAnError) {
+  EXPECT_ERROR(Must(OutputFile::Open("/dev/full", OutputFile::Mode::kAppend)).Write("x"),
+               "cannot write /dev/full: No space left");
+}
+
+TEST(FormatBytes, KeepsThreeDigits) {
+  EXPECT_EQ(FormatBytes(0), "0 B");
+  EXPECT_EQ(FormatBytes(999'900), "1 MB");
+  EXPECT_EQ(FormatBytes(1'234'000'000), "1.23 GB");
+}
+
+}  // namespace
+}  // namespace kvtrain
