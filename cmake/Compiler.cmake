@@ -20,7 +20,9 @@ endif()
 # A fused multiply-add rounds once, so contraction would make results depend on the processor.
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off;-fno-math-errno;-fno-semantic-interposition>"
-  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>")
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>"
+  # GCC 12 mistakes the members that a designated initializer leaves out.
+  "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-maybe-uninitialized>")
 
 if(KVTRAIN_FUZZERS)
   add_compile_options(-fsanitize=fuzzer-no-link)

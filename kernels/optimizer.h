@@ -78,7 +78,8 @@ struct RMSprop {
   double clip_gradient = 0;
 };
 
-// FTRL-Proximal, with a rate of lr / (beta + sqrt(sum of squared gradients)) for each value.
+// FTRL-Proximal, with a rate of lr / (beta + sqrt(sum of squared gradients)) for each value. It
+// goes on from the current values, so they need not start at 0 and `lr` may change.
 struct Ftrl {
   double lr = 0.1;
   double beta = 1;

@@ -16,4 +16,5 @@ files "${cpp[@]}" | xargs -0 clang-format --dry-run --Werror
 files '*.sh' .ci/run | xargs -0 shellcheck
 # Highway's kernels are the same source for every instruction set, so one is enough here.
 files '*.cc' | xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p build/release \
-  --extra-arg=-DHWY_COMPILE_ONLY_STATIC --extra-arg=-fno-caret-diagnostics
+  --extra-arg=-DHWY_COMPILE_ONLY_STATIC --extra-arg=-fno-caret-diagnostics \
+  --extra-arg=-Wno-unknown-warning-option

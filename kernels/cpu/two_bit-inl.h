@@ -16,8 +16,14 @@
 #include "kernels/cpu/vectors-inl.h"
 
 // The loops over a block are short, and their indices into the planes should be constants.
+// Unrolled and instrumented, they would take minutes to compile.
+#if HWY_IS_ASAN || HWY_IS_TSAN
+#define KVTRAIN_UNROLL
+#define KVTRAIN_UNROLL_TWICE
+#else
 #define KVTRAIN_UNROLL _Pragma("GCC unroll 16")
 #define KVTRAIN_UNROLL_TWICE _Pragma("GCC unroll 2")
+#endif
 
 HWY_BEFORE_NAMESPACE();
 namespace kvtrain::cpu::HWY_NAMESPACE {

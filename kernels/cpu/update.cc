@@ -186,14 +186,24 @@ template <typename T>
 void Step(optim::Ftrl ftrl, const Job& job) {
   if (ftrl.lr == 0) return;
   ApplyRule<T>(ftrl, job, [=](auto x, auto gradient) HWY_ATTR {
+    const auto curvature = [=](auto root) HWY_ATTR {
+      return hn::Add(x.Times(1 / ftrl.lr, hn::Add(x.Of(ftrl.beta), root)), x.Of(ftrl.l2));
+    };
+    const auto old_value = x.Get(0);
+    const auto old_root = hn::Sqrt(x.Get(2));
+    const auto l1 = x.Of(ftrl.l1);
+    // The rule computes a value from z alone, which would discard a first value that is not 0 and
+    // rescale it with every new rate. So z is worked back from the value wherever that is possible.
+    const auto implied =
+        hn::Neg(hn::Add(hn::Mul(old_value, curvature(old_root)), hn::CopySign(l1, old_value)));
+    const auto old_z = hn::IfThenElse(hn::Eq(old_value, x.Of(0)), x.Get(1), implied);
+
     const auto squares = hn::Add(x.Get(2), hn::Mul(gradient, gradient));
     const auto root = hn::Sqrt(squares);
-    const auto sigma = x.Times(1 / ftrl.lr, hn::Sub(root, hn::Sqrt(x.Get(2))));
-    const auto z = hn::Add(x.Get(1), hn::Sub(gradient, hn::Mul(sigma, x.Get(0))));
-    const auto curvature =
-        hn::Add(x.Times(1 / ftrl.lr, hn::Add(x.Of(ftrl.beta), root)), x.Of(ftrl.l2));
-    const auto value = hn::Div(hn::Sub(hn::CopySign(x.Of(ftrl.l1), z), z), curvature);
-    x.Put(0, hn::IfThenZeroElse(hn::Le(hn::Abs(z), x.Of(ftrl.l1)), value));
+    const auto sigma = x.Times(1 / ftrl.lr, hn::Sub(root, old_root));
+    const auto z = hn::Add(old_z, hn::Sub(gradient, hn::Mul(sigma, old_value)));
+    const auto value = hn::Div(hn::Sub(hn::CopySign(l1, z), z), curvature(root));
+    x.Put(0, hn::IfThenZeroElse(hn::Le(hn::Abs(z), l1), value));
     x.Put(1, z);
     x.Put(2, squares);
   });

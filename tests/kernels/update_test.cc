@@ -39,6 +39,7 @@ struct PlainRule {
     w -= o.lr * c;
   }
   void operator()(const optim::Ftrl& o) {
+    if (t == 1) a = -w * (o.beta / o.lr + o.l2) - std::copysign(o.l1, w);
     a += g - (std::sqrt(b + g * g) - std::sqrt(b)) / o.lr * w;
     b += g * g;
     w = std::abs(a) <= o.l1
@@ -168,6 +169,16 @@ TEST_P(Optimizers, IdleMomentumEndsAtZeroAndNotAsASubnormal) {
     cpu::Update(optim::SGD{.momentum = 0.9}, step, {1}, &no_gradient, {&start, 1});
   }
   EXPECT_EQ(row[1], 0);
+}
+
+TEST_P(Optimizers, FtrlKeepsAValueThatHasNoGradientWhateverTheRate) {
+  Floats row = {0.75, 0, 0};
+  auto* const start = reinterpret_cast<std::byte*>(row.data());
+  const float no_gradient = 0;
+  for (const double lr : {1.0, 0.5, 0x1p-10}) {
+    cpu::Update(optim::Ftrl{.lr = lr, .l1 = 0.25}, 1, {1}, &no_gradient, {&start, 1});
+    EXPECT_EQ(row[0], 0.75);
+  }
 }
 
 TEST(OptimizerSettings, MistakesAreNamed) {

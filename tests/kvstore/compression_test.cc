@@ -38,7 +38,7 @@ TEST(Compression, AThresholdThatSendsNothingOrSaturatesDrawsOneWarning) {
 }
 
 TEST(Compression, BytesAreMeasuredInBothDirectionsBesideATable) {
-  constexpr size_t kValues = 200'000;
+  static constexpr size_t kValues = 200'000;
   struct Case {
     const char* name;
     const char* type;

@@ -20,12 +20,16 @@ struct Tuning {
   double sparse_lr;
 };
 
+// Adagrad's first step is as long as its rate, however small the gradient. With PyTorch's eps, a
+// gradient that should cancel to 0 takes that step on its rounding error.
+constexpr double kAdagradEps = 1e-4;
+
 constexpr std::array kTunings = {
     Tuning{optim::SGD{.momentum = 0.9}, 0.05, 0.1},
     Tuning{optim::Adam{}, 0.001, 0.01},
     Tuning{optim::AdamW{}, 0.001, 0.01},
-    Tuning{optim::Adagrad{}, 0.02, 0.1},
-    Tuning{optim::RowAdagrad{}, 0.02, 0.1},
+    Tuning{optim::Adagrad{.eps = kAdagradEps}, 0.02, 0.1},
+    Tuning{optim::RowAdagrad{.eps = kAdagradEps}, 0.02, 0.1},
     Tuning{optim::RMSprop{}, 0.001, 0.01},
     Tuning{optim::Ftrl{.beta = 0.01}, 0.05, 0.3},
 };
