@@ -94,14 +94,16 @@ absl::StatusOr<std::unique_ptr<KVStore>> create(std::string_view type, Options o
 }
 
 Future& Future::operator=(Future&& other) noexcept {
-  wait().IgnoreError();
+  if (operation_) session_->driver.Abandon(*operation_);
   session_ = std::move(other.session_);
   operation_ = std::move(other.operation_);
   status_ = std::move(other.status_);
   return *this;
 }
 
-Future::~Future() { wait().IgnoreError(); }
+Future::~Future() {
+  if (operation_) session_->driver.Abandon(*operation_);
+}
 
 absl::Status Future::wait() {
   if (operation_) {

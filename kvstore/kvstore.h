@@ -1,6 +1,7 @@
 // A worker's handle on the parameter servers. docs/kvstore.md explains rounds and modes.
 //
-// Threads: calls may come from any thread, and take effect in the order in which they are made.
+// Threads: calls may come from any thread, and take effect in the order in which they are made; so
+// a push that blocks, being too far ahead, holds up other threads' calls too.
 // Memory: inputs may be reused as soon as a call returns. A Device must outlive the store.
 // Failure: a wrong argument gives InvalidArgument or NotFound and leaves the store usable. A
 // timeout or a lost process ends the job, and every later call returns that error.
@@ -31,7 +32,8 @@ struct Session;
 absl::StatusOr<std::unique_ptr<KVStore>> create(std::string_view type = "dist_sync",
                                                 Options options = {});
 
-// A pull under way. Its output must be left alone until wait() returns. Dropping it waits too.
+// A pull under way. Its output must be left alone until wait() returns. Dropping it waits too,
+// and leaves any error from the servers to the next call that waits.
 class [[nodiscard]] Future {
  public:
   Future() = default;
@@ -92,6 +94,7 @@ class KVStore {
   absl::Status set_gradient_compression(const Compression& compression, const Keys& keys = {});
 
   // Every worker declares the keys that it uses, in any order. Rank 0's value is kept.
+  // Declaring a key again checks its shape, and leaves its value alone.
   absl::Status init(std::string_view key, ConstTensor value, const InitOptions& options = {});
   absl::Status broadcast(std::string_view key, ConstTensor value, Tensor out,
                          const InitOptions& options = {});

@@ -13,6 +13,7 @@ add_executable(kvtrain
   commands/roles.cc
   commands/status.cc
   commands/train.cc
+  launch/ask_scheduler.cc
   launch/local_launcher.cc
   launch/process_group.cc
   launch/run_as_worker.cc

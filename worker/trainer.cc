@@ -28,6 +28,17 @@ absl::Status CheckSamePlan(const TrainOptions& options, const Dataset& train, KV
                  "'s training data, seed, epochs or batch size differ from worker 0's");
 }
 
+// No loss shows the last step's values, nor those of a row that is never read again.
+absl::Status CheckFinite(const std::vector<NamedTensor>& model) {
+  for (const NamedTensor& tensor : model) {
+    const auto* values = std::get_if<std::vector<float>>(&tensor.values);
+    if (values != nullptr && !std::all_of(values->begin(), values->end(), IsFinite)) {
+      return absl::AbortedError(tensor.name + " is not finite after training; try a lower --lr");
+    }
+  }
+  return absl::OkStatus();
+}
+
 class Trainer {
  public:
   Trainer(const TrainOptions& options, const Data& data, const ModelContext& context, Model& model,
@@ -48,6 +59,7 @@ class Trainer {
     }
     if (store_.rank() == 0) {
       KVTRAIN_ASSIGN(result.model, model_.Export());
+      KVTRAIN_TRY(CheckFinite(result.model));
     }
     KVTRAIN_ASSIGN(result.traffic, SumTraffic());
     return result;

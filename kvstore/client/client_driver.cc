@@ -58,6 +58,12 @@ absl::Status ClientDriver::Wait(const Operation& operation) {
   return std::exchange(detached_error_, absl::OkStatus());
 }
 
+void ClientDriver::Abandon(const Operation& operation) {
+  std::unique_lock lock(mutex_);
+  Await(lock, [&] { return operation.done; });
+  if (operation.done) detached_error_.Update(operation.status);
+}
+
 void ClientDriver::Stop(const absl::Status& reason) {
   std::unique_lock lock(mutex_);
   stop_reason_.Update(reason);

@@ -28,6 +28,9 @@ class ClientDriver {
   // output is not written to.
   absl::Status Wait(const Operation& operation);
 
+  // Waits too, but leaves all errors to the next Wait.
+  void Abandon(const Operation& operation);
+
   // Stops the thread. Open and later calls return `reason`, unless there is an earlier one.
   void Stop(const absl::Status& reason);
 

@@ -83,13 +83,13 @@ void Member::Run() {
     const bool in_touch = core_.in_touch();
     core_.SetStep(step_.load(std::memory_order_relaxed));
     const std::optional<Message> heartbeat = core_.Tick(Clock::now());
+    if (heartbeat && !in_touch) scheduler_.Refresh();
     if (heartbeat) scheduler_.Send(*heartbeat);
     changed_.notify_all();
     if (core_.outcome()) return concluded_.Signal();
 
     const Time deadline = core_.NextTick();
     lock.unlock();
-    if (heartbeat && !in_touch) scheduler_.Refresh();
     Poll(items, deadline);
     wakeup_.Clear();
     lock.lock();

@@ -6,12 +6,17 @@
 #include <algorithm>
 #include <cerrno>
 #include <memory>
+#include <thread>
 #include <utility>
 #include <vector>
 
+#include "absl/base/config.h"
 #include "absl/strings/match.h"
 #include "kvstore/base/status.h"
-#include "kvstore/net/address.h"
+
+#ifdef ABSL_HAVE_THREAD_SANITIZER
+#include <sanitizer/tsan_interface.h>
+#endif
 
 namespace kvtrain {
 namespace {
@@ -20,17 +25,31 @@ namespace {
 constexpr int kLingerMs = 200;
 constexpr int kReconnectMs = 20;
 constexpr int kSlowestReconnectMs = 500;
+constexpr int kDeadConnectionSeconds = 30;
 // Up to this size a copy is cheaper than sharing.
 constexpr size_t kMostCopiedBytes = 1024;
 
+// ZeroMQ passes a part's memory between threads through queues that ThreadSanitizer cannot see.
+#ifdef ABSL_HAVE_THREAD_SANITIZER
+void NoteHandedOver(void* data) { __tsan_release(data); }
+void NoteTakenOver(void* data) { __tsan_acquire(data); }
+#else
+void NoteHandedOver(void* /*data*/) {}
+void NoteTakenOver(void* /*data*/) {}
+#endif
+
 zmq::message_t ToZmq(const Bytes& frame) {
   if (frame.size() <= kMostCopiedBytes) return {frame.data(), frame.size()};
-  const auto release = [](void* /*data*/, void* owner) { delete static_cast<Bytes*>(owner); };
+  const auto release = [](void* data, void* owner) {
+    NoteTakenOver(data);
+    delete static_cast<Bytes*>(owner);
+  };
   return {const_cast<std::byte*>(frame.data()), frame.size(), release, new Bytes(frame)};
 }
 
 bool SendPart(zmq::socket_t& socket, zmq::message_t part, bool more) {
   const int flags = ZMQ_DONTWAIT | (more ? ZMQ_SNDMORE : 0);
+  NoteHandedOver(part.data());
   while (zmq_msg_send(part.handle(), socket.handle(), flags) < 0) {
     if (errno != EINTR) return false;
   }
@@ -55,6 +74,7 @@ std::vector<Bytes> ReceiveParts(zmq::socket_t& socket) {
       if (errno == EINTR) continue;
       return {};
     }
+    NoteTakenOver(received.data());
     more = received.more();
     const auto part = std::make_shared<zmq::message_t>(std::move(received));
     parts.emplace_back(part, part->data(), part->size());
@@ -68,6 +88,12 @@ absl::StatusOr<Message> ParseParts(std::vector<Bytes> parts, ptrdiff_t first) {
   const Bytes header = std::move(parts[first]);
   parts.erase(parts.begin(), parts.begin() + first + 1);
   return ParseMessage(header, std::move(parts));
+}
+
+absl::StatusOr<HostPort> Resolve(const std::string& address) {
+  KVTRAIN_ASSIGN(HostPort peer, HostPort::Parse(address));
+  KVTRAIN_ASSIGN(peer.host, ResolveHost(peer.host));
+  return peer;
 }
 
 std::string TcpEndpoint(zmq::socket_t& socket, const HostPort& numeric) {
@@ -133,18 +159,32 @@ Dialer::Dialer(zmq::context_t& context, std::string address, int queue_limit)
   socket_.set(zmq::sockopt::rcvhwm, 0);
   socket_.set(zmq::sockopt::reconnect_ivl, kReconnectMs);
   socket_.set(zmq::sockopt::reconnect_ivl_max, kSlowestReconnectMs);
-  Refresh();
+  // A firewall may forget a connection without a word to either end.
+  socket_.set(zmq::sockopt::tcp_keepalive, 1);
+  socket_.set(zmq::sockopt::tcp_keepalive_idle, kDeadConnectionSeconds);
+  socket_.set(zmq::sockopt::tcp_maxrt, 1000 * kDeadConnectionSeconds);
+  if (IsInProcess(address_)) {
+    socket_.connect(address_);
+  } else {
+    Connect(Resolve(address_));
+  }
 }
 
-// ZeroMQ would resolve a name on its I/O thread, and stall every socket while it waited.
+// A lookup can take many seconds, which neither ZeroMQ's thread nor the caller's timers can spare.
 void Dialer::Refresh() {
-  std::string endpoint = address_;
-  if (!IsInProcess(address_)) {
-    const absl::StatusOr<HostPort> peer = HostPort::Parse(address_);
-    const absl::StatusOr<std::string> host = peer.ok() ? ResolveHost(peer->host) : peer.status();
-    if (!host.ok()) return;
-    endpoint = TcpEndpoint(socket_, {*host, peer->port});
+  if (IsInProcess(address_) || endpoint_ == "tcp://" + address_) return;
+  if (lookup_.valid()) {
+    if (lookup_.wait_for(Duration()) != std::future_status::ready) return;
+    Connect(lookup_.get());
   }
+  std::packaged_task<absl::StatusOr<HostPort>(const std::string&)> lookup(Resolve);
+  lookup_ = lookup.get_future();
+  std::thread(std::move(lookup), address_).detach();
+}
+
+void Dialer::Connect(const absl::StatusOr<HostPort>& peer) {
+  if (!peer.ok()) return;
+  const std::string endpoint = TcpEndpoint(socket_, *peer);
   if (endpoint == endpoint_) return;
   if (!endpoint_.empty()) zmq_disconnect(socket_.handle(), endpoint_.c_str());
   endpoint_ = zmq_connect(socket_.handle(), endpoint.c_str()) == 0 ? endpoint : "";

@@ -2,6 +2,7 @@
 // Messages may be lost when a connection breaks; the cores notice and repeat them.
 #pragma once
 
+#include <future>
 #include <optional>
 #include <span>
 #include <string>
@@ -9,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "kvstore/base/time.h"
+#include "kvstore/net/address.h"
 #include "kvstore/wire/message.h"
 
 namespace kvtrain {
@@ -53,8 +55,8 @@ class Dialer {
   // At most `queue_limit` messages wait for a connection; 0 means no limit.
   Dialer(zmq::context_t& context, std::string address, int queue_limit);
 
-  // Looks the peer's name up again, and follows it if it has moved. Until a lookup succeeds,
-  // messages are dropped.
+  // Follows the peer if the last lookup of its name shows that it has moved, and starts another.
+  // Only the constructor waits for a lookup. Until one succeeds, messages are dropped.
   void Refresh();
 
   std::optional<absl::StatusOr<Message>> Receive();
@@ -63,9 +65,12 @@ class Dialer {
   zmq::pollitem_t PollItem() { return {socket_.handle(), 0, ZMQ_POLLIN, 0}; }
 
  private:
+  void Connect(const absl::StatusOr<HostPort>& peer);
+
   zmq::socket_t socket_;
   std::string address_;
   std::string endpoint_;
+  std::future<absl::StatusOr<HostPort>> lookup_;
 };
 
 // Lets any thread end another's Poll.

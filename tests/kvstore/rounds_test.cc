@@ -92,6 +92,8 @@ TEST(Rounds, MixingWeightedAndUnweightedPushesIsEveryonesErrorAndChangesNothing)
       EXPECT_ERROR(kv.pushpull("w", Floats{2}, w, {.weight = 1}), "key 'w': some pushes");
     } else {
       ASSERT_OK(kv.push("w", Floats{2}));
+      // A dropped future does not swallow the error.
+      static_cast<void>(kv.pull_async("w", w));
       EXPECT_ERROR(kv.pull("w", w), "key 'w': some pushes");
     }
     EXPECT_THAT(Pulled(kv, "w", 1), ElementsAre(1));

@@ -40,6 +40,28 @@ TEST_F(EndlessJob, StatusShowsEveryNode) {
   EXPECT_THAT(table.out(), HasSubstr("the job is running\nROLE"));
 }
 
+TEST_F(EndlessJob, KeepsItsFolderFromASecondJob) {
+  AwaitTraining();
+  Program second({"launch", "-n", "1", "--job-dir", pad_.Path("run"), "--", "true"});
+  EXPECT_EQ(second.Wait(), 2);
+  EXPECT_THAT(second.err(), HasSubstr("another job is running in"));
+  EXPECT_EQ(Program({"status", "--job-dir", pad_.Path("run")}).Wait(), 0);
+}
+
+TEST_F(EndlessJob, GoesOnAfterBeingSuspendedForLongerThanItsTimeout) {
+  const nlohmann::json nodes = AwaitTraining();
+  kill(train_.pid(), SIGTSTP);
+  for (const nlohmann::json& node : nodes) {
+    const std::string stat = "/proc/" + node["pid"].dump() + "/stat";
+    ASSERT_TRUE(Eventually([&] { return absl::StrContains(ReadFile(stat), ") T "); }));
+  }
+  EXPECT_EQ(train_.Wait(7s), -1);
+  const size_t printed = train_.out().size();
+  kill(train_.pid(), SIGCONT);
+  EXPECT_EQ(train_.Wait(1s), -1) << train_.err();
+  EXPECT_TRUE(Eventually([&] { return train_.out().size() > printed; }));
+}
+
 class Fault : public EndlessJob,
               public testing::WithParamInterface<std::tuple<std::string, int>> {};
 

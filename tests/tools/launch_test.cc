@@ -35,6 +35,31 @@ TEST(Launch, AWorkerThatFailsFailsTheJob) {
   EXPECT_TRUE(Eventually([&] { return launch.Family().empty(); }, 5s));
 }
 
+TEST(Launch, AnErrorInsideAWrapperScriptIsShown) {
+  const std::string train = std::string(KVTRAIN_PROGRAM) + " train --train=no.libsvm; ";
+  Program failing({"launch", "-n", "1", "--", "sh", "-c", train + "echo cleaning >&2; exit 2"});
+  EXPECT_EQ(failing.Wait(), 2);
+  EXPECT_THAT(failing.err(), HasSubstr("error: no.libsvm: there is no such file"));
+  Program passing({"launch", "-n", "1", "--", "sh", "-c", train + "true"});
+  EXPECT_EQ(passing.Wait(), 0);
+  EXPECT_THAT(passing.err(), HasSubstr("warning: worker 0: no.libsvm: there is no such file"));
+}
+
+TEST(Launch, AWorkerThatExitsWithoutJoiningIsNotWaitedFor) {
+  Program launch(
+      {"launch", "-n", "2", "--", "sh", "-c", "[ $RANK = 1 ] || exec $0", KVTRAIN_EXAMPLE});
+  EXPECT_EQ(launch.Wait(30s), 1);
+  EXPECT_EQ(launch.err(), "kvtrain: error: worker 1 exited without joining the job\n");
+}
+
+TEST(Launch, TheTerminalCannotStopTheJob) {
+  // These are the signals with which a terminal stops a background group that touches it.
+  Program launch(
+      {"launch", "-n", "1", "--", "sh", "-c", "kill -TTOU 0 && kill -TTIN 0 && echo on"});
+  EXPECT_EQ(launch.Wait(30s), 0);
+  EXPECT_EQ(launch.out(), "[worker 0] on\n");
+}
+
 TEST(Launch, NoProcessSurvivesASignalToTheLauncher) {
   for (const int signal : {SIGINT, SIGTERM, SIGKILL}) {
     // Each worker has a child, and neither heeds SIGTERM.

@@ -61,6 +61,15 @@ TEST(Roles, StartInAnyOrderAndExitSoonAfterTheLastWorker) {
   EXPECT_EQ(server->Wait(5s), 0) << server->err();
 }
 
+TEST(Roles, AServerWaitsForTheSchedulerOfItsJobFolder) {
+  const Scratchpad pad;
+  Program server({"server", "--job-dir", pad.Path("run")});
+  EXPECT_EQ(server.Wait(300ms), -1);
+  Program scheduler({"scheduler", "-n", "1", "-s", "1", "--job-dir", pad.Path("run")});
+  EXPECT_OK(Must(create("dist_sync", {.scheduler = scheduler.ListeningAddress()}))->close());
+  EXPECT_EQ(server.Wait(), 0);
+}
+
 TEST(Roles, AKilledServerOrSchedulerIsNamedWithoutALauncher) {
   for (const bool kill_server : {true, false}) {
     Program scheduler({"scheduler", "--workers=1", "--servers=1", "--timeout=4"});

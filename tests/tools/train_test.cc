@@ -136,6 +136,10 @@ TEST_F(TrainCommand, DivergenceIsAFailureAndAUselessThresholdAWarning) {
   Program diverging(Args{"train", "-n", "2", "--lr=1e20"} + images_);
   EXPECT_EQ(diverging.Wait(), 1);
   EXPECT_THAT(diverging.err(), HasSubstr("the loss is not finite at step"));
+  Program in_one_step(Args{"train", "--lr=1e300", "--batch-size=2000"} + images_ +
+                      Args{"--epochs=1"});
+  EXPECT_EQ(in_one_step.Wait(), 1);
+  EXPECT_THAT(in_one_step.err(), HasSubstr("fc1.weight is not finite after training"));
   Program mute(
       Args{"train", "-n", "2", "--compression=2bit", "--threshold=1000", "--batch-size=8"} +
       images_);

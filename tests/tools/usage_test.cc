@@ -38,6 +38,9 @@ TEST(Usage, AWrongFlagGivesOneMessage) {
            {{"--model=mlp"}, "mlp trains on IDX"},
            {{"--device=cuda:4096"}, "cannot use device cuda:4096"},
            {{"--timeout=0"}, "--timeout must be"},
+           {{"--train=b.libsvm"}, "--train is given twice"},
+           {{"--valid", ""}, "--valid needs a value"},
+           {{"--valid=/dev/null"}, "cannot be a pipe or a device"},
            {{"b.libsvm"}, "unexpected argument 'b.libsvm'"},
        }) {
     ExpectRefusal(train + flags, message);

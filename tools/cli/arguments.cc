@@ -48,6 +48,8 @@ absl::StatusOr<Arguments::Flag> TakeFlag(const Command& command,
     flag.value = args.front();
     args = args.subspan(1);
   }
+  // An unset shell variable must not pass for a flag that was left out.
+  if (flag.value.empty()) return Invalid(spelling, " needs a value");
   if (gflags::SetCommandLineOption(flag.name.c_str(), flag.value.c_str()).empty()) {
     return Invalid(spelling, " takes ", DescribeType(type), ", not ", Quoted(flag.value));
   }

@@ -1,7 +1,6 @@
 #include "tools/cli/job_flags.h"
 
-#include <filesystem>
-#include <fstream>
+#include <thread>
 
 #include "kvstore/base/status.h"
 #include "kvstore/net/address.h"
@@ -49,17 +48,19 @@ absl::StatusOr<Environment> ReadJobSettings(const Arguments& arguments) {
   return settings;
 }
 
-absl::StatusOr<std::string> FindScheduler(const Environment& settings) {
-  std::string address = settings.scheduler;
-  if (address.empty()) {
-    if (settings.job_dir.empty()) return Invalid("--scheduler or --job-dir is needed");
-    std::ifstream file(std::filesystem::path(settings.job_dir) / job_folder::kSchedulerAddress);
-    if (!(file >> address)) {
-      return absl::UnavailableError("no scheduler is running in " + settings.job_dir);
-    }
+absl::StatusOr<std::string> FindScheduler(const Environment& settings, Duration patience) {
+  if (!settings.scheduler.empty()) {
+    KVTRAIN_TRY(HostPort::Parse(settings.scheduler).status());
+    return settings.scheduler;
   }
-  KVTRAIN_TRY(HostPort::Parse(address).status());
-  return address;
+  if (settings.job_dir.empty()) return Invalid("--scheduler or --job-dir is needed");
+  for (const Time deadline = Clock::now() + patience;;) {
+    if (auto address = job_folder::ReadSchedulerAddress(settings.job_dir)) return *address;
+    if (Clock::now() >= deadline) {
+      return absl::UnavailableError("no scheduler process is running in " + settings.job_dir);
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  }
 }
 
 absl::StatusOr<JobShape> ReadJobShape(const Environment& settings) {

@@ -20,8 +20,9 @@ namespace kvtrain {
 // and --insecure.
 absl::StatusOr<Environment> ReadJobSettings(const Arguments& arguments);
 
-// The scheduler that is named or, failing that, the one that runs in the job's folder.
-absl::StatusOr<std::string> FindScheduler(const Environment& settings);
+// The scheduler that is named or, failing that, the one that runs in the job's folder or starts
+// there within `patience`.
+absl::StatusOr<std::string> FindScheduler(const Environment& settings, Duration patience);
 
 // A count that is not given is 1.
 absl::StatusOr<JobShape> ReadJobShape(const Environment& settings);

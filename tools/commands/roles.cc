@@ -1,5 +1,3 @@
-#include <filesystem>
-
 #include "kvstore/base/status.h"
 #include "kvstore/net/address.h"
 #include "scheduler/scheduler.h"
@@ -8,7 +6,6 @@
 #include "tools/cli/job_flags.h"
 #include "tools/commands/commands.h"
 #include "worker/report/job_folder.h"
-#include "worker/report/output_file.h"
 
 DEFINE_string(bind, "127.0.0.1", "HOST: the address to listen on (127.0.0.1)");
 DEFINE_int32(port, 0, "PORT: the port to listen on (any, or for a scheduler KVTRAIN_SCHEDULER's)");
@@ -41,21 +38,16 @@ absl::Status RunScheduler(const Arguments& arguments) {
   Network network;
   KVTRAIN_ASSIGN(const std::unique_ptr<Scheduler> scheduler, Scheduler::Open(network, options));
   const std::string address = Advertised(scheduler->address(), FLAGS_advertise);
-  std::filesystem::path address_file;
-  if (!settings.job_dir.empty()) {
-    address_file = std::filesystem::path(settings.job_dir) / job_folder::kSchedulerAddress;
-    KVTRAIN_TRY(OutputFile::Replace(address_file, {{std::string_view(address), "\n"}}));
-  }
+  KVTRAIN_TRY(job_folder::PublishSchedulerAddress(settings.job_dir, address));
   PrintLine(kListeningPrefix + address);
   absl::Status outcome = scheduler->Run();
-  std::error_code ignored;
-  std::filesystem::remove(address_file, ignored);
+  job_folder::RemoveSchedulerAddress(settings.job_dir);
   return outcome;
 }
 
 absl::Status RunServer(const Arguments& arguments) {
   KVTRAIN_ASSIGN(const Environment settings, ReadJobSettings(arguments));
-  KVTRAIN_ASSIGN(const std::string scheduler, FindScheduler(settings));
+  KVTRAIN_ASSIGN(const std::string scheduler, FindScheduler(settings, settings.timeout));
   KVTRAIN_ASSIGN(const ListenOptions listen, ReadListenOptions(settings, FLAGS_port));
   const ServerOptions options{.listen = listen,
                               .advertise = FLAGS_advertise,

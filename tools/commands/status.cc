@@ -1,40 +1,19 @@
-#include <array>
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "kvstore/base/status.h"
-#include "kvstore/net/sockets.h"
 #include "tools/cli/console.h"
 #include "tools/cli/job_flags.h"
 #include "tools/commands/commands.h"
+#include "tools/launch/ask_scheduler.h"
 
 namespace kvtrain {
 namespace {
 
 // Someone who asks for a status is watching, and will not wait as long as a job does.
 constexpr Duration kPatience = std::chrono::seconds(5);
-
-absl::StatusOr<proto::StatusReport> AskScheduler(const std::string& address, Duration timeout) {
-  zmq::context_t context;
-  Dialer scheduler(context, address, /*queue_limit=*/1);
-  Message query;
-  query.header.mutable_status_query();
-  scheduler.Send(query);
-  std::array items = {scheduler.PollItem()};
-  for (const Time deadline = Clock::now() + timeout; Clock::now() < deadline;) {
-    Poll(items, deadline);
-    const std::optional<absl::StatusOr<Message>> answer = scheduler.Receive();
-    if (!answer) continue;
-    KVTRAIN_TRY(Within(address, answer->status()));
-    const proto::Header& header = (*answer)->header;
-    if (header.has_status_report()) return header.status_report();
-    return Within(address, FromProto(header.refusal()));
-  }
-  return absl::UnavailableError(
-      absl::StrCat("the scheduler at ", address, " has not answered for ", InSeconds(timeout)));
-}
 
 std::string PhaseName(proto::Phase phase) {
   return absl::AsciiStrToLower(absl::StripPrefix(proto::Phase_Name(phase), "PHASE_"));
@@ -78,7 +57,7 @@ std::string AsTable(const proto::StatusReport& report) {
 absl::Status RunStatus(const Arguments& arguments) {
   KVTRAIN_ASSIGN(Environment settings, ReadJobSettings(arguments));
   if (arguments.Has("job_dir") && !arguments.Has("scheduler")) settings.scheduler.clear();
-  KVTRAIN_ASSIGN(const std::string address, FindScheduler(settings));
+  KVTRAIN_ASSIGN(const std::string address, FindScheduler(settings, /*patience=*/{}));
   KVTRAIN_ASSIGN(const proto::StatusReport report,
                  AskScheduler(address, arguments.Has("timeout") ? settings.timeout : kPatience));
   PrintLine(FLAGS_json ? AsJson(report) : AsTable(report));

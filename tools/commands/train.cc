@@ -1,5 +1,7 @@
 #include <unistd.h>
 
+#include <filesystem>
+
 #include "absl/time/clock.h"
 #include "kernels/open_compute.h"
 #include "kvstore/base/status.h"
@@ -52,6 +54,20 @@ DataOptions ReadDataOptions() {
           .seed = FLAGS_seed};
 }
 
+absl::Status CheckPathFlags(const Arguments& arguments) {
+  for (const char* flag : {"train", "train_labels", "valid", "valid_labels"}) {
+    const std::vector<std::string> paths = arguments.All(flag);
+    if (paths.size() > 1) {
+      return Invalid(Spelled(flag), " is given twice; for several files use a glob or a folder");
+    }
+    std::error_code ignored;
+    if (!paths.empty() && WantsCluster(arguments) && std::filesystem::is_other(paths[0], ignored)) {
+      return Invalid(paths[0], ": every worker reads the data, so it cannot be a pipe or a device");
+    }
+  }
+  return absl::OkStatus();
+}
+
 std::string NewJobFolder() {
   return absl::StrCat("runs/",
                       absl::FormatTime("%Y%m%d-%H%M%S", absl::Now(), absl::LocalTimeZone()), "-",
@@ -84,6 +100,7 @@ absl::Status RunTrain(const Arguments& arguments) {
   if (arguments.Has("threads")) KVTRAIN_TRY(CheckRange("threads", FLAGS_threads, 1, 1024));
   const RecipeChoices choices = ReadRecipeChoices(arguments);
   KVTRAIN_TRY(CheckChoices(choices));
+  KVTRAIN_TRY(CheckPathFlags(arguments));
   KVTRAIN_TRY(CheckDataOptions(ReadDataOptions()));
   TrainOptions options{.epochs = static_cast<size_t>(FLAGS_epochs),
                        .batch_size = static_cast<size_t>(FLAGS_batch_size),

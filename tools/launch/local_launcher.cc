@@ -18,6 +18,7 @@
 #include "kvstore/net/address.h"
 #include "kvstore/net/sockets.h"
 #include "tools/cli/console.h"
+#include "tools/launch/ask_scheduler.h"
 #include "tools/launch/process_group.h"
 #include "worker/report/job_folder.h"
 #include "worker/report/output_file.h"
@@ -27,6 +28,7 @@ namespace {
 
 // How long processes get to end by themselves, once the job's outcome is clear.
 constexpr Duration kGrace = std::chrono::seconds(1);
+constexpr Duration kCheckInterval = std::chrono::milliseconds(250);
 constexpr size_t kLastLines = 10;
 
 // For programs that also use torch.distributed, whose rank 0 will listen there.
@@ -40,6 +42,14 @@ absl::StatusOr<int> FreePort() {
 class Launcher {
  public:
   explicit Launcher(const LaunchOptions& options) : options_(options) {}
+  Launcher(const Launcher&) = delete;
+  Launcher& operator=(const Launcher&) = delete;
+
+  ~Launcher() {
+    group_.reset();
+    // A scheduler that was killed leaves it behind.
+    if (!scheduler_.empty()) job_folder::RemoveSchedulerAddress(options_.job_dir);
+  }
 
   absl::Status Run(int& interruption) {
     KVTRAIN_ASSIGN(master_port_, FreePort());
@@ -53,7 +63,7 @@ class Launcher {
       for (int rank = 0; rank < options_.shape.workers; ++rank) {
         KVTRAIN_TRY(Start(proto::ROLE_WORKER, rank));
       }
-      PumpUntil(kNever, [this] { return failure_ || finished_workers_ == options_.shape.workers; });
+      AwaitWorkers();
       // One failure soon brings down other processes, and any of them may be seen to exit first.
       PumpUntil(Clock::now() + kGrace, [this] {
         return group_->running() == 0 || (failure_ && failure_->blame == Blame::kCertain);
@@ -72,6 +82,8 @@ class Launcher {
     pid_t pid = 0;
     std::optional<OutputFile> log;
     std::deque<std::string> last_errors;
+    // The error that a kvtrain command gave. It is held back, since every process may give one.
+    std::string own_account;
   };
 
   // How surely an exit is the cause of the job's failure, and not an effect of it.
@@ -86,6 +98,24 @@ class Launcher {
   void PumpUntil(Time deadline, Done done) {
     while (!done() && group_->interruption() == 0 && Clock::now() < deadline)
       group_->Pump(deadline);
+  }
+
+  void AwaitWorkers() {
+    const auto ended = [this] {
+      return failure_ || std::ssize(finished_) == options_.shape.workers;
+    };
+    // A command need not use the store. But if one worker does, it waits for those that have gone.
+    PumpUntil(kNever, [this] { return failure_ || !finished_.empty(); });
+    while (!ended() && group_->interruption() == 0) {
+      const absl::StatusOr<proto::StatusReport> job = AskScheduler(scheduler_, kCheckInterval);
+      if (job.ok() && job->phase() != proto::PHASE_STARTING) break;
+      if (job.ok() && job->nodes().rbegin()->node().role() == proto::ROLE_WORKER) {
+        failure_ = {Blame::kCertain,
+                    absl::AbortedError(finished_.front() + " exited without joining the job")};
+      }
+      PumpUntil(Clock::now() + kCheckInterval, ended);
+    }
+    PumpUntil(kNever, ended);
   }
 
   absl::Status Start(proto::Role role, int rank) {
@@ -155,7 +185,10 @@ class Launcher {
       scheduler_ = std::string(text);
     } else if (absl::ConsumePrefix(&text, kWarningPrefix)) {
       if (warnings_.emplace(text).second) PrintWarning(std::string(text));
-    } else if (IsShown(process) && !absl::StartsWith(line, kErrorPrefix)) {
+    } else if (absl::ConsumePrefix(&text, kErrorPrefix)) {
+      if (!process.own_account.empty()) PrintWarning(process.name + ": " + process.own_account);
+      process.own_account = std::string(text);
+    } else if (IsShown(process)) {
       FILE* out = is_stderr ? stderr : stdout;
       const std::string prefixed = absl::StrCat("[", process.name, "] ", line, "\n");
       std::fwrite(prefixed.data(), 1, prefixed.size(), out);
@@ -169,7 +202,8 @@ class Launcher {
 
   void OnExit(const Process& process, int wait_status) {
     if (wait_status == 0) {
-      if (process.role == proto::ROLE_WORKER) ++finished_workers_;
+      if (!process.own_account.empty()) PrintWarning(process.name + ": " + process.own_account);
+      if (process.role == proto::ROLE_WORKER) finished_.push_back(process.name);
       return;
     }
     Failure failure{Blame::kCertain, Explain(process, wait_status)};
@@ -185,10 +219,7 @@ class Launcher {
     const absl::StatusCode code = exited && WEXITSTATUS(wait_status) == kExitBadInput
                                       ? absl::StatusCode::kInvalidArgument
                                       : absl::StatusCode::kAborted;
-    if (exited && !process.last_errors.empty()) {
-      absl::string_view own_account = process.last_errors.back();
-      if (absl::ConsumePrefix(&own_account, kErrorPrefix)) return {code, own_account};
-    }
+    if (exited && !process.own_account.empty()) return {code, process.own_account};
     std::string message =
         absl::StrCat(process.name, " (pid ", process.pid, ") ",
                      exited ? absl::StrCat("exited with status ", WEXITSTATUS(wait_status))
@@ -205,7 +236,8 @@ class Launcher {
   int master_port_ = 0;
   std::string scheduler_;
   std::deque<Process> processes_;
-  int finished_workers_ = 0;
+  // The names of the workers that have exited with 0.
+  std::vector<std::string> finished_;
   std::optional<Failure> failure_;
   std::set<std::string> warnings_;
   std::unique_ptr<ProcessGroup> group_;
@@ -216,12 +248,6 @@ class Launcher {
 absl::Status LaunchLocally(const LaunchOptions& options) {
   int interruption = 0;
   absl::Status status = Launcher(options).Run(interruption);
-  if (!options.job_dir.empty()) {
-    // A scheduler that was killed leaves it behind.
-    std::error_code ignored;
-    std::filesystem::remove(std::filesystem::path(options.job_dir) / job_folder::kSchedulerAddress,
-                            ignored);
-  }
   if (interruption == 0) return status;
   std::raise(interruption);
   return absl::CancelledError("the job was interrupted");

@@ -21,7 +21,7 @@ namespace {
 constexpr Duration kTimeToEnd = std::chrono::seconds(1);
 // Output without line ends is passed on in pieces of this size.
 constexpr size_t kMostLineBytes = 64 << 10;
-constexpr const char* kWatchdogScript = "trap '' HUP INT TERM; read -r _; kill -KILL 0";
+constexpr const char* kWatchdogScript = "trap '' HUP INT TERM TSTP; read -r _; kill -KILL 0";
 
 absl::Status SystemError(const char* what) {
   return absl::InternalError(absl::StrCat("cannot make ", what, ": ", std::strerror(errno)));
@@ -106,10 +106,14 @@ absl::StatusOr<std::unique_ptr<ProcessGroup>> ProcessGroup::Create() {
   std::unique_ptr<ProcessGroup> group(new ProcessGroup);
   sigset_t taken;
   sigemptyset(&taken);
-  for (const int signal : {SIGINT, SIGTERM, SIGCHLD}) sigaddset(&taken, signal);
+  for (const int signal : {SIGINT, SIGTERM, SIGTSTP, SIGCHLD}) sigaddset(&taken, signal);
   sigprocmask(SIG_BLOCK, &taken, &group->old_mask_);
   // If SIGCHLD were ignored, children would leave no exit status.
   std::signal(SIGCHLD, SIG_DFL);
+  // The group is in the terminal's background. If touching the terminal stopped it, no process
+  // would be left to time out. The children inherit this.
+  std::signal(SIGTTOU, SIG_IGN);
+  std::signal(SIGTTIN, SIG_IGN);
   group->signals_ = signalfd(-1, &taken, SFD_CLOEXEC | SFD_NONBLOCK);
 
   std::array<int, 2> ends{};
@@ -178,6 +182,10 @@ void ProcessGroup::Pump(Time deadline) {
   while (read(signals_, &signal, sizeof(signal)) == sizeof(signal)) {
     if (signal.ssi_signo == SIGCHLD) {
       Reap();
+    } else if (signal.ssi_signo == SIGTSTP) {
+      kill(-watchdog_, SIGTSTP);
+      std::raise(SIGSTOP);
+      kill(-watchdog_, SIGCONT);
     } else {
       interruption_ = static_cast<int>(signal.ssi_signo);
     }

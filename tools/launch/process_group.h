@@ -28,7 +28,8 @@ struct ProcessSpec {
 // Child processes that cannot outlive this one, even if it is killed: they share a process group
 // with a watchdog, which kills the group when its pipe from this process closes.
 //
-// It takes over SIGINT, SIGTERM and SIGCHLD, so the process must have no other threads.
+// It takes over SIGINT, SIGTERM and SIGCHLD, and passes on Ctrl-Z, so any other threads of the
+// process must block those signals.
 class ProcessGroup {
  public:
   static absl::StatusOr<std::unique_ptr<ProcessGroup>> Create();

@@ -1,5 +1,10 @@
 #include "worker/report/job_folder.h"
 
+#include <fcntl.h>
+#include <sys/file.h>
+
+#include <cerrno>
+#include <fstream>
 #include <vector>
 
 #include "kvstore/base/status.h"
@@ -9,6 +14,8 @@ namespace kvtrain::job_folder {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr const char* kSchedulerAddress = "scheduler.address";
 
 std::vector<fs::path> FindResults(const fs::path& folder) {
   std::vector<fs::path> results;
@@ -38,6 +45,30 @@ absl::Status RemoveResults(const fs::path& folder) {
     if (error) return Invalid("cannot remove ", path.string(), ": ", error.message());
   }
   return absl::OkStatus();
+}
+
+absl::Status PublishSchedulerAddress(const fs::path& folder, const std::string& address) {
+  if (folder.empty()) return absl::OkStatus();
+  // If the folder cannot be made, the write says why. File systems without locks go unguarded.
+  std::error_code ignored;
+  fs::create_directories(folder, ignored);
+  const int held = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (flock(held, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    return Invalid("another job is running in ", folder.string());
+  }
+  return OutputFile::Replace(folder / kSchedulerAddress, {{std::string_view(address), "\n"}});
+}
+
+std::optional<std::string> ReadSchedulerAddress(const fs::path& folder) {
+  std::string address;
+  if (folder.empty() || !(std::ifstream(folder / kSchedulerAddress) >> address))
+    return std::nullopt;
+  return address;
+}
+
+void RemoveSchedulerAddress(const fs::path& folder) {
+  std::error_code ignored;
+  if (!folder.empty()) fs::remove(folder / kSchedulerAddress, ignored);
 }
 
 }  // namespace kvtrain::job_folder
