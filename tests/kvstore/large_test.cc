@@ -1,4 +1,4 @@
-// Needs about 12 GB of memory, so it is not in the quick suite: `ctest --preset large`.
+// Needs about 7 GB of memory, so it is not in the quick suite: `ctest --preset large`.
 #include "tests/support/job.h"
 
 namespace kvtrain {
