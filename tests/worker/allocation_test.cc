@@ -1,5 +1,8 @@
+#include <dlfcn.h>
+
 #include <cerrno>
 #include <cstdlib>
+#include <cstring>
 
 #include "kernels/cpu/cpu_compute.h"
 #include "tests/support/files.h"
@@ -8,7 +11,14 @@
 
 namespace {
 
+thread_local bool is_training_thread = false;
 thread_local uint64_t allocations = 0;
+
+// Some versions of OpenBLAS allocate within small products, which kvtrain cannot prevent.
+bool IsInOpenBlas(const void* code) {
+  Dl_info library{};
+  return dladdr(code, &library) != 0 && std::strstr(library.dli_fname, "openblas") != nullptr;
+}
 
 }  // namespace
 
@@ -17,7 +27,7 @@ extern "C" void* __libc_malloc(size_t size);
 extern "C" void* __libc_memalign(size_t alignment, size_t size);
 
 extern "C" void* malloc(size_t size) noexcept {
-  ++allocations;
+  if (is_training_thread && !IsInOpenBlas(__builtin_return_address(0))) ++allocations;
   return __libc_malloc(size);
 }
 
@@ -50,6 +60,7 @@ void CheckSteps(const Data& data, const char* compression) {
     const TrainOptions options{.recipe = Must(ChooseRecipe({}, data.train.is_sparse(), false)),
                                .compression = Must(Compression::named(compression)),
                                .epochs = 3};
+    is_training_thread = true;
     AllocationCounter counter;
     ASSERT_OK(Train(options, data, *cpu::MakeCompute(1), kv, counter));
     EXPECT_EQ(counter.steps, 50);
