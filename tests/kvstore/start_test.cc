@@ -1,4 +1,5 @@
 #include <atomic>
+#include <latch>
 #include <stdexcept>
 #include <thread>
 
@@ -112,11 +113,12 @@ TEST(Start, AWorkerThatOnlyComputesIsNotDeclaredDead) {
 }
 
 TEST(Start, AWorkersExceptionFailsTheJob) {
+  std::latch both_started(2);
   const auto cluster = Must(EmbeddedCluster::Start({2, 1}, 60s));
   InParallel(2, [&](int rank) {
     try {
       const auto kv = Must(create("dist_sync", cluster->ForWorker(rank)));
-      ASSERT_OK(kv->barrier());
+      both_started.arrive_and_wait();
       if (rank == 1) throw std::runtime_error("out of data");
       const absl::Status status = kv->barrier();
       EXPECT_ERROR(status, "worker 1 (pid");
