@@ -216,7 +216,7 @@ void Partition::AfterRetirement() {
 }
 
 void Partition::AdvanceFences() {
-  const bool all_joined = roster_.active() == 0 && FindBusyShard() == nullptr;
+  const bool all_joined = roster_.active() == 0 && !HasOpenRounds();
   uint64_t barriers_passed = UINT64_MAX;
   for (size_t rank = 0; rank < senders_.size(); ++rank) {
     if (roster_.IsActive(rank))
@@ -246,13 +246,13 @@ std::vector<size_t> Partition::MissingFrom(const Fence& fence) const {
       [&](size_t rank) { return !fence.barrier || senders_[rank].barriers < *fence.barrier; });
 }
 
-const Partition::Shard* Partition::FindBusyShard() const {
+bool Partition::HasOpenRounds() const {
   for (const auto& [name, entry] : keys_) {
     for (const auto& [chunk, shard] : entry.shards) {
-      if (!shard.rounds.idle()) return &shard;
+      if (!shard.rounds.idle()) return true;
     }
   }
-  return nullptr;
+  return false;
 }
 
 void Partition::Finish(size_t rank, uint64_t sequence, const absl::Status& status,

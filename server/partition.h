@@ -98,7 +98,7 @@ class Partition {
   void Answer(Shard& shard, const absl::Status& last_round);
   void AdvanceFences();
   std::vector<size_t> MissingFrom(const Fence& fence) const;
-  const Shard* FindBusyShard() const;
+  bool HasOpenRounds() const;
   std::string DescribeStall(size_t rank) const;
 
   void Finish(size_t rank, uint64_t sequence, const absl::Status& status, proto::Reply reply = {},

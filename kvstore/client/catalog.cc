@@ -150,8 +150,9 @@ absl::StatusOr<std::vector<Catalog::Entry*>> Catalog::Select(const Keys& names,
   for (const std::string& name : names) {
     KVTRAIN_ASSIGN(selected.emplace_back(), Find(name));
   }
+  if (!names.empty()) return selected;
   for (auto& [name, entry] : entries_) {
-    if (names.empty() && entry.*shares) selected.push_back(&entry);
+    if (entry.*shares) selected.push_back(&entry);
   }
   return selected;
 }

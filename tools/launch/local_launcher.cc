@@ -186,7 +186,7 @@ class Launcher {
     } else if (absl::ConsumePrefix(&text, kWarningPrefix)) {
       if (warnings_.emplace(text).second) PrintWarning(std::string(text));
     } else if (absl::ConsumePrefix(&text, kErrorPrefix)) {
-      if (!process.own_account.empty()) PrintWarning(process.name + ": " + process.own_account);
+      ShowSurvivedError(process);
       process.own_account = std::string(text);
     } else if (IsShown(process)) {
       FILE* out = is_stderr ? stderr : stdout;
@@ -196,13 +196,18 @@ class Launcher {
     }
   }
 
+  // For an error that turned out not to be the process's last word.
+  static void ShowSurvivedError(const Process& process) {
+    if (!process.own_account.empty()) PrintWarning(process.name + ": " + process.own_account);
+  }
+
   bool IsShown(const Process& process) const {
     return process.role == proto::ROLE_WORKER && !options_.as_one_program;
   }
 
   void OnExit(const Process& process, int wait_status) {
     if (wait_status == 0) {
-      if (!process.own_account.empty()) PrintWarning(process.name + ": " + process.own_account);
+      ShowSurvivedError(process);
       if (process.role == proto::ROLE_WORKER) finished_.push_back(process.name);
       return;
     }
