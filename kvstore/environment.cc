@@ -57,4 +57,13 @@ absl::StatusOr<Environment> ReadEnvironment() {
   return environment;
 }
 
+absl::StatusOr<std::optional<TorchrunPlace>> ReadTorchrunPlace() {
+  std::optional<int> rank;
+  std::optional<int> world_size;
+  KVTRAIN_TRY(ReadCount("RANK", 0, rank));
+  KVTRAIN_TRY(ReadCount("WORLD_SIZE", 1, world_size));
+  if (!rank || !world_size) return std::nullopt;
+  return TorchrunPlace{*rank, *world_size};
+}
+
 }  // namespace kvtrain

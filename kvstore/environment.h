@@ -25,6 +25,14 @@ struct Environment {
 
 absl::StatusOr<Environment> ReadEnvironment();
 
+struct TorchrunPlace {
+  int rank;
+  int world_size;
+};
+
+// From RANK and WORLD_SIZE, if both are set.
+absl::StatusOr<std::optional<TorchrunPlace>> ReadTorchrunPlace();
+
 // `source` names the flag or variable, for the error.
 absl::StatusOr<Duration> TimeoutFromSeconds(double seconds, const std::string& source);
 

@@ -15,8 +15,6 @@ namespace {
 
 using proto::Request;
 
-absl::Status Closed() { return absl::FailedPreconditionError("the store is closed"); }
-
 absl::StatusOr<proto::KeySpec::Mode> ModeOf(std::string_view type) {
   if (type == "dist_sync" || type == "dist_device_sync") return proto::KeySpec::SYNC;
   if (type == "dist_async") return proto::KeySpec::ASYNC;
@@ -29,6 +27,14 @@ absl::Status CompleteOptions(Options& options) {
   if (options.scheduler.empty()) options.scheduler = environment.scheduler;
   if (!options.rank) options.rank = environment.rank;
   if (!options.num_workers) options.num_workers = environment.num_workers;
+  if (!options.rank) {
+    KVTRAIN_ASSIGN(const std::optional<TorchrunPlace> place, ReadTorchrunPlace());
+    // A job with another number of workers is not the one that torchrun counts.
+    if (place && options.num_workers.value_or(place->world_size) == place->world_size) {
+      options.rank = place->rank;
+      options.num_workers = place->world_size;
+    }
+  }
   if (!options.timeout) {
     options.timeout = std::chrono::duration_cast<std::chrono::milliseconds>(environment.timeout);
   }
@@ -55,6 +61,7 @@ absl::Status CompleteOptions(Options& options) {
 template <typename Claim>
 absl::Status Declare(Session& session, std::string_view name, ConstTensor value, Claim claim) {
   const std::lock_guard lock(session.mutex);
+  KVTRAIN_TRY(session.CheckOpen());
   const auto run = [&](const Catalog::Prepared& operation) {
     KVTRAIN_TRY(operation.status());
     KVTRAIN_TRY(session.driver.Submit(*operation));
@@ -88,7 +95,8 @@ absl::StatusOr<std::unique_ptr<KVStore>> create(std::string_view type, Options o
       *options.network, MemberConfig{DescribeSelf(proto::ROLE_WORKER, options.rank),
                                      static_cast<uint32_t>(options.num_workers.value_or(0)),
                                      options.scheduler, *options.timeout});
-  KVTRAIN_ASSIGN(const Assignment assignment, member->AwaitStart(options.on_warning));
+  KVTRAIN_ASSIGN(const Assignment assignment,
+                 member->AwaitStart(options.on_warning, options.check_interrupt));
   return std::unique_ptr<KVStore>(
       new KVStore(std::make_shared<Session>(type, mode, options, std::move(member), assignment)));
 }
@@ -113,6 +121,8 @@ absl::Status Future::wait() {
   }
   return status_;
 }
+
+bool Future::done() const { return !operation_ || session_->driver.IsOver(*operation_); }
 
 Table::Table(std::shared_ptr<Session> session, std::string_view name)
     : session_(std::move(session)), name_(name) {}
@@ -213,11 +223,14 @@ Future KVStore::pull_async(std::string_view key, Tensor out, const PullOptions& 
 
 absl::Status KVStore::row_sparse_pull(std::string_view key, std::span<const uint64_t> row_ids,
                                       Tensor out, const PullOptions& options) {
-  return session_
-      ->Start([&](Catalog& catalog) {
-        return catalog.PullRows(key, row_ids, out, options.priority, /*create=*/true);
-      })
-      .wait();
+  return row_sparse_pull_async(key, row_ids, out, options).wait();
+}
+
+Future KVStore::row_sparse_pull_async(std::string_view key, std::span<const uint64_t> row_ids,
+                                      Tensor out, const PullOptions& options) {
+  return session_->Start([&](Catalog& catalog) {
+    return catalog.PullRows(key, row_ids, out, options.priority, /*create=*/true);
+  });
 }
 
 absl::Status KVStore::pushpull(std::string_view key, std::optional<ConstTensor> gradient,
@@ -239,6 +252,16 @@ Future KVStore::pushpull_async(std::string_view key, std::optional<ConstTensor> 
   });
 }
 
+absl::Status KVStore::stage(std::string_view key, ConstTensor gradient, int priority) {
+  return session_->Detach([&](Catalog& catalog) { return catalog.Stage(key, gradient, priority); });
+}
+
+Future KVStore::pushpull_staged(std::string_view key, Tensor out, const PushOptions& options,
+                                double scale) {
+  return session_->Start(
+      [&](Catalog& catalog) { return catalog.PushStaged(key, options, scale, out); });
+}
+
 absl::Status KVStore::barrier() { return RunControl(*session_, Request::BARRIER); }
 
 absl::Status KVStore::join() { return RunControl(*session_, Request::JOIN); }
@@ -251,11 +274,11 @@ Stats KVStore::stats() const {
 }
 
 absl::Status KVStore::close() {
-  if (session_->driver.failure() == Closed()) return absl::OkStatus();
   absl::Status status = RunControl(*session_, Request::LEAVE);
-  session_->driver.Stop(Closed());
+  if (status == Session::Closed()) return absl::OkStatus();
+  session_->driver.Stop(Session::Closed());
   session_->member->End(status);
-  status.Update(session_->member->AwaitOutcome());
+  status.Update(session_->member->AwaitOutcome(session_->check_interrupt));
   return status;
 }
 
@@ -263,7 +286,7 @@ void KVStore::abort(const absl::Status& cause) {
   const absl::Status failure = cause.ok() ? absl::AbortedError("it was aborted") : cause;
   session_->driver.Stop(failure);
   session_->member->End(failure);
-  session_->member->AwaitOutcome().IgnoreError();
+  session_->member->AwaitOutcome(session_->check_interrupt).IgnoreError();
 }
 
 }  // namespace kvtrain

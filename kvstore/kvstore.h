@@ -42,6 +42,10 @@ class [[nodiscard]] Future {
   ~Future();
 
   absl::Status wait();
+  // Whether wait() would return at once.
+  bool done() const;
+  // The error of a call that could not start, such as for a wrong argument. wait() returns it too.
+  const absl::Status& refusal() const { return status_; }
 
  private:
   friend struct Session;
@@ -114,12 +118,21 @@ class KVStore {
   // Writes a row for each id, in order.
   absl::Status row_sparse_pull(std::string_view key, std::span<const uint64_t> row_ids, Tensor out,
                                const PullOptions& options = {});
+  Future row_sparse_pull_async(std::string_view key, std::span<const uint64_t> row_ids, Tensor out,
+                               const PullOptions& options = {});
 
   // A push and a pull in one round trip. `out` may be the gradient's own memory.
   absl::Status pushpull(std::string_view key, std::optional<ConstTensor> gradient, Tensor out,
                         const PushOptions& options = {});
   Future pushpull_async(std::string_view key, std::optional<ConstTensor> gradient, Tensor out,
                         const PushOptions& options = {});
+
+  // A pushpull in two halves, so that a dense gradient can travel before its weight and the
+  // optimizer's settings are known. The servers multiply it by `scale`. Any other push or stage of
+  // the key discards it.
+  absl::Status stage(std::string_view key, ConstTensor gradient, int priority = 0);
+  Future pushpull_staged(std::string_view key, Tensor out, const PushOptions& options = {},
+                         double scale = 1);
 
   // Waits until every worker is here, or in join(), and the servers have their earlier pushes.
   absl::Status barrier();

@@ -21,10 +21,12 @@ namespace kvtrain {
 class Network;
 
 using WarningHandler = std::function<void(const std::string&)>;
+using InterruptCheck = std::function<absl::Status()>;
 
 struct Options {
   // What is left unset here comes from KVTRAIN_SCHEDULER, KVTRAIN_RANK, KVTRAIN_NUM_WORKERS and
-  // KVTRAIN_TIMEOUT. With no rank in either place, the scheduler chooses one.
+  // KVTRAIN_TIMEOUT, or else from torchrun's RANK and WORLD_SIZE. With no rank in any of these
+  // places, the scheduler chooses one.
   std::string scheduler;  // host:port
   std::optional<int> rank;
   std::optional<int> num_workers;
@@ -44,6 +46,10 @@ struct Options {
 
   // Set only by a launcher whose roles share this process.
   std::shared_ptr<Network> network;
+
+  // A thread that waits calls it every 50 ms. An error ends the wait and fails the job. It must not
+  // use the store.
+  InterruptCheck check_interrupt;
 };
 
 struct Compression {
@@ -64,7 +70,7 @@ struct InitOptions {
   // Lets pushes and pulls name rows, along the first dimension.
   bool row_sparse = false;
   // The key only sums or averages: in synchronous rounds whatever the store's type, and with
-  // neither optimizer nor compression. It suits metrics.
+  // no optimizer or compression but one that is set for it by name. It suits metrics.
   bool reduction = false;
 };
 
@@ -96,6 +102,8 @@ struct TableOptions {
   Init init = Init::kNormal;
   // The standard deviation, or the largest magnitude.
   float init_scale = 0.01;
+  // As in InitOptions.
+  bool reduction = false;
 };
 
 struct TableContents {

@@ -88,6 +88,12 @@ absl::Status Partition::Handle(const Call& call, const proto::Part& part, const 
     case Request::INIT:
       if (fresh) KVTRAIN_TRY(Declare(call, part.chunk(), frame));
       break;
+    case Request::STAGE:
+      if (fresh) {
+        KVTRAIN_ASSIGN(Shard* const shard, FindShard(call, part));
+        shard->staged[call.rank] = frame;
+      }
+      break;
     case Request::LEAVE:
       roster_.Leave(call.rank);
       AfterRetirement();
@@ -129,13 +135,18 @@ absl::Status Partition::Declare(const Call& call, uint64_t chunk, const Bytes& f
   return absl::OkStatus();
 }
 
-absl::Status Partition::Exchange(const Call& call, const proto::Part& part, const Bytes& frame,
-                                 bool fresh) {
+absl::StatusOr<Partition::Shard*> Partition::FindShard(const Call& call, const proto::Part& part) {
   const auto entry = keys_.find(call.request.key());
   if (entry == keys_.end() || !entry->second.shards.contains(part.chunk())) {
     return absl::NotFoundError(absl::StrCat("unknown key ", Quoted(call.request.key())));
   }
-  Shard& shard = entry->second.shards.at(part.chunk());
+  return &entry->second.shards.at(part.chunk());
+}
+
+absl::Status Partition::Exchange(const Call& call, const proto::Part& part, const Bytes& frame,
+                                 bool fresh) {
+  KVTRAIN_ASSIGN(Shard* const found, FindShard(call, part));
+  Shard& shard = *found;
   const auto about_key = [&](const absl::Status& status) {
     return status.ok() ? status : Within(shard.layout.Label(), status);
   };
@@ -151,10 +162,12 @@ absl::Status Partition::Exchange(const Call& call, const proto::Part& part, cons
   const uint64_t round = call.request.round();
   if (call.push && fresh) {
     KVTRAIN_TRY(CheckPush(shard.layout, *call.push));
+    const auto staged = shard.staged.extract(call.rank);
+    const Bytes& values = call.push->staged && staged ? staged.mapped() : frame;
     if (call.push->has_gradient) {
-      KVTRAIN_TRY(about_key(shard.store->CheckValues(call.push->codec.encoding, frame)));
+      KVTRAIN_TRY(about_key(shard.store->CheckValues(call.push->codec.encoding, values)));
     }
-    KVTRAIN_TRY(about_key(shard.rounds.Add(call.rank, round, *call.push, frame)));
+    KVTRAIN_TRY(about_key(shard.rounds.Add(call.rank, round, *call.push, values)));
   }
   shard.waiters.push_back({call.rank, part.sequence(), round, call.push.has_value(), call.pull, ids,
                            part.view_version()});

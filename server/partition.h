@@ -61,6 +61,8 @@ class Partition {
     bool loaded = false;
     uint64_t closed = 0;
     std::vector<Waiter> waiters;
+    // By rank: gradients that came ahead of their pushes.
+    std::map<size_t, Bytes> staged;
   };
 
   struct KeyEntry {
@@ -89,6 +91,7 @@ class Partition {
   // A repeated part is not `fresh`: it changes nothing, and is only answered again.
   absl::Status Handle(const Call& call, const proto::Part& part, const Bytes& frame, bool fresh);
   absl::Status Declare(const Call& call, uint64_t chunk, const Bytes& frame);
+  absl::StatusOr<Shard*> FindShard(const Call& call, const proto::Part& part);
   absl::Status Exchange(const Call& call, const proto::Part& part, const Bytes& frame, bool fresh);
   absl::Status EnterFence(const Call& call, uint64_t sequence);
   void AfterRetirement();

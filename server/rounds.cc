@@ -76,7 +76,8 @@ absl::StatusOr<Round> Rounds::Combine(const std::vector<Contribution>& contribut
   Round round{.optimizer = leader->push.optimizer};
   for (const auto& [push, frame, steps] : contributions) {
     if (!push.has_gradient || push.weight == 0.0) continue;
-    round.terms.push_back({push.codec, frame, weighted ? *push.weight / total_weight : 1});
+    const double share = weighted ? *push.weight / total_weight : 1;
+    round.terms.push_back({push.codec, frame, share * push.scale});
   }
   return round;
 }

@@ -52,6 +52,13 @@ Catalog::Catalog(KeySpec::Mode mode, Options options, const Assignment& assignme
       rank_(assignment.rank),
       partitions_(assignment.partitions()) {}
 
+void Catalog::Entry::Reduce() {
+  if (declared) return;
+  shares_optimizer = shares_compression = false;
+  key.optimizer.reset();
+  key.compression = {};
+}
+
 KeySpec Catalog::CommonSpec() const {
   KeySpec spec;
   spec.set_mode(mode_);
@@ -71,23 +78,20 @@ Catalog::Prepared Catalog::ClaimKey(std::string_view name, ConstTensor value,
   KVTRAIN_ASSIGN(Entry* const entry, Add(name, spec));
   Key& key = entry->key;
   KVTRAIN_TRY(CheckTensor(key.layout, "the value", value, key.layout.values()));
-  if (options.reduction) {
-    entry->shares_optimizer = entry->shares_compression = false;
-    key.optimizer.reset();
-    key.compression = {};
-  }
+  if (options.reduction) entry->Reduce();
   return Claim(key);
 }
 
 Catalog::Prepared Catalog::ClaimTable(std::string_view name, const TableOptions& options) {
   if (options.optimizer) KVTRAIN_TRY(CheckOptimizer(*options.optimizer));
-  KeySpec spec = CommonSpec();
+  KeySpec spec = options.reduction ? KeySpec() : CommonSpec();
   spec.set_layout(KeySpec::TABLE);
   spec.add_shape(options.dim);
   spec.set_row_init(static_cast<KeySpec::RowInit>(options.init));
   spec.set_init_scale(options.init_scale);
   spec.set_seed(options_.seed);
   KVTRAIN_ASSIGN(Entry* const entry, Add(name, spec));
+  if (options.reduction) entry->Reduce();
   if (options.optimizer) {
     entry->shares_optimizer = false;
     entry->key.optimizer = options.optimizer;
@@ -215,11 +219,36 @@ Catalog::Prepared Catalog::Push(std::string_view name, const std::optional<Const
   operation->priority = options.priority;
   if (out) operation->AddPull(*out, /*exact=*/false);
   KVTRAIN_ASSIGN(const EncodeCounts counts, operation->AddPush(gradient, options.weight));
+  key.staged.reset();
   if (!gradient) return operation;
   nonfinite_blocks_ += counts.marked_blocks;
   if (const auto warning = key.watch.Observe(key.layout, operation->push->codec, counts)) {
     options_.on_warning(*warning);
   }
+  return operation;
+}
+
+Catalog::Prepared Catalog::Stage(std::string_view name, ConstTensor gradient, int priority) {
+  KVTRAIN_ASSIGN(Entry* const entry, Find(name));
+  Key& key = entry->key;
+  if (!key.layout.is_dense()) return Invalid(key.layout.Label(), ": rows cannot be staged");
+  KVTRAIN_ASSIGN(std::shared_ptr<Operation> operation,
+                 Push(name, gradient, {.priority = priority}));
+  key.staged = operation->push->codec;
+  operation->action = Request::STAGE;
+  operation->push.reset();
+  return operation;
+}
+
+Catalog::Prepared Catalog::PushStaged(std::string_view name, const PushOptions& options,
+                                      double scale, Tensor out) {
+  KVTRAIN_ASSIGN(const Entry* entry, Find(name));
+  const Key& key = entry->key;
+  if (!key.staged) return Invalid(key.layout.Label(), " has no staged gradient");
+  const PushSpec push{true, options.weight, *key.staged, key.optimizer, /*staged=*/true, scale};
+  KVTRAIN_TRY(CheckPush(key.layout, push));
+  KVTRAIN_ASSIGN(std::shared_ptr<Operation> operation, Push(name, std::nullopt, options, out));
+  operation->push = push;
   return operation;
 }
 

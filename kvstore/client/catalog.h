@@ -41,6 +41,8 @@ class Catalog {
   // With `out`, a push to a dense key is also a pull.
   Prepared Push(std::string_view name, const std::optional<ConstTensor>& gradient,
                 const PushOptions& options, const std::optional<Tensor>& out = std::nullopt);
+  Prepared Stage(std::string_view name, ConstTensor gradient, int priority);
+  Prepared PushStaged(std::string_view name, const PushOptions& options, double scale, Tensor out);
   Prepared Pull(std::string_view name, Tensor out, const PullOptions& options);
   Prepared PushRows(std::string_view name, const std::optional<RowSparse>& gradient,
                     const PushOptions& options);
@@ -55,6 +57,9 @@ class Catalog {
 
  private:
   struct Entry {
+    // Keeps the settings for all keys from a new one.
+    void Reduce();
+
     Key key;
     bool declared = false;
     // Whether settings for all keys reach this one.

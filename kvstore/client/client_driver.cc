@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "kvstore/base/interruptible_wait.h"
 #include "kvstore/base/status.h"
 
 namespace kvtrain {
@@ -14,11 +15,12 @@ constexpr Duration kPause = std::chrono::seconds(2);
 
 }  // namespace
 
-ClientDriver::ClientDriver(Network& network, Member& member, const Assignment& assignment,
-                           size_t byte_budget, Duration timeout)
-    : member_(member), core_(assignment, byte_budget, timeout) {
+ClientDriver::ClientDriver(const Options& options, Member& member, const Assignment& assignment)
+    : member_(member),
+      check_interrupt_(options.check_interrupt),
+      core_(assignment, options.byte_budget, *options.timeout) {
   for (const std::string& address : assignment.membership.server_addresses()) {
-    servers_.emplace_back(network.data, address, /*queue_limit=*/0);
+    servers_.emplace_back(options.network->data, address, /*queue_limit=*/0);
   }
   submitted_.reserve(kUsualSubmissions);
   taken_.reserve(kUsualSubmissions);
@@ -33,8 +35,12 @@ ClientDriver::~ClientDriver() {
 template <typename Predicate>
 void ClientDriver::Await(std::unique_lock<std::mutex>& lock, Predicate ready) {
   if (waiters_++ == 0) waiting_since_ = Clock::now();
-  progress_.wait(lock, [&] { return ready() || !failure_.ok(); });
+  const absl::Status interruption = InterruptibleWait(progress_, lock, check_interrupt_,
+                                                      [&] { return ready() || !failure_.ok(); });
   --waiters_;
+  if (interruption.ok()) return;
+  member_.End(interruption);
+  Stop(lock, interruption);
 }
 
 absl::Status ClientDriver::Submit(const std::shared_ptr<Operation>& operation) {
@@ -64,8 +70,17 @@ void ClientDriver::Abandon(const Operation& operation) {
   if (operation.done) detached_error_.Update(operation.status);
 }
 
+bool ClientDriver::IsOver(const Operation& operation) {
+  const std::lock_guard lock(mutex_);
+  return operation.done || !failure_.ok();
+}
+
 void ClientDriver::Stop(const absl::Status& reason) {
   std::unique_lock lock(mutex_);
+  Stop(lock, reason);
+}
+
+void ClientDriver::Stop(std::unique_lock<std::mutex>& lock, const absl::Status& reason) {
   stop_reason_.Update(reason);
   wakeup_.Signal();
   progress_.wait(lock, [this] { return !failure_.ok(); });

@@ -19,8 +19,7 @@ class ClientDriver {
   // How many of a key's operations may be open before Submit blocks.
   static constexpr size_t kMostOpenOperations = 2 * kRoundWindow;
 
-  ClientDriver(Network& network, Member& member, const Assignment& assignment, size_t byte_budget,
-               Duration timeout);
+  ClientDriver(const Options& options, Member& member, const Assignment& assignment);
   ~ClientDriver();
 
   absl::Status Submit(const std::shared_ptr<Operation>& operation);
@@ -30,6 +29,8 @@ class ClientDriver {
 
   // Waits too, but leaves all errors to the next Wait.
   void Abandon(const Operation& operation);
+
+  bool IsOver(const Operation& operation);
 
   // Stops the thread. Open and later calls return `reason`, unless there is an earlier one.
   void Stop(const absl::Status& reason);
@@ -41,12 +42,15 @@ class ClientDriver {
   template <typename Predicate>
   void Await(std::unique_lock<std::mutex>& lock, Predicate ready);
 
+  void Stop(std::unique_lock<std::mutex>& lock, const absl::Status& reason);
+
   void Run();
   absl::Status Turn(std::vector<zmq::pollitem_t>& items);
   // Trades submitted operations for completed ones.
   absl::Status MeetCallers(Time now);
 
   Member& member_;
+  const InterruptCheck check_interrupt_;
   Wakeup wakeup_;
 
   // These belong to the thread.

@@ -23,6 +23,8 @@ struct Key {
   Compression compression;
   DeviceArray<float> residual;
   ThresholdWatch watch;
+  // Of the gradient that waits on the servers for this key's next push.
+  std::optional<Codec> staged;
 
   // The values that 2bit-auto lets workers see, and each chunk's version of them. The calling
   // thread allocates them once; their contents belong to the thread that runs the core.

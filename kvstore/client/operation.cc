@@ -25,7 +25,9 @@ void Operation::Describe(proto::Request& request) const {
   request.set_round(round);
   if (key == nullptr) return;
   request.set_key(key->layout.name());
-  if (action != proto::Request::EXCHANGE) *request.mutable_spec() = key->layout.spec();
+  if (action == proto::Request::DECLARE || action == proto::Request::INIT) {
+    *request.mutable_spec() = key->layout.spec();
+  }
   if (push) ToProto(*push, *request.mutable_push());
   if (pull) ToProto(*pull, *request.mutable_pull());
 }
@@ -34,6 +36,8 @@ std::string Operation::Label() const {
   switch (action) {
     case proto::Request::EXCHANGE:
       return (push ? "a push to " : "a pull of ") + key->layout.Label();
+    case proto::Request::STAGE:
+      return "a staged gradient of " + key->layout.Label();
     case proto::Request::BARRIER:
       return "a barrier";
     case proto::Request::JOIN:

@@ -19,16 +19,26 @@ struct Session : std::enable_shared_from_this<Session> {
       : type(store_type),
         assignment(given),
         network(options.network),
+        check_interrupt(options.check_interrupt),
         member(std::move(started)),
         catalog(mode, options, assignment),
-        driver(*network, *member, assignment, options.byte_budget, *options.timeout) {}
+        driver(options, *member, assignment) {}
+
+  static absl::Status Closed() { return absl::FailedPreconditionError("the store is closed"); }
+
+  // Needs the mutex.
+  absl::Status CheckOpen() {
+    KVTRAIN_TRY(driver.failure());
+    return left ? Closed() : absl::OkStatus();
+  }
 
   // Submits the operation that prepare(catalog) returns.
   template <typename Prepare>
   Catalog::Prepared Submit(Prepare prepare, bool detached = false) {
     const std::lock_guard lock(mutex);
-    KVTRAIN_TRY(driver.failure());
+    KVTRAIN_TRY(CheckOpen());
     KVTRAIN_ASSIGN(std::shared_ptr<Operation> operation, prepare(catalog));
+    left = operation->action == proto::Request::LEAVE;
     operation->detached = detached;
     KVTRAIN_TRY(driver.Submit(operation));
     return operation;
@@ -54,11 +64,14 @@ struct Session : std::enable_shared_from_this<Session> {
   const std::string type;
   const Assignment assignment;
   const std::shared_ptr<Network> network;
+  const InterruptCheck check_interrupt;
   const std::unique_ptr<Member> member;
 
   // Guards the catalog, and keeps operations in the order in which they were encoded.
   std::mutex mutex;
   Catalog catalog;
+  // Other threads may call while close() still waits.
+  bool left = false;
 
   ClientDriver driver;
 };

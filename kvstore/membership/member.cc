@@ -7,6 +7,8 @@
 #include <random>
 #include <utility>
 
+#include "kvstore/base/interruptible_wait.h"
+#include "kvstore/base/status.h"
 #include "kvstore/net/address.h"
 
 namespace kvtrain {
@@ -47,12 +49,15 @@ Member::~Member() {
   thread_.join();
 }
 
-absl::StatusOr<Assignment> Member::AwaitStart(const WarningHandler& on_delay) {
+absl::StatusOr<Assignment> Member::AwaitStart(const WarningHandler& on_delay,
+                                              const InterruptCheck& check_interrupt) {
   std::unique_lock lock(mutex_);
   std::string reported;
-  while (!changed_.wait_for(lock, report_interval_,
-                            [this] { return core_.assignment() || core_.outcome(); })) {
-    if (core_.awaited() == reported) continue;
+  const auto decided = [this] { return core_.assignment() || core_.outcome(); };
+  while (!decided()) {
+    KVTRAIN_TRY(InterruptibleWait(changed_, lock, check_interrupt, decided,
+                                  Clock::now() + report_interval_));
+    if (decided() || core_.awaited() == reported) continue;
     reported = core_.awaited();
     lock.unlock();
     on_delay("waiting for " + reported);
@@ -69,9 +74,10 @@ void Member::End(const absl::Status& status) {
   wakeup_.Signal();
 }
 
-absl::Status Member::AwaitOutcome() {
+absl::Status Member::AwaitOutcome(const InterruptCheck& check_interrupt) {
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [this] { return core_.outcome().has_value(); });
+  KVTRAIN_TRY(InterruptibleWait(changed_, lock, check_interrupt,
+                                [this] { return core_.outcome().has_value(); }));
   return *core_.outcome();
 }
 

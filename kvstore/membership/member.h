@@ -27,14 +27,15 @@ class Member {
   ~Member();
 
   // Waits for the job to start. `on_delay` hears who is awaited if that takes long.
-  absl::StatusOr<Assignment> AwaitStart(const WarningHandler& on_delay);
+  absl::StatusOr<Assignment> AwaitStart(const WarningHandler& on_delay,
+                                        const InterruptCheck& check_interrupt = {});
 
   void SetStep(uint64_t step) { step_.store(step, std::memory_order_relaxed); }
 
   // Tells the scheduler that this node has finished or failed, without waiting.
   void End(const absl::Status& status);
   // Waits, no longer than the liveness period after End(), until the job is over for this node.
-  absl::Status AwaitOutcome();
+  absl::Status AwaitOutcome(const InterruptCheck& check_interrupt = {});
 
   // Readable once AwaitOutcome() would not wait.
   zmq::pollitem_t OutcomeItem() const { return concluded_.PollItem(); }

@@ -32,6 +32,8 @@ void ToProto(const PushSpec& push, proto::Push& out) {
   out.set_encoding(static_cast<proto::Encoding>(push.codec.encoding));
   out.set_positive_threshold(push.codec.positive);
   out.set_negative_threshold(push.codec.negative);
+  out.set_staged(push.staged);
+  if (push.scale != 1) out.set_scale(push.scale);
   if (!push.optimizer) return;
   proto::Optimizer& optimizer = *out.mutable_optimizer();
   optimizer.set_kind(static_cast<uint32_t>(push.optimizer->index()));
@@ -51,6 +53,8 @@ absl::StatusOr<PushSpec> FromProto(const proto::Push& push) {
   KVTRAIN_ASSIGN(spec.codec.encoding, FromProto(push.encoding()));
   spec.codec.positive = push.positive_threshold();
   spec.codec.negative = push.negative_threshold();
+  spec.staged = push.staged();
+  if (push.has_scale()) spec.scale = push.scale();
   if (push.has_optimizer()) {
     KVTRAIN_ASSIGN(spec.optimizer, ReadOptimizer(push.optimizer()));
   }
@@ -94,6 +98,9 @@ absl::Status CheckPush(const KeyLayout& layout, const PushSpec& push) {
   // The bound keeps the sum of all workers' weights finite.
   if (push.weight && !(*push.weight >= 0 && *push.weight <= 1e300)) {
     return Invalid(layout.Label(), ": a weight must be finite and at least 0, not ", *push.weight);
+  }
+  if (!std::isfinite(push.scale)) {
+    return Invalid(layout.Label(), ": a scale must be finite, not ", push.scale);
   }
   if (!layout.is_sync() && !push.optimizer) {
     return Invalid(layout.Label(), " needs an optimizer, because its pushes are applied singly");

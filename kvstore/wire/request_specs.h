@@ -16,6 +16,8 @@ struct PushSpec {
   std::optional<double> weight;
   Codec codec;
   std::optional<optim::Optimizer> optimizer;
+  bool staged = false;
+  double scale = 1;
 };
 
 struct PullSpec {

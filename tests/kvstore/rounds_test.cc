@@ -11,6 +11,45 @@ namespace {
 // With it, a push of -1 adds 1.
 constexpr optim::SGD kAdd{.lr = 1};
 
+TEST(Rounds, AStagedGradientTakesItsWeightAndScaleFromThePushThatCompletesIt) {
+  RunJob({.workers = 2}, [](KVStore& kv) {
+    Floats w = {0};
+    ASSERT_OK(kv.init("w", w));
+    EXPECT_ERROR(kv.pushpull_staged("w", w).wait(), "key 'w' has no staged gradient");
+    ASSERT_OK(kv.stage("w", Floats{100}));
+    ASSERT_OK(kv.stage("w", Floats{kv.rank() == 0 ? 8.0F : 16.0F}));
+    EXPECT_ERROR(kv.pushpull_staged("w", w, {}, NAN).wait(), "a scale must be finite");
+    ASSERT_OK(kv.pushpull_staged("w", w, {.weight = kv.rank() == 0 ? 3 : 1}, 0.5).wait());
+    EXPECT_EQ(w[0], 5);
+
+    ASSERT_OK(kv.stage("w", Floats{100}));
+    ASSERT_OK(kv.pushpull("w", std::nullopt, w));
+    EXPECT_EQ(w[0], 5);
+    EXPECT_ERROR(kv.pushpull_staged("w", w).wait(), "key 'w' has no staged gradient");
+  });
+}
+
+TEST(Rounds, AnInterruptEndsAWaitAndFailsTheJob) {
+  std::atomic<bool> interrupted = false;
+  static thread_local bool listens = false;
+  const InterruptCheck check = [] {
+    return listens ? absl::CancelledError("it was interrupted") : absl::OkStatus();
+  };
+  RunJob({.workers = 2, .options = {.check_interrupt = check}, .may_fail = true}, [&](KVStore& kv) {
+    Floats w = {0};
+    const std::string key = kv.rank() == 0 ? "a" : "b";
+    ASSERT_OK(kv.init(key, w));
+    ASSERT_OK(kv.barrier());
+    listens = kv.rank() == 0;
+    Future future = kv.pushpull_async(key, w, w);
+    const absl::Status status = future.wait();
+    EXPECT_ERROR(status, "it was interrupted");
+    EXPECT_TRUE(future.done());
+    interrupted = interrupted || absl::IsCancelled(status);
+  });
+  EXPECT_TRUE(interrupted);
+}
+
 TEST(Rounds, UnevenWorkersMatchOneProcessThatWeightsBySampleCount) {
   constexpr std::array kBatches = {10, 7, 0};
   constexpr std::array kBatchSizes = {8.0, 3.0, 5.0};

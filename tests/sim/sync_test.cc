@@ -164,10 +164,27 @@ class SyncJob {
                           : absl::OkStatus());
       return catalog.Push(name, push.gradient, options, out);
     };
+    if (push.gradient && Chance(4)) return StagedCalls(key, push, options);
     if (Chance(2)) return {Expecting(key.reference.visible(), start)};
     const Call push_only{[=](Catalog& catalog) { return start(catalog, std::nullopt); }};
     if (Chance(2)) return {push_only};
     return {push_only, PullOf(key, /*exact=*/Chance(4))};
+  }
+
+  // The optimizer's settings change between the two halves.
+  std::vector<Call> StagedCalls(const DenseKey& key, const ReferencePush& push,
+                                const PushOptions& options) {
+    const Call stage{[=, name = key.name, compression = key.compression](Catalog& catalog) {
+      EXPECT_OK(catalog.SetCompression(compression, {name}));
+      return catalog.Stage(name, *push.gradient, options.priority);
+    }};
+    const auto complete = [=, name = key.name, optimizer = key.optimizer,
+                           steps = steps_taken_[push.rank]](Catalog& catalog, Tensor out) {
+      EXPECT_OK(optimizer ? catalog.SetOptimizer(AtStep(*optimizer, steps), {name})
+                          : absl::OkStatus());
+      return catalog.PushStaged(name, options, 1, out);
+    };
+    return {stage, Expecting(key.reference.visible(), complete)};
   }
 
   std::vector<Call> TableCalls(const ReferencePush& push) {
