@@ -25,6 +25,7 @@ kvtrain_tests(unit
   kvstore/wire_test.cc
   scheduler/scheduler_core_test.cc
   server/server_core_test.cc
+  tools/cores_test.cc
   worker/data_test.cc
   worker/layers_test.cc
   worker/libsvm_test.cc

@@ -1,5 +1,5 @@
 kvtrain_library(embedded
-  SOURCES launch/embedded_cluster.cc
+  SOURCES launch/cores.cc launch/embedded_cluster.cc
   PUBLIC kvtrain::scheduler kvtrain::server)
 
 add_executable(kvtrain

@@ -1,3 +1,14 @@
+# Apart, because the Python trainer reports through it too.
+kvtrain_library(report
+  SOURCES
+    report/event_file.cc
+    report/job_folder.cc
+    report/output_file.cc
+    report/progress.cc
+    report/reporter.cc
+    report/safetensors.cc
+  PUBLIC kvtrain::internals nlohmann_json::nlohmann_json)
+
 kvtrain_library(worker
   SOURCES
     data/classes.cc
@@ -12,12 +23,7 @@ kvtrain_library(worker
     models/dense_model.cc
     models/recipes.cc
     models/sparse_linear.cc
-    report/event_file.cc
-    report/job_folder.cc
-    report/output_file.cc
-    report/progress.cc
-    report/reporter.cc
-    report/safetensors.cc
+    reported_training.cc
     trainer.cc
-  PUBLIC kvtrain::compute kvtrain::internals nlohmann_json::nlohmann_json
+  PUBLIC kvtrain::compute kvtrain::report
   PRIVATE PkgConfig::xxhash ZLIB::ZLIB)

@@ -6,16 +6,9 @@
 #include <string>
 
 #include "worker/models/model.h"
+#include "worker/report/figures.h"
 
 namespace kvtrain {
-
-struct Evaluation {
-  uint64_t examples = 0;
-  double loss = 0;
-  double accuracy = 0;
-  // For two classes, when the examples have both.
-  std::optional<double> auc;
-};
 
 // Replaces `values` by their sums over all workers. Doubles count exactly up to 2^53.
 absl::Status SumOverWorkers(KVStore& store, const std::string& key, std::span<double> values);

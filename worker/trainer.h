@@ -19,30 +19,6 @@ struct TrainOptions {
   uint64_t seed = 0;
 };
 
-// After one of this worker's steps.
-struct StepReport {
-  // Both count from 1, and steps run on through the epochs.
-  size_t epoch;
-  uint64_t step;
-  // What all workers have been dealt so far, and will be in the end.
-  uint64_t examples;
-  uint64_t total_examples;
-  // Of this worker's batch.
-  double loss;
-};
-
-// The figures of all workers together.
-struct EpochReport {
-  size_t epoch = 0;
-  uint64_t step = 0;
-  double lr = 0;
-  double train_loss = 0;
-  // Since the start. The time leaves out validation.
-  uint64_t train_examples = 0;
-  double train_seconds = 0;
-  std::optional<Evaluation> valid;
-};
-
 struct TrainResult {
   EpochReport last_epoch;
   // The byte counts and the counts of faults, summed over all workers.

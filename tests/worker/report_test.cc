@@ -34,9 +34,11 @@ TEST(EventFile, HoldsCheckedRecordsOfScalars) {
 
 TEST(Safetensors, HasAPaddedHeaderAndThenTheValues) {
   const Scratchpad pad;
-  ASSERT_OK(WriteSafetensors(pad.Path("m"),
-                             {{"i", {1}, std::vector<int64_t>{-1}}, {"f", {1, 1}, Floats{2}}},
-                             {{"k", "v"}}));
+  const std::vector<int64_t> ids = {-1};
+  const Floats rows = {2};
+  const std::vector<SafeTensor> tensors = {{"i", "I64", {1}, std::as_bytes(std::span(ids))},
+                                           {"f", "F32", {1, 1}, std::as_bytes(std::span(rows))}};
+  ASSERT_OK(WriteSafetensors(pad.Path("m"), tensors, {{"k", "v"}}));
   const std::string header =
       R"({"__metadata__":{"k":"v"},"f":{"data_offsets":[8,12],"dtype":"F32","shape":[1,1]},)"
       R"("i":{"data_offsets":[0,8],"dtype":"I64","shape":[1]}} )";

@@ -7,10 +7,10 @@
 #include "kvstore/base/status.h"
 #include "tools/cli/console.h"
 #include "tools/commands/commands.h"
-#include "tools/launch/local_launcher.h"
+#include "tools/launch/cores.h"
 #include "tools/launch/run_as_worker.h"
 #include "worker/report/job_folder.h"
-#include "worker/report/reporter.h"
+#include "worker/reported_training.h"
 
 DEFINE_string(model, "", "NAME: mlp (the default for IDX) or linear (the default for LibSVM)");
 DEFINE_string(train, "", "PATH: the training data: a file, a glob or a folder, plain or gzip");
@@ -86,10 +86,7 @@ absl::Status TrainAndReport(const std::string& folder, const TrainOptions& optio
   }
   KVTRAIN_TRY(FLAGS_overwrite ? job_folder::RemoveResults(folder)
                               : job_folder::CheckUnused(folder));
-  KVTRAIN_ASSIGN(const std::unique_ptr<Reporter> reporter,
-                 Reporter::Open(folder, options, facts, data, store));
-  KVTRAIN_ASSIGN(const TrainResult result, Train(options, data, compute, store, *reporter));
-  return reporter->Finish(result);
+  return TrainWithReport(folder, options, facts, data, compute, store);
 }
 
 absl::Status RunTrain(const Arguments& arguments) {

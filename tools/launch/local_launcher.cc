@@ -1,6 +1,5 @@
 #include "tools/launch/local_launcher.h"
 
-#include <sched.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -19,6 +18,7 @@
 #include "kvstore/net/sockets.h"
 #include "tools/cli/console.h"
 #include "tools/launch/ask_scheduler.h"
+#include "tools/launch/cores.h"
 #include "tools/launch/process_group.h"
 #include "worker/report/job_folder.h"
 #include "worker/report/output_file.h"
@@ -259,11 +259,5 @@ absl::Status LaunchLocally(const LaunchOptions& options) {
 }
 
 std::string OwnProgram() { return std::filesystem::read_symlink("/proc/self/exe"); }
-
-int CoresPerWorker(int workers) {
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) return 1;
-  return std::max(1, (CPU_COUNT(&allowed) - 1) / workers);
-}
 
 }  // namespace kvtrain

@@ -34,8 +34,4 @@ absl::Status LaunchLocally(const LaunchOptions& options);
 // The path of this executable.
 std::string OwnProgram();
 
-// An equal share of the cores that this process may use, less one that is left for moving and
-// summing gradients; at least one. Results depend on it, so the number of servers plays no part.
-int CoresPerWorker(int workers);
-
 }  // namespace kvtrain

@@ -4,7 +4,8 @@
 #include <string>
 
 #include "kvstore/base/time.h"
-#include "worker/trainer.h"
+#include "kvstore/kvstore.h"
+#include "worker/report/figures.h"
 
 namespace kvtrain {
 

@@ -1,13 +1,11 @@
 #include "worker/report/reporter.h"
 
 #include <array>
-#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "absl/strings/str_format.h"
 #include "kvstore/base/status.h"
 #include "worker/report/job_folder.h"
-#include "worker/report/safetensors.h"
 
 namespace kvtrain {
 namespace {
@@ -23,7 +21,7 @@ double ExamplesPerSecond(const EpochReport& report) {
 // Without validation data its figures are null.
 Json Figures(const EpochReport& report) {
   const std::optional<Evaluation>& valid = report.valid;
-  Json figures = {{"accuracy", valid ? Json(valid->accuracy) : Json()}};
+  Json figures = {{"accuracy", valid && valid->accuracy ? Json(*valid->accuracy) : Json()}};
   if (valid && valid->auc) figures["auc"] = *valid->auc;
   figures["loss"] = valid ? Json(valid->loss) : Json();
   figures["train_loss"] = report.train_loss;
@@ -36,36 +34,26 @@ Json Figures(const EpochReport& report) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Reporter>> Reporter::Open(const std::filesystem::path& folder,
-                                                         const TrainOptions& options,
-                                                         const RunFacts& facts, const Data& data,
-                                                         const KVStore& store) {
+                                                         RunDescription run, const KVStore& store) {
   KVTRAIN_ASSIGN(OutputFile log, OutputFile::Open(folder / job_folder::kLogs / "train.log",
                                                   OutputFile::Mode::kAppend));
   KVTRAIN_ASSIGN(OutputFile metrics,
                  OutputFile::Open(folder / job_folder::kMetrics, OutputFile::Mode::kTruncate));
   KVTRAIN_ASSIGN(EventFile events, EventFile::Create(folder));
-  std::unique_ptr<Reporter> reporter(new Reporter(
-      folder, options, facts, data, store, std::move(log), std::move(metrics), std::move(events)));
-  KVTRAIN_TRY(reporter->Say(absl::StrFormat(
-      "training %s on %d examples in %d classes: %d worker%s, %s, %s, compression %s",
-      options.recipe.model, data.train.size(), data.classes.size(), store.num_workers(),
-      store.num_workers() == 1 ? "" : "s", store.type(), NameOf(options.recipe.optimizer),
-      facts.compression)));
+  std::unique_ptr<Reporter> reporter(new Reporter(folder, std::move(run), store, std::move(log),
+                                                  std::move(metrics), std::move(events)));
+  KVTRAIN_TRY(reporter->Say(reporter->run_.headline));
   return reporter;
 }
 
-Reporter::Reporter(std::filesystem::path folder, const TrainOptions& options, const RunFacts& facts,
-                   const Data& data, const KVStore& store, OutputFile log, OutputFile metrics,
-                   EventFile events)
+Reporter::Reporter(std::filesystem::path folder, RunDescription run, const KVStore& store,
+                   OutputFile log, OutputFile metrics, EventFile events)
     : folder_(std::move(folder)),
-      options_(options),
-      facts_(facts),
-      data_(data),
-      store_(store),
+      run_(std::move(run)),
       log_(std::move(log)),
       metrics_(std::move(metrics)),
       events_(std::move(events)),
-      progress_(stdout, options.epochs, store) {}
+      progress_(stdout, run_.epochs, store) {}
 
 absl::Status Reporter::OnStep(const StepReport& report) {
   progress_.OnStep(report);
@@ -76,6 +64,7 @@ absl::Status Reporter::OnStep(const StepReport& report) {
 }
 
 absl::Status Reporter::OnEpoch(const EpochReport& report) {
+  last_epoch_ = report;
   Json record = {{"epoch", report.epoch}, {"step", report.step}, {"lr", report.lr}};
   record.update(Figures(report));
   KVTRAIN_TRY(metrics_.Write(record.dump() + "\n"));
@@ -92,46 +81,30 @@ absl::Status Reporter::OnEpoch(const EpochReport& report) {
     if (record[name].is_number()) KVTRAIN_TRY(events_.AddScalar(tag, report.step, record[name]));
   }
 
-  std::string line = absl::StrFormat("epoch %d/%d  train loss %.4f", report.epoch, options_.epochs,
-                                     report.train_loss);
+  std::string line =
+      absl::StrFormat("epoch %d/%d  train loss %.4f", report.epoch, run_.epochs, report.train_loss);
   if (const std::optional<Evaluation>& valid = report.valid) {
-    absl::StrAppendFormat(&line, "  valid loss %.4f  accuracy %.4f", valid->loss, valid->accuracy);
+    absl::StrAppendFormat(&line, "  valid loss %.4f", valid->loss);
+    if (valid->accuracy) absl::StrAppendFormat(&line, "  accuracy %.4f", *valid->accuracy);
     if (valid->auc) absl::StrAppendFormat(&line, "  auc %.4f", *valid->auc);
   }
   return Say(absl::StrFormat("%s  %.0f ex/s", line, ExamplesPerSecond(report)));
 }
 
-absl::Status Reporter::Finish(const TrainResult& result) {
-  KVTRAIN_TRY(WriteSafetensors(folder_ / job_folder::kModel, result.model,
-                               {{"kvtrain_format", "1"},
-                                {"model", options_.recipe.model},
-                                {"classes", Json(data_.classes).dump()}}));
+absl::Status Reporter::Finish(std::span<const SafeTensor> model, const Stats& traffic) {
+  run_.model_metadata.emplace("kvtrain_format", "1");
+  KVTRAIN_TRY(WriteSafetensors(folder_ / job_folder::kModel, model, run_.model_metadata));
 
-  Json optimizer = {{"name", NameOf(options_.recipe.optimizer)}};
-  optim::ForEachSetting(options_.recipe.optimizer,
-                        [&](const char* name, auto value) { optimizer[name] = value; });
-  const Stats& traffic = result.traffic;
-  Json summary = Figures(result.last_epoch);
+  Json summary = Figures(last_epoch_);
   summary.update({
       {"bytes_pushed", traffic.bytes_pushed},
       {"bytes_pulled", traffic.bytes_pulled},
       {"bytes_saved", traffic.bytes_saved},
       {"retries", traffic.retries},
       {"nonfinite_blocks", traffic.nonfinite_blocks},
-      {"train_seconds", result.last_epoch.train_seconds},
-      {"model", options_.recipe.model},
-      {"classes", data_.classes},
-      {"epochs", options_.epochs},
-      {"batch_size", options_.batch_size},
-      {"seed", options_.seed},
-      {"optimizer", optimizer},
-      {"schedule", options_.recipe.schedule == Schedule::kCosine ? "cosine" : "constant"},
-      {"store", store_.type()},
-      {"compression", facts_.compression},
-      {"workers", store_.num_workers()},
-      {"device", facts_.device},
-      {"threads", facts_.threads},
+      {"train_seconds", last_epoch_.train_seconds},
   });
+  summary.update(run_.settings);
   const std::string text = summary.dump(2) + "\n";
   KVTRAIN_TRY(OutputFile::Replace(folder_ / job_folder::kSummary, {{std::string_view(text)}}));
 

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <string_view>
 
+#include "kernels/portable.h"
 #include "worker/report/output_file.h"
 
 namespace kvtrain {
@@ -11,18 +12,16 @@ namespace kvtrain {
 static_assert(std::endian::native == std::endian::little, "files and frames are little-endian");
 
 absl::Status WriteSafetensors(const std::filesystem::path& path,
-                              const std::vector<NamedTensor>& tensors,
+                              std::span<const SafeTensor> tensors,
                               const std::map<std::string, std::string>& metadata) {
   nlohmann::json header = {{"__metadata__", metadata}};
   // The first two will be the header's length and the header.
   std::vector<std::string_view> pieces(2);
   size_t offset = 0;
-  for (const NamedTensor& tensor : tensors) {
-    const std::span<const std::byte> bytes = std::visit(
-        [](const auto& values) { return std::as_bytes(std::span(values)); }, tensor.values);
-    header[tensor.name] = {
-        {"dtype", std::holds_alternative<std::vector<float>>(tensor.values) ? "F32" : "I64"},
-        {"shape", tensor.shape},
+  for (const auto& [name, dtype, shape, bytes] : tensors) {
+    header[name] = {
+        {"dtype", dtype},
+        {"shape", shape},
         {"data_offsets", {offset, offset + bytes.size()}},
     };
     pieces.emplace_back(reinterpret_cast<const char*>(bytes.data()), bytes.size());

@@ -1,18 +1,29 @@
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
 
-#include "worker/models/model.h"
+#include "absl/status/status.h"
 
 namespace kvtrain {
 
-// The same tensors and metadata give the same bytes. Tensors of int64 must come first, because the
-// format allows no padding and readers want them aligned.
+struct SafeTensor {
+  std::string name;
+  // As the format spells it: "F32", "I64", and so on.
+  std::string dtype;
+  std::vector<uint64_t> shape;
+  std::span<const std::byte> bytes;
+};
+
+// The same tensors and metadata give the same bytes. Wider types must come first, because the
+// format allows no padding and readers want values aligned.
 absl::Status WriteSafetensors(const std::filesystem::path& path,
-                              const std::vector<NamedTensor>& tensors,
+                              std::span<const SafeTensor> tensors,
                               const std::map<std::string, std::string>& metadata);
 
 }  // namespace kvtrain

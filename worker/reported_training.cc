@@ -1,0 +1,72 @@
+#include "worker/reported_training.h"
+
+#include "absl/strings/str_format.h"
+#include "kvstore/base/status.h"
+#include "worker/report/reporter.h"
+
+namespace kvtrain {
+namespace {
+
+RunDescription DescribeRun(const TrainOptions& options, const RunFacts& facts, const Data& data,
+                           const KVStore& store) {
+  const Recipe& recipe = options.recipe;
+  nlohmann::ordered_json optimizer = {{"name", NameOf(recipe.optimizer)}};
+  optim::ForEachSetting(recipe.optimizer,
+                        [&](const char* name, auto value) { optimizer[name] = value; });
+  return {
+      .headline = absl::StrFormat(
+          "training %s on %d examples in %d classes: %d worker%s, %s, %s, compression %s",
+          recipe.model, data.train.size(), data.classes.size(), store.num_workers(),
+          store.num_workers() == 1 ? "" : "s", store.type(), NameOf(recipe.optimizer),
+          facts.compression),
+      .epochs = options.epochs,
+      .settings = {{"model", recipe.model},
+                   {"classes", data.classes},
+                   {"epochs", options.epochs},
+                   {"batch_size", options.batch_size},
+                   {"seed", options.seed},
+                   {"optimizer", optimizer},
+                   {"schedule", recipe.schedule == Schedule::kCosine ? "cosine" : "constant"},
+                   {"store", store.type()},
+                   {"compression", facts.compression},
+                   {"workers", store.num_workers()},
+                   {"device", facts.device},
+                   {"threads", facts.threads}},
+      .model_metadata = {{"model", recipe.model}, {"classes", nlohmann::json(data.classes).dump()}},
+  };
+}
+
+std::vector<SafeTensor> ViewAsSafeTensors(const std::vector<NamedTensor>& model) {
+  std::vector<SafeTensor> views;
+  views.reserve(model.size());
+  for (const auto& [name, shape, values] : model) {
+    views.push_back(
+        {name, std::holds_alternative<std::vector<float>>(values) ? "F32" : "I64", shape,
+         std::visit([](const auto& vector) { return std::as_bytes(std::span(vector)); }, values)});
+  }
+  return views;
+}
+
+class ReportingObserver final : public TrainObserver {
+ public:
+  explicit ReportingObserver(Reporter& reporter) : reporter_(reporter) {}
+  absl::Status OnStep(const StepReport& report) override { return reporter_.OnStep(report); }
+  absl::Status OnEpoch(const EpochReport& report) override { return reporter_.OnEpoch(report); }
+
+ private:
+  Reporter& reporter_;
+};
+
+}  // namespace
+
+absl::Status TrainWithReport(const std::filesystem::path& folder, const TrainOptions& options,
+                             const RunFacts& facts, const Data& data, Compute& compute,
+                             KVStore& store) {
+  KVTRAIN_ASSIGN(const std::unique_ptr<Reporter> reporter,
+                 Reporter::Open(folder, DescribeRun(options, facts, data, store), store));
+  ReportingObserver observer(*reporter);
+  KVTRAIN_ASSIGN(const TrainResult result, Train(options, data, compute, store, observer));
+  return reporter->Finish(ViewAsSafeTensors(result.model), result.traffic);
+}
+
+}  // namespace kvtrain
