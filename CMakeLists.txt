@@ -18,6 +18,10 @@ add_subdirectory(server)
 add_subdirectory(worker)
 add_subdirectory(tools)
 
+if(SKBUILD)
+  add_subdirectory(python)
+endif()
+
 include(cmake/Install.cmake)
 
 if(KVTRAIN_TESTS)

@@ -1,8 +1,19 @@
-# Short names for the CMake presets. Each target first installs what it needs.
+# Short names for the CMake presets and the Python tools. Each target first installs what it needs.
 
 FASHION := /usr/share/datasets/fashion-mnist
+VENV := build/venv
+PIP := $(VENV)/bin/pip --disable-pip-version-check
+# The editable package and the wheel share a build, whose commands clang-tidy reads.
+PIP_BUILD := --no-build-isolation --no-deps -Cbuild-dir=build/python \
+  -Ccmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON
+# The GPU library uses those of the host's CUDA.
+NOT_CARRIED := $(foreach library,libcu* libnccl* libnv*,--exclude '$(library)')
 
-.PHONY: build demo test test-large sanitize lint format clean
+# Lets ccache match files across build folders and checkouts.
+export CCACHE_BASEDIR := $(CURDIR)
+export CCACHE_NOHASHDIR := 1
+
+.PHONY: build demo python wheel test test-large sanitize lint format clean
 
 build:
 	@scripts/install-packages.sh build
@@ -14,9 +25,29 @@ demo: build
 	  --train $(FASHION)/train-images-idx3-ubyte.gz --valid $(FASHION)/t10k-images-idx3-ubyte.gz \
 	  --job-dir build/demo --overwrite
 
-test: build
+# Installs one of pyproject.toml's dependency groups.
+$(VENV)/%.installed: pyproject.toml
+	@scripts/install-packages.sh build
+	python3 -m venv $(VENV)
+	$(PIP) install --quiet 'pip>=25.1'
+	$(PIP) install --quiet --group $*
+	touch $@
+
+python: $(VENV)/wheel.installed $(VENV)/check.installed
+	@scripts/install-packages.sh build
+	$(PIP) install --quiet $(PIP_BUILD) --editable .
+
+wheel: $(VENV)/wheel.installed
+	@scripts/install-packages.sh build
+	rm -f build/unrepaired/*.whl dist/kvtrain-*.whl
+	$(PIP) wheel --quiet $(PIP_BUILD) --wheel-dir build/unrepaired .
+	PATH="$(CURDIR)/$(VENV)/bin:$$PATH" auditwheel repair $(NOT_CARRIED) --wheel-dir dist \
+	  build/unrepaired/*.whl
+
+test: build python wheel
 	cmake --build --preset release
 	ctest --preset release
+	$(VENV)/bin/pytest
 
 test-large: build
 	cmake --build --preset release --target large_tests
@@ -31,13 +62,13 @@ sanitize:
 	cmake --build --preset tsan
 	ctest --preset tsan
 
-lint: build
+lint: build python
 	@scripts/install-packages.sh check
 	scripts/lint.sh
 
-format:
+format: $(VENV)/check.installed
 	@scripts/install-packages.sh check
 	scripts/lint.sh --format
 
 clean:
-	rm -rf build
+	rm -rf build dist

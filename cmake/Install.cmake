@@ -7,6 +7,11 @@ if(TARGET kvtrain_cuda)
   install(TARGETS kvtrain_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 endif()
 
+# A wheel has no use for the C++ library.
+if(SKBUILD)
+  return()
+endif()
+
 install(TARGETS kvtrain_kvstore kvtrain_kernels kvtrain_proto EXPORT kvtrainTargets)
 install(EXPORT kvtrainTargets NAMESPACE kvtrain:: DESTINATION ${package_dir})
 

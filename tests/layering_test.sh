@@ -9,6 +9,7 @@ declare -A may_include=(
   [server]="server|kvstore|kernels|proto"
   [worker]="worker|kvstore|kernels|proto"
   [tools]="tools|scheduler|server|worker|kvstore|kernels|proto"
+  [python]="python|tools|worker|kvstore|kernels"
 )
 
 status=0

@@ -1,0 +1,18 @@
+# Configured by scikit-build-core, which installs into the package's folder.
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS
+  native/array.cc
+  native/bind_report.cc
+  native/bind_settings.cc
+  native/bind_store.cc
+  native/interpreter.cc
+  native/module.cc
+  native/store.cc)
+target_compile_definitions(_core PRIVATE KVTRAIN_VERSION="${PROJECT_VERSION}")
+target_link_libraries(_core PRIVATE kvtrain::embedded kvtrain::report)
+# Other extensions bring their own Protocol Buffers and Abseil, whose names must not meet ours.
+target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LIBDIR}")
+
+install(TARGETS _core LIBRARY DESTINATION .)

@@ -1,0 +1,28 @@
+"""A parameter server for NumPy arrays and PyTorch tensors.
+
+`create` gives a `KVStore`. `kvtrain.torch` builds an optimizer, embeddings and a trainer on it.
+"""
+
+from kvtrain import optim
+from kvtrain._core import __version__
+from kvtrain.errors import ClosedError, Error, JobError, StalledError
+from kvtrain.future import Future
+from kvtrain.start import create
+from kvtrain.store import KVStore, Stats
+from kvtrain.table import Table
+from kvtrain.values import RowSparse
+
+__all__ = [
+    "ClosedError",
+    "Error",
+    "Future",
+    "JobError",
+    "KVStore",
+    "RowSparse",
+    "StalledError",
+    "Stats",
+    "Table",
+    "__version__",
+    "create",
+    "optim",
+]

@@ -1,0 +1,17 @@
+"""Failures of the cluster. Wrong arguments raise `ValueError`, `TypeError` or `KeyError`."""
+
+
+class Error(RuntimeError):
+    """The store cannot be used any more."""
+
+
+class JobError(Error):
+    """The job has failed: a process was lost, interrupted or aborted."""
+
+
+class StalledError(JobError, TimeoutError):
+    """A wait made no progress for the timeout. The message says who was awaited."""
+
+
+class ClosedError(Error):
+    """The store was closed, or belongs to the process from which this one was forked."""

@@ -1,0 +1,34 @@
+"""Pulls under way."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, TypeVar
+
+from kvtrain import _core
+
+T = TypeVar("T")
+
+
+class Future(Generic[T]):
+    """A pull under way. Its output must be left alone until `wait` returns.
+
+    It may be dropped; an error from the servers then goes to the next call that waits.
+    """
+
+    def __init__(
+        self, parts: Iterable["_core.Pending | Future[Any]"], result: Callable[[], T]
+    ) -> None:
+        self._parts = list(parts)
+        self._finish = result
+        self._result: list[T] = []
+
+    def wait(self) -> T:
+        """Returns what the call would have returned if it had waited."""
+        if not self._result:
+            for part in self._parts:
+                part.wait()
+            self._result.append(self._finish())
+        return self._result[0]
+
+    def done(self) -> bool:
+        """Whether `wait` would return at once."""
+        return all(part.done() for part in self._parts)

@@ -1,0 +1,73 @@
+"""How a script comes by its store."""
+
+import os
+
+from kvtrain import _core
+from kvtrain.arguments import real_number, whole_number
+from kvtrain.store import KVStore
+
+_TYPES = ("local", "dist_sync", "dist_device_sync", "dist_async", "dist_ssp")
+
+
+def create(
+    type: str | None = None,
+    *,
+    scheduler: str | None = None,
+    rank: int | None = None,
+    num_workers: int | None = None,
+    staleness: int | None = None,
+    timeout: float | None = None,
+    seed: int = 0,
+) -> KVStore:
+    """Joins a job as a worker, and waits until all of its processes have started.
+
+    Args:
+        type: "dist_sync", "dist_async" or "dist_ssp"; or "local", for a synchronous job of one
+            worker whose scheduler and server are threads of this process. By default it is
+            "dist_sync" where a scheduler is named, as under `kvtrain launch`, and else "local".
+        scheduler: Its `host:port`, in place of KVTRAIN_SCHEDULER.
+        rank: In place of KVTRAIN_RANK, or torchrun's RANK.
+        num_workers: In place of KVTRAIN_NUM_WORKERS, or torchrun's WORLD_SIZE.
+        staleness: How many pushes a worker may lead the slowest by, under "dist_ssp" (2).
+        timeout: The seconds that one wait may go without progress (KVTRAIN_TIMEOUT, or 300).
+        seed: Of the first values of table rows. All workers must agree on it.
+    """
+    if type is None:
+        type = _default_type(scheduler)
+    if type not in _TYPES:
+        raise ValueError(f"unknown store type {type!r}; use one of {', '.join(_TYPES)}")
+    if type == "local" and (scheduler or rank or num_workers not in (None, 1)):
+        raise ValueError(
+            "a local store is one worker; for more, name a scheduler and use dist_sync"
+        )
+
+    options = _core.Options()
+    options.seed = whole_number("seed", seed, most=2**64 - 1)
+    if scheduler is not None:
+        if not isinstance(scheduler, str):
+            raise TypeError(f"scheduler must be a 'host:port' string, not {scheduler!r}")
+        options.scheduler = scheduler
+    if rank is not None:
+        options.rank = whole_number("rank", rank)
+    if num_workers is not None:
+        options.num_workers = whole_number("num_workers", num_workers, least=1)
+    if staleness is not None:
+        if type != "dist_ssp":
+            raise ValueError(f"staleness is for dist_ssp, not {type}")
+        options.staleness = whole_number("staleness", staleness)
+    if timeout is not None:
+        options.set_timeout(real_number("timeout", timeout))
+    type = "dist_sync" if type == "dist_device_sync" else type
+    return KVStore(_core.Store(type, options), type)
+
+
+def _default_type(scheduler: str | None) -> str:
+    if scheduler or os.environ.get("KVTRAIN_SCHEDULER"):
+        return "dist_sync"
+    for name in ("WORLD_SIZE", "KVTRAIN_NUM_WORKERS"):
+        if (count := os.environ.get(name, "").strip()) not in ("", "1"):
+            raise ValueError(
+                f"{name} is {count}, but no scheduler is named, so each worker would train alone: "
+                "run under `kvtrain launch`, or set KVTRAIN_SCHEDULER"
+            )
+    return "local"

@@ -1,0 +1,8 @@
+"""PyTorch on a parameter server. It needs the `torch` extra."""
+
+from kvtrain.torch.embedding import Embedding, EmbeddingBag
+from kvtrain.torch.hook import comm_hook
+from kvtrain.torch.optimizer import DistributedOptimizer
+from kvtrain.torch.trainer import Trainer
+
+__all__ = ["DistributedOptimizer", "Embedding", "EmbeddingBag", "Trainer", "comm_hook"]

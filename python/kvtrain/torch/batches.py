@@ -1,0 +1,51 @@
+"""Deals a dataset out to the workers, each example once and with no padding."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, Dataset, IterableDataset
+
+from kvtrain.store import KVStore
+
+Batch = tuple[list[Any], Any, int]
+"""The model's inputs, the target, and the number of examples."""
+
+
+def count_examples(dataset: Any, name: str) -> int:
+    if isinstance(dataset, IterableDataset | DataLoader) or not hasattr(dataset, "__len__"):
+        raise TypeError(
+            f"{name} must be a dataset with a length and an index, not {type(dataset).__name__}"
+        )
+    if len(dataset) == 0:
+        raise ValueError(f"{name} is empty")
+    return len(dataset)
+
+
+def deal(order: torch.Tensor, batch_size: int, kv: KVStore) -> list[list[int]]:
+    """This worker's batches. They go round the workers whole, so they are alike for any number."""
+    return [batch.tolist() for batch in order.split(batch_size)[kv.rank :: kv.num_workers]]
+
+
+def load(
+    dataset: Dataset[Any],
+    batches: list[list[int]],
+    device: torch.device,
+    loader_options: dict[str, Any],
+) -> Iterator[Batch]:
+    loader = DataLoader(dataset, batch_sampler=batches, **loader_options)
+    for indices, batch in zip(batches, loader, strict=True):
+        if not isinstance(batch, list | tuple) or len(batch) < 2:
+            raise TypeError("an example must be a tuple of the model's inputs and then the target")
+        *inputs, target = _moved(batch, device)
+        yield inputs, target, len(indices)
+
+
+def _moved(value: Any, device: torch.device) -> Any:
+    if isinstance(value, torch.Tensor):
+        return value.to(device)
+    if type(value) in (list, tuple):
+        return [_moved(each, device) for each in value]
+    if type(value) is dict:
+        return {name: _moved(each, device) for name, each in value.items()}
+    return value

@@ -1,0 +1,104 @@
+"""Exchanges among all active workers, built from synchronous rounds of the store."""
+
+import functools
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import torch
+
+from kvtrain.future import Future
+from kvtrain.store import KVStore
+from kvtrain.table import Table
+
+Doubles = npt.NDArray[np.float64]
+
+# Bytes travel as table rows, two in each float. Servers keep each worker's last piece.
+_ROW_BYTES = 1024
+_PIECE_ROWS = 4096
+
+
+class Collectives:
+    """Every worker makes the same calls in the same order, unless it has joined."""
+
+    def __init__(self, kv: KVStore) -> None:
+        self.kv = kv
+        self._declared: set[str] = set()
+
+    def sum_async(self, name: str, values: npt.ArrayLike) -> Future[Doubles]:
+        array = np.array(values, dtype=np.float64)
+        key = f"kvtrain/{name}/{array.shape}"
+        if key not in self._declared:
+            self.kv.init(key, np.zeros_like(array), reduction=True)
+            self._declared.add(key)
+        return self.kv.pushpull_async(key, array)
+
+    def sum(self, name: str, values: npt.ArrayLike) -> Doubles:
+        return self.sum_async(name, values).wait()
+
+    def gather_async(self, name: str, values: Sequence[float]) -> Future[Doubles]:
+        """A row for each rank. That of a worker that has joined is zeros."""
+        rows = np.zeros((self.kv.num_workers, len(values)))
+        rows[self.kv.rank] = values
+        return self.sum_async(name, rows)
+
+    def gather(self, name: str, values: Sequence[float]) -> Doubles:
+        return self.gather_async(name, values).wait()
+
+    def gather_bytes(self, own: bytes) -> list[bytes]:
+        """Each rank's bytes."""
+        lengths = [int(length) for (length,) in self.gather("lengths", [len(own)])]
+        pieces: list[list[bytes]] = [[] for _ in lengths]
+        piece_bytes = _PIECE_ROWS * _ROW_BYTES
+        for start in range(0, max(lengths), piece_bytes):
+            self._post(own[start : start + piece_bytes])
+            fetches = {
+                rank: self._mailbox.pull_async(_row_ids(rank, min(length - start, piece_bytes)))
+                for rank, length in enumerate(lengths)
+                if rank != self.kv.rank and length > start
+            }
+            for rank, fetch in fetches.items():
+                pieces[rank].append(fetch.wait().astype("<u2").tobytes()[: lengths[rank] - start])
+        pieces[self.kv.rank] = [own]
+        return [b"".join(each) for each in pieces]
+
+    def broadcast(self, state: Any, source: int) -> Any:
+        """`source`'s tensors, numbers and containers of them. Nothing else would be loaded."""
+        file = io.BytesIO()
+        if self.kv.rank == source:
+            torch.save(state, file)
+        saved = self.gather_bytes(file.getvalue())[source]
+        if self.kv.rank == source:
+            return state
+        return torch.load(io.BytesIO(saved), map_location="cpu", weights_only=True)
+
+    def copy_from(self, source: int, tensors: dict[str, torch.Tensor]) -> None:
+        """Gives every worker's `tensors` the values that they have on `source`."""
+        theirs = self.broadcast({name: tensor.detach() for name, tensor in tensors.items()}, source)
+        for name in sorted(tensors.keys() | theirs.keys()):
+            here, there = (
+                tuple(each[name].shape) if name in each else "absent" for each in (tensors, theirs)
+            )
+            if here != there:
+                raise ValueError(
+                    f"the workers' models differ: {name!r} is {here} on worker {self.kv.rank} "
+                    f"and {there} on worker {source}"
+                )
+        if self.kv.rank != source:
+            for name, tensor in tensors.items():
+                tensor.data.copy_(theirs[name])
+
+    @functools.cached_property
+    def _mailbox(self) -> Table:
+        return self.kv.table("kvtrain/mailbox", _ROW_BYTES // 2, init="zeros", reduction=True)
+
+    def _post(self, piece: bytes) -> None:
+        ids = _row_ids(self.kv.rank, len(piece))
+        words = np.frombuffer(piece.ljust(len(ids) * _ROW_BYTES), "<u2")
+        self._mailbox.push(ids, words.reshape(len(ids), _ROW_BYTES // 2).astype(np.float32))
+
+
+def _row_ids(rank: int, length: int) -> npt.NDArray[np.int64]:
+    return rank * _PIECE_ROWS + np.arange(-(-length // _ROW_BYTES), dtype=np.int64)

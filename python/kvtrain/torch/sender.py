@@ -1,0 +1,105 @@
+"""Sends an optimizer's gradients: at the step or, with overlap, during the backward pass."""
+
+import contextlib
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils.weak import WeakIdKeyDictionary
+
+from kvtrain.future import Future
+from kvtrain.store import KVStore
+from kvtrain.torch.slots import Slot
+
+# By parameter, so that an optimizer takes over from the one that it replaces.
+_hooks: Any = WeakIdKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Share:
+    """This worker's part in a round. With a weight of 0 it brings no gradients."""
+
+    weight: float
+    # What undoes loss scaling, for gradients that left before it could be undone.
+    unscale: float = 1.0
+
+
+class _Departure:
+    """Tells whether a gradient has changed since. Only its sum shows a change through `.data`."""
+
+    def __init__(self, slot: Slot, gradient: torch.Tensor) -> None:
+        self.slot = slot
+        self.gradient = gradient
+        self._fingerprint = self._take_fingerprint()
+
+    def is_intact(self) -> bool:
+        return (
+            self.slot.parameter.grad is self.gradient
+            and self._take_fingerprint() == self._fingerprint
+        )
+
+    def _take_fingerprint(self) -> tuple[int, str]:
+        return self.gradient._version, float(self.gradient.detach().sum()).hex()
+
+
+class Sender:
+    def __init__(self, kv: KVStore, overlap: bool) -> None:
+        self._kv = kv
+        self._overlap = overlap
+        self._paused = False
+        self._departures: dict[str, _Departure] = {}
+
+    def watch(self, slot: Slot, key: str) -> None:
+        """With overlap, makes the slot's gradient leave under `key` as soon as it is ready."""
+        if earlier := _hooks.pop(slot.parameter, None):
+            earlier.remove()
+        if not self._overlap or slot.sparse_users:
+            return
+        sender, watched = weakref.ref(self), weakref.ref(slot)
+
+        def on_gradient(parameter: torch.Tensor) -> None:
+            if (alive := sender()) and (same := watched()) and parameter.grad is not None:
+                alive._depart(same, key, parameter.grad)
+
+        _hooks[slot.parameter] = slot.parameter.register_post_accumulate_grad_hook(on_gradient)
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        before, self._paused = self._paused, True
+        try:
+            yield
+        finally:
+            self._paused = before
+
+    def check_departures(self) -> None:
+        for departure in self._departures.values():
+            if not departure.is_intact():
+                raise RuntimeError(
+                    f"the gradient of {departure.slot.key!r} was changed after it had left; "
+                    "to clip or unscale gradients before step(), use overlap=False"
+                )
+
+    def forget_departures(self) -> None:
+        self._departures.clear()
+
+    def exchange(self, slot: Slot, key: str, out: torch.Tensor, share: Share) -> Future[Any]:
+        """Contributes the slot's gradient to a dense key's round, whose result goes to `out`."""
+        if self._departures.pop(key, None) and share.weight:
+            return self._kv.pushpull_staged(key, out, slot.priority, share.weight, share.unscale)
+        gradient = slot.parameter.grad if share.weight else None
+        dense = None if gradient is None else gradient.to_dense()
+        return self._kv.pushpull_async(key, dense, out, slot.priority, share.weight)
+
+    def _depart(self, slot: Slot, key: str, gradient: torch.Tensor) -> None:
+        # Another tensor is a new gradient: the earlier one was dropped by zero_grad().
+        if (earlier := self._departures.pop(key, None)) and earlier.gradient is gradient:
+            self._departures[key] = earlier
+            raise RuntimeError(
+                f"the gradient of {slot.key!r} was changed after it had left; "
+                "to accumulate, run all backward passes but the last under no_sync()"
+            )
+        if not self._paused and not gradient.is_sparse:
+            self._kv.stage(key, gradient, slot.priority)
+            self._departures[key] = _Departure(slot, gradient)

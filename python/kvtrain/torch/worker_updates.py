@@ -1,0 +1,146 @@
+"""Steps that every worker takes alike, on gradients that the servers have averaged."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from kvtrain.compression import Compression
+from kvtrain.torch.collectives import Collectives
+from kvtrain.torch.mean_keys import check_synchronous, declare_mean, mean_of_rows
+from kvtrain.torch.sender import Sender, Share
+from kvtrain.torch.server_settings import Group
+from kvtrain.torch.slots import Slot
+
+
+@dataclass(frozen=True)
+class Averaged:
+    """What a round tells all workers, besides the gradients."""
+
+    loss: float
+    # Of each table's mean gradient, if no two workers had the same id.
+    table_norms: list[float]
+    # The scheduled settings of the worker that has taken most steps, and then of the lowest rank.
+    schedule: list[float]
+
+
+class WorkerUpdates:
+    def __init__(
+        self,
+        collectives: Collectives,
+        optimizer: torch.optim.Optimizer,
+        sender: Sender,
+        compression: Compression,
+    ) -> None:
+        check_synchronous(collectives.kv, 'update_on="worker"')
+        self._collectives = collectives
+        self._optimizer = optimizer
+        self._sender = sender
+        self._compression = compression
+        self._declared: set[Slot] = set()
+        self._rounds = 0
+
+    def declare(self, slots: Sequence[Slot]) -> None:
+        for slot in slots:
+            if slot not in self._declared:
+                sparse = bool(slot.sparse_users)
+                declare_mean(
+                    self._collectives.kv, _key(slot), slot.parameter, self._compression, sparse
+                )
+                self._sender.watch(slot, _key(slot))
+                self._declared.add(slot)
+
+    def average(
+        self, slots: Sequence[Slot], share: Share, loss: float, table_squares: Sequence[float]
+    ) -> Averaged:
+        """Replaces each gradient by the workers' mean, or by None if none of them has one."""
+        self._rounds += 1
+        gradients = [slot.parameter.grad if share.weight else None for slot in slots]
+        users = self._collectives.sum_async(
+            "users",
+            [(each is not None, each is not None and not each.is_sparse) for each in gradients],
+        )
+        schedule = [
+            number for group in self._optimizer.param_groups for number in _scheduled(group)
+        ]
+        figures = [loss, *table_squares] if share.weight else [0.0] * (1 + len(table_squares))
+        accounts = self._collectives.gather_async(
+            "step", [self._rounds, share.weight, *figures, *schedule]
+        )
+
+        means = {}
+        for slot in slots:
+            if not slot.sparse_users:
+                own = slot.parameter.grad
+                out = torch.empty_like(slot.parameter) if own is None or own.is_sparse else own
+                means[slot] = self._sender.exchange(slot, _key(slot), out, share)
+        for slot, gradient, (any_user, dense_user) in zip(
+            slots, gradients, users.wait(), strict=True
+        ):
+            mean = means[slot].wait() if slot in means else None
+            if mean is None and any_user:
+                mean = mean_of_rows(
+                    self._collectives, _key(slot), gradient, slot.parameter, share.weight
+                )
+                mean = mean.to_dense() if dense_user else mean
+            slot.parameter.grad = mean if any_user else None
+
+        rounds, weights, losses, squares, schedules = np.hsplit(
+            accounts.wait(), [1, 2, 3, 3 + len(table_squares)]
+        )
+        parts = weights / (weights.sum() or 1)
+        return Averaged(
+            loss=float((parts * losses).sum()),
+            table_norms=np.sqrt((parts**2 * squares).sum(axis=0)).tolist(),
+            schedule=schedules[rounds.argmax()].tolist(),
+        )
+
+    @contextlib.contextmanager
+    def following(self, schedule: Sequence[float]) -> Iterator[None]:
+        """Workers that have had fewer batches have stepped their schedulers less often."""
+        groups = self._optimizer.param_groups
+        own = [{name: group[name] for name in _SCHEDULED if name in group} for group in groups]
+        numbers = iter(schedule)
+        for group in groups:
+            leaders = [next(numbers) for _ in _scheduled(group)]
+            if leaders != _scheduled(group):
+                _reschedule(group, iter(leaders))
+        try:
+            yield
+        finally:
+            for group, settings in zip(groups, own, strict=True):
+                group.update(settings)
+
+    def copy_state_from(self, source: int) -> None:
+        own = self._optimizer.state_dict()
+        state = self._collectives.broadcast(own["state"], source)
+        if self._collectives.kv.rank != source:
+            self._optimizer.load_state_dict(own | {"state": state})
+
+
+# What torch's schedulers change.
+_SCHEDULED = ("lr", "momentum", "betas")
+
+
+def _key(slot: Slot) -> str:
+    return slot.key + ".grad"
+
+
+def _scheduled(group: Group) -> list[float]:
+    settings: list[Any] = [group[name] for name in _SCHEDULED if group.get(name) is not None]
+    return [
+        float(number)
+        for each in settings
+        for number in (each if isinstance(each, tuple | list) else [each])
+    ]
+
+
+def _reschedule(group: Group, numbers: Iterator[float]) -> None:
+    for name in _SCHEDULED:
+        if isinstance(group.get(name), tuple | list):
+            group[name] = tuple(next(numbers) for _ in group[name])
+        elif group.get(name) is not None:
+            group[name] = next(numbers)

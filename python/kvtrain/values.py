@@ -1,0 +1,178 @@
+"""Callers' arrays and ids, checked and brought into the forms that the native store takes."""
+
+import functools
+import operator
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from kvtrain import _core
+
+Value: TypeAlias = Any
+"""A NumPy array, a PyTorch tensor, or anything else with DLPack or the buffer protocol."""
+
+Ids: TypeAlias = npt.NDArray[np.uint64]
+
+
+@dataclass(eq=False)
+class RowSparse:
+    """Some rows of a matrix: `rows[i]` belongs to `ids[i]`. The rows of repeated ids add up."""
+
+    ids: Value
+    rows: Value
+
+
+class Form(NamedTuple):
+    """The shape and type that an array must have, and the key to name if it has not."""
+
+    label: str
+    shape: tuple[int, ...]
+    dtype: str
+
+    def of_rows(self, ids: Ids) -> "Form":
+        return self._replace(shape=ids.shape + self.shape[1:])
+
+
+class Output(NamedTuple):
+    """Where a pull writes, and what completes it and gives the caller's result."""
+
+    array: _core.Array
+    finish: Callable[[], Value]
+
+
+def is_tensor(value: Value) -> bool:
+    # Nobody has a tensor without having imported torch.
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+def borrow(value: Value, what: str, *, writable: bool = False) -> _core.Array:
+    """A view of `value`; `what` leads an error's message."""
+    if is_tensor(value):
+        value = value.detach().cpu()
+    elif isinstance(value, np.generic):
+        value = np.broadcast_to(value, ())
+    try:
+        return _core.Array(value, writable, False)
+    except (TypeError, ValueError) as error:
+        kind = type(value).__name__ + (f" of {value.dtype}" if hasattr(value, "dtype") else "")
+        raise type(error)(f"{what} ({kind}) {error}") from None
+
+
+def checked(array: _core.Array, form: Form, what: str) -> _core.Array:
+    if array.dtype != form.dtype:
+        raise TypeError(f"{form.label} holds {form.dtype}, but {what} is {array.dtype}")
+    if array.shape != form.shape:
+        raise ValueError(f"{form.label}: {what} has shape {array.shape}, not {form.shape}")
+    return array
+
+
+def as_input(value: Value, form: Form, what: str) -> _core.Array:
+    """One array, or the sum of a list of them."""
+    terms = value if isinstance(value, list | tuple) else [value]
+    arrays = [checked(borrow(term, f"{form.label}: {what}"), form, what) for term in terms]
+    if not arrays:
+        raise ValueError(f"{form.label}: {what} is an empty list")
+    if len(arrays) == 1:
+        return arrays[0]
+    if all(is_tensor(term) for term in terms):
+        addends = [term.detach().to(terms[0].device) for term in terms]
+    else:
+        addends = [to_numpy(term) for term in terms]
+    return borrow(functools.reduce(operator.add, addends), what)
+
+
+def as_output(out: Value | None, form: Form) -> Output:
+    """`out`, or a new NumPy array. NumPy has no bfloat16, so such values are widened."""
+    if out is None and form.dtype == "bfloat16":
+        bits = np.empty(form.shape, np.uint16)
+        return Output(
+            _core.Array(bits, True, True),
+            lambda: np.asarray(bits.astype(np.uint32) << np.uint32(16)).view(np.float32),
+        )
+    result: Value = np.empty(form.shape, form.dtype) if out is None else out
+    on_device = is_tensor(result) and not result.is_cpu
+    target = result.new_empty(result.shape, device="cpu") if on_device else result
+    array = borrow(target, f"{form.label}: the output", writable=True)
+
+    def finish() -> Value:
+        if on_device:
+            result.detach().copy_(target)
+        return result
+
+    return Output(checked(array, form, "the output"), finish)
+
+
+def as_outputs(out: Value | None, form: Form) -> tuple[list[_core.Array], Callable[[], Value]]:
+    """As `as_output`, for one array or a list of arrays that all receive the value."""
+    if not isinstance(out, list | tuple):
+        array, finish = as_output(out, form)
+        return [array], finish
+    outputs = [as_output(each, form) for each in out]
+    if not outputs:
+        raise ValueError(f"{form.label}: the output is an empty list")
+    return [output.array for output in outputs], lambda: [output.finish() for output in outputs]
+
+
+def as_row_output(out: Value | None, ids: Ids, form: Form) -> Output:
+    """An output whose result is a `RowSparse`: `out` itself, if it is one."""
+    result = out if isinstance(out, RowSparse) else RowSparse(None, None)
+    rows = as_output(None if out is result else out, form.of_rows(ids))
+
+    def finish() -> RowSparse:
+        result.ids, result.rows = ids.view(np.int64), rows.finish()
+        return result
+
+    return Output(rows.array, finish)
+
+
+def as_rows(value: Value) -> RowSparse | None:
+    """The rows in a `RowSparse`, a sparse tensor or a list of those; None for other values."""
+    if isinstance(value, RowSparse):
+        return value
+    if is_tensor(value) and value.is_sparse and value.sparse_dim() == 1:
+        return RowSparse(value._indices()[0], value._values())
+    if not isinstance(value, list | tuple) or not value:
+        return None
+    parts = [rows for term in value if (rows := as_rows(term)) is not None]
+    if len(parts) < len(value):
+        return None
+    return RowSparse(
+        np.concatenate([as_ids(part.ids, "the rows") for part in parts]),
+        np.concatenate([to_numpy(part.rows) for part in parts]),
+    )
+
+
+def to_numpy(value: Value) -> npt.NDArray[Any]:
+    if is_tensor(value):
+        value = value.detach().cpu()
+    if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+        return np.from_dlpack(value)
+    return np.asarray(value)
+
+
+def as_ids(ids: Value, label: str) -> Ids:
+    """Contiguous 64-bit ids in the shape of `ids`. Negative ones keep their bits."""
+    if isinstance(ids, list | tuple | range | int):
+        # NumPy would make floats of a list that has both negative and very large numbers.
+        given = np.array(ids, dtype=object)
+        bits = [_bits_of_id(number, label) for number in given.flat]
+        return np.array(bits, dtype=np.uint64).reshape(given.shape)
+    if is_tensor(ids) and ids.is_floating_point() and ids.numel() > 0:
+        raise TypeError(f"{label}: ids must be integers, not {ids.dtype}")
+    array = to_numpy(ids)
+    if array.dtype.kind not in "iu" and array.size > 0:
+        raise TypeError(f"{label}: ids must be integers, not {array.dtype}")
+    wide = np.uint64 if array.dtype.kind == "u" else np.int64
+    return np.asarray(array, dtype=wide, order="C").view(np.uint64)
+
+
+def _bits_of_id(number: Any, label: str) -> int:
+    if isinstance(number, bool) or not isinstance(number, int | np.integer):
+        raise TypeError(f"{label}: ids must be integers, not {number!r}")
+    if not -(2**63) <= int(number) < 2**64:
+        raise ValueError(f"{label}: the id {number} does not fit in 64 bits")
+    return int(number) % 2**64

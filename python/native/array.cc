@@ -1,0 +1,86 @@
+#include "python/native/array.h"
+
+#include <cstring>
+#include <optional>
+
+#include "kvstore/client/tensor_access.h"
+
+namespace kvtrain::python {
+namespace {
+
+nb::ndarray<nb::ro> Import(nb::handle value, bool writable) {
+  nb::ndarray<nb::ro> array;
+  if (!nb::try_cast(value, array, /*convert=*/false) || !array.is_valid()) {
+    throw nb::type_error("is not an array with DLPack or the buffer protocol");
+  }
+  if (nb::ndarray<> unused; writable && !nb::try_cast(value, unused, /*convert=*/false)) {
+    throw nb::value_error("is read-only");
+  }
+  if (array.device_type() != nb::device::cpu::value &&
+      array.device_type() != nb::device::cuda_host::value) {
+    throw nb::type_error("is on a device that kvtrain cannot reach");
+  }
+  return array;
+}
+
+DType TypeOf(nb::dlpack::dtype type, bool bfloat16_bits) {
+  using Code = nb::dlpack::dtype_code;
+  const auto is = [&](Code code, int bits) {
+    return type.code == static_cast<uint8_t>(code) && type.bits == bits && type.lanes == 1;
+  };
+  if (is(Code::Float, 32)) return DType::kFloat32;
+  if (is(Code::Float, 64)) return DType::kFloat64;
+  if (is(Code::Float, 16)) return DType::kFloat16;
+  if (is(bfloat16_bits ? Code::UInt : Code::Bfloat, 16)) return DType::kBFloat16;
+  throw nb::type_error("must hold float16, bfloat16, float32 or float64");
+}
+
+}  // namespace
+
+Array::Array(nb::handle value, bool writable, bool bfloat16_bits)
+    : array_(Import(value, writable)), dtype_(TypeOf(array_.dtype(), bfloat16_bits)) {
+  if (array_.size() == 0) return;
+  std::optional<ptrdiff_t> next_stride;
+  for (size_t i = array_.ndim(); i-- > 0;) {
+    if (array_.shape(i) == 1) continue;
+    if (writable && array_.stride(i) == 0) throw nb::value_error("repeats its memory");
+    if (!next_stride) stride_ = array_.stride(i);
+    scattered_ |= array_.stride(i) != next_stride.value_or(stride_);
+    next_stride = array_.stride(i) * static_cast<ptrdiff_t>(array_.shape(i));
+  }
+}
+
+template <typename Copy>
+void Array::ForEachValue(size_t dimension, std::byte* first, Copy& copy) const {
+  if (dimension == array_.ndim()) return copy(first);
+  const ptrdiff_t step = array_.stride(dimension) * static_cast<ptrdiff_t>(array_.itemsize());
+  for (size_t i = 0; i < array_.shape(dimension); ++i, first += step) {
+    ForEachValue(dimension + 1, first, copy);
+  }
+}
+
+ConstTensor Array::Input() {
+  const Tensor tensor = Output();
+  auto gather = [next = packed_.data(), size = array_.itemsize()](const std::byte* value) mutable {
+    std::memcpy(std::exchange(next, next + size), value, size);
+  };
+  if (scattered_) ForEachValue(0, data(), gather);
+  return AsConst(tensor);
+}
+
+Tensor Array::Output() {
+  if (scattered_) packed_.resize(array_.nbytes());
+  Tensor tensor;
+  tensor.data = scattered_ ? packed_.data() : data();
+  tensor.dtype = dtype_;
+  return tensor.Strided(array_.size(), scattered_ ? 1 : stride_);
+}
+
+void Array::CompleteOutput() {
+  auto scatter = [next = packed_.data(), size = array_.itemsize()](std::byte* value) mutable {
+    std::memcpy(value, std::exchange(next, next + size), size);
+  };
+  if (scattered_) ForEachValue(0, data(), scatter);
+}
+
+}  // namespace kvtrain::python

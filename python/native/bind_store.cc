@@ -1,0 +1,213 @@
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/unique_ptr.h>
+#include <nanobind/stl/vector.h>
+
+#include <array>
+#include <functional>
+
+#include "python/native/bindings.h"
+#include "python/native/store.h"
+
+namespace kvtrain::python {
+namespace {
+
+using Ids = nb::ndarray<const uint64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using Shared = std::shared_ptr<Store>;
+using Weight = std::optional<double>;
+
+std::span<const uint64_t> SpanOf(const Ids& ids) { return {ids.data(), ids.size()}; }
+
+std::optional<ConstTensor> InputOf(Array* array) {
+  return array == nullptr ? std::nullopt : std::optional(array->Input());
+}
+
+// A method that passes its arguments on as they are.
+template <typename... Parameters, typename Method>
+auto Forward(Method method) {
+  return [method](const Store& store, const Parameters&... arguments) {
+    KVStore& kv = store.kv();
+    Call([&] { return std::invoke(method, kv, arguments...); });
+  };
+}
+
+std::unique_ptr<Pending> Start(const Shared& store, const Array& out,
+                               absl::FunctionRef<Future(KVStore&, Tensor)> start) {
+  KVStore& kv = store->kv();
+  return std::make_unique<Pending>(store, out, [&](Tensor tensor) { return start(kv, tensor); });
+}
+
+template <typename T>
+nb::ndarray<nb::numpy, T> ToNumpy(std::vector<T> values) {
+  auto* owned = new std::vector<T>(std::move(values));
+  const nb::capsule owner(
+      owned, [](void* vector) noexcept { delete static_cast<std::vector<T>*>(vector); });
+  return {owned->data(), {owned->size()}, owner};
+}
+
+nb::dict StatsOf(const Store& store) {
+  KVStore& kv = store.kv();
+  const Stats stats = CallForValue([&] { return absl::StatusOr<Stats>(kv.stats()); });
+  nb::dict counts;
+  counts["bytes_pushed"] = stats.bytes_pushed;
+  counts["bytes_pulled"] = stats.bytes_pulled;
+  counts["bytes_saved"] = stats.bytes_saved;
+  counts["pushes"] = stats.pushes;
+  counts["pulls"] = stats.pulls;
+  counts["retries"] = stats.retries;
+  counts["nonfinite_blocks"] = stats.nonfinite_blocks;
+  return counts;
+}
+
+void BindMembership(nb::class_<Store>& store) {
+  using Keys = KVStore::Keys;
+  store.def(nb::init<const std::string&, Options>())
+      .def_prop_ro("forked", &Store::forked)
+      .def_prop_ro("rank", [](const Store& self) { return self.kv().rank(); })
+      .def_prop_ro("num_workers", [](const Store& self) { return self.kv().num_workers(); })
+      .def("set_optimizer", Forward<optim::Optimizer, Keys>(&KVStore::set_optimizer))
+      .def("set_learning_rate", Forward<double, Keys>(&KVStore::set_learning_rate))
+      .def("set_compression", Forward<Compression, Keys>(&KVStore::set_gradient_compression))
+      .def("barrier", Forward<>(&KVStore::barrier))
+      .def("join", Forward<>(&KVStore::join))
+      .def("stats", StatsOf)
+      .def("close", Forward<>(&KVStore::close))
+      .def("abort", Forward<std::string>([](KVStore& kv, const std::string& cause) {
+             kv.abort(absl::AbortedError(cause));
+             return absl::OkStatus();
+           }));
+}
+
+void BindKeys(nb::class_<Store>& store) {
+  const auto key = nb::arg("key");
+  const auto gradient = nb::arg("gradient").none();
+  const auto priority = nb::arg("priority");
+  const auto weight = nb::arg("weight").none();
+  store
+      .def("init",
+           [](const Store& self, const std::string& key, Array& value, bool row_sparse,
+              bool reduction) {
+             KVStore& kv = self.kv();
+             Call([&] {
+               return kv.init(key, value.Input(), {value.shape(), row_sparse, reduction});
+             });
+           })
+      .def(
+          "push",
+          [](const Store& self, const std::string& key, Array* gradient, int priority,
+             Weight weight) {
+            KVStore& kv = self.kv();
+            Call([&] { return kv.push(key, InputOf(gradient), {priority, weight}); });
+          },
+          key, gradient, priority, weight)
+      .def("push_rows",
+           [](const Store& self, const std::string& key, const Ids& ids, Array& rows, int priority,
+              Weight weight) {
+             KVStore& kv = self.kv();
+             Call([&] {
+               return kv.push(key, RowSparse{SpanOf(ids), rows.Input()}, {priority, weight});
+             });
+           })
+      .def("stage",
+           [](const Store& self, const std::string& key, Array& gradient, int priority) {
+             KVStore& kv = self.kv();
+             Call([&] { return kv.stage(key, gradient.Input(), priority); });
+           })
+      .def("pull",
+           [](const Shared& self, const std::string& key, const Array& out, int priority,
+              bool exact) {
+             return Start(self, out, [&](KVStore& kv, Tensor tensor) {
+               return kv.pull_async(key, tensor, {priority, exact});
+             });
+           })
+      .def("pull_rows",
+           [](const Shared& self, const std::string& key, const Ids& ids, const Array& out,
+              int priority) {
+             return Start(self, out, [&](KVStore& kv, Tensor tensor) {
+               return kv.row_sparse_pull_async(key, SpanOf(ids), tensor, {priority});
+             });
+           })
+      .def(
+          "pushpull",
+          [](const Shared& self, const std::string& key, Array* gradient, const Array& out,
+             int priority, Weight weight) {
+            return Start(self, out, [&](KVStore& kv, Tensor tensor) {
+              return kv.pushpull_async(key, InputOf(gradient), tensor, {priority, weight});
+            });
+          },
+          key, gradient, nb::arg("out"), priority, weight)
+      .def("pushpull_staged", [](const Shared& self, const std::string& key, const Array& out,
+                                 int priority, Weight weight, double scale) {
+        return Start(self, out, [&](KVStore& kv, Tensor tensor) {
+          return kv.pushpull_staged(key, tensor, {priority, weight}, scale);
+        });
+      });
+}
+
+// A table's pushes go through Store.push_rows.
+struct BoundTable {
+  Table& get() {
+    store->kv();
+    return table;
+  }
+
+  Shared store;
+  Table table;
+};
+
+void BindTables(nb::module_& module) {
+  nb::enum_<TableOptions::Init>(module, "RowInit")
+      .value("zeros", TableOptions::Init::kZeros)
+      .value("normal", TableOptions::Init::kNormal)
+      .value("uniform", TableOptions::Init::kUniform);
+  nb::class_<TableOptions>(module, "TableOptions")
+      .def(nb::init<>())
+      .def_rw("dim", &TableOptions::dim)
+      .def_rw("optimizer", &TableOptions::optimizer)
+      .def_rw("init", &TableOptions::init)
+      .def_rw("init_scale", &TableOptions::init_scale)
+      .def_rw("reduction", &TableOptions::reduction);
+
+  nb::class_<BoundTable>(module, "Table")
+      .def("__init__",
+           [](BoundTable* self, const Shared& store, const std::string& name,
+              const TableOptions& options) {
+             KVStore& kv = store->kv();
+             new (self) BoundTable{store, CallForValue([&] { return kv.table(name, options); })};
+           })
+      .def("pull",
+           [](BoundTable& self, const Ids& ids, const Array& out, bool create) {
+             return Start(self.store, out, [&](KVStore& /*kv*/, Tensor tensor) {
+               return self.table.pull_async(SpanOf(ids), tensor, create);
+             });
+           })
+      .def("size",
+           [](BoundTable& self) {
+             return CallForValue([&table = self.get()] { return table.size(); });
+           })
+      .def("contents", [](BoundTable& self) {
+        TableContents contents = CallForValue([&table = self.get()] { return table.contents(); });
+        return nb::make_tuple(ToNumpy(std::move(contents.ids)), ToNumpy(std::move(contents.rows)));
+      });
+}
+
+}  // namespace
+
+void BindStore(nb::module_& module) {
+  nb::class_<Array>(module, "Array")
+      .def(nb::init<nb::handle, bool, bool>())
+      .def_prop_ro("shape", [](const Array& array) { return nb::tuple(nb::cast(array.shape())); })
+      .def_prop_ro("dtype", [](const Array& array) {
+        constexpr std::array kNames = {"float32", "float64", "float16", "bfloat16"};
+        return kNames[static_cast<size_t>(array.dtype())];
+      });
+  nb::class_<Pending>(module, "Pending").def("wait", &Pending::Wait).def("done", &Pending::Done);
+
+  nb::class_<Store> store(module, "Store");
+  BindMembership(store);
+  BindKeys(store);
+  BindTables(module);
+}
+
+}  // namespace kvtrain::python

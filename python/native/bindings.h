@@ -1,0 +1,12 @@
+// The parts of kvtrain._core, which python/kvtrain/_core.pyi declares for type checkers.
+#pragma once
+
+#include "python/native/interpreter.h"
+
+namespace kvtrain::python {
+
+void BindSettings(nb::module_& module);
+void BindStore(nb::module_& module);
+void BindReport(nb::module_& module);
+
+}  // namespace kvtrain::python

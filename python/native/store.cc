@@ -1,0 +1,93 @@
+#include "python/native/store.h"
+
+#include <unistd.h>
+
+#include <tuple>
+#include <utility>
+
+#include "kvstore/base/status.h"
+#include "kvstore/environment.h"
+
+namespace kvtrain::python {
+
+Store::Store(const std::string& type, Options options) : process_(getpid()) {
+  options.on_warning = LogWarning;
+  options.check_interrupt = RunSignalHandlers;
+  Call([&]() -> absl::Status {
+    const bool local = type == "local";
+    if (local) {
+      KVTRAIN_ASSIGN(const Environment environment, ReadEnvironment());
+      KVTRAIN_ASSIGN(owned_->cluster,
+                     EmbeddedCluster::Start({.workers = 1, .servers = 1}, environment.timeout));
+      options = owned_->cluster->ForWorker(0, options);
+    }
+    KVTRAIN_ASSIGN(owned_->kv, create(local ? "dist_sync" : type, options));
+    return absl::OkStatus();
+  });
+}
+
+Store::~Store() {
+  if (forked()) {
+    std::ignore = owned_.release();
+    return;
+  }
+  // A destructor has no caller to pass an interrupt to, and must keep an exception in flight.
+  const nb::error_scope in_flight;
+  WithoutGil([this] {
+    owned_->kv.reset();
+    owned_->cluster.reset();
+  });
+}
+
+bool Store::forked() const { return getpid() != process_; }
+
+KVStore& Store::kv() const {
+  if (forked()) {
+    Raise(absl::FailedPreconditionError(
+        "a store cannot be used in a process that was forked from the one that created it"));
+  }
+  return *owned_->kv;
+}
+
+void Store::Adopt(std::unique_ptr<Transfer> transfer) {
+  if (forked()) {
+    std::ignore = transfer.release();
+    return;
+  }
+  // Freeing an array can run Python code, which may come back here.
+  std::vector<std::unique_ptr<Transfer>> transfers = std::exchange(owned_->orphans, {});
+  transfers.push_back(std::move(transfer));
+  for (std::unique_ptr<Transfer>& each : transfers) {
+    if (!each->future.done()) owned_->orphans.push_back(std::move(each));
+  }
+}
+
+Pending::Pending(std::shared_ptr<Store> store, Array out, absl::FunctionRef<Future(Tensor)> start)
+    : store_(std::move(store)), transfer_(new Transfer{std::move(out)}) {
+  Call([&] {
+    transfer_->future = start(transfer_->out.Output());
+    return transfer_->future.refusal();
+  });
+}
+
+Pending::~Pending() {
+  if (!completed_) store_->Adopt(std::move(transfer_));
+}
+
+void Pending::Wait() {
+  store_->kv();
+  Call([this] {
+    const std::lock_guard lock(waiting_);
+    KVTRAIN_TRY(transfer_->future.wait());
+    if (!std::exchange(completed_, true)) transfer_->out.CompleteOutput();
+    return absl::OkStatus();
+  });
+}
+
+bool Pending::Done() {
+  store_->kv();
+  const std::unique_lock lock(waiting_, std::try_to_lock);
+  return lock && transfer_->future.done();
+}
+
+}  // namespace kvtrain::python

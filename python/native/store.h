@@ -1,0 +1,69 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "kvstore/kvstore.h"
+#include "python/native/array.h"
+#include "tools/launch/embedded_cluster.h"
+
+namespace kvtrain::python {
+
+// A pull under way, and the memory that it writes to.
+struct Transfer {
+  Array out;
+  // Destroyed first, which waits for the pull.
+  Future future;
+};
+
+// Owns a store, and for the type "local" its scheduler and server. Its methods need the GIL. A
+// forked child has none of the store's threads, so there nothing is used, waited for or freed.
+class Store {
+ public:
+  Store(const std::string& type, Options options);
+  Store(const Store&) = delete;
+  Store& operator=(const Store&) = delete;
+  ~Store();
+
+  bool forked() const;
+  // Raises in a forked child.
+  KVStore& kv() const;
+
+  // Takes a transfer that nobody waits for, and keeps it until it is done.
+  void Adopt(std::unique_ptr<Transfer> transfer);
+
+ private:
+  struct Owned {
+    std::vector<std::unique_ptr<Transfer>> orphans;
+    std::unique_ptr<EmbeddedCluster> cluster;
+    std::unique_ptr<KVStore> kv;
+  };
+
+  const pid_t process_;
+  std::unique_ptr<Owned> owned_ = std::make_unique<Owned>();
+};
+
+// A Future that may be dropped without waiting, and waited for by several threads.
+class Pending {
+ public:
+  // `start` runs without the GIL. Raises if it refuses the call.
+  Pending(std::shared_ptr<Store> store, Array out, absl::FunctionRef<Future(Tensor)> start);
+  Pending(const Pending&) = delete;
+  Pending& operator=(const Pending&) = delete;
+  ~Pending();
+
+  void Wait();
+  bool Done();
+
+ private:
+  const std::shared_ptr<Store> store_;
+  std::unique_ptr<Transfer> transfer_;
+  std::mutex waiting_;
+  bool completed_ = false;
+};
+
+}  // namespace kvtrain::python

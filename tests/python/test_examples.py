@@ -1,0 +1,40 @@
+import json
+import random
+import re
+import sys
+
+from jobs import ROOT, launch, run
+
+EXAMPLES = ROOT / "examples"
+QUICK = ["--examples=2000", "--epochs=2", "--compression=2bit-auto"]
+
+
+def test_least_squares_runs_alone_and_launched_unchanged():
+    example = EXAMPLES / "least_squares.py"
+    assert run(sys.executable, example).stdout == "slope 3.00, intercept -1.00\n"
+    assert launch(example).stdout == "[worker 0] slope 3.00, intercept -1.00\n"
+
+
+def test_fashion_cnn(tmp_path):
+    launch(EXAMPLES / "fashion_cnn.py", *QUICK, flags=["--job-dir", tmp_path])
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert summary["accuracy"] > 0.7
+    assert summary["bytes_saved"] > 5 * (summary["bytes_pushed"] + summary["bytes_pulled"])
+
+
+def test_ddp_hook():
+    output = launch(
+        EXAMPLES / "ddp_hook.py", *QUICK, flags=["--env", "GLOO_SOCKET_IFNAME=lo"]
+    ).stdout
+    accuracy, pushed = re.search(r"accuracy (\S+), pushed (\d+)", output).groups()
+    assert float(accuracy) > 0.7
+    assert int(pushed) > 1_000_000
+
+
+def test_word_embeddings_find_the_words_of_a_generated_topic(tmp_path):
+    topics = [[f"{topic}{number}" for number in range(6)] for topic in "abcd"]
+    generator = random.Random(0)
+    lines = [" ".join(generator.choices(generator.choice(topics), k=20)) for _ in range(201)]
+    (tmp_path / "text").write_text("\n".join(lines))
+    output = launch(EXAMPLES / "word_embeddings.py", "--near=c0", tmp_path / "text").stdout
+    assert sorted(output.split("near c0:")[1].split()) == topics[2][1:]

@@ -1,0 +1,394 @@
+import contextlib
+import copy
+import functools
+
+import pytest
+import torch
+import torch_cases as cases
+from jobs import run_job
+from torch import nn
+from torch_cases import batch, flat, joined, loss_of, network
+
+import kvtrain.torch as kvt
+
+assert_close = functools.partial(torch.testing.assert_close, atol=1e-5, rtol=0)
+
+every_way = pytest.mark.parametrize(
+    "way",
+    [
+        {"update_on": side, "overlap": overlap}
+        for side in ("server", "worker")
+        for overlap in (False, True)
+    ],
+    ids=["server", "server-overlap", "worker", "worker-overlap"],
+)
+
+
+def sgd(model):
+    return torch.optim.SGD(model.parameters(), 0.05, momentum=0.9, weight_decay=0.01)
+
+
+def distributed(model, kv, make=sgd, **options):
+    return kvt.DistributedOptimizer(make(model), model, kv, **options)
+
+
+def plain_steps(batches, make=sgd):
+    model = network()
+    optimizer = make(model)
+    for x, y in batches:
+        optimizer.zero_grad()
+        loss_of(model, x, y).backward()
+        optimizer.step()
+    return flat(model)
+
+
+@every_way
+def test_workers_with_10_7_and_0_batches_match_one_process_that_weights_by_examples(way):
+    counts = [7, 10, 0]
+
+    def schedule(optimizer):
+        return torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=31)
+
+    def worker(kv):
+        model = network(seed=kv.rank)
+        optimizer = distributed(model, kv, **way)
+        scheduler = schedule(optimizer)
+        for epoch in range(3):
+            for step in range(counts[kv.rank]):
+                x, y = batch(10 * epoch + step, kv.rank)
+                optimizer.zero_grad()
+                loss_of(model, x, y).backward()
+                optimizer.step(weight=len(y))
+                scheduler.step()
+            optimizer.join()
+        return flat(model), optimizer.optimizer.state_dict()["state"]
+
+    model = network()
+    optimizer = sgd(model)
+    scheduler = schedule(optimizer)
+    for step in range(30):
+        optimizer.zero_grad()
+        loss_of(model, *joined(step, [0, 1] if step % 10 < 7 else [1])).backward()
+        optimizer.step()
+        scheduler.step()
+
+    results = run_job(worker, workers=3)
+    for result in results:
+        torch.testing.assert_close(result, results[0], atol=0, rtol=0)
+    assert_close(results[0][0], flat(model))
+    if way["update_on"] == "worker":
+        assert_close(results[2][1], optimizer.state_dict()["state"])
+
+
+@every_way
+def test_accumulated_gradients_make_one_round(way):
+    def worker(kv):
+        model = network()
+        optimizer = distributed(model, kv, **way)
+        for step in range(0, 10, 2):
+            optimizer.zero_grad()
+            with optimizer.no_sync() if way["overlap"] else contextlib.nullcontext():
+                (loss_of(model, *batch(step, kv.rank)) / 2).backward()
+            x, y = batch(step + 1, kv.rank)
+            (loss_of(model, x, y) / 2).backward()
+            optimizer.step(weight=2 * len(y))
+        return flat(model)
+
+    pairs = [
+        map(torch.cat, zip(joined(step), joined(step + 1), strict=True)) for step in range(0, 10, 2)
+    ]
+    assert_close(run_job(worker)[1], plain_steps(pairs))
+
+
+@every_way
+def test_a_parameter_that_no_worker_used_gets_no_momentum_step_and_no_decay(way):
+    def worker(kv):
+        model = nn.ParameterDict({name: torch.ones(1) for name in ("by all", "by one", "once")})
+        optimizer = distributed(model, kv, **way)
+        for step in range(3):
+            optimizer.zero_grad()
+            used = ["by all"] + ["by one", "by one"] * kv.rank + ["once"] * (step == 0)
+            sum(model[name] for name in used).backward()
+            optimizer.step()
+        return {name: value.item() for name, value in model.items()}
+
+    for values in run_job(worker):
+        assert values["once"] == pytest.approx(1 - 0.05 * 1.01)
+        assert values["by one"] == values["by all"] < 0.8
+
+
+@every_way
+def test_batch_norm_starts_from_rank_zero_and_ends_as_the_busiest_workers(way):
+    def worker(kv):
+        model = cases.seeded(nn.Sequential(nn.Linear(8, 2), nn.BatchNorm1d(2)), kv.rank)
+        model[1].running_mean.fill_(5 + kv.rank)
+        model[1].bias.requires_grad_(False)
+        optimizer = distributed(model, kv, **way)
+        start = copy.deepcopy(model.state_dict())
+        cases.train(model, [optimizer], functools.partial(batch, rank=kv.rank), steps=2 + kv.rank)
+        own_mean = model[1].running_mean.clone()
+        optimizer.join()
+        return start, own_mean, model.state_dict()
+
+    (start, mean, end), (other_start, other_mean, other_end) = run_job(worker)
+    torch.testing.assert_close((start, end), (other_start, other_end), atol=0, rtol=0)
+    assert start["1.running_mean"].tolist() == [5, 5]
+    assert not torch.equal(mean, other_mean)
+    assert torch.equal(end["1.running_mean"], other_mean)
+    assert end["1.num_batches_tracked"] == 3
+
+
+@every_way
+@pytest.mark.parametrize("compression", [None, "2bit-auto"])
+def test_a_worker_that_overflows_contributes_nothing_and_its_scale_falls(way, compression):
+    def worker(kv, scales=True):
+        model = network()
+        optimizer = distributed(model, kv, compression=compression, **way)
+        scaler = torch.amp.GradScaler("cpu", init_scale=1024, enabled=scales)
+        for step in range(5):
+            x, y = batch(step, kv.rank)
+            overflows = step == 3 or (step, kv.rank) == (1, 1)
+            optimizer.zero_grad()
+            if scales or not overflows:
+                scaler.scale(loss_of(model, x, y) * (1e38 if overflows else 1)).backward()
+            scaler.step(optimizer, weight=len(y) if scales or not overflows else 0)
+            scaler.update()
+        optimizer.join()
+        return scaler.get_scale(), flat(model)
+
+    (scale, values), (other_scale, other_values) = run_job(worker)
+    assert (scale, other_scale) == (512, 256)
+    assert torch.equal(values, other_values)
+    whole = plain_steps([joined(0), batch(1, 0), joined(2), joined(4)])
+    unscaled = run_job(functools.partial(worker, scales=False))[0][1] if compression else whole
+    if compression and way["overlap"]:
+        # Residuals are then kept at the old scale, which must cost less than compression itself.
+        assert (values - unscaled).norm() < (unscaled - whole).norm()
+    else:
+        assert_close(values, unscaled)
+
+
+@pytest.mark.parametrize("compression", [None, "2bit-auto"])
+@pytest.mark.parametrize("unscale_first", [False, True])
+def test_an_overflow_that_synchronize_spreads_skips_the_step_on_all_workers(
+    compression, unscale_first
+):
+    def worker(kv):
+        model = network()
+        optimizer = distributed(model, kv, compression=compression, update_on="worker")
+        scaler = torch.amp.GradScaler("cpu", init_scale=1024)
+        history = []
+        for step in range(2):
+            optimizer.zero_grad()
+            factor = 1e38 if (step, kv.rank) == (0, 1) else 1
+            scaler.scale(loss_of(model, *batch(step, kv.rank)) * factor).backward()
+            calls = [optimizer.synchronize, lambda: scaler.unscale_(optimizer)]
+            for call in reversed(calls) if unscale_first else calls:
+                call()
+            scaler.step(optimizer)
+            scaler.update()
+            history.append(flat(model))
+        return scaler.get_scale(), history
+
+    (scale, history), (other_scale, other_history) = run_job(worker)
+    assert (scale, other_scale) == (1024 if unscale_first else 512, 512)
+    torch.testing.assert_close(history, other_history, atol=0, rtol=0)
+    assert torch.equal(history[0], flat(network()))
+    assert 0 < (history[1] - history[0]).abs().max() < 1
+
+
+def test_synchronize_lets_any_optimizer_clip_the_mean():
+    def trained(model, optimizer, batch_at, synchronize):
+        def clip(weight):
+            synchronize(weight=weight)
+            assert nn.utils.clip_grad_norm_(model.parameters(), 0.1) > 0.1
+
+        return cases.train(model, [optimizer], batch_at, steps=10, before_step=clip)
+
+    def worker(kv):
+        model = network(seed=kv.rank)
+        optimizer = kvt.DistributedOptimizer(
+            torch.optim.Adadelta(model.parameters()), model, kv, update_on="worker"
+        )
+        return trained(
+            model, optimizer, functools.partial(batch, rank=kv.rank), optimizer.synchronize
+        )
+
+    model = network()
+    expected = trained(model, torch.optim.Adadelta(model.parameters()), joined, lambda weight: None)
+    assert_close(run_job(worker)[1], expected)
+
+
+def test_a_closure_is_averaged_each_time_that_lbfgs_calls_it():
+    def trained(wrap, x, y, **options):
+        model = cases.seeded(nn.Linear(8, 2), 0).double()
+        optimizer = wrap(
+            torch.optim.LBFGS(model.parameters(), max_iter=4, line_search_fn="strong_wolfe"), model
+        )
+
+        def closure():
+            optimizer.zero_grad()
+            loss = loss_of(model, x.double(), y)
+            loss.backward()
+            return loss
+
+        optimizer.step(closure, **options)
+        return flat(model)
+
+    def worker(kv):
+        x, y = batch(0, kv.rank)
+        return trained(
+            functools.partial(kvt.DistributedOptimizer, kv=kv, update_on="worker"),
+            x,
+            y,
+            weight=len(y),
+        )
+
+    assert_close(run_job(worker)[0], trained(lambda optimizer, model: optimizer, *joined(0)))
+
+
+@pytest.mark.parametrize("update_on", ["server", "worker"])
+@pytest.mark.parametrize("make", [torch.optim.Adagrad, torch.optim.SparseAdam])
+def test_a_sparse_embedding_travels_as_rows(update_on, make):
+    rows = torch.randn(200_000, 4, generator=torch.Generator().manual_seed(0))
+
+    def worker(kv):
+        model = cases.plain_lookup(rows + kv.rank)
+        model.head.requires_grad_(False)
+        optimizer = kvt.DistributedOptimizer(
+            make(model.embedding.parameters(), lr=0.05), model, kv, update_on=update_on
+        )
+        kv.barrier()
+        before = kv.stats()
+        cases.train(model, [optimizer], functools.partial(batch, rank=kv.rank, ids=True), steps=10)
+        moved = sum(kv.stats()[name] - before[name] for name in ("bytes_pushed", "bytes_pulled"))
+        return moved, model.state_dict()["embedding.weight"]
+
+    model = cases.plain_lookup(rows)
+    optimizer = make(model.embedding.parameters(), lr=0.05)
+    cases.train(model, [optimizer], functools.partial(joined, ids=True), steps=10)
+    for moved, trained in run_job(worker):
+        assert moved < rows.nbytes / 10
+        assert_close(trained, model.embedding.weight.detach())
+
+
+@pytest.mark.parametrize("store", ["dist_async", "dist_ssp"])
+def test_asynchronous_workers_agree_after_a_join(store):
+    def worker(kv):
+        model = network(seed=kv.rank)
+        optimizer = distributed(model, kv, lambda model: torch.optim.SGD(model.parameters(), 0.05))
+        cases.train(model, [optimizer], lambda step: batch(0, 0), steps=10 + 5 * kv.rank)
+        optimizer.join()
+        return loss_of(model, *batch(0, 0)).item(), flat(model)
+
+    (loss, values), (_, other_values) = run_job(worker, type=store)
+    assert torch.equal(values, other_values)
+    assert loss < loss_of(network(), *batch(0, 0)).item() / 4
+
+
+def test_keys_are_the_state_dicts_names_and_thawed_parameters_join_in(kv):
+    model = network()
+    model[0].requires_grad_(False)
+    inner = torch.optim.SGD(model[0].parameters(), 0.1)
+    optimizer = kvt.DistributedOptimizer(inner, model, kv)
+    optimizer.add_param_group({"params": model[2].parameters()})
+    model[0].requires_grad_(True)
+    loss_of(model, *batch(0, 0)).backward()
+    optimizer.step()
+    assert isinstance(optimizer, torch.optim.Optimizer)
+    assert_close(
+        flat(model),
+        plain_steps([batch(0, 0)], lambda model: torch.optim.SGD(model.parameters(), 0.1)),
+    )
+    for name, value in model.state_dict().items():
+        assert (kv.pull(name) == value.numpy()).all()
+
+
+def test_with_overlap_gradients_leave_during_the_backward_pass(kv):
+    model = network()
+    optimizer = distributed(model, kv, overlap=True)
+
+    def bytes_of_backward():
+        kv.barrier()
+        before = kv.stats().bytes_pushed
+        optimizer.zero_grad()
+        loss_of(model, *batch(0, 0)).backward()
+        kv.barrier()
+        return kv.stats().bytes_pushed - before
+
+    with optimizer.no_sync():
+        held = bytes_of_backward()
+    assert bytes_of_backward() - held >= flat(model).nbytes
+    bytes_of_backward()
+    optimizer.step()
+    assert_close(flat(model), plain_steps([batch(0, 0)]))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: nn.utils.clip_grad_norm_(model.parameters(), 1e6),
+        lambda model: model[2].bias.grad.data.add_(1),
+        lambda model: setattr(model[2].bias, "grad", None),
+        lambda model: loss_of(model, *batch(1, 0)).backward(),
+    ],
+)
+def test_changing_a_gradient_after_it_has_left_is_an_error(kv, change):
+    model = network()
+    optimizer = distributed(model, kv, overlap=True)
+    loss_of(model, *batch(0, 0)).backward()
+    with pytest.raises(RuntimeError, match=r"(weight|bias)' was changed after it had left"):
+        change(model), optimizer.step()
+    assert kv.stats().pushes == 0
+
+
+def test_what_the_servers_cannot_do_names_the_next_option(kv):
+    model = network()
+    with pytest.raises(ValueError, match=r'lack Adamax.*update_on="worker"'):
+        kvt.DistributedOptimizer(torch.optim.Adamax(model.parameters()), model, kv)
+
+    used = sgd(model)
+    loss_of(model, *batch(0, 0)).backward()
+    used.step()
+    with pytest.raises(ValueError, match=r'has state.*update_on="worker"'):
+        kvt.DistributedOptimizer(used, model, kv)
+
+    optimizer = distributed(model, kv)
+    with pytest.raises(ValueError, match=r'has state.*update_on="worker"'):
+        optimizer.load_state_dict(used.state_dict())
+    with pytest.warns(UserWarning, match="the servers hold"):
+        optimizer.state_dict()
+    with pytest.raises(ValueError, match='update_on="worker"'):
+        optimizer.synchronize()
+    model.load_state_dict(network().state_dict())
+    with pytest.raises(RuntimeError, match=r"'0.weight' was changed.*update_on=\"worker\""):
+        optimizer.step()
+
+
+def test_models_are_kept_apart(kv):
+    first, second = network(0), network(1)
+    distributed(first, kv)
+    with pytest.raises(ValueError, match=r"'0.weight' belongs to another model.*prefix="):
+        distributed(second, kv)
+    with pytest.raises(ValueError, match=r"shape \(160, 8\) that is not in the model"):
+        kvt.DistributedOptimizer(sgd(first), second, kv)
+    distributed(second, kv, prefix="second.")
+    assert torch.equal(flat(second), flat(network(1)))
+
+
+@pytest.mark.parametrize("update_on", ["server", "worker"])
+def test_workers_with_different_models_are_told(update_on):
+    with pytest.raises(ValueError, match=r"'weight.*3, 2"):
+        run_job(lambda kv: distributed(nn.Linear(2, 3 + kv.rank), kv, update_on=update_on))
+
+
+def test_state_larger_than_one_piece_reaches_the_other_workers():
+    values = torch.randint(2**62, (1_200_000,), generator=torch.Generator().manual_seed(0))
+
+    def worker(kv):
+        model = nn.Linear(1, 1)
+        model.register_buffer("large", values * (kv.rank == 0))
+        distributed(model, kv)
+        return model.large
+
+    assert torch.equal(run_job(worker)[1], values)
