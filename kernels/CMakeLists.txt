@@ -1,6 +1,6 @@
 # What the KVStore needs: codecs, sums and optimizers.
 kvtrain_library(kernels
-  SOURCES cpu/codecs.cc cpu/host_device.cc cpu/update.cc optimizer.cc
+  SOURCES cpu/codecs.cc cpu/host_device.cc cpu/update.cc optimizer.cc ternary_row.cc
   PRIVATE hwy::hwy)
 # Highway includes each kernel's file once for every instruction set.
 set_target_properties(kvtrain_kernels PROPERTIES UNITY_BUILD OFF)

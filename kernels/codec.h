@@ -9,13 +9,23 @@
 namespace kvtrain {
 
 // The first four have the numbers of the DTypes that they carry whole.
-enum class Encoding : uint8_t { kFloat32, kFloat64, kFloat16, kBFloat16, kTwoBit, kTwoBitAuto };
+enum class Encoding : uint8_t {
+  kFloat32,
+  kFloat64,
+  kFloat16,
+  kBFloat16,
+  kTwoBit,
+  kTwoBitAuto,
+  kTernaryRow
+};
 
 struct Codec {
   Encoding encoding = Encoding::kFloat32;
   // The two values that kTwoBit can send besides 0.
   float positive = 0;
   float negative = 0;
+  // Of kTernaryRow's rounding.
+  uint64_t seed = 0;
 };
 
 // The 2-bit codecs work on blocks, seen as rows of 32 values. A row is one word of a bit plane.
@@ -37,6 +47,9 @@ struct TwoBitAutoBlock {
   uint32_t high[kBlockRows];
 };
 
+// kTernaryRow encodes one row of a table, as a whole: see kernels/ternary_row.h.
+constexpr size_t kTritsPerByte = 5;
+
 KVTRAIN_PORTABLE bool HasResidual(Encoding encoding) {
   return encoding == Encoding::kTwoBit || encoding == Encoding::kTwoBitAuto;
 }
@@ -55,6 +68,8 @@ KVTRAIN_PORTABLE size_t EncodedBytes(Encoding encoding, size_t count) {
       return DivideRoundingUp(count, kBlockValues) * sizeof(TwoBitBlock);
     case Encoding::kTwoBitAuto:
       return DivideRoundingUp(count, kBlockValues) * sizeof(TwoBitAutoBlock);
+    case Encoding::kTernaryRow:
+      return sizeof(uint16_t) + DivideRoundingUp(count, kTritsPerByte);
   }
   return 0;
 }

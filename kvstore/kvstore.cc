@@ -59,8 +59,9 @@ absl::Status CompleteOptions(Options& options) {
 // The lock is held throughout, so that no other call sees a key that may yet be forgotten. Neither
 // operation waits for other workers.
 template <typename Claim>
-absl::Status Declare(Session& session, std::string_view name, ConstTensor value, Claim claim) {
-  const std::lock_guard lock(session.mutex);
+absl::Status Declare(Session& session, std::string_view name, ConstTensor value, bool replace,
+                     Claim claim) {
+  const std::unique_lock lock = session.Lock();
   KVTRAIN_TRY(session.CheckOpen());
   const auto run = [&](const Catalog::Prepared& operation) {
     KVTRAIN_TRY(operation.status());
@@ -68,7 +69,7 @@ absl::Status Declare(Session& session, std::string_view name, ConstTensor value,
     return session.driver.Wait(**operation);
   };
   absl::Status status = run(claim(session.catalog));
-  if (status.ok()) status = run(session.catalog.Init(name, value));
+  if (status.ok()) status = run(session.catalog.Init(name, value, replace));
   if (!status.ok()) session.catalog.Forget(name);
   return status;
 }
@@ -127,13 +128,15 @@ bool Future::done() const { return !operation_ || session_->driver.IsOver(*opera
 Table::Table(std::shared_ptr<Session> session, std::string_view name)
     : session_(std::move(session)), name_(name) {}
 
-absl::Status Table::pull(std::span<const uint64_t> ids, Tensor out, bool create) {
-  return pull_async(ids, out, create).wait();
+absl::Status Table::pull(std::span<const uint64_t> ids, Tensor out, bool create,
+                         const PullOptions& options) {
+  return pull_async(ids, out, create, options).wait();
 }
 
-Future Table::pull_async(std::span<const uint64_t> ids, Tensor out, bool create) {
+Future Table::pull_async(std::span<const uint64_t> ids, Tensor out, bool create,
+                         const PullOptions& options) {
   return session_->Start(
-      [&](Catalog& catalog) { return catalog.PullRows(name_, ids, out, 0, create); });
+      [&](Catalog& catalog) { return catalog.PullRows(name_, ids, out, options, create); });
 }
 
 absl::Status Table::push(std::span<const uint64_t> ids, ConstTensor gradients,
@@ -171,22 +174,27 @@ int KVStore::num_workers() const { return static_cast<int>(session_->assignment.
 const std::string& KVStore::type() const { return session_->type; }
 
 absl::Status KVStore::set_optimizer(const optim::Optimizer& optimizer, const Keys& keys) {
-  const std::lock_guard lock(session_->mutex);
+  const std::unique_lock lock = session_->Lock();
   return session_->catalog.SetOptimizer(optimizer, keys);
 }
 
 absl::Status KVStore::set_learning_rate(double lr, const Keys& keys) {
-  const std::lock_guard lock(session_->mutex);
+  const std::unique_lock lock = session_->Lock();
   return session_->catalog.SetLearningRate(lr, keys);
 }
 
 absl::Status KVStore::set_gradient_compression(const Compression& compression, const Keys& keys) {
-  const std::lock_guard lock(session_->mutex);
+  const std::unique_lock lock = session_->Lock();
   return session_->catalog.SetCompression(compression, keys);
 }
 
+absl::Status KVStore::drop_residuals(const Keys& keys) {
+  const std::unique_lock lock = session_->Lock();
+  return session_->catalog.DropResiduals(keys);
+}
+
 absl::Status KVStore::init(std::string_view key, ConstTensor value, const InitOptions& options) {
-  return Declare(*session_, key, value,
+  return Declare(*session_, key, value, options.replace,
                  [&](Catalog& catalog) { return catalog.ClaimKey(key, value, options); });
 }
 
@@ -197,7 +205,7 @@ absl::Status KVStore::broadcast(std::string_view key, ConstTensor value, Tensor 
 }
 
 absl::StatusOr<Table> KVStore::table(std::string_view name, const TableOptions& options) {
-  KVTRAIN_TRY(Declare(*session_, name, {},
+  KVTRAIN_TRY(Declare(*session_, name, {}, /*replace=*/false,
                       [&](Catalog& catalog) { return catalog.ClaimTable(name, options); }));
   return Table(session_, name);
 }
@@ -229,7 +237,7 @@ absl::Status KVStore::row_sparse_pull(std::string_view key, std::span<const uint
 Future KVStore::row_sparse_pull_async(std::string_view key, std::span<const uint64_t> row_ids,
                                       Tensor out, const PullOptions& options) {
   return session_->Start([&](Catalog& catalog) {
-    return catalog.PullRows(key, row_ids, out, options.priority, /*create=*/true);
+    return catalog.PullRows(key, row_ids, out, options, /*create=*/true);
   });
 }
 
@@ -262,12 +270,20 @@ Future KVStore::pushpull_staged(std::string_view key, Tensor out, const PushOpti
       [&](Catalog& catalog) { return catalog.PushStaged(key, options, scale, out); });
 }
 
+CallGroup::CallGroup(std::shared_ptr<Session> session) : session_(std::move(session)) {
+  session_->driver.Hold();
+}
+
+CallGroup::~CallGroup() { session_->driver.Release(); }
+
+CallGroup KVStore::group_calls() { return CallGroup(session_); }
+
 absl::Status KVStore::barrier() { return RunControl(*session_, Request::BARRIER); }
 
 absl::Status KVStore::join() { return RunControl(*session_, Request::JOIN); }
 
 Stats KVStore::stats() const {
-  const std::lock_guard lock(session_->mutex);
+  const std::unique_lock lock = session_->Lock();
   Stats stats = session_->driver.stats();
   stats.nonfinite_blocks = session_->catalog.nonfinite_blocks();
   return stats;

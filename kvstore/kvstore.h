@@ -60,8 +60,10 @@ class Table {
  public:
   // Writes a row for each id, in order. A row that is not stored reads as its first value, or as
   // zeros if `create` is false. Either way the pull stores nothing.
-  absl::Status pull(std::span<const uint64_t> ids, Tensor out, bool create = true);
-  Future pull_async(std::span<const uint64_t> ids, Tensor out, bool create = true);
+  absl::Status pull(std::span<const uint64_t> ids, Tensor out, bool create = true,
+                    const PullOptions& options = {});
+  Future pull_async(std::span<const uint64_t> ids, Tensor out, bool create = true,
+                    const PullOptions& options = {});
 
   // One step of the table. Every worker takes it, if need be with no ids.
   absl::Status push(std::span<const uint64_t> ids, ConstTensor gradients,
@@ -78,10 +80,25 @@ class Table {
   std::string name_;
 };
 
+// While one lives, calls are held back, to leave in one message for each server. A call that
+// waits sends them at once.
+class [[nodiscard]] CallGroup {
+ public:
+  CallGroup(const CallGroup&) = delete;
+  CallGroup& operator=(const CallGroup&) = delete;
+  ~CallGroup();
+
+ private:
+  friend class KVStore;
+  explicit CallGroup(std::shared_ptr<Session> session);
+
+  std::shared_ptr<Session> session_;
+};
+
 class KVStore {
  public:
-  // Declared keys. None means all keys, also those declared later, except for reductions and for
-  // tables that have an optimizer of their own.
+  // Declared keys. None means all keys, also those declared later, except for reductions, for
+  // tables that have an optimizer of their own, and for the compression of any table.
   using Keys = std::vector<std::string>;
 
   // Closes the store. While an exception unwinds the stack, it fails the job instead.
@@ -96,6 +113,9 @@ class KVStore {
   absl::Status set_optimizer(const optim::Optimizer& optimizer, const Keys& keys = {});
   absl::Status set_learning_rate(double lr, const Keys& keys = {});
   absl::Status set_gradient_compression(const Compression& compression, const Keys& keys = {});
+
+  // Forgets what compression has yet to send of earlier gradients, as after a step that is skipped.
+  absl::Status drop_residuals(const Keys& keys = {});
 
   // Every worker declares the keys that it uses, in any order. Rank 0's value is kept.
   // Declaring a key again checks its shape, and leaves its value alone.
@@ -129,10 +149,12 @@ class KVStore {
 
   // A pushpull in two halves, so that a dense gradient can travel before its weight and the
   // optimizer's settings are known. The servers multiply it by `scale`. Any other push or stage of
-  // the key discards it.
+  // the key discards it, and the key's residual.
   absl::Status stage(std::string_view key, ConstTensor gradient, int priority = 0);
   Future pushpull_staged(std::string_view key, Tensor out, const PushOptions& options = {},
                          double scale = 1);
+
+  CallGroup group_calls();
 
   // Waits until every worker is here, or in join(), and the servers have their earlier pushes.
   absl::Status barrier();

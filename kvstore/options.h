@@ -47,8 +47,8 @@ struct Options {
   // Set only by a launcher whose roles share this process.
   std::shared_ptr<Network> network;
 
-  // A thread that waits calls it every 50 ms. An error ends the wait and fails the job. It must not
-  // use the store.
+  // A thread that waits calls it at least every 50 ms. An error ends the wait and fails the job. It
+  // must not use the store.
   InterruptCheck check_interrupt;
 };
 
@@ -72,6 +72,9 @@ struct InitOptions {
   // The key only sums or averages: in synchronous rounds whatever the store's type, and with
   // no optimizer or compression but one that is set for it by name. It suits metrics.
   bool reduction = false;
+  // Rank 0's value replaces the one that the key has, and its optimizer state starts anew. Put a
+  // barrier before and after, so that no round and no pull meets it halfway.
+  bool replace = false;
 };
 
 struct PushOptions {
@@ -104,6 +107,15 @@ struct TableOptions {
   float init_scale = 0.01;
   // As in InitOptions.
   bool reduction = false;
+
+  // Compression for all keys passes tables by. kTwoBit leaves rows whole.
+  Compression compression;
+  // A row is stored once this many steps have pushed to it, and reads as zeros until then.
+  uint32_t min_count = 1;
+  // A row is dropped after this many steps with no push to it.
+  std::optional<uint64_t> ttl_steps;
+  // Divided among the job's partitions, each of which drops the rows pushed to longest ago.
+  std::optional<uint64_t> max_rows;
 };
 
 struct TableContents {
@@ -121,8 +133,10 @@ struct Stats {
   uint64_t pulls = 0;
   // Parts of requests that were sent again because they or their replies were lost.
   uint64_t retries = 0;
-  // Blocks of a gradient that a 2-bit codec left out for holding a NaN or an infinity.
+  // Blocks or rows of a gradient that a 2-bit codec left out for holding a NaN or an infinity.
   uint64_t nonfinite_blocks = 0;
+  // Those to the servers that held requests.
+  uint64_t messages = 0;
 };
 
 }  // namespace kvtrain

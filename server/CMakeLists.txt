@@ -1,5 +1,6 @@
 kvtrain_library(server
   SOURCES
+    crew.cc
     partition.cc
     reply_box.cc
     rounds.cc

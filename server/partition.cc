@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "kvstore/base/status.h"
+#include "kvstore/wire/limits.h"
+#include "kvstore/wire/message.h"
 #include "server/stores/dense_store.h"
 #include "server/stores/row_store.h"
 
@@ -32,14 +34,8 @@ Call Call::Read(size_t rank, const Request& request) {
   return call;
 }
 
-Partition::Partition(uint32_t index, size_t partitions, size_t workers, Scratch& scratch,
-                     ReplyBox& replies)
-    : index_(index),
-      partitions_(partitions),
-      scratch_(scratch),
-      replies_(replies),
-      roster_(workers),
-      senders_(workers) {}
+Partition::Partition(uint32_t index, size_t partitions, size_t workers, Desk& desk)
+    : index_(index), partitions_(partitions), desk_(desk), roster_(workers), senders_(workers) {}
 
 void Partition::Take(const Call& call, const proto::Part& part, const Bytes& frame) {
   Sender& sender = senders_[call.rank];
@@ -86,6 +82,7 @@ absl::Status Partition::Handle(const Call& call, const proto::Part& part, const 
       break;
     case Request::DECLARE:
     case Request::INIT:
+    case Request::REPLACE:
       if (fresh) KVTRAIN_TRY(Declare(call, part.chunk(), frame));
       break;
     case Request::STAGE:
@@ -119,17 +116,18 @@ absl::Status Partition::Declare(const Call& call, uint64_t chunk, const Bytes& f
   if (!entry.shards.contains(chunk)) {
     std::unique_ptr<Store> store;
     if (layout.is_dense()) {
-      store = std::make_unique<DenseStore>(layout, chunk);
+      store = std::make_unique<DenseStore>(layout, chunk, desk_.budget);
     } else {
-      store = std::make_unique<RowStore>(layout, index_);
+      store = std::make_unique<RowStore>(layout, index_, desk_.budget);
     }
     entry.shards.emplace(chunk, Shard{layout, std::move(store),
                                       Rounds(layout.spec(), roster_.size()), layout.is_table()});
   }
   Shard& shard = entry.shards.at(chunk);
-  if (request.action() == Request::DECLARE || shard.loaded) return absl::OkStatus();
+  if (request.action() == Request::DECLARE || (request.action() == Request::INIT && shard.loaded))
+    return absl::OkStatus();
   if (call.rank != 0) return Invalid("only worker 0 gives first values");
-  KVTRAIN_TRY(Within(layout.Label(), shard.store->Load(frame, scratch_)));
+  KVTRAIN_TRY(Within(layout.Label(), shard.store->Load(frame, desk_.scratch)));
   shard.loaded = true;
   Advance(shard);
   return absl::OkStatus();
@@ -181,9 +179,11 @@ void Partition::Advance(Shard& shard) {
   // Waiters are answered before each round, so that none sees a later one than its own.
   Answer(shard, absl::OkStatus());
   while (const std::optional<absl::StatusOr<Round>> round = shard.rounds.Close(roster_)) {
-    if (round->ok() && !(*round)->terms.empty()) shard.store->Apply(**round, scratch_);
+    absl::Status status = round->status();
+    if (status.ok() && !(*round)->terms.empty())
+      status = shard.store->Apply(**round, desk_.scratch);
     step_ = std::max(step_, ++shard.closed);
-    Answer(shard, round->status());
+    Answer(shard, status);
   }
 }
 
@@ -279,7 +279,7 @@ void Partition::Finish(size_t rank, uint64_t sequence, const absl::Status& statu
   }
   reply.set_partition(index_);
   reply.set_sequence(sequence);
-  replies_.Add(rank, std::move(reply), std::move(frame));
+  desk_.answers.push_back({rank, std::move(reply), std::move(frame)});
 }
 
 void Partition::AddToReceipt(size_t rank, proto::Receipt& receipt) const {

@@ -9,7 +9,7 @@
 
 #include "absl/container/btree_map.h"
 #include "kvstore/wire/request_specs.h"
-#include "server/reply_box.h"
+#include "server/desk.h"
 #include "server/rounds.h"
 #include "server/stores/store.h"
 
@@ -31,8 +31,8 @@ struct Call {
 // each worker's parts in order and once each, and needs nothing from other partitions.
 class Partition {
  public:
-  // `scratch` and `replies` must outlive it.
-  Partition(uint32_t index, size_t partitions, size_t workers, Scratch& scratch, ReplyBox& replies);
+  // `desk` must outlive it.
+  Partition(uint32_t index, size_t partitions, size_t workers, Desk& desk);
 
   void Take(const Call& call, const proto::Part& part, const Bytes& frame);
 
@@ -109,8 +109,7 @@ class Partition {
 
   const uint32_t index_;
   const size_t partitions_;
-  Scratch& scratch_;
-  ReplyBox& replies_;
+  Desk& desk_;
 
   Roster roster_;
   std::vector<Sender> senders_;

@@ -24,7 +24,9 @@ void ReplyBox::Add(size_t rank, proto::Reply reply, Bytes frame) {
 }
 
 proto::Receipt& ReplyBox::AddReceipt(size_t rank) {
-  return *OpenMessage(rank).header.mutable_replies()->mutable_receipt();
+  Message& message = OpenMessage(rank);
+  workers_[rank].open.reset();
+  return *message.header.mutable_replies()->mutable_receipt();
 }
 
 std::vector<RoutedMessage> ReplyBox::Take() {

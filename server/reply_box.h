@@ -17,7 +17,7 @@ class ReplyBox {
   void SetRoute(size_t rank, const Route& route) { workers_[rank].route = route; }
 
   void Add(size_t rank, proto::Reply reply, Bytes frame);
-  // A receipt must follow every reply that came before it, so it is the last thing added.
+  // A receipt must follow every reply that came before it, so it ends its message.
   proto::Receipt& AddReceipt(size_t rank);
 
   std::vector<RoutedMessage> Take();

@@ -75,6 +75,7 @@ absl::StatusOr<Round> Rounds::Combine(const std::vector<Contribution>& contribut
 
   Round round{.optimizer = leader->push.optimizer};
   for (const auto& [push, frame, steps] : contributions) {
+    round.drops_residual |= push.drops_residual;
     if (!push.has_gradient || push.weight == 0.0) continue;
     const double share = weighted ? *push.weight / total_weight : 1;
     round.terms.push_back({push.codec, frame, share * push.scale});

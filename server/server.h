@@ -10,6 +10,13 @@
 
 namespace kvtrain {
 
+struct ServerLimits {
+  // The bytes that values and optimizer state may take.
+  std::optional<uint64_t> memory;
+  // No more are started than the server has partitions.
+  int threads = 1;
+};
+
 struct ServerOptions {
   ListenOptions listen;
   // The HOST or HOST:PORT that workers dial, if not the address listened on.
@@ -18,6 +25,7 @@ struct ServerOptions {
   std::optional<int> rank;
   Duration timeout = kDefaultTimeout;
   WarningHandler on_warning = [](const std::string& /*warning*/) {};
+  ServerLimits limits;
 };
 
 // Runs a ServerCore over ZeroMQ. Heartbeats have their own thread, so arithmetic delays none.
@@ -34,11 +42,12 @@ class Server {
   void Stop() { member_.End(absl::CancelledError("it was stopped")); }
 
  private:
-  Server(Network& network, Listener listener, MemberConfig config, WarningHandler on_warning);
+  Server(Network& network, Listener listener, MemberConfig config, const ServerOptions& options);
 
   Listener listener_;
   Member member_;
   const WarningHandler on_warning_;
+  const ServerLimits limits_;
 };
 
 }  // namespace kvtrain

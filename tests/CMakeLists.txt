@@ -20,10 +20,12 @@ kvtrain_tests(unit
   kernels/device_test.cc
   kernels/half_test.cc
   kernels/sparse_test.cc
+  kernels/ternary_row_test.cc
   kernels/update_test.cc
   kvstore/client_core_test.cc
   kvstore/wire_test.cc
   scheduler/scheduler_core_test.cc
+  server/row_store_test.cc
   server/server_core_test.cc
   tools/cores_test.cc
   worker/data_test.cc
@@ -39,6 +41,7 @@ kvtrain_tests(threaded
   kvstore/rounds_test.cc
   kvstore/sparse_test.cc
   kvstore/start_test.cc
+  kvstore/table_limits_test.cc
   kvstore/values_test.cc
   worker/trainer_test.cc)
 

@@ -6,6 +6,7 @@ add_executable(kvtrain
   cli/arguments.cc
   cli/console.cc
   cli/job_flags.cc
+  cli/server_flags.cc
   commands/bench.cc
   commands/bench_codec.cc
   commands/bench_store.cc

@@ -4,6 +4,8 @@
 #include <array>
 #include <cstring>
 
+#include "kernels/ternary_row.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/codecs.cc"
 #include <hwy/foreach_target.h>
@@ -123,6 +125,8 @@ EncodeCounts EncodeValues(Codec codec, const void* values, size_t count, float* 
     case Encoding::kBFloat16:
       EncodeNarrow<BFloat16>(floats, count, out);
       break;
+    case Encoding::kTernaryRow:
+      return {.marked_blocks = EncodeTernaryRow(floats, count, Random(codec.seed), out) ? 0U : 1U};
     case Encoding::kTwoBit:
       return EncodeThresholded(codec, floats, count, residual, out);
     case Encoding::kTwoBitAuto:
@@ -143,6 +147,8 @@ void DecodeValues(const Codec& codec, const void* in, size_t count, const Decode
       return DecodeWhole<Float16>(in, count, options, floats);
     case Encoding::kBFloat16:
       return DecodeWhole<BFloat16>(in, count, options, floats);
+    case Encoding::kTernaryRow:
+      return DecodeTernaryRow(in, count, options, out);
     case Encoding::kTwoBit:
       return DecodeBlocks<TwoBitBlock>(codec, in, count, options, floats);
     case Encoding::kTwoBitAuto:

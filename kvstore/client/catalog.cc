@@ -34,6 +34,11 @@ std::shared_ptr<Operation> Claim(Key& key) {
   return operation;
 }
 
+void DropResidual(Key& key) {
+  key.residual = {};
+  key.residual_dropped = true;
+}
+
 // A whole row-sparse key travels as all of its rows.
 absl::StatusOr<std::vector<uint64_t>> AllRows(const KeyLayout& layout, const char* what,
                                               ConstTensor tensor) {
@@ -90,8 +95,16 @@ Catalog::Prepared Catalog::ClaimTable(std::string_view name, const TableOptions&
   spec.set_row_init(static_cast<KeySpec::RowInit>(options.init));
   spec.set_init_scale(options.init_scale);
   spec.set_seed(options_.seed);
+  if (options.min_count == 0 || options.ttl_steps == 0 || options.max_rows == 0) {
+    return Invalid("table ", Quoted(name), ": min_count, ttl_steps and max_rows must be above 0");
+  }
+  spec.set_min_count(options.min_count == 1 ? 0 : options.min_count);
+  spec.set_ttl_steps(options.ttl_steps.value_or(0));
+  spec.set_max_rows(options.max_rows.value_or(0));
   KVTRAIN_ASSIGN(Entry* const entry, Add(name, spec));
   if (options.reduction) entry->Reduce();
+  entry->shares_compression = false;
+  entry->key.compression = options.compression;
   if (options.optimizer) {
     entry->shares_optimizer = false;
     entry->key.optimizer = options.optimizer;
@@ -110,11 +123,13 @@ absl::StatusOr<Catalog::Entry*> Catalog::Add(std::string_view name, const KeySpe
 }
 
 // These operations are not pooled, or a key's whole first value would stay in memory.
-Catalog::Prepared Catalog::Init(std::string_view name, ConstTensor value) {
+Catalog::Prepared Catalog::Init(std::string_view name, ConstTensor value, bool replace) {
   KVTRAIN_ASSIGN(Entry* const entry, Find(name));
   Key& key = entry->key;
-  const bool brings_values = rank_ == 0 && !key.layout.is_table() && !entry->declared;
-  const Request::Action action = brings_values ? Request::INIT : Request::DECLARE;
+  const bool brings_values = rank_ == 0 && !key.layout.is_table() && (replace || !entry->declared);
+  const Request::Action with_values = replace ? Request::REPLACE : Request::INIT;
+  const Request::Action action = brings_values ? with_values : Request::DECLARE;
+  if (replace) DropResidual(key);
   std::shared_ptr<Operation> operation;
   if (key.layout.is_dense()) {
     auto dense = std::make_shared<DenseOperation>();
@@ -202,6 +217,12 @@ absl::Status Catalog::SetCompression(const Compression& compression, const Keys&
   return absl::OkStatus();
 }
 
+absl::Status Catalog::DropResiduals(const Keys& names) {
+  KVTRAIN_ASSIGN(const std::vector<Entry*> selected, Select(names, &Entry::declared));
+  for (Entry* entry : selected) DropResidual(entry->key);
+  return absl::OkStatus();
+}
+
 Catalog::Prepared Catalog::Push(std::string_view name, const std::optional<ConstTensor>& gradient,
                                 const PushOptions& options, const std::optional<Tensor>& out) {
   KVTRAIN_ASSIGN(Entry* const entry, Find(name));
@@ -218,8 +239,10 @@ Catalog::Prepared Catalog::Push(std::string_view name, const std::optional<Const
   auto operation = StartFromPool<DenseOperation>(entry->pushes, key);
   operation->priority = options.priority;
   if (out) operation->AddPull(*out, /*exact=*/false);
+  // What is left of a gradient that is discarded must not reach later rounds.
+  if (std::exchange(key.staged, std::nullopt)) key.residual = {};
   KVTRAIN_ASSIGN(const EncodeCounts counts, operation->AddPush(gradient, options.weight));
-  key.staged.reset();
+  operation->push->drops_residual = std::exchange(key.residual_dropped, false);
   if (!gradient) return operation;
   nonfinite_blocks_ += counts.marked_blocks;
   if (const auto warning = key.watch.Observe(key.layout, operation->push->codec, counts)) {
@@ -235,6 +258,7 @@ Catalog::Prepared Catalog::Stage(std::string_view name, ConstTensor gradient, in
   KVTRAIN_ASSIGN(std::shared_ptr<Operation> operation,
                  Push(name, gradient, {.priority = priority}));
   key.staged = operation->push->codec;
+  key.residual_dropped = operation->push->drops_residual;
   operation->action = Request::STAGE;
   operation->push.reset();
   return operation;
@@ -242,11 +266,14 @@ Catalog::Prepared Catalog::Stage(std::string_view name, ConstTensor gradient, in
 
 Catalog::Prepared Catalog::PushStaged(std::string_view name, const PushOptions& options,
                                       double scale, Tensor out) {
-  KVTRAIN_ASSIGN(const Entry* entry, Find(name));
-  const Key& key = entry->key;
+  KVTRAIN_ASSIGN(Entry* const entry, Find(name));
+  Key& key = entry->key;
   if (!key.staged) return Invalid(key.layout.Label(), " has no staged gradient");
-  const PushSpec push{true, options.weight, *key.staged, key.optimizer, /*staged=*/true, scale};
+  const PushSpec push{true,  options.weight,      *key.staged, key.optimizer, /*staged=*/true,
+                      scale, key.residual_dropped};
   KVTRAIN_TRY(CheckPush(key.layout, push));
+  KVTRAIN_TRY(CheckTensor(key.layout, "the output", AsConst(out), key.layout.values()));
+  key.staged.reset();
   KVTRAIN_ASSIGN(std::shared_ptr<Operation> operation, Push(name, std::nullopt, options, out));
   operation->push = push;
   return operation;
@@ -257,7 +284,7 @@ Catalog::Prepared Catalog::Pull(std::string_view name, Tensor out, const PullOpt
   const KeyLayout& layout = entry->key.layout;
   if (!layout.is_dense()) {
     KVTRAIN_ASSIGN(const std::vector<uint64_t> ids, AllRows(layout, "the output", AsConst(out)));
-    return PullRows(name, ids, out, options.priority, /*create=*/true);
+    return PullRows(name, ids, out, options, /*create=*/true);
   }
   KVTRAIN_TRY(CheckTensor(layout, "the output", AsConst(out), layout.values()));
   auto operation = StartFromPool<DenseOperation>(entry->pulls, entry->key);
@@ -276,18 +303,21 @@ Catalog::Prepared Catalog::PushRows(std::string_view name, const std::optional<R
   }
   auto operation = StartFromPool<RowOperation>(entry->pushes, entry->key);
   operation->priority = options.priority;
-  KVTRAIN_TRY(operation->AddPush(gradient, options.weight));
+  const Random rounding = Random(options_.seed).Fork(rank_).Fork(entry->row_pushes);
+  KVTRAIN_ASSIGN(const uint64_t marked, operation->AddPush(gradient, options.weight, rounding));
+  ++entry->row_pushes;
+  nonfinite_blocks_ += marked;
   return operation;
 }
 
 Catalog::Prepared Catalog::PullRows(std::string_view name, std::span<const uint64_t> ids,
-                                    Tensor out, int priority, bool create) {
+                                    Tensor out, const PullOptions& options, bool create) {
   KVTRAIN_ASSIGN(Entry* const entry, FindRows(name));
   const KeyLayout& layout = entry->key.layout;
   KVTRAIN_TRY(CheckTensor(layout, "the output", AsConst(out), ids.size() * layout.row_width()));
   auto operation = StartFromPool<RowOperation>(entry->pulls, entry->key);
-  operation->priority = priority;
-  KVTRAIN_TRY(operation->AddPull(ids, out, create));
+  operation->priority = options.priority;
+  KVTRAIN_TRY(operation->AddPull(ids, out, create, options.exact));
   return operation;
 }
 

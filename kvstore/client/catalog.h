@@ -31,12 +31,14 @@ class Catalog {
   // must follow; if either fails, Forget.
   Prepared ClaimKey(std::string_view name, ConstTensor value, const InitOptions& options);
   Prepared ClaimTable(std::string_view name, const TableOptions& options);
-  Prepared Init(std::string_view name, ConstTensor value);
+  Prepared Init(std::string_view name, ConstTensor value, bool replace = false);
   void Forget(std::string_view name);
 
   absl::Status SetOptimizer(const optim::Optimizer& optimizer, const Keys& names);
   absl::Status SetLearningRate(double lr, const Keys& names);
   absl::Status SetCompression(const Compression& compression, const Keys& names);
+
+  absl::Status DropResiduals(const Keys& names);
 
   // With `out`, a push to a dense key is also a pull.
   Prepared Push(std::string_view name, const std::optional<ConstTensor>& gradient,
@@ -46,8 +48,8 @@ class Catalog {
   Prepared Pull(std::string_view name, Tensor out, const PullOptions& options);
   Prepared PushRows(std::string_view name, const std::optional<RowSparse>& gradient,
                     const PushOptions& options);
-  Prepared PullRows(std::string_view name, std::span<const uint64_t> ids, Tensor out, int priority,
-                    bool create);
+  Prepared PullRows(std::string_view name, std::span<const uint64_t> ids, Tensor out,
+                    const PullOptions& options, bool create);
   // Returns a RowOperation.
   Prepared Survey(std::string_view name, proto::Pull::Subject subject);
   // A barrier, a join or a leave.
@@ -65,6 +67,8 @@ class Catalog {
     // Whether settings for all keys reach this one.
     bool shares_optimizer = true;
     bool shares_compression = true;
+    // Seeds the rounding of compressed rows.
+    uint64_t row_pushes = 0;
     // Pushes and pulls apart, since their buffers differ in size.
     std::vector<std::shared_ptr<Operation>> pushes;
     std::vector<std::shared_ptr<Operation>> pulls;

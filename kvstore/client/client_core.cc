@@ -94,6 +94,7 @@ std::vector<ClientCore::Outgoing> ClientCore::Flush(Time now) {
   for (size_t server = 0; server < links_.size(); ++server) {
     for (Message& message : links_[server].Flush(now)) {
       stats_.bytes_pushed += message.WireBytes();
+      if (message.header.requests().requests_size() > 0) ++stats_.messages;
       outgoing.push_back({server, std::move(message)});
     }
   }

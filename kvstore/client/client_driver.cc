@@ -34,6 +34,8 @@ ClientDriver::~ClientDriver() {
 
 template <typename Predicate>
 void ClientDriver::Await(std::unique_lock<std::mutex>& lock, Predicate ready) {
+  if (ready()) return;
+  if (holds_ > 0) wakeup_.Signal();
   if (waiters_++ == 0) waiting_since_ = Clock::now();
   const absl::Status interruption = InterruptibleWait(progress_, lock, check_interrupt_,
                                                       [&] { return ready() || !failure_.ok(); });
@@ -50,7 +52,7 @@ absl::Status ClientDriver::Submit(const std::shared_ptr<Operation>& operation) {
   if (!failure_.ok()) return failure_;
   if (key != nullptr) ++key->open_operations;
   submitted_.push_back(operation);
-  const bool first = submitted_.size() == 1;
+  const bool first = submitted_.size() == 1 && (holds_ == 0 || waiters_ > 0);
   lock.unlock();
   if (first) wakeup_.Signal();
   return absl::OkStatus();
@@ -68,6 +70,16 @@ void ClientDriver::Abandon(const Operation& operation) {
   std::unique_lock lock(mutex_);
   Await(lock, [&] { return operation.done; });
   if (operation.done) detached_error_.Update(operation.status);
+}
+
+void ClientDriver::Hold() {
+  const std::lock_guard lock(mutex_);
+  ++holds_;
+}
+
+void ClientDriver::Release() {
+  const std::lock_guard lock(mutex_);
+  if (--holds_ == 0) wakeup_.Signal();
 }
 
 bool ClientDriver::IsOver(const Operation& operation) {
@@ -144,7 +156,7 @@ absl::Status ClientDriver::Turn(std::vector<zmq::pollitem_t>& items) {
 absl::Status ClientDriver::MeetCallers(Time now) {
   std::unique_lock lock(mutex_);
   if (!stop_reason_.ok()) return stop_reason_;
-  submitted_.swap(taken_);
+  if (holds_ == 0 || waiters_ > 0) submitted_.swap(taken_);
   stats_ = core_.stats();
 
   const bool progressed = !core_.completed().empty();

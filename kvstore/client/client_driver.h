@@ -30,6 +30,10 @@ class ClientDriver {
   // Waits too, but leaves all errors to the next Wait.
   void Abandon(const Operation& operation);
 
+  // Between these two, submitted operations leave only when a caller waits.
+  void Hold();
+  void Release();
+
   bool IsOver(const Operation& operation);
 
   // Stops the thread. Open and later calls return `reason`, unless there is an earlier one.
@@ -63,6 +67,7 @@ class ClientDriver {
   std::condition_variable progress_;
   std::vector<std::shared_ptr<Operation>> submitted_;
   int waiters_ = 0;
+  int holds_ = 0;
   Time waiting_since_;
   absl::Status stop_reason_;
   // Set when the thread has let go of every operation.

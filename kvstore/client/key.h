@@ -25,6 +25,8 @@ struct Key {
   ThresholdWatch watch;
   // Of the gradient that waits on the servers for this key's next push.
   std::optional<Codec> staged;
+  // The next push tells the servers to drop their residual too.
+  bool residual_dropped = false;
 
   // The values that 2bit-auto lets workers see, and each chunk's version of them. The calling
   // thread allocates them once; their contents belong to the thread that runs the core.

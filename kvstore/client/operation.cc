@@ -25,7 +25,7 @@ void Operation::Describe(proto::Request& request) const {
   request.set_round(round);
   if (key == nullptr) return;
   request.set_key(key->layout.name());
-  if (action == proto::Request::DECLARE || action == proto::Request::INIT) {
+  if (action != proto::Request::EXCHANGE && action != proto::Request::STAGE) {
     *request.mutable_spec() = key->layout.spec();
   }
   if (push) ToProto(*push, *request.mutable_push());

@@ -8,6 +8,23 @@
 #include "kvstore/wire/limits.h"
 
 namespace kvtrain {
+namespace {
+
+struct RowEncodings {
+  Encoding push;
+  Encoding pull;
+};
+
+RowEncodings EncodingsOf(const Key& key) {
+  using Type = Compression::Type;
+  const Type type = key.layout.is_table() ? key.compression.type : Type::kNone;
+  if (type == Type::kTwoBitAuto) return {Encoding::kTernaryRow, Encoding::kBFloat16};
+  if (type == Type::kBFloat16) return {Encoding::kBFloat16, Encoding::kBFloat16};
+  if (type == Type::kFloat16) return {Encoding::kFloat16, Encoding::kFloat16};
+  return {key.layout.working().encoding, WholeEncoding(key.layout.dtype())};
+}
+
+}  // namespace
 
 void RowOperation::Start(proto::Request::Action new_action, Key& new_key) {
   Reset(new_action, &new_key);
@@ -30,19 +47,28 @@ absl::Status RowOperation::AddFirstValues(ConstTensor matrix) {
   return PlaceRows(ids, rows.data());
 }
 
-absl::Status RowOperation::AddPush(const std::optional<RowSparse>& gradient,
-                                   std::optional<double> weight) {
-  push = PushSpec{gradient.has_value(), weight, key->layout.working(), key->optimizer};
+absl::StatusOr<uint64_t> RowOperation::AddPush(const std::optional<RowSparse>& gradient,
+                                               std::optional<double> weight, Random rounding) {
+  push = PushSpec{gradient.has_value(), weight, {EncodingsOf(*key).push}, key->optimizer};
   KVTRAIN_TRY(CheckPush(key->layout, *push));
-  if (!gradient) return absl::OkStatus();
-  return PlaceRows(gradient->ids, static_cast<const std::byte*>(access_.Read(gradient->rows)));
+  if (!gradient) return 0;
+  const auto* rows = static_cast<const std::byte*>(access_.Read(gradient->rows));
+  if (push->codec.encoding != key->layout.working().encoding) {
+    return PlaceCompressedRows(gradient->ids, rows, rounding.Fork(key->layout.name_hash()));
+  }
+  KVTRAIN_TRY(PlaceRows(gradient->ids, rows));
+  return 0;
 }
 
-absl::Status RowOperation::AddPull(std::span<const uint64_t> ids, Tensor out, bool create) {
+absl::Status RowOperation::AddPull(std::span<const uint64_t> ids, Tensor out, bool create,
+                                   bool exact) {
+  const Encoding whole = WholeEncoding(key->layout.dtype());
   pull = PullSpec{create ? proto::Pull::VALUES : proto::Pull::STORED_VALUES,
-                  WholeEncoding(key->layout.dtype())};
+                  exact ? whole : EncodingsOf(*key).pull};
   out_ = out;
   KVTRAIN_TRY(PlaceIds(ids, 0).status());
+  const size_t width = key->layout.row_width();
+  bytes_saved = places_.size() * (EncodedBytes(whole, width) - EncodedBytes(pull->encoding, width));
   std::erase_if(parts, [](const Part& part) { return part.bytes == 0; });
   return absl::OkStatus();
 }
@@ -88,20 +114,50 @@ absl::StatusOr<std::byte*> RowOperation::PlaceIds(std::span<const uint64_t> ids,
   return frames;
 }
 
-absl::Status RowOperation::PlaceRows(std::span<const uint64_t> ids, const std::byte* working_rows) {
+template <typename Target>
+void RowOperation::MergeRows(const std::byte* working_rows, Target target) const {
   const size_t width = key->layout.row_width();
   const size_t row_bytes = key->layout.WorkingBytes(width);
-  KVTRAIN_ASSIGN(std::byte* const frames, PlaceIds(ids, row_bytes));
   uint32_t seen = 0;
   for (size_t i = 0; i < numbers_.size(); ++i) {
-    const auto [partition, index] = places_[numbers_[i]];
     const bool repeated = numbers_[i] < seen;
     if (!repeated) ++seen;
-    std::byte* rows = frames + parts[partition].offset + id_counts_[partition] * sizeof(uint64_t);
     cpu::Decode(key->layout.working(), working_rows + i * row_bytes, width, {.add = repeated},
-                rows + index * row_bytes);
+                target(numbers_[i]));
   }
+}
+
+std::byte* RowOperation::RowInFrame(std::byte* frames, uint32_t number, size_t row_bytes) const {
+  const auto [partition, index] = places_[number];
+  return frames + parts[partition].offset + id_counts_[partition] * sizeof(uint64_t) +
+         index * row_bytes;
+}
+
+absl::Status RowOperation::PlaceRows(std::span<const uint64_t> ids, const std::byte* working_rows) {
+  const size_t row_bytes = key->layout.WorkingBytes(key->layout.row_width());
+  KVTRAIN_ASSIGN(std::byte* const frames, PlaceIds(ids, row_bytes));
+  MergeRows(working_rows, [&](uint32_t number) { return RowInFrame(frames, number, row_bytes); });
   return absl::OkStatus();
+}
+
+absl::StatusOr<uint64_t> RowOperation::PlaceCompressedRows(std::span<const uint64_t> ids,
+                                                           const std::byte* rows, Random rounding) {
+  const size_t width = key->layout.row_width();
+  const size_t row_bytes = EncodedBytes(push->codec.encoding, width);
+  KVTRAIN_ASSIGN(std::byte* const frames, PlaceIds(ids, row_bytes));
+  merged_rows_.resize(places_.size() * width);
+  MergeRows(rows, [&](uint32_t number) { return &merged_rows_[number * width]; });
+
+  uint64_t marked = 0;
+  for (uint32_t number = 0; number < places_.size(); ++number) {
+    const Codec codec{.encoding = push->codec.encoding,
+                      .seed = rounding.Fork(merger_.distinct()[number]).Bits()};
+    marked += cpu::Encode(codec, &merged_rows_[number * width], width, nullptr,
+                          RowInFrame(frames, number, row_bytes))
+                  .marked_blocks;
+  }
+  bytes_saved = places_.size() * (width * sizeof(float) - row_bytes);
+  return marked;
 }
 
 absl::Status RowOperation::Absorb(const Part& part, const proto::Reply& reply, const Bytes& frame) {

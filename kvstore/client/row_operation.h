@@ -19,8 +19,10 @@ class RowOperation final : public Operation {
 
   // Each use takes one of these. The callers have checked the tensors.
   absl::Status AddFirstValues(ConstTensor matrix);
-  absl::Status AddPush(const std::optional<RowSparse>& gradient, std::optional<double> weight);
-  absl::Status AddPull(std::span<const uint64_t> ids, Tensor out, bool create);
+  // Returns how many rows compression marked as not finite.
+  absl::StatusOr<uint64_t> AddPush(const std::optional<RowSparse>& gradient,
+                                   std::optional<double> weight, Random rounding);
+  absl::Status AddPull(std::span<const uint64_t> ids, Tensor out, bool create, bool exact);
   void AddSurvey(proto::Pull::Subject subject);
 
   absl::Status Absorb(const Part& part, const proto::Reply& reply, const Bytes& frame) override;
@@ -33,6 +35,12 @@ class RowOperation final : public Operation {
   // Lays out the frames, with `row_bytes` for each row after the ids, and writes the ids.
   absl::StatusOr<std::byte*> PlaceIds(std::span<const uint64_t> ids, size_t row_bytes);
   absl::Status PlaceRows(std::span<const uint64_t> ids, const std::byte* working_rows);
+  absl::StatusOr<uint64_t> PlaceCompressedRows(std::span<const uint64_t> ids, const std::byte* rows,
+                                               Random rounding);
+  // Sums the rows of each distinct id into target(its number).
+  template <typename Target>
+  void MergeRows(const std::byte* working_rows, Target target) const;
+  std::byte* RowInFrame(std::byte* frames, uint32_t number, size_t row_bytes) const;
 
   // Where a distinct id is: in which partition's frame, and at which index among its ids.
   struct Place {
@@ -45,6 +53,7 @@ class RowOperation final : public Operation {
   // For each of the caller's ids, its number among the distinct ones.
   std::vector<uint32_t> numbers_;
   std::vector<Place> places_;
+  std::vector<float> merged_rows_;
   // By partition.
   std::vector<size_t> id_counts_;
   std::vector<Bytes> replies_;

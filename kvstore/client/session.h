@@ -3,6 +3,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <thread>
 #include <utility>
 
 #include "kvstore/base/status.h"
@@ -26,6 +27,20 @@ struct Session : std::enable_shared_from_this<Session> {
 
   static absl::Status Closed() { return absl::FailedPreconditionError("the store is closed"); }
 
+  // The thread that has the mutex may be in a long wait, so this one must be interruptible too.
+  std::unique_lock<std::mutex> Lock() {
+    while (check_interrupt) {
+      if (std::unique_lock lock(mutex, std::try_to_lock); lock) return lock;
+      if (const absl::Status interruption = check_interrupt(); !interruption.ok()) {
+        member->End(interruption);
+        driver.Stop(interruption);
+        break;
+      }
+      std::this_thread::sleep_for(std::chrono::microseconds(200));
+    }
+    return std::unique_lock(mutex);
+  }
+
   // Needs the mutex.
   absl::Status CheckOpen() {
     KVTRAIN_TRY(driver.failure());
@@ -35,7 +50,7 @@ struct Session : std::enable_shared_from_this<Session> {
   // Submits the operation that prepare(catalog) returns.
   template <typename Prepare>
   Catalog::Prepared Submit(Prepare prepare, bool detached = false) {
-    const std::lock_guard lock(mutex);
+    const std::unique_lock lock = Lock();
     KVTRAIN_TRY(CheckOpen());
     KVTRAIN_ASSIGN(std::shared_ptr<Operation> operation, prepare(catalog));
     left = operation->action == proto::Request::LEAVE;

@@ -24,6 +24,9 @@ std::string DescribeSpec(const KeySpec& spec) {
                                   absl::StrJoin(spec.shape(), ", "), "] (",
                                   absl::AsciiStrToLower(KeySpec::Mode_Name(spec.mode())));
   if (spec.mode() == KeySpec::SSP) absl::StrAppend(&text, ", staleness ", spec.staleness());
+  if (spec.min_count() != 0) absl::StrAppend(&text, ", min_count ", spec.min_count());
+  if (spec.ttl_steps() != 0) absl::StrAppend(&text, ", ttl_steps ", spec.ttl_steps());
+  if (spec.max_rows() != 0) absl::StrAppend(&text, ", max_rows ", spec.max_rows());
   if (spec.layout() == KeySpec::TABLE) {
     return absl::StrCat(text, ", ", absl::AsciiStrToLower(KeySpec::RowInit_Name(spec.row_init())),
                         " ", spec.init_scale(), ", seed ", spec.seed(), ")");
@@ -44,6 +47,9 @@ absl::Status CheckSettings(const KeySpec& spec) {
     if (spec.dtype() != proto::ENCODING_FLOAT32) return Invalid("a table holds fp32");
     if (std::isfinite(spec.init_scale()) && spec.init_scale() >= 0) return absl::OkStatus();
     return Invalid("init_scale must be finite and at least 0, not ", spec.init_scale());
+  }
+  if (spec.min_count() != 0 || spec.ttl_steps() != 0 || spec.max_rows() != 0) {
+    return Invalid("only a table admits and drops rows");
   }
   if (spec.layout() == KeySpec::ROW_SPARSE && spec.shape().empty()) {
     return Invalid("a row-sparse key needs a shape");

@@ -26,6 +26,7 @@ class KeyLayout {
                                           size_t partitions);
 
   const std::string& name() const { return name_; }
+  uint64_t name_hash() const { return name_hash_; }
   // "key 'w'" or "table 'users'"
   std::string Label() const;
   const proto::KeySpec& spec() const { return spec_; }

@@ -33,6 +33,7 @@ void ToProto(const PushSpec& push, proto::Push& out) {
   out.set_positive_threshold(push.codec.positive);
   out.set_negative_threshold(push.codec.negative);
   out.set_staged(push.staged);
+  out.set_drops_residual(push.drops_residual);
   if (push.scale != 1) out.set_scale(push.scale);
   if (!push.optimizer) return;
   proto::Optimizer& optimizer = *out.mutable_optimizer();
@@ -54,6 +55,7 @@ absl::StatusOr<PushSpec> FromProto(const proto::Push& push) {
   spec.codec.positive = push.positive_threshold();
   spec.codec.negative = push.negative_threshold();
   spec.staged = push.staged();
+  spec.drops_residual = push.drops_residual();
   if (push.has_scale()) spec.scale = push.scale();
   if (push.has_optimizer()) {
     KVTRAIN_ASSIGN(spec.optimizer, ReadOptimizer(push.optimizer()));
@@ -87,7 +89,8 @@ absl::Status CheckThresholds(float positive, float negative) {
 
 absl::Status CheckEncoding(const KeyLayout& layout, Encoding encoding) {
   if (layout.doubles() == (encoding == Encoding::kFloat64) &&
-      (layout.is_dense() || !HasResidual(encoding))) {
+      (layout.is_dense() || !HasResidual(encoding)) &&
+      (layout.is_table() || encoding != Encoding::kTernaryRow)) {
     return absl::OkStatus();
   }
   return Invalid(layout.Label(), " cannot travel as ",
@@ -112,7 +115,9 @@ absl::Status CheckPush(const KeyLayout& layout, const PushSpec& push) {
 }
 
 absl::Status CheckPull(const KeyLayout& layout, const PullSpec& pull) {
-  if (pull.encoding == Encoding::kTwoBit) return Invalid("2bit is for pushes only");
+  if (pull.encoding == Encoding::kTwoBit || pull.encoding == Encoding::kTernaryRow) {
+    return Invalid("that encoding is for pushes only");
+  }
   if (layout.is_dense() && pull.subject != proto::Pull::VALUES) {
     return Invalid(layout.Label(), " has no rows");
   }

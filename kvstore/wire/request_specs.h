@@ -18,6 +18,7 @@ struct PushSpec {
   std::optional<optim::Optimizer> optimizer;
   bool staged = false;
   double scale = 1;
+  bool drops_residual = false;
 };
 
 struct PullSpec {

@@ -5,7 +5,7 @@
 
 from kvtrain import optim
 from kvtrain._core import __version__
-from kvtrain.errors import ClosedError, Error, JobError, StalledError
+from kvtrain.errors import ClosedError, Error, JobError, ServerMemoryError, StalledError
 from kvtrain.future import Future
 from kvtrain.start import create
 from kvtrain.store import KVStore, Stats
@@ -19,6 +19,7 @@ __all__ = [
     "JobError",
     "KVStore",
     "RowSparse",
+    "ServerMemoryError",
     "StalledError",
     "Stats",
     "Table",

@@ -2,7 +2,7 @@
 
 
 class Error(RuntimeError):
-    """The store cannot be used any more."""
+    """The cluster could not do what was asked."""
 
 
 class JobError(Error):
@@ -15,3 +15,7 @@ class StalledError(JobError, TimeoutError):
 
 class ClosedError(Error):
     """The store was closed, or belongs to the process from which this one was forked."""
+
+
+class ServerMemoryError(Error, MemoryError):
+    """A server has reached `--server-memory`. Its values live on, and the store stays usable."""

@@ -1,5 +1,6 @@
 """Pulls under way."""
 
+import threading
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar
 
@@ -20,15 +21,22 @@ class Future(Generic[T]):
         self._parts = list(parts)
         self._finish = result
         self._result: list[T] = []
+        self._waiting = threading.RLock()
 
     def wait(self) -> T:
         """Returns what the call would have returned if it had waited."""
-        if not self._result:
-            for part in self._parts:
-                part.wait()
-            self._result.append(self._finish())
+        with self._waiting:
+            if not self._result:
+                for part in self._parts:
+                    part.wait()
+                self._result.append(self._finish())
         return self._result[0]
 
     def done(self) -> bool:
         """Whether `wait` would return at once."""
-        return all(part.done() for part in self._parts)
+        if not self._waiting.acquire(blocking=False):
+            return False
+        try:
+            return all(part.done() for part in self._parts)
+        finally:
+            self._waiting.release()

@@ -1,6 +1,7 @@
 """How a script comes by its store."""
 
 import os
+import warnings
 
 from kvtrain import _core
 from kvtrain.arguments import real_number, whole_number
@@ -39,6 +40,12 @@ def create(
     if type == "local" and (scheduler or rank or num_workers not in (None, 1)):
         raise ValueError(
             "a local store is one worker; for more, name a scheduler and use dist_sync"
+        )
+
+    if type == "local" and os.environ.get("KVTRAIN_SCHEDULER"):
+        warnings.warn(
+            "a local store takes no part in the launcher's job; kvtrain.create() would join it",
+            stacklevel=2,
         )
 
     options = _core.Options()

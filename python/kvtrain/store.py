@@ -30,6 +30,7 @@ class Stats(Mapping[str, int]):
     pulls: int
     retries: int
     nonfinite_blocks: int
+    messages: int
 
     def __getitem__(self, name: str) -> int:
         return int(asdict(self)[name])
@@ -104,8 +105,19 @@ class KVStore:
         if (names := self._chosen(keys)) is not None:
             self._native.set_compression(native, names)
 
+    def drop_residuals(self, keys: Keys | None = None) -> None:
+        """Forgets what compression has yet to send of earlier gradients, as of a skipped step."""
+        if (names := self._chosen(keys)) is not None:
+            self._native.drop_residuals(names)
+
     def init(
-        self, key: Keys, value: Value, row_sparse: bool = False, *, reduction: bool = False
+        self,
+        key: Keys,
+        value: Value,
+        row_sparse: bool = False,
+        *,
+        reduction: bool = False,
+        replace: bool = False,
     ) -> None:
         """Declares a key, with rank 0's value. Declaring it again only checks its shape.
 
@@ -113,6 +125,8 @@ class KVStore:
             row_sparse: Lets pushes and pulls name rows, along the first dimension.
             reduction: The key only sums or averages, in synchronous rounds whatever the store's
                 type. Settings for all keys pass it by, which suits metrics.
+            replace: Rank 0's value replaces the key's, and its optimizer state starts anew. Put a
+                barrier before and after.
         """
         declarations = []
         for name, given in zip(names_of(key), one_each(key, value, "values"), strict=True):
@@ -120,9 +134,11 @@ class KVStore:
             first = given[0] if isinstance(given, list | tuple) and given else given
             sample = borrow(first, f"{label}: the value")
             form = Form(label, sample.shape, sample.dtype)
+            if name in self._keys:
+                form = self._keys[name].whole()
             declarations.append((name, form, as_input(given, form, "the value")))
         for name, form, array in declarations:
-            self._native.init(name, array, bool(row_sparse), bool(reduction))
+            self._native.init(name, array, bool(row_sparse), bool(reduction), bool(replace))
             self._keys[name] = Declared(name, form, "row_sparse" if row_sparse else "dense")
 
     def broadcast(
@@ -141,6 +157,10 @@ class KVStore:
         optimizer: optim.Optimizer | None = None,
         init: str = "normal",
         init_scale: float = 0.01,
+        compression: codecs.Compression = None,
+        min_count: int = 1,
+        ttl_steps: int | None = None,
+        max_rows: int | None = None,
         *,
         reduction: bool = False,
     ) -> Table:
@@ -151,6 +171,10 @@ class KVStore:
             init: "normal", "uniform" or "zeros". A row's first value depends only on the store's
                 seed, the table's name and the id.
             init_scale: The standard deviation, or the largest magnitude.
+            compression: Of the rows: "2bit-auto", "bf16" or "fp16". The store's passes tables by.
+            min_count: A row is stored once this many steps have pushed to it.
+            ttl_steps: A row is dropped after this many steps with no push to it.
+            max_rows: Beyond it, the rows that were pushed to longest ago are dropped.
             reduction: As for `init`.
         """
         name = name_of(name)
@@ -161,6 +185,12 @@ class KVStore:
         options.init = _core.RowInit[init]
         options.init_scale = real_number("init_scale", init_scale)
         options.reduction = bool(reduction)
+        options.compression = codecs.to_native(compression)
+        options.min_count = whole_number("min_count", min_count, least=1)
+        if ttl_steps is not None:
+            options.ttl_steps = whole_number("ttl_steps", ttl_steps, least=1, most=2**63)
+        if max_rows is not None:
+            options.max_rows = whole_number("max_rows", max_rows, least=1, most=2**63)
         if optimizer is not None:
             options.optimizer = optim.to_native(optimizer)
         native = _core.Table(self._native, name, options)

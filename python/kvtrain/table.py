@@ -32,26 +32,30 @@ class Table:
     def dim(self) -> int:
         return self._key.form.shape[1]
 
-    def pull(self, ids: Value, create: bool = True, out: Value | None = None) -> Value:
+    def pull(
+        self, ids: Value, create: bool = True, out: Value | None = None, *, exact: bool = False
+    ) -> Value:
         """Returns the rows, with shape `ids.shape + (dim,)`, in `out` or a new NumPy array.
 
         A row that is not stored reads as its first value, or as zeros without `create`. Either way
-        the pull stores nothing.
+        the pull stores nothing. With `exact`, rows travel whole under any compression.
         """
-        return self.pull_async(ids, create, out).wait()
+        return self.pull_async(ids, create, out, exact=exact).wait()
 
-    def pull_async(self, ids: Value, create: bool = True, out: Value | None = None) -> Future[Any]:
+    def pull_async(
+        self, ids: Value, create: bool = True, out: Value | None = None, *, exact: bool = False
+    ) -> Future[Any]:
         """`pull`, without waiting."""
         wanted = self._key.row_ids(ids)
         output = as_output(out, self._key.form.of_rows(wanted))
-        pending = self._native.pull(wanted.reshape(-1), output.array, bool(create))
+        pending = self._native.pull(wanted.reshape(-1), output.array, bool(create), bool(exact))
         return Future([pending], output.finish)
 
     def push(
-        self, ids: Value, grads: Value, priority: int = 0, weight: float | None = None
+        self, ids: Value, grads: Value | None, priority: int = 0, weight: float | None = None
     ) -> None:
         """One step of the table. Every worker takes it, if need be with no ids."""
-        self._kv.push(self.name, RowSparse(ids, grads), priority, weight)
+        self._kv.push(self.name, None if grads is None else RowSparse(ids, grads), priority, weight)
 
     def contents(self) -> RowSparse:
         """All stored rows, with ascending int64 ids."""

@@ -51,6 +51,8 @@ def is_tensor(value: Value) -> bool:
 
 def borrow(value: Value, what: str, *, writable: bool = False) -> _core.Array:
     """A view of `value`; `what` leads an error's message."""
+    if value is None:
+        raise TypeError(f"{what} is None, not an array")
     if is_tensor(value):
         value = value.detach().cpu()
     elif isinstance(value, np.generic):
@@ -79,10 +81,14 @@ def as_input(value: Value, form: Form, what: str) -> _core.Array:
     if len(arrays) == 1:
         return arrays[0]
     if all(is_tensor(term) for term in terms):
-        addends = [term.detach().to(terms[0].device) for term in terms]
-    else:
-        addends = [to_numpy(term) for term in terms]
-    return borrow(functools.reduce(operator.add, addends), what)
+        # Torch adds 16-bit values as float32.
+        stacked = sys.modules["torch"].stack([term.detach().to(terms[0].device) for term in terms])
+        return borrow(stacked.sum(0), what)
+    wide = np.promote_types(form.dtype, np.float32)
+    total = functools.reduce(
+        operator.add, [to_numpy(term).astype(wide, copy=False) for term in terms]
+    )
+    return borrow(total.astype(form.dtype, copy=False), what)
 
 
 def as_output(out: Value | None, form: Form) -> Output:

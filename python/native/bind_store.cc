@@ -57,6 +57,7 @@ nb::dict StatsOf(const Store& store) {
   counts["pulls"] = stats.pulls;
   counts["retries"] = stats.retries;
   counts["nonfinite_blocks"] = stats.nonfinite_blocks;
+  counts["messages"] = stats.messages;
   return counts;
 }
 
@@ -69,6 +70,7 @@ void BindMembership(nb::class_<Store>& store) {
       .def("set_optimizer", Forward<optim::Optimizer, Keys>(&KVStore::set_optimizer))
       .def("set_learning_rate", Forward<double, Keys>(&KVStore::set_learning_rate))
       .def("set_compression", Forward<Compression, Keys>(&KVStore::set_gradient_compression))
+      .def("drop_residuals", Forward<Keys>(&KVStore::drop_residuals))
       .def("barrier", Forward<>(&KVStore::barrier))
       .def("join", Forward<>(&KVStore::join))
       .def("stats", StatsOf)
@@ -87,10 +89,10 @@ void BindKeys(nb::class_<Store>& store) {
   store
       .def("init",
            [](const Store& self, const std::string& key, Array& value, bool row_sparse,
-              bool reduction) {
+              bool reduction, bool replace) {
              KVStore& kv = self.kv();
              Call([&] {
-               return kv.init(key, value.Input(), {value.shape(), row_sparse, reduction});
+               return kv.init(key, value.Input(), {value.shape(), row_sparse, reduction, replace});
              });
            })
       .def(
@@ -167,7 +169,11 @@ void BindTables(nb::module_& module) {
       .def_rw("optimizer", &TableOptions::optimizer)
       .def_rw("init", &TableOptions::init)
       .def_rw("init_scale", &TableOptions::init_scale)
-      .def_rw("reduction", &TableOptions::reduction);
+      .def_rw("reduction", &TableOptions::reduction)
+      .def_rw("compression", &TableOptions::compression)
+      .def_rw("min_count", &TableOptions::min_count)
+      .def_rw("ttl_steps", &TableOptions::ttl_steps)
+      .def_rw("max_rows", &TableOptions::max_rows);
 
   nb::class_<BoundTable>(module, "Table")
       .def("__init__",
@@ -177,9 +183,9 @@ void BindTables(nb::module_& module) {
              new (self) BoundTable{store, CallForValue([&] { return kv.table(name, options); })};
            })
       .def("pull",
-           [](BoundTable& self, const Ids& ids, const Array& out, bool create) {
+           [](BoundTable& self, const Ids& ids, const Array& out, bool create, bool exact) {
              return Start(self.store, out, [&](KVStore& /*kv*/, Tensor tensor) {
-               return self.table.pull_async(SpanOf(ids), tensor, create);
+               return self.table.pull_async(SpanOf(ids), tensor, create, {.exact = exact});
              });
            })
       .def("size",

@@ -34,6 +34,8 @@ nb::object ExceptionFor(absl::StatusCode code) {
       return nb::borrow(PyExc_KeyError);
     case absl::StatusCode::kFailedPrecondition:
       return own("ClosedError");
+    case absl::StatusCode::kResourceExhausted:
+      return own("ServerMemoryError");
     case absl::StatusCode::kDeadlineExceeded:
       return own("StalledError");
     default:

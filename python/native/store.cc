@@ -77,7 +77,6 @@ Pending::~Pending() {
 void Pending::Wait() {
   store_->kv();
   Call([this] {
-    const std::lock_guard lock(waiting_);
     KVTRAIN_TRY(transfer_->future.wait());
     if (!std::exchange(completed_, true)) transfer_->out.CompleteOutput();
     return absl::OkStatus();
@@ -86,8 +85,7 @@ void Pending::Wait() {
 
 bool Pending::Done() {
   store_->kv();
-  const std::unique_lock lock(waiting_, std::try_to_lock);
-  return lock && transfer_->future.done();
+  return transfer_->future.done();
 }
 
 }  // namespace kvtrain::python

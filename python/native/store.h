@@ -3,7 +3,6 @@
 #include <sys/types.h>
 
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
@@ -47,7 +46,7 @@ class Store {
   std::unique_ptr<Owned> owned_ = std::make_unique<Owned>();
 };
 
-// A Future that may be dropped without waiting, and waited for by several threads.
+// A Future that may be dropped without waiting. One thread may use it at a time.
 class Pending {
  public:
   // `start` runs without the GIL. Raises if it refuses the call.
@@ -62,7 +61,6 @@ class Pending {
  private:
   const std::shared_ptr<Store> store_;
   std::unique_ptr<Transfer> transfer_;
-  std::mutex waiting_;
   bool completed_ = false;
 };
 

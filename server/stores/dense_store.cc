@@ -7,8 +7,8 @@
 
 namespace kvtrain {
 
-DenseStore::DenseStore(const KeyLayout& layout, uint64_t chunk)
-    : layout_(layout), count_(layout.ChunkValues(chunk)) {}
+DenseStore::DenseStore(const KeyLayout& layout, uint64_t chunk, MemoryBudget& budget)
+    : layout_(layout), count_(layout.ChunkValues(chunk)), budget_(budget) {}
 
 absl::Status DenseStore::CheckValues(Encoding encoding, const Bytes& frame) const {
   if (frame.size() == EncodedBytes(encoding, count_)) return absl::OkStatus();
@@ -22,21 +22,35 @@ absl::Status DenseStore::CheckIds(const Bytes& ids) const {
 absl::Status DenseStore::Load(const Bytes& frame, Scratch& /*scratch*/) {
   const Codec whole{WholeEncoding(layout_.dtype())};
   KVTRAIN_TRY(CheckValues(whole.encoding, frame));
+  KVTRAIN_TRY(budget_.Reserve(reserved_, layout_.WorkingBytes(count_)));
   row_.resize(layout_.WorkingBytes(count_));
   cpu::Decode(whole, frame.data(), count_, {}, row_.data());
+  clock_ = {};
+  view_.clear();
+  residual_.clear();
+  snapshot_.reset();
+  broadcast_ = Broadcast::kNothing;
+  loaded_version_ = ++version_;
   return absl::OkStatus();
 }
 
-void DenseStore::Apply(const Round& round, Scratch& scratch) {
+absl::Status DenseStore::Apply(const Round& round, Scratch& scratch) {
   const bool compress =
       layout_.is_sync() && std::any_of(round.terms.begin(), round.terms.end(), [](auto& term) {
         return term.codec.encoding == Encoding::kTwoBitAuto;
       });
+  const size_t state =
+      round.optimizer ? cpu::StateValues(*round.optimizer, {count_, layout_.doubles()}) : 0;
+  KVTRAIN_TRY(
+      budget_.Reserve(reserved_, layout_.WorkingBytes((compress ? 2 : 1) * count_ + state)));
+
+  if (round.drops_residual) residual_.clear();
   broadcast_ = Broadcast::kNothing;
   if (!compress || !round.optimizer) view_.clear();
   round.optimizer ? Step(round, compress, scratch) : Replace(round, compress);
   snapshot_.reset();
   ++version_;
+  return absl::OkStatus();
 }
 
 // An optimizer would never recover from a NaN. Without one, loss scaling needs to see it.
@@ -82,7 +96,7 @@ void DenseStore::Step(const Round& round, bool compress, Scratch& scratch) {
 Bytes DenseStore::Read(const PullSpec& pull, const Bytes& /*ids*/, uint64_t view_version,
                        proto::Reply& reply) {
   if (pull.encoding == Encoding::kTwoBitAuto) return ReadCompressed(view_version, reply);
-  const bool first_values = version_ == 1;
+  const bool first_values = version_ == loaded_version_;
   return Snapshot(row_.data(), first_values ? WholeEncoding(layout_.dtype()) : pull.encoding,
                   reply);
 }

@@ -11,12 +11,12 @@ namespace kvtrain {
 // One chunk of a dense key. The layout must outlive it.
 class DenseStore final : public Store {
  public:
-  DenseStore(const KeyLayout& layout, uint64_t chunk);
+  DenseStore(const KeyLayout& layout, uint64_t chunk, MemoryBudget& budget);
 
   absl::Status CheckValues(Encoding encoding, const Bytes& frame) const override;
   absl::Status CheckIds(const Bytes& ids) const override;
   absl::Status Load(const Bytes& frame, Scratch& scratch) override;
-  void Apply(const Round& round, Scratch& scratch) override;
+  absl::Status Apply(const Round& round, Scratch& scratch) override;
   Bytes Read(const PullSpec& pull, const Bytes& ids, uint64_t view_version,
              proto::Reply& reply) override;
 
@@ -33,12 +33,15 @@ class DenseStore final : public Store {
 
   const KeyLayout& layout_;
   const size_t count_;
+  MemoryBudget& budget_;
+  uint64_t reserved_ = 0;
 
   // The exact values, followed by the optimizer's state.
   std::vector<std::byte> row_;
   OptimizerClock clock_;
-  // 1 for the first values, and one more with each change.
-  uint64_t version_ = 1;
+  // One more with each change; a load is one.
+  uint64_t version_ = 0;
+  uint64_t loaded_version_ = 0;
 
   // For 2bit-auto. With an optimizer, the view that workers hold, or empty while that is exact.
   // Without one, what the sums sent so far have left out.

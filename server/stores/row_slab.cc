@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 namespace kvtrain {
 namespace {
@@ -10,34 +11,53 @@ constexpr size_t kPageBytes = 16 << 10;
 
 }  // namespace
 
-RowSlab::RowSlab(size_t row_bytes)
-    : row_bytes_(row_bytes),
+RowSlab::RowSlab(size_t row_bytes, RowLimits limits)
+    : limits_(limits),
+      row_bytes_(row_bytes),
       page_shift_(std::countr_zero(std::bit_floor(std::max<size_t>(1, kPageBytes / row_bytes)))) {}
 
-std::byte* RowSlab::Find(uint64_t id) {
-  const auto found = slots_.find(id);
-  return found == slots_.end() ? nullptr : RowAt(found->second);
+uint64_t RowSlab::BytesWith(size_t more, size_t row_bytes) const {
+  const size_t upkeep = RowIndex::kEntryBytes + (limits_.any() ? sizeof(Recency::Entry) : 0);
+  return std::max<uint64_t>(slots_, size() + more) * (row_bytes + upkeep);
 }
 
-std::pair<std::byte*, bool> RowSlab::FindOrAdd(uint64_t id) {
-  const auto [entry, added] = slots_.try_emplace(id, slots_.size());
-  return {added ? Append(entry->second) : RowAt(entry->second), added};
+uint32_t RowSlab::Add(uint64_t id) {
+  if (free_slots_.empty()) free_slots_.push_back(Append());
+  const uint32_t slot = free_slots_.back();
+  free_slots_.pop_back();
+  std::fill_n(At(slot), row_bytes_, std::byte{0});
+  index_.Add(id, slot);
+  return slot;
 }
 
-std::byte* RowSlab::Append(size_t slot) {
-  if (slot == pages_.size() * RowsPerPage()) pages_.emplace_back(RowsPerPage() * row_bytes_);
-  return RowAt(slot);
+void RowSlab::Remove(uint64_t id) {
+  free_slots_.push_back(index_.Find(id));
+  index_.Remove(id);
+  if (limits_.any()) recency_.Remove(free_slots_.back());
+}
+
+void RowSlab::Trim(uint64_t step) {
+  while (const Recency::Entry* oldest = recency_.oldest()) {
+    if (size() <= limits_.most_rows && step - oldest->step < limits_.most_idle_steps) return;
+    Remove(oldest->id);
+  }
+}
+
+uint32_t RowSlab::Append() {
+  if (slots_ == pages_.size() * RowsPerPage()) pages_.emplace_back(RowsPerPage() * row_bytes_);
+  return slots_++;
 }
 
 void RowSlab::Reshape(size_t kept_bytes, size_t row_bytes) {
-  RowSlab reshaped(row_bytes);
-  for (size_t slot = 0; slot < size(); ++slot) {
-    std::copy_n(RowAt(slot), kept_bytes, reshaped.Append(slot));
+  RowSlab reshaped(row_bytes, {});
+  for (uint32_t slot = 0; slot < slots_; ++slot) {
+    std::copy_n(At(slot), kept_bytes, reshaped.At(reshaped.Append()));
     // A page goes as soon as it is copied, so the rows are never held twice.
     if ((slot + 1) % RowsPerPage() == 0) std::vector<std::byte>().swap(pages_[slot >> page_shift_]);
   }
-  reshaped.slots_ = std::move(slots_);
-  *this = std::move(reshaped);
+  row_bytes_ = row_bytes;
+  page_shift_ = reshaped.page_shift_;
+  pages_ = std::move(reshaped.pages_);
 }
 
 }  // namespace kvtrain

@@ -2,47 +2,74 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <utility>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
+#include "server/stores/recency.h"
+#include "server/stores/row_index.h"
 
 namespace kvtrain {
 
+// When a slab drops rows.
+struct RowLimits {
+  bool any() const { return most_rows != UINT64_MAX || most_idle_steps != UINT64_MAX; }
+
+  uint64_t most_rows = UINT64_MAX;
+  uint64_t most_idle_steps = UINT64_MAX;
+};
+
 // Rows of one size under 64-bit ids. They lie in small pages, so that growth moves none of them
-// and memory follows the rows that are stored.
+// and memory follows the rows that are stored. A dropped row's place is used again.
 class RowSlab {
  public:
-  explicit RowSlab(size_t row_bytes);
+  // Slots are 32 bits wide.
+  static constexpr size_t kMostRows = RowIndex::kAbsent;
 
-  size_t size() const { return slots_.size(); }
+  RowSlab(size_t row_bytes, RowLimits limits);
 
-  void Prefetch(uint64_t id) const { slots_.prefetch(id); }
-  // Null if the row is not stored.
-  std::byte* Find(uint64_t id);
-  // Also says whether the row is new, in which case it is all zeros.
-  std::pair<std::byte*, bool> FindOrAdd(uint64_t id);
+  size_t size() const { return slots_ - free_slots_.size(); }
+  // The memory that it takes with `more` rows, if all rows have `row_bytes`.
+  uint64_t BytesWith(size_t more, size_t row_bytes) const;
+
+  void Prefetch(uint64_t id) const { index_.Prefetch(id); }
+  uint32_t Find(uint64_t id) const { return index_.Find(id); }
+  std::byte* At(uint32_t slot) {
+    return pages_[slot >> page_shift_].data() + (slot & (RowsPerPage() - 1)) * row_bytes_;
+  }
+
+  // The new row is all zeros, and must then be touched.
+  uint32_t Add(uint64_t id);
+  void Remove(uint64_t id);
+
+  void Clear(size_t row_bytes) { *this = RowSlab(row_bytes, limits_); }
+
+  // Rows are dropped in the order in which they were last touched.
+  void Touch(uint32_t slot, uint64_t id, uint64_t step) {
+    if (limits_.any()) recency_.Touch(slot, id, step);
+  }
+  // Drops the rows that are beyond the limits after `step`.
+  void Trim(uint64_t step);
 
   // Calls visit(id, row) in no particular order.
   template <typename Visit>
   void ForEach(Visit visit) {
-    for (const auto& [id, slot] : slots_) visit(id, RowAt(slot));
+    index_.ForEach([&](uint64_t id, uint32_t slot) { visit(id, At(slot)); });
   }
 
   // Keeps the first `kept_bytes` of each row, and pads it with zeros to `row_bytes`.
   void Reshape(size_t kept_bytes, size_t row_bytes);
 
  private:
-  std::byte* RowAt(size_t slot) {
-    return pages_[slot >> page_shift_].data() + (slot & (RowsPerPage() - 1)) * row_bytes_;
-  }
   size_t RowsPerPage() const { return size_t{1} << page_shift_; }
-  std::byte* Append(size_t slot);
+  uint32_t Append();
 
+  RowLimits limits_;
   size_t row_bytes_;
   int page_shift_;
-  absl::flat_hash_map<uint64_t, size_t> slots_;
   std::vector<std::vector<std::byte>> pages_;
+  uint32_t slots_ = 0;
+  std::vector<uint32_t> free_slots_;
+  RowIndex index_;
+  Recency recency_;
 };
 
 }  // namespace kvtrain

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "kernels/cpu/codecs.h"
 #include "kvstore/base/status.h"
@@ -12,15 +13,34 @@ namespace {
 
 // Lookups go in groups of this many, so that their cache misses overlap.
 constexpr size_t kLookupGroup = 16;
+// A count is much smaller than a row, so more of them are kept.
+constexpr uint64_t kCandidatesPerRow = 4;
+constexpr uint32_t kAbsent = RowIndex::kAbsent;
+
+RowLimits LimitsOf(const KeyLayout& layout, uint32_t partition, uint64_t factor) {
+  const proto::KeySpec& spec = layout.spec();
+  RowLimits limits;
+  if (spec.ttl_steps() != 0) limits.most_idle_steps = spec.ttl_steps();
+  if (spec.max_rows() != 0) {
+    const uint64_t share = spec.max_rows() / layout.partitions() +
+                           (partition < spec.max_rows() % layout.partitions() ? 1 : 0);
+    limits.most_rows = factor * std::min<uint64_t>(share, RowSlab::kMostRows);
+  }
+  return limits;
+}
 
 }  // namespace
 
-RowStore::RowStore(const KeyLayout& layout, uint32_t partition)
+RowStore::RowStore(const KeyLayout& layout, uint32_t partition, MemoryBudget& budget)
     : layout_(layout),
       partition_(partition),
       width_(layout.row_width()),
       value_bytes_(layout.WorkingBytes(width_)),
-      rows_(value_bytes_) {}
+      min_count_(layout.spec().min_count()),
+      budget_(budget),
+      limits_(LimitsOf(layout, partition, 1)),
+      rows_(value_bytes_, limits_),
+      candidates_(sizeof(uint32_t), LimitsOf(layout, partition, kCandidatesPerRow)) {}
 
 absl::Status RowStore::CheckValues(Encoding encoding, const Bytes& frame) const {
   return CheckFrame(frame, EncodedBytes(encoding, width_));
@@ -50,24 +70,33 @@ absl::Status RowStore::CheckFrame(const Bytes& frame, size_t row_bytes) const {
 
 absl::Status RowStore::Load(const Bytes& frame, Scratch& scratch) {
   KVTRAIN_TRY(CheckValues(layout_.working().encoding, frame));
-  Apply({.terms = {{layout_.working(), frame}}}, scratch);
-  return absl::OkStatus();
+  rows_.Clear(value_bytes_);
+  clock_ = {};
+  return Apply({.terms = {{layout_.working(), frame}}}, scratch);
 }
 
-void RowStore::Apply(const Round& round, Scratch& scratch) {
+absl::Status RowStore::Apply(const Round& round, Scratch& scratch) {
   const cpu::RowFormat format{width_, layout_.doubles(), /*sparse=*/true};
-  if (round.optimizer && clock_.Advance(*round.optimizer, format)) {
-    rows_.Reshape(value_bytes_, value_bytes_ + layout_.WorkingBytes(clock_.state_values()));
-  }
+  const size_t state =
+      round.optimizer ? cpu::StateValues(*round.optimizer, format) : clock_.state_values();
+  const size_t row_bytes = value_bytes_ + layout_.WorkingBytes(state);
   Sum(round, scratch);
-  if (scratch.merger.distinct().empty()) return;
+  KVTRAIN_TRY(LookUp(scratch, row_bytes));
+
+  ++step_;
+  if (round.optimizer && clock_.Advance(*round.optimizer, format))
+    rows_.Reshape(value_bytes_, row_bytes);
   GatherRows(scratch);
   if (round.optimizer) {
-    return cpu::Update(*round.optimizer, clock_.step(), format, scratch.sum.data(), scratch.rows);
+    cpu::Update(*round.optimizer, clock_.step(), format, scratch.sum.data(), scratch.rows);
+  } else {
+    for (size_t i = 0; i < scratch.rows.size(); ++i) {
+      std::copy_n(&scratch.sum[i * value_bytes_], value_bytes_, scratch.rows[i]);
+    }
   }
-  for (size_t i = 0; i < scratch.rows.size(); ++i) {
-    std::copy_n(&scratch.sum[i * value_bytes_], value_bytes_, scratch.rows[i]);
-  }
+  rows_.Trim(step_);
+  candidates_.Trim(step_);
+  return absl::OkStatus();
 }
 
 size_t RowStore::RowsIn(const Round::Term& term) const {
@@ -88,21 +117,76 @@ void RowStore::Sum(const Round& round, Scratch& scratch) const {
       const size_t seen = scratch.merger.distinct().size();
       const size_t number = scratch.merger.Add(LoadAt<uint64_t>(term.frame.data(), i));
       cpu::Decode(term.codec, rows + i * row_bytes, width_,
-                  {.add = number < seen, .scale = term.scale}, &scratch.sum[number * value_bytes_]);
+                  {.add = number < seen,
+                   .scale = term.scale,
+                   .marked_as_zero = round.optimizer.has_value()},
+                  &scratch.sum[number * value_bytes_]);
     }
   }
 }
 
-void RowStore::GatherRows(Scratch& scratch) {
+absl::Status RowStore::LookUp(Scratch& scratch, size_t row_bytes) {
   const std::vector<uint64_t>& ids = scratch.merger.distinct();
-  scratch.rows.clear();
+  size_t new_rows = 0;
+  size_t new_candidates = 0;
+  scratch.slots.clear();
   for (size_t i = 0; i < ids.size(); ++i) {
     if (i + kLookupGroup < ids.size()) rows_.Prefetch(ids[i + kLookupGroup]);
-    const auto [row, added] = rows_.FindOrAdd(ids[i]);
-    if (added) layout_.FirstRow(ids[i], row);
-    __builtin_prefetch(row);
-    scratch.rows.push_back(row);
+    if (scratch.slots.emplace_back(rows_.Find(ids[i])) != kAbsent) continue;
+    const uint32_t count = CountOf(ids[i]);
+    new_rows += count + 1 >= min_count_ ? 1 : 0;
+    new_candidates += count == 0 && min_count_ > 1 ? 1 : 0;
   }
+  if (std::max(rows_.size() + new_rows, candidates_.size() + new_candidates) > RowSlab::kMostRows) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("a partition holds at most ", RowSlab::kMostRows, " rows of a key"));
+  }
+  return budget_.Reserve(reserved_, rows_.BytesWith(new_rows, row_bytes) +
+                                        candidates_.BytesWith(new_candidates, sizeof(uint32_t)));
+}
+
+void RowStore::GatherRows(Scratch& scratch) {
+  const std::vector<uint64_t>& ids = scratch.merger.distinct();
+  scratch.order.resize(ids.size());
+  std::iota(scratch.order.begin(), scratch.order.end(), 0);
+  // Of one step's rows the lowest id is dropped first, whichever worker brought it.
+  if (limits_.any()) {
+    std::sort(scratch.order.begin(), scratch.order.end(),
+              [&](uint32_t a, uint32_t b) { return ids[a] < ids[b]; });
+  }
+  for (const uint32_t i : scratch.order) {
+    uint32_t& slot = scratch.slots[i];
+    if (slot == kAbsent) slot = Admit(ids[i]);
+    if (slot != kAbsent) rows_.Touch(slot, ids[i], step_);
+  }
+
+  scratch.rows.clear();
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (scratch.slots[i] == kAbsent) continue;
+    if (const size_t place = scratch.rows.size(); place < i) {
+      std::copy_n(&scratch.sum[i * value_bytes_], value_bytes_, &scratch.sum[place * value_bytes_]);
+    }
+    __builtin_prefetch(scratch.rows.emplace_back(rows_.At(scratch.slots[i])));
+  }
+}
+
+uint32_t RowStore::CountOf(uint64_t id) {
+  const uint32_t slot = min_count_ > 1 ? candidates_.Find(id) : kAbsent;
+  return slot == kAbsent ? 0 : LoadAt<uint32_t>(candidates_.At(slot));
+}
+
+uint32_t RowStore::Admit(uint64_t id) {
+  const uint32_t before = CountOf(id);
+  if (before + 1 < min_count_) {
+    const uint32_t slot = before == 0 ? candidates_.Add(id) : candidates_.Find(id);
+    StoreAt(candidates_.At(slot), 0, before + 1);
+    candidates_.Touch(slot, id, step_);
+    return kAbsent;
+  }
+  if (before > 0) candidates_.Remove(id);
+  const uint32_t slot = rows_.Add(id);
+  layout_.FirstRow(id, rows_.At(slot));
+  return slot;
 }
 
 Bytes RowStore::Read(const PullSpec& pull, const Bytes& ids, uint64_t /*view_version*/,
@@ -127,11 +211,15 @@ Bytes RowStore::ReadRows(const PullSpec& pull, const Bytes& ids) {
     const size_t group = std::min(kLookupGroup, count - first);
     const auto id = [&](size_t i) { return LoadAt<uint64_t>(ids.data(), first + i); };
     for (size_t i = 0; i < group; ++i) rows_.Prefetch(id(i));
-    for (size_t i = 0; i < group; ++i) __builtin_prefetch(found[i] = rows_.Find(id(i)));
+    for (size_t i = 0; i < group; ++i) {
+      const uint32_t slot = rows_.Find(id(i));
+      __builtin_prefetch(found[i] = slot == kAbsent ? nullptr : rows_.At(slot));
+    }
     for (size_t i = 0; i < group; ++i, out += row_bytes) {
       if (found[i] == nullptr) {
         absent.resize(value_bytes_);
-        if (pull.subject == proto::Pull::VALUES) layout_.FirstRow(id(i), absent.data());
+        if (pull.subject == proto::Pull::VALUES && min_count_ <= 1)
+          layout_.FirstRow(id(i), absent.data());
         found[i] = absent.data();
       }
       cpu::Encode({pull.encoding}, found[i], width_, nullptr, out);

@@ -8,15 +8,15 @@
 namespace kvtrain {
 
 // One partition's rows of a table or a row-sparse key, each followed by its optimizer state.
-// The layout must outlive it.
+// The layout and the budget must outlive it.
 class RowStore final : public Store {
  public:
-  RowStore(const KeyLayout& layout, uint32_t partition);
+  RowStore(const KeyLayout& layout, uint32_t partition, MemoryBudget& budget);
 
   absl::Status CheckValues(Encoding encoding, const Bytes& frame) const override;
   absl::Status CheckIds(const Bytes& ids) const override;
   absl::Status Load(const Bytes& frame, Scratch& scratch) override;
-  void Apply(const Round& round, Scratch& scratch) override;
+  absl::Status Apply(const Round& round, Scratch& scratch) override;
   Bytes Read(const PullSpec& pull, const Bytes& ids, uint64_t view_version,
              proto::Reply& reply) override;
 
@@ -26,8 +26,15 @@ class RowStore final : public Store {
   size_t RowsIn(const Round::Term& term) const;
   // Leaves the distinct ids in scratch.merger, and their sums in scratch.sum.
   void Sum(const Round& round, Scratch& scratch) const;
-  // Leaves those ids' rows in scratch.rows, and stores the ones that are new.
+  // Leaves those ids' slots in scratch.slots, and reserves memory for what the round will add.
+  absl::Status LookUp(Scratch& scratch, size_t row_bytes);
+  // Stores the rows that are new and admitted. Leaves the stored ones in scratch.rows, and their
+  // sums at the start of scratch.sum.
   void GatherRows(Scratch& scratch);
+  // How many steps have pushed to a row that is not stored.
+  uint32_t CountOf(uint64_t id);
+  // Counts this step, and returns the row's slot if that admits it.
+  uint32_t Admit(uint64_t id);
   Bytes ReadRows(const PullSpec& pull, const Bytes& ids);
   Bytes ReadAll(Encoding encoding);
 
@@ -35,7 +42,14 @@ class RowStore final : public Store {
   const uint32_t partition_;
   const size_t width_;
   const size_t value_bytes_;
+  const uint32_t min_count_;
+  MemoryBudget& budget_;
+  uint64_t reserved_ = 0;
+  const RowLimits limits_;
   RowSlab rows_;
+  // The counts of the ids that are not yet admitted.
+  RowSlab candidates_;
+  uint64_t step_ = 0;
   OptimizerClock clock_;
 };
 

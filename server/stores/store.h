@@ -11,6 +11,7 @@
 #include "kvstore/base/bytes.h"
 #include "kvstore/base/id_merger.h"
 #include "kvstore/wire/request_specs.h"
+#include "server/stores/memory_budget.h"
 
 namespace kvtrain {
 
@@ -24,16 +25,21 @@ struct Round {
   // In rank order.
   std::vector<Term> terms;
   std::optional<optim::Optimizer> optimizer;
+  bool drops_residual = false;
 };
 
 // Memory that the stores of one thread share, so that it stays in the cache.
 struct Scratch {
   std::vector<std::byte> sum;
   IdMerger merger;
+  // These follow the merger's distinct ids.
+  std::vector<uint32_t> slots;
   std::vector<std::byte*> rows;
+  std::vector<uint32_t> order;
 };
 
-// Frames are checked when they arrive, so that nothing can fail once a round closes.
+// Frames are checked when they arrive, so that a round can fail only for lack of memory, and then
+// changes nothing in the store.
 class Store {
  public:
   virtual ~Store() = default;
@@ -41,10 +47,10 @@ class Store {
   virtual absl::Status CheckValues(Encoding encoding, const Bytes& frame) const = 0;
   virtual absl::Status CheckIds(const Bytes& ids) const = 0;
 
-  // Sets the first values.
+  // Sets the values, and forgets all else.
   virtual absl::Status Load(const Bytes& frame, Scratch& scratch) = 0;
   // The round has at least one term.
-  virtual void Apply(const Round& round, Scratch& scratch) = 0;
+  virtual absl::Status Apply(const Round& round, Scratch& scratch) = 0;
   // Fills in `reply` and returns its frame.
   virtual Bytes Read(const PullSpec& pull, const Bytes& ids, uint64_t view_version,
                      proto::Reply& reply) = 0;

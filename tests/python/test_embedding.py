@@ -174,5 +174,34 @@ def test_a_table_is_no_part_of_the_state_dict_and_follows_the_models_type(kv):
     assert list(model.state_dict()) == ["head.weight", "head.bias"]
     model.load_state_dict(model.state_dict())
     assert model(torch.zeros(0, 2, dtype=torch.int32)).dtype == torch.float64
+    with pytest.raises(RuntimeError, match=r"Unexpected.*embedding\.weight"):
+        model.load_state_dict(model.state_dict() | {"embedding.weight": torch.ones(1, 4)})
     with pytest.raises(TypeError, match=r"table 't'.*float32"):
         model(torch.zeros(1, 2))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_of_two_optimizers_the_one_that_lists_a_table_steps_it(kv, order):
+    model = cases.Lookup(kvt.Embedding(kv, "t", 4, init="zeros"))
+    inner = [
+        torch.optim.SGD(model.embedding.parameters(), 1),
+        torch.optim.SGD(model.head.parameters(), 0.001),
+    ]
+    optimizers = [kvt.DistributedOptimizer(each, model, kv) for each in inner[::order]]
+    model.embedding(torch.tensor([7])).sum().backward()
+    for optimizer in optimizers:
+        optimizer.step()
+    assert model.embedding.table.pull(7).tolist() == [-1] * 4
+    assert len(inner[1].param_groups[0]["params"]) == 2
+
+
+def test_a_cyclic_schedule_never_takes_a_table_past_its_own_rate(kv):
+    table = kvt.Embedding(kv, "t", 1, optim.SGD(lr=1), init="zeros")
+    inner = torch.optim.SGD(table.parameters())
+    scheduler = torch.optim.lr_scheduler.CyclicLR(inner, 0.001, 0.1, step_size_up=1)
+    optimizer = kvt.DistributedOptimizer(inner, table, kv)
+    for step in range(4):
+        table(torch.tensor([step])).sum().backward()
+        optimizer.step()
+        scheduler.step()
+    assert table.table.pull(range(4)).flatten().tolist() == pytest.approx([-1, -1, -0.01, -1])

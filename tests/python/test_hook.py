@@ -12,7 +12,7 @@ import kvtrain
 import kvtrain.torch as kvt
 
 
-def train(kv, model, ids=False, bucket_cap_mb=0.0005, **hook_options):
+def train(kv, model, ids=False, bucket_cap_mb=0.0005, overflow_at=None, **hook_options):
     """Returns the parameters, and each step's buckets. Without options, DDP averages by itself."""
     ddp = torch.nn.parallel.DistributedDataParallel(model, bucket_cap_mb=bucket_cap_mb)
     layouts = []
@@ -28,7 +28,12 @@ def train(kv, model, ids=False, bucket_cap_mb=0.0005, **hook_options):
     for step in range(20):
         layouts.append([])
         optimizer.zero_grad()
-        cases.loss_of(ddp, *cases.batch(step, kv.rank, ids)).backward()
+        loss = cases.loss_of(ddp, *cases.batch(step, kv.rank, ids))
+        if step == overflow_at:
+            (1e9 * loss + torch.inf * model[2].bias.sum() if kv.rank else loss).backward()
+            assert not model[2].bias.grad.isfinite().any()
+            continue
+        loss.backward()
         optimizer.step()
     return torch.nn.utils.parameters_to_vector(model.parameters()).detach(), layouts
 
@@ -44,6 +49,7 @@ def work(kv):
         "2 bits in one bucket": train(
             kv, cases.network(), bucket_cap_mb=25, compression="2bit-auto"
         ),
+        "overflow": train(kv, cases.network(), overflow_at=3, compression="2bit-auto"),
         "sparse ddp": train(kv, lookup(), ids=True),
         "sparse": train(kv, lookup(), ids=True, compression=None),
     }
@@ -69,6 +75,10 @@ def test_residuals_survive_the_rebuilding_of_buckets(workers):
     assert torch.equal(values, other_values)
     whole = workers[0]["whole"][0]
     assert 0 < (values - whole).norm() < 0.2 * (cases.flat(cases.network()) - whole).norm()
+
+
+def test_an_overflow_reaches_all_workers_and_leaves_nothing_behind(workers):
+    assert (workers[0]["overflow"][0] - workers[0]["2 bits"][0]).abs().max() < 1
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 import contextlib
 import copy
 import functools
+import pickle
 
 import pytest
 import torch
@@ -44,7 +45,7 @@ def plain_steps(batches, make=sgd):
 
 @every_way
 def test_workers_with_10_7_and_0_batches_match_one_process_that_weights_by_examples(way):
-    counts = [7, 10, 0]
+    counts = [0, 10, 7]
 
     def schedule(optimizer):
         return torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=31)
@@ -68,7 +69,7 @@ def test_workers_with_10_7_and_0_batches_match_one_process_that_weights_by_examp
     scheduler = schedule(optimizer)
     for step in range(30):
         optimizer.zero_grad()
-        loss_of(model, *joined(step, [0, 1] if step % 10 < 7 else [1])).backward()
+        loss_of(model, *joined(step, [1, 2] if step % 10 < 7 else [1])).backward()
         optimizer.step()
         scheduler.step()
 
@@ -77,7 +78,7 @@ def test_workers_with_10_7_and_0_batches_match_one_process_that_weights_by_examp
         torch.testing.assert_close(result, results[0], atol=0, rtol=0)
     assert_close(results[0][0], flat(model))
     if way["update_on"] == "worker":
-        assert_close(results[2][1], optimizer.state_dict()["state"])
+        assert_close(results[0][1], optimizer.state_dict()["state"])
 
 
 @every_way
@@ -360,9 +361,157 @@ def test_what_the_servers_cannot_do_names_the_next_option(kv):
         optimizer.state_dict()
     with pytest.raises(ValueError, match='update_on="worker"'):
         optimizer.synchronize()
-    model.load_state_dict(network().state_dict())
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: model.load_state_dict(network(1).state_dict()),
+        lambda model: model[0].weight.data.clamp_(-0.1, 0.1),
+    ],
+)
+@pytest.mark.parametrize("call", ["step", "join"])
+def test_the_servers_never_undo_a_change_to_a_parameter(kv, change, call):
+    model = network()
+    optimizer = distributed(model, kv)
+    cases.train(model, [optimizer], joined, steps=1)
+    change(model)
+    changed = flat(model)
     with pytest.raises(RuntimeError, match=r"'0.weight' was changed.*update_on=\"worker\""):
+        getattr(optimizer, call)()
+    assert torch.equal(flat(model), changed)
+
+
+@pytest.mark.parametrize("compression", [None, "2bit-auto"])
+def test_a_new_optimizer_starts_from_the_models_values_with_new_state(compression):
+    def worker(kv, phases):
+        model, optimizers = network(), []
+        for seed in phases:
+            model.load_state_dict(network(seed).state_dict())
+            optimizers.append(
+                distributed(
+                    model,
+                    kv,
+                    lambda model: torch.optim.Adam(model.parameters(), 0.01),
+                    compression=compression,
+                )
+            )
+            cases.train(model, optimizers[-1:], functools.partial(batch, rank=kv.rank), steps=3)
+        for older in optimizers[:-1]:
+            with pytest.raises(RuntimeError, match="a newer optimizer has taken"):
+                older.step()
+        return flat(model)
+
+    fresh = run_job(functools.partial(worker, phases=[2]))
+    assert torch.equal(run_job(functools.partial(worker, phases=[1, 2]))[1], fresh[1])
+
+
+def test_a_graph_from_before_a_step_is_refused(kv):
+    model = network()
+    optimizer = distributed(model, kv)
+    loss = loss_of(model, *batch(0, 0))
+    loss.backward(retain_graph=True)
+    optimizer.step()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+@every_way
+def test_a_model_that_is_thawed_only_for_its_backward_passes_trains(way):
+    def worker(kv):
+        model = network(seed=kv.rank).requires_grad_(False)
+        optimizer = distributed(model, kv, **way)
+        for step in range(3 * kv.rank):
+            loss_of(model.requires_grad_(True), *batch(step, 1)).backward()
+            model.requires_grad_(False)
+            optimizer.step()
+            optimizer.zero_grad()
+        optimizer.join()
+        return flat(model)
+
+    assert_close(run_job(worker)[0], plain_steps([batch(step, 1) for step in range(3)]))
+
+
+@pytest.mark.parametrize("way", ["overlap", "discard", "synchronize"])
+def test_nothing_of_a_skipped_step_stays_in_a_residual(kv, way):
+    model = network()
+    options = {"update_on": "worker"} if way == "synchronize" else {"overlap": True}
+    optimizer = distributed(model, kv, compression="2bit-auto", **options)
+    scaler = torch.amp.GradScaler("cpu", init_scale=1)
+    for step in range(4):
+        optimizer.zero_grad()
+        loss = loss_of(model, *batch(step, 0))
+        # Only the last bias overflows; the other gradients are huge, but finite.
+        scaler.scale(1e9 * loss + torch.inf * model[2].bias.sum() if step == 1 else loss).backward()
+        if way == "synchronize":
+            optimizer.synchronize()
+        if (way, step) != ("discard", 1):
+            scaler.step(optimizer)
+            scaler.update()
+    assert (flat(model) - flat(network())).abs().max() < 1
+
+
+def test_a_step_that_is_skipped_after_synchronize_leaves_the_next_averaged():
+    def worker(kv):
+        model = network()
+        optimizer = distributed(model, kv, update_on="worker")
+        for step in range(2):
+            model.zero_grad()
+            x, y = batch(step, kv.rank)
+            loss_of(model, x, y).backward()
+            optimizer.synchronize(weight=len(y))
         optimizer.step()
+        return flat(model)
+
+    assert_close(run_job(worker)[0], plain_steps([joined(1)]))
+
+
+def test_a_join_mends_workers_that_have_drifted_and_copies_state_kept_in_groups(recwarn):
+    def worker(kv):
+        model = network()
+        model.register_buffer("cache", torch.zeros(1 + kv.rank), persistent=False)
+        optimizer = distributed(model, kv, update_on="worker")
+        optimizer.param_groups[0]["count"] = 5 + kv.rank
+        model[0].bias.data += kv.rank
+        optimizer.join()
+        return flat(model), optimizer.param_groups[0]["count"]
+
+    values, count = run_job(worker)[1]
+    assert torch.equal(values, flat(network()))
+    assert count == 5
+    assert "different parameters" in str(recwarn.pop(UserWarning).message)
+
+
+class Shifted(nn.Embedding):
+    def forward(self, ids):
+        return super().forward(ids + 1)
+
+
+class Bare(nn.Module):
+    def __init__(self, rows, width, sparse):
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(rows, width))
+
+    def forward(self, ids):
+        return nn.functional.embedding(ids, self.weight, sparse=True)
+
+
+@pytest.mark.parametrize("kind", [nn.Embedding, Shifted, Bare])
+def test_every_kind_of_sparse_lookup_matches_torch_and_can_be_pickled(kind):
+    def trained(wrap, batch_at):
+        model = cases.seeded(cases.Lookup(kind(cases.IDS + 1, 4, sparse=True)), 0)
+        optimizer = wrap(torch.optim.SparseAdam(model.embedding.parameters(), 0.05), model)
+        cases.train(model, [optimizer], functools.partial(batch_at, ids=True), steps=5)
+        model.state_dict()
+        return pickle.loads(pickle.dumps(model)).embedding.weight.detach()
+
+    def worker(kv):
+        return trained(
+            functools.partial(kvt.DistributedOptimizer, kv=kv),
+            functools.partial(batch, rank=kv.rank),
+        )
+
+    assert_close(run_job(worker)[0], trained(lambda optimizer, model: optimizer, joined))
 
 
 def test_models_are_kept_apart(kv):

@@ -106,16 +106,31 @@ WAITS = {
     "pull": "kv.pushpull('w', one)",
     "future": "kv.pushpull_async('w', one).wait()",
     "running ahead": "[kv.push('w', one) for _ in range(100)]",
+    "behind a thread": "in_thread(lambda: [kv.push('w', one) for _ in range(100)]); kv.stats()",
     "barrier": "kv.barrier()",
     "join": "kv.join()",
     "close": "[kv.push('w', one) for _ in range(6)]; kv.close()",
 }
 
 
+PRELUDE = """
+import contextlib, signal, threading, time, numpy, kvtrain
+# A shell makes its background jobs ignore it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+one = numpy.ones(1)
+def in_thread(call):
+    def quietly():
+        with contextlib.suppress(kvtrain.Error):
+            call()
+    threading.Thread(target=quietly).start()
+    time.sleep(0.1)
+"""
+
+
 @pytest.mark.parametrize("wait", WAITS)
 def test_ctrl_c_ends_a_wait(wait):
     setup = "" if wait == "start" else "kv = kvtrain.create(); kv.init('w', one)"
-    text = f"import kvtrain, numpy\none = numpy.ones(1)\n{setup}\nprint(flush=True)\n{WAITS[wait]}"
+    text = f"{PRELUDE}{setup}\nprint(flush=True)\n{WAITS[wait]}"
     with cluster(workers=2) as (address, _):
         environment = os.environ | {"KVTRAIN_SCHEDULER": address, "KVTRAIN_RANK": "0"}
         with started(sys.executable, "-c", text, env=environment, stderr=subprocess.PIPE) as waiter:
@@ -187,7 +202,9 @@ def test_pushes_are_delivered_at_exit_while_a_daemon_thread_uses_another_store()
                 print(kv.pull("w").min())
         """)
     )
-    assert (result.stdout, result.stderr) == ("[worker 0] 2.0\n", "")
+    assert result.stdout == "[worker 0] 2.0\n"
+    assert all("a local store takes no part" in line for line in result.stderr.splitlines())
+    assert result.stderr
 
 
 def test_under_torchrun_the_rank_and_the_count_come_from_it(tmp_path):
@@ -204,3 +221,23 @@ def test_under_torchrun_the_rank_and_the_count_come_from_it(tmp_path):
             *torchrun, *rendezvous, worker, env=os.environ | {"KVTRAIN_SCHEDULER": address}
         )
     assert sorted(result.stdout.split()) == ["0:0/3", "1:1/3", "2:2/3"]
+
+
+def test_a_full_server_is_an_error_after_which_the_store_works():
+    result = launch(
+        *script("""
+            import numpy, kvtrain
+            kv = kvtrain.create()
+            table = kv.table("t", 16)
+            try:
+                table.push(range(100_000), numpy.ones((100_000, 16), "f4"))
+                kv.barrier()
+            except kvtrain.ServerMemoryError as error:
+                print(error)
+            print("rows", table.pull(range(100_000), create=False).any(1).sum() == len(table) > 0)
+        """),
+        workers=1,
+        flags=["--server-memory", "1MiB", "--server-threads", 2],
+    )
+    assert "of the 1048576 bytes" in result.stdout
+    assert "rows True" in result.stdout

@@ -72,6 +72,13 @@ def test_lists_of_keys_take_lists_and_a_list_for_one_key_is_summed(kv):
     assert [each.tolist() for each in gradients] == [[3, 3], [3, 3]]
 
 
+@pytest.mark.parametrize("make", [np.float16, lambda values: torch.tensor(values).half()])
+def test_a_list_of_16_bit_values_is_summed_in_32_bits(kv, make):
+    kv.init("w", make([0.0]))
+    kv.push("w", [make([6e4]), make([6e4]), make([-6e4])])
+    assert kv.pull("w")[0] == 6e4
+
+
 def test_pushpull_overwrites_the_gradient_unless_it_has_an_output(kv):
     kv.set_optimizer(optim.SGD(lr=0.5))
     kv.init("w", floats(4))
@@ -229,3 +236,17 @@ def test_a_pull_stores_no_rows(kv):
     assert not table.pull([1, 2], create=False).any()
     assert len(table) == 0
     assert table
+
+
+def test_a_table_admits_expires_and_evicts_rows(kv):
+    gated = kv.table("gated", 1, ADD, init="zeros", min_count=2, ttl_steps=2)
+    sizes = []
+    for ids in ([1], [1], [], []):
+        gated.push(ids, np.ones((len(ids), 1), np.float32))
+        sizes.append(len(gated))
+    assert sizes == [0, 1, 1, 0]
+
+    bounded = kv.table("bounded", 16, ADD, compression="2bit-auto", max_rows=480)
+    bounded.push(range(5000), np.ones((5000, 16), np.float32))
+    assert len(bounded) == 480
+    assert kv.stats().bytes_saved == 5000 * (64 - 6)

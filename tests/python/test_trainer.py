@@ -142,6 +142,23 @@ def test_accuracy_is_given_for_one_logit_and_not_for_regression(kv, tmp_path, lo
     assert ("auc" in summary) == classes
 
 
+def test_a_loss_of_chances_is_recognised_by_its_outputs(kv, tmp_path):
+    x = examples(300).tensors[0]
+    dataset = TensorDataset(x, (x[:, :1] > 0).float())
+    model = cases.seeded(nn.Sequential(nn.Linear(8, 1), nn.Sigmoid()), 0)
+    fitter = trainer(kv, tmp_path, model, lambda output, y: nn.BCELoss()(output, y))
+    assert fitter.fit(dataset, dataset, epochs=5, batch_size=8)["accuracy"] > 0.95
+
+
+def test_ignored_labels_do_not_count_and_batch_norm_never_gets_one_example(kv, tmp_path):
+    x, y = examples(65).tensors
+    y[:11] = -100
+    model = nn.Sequential(nn.BatchNorm1d(8), cases.network())
+    summary = trainer(kv, tmp_path, model).fit(examples(65), TensorDataset(x, y), batch_size=8)
+    assert summary["train_examples"] == summary["valid_examples"] == 65
+    assert summary["loss"] == pytest.approx(cases.loss_of(model, x, y).item())
+
+
 def test_mistakes_are_named_and_lose_nothing(kv, tmp_path):
     first = trainer(kv, tmp_path)
     with pytest.raises(TypeError, match=r"train_set must be a dataset.*DataLoader"):

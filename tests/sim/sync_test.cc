@@ -196,7 +196,7 @@ class SyncJob {
     }};
     const Ids ids = RandomIds();
     return {push_rows, Expecting(table_.Rows(ids), [=](Catalog& catalog, Tensor out) {
-              return catalog.PullRows("t", ids, out, 0, true);
+              return catalog.PullRows("t", ids, out, {}, true);
             })};
   }
 

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "kvstore/kvstore.h"
+#include "server/server.h"
 #include "tests/support/checks.h"
 
 namespace kvtrain {
@@ -19,6 +20,7 @@ struct Job {
   Options options;
   // The workers need not close cleanly.
   bool may_fail = false;
+  ServerLimits limits;
 };
 
 // Runs body(0) to body(count - 1) at once, and waits for them.

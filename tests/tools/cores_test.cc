@@ -42,11 +42,11 @@ TEST(CpuLimit, IsAbsentWhereNothingSetsOne) {
             std::nullopt);
 }
 
-TEST(CoresPerWorker, DividesTheCoresThatTheLimitLeaves) {
-  EXPECT_EQ(CoresPerWorker(1, 64, std::nullopt), 63);
-  EXPECT_EQ(CoresPerWorker(2, 64, 8.5), 4);
-  EXPECT_EQ(CoresPerWorker(2, 5, 8.5), 2);
-  EXPECT_EQ(CoresPerWorker(4, 64, 0.5), 1);
+TEST(Cores, FollowTheLimitAndAreDividedAmongWorkers) {
+  EXPECT_EQ(UsableCores(0.5), 1);
+  EXPECT_EQ(UsableCores(1e6), UsableCores(std::nullopt));
+  EXPECT_EQ(CoresPerWorker(2, 9), 4);
+  EXPECT_EQ(CoresPerWorker(4, 2), 1);
 }
 
 }  // namespace

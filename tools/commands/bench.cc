@@ -58,7 +58,7 @@ absl::Status RunBench(const Arguments& arguments) {
   if (kind != "dense" && kind != "sparse" && kind != "codec") {
     return Invalid("say what to measure: kvtrain bench dense, sparse or codec");
   }
-  KVTRAIN_ASSIGN(const BenchOptions options, ReadBenchOptions(arguments, kind == "codec"));
+  KVTRAIN_ASSIGN(BenchOptions options, ReadBenchOptions(arguments, kind == "codec"));
   if (kind == "codec") {
     PrintResult(BenchCodecs(options));
     return absl::OkStatus();
@@ -66,10 +66,10 @@ absl::Status RunBench(const Arguments& arguments) {
 
   KVTRAIN_ASSIGN(const Environment settings, ReadJobSettings(arguments));
   KVTRAIN_ASSIGN(const StoreChoice choice, ReadStoreChoice(arguments));
-  KVTRAIN_ASSIGN(const Compression compression, ReadCompression(arguments));
+  KVTRAIN_ASSIGN(options.compression, ReadCompression(arguments));
   if (WantsCluster(arguments)) return RelaunchAsCluster(arguments, settings);
-  return RunAsWorker(settings, choice, [&](KVStore& store) {
-    KVTRAIN_TRY(store.set_gradient_compression(compression));
+  return RunAsWorker(arguments, settings, choice, [&](KVStore& store) {
+    KVTRAIN_TRY(store.set_gradient_compression(options.compression));
     KVTRAIN_ASSIGN(const BenchResult figures,
                    kind == "dense" ? BenchDense(options, store) : BenchSparse(options, store));
     BenchResult result = {{"store", store.type()},
@@ -101,7 +101,8 @@ Command BenchCommand() {
           "Measures the store on this cluster, or the codecs on this processor.",
           "dense|sparse|codec [--workers N --servers M] [--json] [FLAGS]",
           {"json", "rounds", "keys", "values", "rows", "dim", "ids", "workers", "servers", "mode",
-           "staleness", "compression", "threshold", "seed", "timeout", "transport", "partitions"},
+           "staleness", "compression", "threshold", "seed", "timeout", "transport", "partitions",
+           "server_memory", "server_threads"},
           Command::Words::kOne,
           RunBench};
 }

@@ -19,6 +19,7 @@ struct BenchOptions {
   size_t dim = 0;
   size_t ids = 0;
   uint64_t seed = 0;
+  Compression compression;
 };
 
 double Median(std::vector<double> samples);

@@ -69,7 +69,8 @@ absl::StatusOr<BenchResult> BenchDense(const BenchOptions& options, KVStore& sto
 // A round is a pull and an Adagrad push of random rows, in a table that is already full.
 absl::StatusOr<BenchResult> BenchSparse(const BenchOptions& options, KVStore& store) {
   KVTRAIN_ASSIGN(Table table, store.table("rows", {.dim = options.dim,
-                                                   .optimizer = optim::Adagrad{.lr = 0.05}}));
+                                                   .optimizer = optim::Adagrad{.lr = 0.05},
+                                                   .compression = options.compression}));
   const std::vector<float> gradients = NormalValues(options.ids * options.dim, 0.2, options.seed);
   std::vector<uint64_t> ids(options.ids);
   for (size_t first = 0; first < options.rows; first += options.ids * store.num_workers()) {

@@ -2,6 +2,7 @@
 
 #include "kvstore/base/status.h"
 #include "tools/cli/job_flags.h"
+#include "tools/cli/server_flags.h"
 #include "tools/commands/commands.h"
 #include "tools/launch/local_launcher.h"
 
@@ -40,6 +41,8 @@ absl::Status RunLaunch(const Arguments& arguments) {
   LaunchOptions options{
       .command = arguments.words, .job_dir = settings.job_dir, .timeout = settings.timeout};
   KVTRAIN_ASSIGN(options.shape, ReadJobShape(settings));
+  KVTRAIN_ASSIGN(const ServerLimits limits, ReadServerLimits(arguments, options.shape.servers));
+  options.server_flags = AsFlags(limits);
   KVTRAIN_TRY(AddVariables(arguments, "env", options.scheduler_environment));
   options.worker_environment = options.server_environment = options.scheduler_environment;
   KVTRAIN_TRY(AddVariables(arguments, "env_worker", options.worker_environment));
@@ -54,7 +57,7 @@ Command LaunchCommand() {
           "Starts a scheduler and servers, and a command as each worker.",
           "-n N [-s M] [FLAGS] -- COMMAND...",
           {"workers", "servers", "launcher", "env", "env_worker", "env_server", "job_dir",
-           "timeout", "transport", "partitions"},
+           "timeout", "transport", "partitions", "server_memory", "server_threads"},
           Command::Words::kCommandLine,
           RunLaunch};
 }

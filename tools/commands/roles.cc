@@ -4,6 +4,7 @@
 #include "server/server.h"
 #include "tools/cli/console.h"
 #include "tools/cli/job_flags.h"
+#include "tools/cli/server_flags.h"
 #include "tools/commands/commands.h"
 #include "worker/report/job_folder.h"
 
@@ -49,12 +50,14 @@ absl::Status RunServer(const Arguments& arguments) {
   KVTRAIN_ASSIGN(const Environment settings, ReadJobSettings(arguments));
   KVTRAIN_ASSIGN(const std::string scheduler, FindScheduler(settings, settings.timeout));
   KVTRAIN_ASSIGN(const ListenOptions listen, ReadListenOptions(settings, FLAGS_port));
+  KVTRAIN_ASSIGN(const ServerLimits limits, ReadServerLimits(arguments, /*servers=*/1));
   const ServerOptions options{.listen = listen,
                               .advertise = FLAGS_advertise,
                               .scheduler = scheduler,
                               .rank = settings.rank,
                               .timeout = settings.timeout,
-                              .on_warning = PrintWarning};
+                              .on_warning = PrintWarning,
+                              .limits = limits};
 
   Network network;
   KVTRAIN_ASSIGN(const std::unique_ptr<Server> server, Server::Open(network, options));
@@ -78,7 +81,8 @@ Command ServerCommand() {
   return {"server",
           "Runs one server, which holds parameters and applies the optimizer.",
           "--scheduler HOST:PORT [FLAGS]",
-          {"scheduler", "rank", "bind", "port", "advertise", "insecure", "job_dir", "timeout"},
+          {"scheduler", "rank", "bind", "port", "advertise", "insecure", "job_dir", "timeout",
+           "server_memory", "server_threads"},
           Command::Words::kNone,
           RunServer};
 }

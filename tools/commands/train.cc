@@ -116,7 +116,7 @@ absl::Status RunTrain(const Arguments& arguments) {
   KVTRAIN_ASSIGN(const Data data, LoadData(ReadDataOptions()));
   KVTRAIN_ASSIGN(options.recipe,
                  ChooseRecipe(choices, data.train.is_sparse(), /*on_gpu=*/facts.device != "cpu"));
-  return RunAsWorker(settings, choice, [&](KVStore& store) {
+  return RunAsWorker(arguments, settings, choice, [&](KVStore& store) {
     return TrainAndReport(settings.job_dir, options, facts, data, *compute, store);
   });
 }

@@ -50,14 +50,12 @@ std::optional<double> CpuLimit(const fs::path& root) {
   return lowest;
 }
 
-int AllowedCores() {
+int UsableCores(std::optional<double> cpu_limit) {
   cpu_set_t allowed;
-  return sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  const int cores = sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  return cpu_limit && *cpu_limit < cores ? static_cast<int>(std::ceil(*cpu_limit)) : cores;
 }
 
-int CoresPerWorker(int workers, int cores, std::optional<double> cpu_limit) {
-  if (cpu_limit && *cpu_limit < cores) cores = static_cast<int>(std::ceil(*cpu_limit));
-  return std::max(1, (cores - 1) / workers);
-}
+int CoresPerWorker(int workers, int cores) { return std::max(1, (cores - 1) / workers); }
 
 }  // namespace kvtrain

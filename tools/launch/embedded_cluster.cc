@@ -6,9 +6,8 @@
 
 namespace kvtrain {
 
-absl::StatusOr<std::unique_ptr<EmbeddedCluster>> EmbeddedCluster::Start(const JobShape& shape,
-                                                                        Duration timeout,
-                                                                        Transport transport) {
+absl::StatusOr<std::unique_ptr<EmbeddedCluster>> EmbeddedCluster::Start(
+    const JobShape& shape, Duration timeout, Transport transport, const ServerLimits& limits) {
   const auto listen = [&](const std::string& name) {
     return ListenOptions{transport == Transport::kInProcess ? "inproc://" + name : "127.0.0.1:0"};
   };
@@ -23,7 +22,8 @@ absl::StatusOr<std::unique_ptr<EmbeddedCluster>> EmbeddedCluster::Start(const Jo
                    Server::Open(*cluster->network_, {.listen = listen(absl::StrCat("server", rank)),
                                                      .scheduler = cluster->scheduler_->address(),
                                                      .rank = rank,
-                                                     .timeout = timeout}));
+                                                     .timeout = timeout,
+                                                     .limits = limits}));
     cluster->threads_.emplace_back([role = server.get()] { role->Run().IgnoreError(); });
     cluster->servers_.push_back(std::move(server));
   }

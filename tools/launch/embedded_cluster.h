@@ -17,7 +17,8 @@ class EmbeddedCluster {
 
   // In process, no port is opened and no tensor is copied on its way.
   static absl::StatusOr<std::unique_ptr<EmbeddedCluster>> Start(
-      const JobShape& shape, Duration timeout, Transport transport = Transport::kInProcess);
+      const JobShape& shape, Duration timeout, Transport transport = Transport::kInProcess,
+      const ServerLimits& limits = {});
 
   // Stops a job that is still running.
   ~EmbeddedCluster();

@@ -159,7 +159,12 @@ class Launcher {
       spec.argv = {OwnProgram(), RoleName(role), "--port=0"};
       const bool is_server = role == proto::ROLE_SERVER;
       spec.environment = is_server ? options_.server_environment : options_.scheduler_environment;
-      if (!is_server) spec.argv.push_back(absl::StrCat("--partitions=", options_.shape.partitions));
+      if (is_server) {
+        spec.argv.insert(spec.argv.end(), options_.server_flags.begin(),
+                         options_.server_flags.end());
+      } else {
+        spec.argv.push_back(absl::StrCat("--partitions=", options_.shape.partitions));
+      }
     }
     spec.environment.insert({{"KVTRAIN_SCHEDULER", scheduler_},
                              {"KVTRAIN_RANK", absl::StrCat(rank)},

@@ -14,6 +14,7 @@ struct LaunchOptions {
   using Variables = std::map<std::string, std::string>;
 
   JobShape shape;
+  std::vector<std::string> server_flags;
   // What each worker runs.
   std::vector<std::string> command;
   // If it is set, every process's output is kept in its logs folder.

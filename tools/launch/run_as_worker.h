@@ -16,7 +16,7 @@ absl::Status RelaunchAsCluster(const Arguments& arguments, const Environment& se
 
 // Calls `work` with a store of the launcher's job or, without a launcher, of an embedded cluster.
 // If `work` fails, so does the job.
-absl::Status RunAsWorker(const Environment& settings, StoreChoice choice,
-                         const std::function<absl::Status(KVStore&)>& work);
+absl::Status RunAsWorker(const Arguments& arguments, const Environment& settings,
+                         StoreChoice choice, const std::function<absl::Status(KVStore&)>& work);
 
 }  // namespace kvtrain

@@ -22,9 +22,17 @@ def count_examples(dataset: Any, name: str) -> int:
     return len(dataset)
 
 
-def deal(order: torch.Tensor, batch_size: int, kv: KVStore) -> list[list[int]]:
-    """This worker's batches. They go round the workers whole, so they are alike for any number."""
-    return [batch.tolist() for batch in order.split(batch_size)[kv.rank :: kv.num_workers]]
+def cut(order: torch.Tensor, batch_size: int) -> list[list[int]]:
+    """All workers' batches. A single example at the end joins the one before, for batch norm."""
+    batches: list[list[int]] = [batch.tolist() for batch in order.split(batch_size)]
+    if len(batches) > 1 and len(order) % batch_size == 1:
+        batches[-2:] = [batches[-2] + batches[-1]]
+    return batches
+
+
+def deal(batches: list[list[int]], kv: KVStore) -> list[list[int]]:
+    """This worker's. They go round the workers whole, so they are alike for any number."""
+    return batches[kv.rank :: kv.num_workers]
 
 
 def load(

@@ -2,7 +2,7 @@
 
 import functools
 import io
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,13 +27,17 @@ class Collectives:
         self.kv = kv
         self._declared: set[str] = set()
 
+    def declare(self, name: str, shape: tuple[int, ...]) -> str:
+        """A key waits for rank 0, so one that is first used after it may have joined needs this."""
+        key = f"kvtrain/{name}/{shape}"
+        if key not in self._declared:
+            self.kv.init(key, np.zeros(shape), reduction=True)
+            self._declared.add(key)
+        return key
+
     def sum_async(self, name: str, values: npt.ArrayLike) -> Future[Doubles]:
         array = np.array(values, dtype=np.float64)
-        key = f"kvtrain/{name}/{array.shape}"
-        if key not in self._declared:
-            self.kv.init(key, np.zeros_like(array), reduction=True)
-            self._declared.add(key)
-        return self.kv.pushpull_async(key, array)
+        return self.kv.pushpull_async(self.declare(name, array.shape), array)
 
     def sum(self, name: str, values: npt.ArrayLike) -> Doubles:
         return self.sum_async(name, values).wait()
@@ -74,21 +78,23 @@ class Collectives:
             return state
         return torch.load(io.BytesIO(saved), map_location="cpu", weights_only=True)
 
-    def copy_from(self, source: int, tensors: dict[str, torch.Tensor]) -> None:
-        """Gives every worker's `tensors` the values that they have on `source`."""
+    @torch.no_grad()
+    def copy_from(
+        self, source: int, tensors: dict[str, torch.Tensor], caches: Container[str]
+    ) -> None:
+        """Gives `tensors` the values that they have on `source`. `caches` may differ in shape."""
         theirs = self.broadcast({name: tensor.detach() for name, tensor in tensors.items()}, source)
-        for name in sorted(tensors.keys() | theirs.keys()):
+        for name in sorted(tensors.keys() | theirs.keys()) if self.kv.rank != source else []:
             here, there = (
                 tuple(each[name].shape) if name in each else "absent" for each in (tensors, theirs)
             )
-            if here != there:
+            if here == there:
+                tensors[name].copy_(theirs[name])
+            elif name not in caches:
                 raise ValueError(
                     f"the workers' models differ: {name!r} is {here} on worker {self.kv.rank} "
                     f"and {there} on worker {source}"
                 )
-        if self.kv.rank != source:
-            for name, tensor in tensors.items():
-                tensor.data.copy_(theirs[name])
 
     @functools.cached_property
     def _mailbox(self) -> Table:

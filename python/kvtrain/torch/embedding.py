@@ -41,7 +41,8 @@ class TableModule(torch.nn.Module):
         self.embedding_dim = dim
         self.padding_idx = padding_idx
         self.touched_rows = torch.nn.Parameter(torch.empty(0, dim))
-        self.is_stepped = False
+        # The part of the optimizer that steps it.
+        self.stepper: Any = None
         self._touched_ids = torch.empty(0, dtype=torch.int64)
 
     def take_gradient(self) -> RowSparse | None:
@@ -72,7 +73,7 @@ class TableModule(torch.nn.Module):
         distinct, places = torch.unique(signed, return_inverse=True)
         ids = distinct.cpu()
         rows = torch.empty(len(ids), self.embedding_dim, dtype=torch.float32, device="cpu")
-        self.table.pull(ids, create=self.training, out=rows)
+        self.table.pull(ids, create=self.training, out=rows, exact=not self.training)
 
         kept: torch.Tensor | slice = slice(None)
         padding = None
@@ -92,7 +93,7 @@ class TableModule(torch.nn.Module):
     def _accumulate(
         self, ids: torch.Tensor, kept: torch.Tensor | slice, leaf: torch.Tensor
     ) -> None:
-        if not self.is_stepped:
+        if self.stepper is None:
             raise RuntimeError(
                 f"nothing steps table {self.table.name!r}: give its model to a "
                 "DistributedOptimizer, or freeze it with requires_grad_(False)"
@@ -109,8 +110,17 @@ class TableModule(torch.nn.Module):
     def _save_to_state_dict(self, *args: Any, **kwargs: Any) -> None:
         pass
 
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        pass
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: Any,
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        unexpected_keys.extend(name for name in state_dict if name.startswith(prefix))
 
 
 class Embedding(TableModule):

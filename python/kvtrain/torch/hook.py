@@ -12,7 +12,7 @@ from kvtrain import compression as codecs
 from kvtrain.future import Future
 from kvtrain.store import KVStore
 from kvtrain.torch.collectives import Collectives
-from kvtrain.torch.mean_keys import check_synchronous, declare_mean, mean_of_rows
+from kvtrain.torch.mean_keys import all_finite, check_synchronous, declare_mean, mean_of_rows
 
 _key_numbers = weakref.WeakKeyDictionary[KVStore, Iterator[int]]()
 
@@ -22,7 +22,7 @@ class HookState:
 
     def __init__(self, kv: KVStore, compression: codecs.Compression) -> None:
         check_synchronous(kv, "comm_hook")
-        codecs.to_native(compression)
+        self._has_residuals = codecs.name_of(compression).startswith("2bit")
         self._kv = kv
         self._compression = compression
         self._collectives = Collectives(kv)
@@ -36,8 +36,12 @@ class HookState:
         # Waiting here, and not on another thread, lets errors and Ctrl-C reach backward()'s caller.
         if bucket.is_last():
             under_way, self._under_way = self._under_way, []
-            for mean, promised in under_way:
-                promised.set_result(mean.wait())
+            means = [mean.wait() for mean, _ in under_way]
+            # Loss scaling will skip this step, so none of it may reach later ones.
+            if self._has_residuals and not all_finite(means):
+                self._kv.drop_residuals(list(self._keys.values()))
+            for mean, (_, promised) in zip(means, under_way, strict=True):
+                promised.set_result(mean)
         return result
 
     def _start(self, bucket: GradBucket) -> Future[torch.Tensor]:

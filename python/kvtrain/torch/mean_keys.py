@@ -1,5 +1,7 @@
 """Keys through which workers average gradients."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import torch
 
@@ -11,6 +13,10 @@ from kvtrain.torch.collectives import Collectives
 def check_synchronous(kv: KVStore, feature: str) -> None:
     if kv.type not in ("local", "dist_sync"):
         raise ValueError(f"{feature} averages in synchronous rounds, so it cannot use {kv.type}")
+
+
+def all_finite(gradients: Iterable[torch.Tensor]) -> bool:
+    return all((each._values() if each.is_sparse else each).isfinite().all() for each in gradients)
 
 
 def declare_mean(

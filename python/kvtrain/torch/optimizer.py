@@ -11,9 +11,11 @@ from kvtrain import compression as codecs
 from kvtrain.arguments import real_number
 from kvtrain.store import KVStore
 from kvtrain.torch.collectives import Collectives
+from kvtrain.torch.fingerprint import checksum
+from kvtrain.torch.mean_keys import all_finite
 from kvtrain.torch.sender import Sender, Share
 from kvtrain.torch.server_updates import ServerUpdates, check_stateless
-from kvtrain.torch.slots import Slot, Slots, local_tensors
+from kvtrain.torch.slots import Slot, Slots, cache_names, local_tensors
 from kvtrain.torch.table_steps import table_steps
 from kvtrain.torch.worker_updates import Averaged, WorkerUpdates
 
@@ -59,12 +61,14 @@ class DistributedOptimizer(torch.optim.Optimizer):
         self._overlap = overlap
         self._collectives = Collectives(kv)
         self._sender = Sender(kv, overlap)
-        self._updates = (
-            ServerUpdates(kv, optimizer, self._sender, compression)
-            if update_on == "server"
-            else WorkerUpdates(self._collectives, optimizer, self._sender, compression)
-        )
         self._tables = table_steps(model, optimizer, kv)
+        self._updates = (
+            ServerUpdates(self._collectives, optimizer, self._sender, compression)
+            if update_on == "server"
+            else WorkerUpdates(
+                self._collectives, optimizer, self._sender, compression, len(self._tables)
+            )
+        )
         self._slots = Slots(model, optimizer, kv, prefix)
         self._synchronized: tuple[Share, Averaged] | None = None
         self._steps_since_join = 0
@@ -75,7 +79,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
         on_servers = {slot.parameter for slot in slots if update_on == "server"}
         if kv.num_workers > 1:
             rest = {name: each for name, each in local_tensors(model) if each not in on_servers}
-            self._collectives.copy_from(0, rest)
+            self._collectives.copy_from(0, rest, cache_names(model))
 
     def step(self, closure: Callable[[], Any] | None = None, *, weight: float | None = None) -> Any:
         """One round, whose gradient is the mean of the workers', weighted by `weight`.
@@ -90,6 +94,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
                 loss = closure()
         slots = self._declared_slots()
         if isinstance(self._updates, ServerUpdates):
+            self._updates.check([slot for slot in slots if slot.active])
             share = self._unscaled_share(weight)
             self._push_tables(share.weight)
             self._updates.step(slots, share)
@@ -104,13 +109,14 @@ class DistributedOptimizer(torch.optim.Optimizer):
         """Replaces the gradients by the workers' mean now, so that they can be clipped as one."""
         if isinstance(self._updates, ServerUpdates):
             raise ValueError('synchronize() needs update_on="worker": the servers keep the mean')
-        if self._synchronized is not None:
-            return
         share = Share(real_number("weight", weight))
         self._sender.check_departures()
         averaged = self._average(self._updates, share)
         for table, norm in zip(self._tables, averaged.table_norms, strict=True):
             table.stand_in(norm)
+        # Loss scaling will skip this step, so none of it may reach later ones.
+        if self.compression.startswith("2bit") and not all_finite(self._gradients()):
+            self._updates.drop_residuals()
         self._synchronized = share, averaged
 
     def no_sync(self) -> contextlib.AbstractContextManager[None]:
@@ -132,18 +138,24 @@ class DistributedOptimizer(torch.optim.Optimizer):
         slots = self._declared_slots()
         self.kv.join()
         if isinstance(self._updates, ServerUpdates):
-            self._updates.refresh(slots)
-        # This round also keeps asynchronous workers from pushing before the others have pulled.
-        steps = self._collectives.gather("steps", [self._steps_since_join])
-        self._steps_since_join = 0
+            self._updates.after_join(slots)
+        steps, self._steps_since_join = self._steps_since_join, 0
         if self.kv.num_workers == 1:
             return
-        leader = int(steps.argmax())
-        if isinstance(self._updates, WorkerUpdates) and steps.min() < steps.max():
-            self._collectives.copy_from(leader, dict(local_tensors(self.model)))
+        own = [slot.parameter for slot in slots if self.update_on == "worker"]
+        # This round also keeps asynchronous workers from pushing before the others have pulled.
+        workers = self._collectives.gather("steps", [steps, sum(map(checksum, own)) % 2**52])
+        leader, caches = int(workers[:, 0].argmax()), cache_names(self.model)
+        if isinstance(self._updates, WorkerUpdates) and (workers != workers[0]).any():
+            if (workers[:, 0] == steps).all():
+                warnings.warn(
+                    "workers that took the same steps have different parameters; all get rank 0's",
+                    stacklevel=2,
+                )
+            self._collectives.copy_from(leader, dict(local_tensors(self.model)), caches)
             self._updates.copy_state_from(leader)
         else:
-            self._collectives.copy_from(leader, dict(self.model.named_buffers()))
+            self._collectives.copy_from(leader, dict(self.model.named_buffers()), caches)
 
     def state_dict(self) -> dict[str, Any]:
         if self.update_on == "server":
@@ -163,7 +175,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
         self.state = self.optimizer.state
 
     def _declared_slots(self) -> list[Slot]:
-        slots = self._slots.trained()
+        slots = self._slots.listed()
         self._updates.declare(slots)
         return slots
 
@@ -219,7 +231,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
                 )
             self._unscale()
             # One worker's overflow is now everyone's, whether or not its GradScaler has looked.
-            skip = hasattr(self, "found_inf") and not all(map(_is_finite, self._gradients()))
+            skip = hasattr(self, "found_inf") and not all_finite(self._gradients())
             for table in self._tables:
                 table.remove_stand_in()
             if skip:
@@ -238,10 +250,6 @@ class DistributedOptimizer(torch.optim.Optimizer):
             self.optimizer.step(None if closure is None else mean_closure)
         self._push_tables(share.weight)
         return loss
-
-
-def _is_finite(gradient: torch.Tensor) -> bool:
-    return bool((gradient._values() if gradient.is_sparse else gradient).isfinite().all())
 
 
 def _check_arguments(optimizer: object, model: object, kv: object, update_on: str) -> None:

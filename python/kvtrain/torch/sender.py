@@ -11,6 +11,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from kvtrain.future import Future
 from kvtrain.store import KVStore
+from kvtrain.torch.fingerprint import fingerprint
 from kvtrain.torch.slots import Slot
 
 # By parameter, so that an optimizer takes over from the one that it replaces.
@@ -27,21 +28,16 @@ class Share:
 
 
 class _Departure:
-    """Tells whether a gradient has changed since. Only its sum shows a change through `.data`."""
-
     def __init__(self, slot: Slot, gradient: torch.Tensor) -> None:
         self.slot = slot
         self.gradient = gradient
-        self._fingerprint = self._take_fingerprint()
+        self._fingerprint = fingerprint(gradient)
 
     def is_intact(self) -> bool:
         return (
             self.slot.parameter.grad is self.gradient
-            and self._take_fingerprint() == self._fingerprint
+            and fingerprint(self.gradient) == self._fingerprint
         )
-
-    def _take_fingerprint(self) -> tuple[int, str]:
-        return self.gradient._version, float(self.gradient.detach().sum()).hex()
 
 
 class Sender:
@@ -49,13 +45,17 @@ class Sender:
         self._kv = kv
         self._overlap = overlap
         self._paused = False
+        self._watched: set[Slot] = set()
         self._departures: dict[str, _Departure] = {}
 
     def watch(self, slot: Slot, key: str) -> None:
         """With overlap, makes the slot's gradient leave under `key` as soon as it is ready."""
+        if slot in self._watched or not slot.parameter.requires_grad:
+            return
+        self._watched.add(slot)
         if earlier := _hooks.pop(slot.parameter, None):
             earlier.remove()
-        if not self._overlap or slot.sparse_users:
+        if not self._overlap or slot.sparse:
             return
         sender, watched = weakref.ref(self), weakref.ref(slot)
 
@@ -98,7 +98,8 @@ class Sender:
             self._departures[key] = earlier
             raise RuntimeError(
                 f"the gradient of {slot.key!r} was changed after it had left; "
-                "to accumulate, run all backward passes but the last under no_sync()"
+                "to accumulate, run all backward passes but the last under no_sync(), "
+                "and checkpoint a layer that is used twice with use_reentrant=False"
             )
         if not self._paused and not gradient.is_sparse:
             self._kv.stage(key, gradient, slot.priority)

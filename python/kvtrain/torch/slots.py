@@ -20,12 +20,19 @@ class Slot:
     parameter: torch.nn.Parameter
     group_index: int
     priority: int
-    # The modules that look up its rows, if its gradients are sparse.
-    sparse_users: list[torch.nn.Module]
+    # Whether its gradients are some of its rows.
+    sparse: bool
+    # Of a sparse one: the modules whose inputs name all the rows that are read, if that is known.
+    lookups: list[torch.nn.Module]
+
+    @property
+    def active(self) -> bool:
+        """Some loops freeze a model again between the backward pass and the step."""
+        return self.parameter.requires_grad or self.parameter.grad is not None
 
 
 class Slots:
-    """Follows an optimizer, whose groups may grow and whose parameters may be frozen or thawed."""
+    """Follows an optimizer, whose groups may grow."""
 
     def __init__(
         self, model: torch.nn.Module, optimizer: torch.optim.Optimizer, kv: KVStore, prefix: str
@@ -36,13 +43,13 @@ class Slots:
         self._prefix = prefix
         self._known: dict[torch.nn.Parameter, Slot | None] = {}
 
-    def trained(self) -> list[Slot]:
-        """Those that take gradients now, apart from tables."""
+    def listed(self) -> list[Slot]:
+        """All but tables. Frozen ones have keys too, since workers may thaw them at any time."""
         listed = [
             (index, parameter)
             for index, group in enumerate(self._optimizer.param_groups)
             for parameter in group["params"]
-            if parameter.requires_grad
+            if parameter.requires_grad or parameter.is_floating_point()
         ]
         if unknown := {
             parameter: index for index, parameter in listed if parameter not in self._known
@@ -62,13 +69,15 @@ class Slots:
                 self._known[parameter] = None
                 continue
             self._claim(self._prefix + name, parameter)
-            sparse = all(map(_has_sparse_gradients, users[parameter]))
+            modules = users[parameter]
+            sparse = all(map(_has_sparse_gradients, modules))
             self._known[parameter] = Slot(
                 self._prefix + name,
                 parameter,
                 group_indices[parameter],
                 priority=-position,
-                sparse_users=users[parameter] if sparse else [],
+                sparse=sparse or isinstance(self._optimizer, torch.optim.SparseAdam),
+                lookups=modules if sparse and all(map(_is_plain_lookup, modules)) else [],
             )
         for parameter, index in group_indices.items():
             if parameter not in self._known:
@@ -91,5 +100,18 @@ def local_tensors(model: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
     yield from model.named_buffers()
 
 
+def cache_names(model: torch.nn.Module) -> set[str]:
+    """The buffers that are left out of the `state_dict`."""
+    return {
+        f"{prefix}.{name}".lstrip(".")
+        for prefix, module in model.named_modules()
+        for name in module._non_persistent_buffers_set
+    }
+
+
 def _has_sparse_gradients(module: torch.nn.Module) -> bool:
     return isinstance(module, torch.nn.Embedding | torch.nn.EmbeddingBag) and module.sparse
+
+
+def _is_plain_lookup(module: torch.nn.Module) -> bool:
+    return type(module).forward in (torch.nn.Embedding.forward, torch.nn.EmbeddingBag.forward)

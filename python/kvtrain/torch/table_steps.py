@@ -1,6 +1,7 @@
 """The part that a model's tables take in an optimizer's step."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,23 +15,38 @@ from kvtrain.values import RowSparse
 
 
 class TableStep:
-    """Steps one table, at a rate that follows its parameter group's."""
+    """Steps one table, at a rate that follows its parameter group's.
+
+    One optimizer at a time steps a table, and the others' steps do nothing. It is the newest that
+    lists the table or, where none does, the newest.
+    """
 
     def __init__(self, module: TableModule, optimizer: torch.optim.Optimizer) -> None:
         self.module = module
         self._optimizer = optimizer
-        self._group_index = _place_in_groups(module.touched_rows, optimizer.param_groups)
-        self._first_lr = float(self._group["lr"])
+        self._listed_in = _group_of(module.touched_rows, optimizer.param_groups)
+        self._highest_lr = float(self._group["lr"])
         self._settings: optim.Optimizer | None = None
         self._withheld: RowSparse | None = None
-        self._stand_in: float | None = None
+        self._stand_in: tuple[torch.Tensor, float] | None = None
+
+        earlier: TableStep | None = module.stepper
+        if self._listed_in is None and earlier and earlier._listed_in is not None:
+            return
         self._update_settings()
-        module.is_stepped = True
+        if earlier and earlier._listed_in is None:
+            _unlist(module.touched_rows, earlier._group)
+        if self._listed_in is None:
+            # Loss scaling finds gradients through the groups.
+            _enlist(module.touched_rows, self._group)
+        module.stepper = self
 
     def withhold(self) -> float:
         """Takes the gradient out of the model until `push`, and returns its squared norm."""
-        self._withheld = self.module.take_gradient()
-        self._stand_in = None
+        if self._stand_in and self.module.touched_rows.grad is self._stand_in[0]:
+            self.remove_stand_in()
+        else:
+            self._withheld, self._stand_in = self._take(), None
         return 0.0 if self._withheld is None else float(self._withheld.rows.norm()) ** 2
 
     def stand_in(self, norm: float) -> None:
@@ -38,31 +54,38 @@ class TableStep:
 
         Workers that all show the same norm so clip and unscale alike.
         """
-        row = self.module.touched_rows.new_zeros(1, self.module.embedding_dim)
-        row[0, 0] = norm
-        self.module.hold(torch.zeros(1, dtype=torch.int64), row)
-        self._stand_in = float(row[0, 0])
+        if self._is_stepper:
+            row = self.module.touched_rows.new_zeros(1, self.module.embedding_dim)
+            row[0, 0] = norm
+            self.module.hold(torch.zeros(1, dtype=torch.int64), row)
+            self._stand_in = row, float(row[0, 0])
 
     def remove_stand_in(self) -> None:
-        shown = self.module.take_gradient()
-        if shown is not None and self._withheld is not None and self._stand_in:
-            self._withheld.rows *= float(shown.rows[0, 0]) / self._stand_in
+        shown = self._take()
+        if shown and self._withheld and self._stand_in and self._stand_in[1]:
+            self._withheld.rows *= float(shown.rows[0, 0]) / self._stand_in[1]
         self._stand_in = None
 
     def push(self, weight: float) -> None:
-        gradient = self._withheld or self.module.take_gradient()
-        self._withheld = None
-        if self.module.touched_rows.requires_grad:
+        gradient, self._withheld = self._withheld or self._take(), None
+        if self._is_stepper:
             self._update_settings()
             self.module.kv.push(self.module.table.name, gradient if weight else None, weight=weight)
 
     def discard(self) -> None:
-        self.module.take_gradient()
+        self._take()
         self._withheld = self._stand_in = None
 
     @property
+    def _is_stepper(self) -> bool:
+        return self.module.stepper is self
+
+    def _take(self) -> RowSparse | None:
+        return self.module.take_gradient() if self._is_stepper else None
+
+    @property
     def _group(self) -> Group:
-        return self._optimizer.param_groups[self._group_index]
+        return self._optimizer.param_groups[self._listed_in or 0]
 
     def _update_settings(self) -> None:
         name, group = self.module.table.name, self._group
@@ -70,11 +93,13 @@ class TableStep:
         if own is None:
             settings = server_settings(self._optimizer, group, f"give table {name!r} an optimizer=")
         else:
-            # The table's own rate stands for the group's before a scheduler, or at a cycle's peak.
-            base = float(group.get("max_lr") or group.get("initial_lr") or self._first_lr)
-            settings = dataclasses.replace(
-                own, lr=own.lr * (float(group["lr"]) / base if base else 1)
+            # The table's own rate stands for the highest that the group has had, or is to have.
+            lr = float(group["lr"])
+            self._highest_lr = max(self._highest_lr, lr)
+            peak = max(
+                self._highest_lr, *(float(group.get(name, 0)) for name in ("initial_lr", "max_lr"))
             )
+            settings = dataclasses.replace(own, lr=own.lr * (lr / peak if peak else 1))
         if settings != self._settings:
             self.module.kv.set_optimizer(settings, keys=[name])
             self._settings = settings
@@ -93,12 +118,17 @@ def table_steps(
     return [TableStep(module, optimizer) for module in modules]
 
 
-def _place_in_groups(parameter: torch.nn.Parameter, groups: Sequence[Group]) -> int:
-    """A table that no group lists joins the first, where loss scaling will find its gradient."""
-    for index, group in enumerate(groups):
-        if any(parameter is listed for listed in group["params"]):
-            return index
-    groups[0]["params"].append(parameter)
-    if "param_names" in groups[0]:
-        groups[0]["param_names"].append("touched_rows")
-    return 0
+def _group_of(parameter: torch.nn.Parameter, groups: Sequence[Group]) -> int | None:
+    lists = (any(parameter is each for each in group["params"]) for group in groups)
+    return next((index for index, listed in enumerate(lists) if listed), None)
+
+
+def _enlist(parameter: torch.nn.Parameter, group: Group) -> None:
+    group["params"].append(parameter)
+    group.get("param_names", []).append("touched_rows")
+
+
+def _unlist(parameter: torch.nn.Parameter, group: Group) -> None:
+    kept = [each is not parameter for each in group["params"]]
+    for name in {"params", "param_names"} & group.keys():
+        group[name] = list(itertools.compress(group[name], kept))

@@ -18,7 +18,7 @@ from kvtrain.arguments import whole_number
 from kvtrain.errors import JobError
 from kvtrain.start import create
 from kvtrain.store import KVStore
-from kvtrain.torch.batches import count_examples, deal, load
+from kvtrain.torch.batches import count_examples, cut, deal, load
 from kvtrain.torch.collectives import Collectives
 from kvtrain.torch.export import check_exportable, export
 from kvtrain.torch.optimizer import DistributedOptimizer
@@ -178,19 +178,15 @@ class Trainer:
     ) -> None:
         """Takes `report` from the last epoch's to this one's."""
         start = time.perf_counter()
-        size, stride = count_examples(dataset, "train_set"), batch_size * self.kv.num_workers
+        size, workers = count_examples(dataset, "train_set"), self.kv.num_workers
         order = np.random.default_rng([self._seed, report.epoch]).permutation(size)
-        batches = load(
-            dataset,
-            deal(torch.from_numpy(order), batch_size, self.kv),
-            self._device,
-            loader_options,
-        )
+        everyones = cut(torch.from_numpy(order), batch_size)
+        batches = load(dataset, deal(everyones, self.kv), self._device, loader_options)
         report.epoch += 1
         examples, total_loss = 0, 0.0
         self.model.train()
         # A worker that the last step has no batch for still takes it, so schedulers stay together.
-        for dealt in range(stride, size + stride, stride):
+        for dealt in range(workers, len(everyones) + workers, workers):
             report.step += 1
             report.lr = float(self.optimizer.param_groups[0]["lr"])
             self.optimizer.zero_grad()
@@ -202,7 +198,7 @@ class Trainer:
             examples += count
             total_loss += count * loss
             if reporter:
-                done = report.train_examples + min(dealt, size)
+                done = report.train_examples + min(dealt * batch_size, size)
                 reporter.on_step(report.epoch, report.step, done, epochs * size, loss)
         self.optimizer.join()
 
@@ -224,7 +220,7 @@ class Trainer:
         self, dataset: Dataset[Any], batch_size: int, loader_options: dict[str, Any]
     ) -> _core.Evaluation:
         self.model.eval()
-        dealt = deal(torch.arange(count_examples(dataset, "valid_set")), batch_size, self.kv)
+        dealt = deal(cut(torch.arange(count_examples(dataset, "valid_set")), batch_size), self.kv)
         batches = load(dataset, dealt, self._device, loader_options)
         return evaluate(self.model, self._loss_fn, batches, self._collectives)
 

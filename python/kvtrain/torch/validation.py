@@ -22,29 +22,41 @@ def evaluate(
     collectives: Collectives,
 ) -> _core.Evaluation:
     """Every worker scores its own batches, and gets the figures for all of them."""
-    examples, loss, labels, correct, unclassified = 0, 0.0, 0, 0, 0
+    totals = dict.fromkeys(
+        ["examples", "weight", "loss", "correct", "many classes", "one score"], 0.0
+    )
     scored = [np.empty((0, 2))]
     for inputs, target, size in batches:
         output = model(*inputs)
-        examples += size
-        loss += size * float(loss_fn(output, target))
-        classes = _as_classes(output, target, loss_fn)
-        if classes is None:
-            unclassified += size
-            continue
-        logits, truth = classes
-        labels += len(truth)
-        correct += int((logits.argmax(dim=1) == truth).sum())
-        if logits.shape[1] == 2:
-            scored.append(torch.stack([logits[:, 1] - logits[:, 0], truth], dim=1).numpy())
+        weight: float = size
+        if (classes := _as_classes(output, target, loss_fn)) is not None:
+            logits, truth = classes
+            # The loss is a mean over the labels that are not ignored.
+            weight = len(truth)
+            totals["many classes"] += size
+            totals["correct"] += int((logits.argmax(dim=1) == truth).sum())
+            if logits.shape[1] == 2:
+                scored.append(torch.stack([logits[:, 1] - logits[:, 0], truth], dim=1).numpy())
+        elif _is_one_score(output, target):
+            totals["one score"] += size
+            scored.append(
+                torch.stack([output.flatten().double(), target.flatten()], 1).cpu().numpy()
+            )
+        totals["examples"] += size
+        totals["weight"] += weight
+        totals["loss"] += weight * float(loss_fn(output, target)) if weight else 0
 
-    totals = collectives.sum("valid", [examples, loss, labels, correct, unclassified])
-    examples, loss, labels, correct, unclassified = totals.tolist()
-    if unclassified or not labels:
-        return _core.Evaluation(int(examples), loss / examples, None, None)
+    totals = dict(zip(totals, collectives.sum("valid", list(totals.values())), strict=True))
     pairs = b"".join(collectives.gather_bytes(np.concatenate(scored).tobytes()))
-    auc = area_under_curve(*np.frombuffer(pairs).reshape(-1, 2).T)
-    return _core.Evaluation(int(examples), loss / examples, correct / labels, auc)
+    scores, labels = np.frombuffer(pairs).reshape(-1, 2).T
+    weight = totals["weight"] or 1
+    accuracy = None
+    if totals["many classes"] == totals["examples"]:
+        accuracy = totals["correct"] / weight
+    elif totals["one score"] == totals["examples"]:
+        accuracy = float(np.mean((scores > _threshold(scores, loss_fn)) == labels))
+    auc = None if accuracy is None else area_under_curve(scores, labels)
+    return _core.Evaluation(int(totals["examples"]), totals["loss"] / weight, accuracy, auc)
 
 
 def area_under_curve(scores: Doubles, labels: Doubles) -> float | None:
@@ -65,10 +77,6 @@ def _as_classes(
     if not (isinstance(output, torch.Tensor) and isinstance(target, torch.Tensor)):
         return None
     output, target = output.double().cpu(), target.cpu()
-    if output.numel() == target.numel() and bool(((target == 0) | (target == 1)).all()):
-        gives_chances = isinstance(loss_fn, torch.nn.BCELoss) or loss_fn is F.binary_cross_entropy
-        score = output.reshape(-1) - (0.5 if gives_chances else 0)
-        return torch.stack([torch.zeros_like(score), score], dim=1), target.reshape(-1).long()
     if (
         target.is_floating_point()
         or output.ndim < 2
@@ -78,3 +86,21 @@ def _as_classes(
         return None
     counted = target != getattr(loss_fn, "ignore_index", -100)
     return output.movedim(1, -1)[counted], target[counted].long()
+
+
+def _is_one_score(output: Any, target: Any) -> bool:
+    """Whether each output scores a target of 0 or 1."""
+    if not (isinstance(output, torch.Tensor) and isinstance(target, torch.Tensor)):
+        return False
+    return output.numel() == target.numel() and bool(((target == 0) | (target == 1)).all())
+
+
+def _threshold(scores: Doubles, loss_fn: LossFunction) -> float:
+    """0 for logits, and a half for what is fitted to the targets themselves."""
+    if (
+        isinstance(loss_fn, torch.nn.BCEWithLogitsLoss)
+        or loss_fn is F.binary_cross_entropy_with_logits
+    ):
+        return 0
+    fits_targets = isinstance(loss_fn, torch.nn.MSELoss) or loss_fn is F.mse_loss
+    return 0.5 if fits_targets or (scores.min() >= 0 and scores.max() <= 1) else 0

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from kvtrain.compression import Compression
+from kvtrain.future import Future
 from kvtrain.torch.collectives import Collectives
 from kvtrain.torch.mean_keys import check_synchronous, declare_mean, mean_of_rows
 from kvtrain.torch.sender import Sender, Share
@@ -34,6 +35,7 @@ class WorkerUpdates:
         optimizer: torch.optim.Optimizer,
         sender: Sender,
         compression: Compression,
+        tables: int,
     ) -> None:
         check_synchronous(collectives.kv, 'update_on="worker"')
         self._collectives = collectives
@@ -41,17 +43,23 @@ class WorkerUpdates:
         self._sender = sender
         self._compression = compression
         self._declared: set[Slot] = set()
+        self._tables = tables
         self._rounds = 0
 
     def declare(self, slots: Sequence[Slot]) -> None:
+        kv = self._collectives.kv
         for slot in slots:
             if slot not in self._declared:
-                sparse = bool(slot.sparse_users)
-                declare_mean(
-                    self._collectives.kv, _key(slot), slot.parameter, self._compression, sparse
-                )
-                self._sender.watch(slot, _key(slot))
+                declare_mean(kv, _key(slot), slot.parameter, self._compression, slot.sparse)
                 self._declared.add(slot)
+            self._sender.watch(slot, _key(slot))
+        self._collectives.declare("users", (2 * len(slots),))
+        self._collectives.declare(
+            "step", (kv.num_workers, 3 + self._tables + len(self._schedule()))
+        )
+
+    def drop_residuals(self) -> None:
+        self._collectives.kv.drop_residuals([_key(slot) for slot in self._declared])
 
     def average(
         self, slots: Sequence[Slot], share: Share, loss: float, table_squares: Sequence[float]
@@ -59,33 +67,24 @@ class WorkerUpdates:
         """Replaces each gradient by the workers' mean, or by None if none of them has one."""
         self._rounds += 1
         gradients = [slot.parameter.grad if share.weight else None for slot in slots]
-        users = self._collectives.sum_async(
-            "users",
-            [(each is not None, each is not None and not each.is_sparse) for each in gradients],
-        )
-        schedule = [
-            number for group in self._optimizer.param_groups for number in _scheduled(group)
-        ]
+        uses = [(each is not None, each is not None and not each.is_sparse) for each in gradients]
+        users = self._collectives.sum_async("users", np.ravel(uses))
         figures = [loss, *table_squares] if share.weight else [0.0] * (1 + len(table_squares))
         accounts = self._collectives.gather_async(
-            "step", [self._rounds, share.weight, *figures, *schedule]
+            "step", [self._rounds, share.weight, *figures, *self._schedule()]
         )
 
-        means = {}
-        for slot in slots:
-            if not slot.sparse_users:
-                own = slot.parameter.grad
-                out = torch.empty_like(slot.parameter) if own is None or own.is_sparse else own
-                means[slot] = self._sender.exchange(slot, _key(slot), out, share)
-        for slot, gradient, (any_user, dense_user) in zip(
-            slots, gradients, users.wait(), strict=True
-        ):
-            mean = means[slot].wait() if slot in means else None
-            if mean is None and any_user:
+        means = {slot: self._contribute(slot, share) for slot in slots if not slot.sparse}
+        counts = users.wait().reshape(-1, 2)
+        for slot, gradient, (any_user, dense_user) in zip(slots, gradients, counts, strict=True):
+            mean = future.wait() if (future := means.get(slot)) else None
+            if any_user and slot.sparse:
                 mean = mean_of_rows(
                     self._collectives, _key(slot), gradient, slot.parameter, share.weight
                 )
                 mean = mean.to_dense() if dense_user else mean
+            elif any_user and mean is None:
+                mean = self._collectives.kv.pull(_key(slot), torch.empty_like(slot.parameter))
             slot.parameter.grad = mean if any_user else None
 
         rounds, weights, losses, squares, schedules = np.hsplit(
@@ -115,10 +114,33 @@ class WorkerUpdates:
                 group.update(settings)
 
     def copy_state_from(self, source: int) -> None:
+        """Some optimizers keep state in their groups. What is scheduled stays each worker's own."""
         own = self._optimizer.state_dict()
-        state = self._collectives.broadcast(own["state"], source)
+        numbers = [
+            {
+                name: value
+                for name, value in group.items()
+                if name not in _SCHEDULED and isinstance(value, int | float | torch.Tensor)
+            }
+            for group in own["param_groups"]
+        ]
+        state, numbers = self._collectives.broadcast((own["state"], numbers), source)
         if self._collectives.kv.rank != source:
-            self._optimizer.load_state_dict(own | {"state": state})
+            groups = [
+                group | theirs for group, theirs in zip(own["param_groups"], numbers, strict=True)
+            ]
+            self._optimizer.load_state_dict({"state": state, "param_groups": groups})
+
+    def _schedule(self) -> list[float]:
+        return [number for group in self._optimizer.param_groups for number in _scheduled(group)]
+
+    def _contribute(self, slot: Slot, share: Share) -> Future[Any] | None:
+        if not slot.active:
+            self._collectives.kv.push(_key(slot), None, weight=share.weight)
+            return None
+        own = slot.parameter.grad
+        out = torch.empty_like(slot.parameter) if own is None or own.is_sparse else own
+        return self._sender.exchange(slot, _key(slot), out, share)
 
 
 # What torch's schedulers change.
