@@ -2,24 +2,37 @@
 kvtrain_library(kernels
   SOURCES cpu/codecs.cc cpu/host_device.cc cpu/update.cc optimizer.cc
   PRIVATE hwy::hwy)
-# Highway includes each kernel's file once for every instruction set.
-set_target_properties(kvtrain_kernels PROPERTIES UNITY_BUILD OFF)
-if(KVTRAIN_FUZZERS)
-  # The kernels' branches tell a fuzzer nothing, and tracing them is slow.
-  target_compile_options(kvtrain_kernels PRIVATE -fno-sanitize=fuzzer-no-link)
-endif()
+
+# What loads the GPU library.
+kvtrain_library(gpu
+  SOURCES open_gpu.cc
+  PUBLIC kvtrain::kernels absl::statusor
+  PRIVATE ${CMAKE_DL_LIBS})
 
 # What only workers need: the arithmetic of layers.
 kvtrain_library(compute
-  SOURCES cpu/cpu_compute.cc cpu/sparse.cc open_compute.cc
-  PUBLIC kvtrain::kernels absl::statusor
-  PRIVATE PkgConfig::openblas absl::strings ${CMAKE_DL_LIBS})
+  SOURCES
+    cpu/cpu_compute.cc
+    cpu/onednn/primitives.cc
+    cpu/run_kernel.cc
+    open_compute.cc
+    ops/sparse_algebra.cc
+  PUBLIC kvtrain::gpu
+  PRIVATE absl::strings hwy::hwy ${ONEDNN_LIBRARY} gomp PkgConfig::openblas)
+target_include_directories(kvtrain_compute SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
+# Nothing here traps on a floating-point exception, and a select must be free to compute both sides.
+set_source_files_properties(cpu/run_kernel.cc PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
+
+foreach(library kvtrain_kernels kvtrain_compute)
+  # Highway includes each kernel's file once for every instruction set.
+  set_target_properties(${library} PROPERTIES UNITY_BUILD OFF)
+  if(KVTRAIN_FUZZERS)
+    # The kernels' branches tell a fuzzer nothing, and tracing them is slow.
+    target_compile_options(${library} PRIVATE -fno-sanitize=fuzzer-no-link)
+  endif()
+endforeach()
 
 if(KVTRAIN_CUDA AND CMAKE_CUDA_COMPILER)
-  add_library(kvtrain_cuda MODULE cuda/cuda_compute.cu cuda/cuda_device.cu)
-  set_target_properties(kvtrain_cuda PROPERTIES CUDA_STANDARD 17 INSTALL_RPATH_USE_LINK_PATH ON)
-  target_include_directories(kvtrain_cuda PRIVATE ${PROJECT_SOURCE_DIR})
-  target_compile_options(kvtrain_cuda PRIVATE --fmad=false)
-  target_link_libraries(kvtrain_cuda PRIVATE CUDA::cublas)
-  add_dependencies(kvtrain_compute kvtrain_cuda)
+  add_subdirectory(cuda)
+  add_dependencies(kvtrain_gpu kvtrain_cuda)
 endif()

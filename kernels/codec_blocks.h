@@ -1,5 +1,5 @@
-// The codecs as plain loops over one block. They define the bytes: the GPU runs them as they are,
-// and the Highway kernels are tested against them.
+// The codecs, one block at a time. They define the bytes: the GPU runs them as they are, and the
+// Highway kernels are tested against them.
 #pragma once
 
 #include <cmath>
@@ -8,26 +8,13 @@
 
 #include "kernels/codec.h"
 #include "kernels/half.h"
+#include "kernels/warp.h"
 
 namespace kvtrain::plain {
 
+static_assert(kBlockLanes == kWarpLanes, "a warp's vote is one word of a bit plane");
+
 KVTRAIN_PORTABLE float NotANumber() { return FloatOf(0x7fc00000); }
-
-KVTRAIN_PORTABLE bool TestBit(const uint32_t* plane, size_t i) {
-  return ((plane[i / kBlockLanes] >> (i % kBlockLanes)) & 1) != 0;
-}
-
-KVTRAIN_PORTABLE void SetBit(uint32_t* plane, size_t i) {
-  plane[i / kBlockLanes] |= 1U << (i % kBlockLanes);
-}
-
-// Sums are taken down each lane and then by halves, an order that any vector width can follow.
-KVTRAIN_PORTABLE float SumLanes(float* lanes) {
-  for (size_t width = kBlockLanes / 2; width > 0; width /= 2) {
-    for (size_t i = 0; i < width; ++i) lanes[i] += lanes[i + width];
-  }
-  return lanes[0];
-}
 
 KVTRAIN_PORTABLE uint16_t MeanLevel(float sum, size_t count) {
   return ToBFloat16(count == 0 ? 0 : sum / static_cast<float>(count)).bits;
@@ -49,123 +36,193 @@ KVTRAIN_PORTABLE Block MarkedBlock() {
   return block;
 }
 
-KVTRAIN_PORTABLE float ValueAt(const Codec& codec, const TwoBitBlock& block, size_t i) {
-  if (TestBit(block.positive, i)) return codec.positive;
-  return TestBit(block.negative, i) ? codec.negative : 0;
+KVTRAIN_PORTABLE bool TestBit(uint32_t word, unsigned lane) { return ((word >> lane) & 1) != 0; }
+
+KVTRAIN_PORTABLE float ValueAt(const Codec& codec, const TwoBitBlock& block, unsigned row,
+                               unsigned lane) {
+  if (TestBit(block.positive[row], lane)) return codec.positive;
+  return TestBit(block.negative[row], lane) ? codec.negative : 0;
 }
 
-KVTRAIN_PORTABLE float ValueAt(const Codec& /*codec*/, const TwoBitAutoBlock& block, size_t i) {
+KVTRAIN_PORTABLE float ValueAt(const Codec& /*codec*/, const TwoBitAutoBlock& block, unsigned row,
+                               unsigned lane) {
   const float level =
-      ToFloat(BFloat16{TestBit(block.high, i) ? block.high_level : block.low_level});
-  return TestBit(block.negative, i) ? -level : level;
+      ToFloat(BFloat16{TestBit(block.high[row], lane) ? block.high_level : block.low_level});
+  return TestBit(block.negative[row], lane) ? -level : level;
 }
 
-KVTRAIN_PORTABLE TwoBitBlock QuantizeTwoBit(const Codec& codec, const float* values, size_t count) {
-  TwoBitBlock block{};
-  for (size_t i = 0; i < count; ++i) {
-    if (!IsFinite(values[i])) return MarkedBlock<TwoBitBlock>();
-    if (values[i] >= codec.positive) SetBit(block.positive, i);
-    if (values[i] <= codec.negative) SetBit(block.negative, i);
+KVTRAIN_PORTABLE unsigned ValuesInBlock(size_t index, size_t total) {
+  const size_t left = total - index * kBlockValues;
+  return static_cast<unsigned>(left < kBlockValues ? left : kBlockValues);
+}
+
+// Calls body(row, lane, i) for the first `count` values of a block.
+template <typename Warp, typename Body>
+KVTRAIN_PORTABLE void ForEachInBlock(unsigned count, const Body& body) {
+  for (unsigned row = 0; row < kBlockRows; ++row) {
+    Warp::EachLane([&](unsigned lane) {
+      const unsigned i = row * kWarpLanes + lane;
+      if (i < count) body(row, lane, i);
+    });
   }
+}
+
+// A block's values, padded with zeros. A GPU keeps them in registers.
+template <typename Warp>
+struct BlockValues {
+  // Sets the bit of each value for which holds(value), and returns how many that is.
+  template <typename Predicate>
+  KVTRAIN_PORTABLE unsigned Plane(uint32_t* plane, const Predicate& holds) const {
+    unsigned set = 0;
+    for (unsigned row = 0; row < kBlockRows; ++row) {
+      plane[row] = Warp::Vote([&](unsigned lane) { return holds(rows[row][lane]); });
+      set += CountBits(plane[row]);
+    }
+    return set;
+  }
+
+  template <typename Predicate>
+  KVTRAIN_PORTABLE unsigned Count(const Predicate& holds) const {
+    uint32_t plane[kBlockRows];
+    return Plane(plane, holds);
+  }
+
+  template <typename Term>
+  KVTRAIN_PORTABLE float Sum(const Term& term) const {
+    return SumOf<Warp>(kWarpLanes, [&](size_t lane) {
+      float sum = 0;
+      for (const auto& row : rows) sum += term(row[lane]);
+      return sum;
+    });
+  }
+
+  unsigned count = 0;
+  typename Warp::template PerLane<float> rows[kBlockRows] = {};
+};
+
+template <typename Warp>
+KVTRAIN_PORTABLE TwoBitBlock QuantizeTwoBit(const Codec& codec, const BlockValues<Warp>& values,
+                                            EncodeCounts& counts) {
+  if (values.Count([](float value) { return !IsFinite(value); }) != 0) {
+    return MarkedBlock<TwoBitBlock>();
+  }
+  TwoBitBlock block;
+  counts.sent = values.Plane(block.positive, [&](float value) { return value >= codec.positive; }) +
+                values.Plane(block.negative, [&](float value) { return value <= codec.negative; });
+  counts.saturated = values.Count([&](float value) {
+    return value - codec.positive >= codec.positive || value - codec.negative <= codec.negative;
+  });
   return block;
 }
 
-KVTRAIN_PORTABLE TwoBitAutoBlock QuantizeTwoBitAuto(const float* values, size_t count) {
-  float squares[kBlockLanes] = {};
-  for (size_t i = 0; i < count; ++i) squares[i % kBlockLanes] += values[i] * values[i];
-  const float rms = sqrtf(SumLanes(squares) / static_cast<float>(count));
+template <typename Warp>
+KVTRAIN_PORTABLE TwoBitAutoBlock QuantizeTwoBitAuto(const BlockValues<Warp>& values) {
+  const float squares = values.Sum([](float value) { return value * value; });
+  const float rms = sqrtf(squares / static_cast<float>(values.count));
+  const auto is_high = [&](float value) { return fabsf(value) > rms; };
 
-  TwoBitAutoBlock block{};
-  float low[kBlockLanes] = {};
-  float high[kBlockLanes] = {};
-  size_t high_count = 0;
-  for (size_t i = 0; i < count; ++i) {
-    const float magnitude = fabsf(values[i]);
-    if (values[i] < 0) SetBit(block.negative, i);
-    if (magnitude > rms) {
-      SetBit(block.high, i);
-      high[i % kBlockLanes] += magnitude;
-      ++high_count;
-    } else {
-      low[i % kBlockLanes] += magnitude;
-    }
-  }
-  block.low_level = MeanLevel(SumLanes(low), count - high_count);
-  block.high_level = MeanLevel(SumLanes(high), high_count);
+  TwoBitAutoBlock block;
+  values.Plane(block.negative, [](float value) { return value < 0; });
+  const unsigned high_count = values.Plane(block.high, is_high);
+  block.low_level =
+      MeanLevel(values.Sum([&](float value) { return is_high(value) ? 0 : fabsf(value); }),
+                values.count - high_count);
+  block.high_level = MeanLevel(
+      values.Sum([&](float value) { return is_high(value) ? fabsf(value) : 0; }), high_count);
   return IsMarked(block) ? MarkedBlock<TwoBitAutoBlock>() : block;
 }
 
-// Leaves in `residual` what `block` does not carry of `totals`.
-template <typename Block>
-KVTRAIN_PORTABLE EncodeCounts KeepRemainder(const Codec& codec, const Block& block,
-                                            const float* totals, size_t count, float* residual) {
+// Encodes block `index` of `total` floats. The pointers are to the whole arrays.
+template <typename Warp = HostWarp>
+KVTRAIN_PORTABLE EncodeCounts EncodeBlock(const Codec& codec, size_t index, size_t total,
+                                          const float* values, float* residual, void* out) {
+  const size_t first = index * kBlockValues;
+  BlockValues<Warp> totals{ValuesInBlock(index, total)};
+  const auto each = [&](const auto& body) {
+    ForEachInBlock<Warp>(totals.count, [&](unsigned row, unsigned lane, unsigned i) {
+      body(totals.rows[row][lane], first + i);
+    });
+  };
+  each([&](float& value, size_t i) { value = values[i]; });
+  if (HasResidual(codec.encoding)) each([&](float& value, size_t i) { value += residual[i]; });
+
   EncodeCounts counts;
-  if (IsMarked(block)) {
-    counts.marked_blocks = 1;
-    return counts;
-  }
-  for (size_t i = 0; i < count; ++i) {
-    const float sent = ValueAt(codec, block, i);
-    residual[i] = totals[i] - sent;
-    if (codec.encoding != Encoding::kTwoBit) continue;
-    if (sent != 0) ++counts.sent;
-    if (residual[i] >= codec.positive || residual[i] <= codec.negative) ++counts.saturated;
+  const auto send = [&](const auto& block) {
+    Warp::Once([&] { StoreAt(out, index, block); });
+    if (IsMarked(block)) {
+      counts.marked_blocks = 1;
+      return;
+    }
+    ForEachInBlock<Warp>(totals.count, [&](unsigned row, unsigned lane, unsigned i) {
+      residual[first + i] = totals.rows[row][lane] - ValueAt(codec, block, row, lane);
+    });
+  };
+  if (codec.encoding == Encoding::kTwoBit) {
+    send(QuantizeTwoBit(codec, totals, counts));
+  } else if (codec.encoding == Encoding::kTwoBitAuto) {
+    send(QuantizeTwoBitAuto(totals));
+  } else if (codec.encoding == Encoding::kFloat16) {
+    each([&](float value, size_t i) { StoreAt(out, i, ToFloat16(value)); });
+  } else if (codec.encoding == Encoding::kBFloat16) {
+    each([&](float value, size_t i) { StoreAt(out, i, ToBFloat16(value)); });
+  } else {
+    each([&](float value, size_t i) { StoreAt(out, i, value); });
   }
   return counts;
 }
 
-KVTRAIN_PORTABLE size_t ValuesInBlock(size_t index, size_t total) {
-  const size_t left = total - index * kBlockValues;
-  return left < kBlockValues ? left : kBlockValues;
-}
-
-// Encodes block `index` of `total` floats. The pointers are to the whole arrays.
-KVTRAIN_PORTABLE EncodeCounts EncodeBlock(const Codec& codec, size_t index, size_t total,
-                                          const float* values, float* residual, void* out) {
+// Calls use(read), where read(row, lane, i) gives value i of block `index`.
+template <typename Use>
+KVTRAIN_PORTABLE void ReadBlock(const Codec& codec, const void* in, size_t index,
+                                const DecodeOptions& options, const Use& use) {
   const size_t first = index * kBlockValues;
-  const size_t count = ValuesInBlock(index, total);
-  if (!HasResidual(codec.encoding)) {
-    for (size_t i = first; i < first + count; ++i) {
-      if (codec.encoding == Encoding::kFloat32) StoreAt(out, i, values[i]);
-      if (codec.encoding == Encoding::kFloat16) StoreAt(out, i, ToFloat16(values[i]));
-      if (codec.encoding == Encoding::kBFloat16) StoreAt(out, i, ToBFloat16(values[i]));
-    }
-    return {};
-  }
-  float totals[kBlockValues];
-  for (size_t i = 0; i < count; ++i) totals[i] = residual[first + i] + values[first + i];
+  const auto use_planes = [&](const auto& block) {
+    const float marked = options.marked_as_zero ? 0 : NotANumber();
+    use([&](unsigned row, unsigned lane, unsigned) {
+      return IsMarked(block) ? marked : ValueAt(codec, block, row, lane);
+    });
+  };
   if (codec.encoding == Encoding::kTwoBit) {
-    const TwoBitBlock block = QuantizeTwoBit(codec, totals, count);
-    StoreAt(out, index, block);
-    return KeepRemainder(codec, block, totals, count, residual + first);
+    use_planes(LoadAt<TwoBitBlock>(in, index));
+  } else if (codec.encoding == Encoding::kTwoBitAuto) {
+    use_planes(LoadAt<TwoBitAutoBlock>(in, index));
+  } else if (codec.encoding == Encoding::kFloat16) {
+    use([&](unsigned, unsigned, unsigned i) { return ToFloat(LoadAt<Float16>(in, first + i)); });
+  } else if (codec.encoding == Encoding::kBFloat16) {
+    use([&](unsigned, unsigned, unsigned i) { return ToFloat(LoadAt<BFloat16>(in, first + i)); });
+  } else {
+    use([&](unsigned, unsigned, unsigned i) { return LoadAt<float>(in, first + i); });
   }
-  const TwoBitAutoBlock block = QuantizeTwoBitAuto(totals, count);
-  StoreAt(out, index, block);
-  return KeepRemainder(codec, block, totals, count, residual + first);
 }
 
-template <typename Block>
-KVTRAIN_PORTABLE float DecodeFromBlock(const Codec& codec, const void* in, size_t i, float marked) {
-  const auto block = LoadAt<Block>(in, i / kBlockValues);
-  return IsMarked(block) ? marked : ValueAt(codec, block, i % kBlockValues);
+KVTRAIN_PORTABLE void Deliver(float value, const DecodeOptions& options, float& out) {
+  value *= static_cast<float>(options.scale);
+  out = options.add ? out + value : value;
+}
+
+// Decodes block `index` of `total` floats. The pointers are to the whole arrays.
+template <typename Warp = HostWarp>
+KVTRAIN_PORTABLE void DecodeBlock(const Codec& codec, size_t index, size_t total, const void* in,
+                                  const DecodeOptions& options, float* out) {
+  // All loads come before any store, so that a GPU waits for memory only once.
+  BlockValues<Warp> values{ValuesInBlock(index, total)};
+  ReadBlock(codec, in, index, options, [&](const auto& read) {
+    ForEachInBlock<Warp>(values.count, [&](unsigned row, unsigned lane, unsigned i) {
+      values.rows[row][lane] = read(row, lane, i);
+    });
+  });
+  ForEachInBlock<Warp>(values.count, [&](unsigned row, unsigned lane, unsigned i) {
+    Deliver(values.rows[row][lane], options, out[index * kBlockValues + i]);
+  });
 }
 
 // Decodes value `i` of `in` into `out[i]`.
 KVTRAIN_PORTABLE void DecodeValue(const Codec& codec, const void* in, size_t i,
                                   const DecodeOptions& options, float* out) {
-  const float marked = options.marked_as_zero ? 0 : NotANumber();
-  float value = 0;
-  if (codec.encoding == Encoding::kFloat32) value = LoadAt<float>(in, i);
-  if (codec.encoding == Encoding::kFloat16) value = ToFloat(LoadAt<Float16>(in, i));
-  if (codec.encoding == Encoding::kBFloat16) value = ToFloat(LoadAt<BFloat16>(in, i));
-  if (codec.encoding == Encoding::kTwoBit) {
-    value = DecodeFromBlock<TwoBitBlock>(codec, in, i, marked);
-  }
-  if (codec.encoding == Encoding::kTwoBitAuto) {
-    value = DecodeFromBlock<TwoBitAutoBlock>(codec, in, i, marked);
-  }
-  value *= static_cast<float>(options.scale);
-  out[i] = options.add ? out[i] + value : value;
+  const auto place = static_cast<unsigned>(i % kBlockValues);
+  ReadBlock(codec, in, i / kBlockValues, options, [&](const auto& read) {
+    Deliver(read(place / kWarpLanes, place % kWarpLanes, place), options, out[i]);
+  });
 }
 
 }  // namespace kvtrain::plain

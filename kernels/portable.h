@@ -11,19 +11,28 @@
 #define KVTRAIN_PORTABLE inline
 #endif
 
+// A GPU's buffers are kvtrain's own, and so aligned. Unless told, it would move single bytes.
+#ifdef __CUDA_ARCH__
+#define KVTRAIN_ALIGNED_ON_GPU(bytes, T) __builtin_assume_aligned(bytes, alignof(T))
+#else
+#define KVTRAIN_ALIGNED_ON_GPU(bytes, T) (bytes)
+#endif
+
 namespace kvtrain {
 
 // Frames arrive at any alignment, so values in them are read and written through these two.
 template <typename T>
 KVTRAIN_PORTABLE T LoadAt(const void* bytes, size_t index = 0) {
   T value;
-  memcpy(&value, static_cast<const char*>(bytes) + index * sizeof(T), sizeof(T));
+  const char* place = static_cast<const char*>(bytes) + index * sizeof(T);
+  memcpy(&value, KVTRAIN_ALIGNED_ON_GPU(place, T), sizeof(T));
   return value;
 }
 
 template <typename T>
 KVTRAIN_PORTABLE void StoreAt(void* bytes, size_t index, T value) {
-  memcpy(static_cast<char*>(bytes) + index * sizeof(T), &value, sizeof(T));
+  char* place = static_cast<char*>(bytes) + index * sizeof(T);
+  memcpy(KVTRAIN_ALIGNED_ON_GPU(place, T), &value, sizeof(T));
 }
 
 KVTRAIN_PORTABLE uint32_t BitsOf(float value) { return LoadAt<uint32_t>(&value); }

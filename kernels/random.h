@@ -5,23 +5,32 @@
 #include <cmath>
 #include <cstdint>
 
+#include "kernels/portable.h"
+
 namespace kvtrain {
 
 // A bijection that spreads every input bit over the output (the SplitMix64 finalizer).
-inline uint64_t Scramble(uint64_t bits) {
+KVTRAIN_PORTABLE uint64_t Scramble(uint64_t bits) {
   bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
   bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
   return bits ^ (bits >> 31);
 }
 
+constexpr uint64_t kRandomStep = 0x9e3779b97f4a7c15;
+
+// Number `index` of the sequence that `key` names.
+KVTRAIN_PORTABLE uint64_t RandomBits(uint64_t key, uint64_t index) {
+  return Scramble(key + index * kRandomStep);
+}
+
 class Random {
  public:
-  explicit Random(uint64_t seed) : state_(Scramble(seed + kStep)) {}
+  explicit Random(uint64_t seed) : state_(RandomBits(seed, 1)) {}
 
   // An independent generator for each `purpose`.
   Random Fork(uint64_t purpose) const { return Random(state_ ^ Scramble(purpose)); }
 
-  uint64_t Bits() { return Scramble(state_ += kStep); }
+  uint64_t Bits() { return Scramble(state_ += kRandomStep); }
   uint64_t Below(uint64_t bound) { return Bits() % bound; }
 
   // In [0, 1).
@@ -35,7 +44,6 @@ class Random {
   }
 
  private:
-  static constexpr uint64_t kStep = 0x9e3779b97f4a7c15;
   uint64_t state_;
 };
 

@@ -11,7 +11,7 @@ for group in "$@"; do
       packages+=(
         g++ cmake ninja-build ccache pkg-config
         libzmq3-dev cppzmq-dev libprotobuf-dev protobuf-compiler libabsl-dev libgflags-dev
-        libgoogle-glog-dev libhwy-dev libopenblas-openmp-dev libxxhash-dev zlib1g-dev
+        libgoogle-glog-dev libhwy-dev libopenblas-openmp-dev libdnnl-dev libxxhash-dev zlib1g-dev
         nlohmann-json3-dev libgtest-dev libgmock-dev libbenchmark-dev dataset-fashion-mnist
       )
       ;;

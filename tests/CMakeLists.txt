@@ -2,7 +2,7 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 kvtrain_library(test_support
-  SOURCES support/files.cc support/job.cc
+  SOURCES support/distant_compute.cc support/files.cc support/job.cc
   PUBLIC kvtrain::embedded kvtrain::worker GTest::gmock
   PRIVATE ZLIB::ZLIB)
 
@@ -19,13 +19,18 @@ kvtrain_tests(unit
   kernels/codecs_test.cc
   kernels/device_test.cc
   kernels/half_test.cc
-  kernels/sparse_test.cc
+  kernels/ops/activations_test.cc
+  kernels/ops/copies_test.cc
+  kernels/ops/losses_test.cc
+  kernels/ops/primitives_test.cc
+  kernels/ops/sparse_test.cc
   kernels/update_test.cc
   kvstore/client_core_test.cc
   kvstore/wire_test.cc
   scheduler/scheduler_core_test.cc
   server/server_core_test.cc
   worker/data_test.cc
+  worker/layer_file_test.cc
   worker/layers_test.cc
   worker/libsvm_test.cc
   worker/report_test.cc)
@@ -39,6 +44,7 @@ kvtrain_tests(threaded
   kvstore/sparse_test.cc
   kvstore/start_test.cc
   kvstore/values_test.cc
+  worker/device_store_test.cc
   worker/trainer_test.cc)
 
 kvtrain_tests(process

@@ -8,8 +8,12 @@ kvtrain_library(worker
     data/libsvm.cc
     data/load.cc
     evaluation.cc
-    layers/dense_layer.cc
-    models/dense_model.cc
+    layers/layer.cc
+    layers/layer_file.cc
+    layers/network.cc
+    layers/plan.cc
+    models/model.cc
+    models/network_model.cc
     models/recipes.cc
     models/sparse_linear.cc
     report/event_file.cc
@@ -20,4 +24,4 @@ kvtrain_library(worker
     report/safetensors.cc
     trainer.cc
   PUBLIC kvtrain::compute kvtrain::internals nlohmann_json::nlohmann_json
-  PRIVATE PkgConfig::xxhash ZLIB::ZLIB)
+  PRIVATE kvtrain::layers_proto PkgConfig::xxhash ZLIB::ZLIB)

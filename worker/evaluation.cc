@@ -6,15 +6,10 @@
 #include <numeric>
 #include <vector>
 
-#include "kernels/layer_math.h"
+#include "kernels/cpu/run_kernel.h"
 #include "kvstore/base/status.h"
 
 namespace kvtrain {
-
-absl::Status SumOverWorkers(KVStore& store, const std::string& key, std::span<double> values) {
-  KVTRAIN_TRY(store.init(key, values, {.reduction = true}));
-  return store.pushpull(key, values, values);
-}
 
 std::optional<double> AreaUnderCurve(std::span<const double> scores,
                                      std::span<const int32_t> labels) {
@@ -46,6 +41,8 @@ absl::StatusOr<Evaluation> Evaluate(Model& model, const ModelContext& context,
   const bool two_classes = outputs == 1;
   std::vector<size_t> examples;
   std::vector<float> logits(batch_size * outputs);
+  std::vector<float> losses(batch_size);
+  std::vector<float> unused_gradient(logits.size());
   // Each worker fills in its own, so the sum over workers gathers them.
   std::vector<double> scores(two_classes ? data.size() : 0);
   std::array<double, 3> totals{};
@@ -57,13 +54,16 @@ absl::StatusOr<Evaluation> Evaluate(Model& model, const ModelContext& context,
     examples.resize(std::min(batch_size, data.size() - first));
     std::iota(examples.begin(), examples.end(), first);
     KVTRAIN_TRY(model.Predict(data, examples, logits.data()));
+    cpu::RunKernel(ops::CrossEntropy{logits.data(), examples.size(), outputs, &data.labels[first],
+                                     /*smoothing=*/0, /*scale=*/0, losses.data(),
+                                     unused_gradient.data()});
     for (const size_t example : examples) {
       const float* row = &logits[(example - first) * outputs];
       const int32_t label = data.labels[example];
       const ptrdiff_t guess =
           two_classes ? (row[0] > 0 ? 1 : 0) : std::max_element(row, row + outputs) - row;
       count += 1;
-      loss += plain::CrossEntropy(row, outputs, label, 0, nullptr);
+      loss += losses[example - first];
       correct += guess == label ? 1 : 0;
       if (two_classes) scores[example] = row[0];
     }

@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <optional>
 #include <span>
-#include <string>
 
 #include "worker/models/model.h"
 
@@ -16,9 +15,6 @@ struct Evaluation {
   // For two classes, when the examples have both.
   std::optional<double> auc;
 };
-
-// Replaces `values` by their sums over all workers. Doubles count exactly up to 2^53.
-absl::Status SumOverWorkers(KVStore& store, const std::string& key, std::span<double> values);
 
 // The chance that a positive example scores above a negative one, ties counting half.
 std::optional<double> AreaUnderCurve(std::span<const double> scores,

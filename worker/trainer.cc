@@ -110,7 +110,7 @@ class Trainer {
   absl::StatusOr<double> RunStep(size_t epoch, size_t step, std::span<const size_t> batch) {
     const uint64_t steps_before = epoch * dealer_.steps() + step;
     KVTRAIN_TRY(store_.set_learning_rate(LearningRate(steps_before)));
-    KVTRAIN_ASSIGN(const double loss, model_.Step(data_.train, batch));
+    KVTRAIN_ASSIGN(const double loss, model_.Step(data_.train, batch, steps_before));
     if (!std::isfinite(loss)) {
       return absl::AbortedError(
           absl::StrCat("the loss is not finite at step ", steps_before + 1, "; try a lower --lr"));
@@ -145,16 +145,15 @@ class Trainer {
 
 }  // namespace
 
-absl::StatusOr<TrainResult> Train(const TrainOptions& options, const Data& data, Compute& compute,
-                                  KVStore& store, TrainObserver& observer) {
+absl::StatusOr<TrainResult> Train(const TrainOptions& options, const Data& data,
+                                  ComputeGroup& computes, KVStore& store, TrainObserver& observer) {
   KVTRAIN_TRY(CheckSamePlan(options, data.train, store));
   KVTRAIN_TRY(store.set_optimizer(options.recipe.optimizer));
   KVTRAIN_TRY(store.set_gradient_compression(options.compression));
   const ModelContext context{
       .store = store,
-      .compute = compute,
-      .width = data.train.width,
-      .outputs = data.classes.size() == 2 ? 1 : data.classes.size(),
+      .computes = computes,
+      .outputs = LogitsFor(data),
       .most_examples = std::min(options.batch_size, data.train.size()),
       .seed = options.seed,
   };

@@ -59,7 +59,7 @@ class TrainObserver {
 };
 
 // One worker's part in training. All workers call it with the same options and data.
-absl::StatusOr<TrainResult> Train(const TrainOptions& options, const Data& data, Compute& compute,
-                                  KVStore& store, TrainObserver& observer);
+absl::StatusOr<TrainResult> Train(const TrainOptions& options, const Data& data,
+                                  ComputeGroup& computes, KVStore& store, TrainObserver& observer);
 
 }  // namespace kvtrain

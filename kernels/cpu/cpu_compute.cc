@@ -3,8 +3,10 @@
 #include <cblas.h>
 
 #include <algorithm>
+#include <utility>
 
-#include "kernels/layer_math.h"
+#include "kernels/cpu/onednn/primitives.h"
+#include "kernels/cpu/run_kernel.h"
 
 namespace kvtrain::cpu {
 namespace {
@@ -13,53 +15,67 @@ CBLAS_TRANSPOSE TransposeOf(const Matrix& matrix) {
   return matrix.transposed ? CblasTrans : CblasNoTrans;
 }
 
+class DirectRoutine final : public Routine {
+ public:
+  explicit DirectRoutine(std::function<void()> work) : work_(std::move(work)) {}
+  void Run(size_t /*variant*/) override { work_(); }
+
+ private:
+  const std::function<void()> work_;
+};
+
 class CpuCompute final : public Compute {
  public:
+  explicit CpuCompute(int threads) : threads_(threads) { openblas_set_num_threads(threads); }
+
   Device& device() override { return HostDevice(); }
+
+  void Run(const ops::Kernel& kernel) override { RunKernel(kernel); }
 
   void Multiply(const Matrix& a, const Matrix& b, float* out) override {
     const auto size = [](size_t value) { return static_cast<blasint>(value); };
+    UseThreads(threads_);
     cblas_sgemm(CblasRowMajor, TransposeOf(a), TransposeOf(b), size(a.UsedRows()),
                 size(b.UsedColumns()), size(a.UsedColumns()), 1, a.values, size(a.columns),
                 b.values, size(b.columns), 0, out, size(b.UsedColumns()));
   }
 
-  void BiasForward(Activation activation, const float* bias, size_t rows, size_t columns,
-                   float* values) override {
-    for (float* row = values; row != values + rows * columns; row += columns) {
-      for (size_t i = 0; i < columns; ++i) row[i] = plain::Activate(activation, row[i] + bias[i]);
+  void GroupIds(const uint64_t* ids, size_t count, IdGroups& groups) override {
+    struct Occurrence {
+      uint64_t id;
+      uint64_t position;
+    };
+    groups.Reserve(device(), count, count * sizeof(Occurrence));
+    auto* sorted = reinterpret_cast<Occurrence*>(groups.scratch.data());
+    for (size_t i = 0; i < count; ++i) sorted[i] = {ids[i], i};
+    std::sort(sorted, sorted + count, [](const Occurrence& a, const Occurrence& b) {
+      return a.id != b.id ? a.id < b.id : a.position < b.position;
+    });
+    groups.count = 0;
+    for (size_t i = 0; i < count; ++i) {
+      groups.positions.data()[i] = sorted[i].position;
+      if (i > 0 && sorted[i].id == sorted[i - 1].id) continue;
+      groups.ids.data()[groups.count] = sorted[i].id;
+      groups.offsets.data()[groups.count++] = i;
     }
+    groups.offsets.data()[groups.count] = count;
   }
 
-  void BiasBackward(Activation activation, const Matrix& outputs, float* gradient,
-                    float* bias_gradient) override {
-    const size_t columns = outputs.columns;
-    std::fill_n(bias_gradient, columns, 0.0F);
-    for (size_t row = 0; row < outputs.rows; ++row, gradient += columns) {
-      const float* output = outputs.values + row * columns;
-      for (size_t i = 0; i < columns; ++i) {
-        gradient[i] = plain::ActivationGradient(activation, output[i], gradient[i]);
-        bias_gradient[i] += gradient[i];
-      }
-    }
+  std::unique_ptr<Primitive> Prepare(const PrimitiveSpec& spec, const Shape& input,
+                                     size_t batch) override {
+    return PrepareWithOneDnn(spec, input, batch, threads_);
   }
 
-  void CrossEntropy(const Matrix& logits, const int32_t* labels, float* losses,
-                    float* gradient) override {
-    const float scale = 1 / static_cast<float>(logits.rows);
-    for (size_t row = 0; row < logits.rows; ++row) {
-      const size_t first = row * logits.columns;
-      losses[row] = plain::CrossEntropy(logits.values + first, logits.columns, labels[row], scale,
-                                        gradient + first);
-    }
+  std::unique_ptr<Routine> Record(std::function<void()> work) override {
+    return std::make_unique<DirectRoutine>(std::move(work));
   }
+
+ private:
+  const int threads_;
 };
 
 }  // namespace
 
-std::unique_ptr<Compute> MakeCompute(int threads) {
-  openblas_set_num_threads(threads);
-  return std::make_unique<CpuCompute>();
-}
+std::unique_ptr<Compute> MakeCompute(int threads) { return std::make_unique<CpuCompute>(threads); }
 
 }  // namespace kvtrain::cpu

@@ -6,7 +6,7 @@
 
 namespace kvtrain::cpu {
 
-// Layers on OpenBLAS, whose results depend on `threads`.
+// Computes with OpenBLAS and oneDNN, whose results depend on `threads`.
 std::unique_ptr<Compute> MakeCompute(int threads);
 
 }  // namespace kvtrain::cpu

@@ -86,7 +86,7 @@ HWY_INLINE size_t CountBits(const uint32_t* plane) {
   return count;
 }
 
-// plain::SumLanes, in its order.
+// In the order of HostWarp::Reduce.
 template <size_t Width = kBlockLanes / 2>
 HWY_INLINE float SumLanes(float* lanes) {
   const hn::CappedTag<float, Width> d;

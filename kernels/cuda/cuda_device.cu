@@ -1,146 +1,164 @@
 #include "kernels/cuda/cuda_device.cuh"
 
-#include "kernels/codec_blocks.h"
+#include <algorithm>
+#include <cstring>
+
+#include "kernels/cuda/launch.cuh"
 
 namespace kvtrain::cuda {
 namespace {
 
-struct EncodeBody {
-  static __device__ void Add(uint64_t* total, uint64_t amount) {
-    if (amount != 0) atomicAdd(reinterpret_cast<unsigned long long*>(total), amount);
-  }
+// Transfers go in slices, so that their memory has a limit.
+constexpr size_t kSliceBytes = 4 << 20;
+constexpr size_t kCountsBytes = ops::Encode::kCounts * sizeof(EncodeCounts);
+constexpr size_t kPinnedBytes = 4 * kSliceBytes;
+constexpr size_t kAlignment = 256;
+static_assert(kCountsBytes % kAlignment == 0);
 
-  __device__ void operator()(size_t block) const {
-    const EncodeCounts found = plain::EncodeBlock(codec, block, count, values, residual, out);
-    Add(&counts->marked_blocks, found.marked_blocks);
-    Add(&counts->sent, found.sent);
-    Add(&counts->saturated, found.saturated);
-  }
+// Calls body(first, size) for consecutive pieces of at most `most`.
+template <typename Body>
+void ForEachSlice(size_t count, size_t most, const Body& body) {
+  for (size_t first = 0; first < count; first += most) body(first, std::min(most, count - first));
+}
 
-  Codec codec;
-  const float* values;
-  size_t count;
-  float* residual;
-  void* out;
-  EncodeCounts* counts;
-};
+size_t ValuesInSlice(Encoding encoding) {
+  return kSliceBytes / EncodedBytes(encoding, kBlockValues) * kBlockValues;
+}
 
-struct DecodeBody {
-  __device__ void operator()(size_t i) const { plain::DecodeValue(codec, in, i, options, out); }
-
-  Codec codec;
-  const void* in;
-  DecodeOptions options;
-  float* out;
-};
+std::string MiB(size_t bytes) { return std::to_string(bytes >> 20) + " MiB"; }
 
 }  // namespace
 
-CudaDevice::CudaDevice(int ordinal) : ordinal_(ordinal) {
-  int count = 0;
-  if (!Check(cudaGetDeviceCount(&count), "looking for a GPU")) return;
-  if (ordinal >= count) Fail("this host has " + std::to_string(count) + " GPUs");
-  Run([&](cudaStream_t) {
-    Check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "cudaStreamCreate");
+CudaDevice::CudaDevice(int ordinal) : stream_(ordinal) {
+  CheckCodeForGpu(stream_);
+  stream_.Run([&](cudaStream_t) {
+    stream_.Check(cudaMallocHost(&pinned_, kPinnedBytes), "allocating pinned memory");
   });
-  counts_ = DeviceArray<EncodeCounts>(*this, 1);
+  staging_ = DeviceArray<char>(*this, kCountsBytes + kSliceBytes);
 }
 
 CudaDevice::~CudaDevice() {
   staging_ = {};
-  counts_ = {};
-  if (stream_ != nullptr) Check(cudaStreamDestroy(stream_), "cudaStreamDestroy");
+  stream_.Release([&] { stream_.Check(cudaFreeHost(pinned_), "cudaFreeHost"); });
 }
 
 void* CudaDevice::Allocate(size_t bytes) {
   void* memory = nullptr;
   if (bytes == 0) return memory;
-  Run([&](cudaStream_t stream) {
-    const std::string what = "allocating " + std::to_string(bytes) + " bytes";
-    if (Check(cudaMalloc(&memory, bytes), what.c_str())) {
-      Check(cudaMemsetAsync(memory, 0, bytes, stream), "cudaMemsetAsync");
+  stream_.Run([&](cudaStream_t stream) {
+    const cudaError_t result = cudaMalloc(&memory, bytes);
+    size_t free = 0;
+    size_t total = 0;
+    if (result == cudaErrorMemoryAllocation &&
+        stream_.Check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo")) {
+      stream_.Fail("GPU " + std::to_string(stream_.ordinal()) +
+                   " is out of memory: " + std::to_string(bytes) + " bytes (" + MiB(bytes) +
+                   ") are wanted, and " + MiB(free) + " of " + MiB(total) + " are free");
     }
+    if (!stream_.Check(result, "cudaMalloc")) return;
+    stream_.Check(cudaMemsetAsync(memory, 0, bytes, stream), "cudaMemsetAsync");
+    // Another stream may be the first to use it.
+    Synchronize();
   });
   return memory;
 }
 
 void CudaDevice::Free(void* memory) {
-  Run([&](cudaStream_t stream) {
-    Check(cudaStreamSynchronize(stream), "cudaStreamSynchronize");
-    Check(cudaFree(memory), "cudaFree");
+  stream_.Release([&] {
+    stream_.Check(cudaStreamSynchronize(stream_.handle()), "cudaStreamSynchronize");
+    stream_.Check(cudaFree(memory), "cudaFree");
   });
 }
 
 void CudaDevice::Upload(const void* host, size_t bytes, void* out) {
-  Transfer(host, bytes, out, cudaMemcpyHostToDevice);
+  stream_.Run([&](cudaStream_t) {
+    ForEachSlice(bytes, kSliceBytes, [&](size_t first, size_t size) {
+      char* pinned = TakePinned(size);
+      std::memcpy(pinned, static_cast<const char*>(host) + first, size);
+      QueueCopy(pinned, size, static_cast<char*>(out) + first);
+    });
+  });
 }
 
 void CudaDevice::Download(const void* memory, size_t bytes, void* host_out) {
-  Transfer(memory, bytes, host_out, cudaMemcpyDeviceToHost);
+  stream_.Run([&](cudaStream_t) {
+    ForEachSlice(bytes, kSliceBytes, [&](size_t first, size_t size) {
+      std::memcpy(static_cast<char*>(host_out) + first,
+                  Fetch(static_cast<const char*>(memory) + first, size), size);
+    });
+  });
 }
 
 void CudaDevice::Copy(const void* memory, size_t bytes, void* out) {
-  Transfer(memory, bytes, out, cudaMemcpyDeviceToDevice);
+  if (bytes > 0) QueueCopy(memory, bytes, out);
 }
 
 EncodeCounts CudaDevice::Encode(const Codec& codec, const float* values, size_t count,
                                 float* residual, void* host_out) {
-  const size_t bytes = EncodedBytes(codec.encoding, count);
-  EncodeCounts counts;
+  EncodeCounts total;
   if (codec.encoding == Encoding::kFloat32) {
-    Download(values, bytes, host_out);
-    return counts;
+    Download(values, count * sizeof(float), host_out);
+    return total;
   }
-  Run([&](cudaStream_t stream) {
-    void* encoded = Staging(bytes);
-    Check(cudaMemsetAsync(counts_.data(), 0, sizeof(counts), stream), "cudaMemsetAsync");
-    ForEach("encoding", DivideRoundingUp(count, kBlockValues),
-            EncodeBody{codec, values, count, residual, encoded, counts_.data()});
-    Download(encoded, bytes, host_out);
-    Download(counts_.data(), sizeof(counts), &counts);
+  stream_.Run([&](cudaStream_t stream) {
+    ForEachSlice(count, ValuesInSlice(codec.encoding), [&](size_t first, size_t size) {
+      const size_t bytes = EncodedBytes(codec.encoding, size);
+      char* counts = staging_.data();
+      stream_.Check(cudaMemsetAsync(counts, 0, kCountsBytes, stream), "cudaMemsetAsync");
+      Launch(stream_, ops::Encode{codec, values + first, size,
+                                  HasResidual(codec.encoding) ? residual + first : nullptr,
+                                  counts + kCountsBytes, reinterpret_cast<EncodeCounts*>(counts)});
+      const char* fetched = Fetch(counts, kCountsBytes + bytes);
+      ops::Encode::AddUp(reinterpret_cast<const EncodeCounts*>(fetched), total);
+      std::memcpy(static_cast<char*>(host_out) + EncodedBytes(codec.encoding, first),
+                  fetched + kCountsBytes, bytes);
+    });
   });
-  return counts;
+  return total;
 }
 
 void CudaDevice::Decode(const Codec& codec, const void* host_in, size_t count,
                         const DecodeOptions& options, float* out) {
-  const size_t bytes = EncodedBytes(codec.encoding, count);
-  Run([&](cudaStream_t) {
-    void* encoded = Staging(bytes);
-    Upload(host_in, bytes, encoded);
-    ForEach("decoding", count, DecodeBody{codec, encoded, options, out});
+  if (codec.encoding == Encoding::kFloat32 && !options.add && options.scale == 1) {
+    return Upload(host_in, count * sizeof(float), out);
+  }
+  stream_.Run([&](cudaStream_t) {
+    ForEachSlice(count, ValuesInSlice(codec.encoding), [&](size_t first, size_t size) {
+      Upload(static_cast<const char*>(host_in) + EncodedBytes(codec.encoding, first),
+             EncodedBytes(codec.encoding, size), staging_.data());
+      Launch(stream_, ops::Decode{codec, staging_.data(), size, options, out + first});
+    });
   });
 }
 
-std::string CudaDevice::Error() {
-  const std::lock_guard<std::recursive_mutex> lock(mutex_);
-  return error_;
-}
-
-void CudaDevice::Fail(const std::string& error) {
-  const std::lock_guard<std::recursive_mutex> lock(mutex_);
-  if (error_.empty()) error_ = error;
-}
-
-bool CudaDevice::Check(cudaError_t result, const char* what) {
-  if (result != cudaSuccess) Fail(std::string(what) + ": " + cudaGetErrorString(result));
-  return result == cudaSuccess;
-}
-
-void CudaDevice::Transfer(const void* from, size_t bytes, void* to, cudaMemcpyKind kind) {
-  if (bytes == 0) return;
-  Run([&](cudaStream_t stream) {
-    Check(cudaMemcpyAsync(to, from, bytes, kind, stream), "cudaMemcpyAsync");
-    // The caller may use its host memory as soon as this returns.
-    if (kind != cudaMemcpyDeviceToDevice) {
-      Check(cudaStreamSynchronize(stream), "cudaStreamSynchronize");
-    }
+void CudaDevice::Synchronize() {
+  stream_.Run([&](cudaStream_t stream) {
+    stream_.Check(cudaStreamSynchronize(stream), "cudaStreamSynchronize");
   });
 }
 
-void* CudaDevice::Staging(size_t bytes) {
-  if (staging_.size() < bytes) staging_ = DeviceArray<char>(*this, bytes);
-  return staging_.data();
+void CudaDevice::QueueCopy(const void* from, size_t bytes, void* to) {
+  stream_.Run([&](cudaStream_t stream) {
+    stream_.Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "cudaMemcpyAsync");
+  });
+}
+
+char* CudaDevice::TakePinned(size_t bytes) {
+  if (pinned_in_use_ + bytes > kPinnedBytes) {
+    Synchronize();
+    pinned_in_use_ = 0;
+  }
+  char* taken = pinned_ + pinned_in_use_;
+  pinned_in_use_ += DivideRoundingUp(bytes, kAlignment) * kAlignment;
+  return taken;
+}
+
+const char* CudaDevice::Fetch(const void* memory, size_t bytes) {
+  char* pinned = TakePinned(bytes);
+  QueueCopy(memory, bytes, pinned);
+  Synchronize();
+  pinned_in_use_ = 0;
+  return pinned;
 }
 
 }  // namespace kvtrain::cuda

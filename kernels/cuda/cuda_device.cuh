@@ -1,25 +1,18 @@
 #pragma once
 
-#include <cuda_runtime.h>
-
-#include <mutex>
-#include <string>
-
+#include "kernels/cuda/stream.cuh"
 #include "kernels/device.h"
 
 namespace kvtrain::cuda {
 
-template <typename Body>
-__global__ void ForEachKernel(size_t count, Body body) {
-  const size_t i = static_cast<size_t>(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (i < count) body(i);
-}
-
-// One GPU, with one stream that orders all of its work.
+// A GPU's memory, with one stream that orders the calls. Whatever crosses to or from the host goes
+// through pinned memory, so a transfer holds up neither the host nor other streams.
 class CudaDevice final : public Device {
  public:
   explicit CudaDevice(int ordinal);
   ~CudaDevice() override;
+
+  Stream& stream() { return stream_; }
 
   void* Allocate(size_t bytes) override;
   void Free(void* memory) override;
@@ -30,43 +23,22 @@ class CudaDevice final : public Device {
                       void* host_out) override;
   void Decode(const Codec& codec, const void* host_in, size_t count, const DecodeOptions& options,
               float* out) override;
-  std::string Error() override;
-
-  // Runs work(stream) with this GPU current and other threads kept out, unless it has failed.
-  template <typename Work>
-  void Run(const Work& work) {
-    const std::lock_guard<std::recursive_mutex> lock(mutex_);
-    if (error_.empty() && Check(cudaSetDevice(ordinal_), "cudaSetDevice")) work(stream_);
-  }
-
-  // Runs body(i) on the GPU for every i below `count`.
-  template <typename Body>
-  void ForEach(const char* name, size_t count, const Body& body) {
-    if (count == 0) return;
-    Run([&](cudaStream_t stream) {
-      const auto blocks = static_cast<unsigned>(DivideRoundingUp(count, kThreadsPerBlock));
-      ForEachKernel<<<blocks, kThreadsPerBlock, 0, stream>>>(count, body);
-      Check(cudaGetLastError(), name);
-    });
-  }
-
-  // Keeps the first failure.
-  void Fail(const std::string& error);
+  void Synchronize() override;
+  intptr_t StreamHandle() override { return reinterpret_cast<intptr_t>(stream_.handle()); }
+  std::string Error() override { return stream_.Error(); }
 
  private:
-  static constexpr unsigned kThreadsPerBlock = 128;
+  void QueueCopy(const void* from, size_t bytes, void* to);
+  // Returns pinned memory that no queued copy uses.
+  char* TakePinned(size_t bytes);
+  // Waits for up to a slice of bytes, which stay valid until the next transfer.
+  const char* Fetch(const void* memory, size_t bytes);
 
-  bool Check(cudaError_t result, const char* what);
-  void Transfer(const void* from, size_t bytes, void* to, cudaMemcpyKind kind);
-  // Room for encoded bytes on their way to or from the host.
-  void* Staging(size_t bytes);
-
-  const int ordinal_;
-  std::recursive_mutex mutex_;
-  std::string error_;
-  cudaStream_t stream_ = nullptr;
+  Stream stream_;
+  char* pinned_ = nullptr;
+  size_t pinned_in_use_ = 0;
+  // Encode's counts, and then a slice of encoded bytes on its way to or from the host.
   DeviceArray<char> staging_;
-  DeviceArray<EncodeCounts> counts_;
 };
 
 }  // namespace kvtrain::cuda

@@ -101,6 +101,15 @@ uint64_t DenseOperation::ViewVersion(const Part& part) const {
 
 absl::Status DenseOperation::Absorb(const Part& part, const proto::Reply& reply,
                                     const Bytes& frame) {
+  absl::Status absorbed = Write(part, reply, frame);
+  // A device only queues its writes, and the caller may look once the last part is in.
+  if (open_parts == 1) DeviceOrHost(out_.device).Synchronize();
+  absorbed.Update(CheckDevice(out_.device));
+  return absorbed;
+}
+
+absl::Status DenseOperation::Write(const Part& part, const proto::Reply& reply,
+                                   const Bytes& frame) {
   KVTRAIN_ASSIGN(const Encoding encoding, FromProto(reply.encoding()));
   KVTRAIN_TRY(CheckEncoding(key->layout, encoding));
   const size_t count = key->layout.ChunkValues(part.chunk);
@@ -110,13 +119,16 @@ absl::Status DenseOperation::Absorb(const Part& part, const proto::Reply& reply,
     return absl::DataLossError(key->layout.Label() + ": a server's reply does not fit the chunk");
   }
   CountSaving(count, frame.size());
-  if (keeps_view_ && reply.view_version() != 0) return AbsorbIntoView(part, reply, encoding, frame);
-  access_.Write(encoding, frame.data(), count, out_, key->layout.ChunkStart(part.chunk));
-  return CheckDevice(out_.device);
+  if (keeps_view_ && reply.view_version() != 0) {
+    WriteThroughView(part, reply, encoding, frame);
+  } else {
+    access_.Write(encoding, frame.data(), count, out_, key->layout.ChunkStart(part.chunk));
+  }
+  return absl::OkStatus();
 }
 
-absl::Status DenseOperation::AbsorbIntoView(const Part& part, const proto::Reply& reply,
-                                            Encoding encoding, const Bytes& frame) {
+void DenseOperation::WriteThroughView(const Part& part, const proto::Reply& reply,
+                                      Encoding encoding, const Bytes& frame) {
   const size_t first = key->layout.ChunkStart(part.chunk);
   const size_t count = key->layout.ChunkValues(part.chunk);
   Device& device = *key->view.device();
@@ -131,7 +143,6 @@ absl::Status DenseOperation::AbsorbIntoView(const Part& part, const proto::Reply
   } else {
     device.Copy(view, count * sizeof(float), static_cast<float*>(out_.data) + first);
   }
-  return CheckDevice(&device);
 }
 
 void DenseOperation::CountSaving(size_t values, size_t bytes) {

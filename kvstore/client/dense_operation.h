@@ -24,8 +24,9 @@ class DenseOperation final : public Operation {
 
  private:
   EncodeCounts EncodePayload(const Codec& codec, ConstTensor values);
-  absl::Status AbsorbIntoView(const Part& part, const proto::Reply& reply, Encoding encoding,
-                              const Bytes& frame);
+  absl::Status Write(const Part& part, const proto::Reply& reply, const Bytes& frame);
+  void WriteThroughView(const Part& part, const proto::Reply& reply, Encoding encoding,
+                        const Bytes& frame);
   void CountSaving(size_t values, size_t bytes);
 
   TensorAccess access_;

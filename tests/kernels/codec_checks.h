@@ -6,7 +6,7 @@
 
 #include "kernels/codec_blocks.h"
 #include "kernels/device.h"
-#include "tests/support/checks.h"
+#include "tests/kernels/devices.h"
 
 namespace kvtrain {
 
@@ -21,18 +21,6 @@ inline std::vector<size_t> AwkwardLengths() {
   std::vector<size_t> lengths = {255, 256, 257, 1023, 1024, 1025, 2048, 3 * 1024 + 300, 5000};
   for (size_t length = 0; length <= 70; ++length) lengths.push_back(length);
   return lengths;
-}
-
-inline DeviceArray<float> Uploaded(Device& device, const Floats& values) {
-  DeviceArray<float> array(device, values.size());
-  device.Upload(values.data(), values.size() * sizeof(float), array.data());
-  return array;
-}
-
-inline Floats Downloaded(const DeviceArray<float>& array) {
-  Floats values(array.size());
-  array.device()->Download(array.data(), values.size() * sizeof(float), values.data());
-  return values;
 }
 
 inline void CheckCodec(Device& device, const Codec& codec, const Floats& values) {

@@ -1,3 +1,9 @@
+#include <dlfcn.h>
+
+#include <thread>
+#include <tuple>
+
+#include "kernels/open_gpu.h"
 #include "tests/kernels/codec_checks.h"
 #include "tests/kernels/devices.h"
 
@@ -8,6 +14,59 @@ class Kernels : public OnEveryDevice {};
 KVTRAIN_ON_EVERY_DEVICE(Kernels);
 
 TEST_P(Kernels, CodecsGiveTheBytesOfThePlainLoops) { CheckAllCodecs(compute_->device()); }
+
+TEST_P(Kernels, CodecsGiveTheSameBytesAcrossAGpusTransferSlices) {
+  CheckCodec(device(), kFloatCodecs[0], RandomFloats((1 << 20) + 300, 1));
+  CheckCodec(device(), kFloatCodecs[2], RandomFloats((1 << 21) + 300, 1));
+}
+
+// On the CPU, this holds the very kernels that a GPU launches to Highway's.
+TEST_P(Kernels, CodecKernelsGiveTheBytesOfTheHost) {
+  Floats values = RandomFloats(130 * kBlockValues + 77, 1);
+  values[300] = NAN;
+  const size_t count = values.size();
+  for (const Codec& codec : kFloatCodecs) {
+    Floats residual = RandomFloats(count, 2);
+    Floats decoded = RandomFloats(count, 3);
+    std::vector<uint8_t> bytes(EncodedBytes(codec.encoding, count));
+    const ops::Encode encode{codec,      Put(values),
+                             count,      Put(residual),
+                             Put(bytes), Put(std::vector<EncodeCounts>(ops::Encode::kCounts))};
+    const ops::Decode decode{codec, encode.out, count, {.add = true, .scale = 0.3}, Put(decoded)};
+    compute_->Run(encode);
+    compute_->Run(decode);
+    EncodeCounts counts;
+    ops::Encode::AddUp(Get(encode.counts, ops::Encode::kCounts).data(), counts);
+
+    const EncodeCounts expected =
+        HostDevice().Encode(codec, values.data(), count, residual.data(), bytes.data());
+    HostDevice().Decode(codec, bytes.data(), count, decode.options, decoded.data());
+    EXPECT_TRUE(Get(static_cast<uint8_t*>(encode.out), bytes.size()) == bytes);
+    EXPECT_TRUE(SameBits(Get(encode.residual, count), residual));
+    EXPECT_TRUE(SameBits(Get(decode.out, count), decoded));
+    EXPECT_EQ(std::tie(counts.marked_blocks, counts.sent, counts.saturated),
+              std::tie(expected.marked_blocks, expected.sent, expected.saturated));
+  }
+}
+
+TEST_P(Kernels, ARoutineSeesNewValuesAndHandsItsResultsToTheStore) {
+  float* x = Poisoned(5);
+  float* y = Poisoned(5);
+  size_t count = 0;
+  const std::unique_ptr<Routine> routine = compute_->Record([&] {
+    compute_->Multiply({x, count, 1}, {x, 1, 1}, y);
+    compute_->Run(ops::AddBias{Activation::kRelu, x, 1, count, y});
+  });
+  for (int i = 1; i <= 8; ++i) {
+    count = i % 2 == 0 ? 5 : 3;
+    compute_->Run(ops::Fill{static_cast<float>(i), count, x});
+    routine->Run(count);
+    routine->HandOver();
+    Floats seen(count);
+    compute_->store_device().Download(y, count * sizeof(float), seen.data());
+    EXPECT_THAT(seen, Each(i * i + i));
+  }
+}
 
 TEST_P(Kernels, MultiplyInEveryOrientation) {
   constexpr size_t kRows = 5;
@@ -39,29 +98,41 @@ TEST_P(Kernels, MultiplyInEveryOrientation) {
   }
 }
 
-TEST_P(Kernels, CrossEntropyHoldsForLargeLogits) {
-  Device& device = compute_->device();
-  const std::array<int32_t, 2> labels = {1, 0};
-  const DeviceArray<int32_t> device_labels(device, 2);
-  device.Upload(labels.data(), sizeof(labels), device_labels.data());
-  const DeviceArray<float> losses(device, 2);
+class Gpu : public OnEveryDevice {};
+KVTRAIN_ON_THE_GPU(Gpu);
 
-  const DeviceArray<float> logits = Uploaded(device, {10000, 10000, -10000, 10000});
-  const DeviceArray<float> gradient(device, 4);
-  compute_->CrossEntropy({logits.data(), 2, 2}, device_labels.data(), losses.data(),
-                         gradient.data());
-  EXPECT_TRUE(Close(Downloaded(losses), Floats{std::log(2.0F), 20000}, 1e-6));
-  EXPECT_TRUE(Close(Downloaded(gradient), Floats{0.25, -0.25, -0.5, 0.5}, 1e-6));
+TEST_P(Gpu, RunningOutOfMemoryGivesTheSizes) {
+  const std::unique_ptr<Compute> doomed = Must(OpenCompute("cuda", 1));
+  EXPECT_EQ(doomed->device().Allocate(size_t{1} << 42), nullptr);
+  EXPECT_THAT(doomed->device().Error(),
+              testing::ContainsRegex("4194304 MiB. are wanted, and [0-9]+ MiB of [0-9]+ MiB"));
+  // Other users of the GPU go on.
+  compute_->Run(ops::Fill{1, 1, Poisoned(1)});
+}
 
-  // As one logit a row, they are 10000 for class 1, which is right, and then wrong.
-  compute_->CrossEntropy({logits.data(), 2, 1}, device_labels.data(), losses.data(),
-                         gradient.data());
-  EXPECT_THAT(Downloaded(losses), ElementsAre(0, 10000));
+TEST_P(Gpu, IsOpenedOnceAndLeavesAThreadsContextAlone) {
+  Device* gpu = Must(OpenGpu(0));
+  EXPECT_EQ(Must(OpenGpu(0)), gpu);
+  EXPECT_NE(gpu->StreamHandle(), 0);
+  std::thread([&] {
+    EXPECT_THAT(Downloaded(Uploaded(*gpu, Floats{1, 2})), ElementsAre(1, 2));
+    const auto get_context = reinterpret_cast<int (*)(void**)>(
+        dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuCtxGetCurrent"));
+    void* context = gpu;
+    EXPECT_EQ(get_context(&context), 0);
+    EXPECT_EQ(context, nullptr);
+  }).join();
 }
 
 TEST(OpenCompute, NeverFallsBackToTheCpu) {
   EXPECT_ERROR(OpenCompute("cuda:4096", 1), "cannot use device cuda:4096");
   EXPECT_ERROR(OpenCompute("tpu", 1), "unknown device 'tpu'");
+  EXPECT_ERROR(OpenGpu(4096), "cannot use device cuda:4096");
+  EXPECT_ERROR(OpenComputeGroup("cuda:0,4096", 1), "cannot use device cuda:0,4096");
+  EXPECT_ERROR(OpenComputeGroup("cuda:1,0,1", 1), "names GPU 1 twice");
+  EXPECT_ERROR(OpenComputeGroup("cuda:0,", 1), "unknown device 'cuda:0,'");
+  EXPECT_ERROR(OpenComputeGroup("cpu", 1, /*force_nccl=*/true), "NCCL needs a GPU");
+  EXPECT_EQ(HostDevice().StreamHandle(), 0);
 }
 
 }  // namespace

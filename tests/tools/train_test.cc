@@ -58,7 +58,8 @@ TEST_F(TrainCommand, FashionMnistTrainsAsWellOnAFourteenthOfTheBytes) {
 }
 
 TEST_F(TrainCommand, ASyncRunGivesTheSameBytesTwiceAndOnOneAndThreeServers) {
-  for (const Args& args : {images_, images_ + Args{"--compression=2bit-auto"}, sparse_}) {
+  for (const Args& args : {images_, images_ + Args{"--compression=2bit-auto"},
+                           images_ + Args{"--model=cnn"}, sparse_}) {
     const std::string model = ModelOf(args + Args{"-n", "3", "-s", "1"});
     EXPECT_TRUE(ModelOf(args + Args{"-n", "3", "-s", "1"}) == model);
     EXPECT_TRUE(ModelOf(args + Args{"-n", "3", "-s", "3"}) == model);
@@ -95,6 +96,20 @@ TEST_F(TrainCommand, WritesTheJobFolderAndPlainLines) {
   EXPECT_EQ(ReadFile(folder + "logs/train.log"), output_);
   EXPECT_THAT(output_, HasSubstr("\nepoch 3/3  train loss"));
   EXPECT_EQ(output_.find_first_of("\r\x1b"), std::string::npos);
+}
+
+TEST_F(TrainCommand, AFileOfLayersIsSummarizedAndTrained) {
+  const std::string layers = pad_.Write("mine.txtpb", R"(
+      layer { conv { channels: 4 kernel: 3 stride: 2 activation: RELU } }
+      layer { dense {} })");
+  const std::string folder =
+      Train(images_ + Args{"--model", layers, "--valid-fraction=0.2", "-n", "2"});
+  const nlohmann::json summary = ReadJson(folder + "summary.json");
+  EXPECT_GT(summary["accuracy"], 0.95);
+  EXPECT_EQ(summary["model"], "mine.txtpb");
+  EXPECT_THAT(output_,
+              testing::ContainsRegex("\nconv1 . relu +4x3x3 +40\n.*\ntotal +188\nepoch 1/3"));
+  EXPECT_EQ(ReadFile(folder + "logs/train.log"), output_);
 }
 
 TEST_F(TrainCommand, EveryOptimizersDefaultsLearn) {

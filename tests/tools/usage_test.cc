@@ -36,6 +36,10 @@ TEST(Usage, AWrongFlagGivesOneMessage) {
            {{"--optimizer=adam", "--momentum=0.9"}, "Adam takes no --momentum"},
            {{"--model=tree"}, "unknown model 'tree'"},
            {{"--model=mlp"}, "mlp trains on IDX"},
+           {{"--model=cnn"}, "cnn trains on IDX"},
+           {{"--model", pad.Write("a.txtpb", "\nlayer { dens {} }")}, "a.txtpb:2: "},
+           {{"--device=cuda:0,0"}, "names GPU 0 twice"},
+           {{"--force-nccl"}, "NCCL needs a GPU"},
            {{"--device=cuda:4096"}, "cannot use device cuda:4096"},
            {{"--timeout=0"}, "--timeout must be"},
            {{"--train=b.libsvm"}, "--train is given twice"},
@@ -71,6 +75,13 @@ TEST(Usage, ABadFileGivesOneMessageWithFileAndLine) {
     ExpectRefusal(start + Args{"--train", images}, images + ": the file is cut off");
     ExpectRefusal(start + Args{"--train", csv, "--format=libsvm"}, csv + ":1: 'age,income'");
   }
+}
+
+TEST(Usage, ALayerThatDoesNotFitTheDataGivesOneMessageWithItsLine) {
+  const Scratchpad pad;
+  const std::string layers = pad.Write("a.txtpb", "\nlayer { max_pool { kernel: 9 } }");
+  ExpectRefusal({"train", "-n", "2", "--train", WriteImages(pad, "a", 9, 1), "--model", layers},
+                layers + ":2: a kernel of 9 does not fit in images of 1x8x8");
 }
 
 TEST(Usage, HelpShowsOnlyThatCommandsFlags) {

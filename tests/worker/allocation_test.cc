@@ -3,8 +3,9 @@
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
+#include <new>
 
-#include "kernels/cpu/cpu_compute.h"
+#include "kernels/open_compute.h"
 #include "tests/support/files.h"
 #include "tests/support/job.h"
 #include "worker/trainer.h"
@@ -14,10 +15,14 @@ namespace {
 thread_local bool is_training_thread = false;
 thread_local uint64_t allocations = 0;
 
-// Some versions of OpenBLAS allocate within small products, which kvtrain cannot prevent.
-bool IsInOpenBlas(const void* code) {
+// oneDNN allocates in every call, and some versions of OpenBLAS do within small products. kvtrain
+// can prevent neither.
+void CountUnlessInALibrary(const void* caller) {
+  if (!is_training_thread) return;
   Dl_info library{};
-  return dladdr(code, &library) != 0 && std::strstr(library.dli_fname, "openblas") != nullptr;
+  const char* name = dladdr(caller, &library) != 0 ? library.dli_fname : "";
+  if (std::strstr(name, "openblas") == nullptr && std::strstr(name, "dnnl") == nullptr)
+    ++allocations;
 }
 
 }  // namespace
@@ -27,14 +32,20 @@ extern "C" void* __libc_malloc(size_t size);
 extern "C" void* __libc_memalign(size_t alignment, size_t size);
 
 extern "C" void* malloc(size_t size) noexcept {
-  if (is_training_thread && !IsInOpenBlas(__builtin_return_address(0))) ++allocations;
+  CountUnlessInALibrary(__builtin_return_address(0));
   return __libc_malloc(size);
 }
 
 extern "C" int posix_memalign(void** memory, size_t alignment, size_t size) noexcept {
-  ++allocations;
+  CountUnlessInALibrary(__builtin_return_address(0));
   *memory = __libc_memalign(alignment, size);
   return *memory == nullptr ? ENOMEM : 0;
+}
+
+// Otherwise malloc's caller would be the standard library, whoever called that.
+[[gnu::noinline]] void* operator new(size_t size) {
+  CountUnlessInALibrary(__builtin_return_address(0));
+  return __libc_malloc(size);
 }
 // NOLINTEND
 
@@ -55,31 +66,32 @@ class AllocationCounter final : public TrainObserver {
   uint64_t at_last_step = 0;
 };
 
-void CheckSteps(const Data& data, const char* compression) {
+void CheckSteps(const Data& data, const char* model, const char* compression) {
   RunJob({.servers = 1}, [&](KVStore& kv) {
-    const TrainOptions options{.recipe = Must(ChooseRecipe({}, data.train.is_sparse(), false)),
+    const TrainOptions options{.recipe = Must(ChooseRecipe({model}, data, 64)),
                                .compression = Must(Compression::named(compression)),
                                .epochs = 3};
     is_training_thread = true;
     AllocationCounter counter;
-    ASSERT_OK(Train(options, data, *cpu::MakeCompute(1), kv, counter));
+    ASSERT_OK(Train(options, data, *Must(OpenComputeGroup("cpu", 1)), kv, counter));
     EXPECT_EQ(counter.steps, 50);
     EXPECT_GT(counter.at_first_step, 0) << "malloc is not being counted";
     EXPECT_EQ(counter.at_last_step - counter.at_first_step, 0) << compression;
   });
 }
 
-TEST(Allocation, AStepOfTheMlpAllocatesNothing) {
+TEST(Allocation, AStepOfTheMlpOrTheCnnAllocatesNothing) {
   const Scratchpad pad;
   const Data data = Must(LoadData({.train = WriteImages(pad, "a", 50 * 64, 1)}));
-  CheckSteps(data, "none");
-  CheckSteps(data, "2bit-auto");
+  CheckSteps(data, "mlp", "none");
+  CheckSteps(data, "mlp", "2bit-auto");
+  CheckSteps(data, "cnn", "none");
 }
 
 TEST(Allocation, AStepOfTheLinearModelAllocatesNothing) {
   const Scratchpad pad;
   CheckSteps(Must(LoadData({.train = pad.Write("a.libsvm", SparseExamples(50 * 64, 3, 1))})),
-             "none");
+             "linear", "none");
 }
 
 }  // namespace

@@ -1,5 +1,8 @@
 #include "worker/trainer.h"
 
+#include <numeric>
+#include <set>
+
 #include "tests/kernels/devices.h"
 #include "tests/support/distant_compute.h"
 #include "tests/support/files.h"
@@ -20,13 +23,26 @@ Data Sparse(size_t train, size_t valid, size_t classes) {
                         .valid = pad.Write("b.libsvm", SparseExamples(valid, classes, 2))}));
 }
 
-// Rank 0's result. The workers share `compute`.
-TrainResult TrainOn(Compute& compute, const Job& job, const Data& data, TrainOptions options) {
-  options.recipe = Must(ChooseRecipe({options.recipe.model}, data.train.is_sparse(), false));
+using Opener = std::function<std::unique_ptr<ComputeGroup>()>;
+
+Opener Named(const std::string& device, bool force_nccl = false) {
+  return [=] { return Must(OpenComputeGroup(device, 1, force_nccl)); };
+}
+
+Opener Distant(size_t count) {
+  return [=] { return MakeDistantGroup(count); };
+}
+
+// Rank 0's result.
+TrainResult TrainOn(const Opener& open, const Job& job, const Data& data, TrainOptions options) {
+  options.recipe = Must(ChooseRecipe({options.recipe.model}, data, options.batch_size));
+  // A device must outlive the store.
+  std::vector<std::unique_ptr<ComputeGroup>> computes(job.workers);
+  std::generate(computes.begin(), computes.end(), open);
   TrainResult first;
   RunJob(job, [&](KVStore& kv) {
     TrainObserver silent;
-    absl::StatusOr<TrainResult> result = Train(options, data, compute, kv, silent);
+    absl::StatusOr<TrainResult> result = Train(options, data, *computes[kv.rank()], kv, silent);
     ASSERT_OK(result);
     if (kv.rank() == 0) first = *std::move(result);
   });
@@ -34,7 +50,7 @@ TrainResult TrainOn(Compute& compute, const Job& job, const Data& data, TrainOpt
 }
 
 TrainResult TrainOnCpu(const Job& job, const Data& data, const TrainOptions& options) {
-  return TrainOn(*cpu::MakeCompute(1), job, data, options);
+  return TrainOn(Named("cpu"), job, data, options);
 }
 
 Floats AllWeights(const TrainResult& result) {
@@ -116,25 +132,63 @@ TEST(Trainer, ExportsOnlyTrainedRowsUnderSortedSignedIds) {
 
 TEST(Trainer, WorkersWithDifferentPlansAreRefused) {
   const Data data = Sparse(100, 10, 2);
-  const std::unique_ptr<Compute> compute = cpu::MakeCompute(1);
   RunJob({.workers = 2, .may_fail = true}, [&](KVStore& kv) {
     TrainObserver silent;
-    const TrainOptions options{.recipe = Must(ChooseRecipe({}, true, false)),
+    const TrainOptions options{.recipe = Must(ChooseRecipe({}, data, 64)),
                                .seed = static_cast<uint64_t>(kv.rank())};
-    const absl::Status status = Train(options, data, *compute, kv, silent).status();
+    const absl::Status status = Train(options, data, *Named("cpu")(), kv, silent).status();
     EXPECT_ERROR(status, "differ from worker 0's");
     kv.abort(status);
   });
 }
 
-TEST(Trainer, NothingReachesAroundTheDeviceBoundary) {
-  const Data data = Images(300, 50);
-  DistantCompute distant;
-  for (const char* name : {"none", "2bit-auto", "fp16"}) {
-    const TrainOptions options{.compression = Must(Compression::named(name)), .epochs = 2};
-    EXPECT_TRUE(SameBits(AllWeights(TrainOn(distant, {.workers = 2}, data, options)),
-                         AllWeights(TrainOnCpu({.workers = 2}, data, options))));
+TEST(Trainer, EveryModelKeepsTheRulesOfAGpu) {
+  const Data images = Images(300, 50);
+  const auto check = [](const Data& data, const char* model, const char* compression) {
+    const TrainOptions options{{model}, Must(Compression::named(compression)), /*epochs=*/2};
+    EXPECT_TRUE(SameBits(AllWeights(TrainOn(Distant(1), {.workers = 2}, data, options)),
+                         AllWeights(TrainOnCpu({.workers = 2}, data, options))))
+        << model << " with " << compression;
+  };
+  for (const char* compression : {"none", "2bit-auto", "fp16"}) check(images, "mlp", compression);
+  check(images, "cnn", "2bit-auto");
+  check(Sparse(300, 50, 3), "linear", "none");
+}
+
+// The last batch has 2 examples, which leaves one of the three without any.
+TEST(Trainer, ThreeGpusShareEachBatchAndLearnWhatOneDoes) {
+  const Scratchpad pad;
+  const std::string smooth = pad.Write("smooth.txtpb", R"(
+      layer { conv { channels: 3 kernel: 3 activation: TANH } }
+      layer { dropout {} }
+      layer { dense {} })");
+  for (const auto& [data, model] :
+       {std::pair{Images(4 * 64 + 2, 50), smooth}, {Sparse(4 * 64 + 2, 50, 3), "linear"}}) {
+    const TrainOptions options{.recipe = {model}, .epochs = 2};
+    const TrainResult one = TrainOnCpu({}, data, options);
+    const TrainResult three = TrainOn(Distant(3), {}, data, options);
+    EXPECT_LT(LargestGap(AllWeights(three), AllWeights(one)), 1e-5);
+    EXPECT_NEAR(three.last_epoch.train_loss, one.last_epoch.train_loss, 1e-6);
+    EXPECT_NEAR(three.last_epoch.valid->loss, one.last_epoch.valid->loss, 1e-6);
+    // It pushes once, whatever the number of GPUs.
+    EXPECT_EQ(three.traffic.bytes_pushed, one.traffic.bytes_pushed);
   }
+}
+
+TEST(Trainer, RunningStatisticsAreTheMeanOverWorkersAndGpusByTheirExamples) {
+  const Scratchpad pad;
+  const Data data = Images(50, 10);
+  // With this momentum, a copy's running mean is that of the one batch that it gets.
+  const TrainOptions options{
+      .recipe = {pad.Write("bn.txtpb", "layer { batch_norm { momentum: 1 } } layer { dense {} }")},
+      .epochs = 1,
+      .batch_size = 33};
+  const double mean =
+      std::accumulate(data.train.pixels.begin(), data.train.pixels.end(), 0.0) / (255.0 * 50 * 64);
+  // The third worker gets no examples.
+  const TrainResult result = TrainOn(Distant(2), {.workers = 3}, data, options);
+  ASSERT_EQ(result.model.at(2).name, "bn1.running_mean");
+  EXPECT_TRUE(Close(std::get<Floats>(result.model[2].values), std::vector{mean}, 1e-6));
 }
 
 class Training : public OnEveryDevice {};
@@ -145,8 +199,82 @@ TEST_P(Training, TheMlpLearnsWithEveryCodec) {
   for (const char* name : {"none", "2bit", "2bit-auto", "bf16", "fp16"}) {
     const TrainOptions options{.compression = Must(Compression::named(name, 0.02)), .epochs = 6};
     const Job job{.workers = 2, .options = {.on_warning = [](const std::string& /*text*/) {}}};
-    EXPECT_GT(TrainOn(*compute_, job, data, options).last_epoch.valid->accuracy, 0.95) << name;
+    EXPECT_GT(TrainOn(Named(GetParam()), job, data, options).last_epoch.valid->accuracy, 0.95)
+        << name;
   }
+}
+
+TEST_P(Training, TheCnnAndTheLinearModelLearnAndGiveTheSameBitsOnAnyNumberOfServers) {
+  for (const auto& [data, model] :
+       {std::pair{Images(600, 200), "cnn"}, {Sparse(600, 200, 5), "linear"}}) {
+    const TrainOptions options{.recipe = {model}, .epochs = 3, .batch_size = 32};
+    const TrainResult one = TrainOn(Named(GetParam()), {.workers = 2, .servers = 1}, data, options);
+    const TrainResult two = TrainOn(Named(GetParam()), {.workers = 2, .servers = 3}, data, options);
+    EXPECT_GT(one.last_epoch.valid->accuracy, 0.95) << model;
+    EXPECT_TRUE(SameBits(AllWeights(one), AllWeights(two))) << model;
+  }
+}
+
+TEST_P(Training, DropoutDiffersBySeedRankAndStepAndByNothingElse) {
+  const Data data = Images(64, 10);
+  const std::vector<size_t> batch = {1, 2, 3, 4};
+  const Recipe recipe = Must(ChooseRecipe({"cnn"}, data, batch.size()));
+  const std::array computes = {Named(GetParam())(), Named(GetParam())()};
+  std::array<std::vector<double>, 2> losses;
+  RunJob({.workers = 2}, [&](KVStore& kv) {
+    // The weights stay those of the first model, so only the mask can change a loss.
+    ASSERT_OK(kv.set_optimizer(optim::SGD{.lr = 0}));
+    for (const uint64_t seed : {0, 1}) {
+      const auto model = Must(MakeModel(recipe, {kv, *computes[kv.rank()], 4, batch.size(), seed}));
+      for (const uint64_t step : {5, 6, 5}) {
+        losses[kv.rank()].push_back(Must(model->Step(data.train, batch, step)));
+      }
+    }
+  });
+  EXPECT_EQ(losses[0][0], losses[0][2]);
+  EXPECT_THAT((std::set{losses[0][0], losses[0][1], losses[0][3], losses[1][0]}),
+              testing::SizeIs(4));
+}
+
+TEST_P(Training, ConcurrentPredictionsEqualSerialOnes) {
+  const Data data = Images(64, 10);
+  const std::unique_ptr<ComputeGroup> computes = Named(GetParam())();
+  RunJob({}, [&](KVStore& kv) {
+    // Two threads share each model, and the two models share the device.
+    const Recipe recipe = Must(ChooseRecipe({"cnn"}, data, 8));
+    const std::array models = {Must(MakeModel(recipe, {kv, *computes, 4, 8, 0})),
+                               Must(MakeModel(recipe, {kv, *computes, 4, 8, 0}))};
+    const auto predict = [&](size_t thread) {
+      std::vector<size_t> examples(5 + thread);
+      std::iota(examples.begin(), examples.end(), 8 * thread);
+      Floats logits(4 * examples.size(), NAN);
+      EXPECT_OK(models[thread % 2]->Predict(data.train, examples, logits.data()));
+      return logits;
+    };
+    const std::array serial = {predict(0), predict(1), predict(2), predict(3)};
+    InParallel(4, [&](int thread) {
+      for (int i = 0; i < 20; ++i) ASSERT_EQ(predict(thread), serial[thread]);
+    });
+  });
+}
+
+class GpuTraining : public OnEveryDevice {};
+KVTRAIN_ON_THE_GPU(GpuTraining);
+
+TEST_P(GpuTraining, NcclWithOneGpuChangesNoBit) {
+  const Data data = Images(300, 50);
+  const TrainOptions options{.recipe = {"cnn"}, .epochs = 2};
+  EXPECT_TRUE(SameBits(AllWeights(TrainOn(Named("cuda", true), {}, data, options)),
+                       AllWeights(TrainOn(Named("cuda"), {}, data, options))));
+}
+
+TEST_P(GpuTraining, TwoGpusLearnWhatOneDoes) {
+  if (const auto second = OpenCompute("cuda:1", 1); !second.ok()) GTEST_SKIP() << second.status();
+  const Data data = Images(4 * 64 + 1, 50);
+  const TrainOptions options{.recipe = {"linear"}, .epochs = 2};
+  EXPECT_LT(LargestGap(AllWeights(TrainOn(Named("cuda:0,1"), {}, data, options)),
+                       AllWeights(TrainOn(Named("cuda"), {}, data, options))),
+            1e-5);
 }
 
 }  // namespace

@@ -12,7 +12,8 @@
 #include "worker/report/job_folder.h"
 #include "worker/report/reporter.h"
 
-DEFINE_string(model, "", "NAME: mlp (the default for IDX) or linear (the default for LibSVM)");
+DEFINE_string(model, "",
+              "NAME: mlp (default for IDX), cnn, linear (default for LibSVM), or a file of layers");
 DEFINE_string(train, "", "PATH: the training data: a file, a glob or a folder, plain or gzip");
 DEFINE_string(train_labels, "", "PATH: its labels, for IDX (found by name beside MNIST's files)");
 DEFINE_string(valid, "", "PATH: the validation data");
@@ -27,8 +28,10 @@ DEFINE_double(weight_decay, 0, "D: for all optimizers but ftrl (0, and 0.01 for 
 DEFINE_string(schedule, "", "NAME: cosine (the default for IDX) or constant");
 DEFINE_int32(epochs, 10, "N: passes over the training data (10)");
 DEFINE_int32(batch_size, 64, "N: examples in each worker's batch (64)");
-DEFINE_string(device, "cpu", "NAME: cpu (default), cuda or cuda:N");
-DEFINE_int32(threads, 0, "N: each worker's BLAS threads (an equal share of the host's cores)");
+DEFINE_string(device, "cpu", "NAME: cpu (default), cuda, cuda:N or cuda:N,M,...");
+DEFINE_bool(force_nccl, false, "go through NCCL even with one GPU, to try it out");
+DEFINE_int32(threads, 0,
+             "N: each worker's threads for arithmetic (an equal share of the host's cores)");
 DEFINE_bool(overwrite, false, "replace the results of an earlier run in the job's folder");
 
 namespace kvtrain {
@@ -74,12 +77,20 @@ std::string NewJobFolder() {
                       getpid());
 }
 
+absl::Status ShowLayers(const std::filesystem::path& folder, const NetworkPlan& network) {
+  const std::string summary = network.Summary();
+  PrintLine(summary);
+  KVTRAIN_ASSIGN(OutputFile log, OutputFile::Open(folder / job_folder::kLogs / "train.log",
+                                                  OutputFile::Mode::kAppend));
+  return log.Write(summary + "\n");
+}
+
 absl::Status TrainAndReport(const std::string& folder, const TrainOptions& options,
-                            const RunFacts& facts, const Data& data, Compute& compute,
+                            const RunFacts& facts, const Data& data, ComputeGroup& computes,
                             KVStore& store) {
   if (store.rank() != 0) {
     TrainObserver silent;
-    return Train(options, data, compute, store, silent).status();
+    return Train(options, data, computes, store, silent).status();
   }
   if (data.train.is_sparse() && options.compression.type != Compression::Type::kNone) {
     PrintWarning("compression applies to dense keys, so the model's table rows travel whole");
@@ -88,7 +99,8 @@ absl::Status TrainAndReport(const std::string& folder, const TrainOptions& optio
                               : job_folder::CheckUnused(folder));
   KVTRAIN_ASSIGN(const std::unique_ptr<Reporter> reporter,
                  Reporter::Open(folder, options, facts, data, store));
-  KVTRAIN_ASSIGN(const TrainResult result, Train(options, data, compute, store, *reporter));
+  if (options.recipe.network) KVTRAIN_TRY(ShowLayers(folder, *options.recipe.network));
+  KVTRAIN_ASSIGN(const TrainResult result, Train(options, data, computes, store, *reporter));
   return reporter->Finish(result);
 }
 
@@ -115,29 +127,28 @@ absl::Status RunTrain(const Arguments& arguments) {
   const RunFacts facts{FLAGS_compression, FLAGS_device,
                        arguments.IfGiven("threads", FLAGS_threads)
                            .value_or(CoresPerWorker(settings.local_workers.value_or(1)))};
-  KVTRAIN_ASSIGN(const std::unique_ptr<Compute> compute, OpenCompute(facts.device, facts.threads));
+  KVTRAIN_ASSIGN(const std::unique_ptr<ComputeGroup> computes,
+                 OpenComputeGroup(facts.device, facts.threads, FLAGS_force_nccl));
   KVTRAIN_ASSIGN(const Data data, LoadData(ReadDataOptions()));
-  KVTRAIN_ASSIGN(options.recipe,
-                 ChooseRecipe(choices, data.train.is_sparse(), /*on_gpu=*/facts.device != "cpu"));
+  KVTRAIN_ASSIGN(options.recipe, ChooseRecipe(choices, data, options.batch_size));
   return RunAsWorker(settings, choice, [&](KVStore& store) {
-    return TrainAndReport(settings.job_dir, options, facts, data, *compute, store);
+    return TrainAndReport(settings.job_dir, options, facts, data, *computes, store);
   });
 }
 
 }  // namespace
 
 Command TrainCommand() {
-  return {
-      "train",
-      "Trains a built-in model: in one process, on a local cluster, or as one worker.",
-      "--train PATH [--valid PATH] [--workers N --servers M] [FLAGS]",
-      {"model",       "train",     "train_labels", "valid",     "valid_labels", "valid_fraction",
-       "format",      "label_map", "workers",      "servers",   "mode",         "staleness",
-       "compression", "threshold", "optimizer",    "lr",        "momentum",     "weight_decay",
-       "schedule",    "epochs",    "batch_size",   "seed",      "device",       "threads",
-       "job_dir",     "overwrite", "timeout",      "transport", "partitions"},
-      Command::Words::kNone,
-      RunTrain};
+  return {"train",
+          "Trains a built-in model: in one process, on a local cluster, or as one worker.",
+          "--train PATH [--valid PATH] [--workers N --servers M] [FLAGS]",
+          {"model",       "train",     "train_labels", "valid",   "valid_labels", "valid_fraction",
+           "format",      "label_map", "workers",      "servers", "mode",         "staleness",
+           "compression", "threshold", "optimizer",    "lr",      "momentum",     "weight_decay",
+           "schedule",    "epochs",    "batch_size",   "seed",    "device",       "force_nccl",
+           "threads",     "job_dir",   "overwrite",    "timeout", "transport",    "partitions"},
+          Command::Words::kNone,
+          RunTrain};
 }
 
 }  // namespace kvtrain

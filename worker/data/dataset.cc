@@ -13,6 +13,7 @@ void AppendRange(const std::vector<T>& from, size_t begin, size_t end, std::vect
 Dataset Dataset::Subset(std::span<const size_t> examples) const {
   Dataset subset;
   subset.width = width;
+  subset.shape = shape;
   for (const size_t i : examples) {
     subset.labels.push_back(labels[i]);
     if (is_sparse()) {

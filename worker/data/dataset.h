@@ -5,6 +5,8 @@
 #include <span>
 #include <vector>
 
+#include "kernels/ops/primitive.h"
+
 namespace kvtrain {
 
 // Labelled examples in memory. They are either images, which have a width, or sparse.
@@ -18,6 +20,8 @@ struct Dataset {
   std::vector<int32_t> labels;
 
   size_t width = 0;
+  // An image's `width` values, as rows and columns of channels. Without rows they are all channels.
+  Shape shape;
   std::vector<uint8_t> pixels;
 
   // Example i has the features from offsets[i] up to offsets[i + 1], with rising ids.

@@ -18,6 +18,7 @@ constexpr size_t kMostItemBytes = 1 << 22;
 struct IdxShape {
   size_t items = 0;
   size_t item_bytes = 1;
+  Shape image;
 };
 
 // Memory grows only as bytes arrive, so a header cannot claim more than the file has.
@@ -50,13 +51,19 @@ absl::StatusOr<IdxShape> AppendItems(const std::string& path, std::vector<uint8_
   }
   KVTRAIN_TRY(AppendBytes(file, 4 * dimensions, "header", header));
 
-  IdxShape shape{ntohl(LoadAt<uint32_t>(header.data(), 1))};
+  const auto size_of = [&](size_t axis) {
+    return ntohl(LoadAt<uint32_t>(header.data(), 1 + axis));
+  };
+  IdxShape shape{size_of(0)};
   for (size_t i = 1; i < dimensions; ++i) {
-    shape.item_bytes *= ntohl(LoadAt<uint32_t>(header.data(), 1 + i));
+    shape.item_bytes *= size_of(i);
     if (shape.item_bytes == 0 || shape.item_bytes > kMostItemBytes) {
       return Invalid("an image must have from 1 to ", kMostItemBytes, " values");
     }
   }
+  shape.image = {shape.item_bytes};
+  if (dimensions == 3) shape.image = {1, size_of(1), size_of(2)};
+  if (dimensions == 4) shape.image = {size_of(3), size_of(1), size_of(2)};
   KVTRAIN_TRY(AppendBytes(file, shape.items * shape.item_bytes, "data", out));
   // Reading to the end is also what checks a gzip file's checksum.
   KVTRAIN_ASSIGN(const size_t extra, file.Read(header.data(), 1));
@@ -84,6 +91,7 @@ absl::Status ReadIdx(const std::string& images_path, const std::string& labels_p
     return Invalid(images_path, ": its images have ", images->item_bytes,
                    " values, but those before it have ", data.width);
   }
+  data.shape = data.width == 0 ? images->image : data.shape.CommonWith(images->image);
   data.width = images->item_bytes;
   for (size_t i = 0; i < bytes.size(); ++i) {
     const absl::StatusOr<int32_t> number = classes.Number(absl::StrCat(bytes[i]));

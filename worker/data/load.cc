@@ -161,6 +161,7 @@ absl::StatusOr<Data> LoadData(const DataOptions& options) {
     return Invalid(options.valid, ": its examples are ", DescribeExamples(data.valid),
                    ", but those for training are ", DescribeExamples(data.train));
   }
+  data.train.shape = data.valid.shape = data.train.shape.CommonWith(data.valid.shape);
   return data;
 }
 

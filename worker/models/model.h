@@ -23,9 +23,7 @@ struct NamedTensor {
 // What a model is built from. The store and the kernels must outlive the model.
 struct ModelContext {
   KVStore& store;
-  Compute& compute;
-  // Of an image, or 0 for sparse examples.
-  size_t width;
+  ComputeGroup& computes;
   // Logits for each example: one for two classes, and otherwise one a class.
   size_t outputs;
   size_t most_examples;
@@ -39,19 +37,28 @@ class Model {
   virtual ~Model() = default;
 
   // Pushes the gradient of the batch's mean loss, weighted by its size, and returns the sum of its
-  // losses. The new parameters may still be on their way when it returns.
-  virtual absl::StatusOr<double> Step(const Dataset& data, std::span<const size_t> examples) = 0;
+  // losses. The new parameters may still be on their way when it returns. `step` seeds dropout.
+  virtual absl::StatusOr<double> Step(const Dataset& data, std::span<const size_t> examples,
+                                      uint64_t step) = 0;
 
   // Waits for the last step's parameters.
   virtual absl::Status Settle() = 0;
-  // Pulls the current parameters. Training must not go on from `exact` ones.
+  // Every worker calls it. Pulls the current parameters, and averages running statistics. Training
+  // must not go on from `exact` ones.
   virtual absl::Status Refresh(bool exact) = 0;
 
+  // Several threads may call it at once, while nothing else is called.
   virtual absl::Status Predict(const Dataset& data, std::span<const size_t> examples,
                                float* logits) = 0;
 
   // The parameters, as of the last Refresh.
   virtual absl::StatusOr<std::vector<NamedTensor>> Export() = 0;
 };
+
+// The first failure of any of the devices.
+absl::Status CheckDevices(const ComputeGroup& computes);
+
+// Replaces `values` by their sums over all workers. Doubles count exactly up to 2^53.
+absl::Status SumOverWorkers(KVStore& store, const std::string& key, std::span<double> values);
 
 }  // namespace kvtrain

@@ -2,16 +2,44 @@
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
 #include <type_traits>
+#include <utility>
 
 #include "absl/strings/match.h"
 #include "kvstore/base/status.h"
 #include "kvstore/wire/request_specs.h"
-#include "worker/models/dense_model.h"
+#include "worker/layers/layer_file.h"
+#include "worker/models/network_model.h"
 #include "worker/models/sparse_linear.h"
 
 namespace kvtrain {
 namespace {
+
+constexpr std::array<std::pair<const char*, const char*>, 3> kBuiltInLayers = {{
+    {"linear", "layer { dense {} }"},
+    {"mlp", R"(layer { dense { units: 256 activation: RELU } }
+               layer { dense { units: 128 activation: RELU } }
+               layer { dense {} })"},
+    {"cnn", R"(layer { conv { channels: 16 kernel: 3 padding: 1 } }
+               layer { batch_norm { activation: RELU } }
+               layer { max_pool { kernel: 2 } }
+               layer { conv { channels: 32 kernel: 3 padding: 1 } }
+               layer { batch_norm { activation: RELU } }
+               layer { max_pool { kernel: 2 } }
+               layer { dense { units: 128 activation: RELU } }
+               layer { dropout { rate: 0.25 } }
+               layer { dense {} })"},
+}};
+
+absl::StatusOr<LayerFile> FindLayers(const std::string& model) {
+  for (const auto& [name, text] : kBuiltInLayers) {
+    if (model == name) return LayerFile{name, text};
+  }
+  std::error_code ignored;
+  if (std::filesystem::is_regular_file(model, ignored)) return LayerFile::Read(model);
+  return Invalid("unknown model ", Quoted(model), "; use mlp, cnn, linear or a file of layers");
+}
 
 // An optimizer, with its learning rates for images and for sparse examples.
 struct Tuning {
@@ -68,8 +96,9 @@ absl::StatusOr<optim::Optimizer> ChooseOptimizer(const RecipeChoices& choices, b
 }  // namespace
 
 absl::Status CheckChoices(const RecipeChoices& choices) {
-  if (!choices.model.empty() && choices.model != "mlp" && choices.model != "linear") {
-    return Invalid("unknown model ", Quoted(choices.model), "; use mlp or linear");
+  if (!choices.model.empty()) {
+    KVTRAIN_ASSIGN(const LayerFile layers, FindLayers(choices.model));
+    KVTRAIN_TRY(layers.CheckSyntax());
   }
   if (!choices.schedule.empty() && choices.schedule != "cosine" && choices.schedule != "constant") {
     return Invalid("unknown schedule ", Quoted(choices.schedule), "; use cosine or constant");
@@ -78,15 +107,25 @@ absl::Status CheckChoices(const RecipeChoices& choices) {
   return ChooseOptimizer(choices, /*sparse_data=*/false).status();
 }
 
-absl::StatusOr<Recipe> ChooseRecipe(const RecipeChoices& choices, bool sparse_data, bool on_gpu) {
-  KVTRAIN_TRY(CheckChoices(choices));
-  if (sparse_data && choices.model == "mlp") {
-    return Invalid("mlp trains on IDX images; for LibSVM data use --model linear");
-  }
-  if (sparse_data && on_gpu) return Invalid("linear trains on LibSVM data with --device cpu only");
+size_t LogitsFor(const Data& data) { return data.classes.size() == 2 ? 1 : data.classes.size(); }
 
-  Recipe recipe{choices.model};
-  if (recipe.model.empty()) recipe.model = sparse_data ? "linear" : "mlp";
+absl::StatusOr<Recipe> ChooseRecipe(const RecipeChoices& choices, const Data& data,
+                                    size_t batch_size) {
+  KVTRAIN_TRY(CheckChoices(choices));
+  const bool sparse_data = data.train.is_sparse();
+  const std::string usual = sparse_data ? "linear" : "mlp";
+  const std::string model = choices.model.empty() ? usual : choices.model;
+  if (sparse_data && model != "linear") {
+    return Invalid(model, " trains on IDX images; for LibSVM data use --model linear");
+  }
+
+  // The name is saved with the model, whose bytes must not depend on where the file lay.
+  Recipe recipe{std::filesystem::path(model).filename()};
+  if (!sparse_data) {
+    KVTRAIN_ASSIGN(const LayerFile layers, FindLayers(model));
+    KVTRAIN_ASSIGN(recipe.network, layers.Plan(data.train.shape, LogitsFor(data),
+                                               std::min(batch_size, data.train.size())));
+  }
   KVTRAIN_ASSIGN(recipe.optimizer, ChooseOptimizer(choices, sparse_data));
   const bool cosine = choices.schedule.empty() ? !sparse_data : choices.schedule == "cosine";
   recipe.schedule = cosine ? Schedule::kCosine : Schedule::kConstant;
@@ -95,8 +134,7 @@ absl::StatusOr<Recipe> ChooseRecipe(const RecipeChoices& choices, bool sparse_da
 
 absl::StatusOr<std::unique_ptr<Model>> MakeModel(const Recipe& recipe,
                                                  const ModelContext& context) {
-  if (recipe.model == "mlp") return MakeDenseModel(context, {256, 128});
-  return context.width == 0 ? MakeSparseLinear(context) : MakeDenseModel(context, {});
+  return recipe.network ? MakeNetworkModel(context, *recipe.network) : MakeSparseLinear(context);
 }
 
 }  // namespace kvtrain

@@ -1,11 +1,13 @@
 #include "worker/models/sparse_linear.h"
 
 #include <algorithm>
+#include <deque>
+#include <mutex>
 #include <numeric>
 #include <utility>
 
-#include "kernels/cpu/sparse.h"
 #include "kvstore/base/status.h"
+#include "worker/models/regression.h"
 
 namespace kvtrain {
 namespace {
@@ -13,34 +15,40 @@ namespace {
 constexpr const char* kWeight = "weight";
 constexpr const char* kBias = "bias";
 
+// A table's rows pass through the host, so that is also where the parts are put together.
 class SparseLinear final : public Model {
  public:
   SparseLinear(const ModelContext& context, Table table)
       : store_(context.store),
-        compute_(context.compute),
+        group_(context.computes),
         table_(std::move(table)),
         outputs_(context.outputs),
         bias_(outputs_),
-        bias_gradient_(outputs_),
-        logits_(context.most_examples * outputs_),
-        logit_gradient_(logits_.size()),
-        labels_(context.most_examples),
-        losses_(context.most_examples) {}
+        bias_gradients_(group_.size() * outputs_),
+        losses_(context.most_examples) {
+    for (size_t i = 0; i < group_.size(); ++i) {
+      parts_.emplace_back(group_[i], BatchPart{i, group_.size()}, context.most_examples, outputs_);
+    }
+  }
 
   absl::Status Declare() { return store_.broadcast(kBias, bias_, bias_); }
 
-  absl::StatusOr<double> Step(const Dataset& data, std::span<const size_t> examples) override {
-    KVTRAIN_TRY(Predict(data, examples, logits_.data()));
-    const Matrix logits{logits_.data(), examples.size(), outputs_};
-    for (size_t i = 0; i < examples.size(); ++i) labels_[i] = data.labels[examples[i]];
-    compute_.CrossEntropy(logits, labels_.data(), losses_.data(), logit_gradient_.data());
-    compute_.BiasBackward(Activation::kNone, logits, logit_gradient_.data(), bias_gradient_.data());
-    // The rows have served, so their gradients take their place.
-    cpu::SparseTransposeMultiply(Features(), logit_gradient_.data(), outputs_, rows_.data());
+  absl::StatusOr<double> Step(const Dataset& data, std::span<const size_t> examples,
+                              uint64_t /*step*/) override {
+    KVTRAIN_TRY(Forward(data, examples));
+    for (Regression& part : parts_) part.Backward();
+    for (Regression& part : parts_) {
+      part.ReadResults(losses_.data(), rows_.data(), bias_gradients_.data());
+    }
+    KVTRAIN_TRY(CheckDevices(group_));
+    for (size_t i = outputs_; i < bias_gradients_.size(); ++i) {
+      bias_gradients_[i % outputs_] += bias_gradients_[i];
+    }
 
     const PushOptions options{.weight = static_cast<double>(examples.size())};
     KVTRAIN_TRY(table_.push(ids_, rows_, options));
-    bias_arrival_ = store_.pushpull_async(kBias, bias_gradient_, bias_, options);
+    bias_arrival_ =
+        store_.pushpull_async(kBias, ConstTensor(bias_gradients_.data(), outputs_), bias_, options);
     return std::accumulate(losses_.data(), losses_.data() + examples.size(), 0.0);
   }
 
@@ -53,14 +61,10 @@ class SparseLinear final : public Model {
 
   absl::Status Predict(const Dataset& data, std::span<const size_t> examples,
                        float* logits) override {
-    Gather(data, examples);
-    rows_.resize(ids_.size() * outputs_);
-    KVTRAIN_TRY(table_.pull(ids_, rows_));
-    KVTRAIN_TRY(Settle());
-    KVTRAIN_TRY(cpu::CheckCsr(Features()));
-    cpu::SparseMultiply(Features(), rows_.data(), outputs_, logits);
-    compute_.BiasForward(Activation::kNone, bias_.data(), examples.size(), outputs_, logits);
-    return absl::OkStatus();
+    const std::lock_guard lock(predicting_);
+    KVTRAIN_TRY(Forward(data, examples));
+    for (const Regression& part : parts_) part.ReadLogits(logits);
+    return CheckDevices(group_);
   }
 
   absl::StatusOr<std::vector<NamedTensor>> Export() override {
@@ -82,51 +86,29 @@ class SparseLinear final : public Model {
   }
 
  private:
-  // Makes the batch a matrix with a column for each of its distinct ids.
-  void Gather(const Dataset& data, std::span<const size_t> examples) {
-    offsets_.assign(1, 0);
-    entries_.clear();
-    values_.clear();
-    for (const size_t example : examples) {
-      for (size_t i = data.offsets[example]; i < data.offsets[example + 1]; ++i) {
-        entries_.emplace_back(data.ids[i], values_.size());
-        values_.push_back(data.values[i]);
-      }
-      offsets_.push_back(values_.size());
-    }
-    std::sort(entries_.begin(), entries_.end(),
-              [](const auto& a, const auto& b) { return a.first < b.first; });
+  absl::Status Forward(const Dataset& data, std::span<const size_t> examples) {
     ids_.clear();
-    columns_.resize(entries_.size());
-    for (const auto& [id, position] : entries_) {
-      if (ids_.empty() || ids_.back() != id) ids_.push_back(id);
-      columns_[position] = static_cast<uint32_t>(ids_.size() - 1);
-    }
-  }
-
-  cpu::Csr Features() const {
-    return {offsets_.size() - 1, ids_.size(), offsets_, columns_, values_};
+    for (Regression& part : parts_) part.Load(data, examples, ids_);
+    KVTRAIN_TRY(CheckDevices(group_));
+    rows_.resize(ids_.size() * outputs_);
+    KVTRAIN_TRY(table_.pull(ids_, rows_));
+    KVTRAIN_TRY(Settle());
+    for (Regression& part : parts_) part.Forward(rows_, bias_);
+    return absl::OkStatus();
   }
 
   KVStore& store_;
-  Compute& compute_;
+  ComputeGroup& group_;
   Table table_;
   const size_t outputs_;
+  std::deque<Regression> parts_;
+  std::mutex predicting_;
 
   std::vector<float> bias_;
-  std::vector<float> bias_gradient_;
+  std::vector<float> bias_gradients_;
   Future bias_arrival_;
-
-  std::vector<std::pair<uint64_t, size_t>> entries_;
   std::vector<uint64_t> ids_;
-  std::vector<size_t> offsets_;
-  std::vector<uint32_t> columns_;
-  std::vector<float> values_;
-
   std::vector<float> rows_;
-  std::vector<float> logits_;
-  std::vector<float> logit_gradient_;
-  std::vector<int32_t> labels_;
   std::vector<float> losses_;
 };
 

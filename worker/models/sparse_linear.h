@@ -7,7 +7,7 @@
 namespace kvtrain {
 
 // Logistic or softmax regression on sparse examples: the table "weight" has a row for each feature
-// id, and "bias" is dense. Runs on the CPU. Declares its keys.
+// id, and "bias" is dense. Declares its keys.
 absl::StatusOr<std::unique_ptr<Model>> MakeSparseLinear(const ModelContext& context);
 
 }  // namespace kvtrain

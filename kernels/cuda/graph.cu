@@ -1,0 +1,78 @@
+#include "kernels/cuda/graph.cuh"
+
+#include <map>
+#include <utility>
+
+namespace kvtrain::cuda {
+namespace {
+
+class GraphRoutine final : public Routine {
+ public:
+  GraphRoutine(Stream& stream, Stream& follower, std::function<void()> work)
+      : stream_(stream), follower_(follower), work_(std::move(work)) {
+    stream_.Run([&](cudaStream_t) {
+      stream_.Check(cudaEventCreateWithFlags(&done_, cudaEventDisableTiming), "cudaEventCreate");
+    });
+  }
+
+  ~GraphRoutine() override {
+    stream_.Release([&] {
+      if (done_ != nullptr) stream_.Check(cudaEventDestroy(done_), "cudaEventDestroy");
+      for (const auto& [variant, graph] : graphs_) {
+        if (graph != nullptr) stream_.Check(cudaGraphExecDestroy(graph), "cudaGraphExecDestroy");
+      }
+    });
+  }
+
+  void Run(size_t variant) override {
+    stream_.Run([&](cudaStream_t stream) {
+      const auto [entry, is_new] = graphs_.try_emplace(variant, nullptr);
+      cudaGraphExec_t& graph = entry->second;
+      if (is_new) {
+        // The first run plans and allocates, which a capture forbids.
+        work_();
+      } else if (graph != nullptr || Capture(stream, graph)) {
+        stream_.Check(cudaGraphLaunch(graph, stream), "cudaGraphLaunch");
+      }
+      stream_.Check(cudaEventRecord(done_, stream), "cudaEventRecord");
+    });
+  }
+
+  void HandOver() override {
+    if (done_ == nullptr) return;
+    follower_.Run([&](cudaStream_t follower) {
+      follower_.Check(cudaStreamWaitEvent(follower, done_), "cudaStreamWaitEvent");
+    });
+  }
+
+ private:
+  bool Capture(cudaStream_t stream, cudaGraphExec_t& out) {
+    // In this mode the store's thread may go on using its own stream.
+    if (!stream_.Check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal),
+                       "cudaStreamBeginCapture")) {
+      return false;
+    }
+    work_();
+    cudaGraph_t graph = nullptr;
+    if (!stream_.Check(cudaStreamEndCapture(stream, &graph), "cudaStreamEndCapture")) return false;
+    const bool made =
+        stream_.Check(cudaGraphInstantiateWithFlags(&out, graph, 0), "cudaGraphInstantiate");
+    return stream_.Check(cudaGraphDestroy(graph), "cudaGraphDestroy") && made;
+  }
+
+  Stream& stream_;
+  Stream& follower_;
+  const std::function<void()> work_;
+  cudaEvent_t done_ = nullptr;
+  // Null for a variant that has run only once.
+  std::map<size_t, cudaGraphExec_t> graphs_;
+};
+
+}  // namespace
+
+std::unique_ptr<Routine> RecordAsGraph(Stream& stream, Stream& follower,
+                                       std::function<void()> work) {
+  return std::make_unique<GraphRoutine>(stream, follower, std::move(work));
+}
+
+}  // namespace kvtrain::cuda

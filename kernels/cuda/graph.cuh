@@ -1,0 +1,15 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "kernels/compute.h"
+#include "kernels/cuda/stream.cuh"
+
+namespace kvtrain::cuda {
+
+// `work` queues on `stream`, and `follower` is the stream that HandOver makes wait.
+std::unique_ptr<Routine> RecordAsGraph(Stream& stream, Stream& follower,
+                                       std::function<void()> work);
+
+}  // namespace kvtrain::cuda

@@ -1,0 +1,142 @@
+// Sparse matrices and their kernels. kernels/ops/sparse_algebra.h puts these together.
+#pragma once
+
+#include "kernels/warp.h"
+
+namespace kvtrain {
+
+// How many of `count` rising numbers are at most `value`.
+KVTRAIN_PORTABLE size_t CountUpTo(const uint64_t* numbers, size_t count, uint64_t value) {
+  if (count == 0) return 0;
+  size_t start = 0;
+  // Each halving is a select and not a branch, which would be mispredicted half of the time.
+  for (; count > 1; count -= count / 2) {
+    start += numbers[start + count / 2] <= value ? count / 2 : 0;
+  }
+  return start + (numbers[start] <= value ? 1 : 0);
+}
+
+// Compressed sparse rows: row r has the entries from offsets[r] up to offsets[r + 1].
+//
+// It is also a batch of embedding bags, whose ids are the columns and whose weights are the values.
+// Products allow those to come in any order, and more than once.
+struct Csr {
+  KVTRAIN_PORTABLE size_t RowOf(size_t entry) const { return CountUpTo(offsets, rows, entry) - 1; }
+
+  KVTRAIN_PORTABLE float ValueOf(size_t row, size_t entry) const {
+    const float value = values == nullptr ? 1 : values[entry];
+    return mean ? value / static_cast<float>(offsets[row + 1] - offsets[row]) : value;
+  }
+
+  size_t rows = 0;
+  size_t entries = 0;
+  const uint64_t* offsets = nullptr;
+  const uint64_t* columns = nullptr;
+  // Null means all ones.
+  const float* values = nullptr;
+  // Divides each row by its number of entries.
+  bool mean = false;
+};
+
+// The rows of a matrix: all of them in order or, if it is row-sparse, those that are not zero.
+struct Rows {
+  static Rows Dense(const float* values, size_t count, size_t width) {
+    return {values, count, width, false, nullptr};
+  }
+  // `ids` must rise.
+  static Rows Sparse(const uint64_t* ids, const float* values, size_t count, size_t width) {
+    return {values, count, width, true, ids};
+  }
+
+  // Null for a row that is not there.
+  KVTRAIN_PORTABLE const float* Find(uint64_t id) const {
+    if (!is_sparse) return id < count ? values + id * width : nullptr;
+    const size_t after = CountUpTo(ids, count, id);
+    return after > 0 && ids[after - 1] == id ? values + (after - 1) * width : nullptr;
+  }
+
+  const float* values;
+  size_t count;
+  size_t width;
+  bool is_sparse;
+  const uint64_t* ids;
+};
+
+namespace ops {
+
+// out = left right, summed in the order of the entries.
+struct SparseProduct {
+  size_t Items() const { return left.rows; }
+
+  template <typename Warp>
+  KVTRAIN_PORTABLE void Run(size_t row) const {
+    float* sum = out + (out_rows == nullptr ? row : out_rows[row]) * right.width;
+    Warp::ForEach(right.width, [&](size_t i) { sum[i] = 0; });
+    for (size_t entry = left.offsets[row]; entry < left.offsets[row + 1]; ++entry) {
+      const float* term = right.Find(left.columns[entry]);
+      if (term == nullptr) continue;
+      const float weight = left.ValueOf(row, entry);
+      Warp::ForEach(right.width, [&](size_t i) { sum[i] += weight * term[i]; });
+    }
+  }
+
+  Csr left;
+  Rows right;
+  float* out;
+  // If not null, the row of `out` that takes each row of the product.
+  const uint64_t* out_rows = nullptr;
+};
+
+// Lists the rows and the values of a matrix's entries, in the order of `positions`.
+struct GatherEntries {
+  size_t Items() const { return TilesOf(matrix.entries); }
+
+  template <typename Warp>
+  KVTRAIN_PORTABLE void Run(size_t tile) const {
+    ForEachInTile<Warp>(tile, matrix.entries, [&](size_t i) {
+      const size_t row = matrix.RowOf(positions[i]);
+      rows[i] = row;
+      values[i] = matrix.ValueOf(row, positions[i]);
+    });
+  }
+
+  Csr matrix;
+  const uint64_t* positions;
+  uint64_t* rows;
+  float* values;
+};
+
+// Lowers `*first` to the position of the first of `count` numbers that breaks a rule.
+struct FindFlaw {
+  enum class Rule : uint8_t { kBelowBound, kNeverFalls, kRises };
+
+  size_t Items() const { return TilesOf(count); }
+
+  template <typename Warp>
+  KVTRAIN_PORTABLE void Run(size_t tile) const {
+    Warp::EachLane([&](unsigned lane) {
+      const size_t end = (tile + 1) * kTileValues;
+      for (size_t i = tile * kTileValues + lane; i < end && i < count; i += kWarpLanes) {
+        if (Breaks(i)) Warp::Lower(first, i);
+      }
+    });
+  }
+
+  KVTRAIN_PORTABLE bool Breaks(size_t i) const {
+    if (rule == Rule::kBelowBound) return numbers[i] >= bound;
+    if (i == 0 || numbers[i] > numbers[i - 1]) return false;
+    if (rule == Rule::kNeverFalls) return numbers[i] < numbers[i - 1];
+    return within.rows == 0 || within.offsets[within.RowOf(i)] != i;
+  }
+
+  Rule rule;
+  const uint64_t* numbers;
+  size_t count;
+  uint64_t bound = 0;
+  // If it has rows, the numbers need only rise within each.
+  Csr within = {};
+  uint64_t* first = nullptr;
+};
+
+}  // namespace ops
+}  // namespace kvtrain

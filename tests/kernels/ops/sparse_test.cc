@@ -1,0 +1,209 @@
+#include <map>
+
+#include "kernels/ops/sparse_algebra.h"
+#include "tests/kernels/devices.h"
+
+namespace kvtrain {
+namespace {
+
+// A matrix with its zeros written out.
+struct FullMatrix {
+  double At(size_t row, size_t column) const { return values[row * columns + column]; }
+
+  FullMatrix Times(const FullMatrix& right) const {
+    FullMatrix product{rows, right.columns, Doubles(rows * right.columns)};
+    for (size_t i = 0; i < product.values.size(); ++i) {
+      for (size_t k = 0; k < columns; ++k) {
+        product.values[i] += At(i / right.columns, k) * right.At(k, i % right.columns);
+      }
+    }
+    return product;
+  }
+
+  FullMatrix Transposed() const {
+    FullMatrix flipped{columns, rows, values};
+    for (size_t i = 0; i < values.size(); ++i) flipped.values[i] = At(i % rows, i / rows);
+    return flipped;
+  }
+
+  Ids UsedRows() const {
+    Ids used;
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (values[i] != 0 && (used.empty() || used.back() != i / columns))
+        used.push_back(i / columns);
+    }
+    return used;
+  }
+
+  Doubles RowsAt(const Ids& ids) const {
+    Doubles picked;
+    for (size_t i = 0; i < ids.size() * columns; ++i)
+      picked.push_back(At(ids[i / columns], i % columns));
+    return picked;
+  }
+
+  size_t rows;
+  size_t columns;
+  Doubles values;
+};
+
+// Each `run` of values is kept, with a chance of `density`, or zeroed as a whole.
+FullMatrix RandomMatrix(size_t rows, size_t columns, double density, size_t run, uint64_t seed) {
+  Random random(seed);
+  FullMatrix matrix{rows, columns, Doubles(rows * columns)};
+  for (size_t first = 0; first < matrix.values.size(); first += run) {
+    if (random.Unit() >= density) continue;
+    for (size_t i = first; i < first + run; ++i) matrix.values[i] = random.Normal(1);
+  }
+  return matrix;
+}
+
+class Sparse : public OnEveryDevice {
+ protected:
+  Csr AsCsr(const FullMatrix& matrix) {
+    Ids offsets = {0};
+    Ids columns;
+    Floats values;
+    for (size_t row = 0; row < matrix.rows; ++row) {
+      for (size_t column = 0; column < matrix.columns; ++column) {
+        if (matrix.At(row, column) == 0) continue;
+        columns.push_back(column);
+        values.push_back(static_cast<float>(matrix.At(row, column)));
+      }
+      offsets.push_back(columns.size());
+    }
+    return {matrix.rows, values.size(), Put(offsets), Put(columns), Put(values)};
+  }
+
+  Rows AsRows(const FullMatrix& matrix, bool sparse) {
+    const Ids ids = matrix.UsedRows();
+    const Doubles kept = sparse ? matrix.RowsAt(ids) : matrix.values;
+    const float* values = Put(Floats(kept.begin(), kept.end()));
+    return sparse ? Rows::Sparse(Put(ids), values, ids.size(), matrix.columns)
+                  : Rows::Dense(values, matrix.rows, matrix.columns);
+  }
+
+  void CheckProducts(const FullMatrix& left, size_t width, double right_density, bool sparse) {
+    constexpr double kTolerance = 2e-5;
+    const Csr csr = AsCsr(left);
+    const FullMatrix right = RandomMatrix(left.columns, width, right_density, width, 2);
+    float* out = Poisoned(left.rows * width);
+    compute_->Run(ops::SparseProduct{csr, AsRows(right, sparse), out});
+    EXPECT_TRUE(Holds(out, left.Times(right).values, kTolerance));
+
+    const FullMatrix other = RandomMatrix(left.rows, width, right_density, width, 3);
+    const FullMatrix product = left.Transposed().Times(other);
+    TransposedCsr transposed(*compute_);
+    transposed.Assign(csr);
+    out = Poisoned(product.values.size());
+    transposed.MultiplyToDense(AsRows(other, sparse), left.columns, out);
+    EXPECT_TRUE(Holds(out, product.values, kTolerance));
+
+    const Ids ids = left.Transposed().UsedRows();
+    ASSERT_EQ(Get(transposed.ids(), transposed.id_count()), ids);
+    out = Poisoned(ids.size() * width);
+    transposed.MultiplyToRowSparse(AsRows(other, sparse), out);
+    EXPECT_TRUE(Holds(out, product.RowsAt(ids), kTolerance));
+  }
+
+  absl::Status CheckTwoByThree(const Ids& offsets, const Ids& columns, size_t values) {
+    return CheckCsr(*compute_, {2, columns.size(), Put(offsets), Put(columns)},
+                    {3, offsets.size(), values});
+  }
+
+  absl::Status CheckOfFiveByTwo(const Ids& ids, size_t values) {
+    return CheckRowSparse(*compute_, Rows::Sparse(Put(ids), nullptr, ids.size(), 2), values, 5);
+  }
+};
+KVTRAIN_ON_EVERY_DEVICE(Sparse);
+
+TEST_P(Sparse, AllProductsMatchDoublesAtEveryDensity) {
+  for (const double density : {0.0, 0.01, 0.1, 1.0}) {
+    const FullMatrix left = RandomMatrix(37, 53, density, 1, 1);
+    for (const size_t width : {1, 35}) {
+      SCOPED_TRACE(testing::Message() << "density " << density << ", width " << width);
+      CheckProducts(left, width, 1, /*sparse=*/false);
+      for (const double rows : {0.0, 0.01, 0.1, 1.0}) CheckProducts(left, width, rows, true);
+    }
+  }
+}
+
+TEST_P(Sparse, EmbeddingBagsSumOrAverageWithOrWithoutWeights) {
+  const Ids offsets = {0, 3, 3, 4, 9};
+  const Ids ids = {5, 2, 5, 0, 6, 5, 2, 2, 1};
+  const Floats weights = RandomFloats(ids.size(), 1);
+  const FullMatrix table = RandomMatrix(7, 33, 1, 1, 2);
+  const FullMatrix slopes = RandomMatrix(4, 33, 1, 1, 3);
+  for (const int variant : {0, 1, 2, 3}) {
+    const bool mean = variant % 2 == 1;
+    const bool weighted = variant >= 2;
+    FullMatrix counts{4, 7, Doubles(28)};
+    for (size_t bag = 0; bag < 4; ++bag) {
+      const auto size = static_cast<double>(offsets[bag + 1] - offsets[bag]);
+      for (size_t i = offsets[bag]; i < offsets[bag + 1]; ++i) {
+        counts.values[bag * 7 + ids[i]] += (weighted ? weights[i] : 1) / (mean ? size : 1);
+      }
+    }
+    const Csr bags{4, ids.size(), Put(offsets), Put(ids), weighted ? Put(weights) : nullptr, mean};
+    float* out = Poisoned(4 * 33);
+    compute_->Run(ops::SparseProduct{bags, AsRows(table, false), out});
+    EXPECT_TRUE(Holds(out, counts.Times(table).values, 2e-6));
+
+    TransposedCsr backward(*compute_);
+    backward.Assign(bags);
+    out = Poisoned(5 * 33);
+    backward.MultiplyToRowSparse(AsRows(slopes, false), out);
+    EXPECT_TRUE(Holds(out, counts.Transposed().Times(slopes).RowsAt({0, 1, 2, 5, 6}), 2e-6));
+  }
+}
+
+TEST_P(Sparse, RepeatedIdsAreMergedOnAllSixtyFourBits) {
+  const Ids choices = {~uint64_t{0}, 0, (1 << 24) + 1, (1ULL << 32) + 2, 2, (1ULL << 53) + 1};
+  IdGroups groups;
+  for (const size_t count : {0, 1, 10'001, 5}) {
+    Random random(count);
+    Ids ids(count);
+    Floats rows;
+    std::map<uint64_t, std::array<double, 3>> sums;
+    for (uint64_t& id : ids) {
+      id = choices[random.Below(choices.size())];
+      for (double& sum : sums[id]) sum += rows.emplace_back(random.Below(100));
+    }
+    Ids distinct;
+    Doubles expected;
+    for (const auto& [id, sum] : sums) {
+      distinct.push_back(id);
+      expected.insert(expected.end(), sum.begin(), sum.end());
+    }
+    float* out = Poisoned(expected.size());
+    MergeRows(*compute_, Put(ids), Rows::Dense(Put(rows), count, 3), groups, out);
+    EXPECT_EQ(Get(groups.ids.data(), groups.count), distinct);
+    EXPECT_TRUE(Holds(out, expected, 0));
+  }
+}
+
+// Each matrix also has every later mistake that it can.
+TEST_P(Sparse, CsrIsCheckedForLengthsThenOffsetsThenColumns) {
+  EXPECT_ERROR(CheckTwoByThree({1, 0}, {9, 9}, 3), "2 offsets for 2 rows");
+  EXPECT_ERROR(CheckTwoByThree({1, 0, 5}, {9, 9}, 3), "2 indices for 3 values");
+  EXPECT_ERROR(CheckTwoByThree({1, 0, 5}, {9, 9}, 2), "start at 1");
+  EXPECT_ERROR(CheckTwoByThree({0, 7, 5}, {9, 9}, 2), "fall in row 1");
+  EXPECT_ERROR(CheckTwoByThree({0, 2, 5}, {9, 9}, 2), "end at 5, not 2");
+  EXPECT_ERROR(CheckTwoByThree({0, 2, 2}, {9, 9}, 2), "column 9 in row 0 is not below 3");
+  EXPECT_ERROR(CheckTwoByThree({0, 0, 2}, {1, 3}, 2), "column 3 in row 1 is not below 3");
+  EXPECT_ERROR(CheckTwoByThree({0, 2, 2}, {1, 1}, 2), "do not rise in row 0");
+  EXPECT_OK(CheckTwoByThree({0, 1, 2}, {2, 0}, 2));
+  EXPECT_OK(CheckTwoByThree({0, 0, 0}, {}, 0));
+  EXPECT_OK(CheckCsr(*compute_, {0, 0, Put(Ids{0})}, {3, 1, 0}));
+}
+
+TEST_P(Sparse, RowSparseIsCheckedForLengthsThenRangeThenOrder) {
+  EXPECT_ERROR(CheckOfFiveByTwo({5, 5}, 3), "3 values for 2 rows of 2");
+  EXPECT_ERROR(CheckOfFiveByTwo({5, 5}, 4), "id 5 is not below 5");
+  EXPECT_ERROR(CheckOfFiveByTwo({0, 4, 4, 1}, 8), "do not rise at position 2");
+  EXPECT_OK(CheckOfFiveByTwo({0, 4}, 4));
+  EXPECT_OK(CheckOfFiveByTwo({}, 0));
+}
+
+}  // namespace
+}  // namespace kvtrain
