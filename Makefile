@@ -2,7 +2,7 @@
 
 FASHION := /usr/share/datasets/fashion-mnist
 
-.PHONY: build demo test test-large sanitize lint format clean
+.PHONY: build demo test test-large gpu-bundle sanitize lint format clean
 
 build:
 	@scripts/install-packages.sh build
@@ -21,6 +21,10 @@ test: build
 test-large: build
 	cmake --build --preset release --target large_tests
 	ctest --preset large
+
+gpu-bundle: build
+	cmake --build --preset release --target unit_tests threaded_tests device_codecs
+	scripts/gpu-bundle/pack.sh
 
 sanitize:
 	@scripts/install-packages.sh build check

@@ -3,3 +3,7 @@ find_package(benchmark REQUIRED)
 add_executable(kernel_benchmarks kernel_benchmarks.cc)
 target_link_libraries(kernel_benchmarks PRIVATE kvtrain::kernels benchmark::benchmark_main)
 set_target_properties(kernel_benchmarks PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+add_executable(device_codecs device_codecs.cc)
+target_link_libraries(device_codecs PRIVATE kvtrain::compute)
+set_target_properties(device_codecs PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

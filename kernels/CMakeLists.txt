@@ -13,6 +13,7 @@ kvtrain_library(gpu
 kvtrain_library(compute
   SOURCES
     cpu/cpu_compute.cc
+    cpu/onednn/moments.cc
     cpu/onednn/primitives.cc
     cpu/run_kernel.cc
     open_compute.cc

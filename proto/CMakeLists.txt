@@ -21,7 +21,7 @@ endfunction()
 kvtrain_messages(proto protobuf::libprotobuf-lite control data event header)
 
 # Text format needs the full runtime, which the store does without. That contains the lite one, and
-# a program must not load both.
+# a program must not load both, so it is linked first and leaves the other unneeded.
 kvtrain_messages(layers_proto protobuf::libprotobuf layers)
 target_link_options(kvtrain_layers_proto INTERFACE
-  "SHELL:-Wl,--as-needed $<TARGET_FILE:protobuf::libprotobuf>")
+  "LINKER:--no-as-needed,$<TARGET_FILE:protobuf::libprotobuf>,--as-needed")

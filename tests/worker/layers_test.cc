@@ -20,7 +20,11 @@ Doubles FiniteDifferences(Device& device, float* values, size_t count, const Val
       device.Upload(&moved, sizeof(moved), values + i);
       return value();
     };
-    slopes[i] = (value_at(start[i] + kStep) - value_at(start[i] - kStep)) / (2 * kStep);
+    const auto slope_over = [&](float step) {
+      return (value_at(start[i] + step) - value_at(start[i] - step)) / (2 * step);
+    };
+    // Together, the two cancel the error that curvature causes.
+    slopes[i] = (4 * slope_over(kStep) - slope_over(2 * kStep)) / 3;
     device.Upload(&start[i], sizeof(float), values + i);
   }
   return slopes;

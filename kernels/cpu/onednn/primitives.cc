@@ -1,9 +1,11 @@
 #include "kernels/cpu/onednn/primitives.h"
 
+#include <algorithm>
 #include <vector>
 
 #include "kernels/cpu/onednn/call.h"
 #include "kernels/cpu/onednn/descriptors.h"
+#include "kernels/cpu/onednn/moments.h"
 
 // Declared here because <omp.h> comes with a compiler's own OpenMP, and this is GCC's with any.
 extern "C" void omp_set_num_threads(int threads);
@@ -155,6 +157,8 @@ class Normalizer final : public Primitive {
       : threads_(setting.threads),
         momentum_(spec.momentum),
         samples_(setting.batch * setting.input.pixels()),
+        sums_(setting.input.channels),
+        squares_(setting.input.channels),
         mean_(setting.input.channels),
         variance_(setting.input.channels) {
     using Flags = dnnl::normalization_flags;
@@ -164,27 +168,25 @@ class Normalizer final : public Primitive {
       return DescribeForward<dnnl::batch_normalization_forward>(
           setting.engine, purpose, KVTRAIN_ONEDNN_IN_AND_OUT(images), spec.epsilon, flags);
     };
-    const auto arguments = {DNNL_ARG_SRC,  DNNL_ARG_SCALE,    DNNL_ARG_SHIFT,
-                            DNNL_ARG_MEAN, DNNL_ARG_VARIANCE, DNNL_ARG_DST};
+    normalize_ = Call(describe(prop_kind::forward_inference, affine | Flags::use_global_stats),
+                      {DNNL_ARG_SRC, DNNL_ARG_SCALE, DNNL_ARG_SHIFT, DNNL_ARG_MEAN, DNNL_ARG_VARIANCE, DNNL_ARG_DST});
     const auto forward = describe(prop_kind::forward_training, affine);
-    train_ = Call(forward, arguments);
-    evaluate_ =
-        Call(describe(prop_kind::forward_inference, affine | Flags::use_global_stats), arguments);
     backward_ =
         Call(DescribeBackward<dnnl::batch_normalization_backward>(forward, prop_kind::backward,
                                                                   KVTRAIN_ONEDNN_IN_AND_OUT(images),
                                                                   images, spec.epsilon, affine),
-             {DNNL_ARG_SRC, DNNL_ARG_SCALE, DNNL_ARG_MEAN, DNNL_ARG_VARIANCE, DNNL_ARG_DIFF_DST,
+             {DNNL_ARG_SRC, DNNL_ARG_SCALE, DNNL_ARG_SHIFT, DNNL_ARG_MEAN, DNNL_ARG_VARIANCE, DNNL_ARG_DIFF_DST,
               DNNL_ARG_DIFF_SRC, DNNL_ARG_DIFF_SCALE, DNNL_ARG_DIFF_SHIFT});
   }
 
   void Forward(const Operands& at, bool training) override {
     UseThreads(threads_);
     if (!training) {
-      return evaluate_(
+      return normalize_(
           {at.input, at.weight, at.bias, at.running_mean, at.running_variance, at.output});
     }
-    train_({at.input, at.weight, at.bias, mean_.data(), variance_.data(), at.output});
+    MeasureBatch(at.input);
+    normalize_({at.input, at.weight, at.bias, mean_.data(), variance_.data(), at.output});
     if (samples_ == 1) return;
     const float unbias = static_cast<float>(samples_) / static_cast<float>(samples_ - 1);
     for (size_t i = 0; i < mean_.size(); ++i) {
@@ -195,18 +197,32 @@ class Normalizer final : public Primitive {
 
   void Backward(const Operands& at) override {
     UseThreads(threads_);
-    backward_({at.input, at.weight, mean_.data(), variance_.data(), at.output_gradient,
+    // oneDNN 2 insists on the bias, which it does not use.
+    backward_({at.input, at.weight, at.bias, mean_.data(), variance_.data(), at.output_gradient,
                at.input_gradient, at.weight_gradient, at.bias_gradient});
   }
 
  private:
+  // oneDNN would sum in floats, one pixel after another. The many equal values of a background then
+  // all round the same way, and the variance is off in its fourth digit.
+  void MeasureBatch(const float* input) {
+    SumColumnMoments(input, samples_, mean_.size(), sums_.data(), squares_.data());
+    const auto count = static_cast<double>(samples_);
+    for (size_t i = 0; i < mean_.size(); ++i) {
+      const double mean = sums_[i] / count;
+      mean_[i] = static_cast<float>(mean);
+      variance_[i] = static_cast<float>(std::max(squares_[i] / count - mean * mean, 0.0));
+    }
+  }
+
   const int threads_;
   const float momentum_;
   const size_t samples_;
+  std::vector<double> sums_;
+  std::vector<double> squares_;
   std::vector<float> mean_;
   std::vector<float> variance_;
-  Call train_;
-  Call evaluate_;
+  Call normalize_;
   Call backward_;
 };
 

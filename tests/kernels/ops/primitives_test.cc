@@ -225,6 +225,17 @@ TEST_P(Primitives, BatchNormWorksOnVectorsAndImagesInTrainingAndEvaluation) {
   CheckBatchNorm({19, 5, 3}, 3);
 }
 
+TEST_P(Primitives, BatchNormStaysExactOverManyEqualValues) {
+  const Shape input{16, 28, 28};
+  Floats x(64 * input.size(), 0.3F);
+  std::fill_n(x.begin(), x.size() / 8, 1.7F);
+  Primitive::Operands at = OperandsFor(x, x, Floats(16, 1), Floats(16));
+  at.running_mean = Put(Floats(16));
+  at.running_variance = Put(Floats(16));
+  Train(BatchNorm{1, 1e-12}, input, 64, at);
+  EXPECT_TRUE(Close(Get(at.output, 16), Doubles(16, std::sqrt(7)), 1e-5));
+}
+
 TEST_P(Primitives, BatchNormOfOneVectorLeavesTheRunningStatistics) { CheckBatchNorm({5}, 1); }
 
 }  // namespace

@@ -1,0 +1,83 @@
+// device_codecs [DEVICE]: the codec kernels' bandwidth, as a share of that of a copy within the
+// same device's memory. Both count the bytes that they must read and write.
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstdio>
+#include <utility>
+#include <vector>
+
+#include "kernels/open_compute.h"
+
+namespace kvtrain {
+namespace {
+
+// Several times what any GPU's cache holds.
+constexpr size_t kValues = 64 << 20;
+constexpr size_t kValueBytes = kValues * sizeof(float);
+
+constexpr std::array<std::pair<const char*, Codec>, 4> kCodecs = {{
+    {"2bit", {Encoding::kTwoBit, 0.5, -0.5}},
+    {"2bit-auto", {Encoding::kTwoBitAuto}},
+    {"bf16", {Encoding::kBFloat16}},
+    {"fp16", {Encoding::kFloat16}},
+}};
+
+// In GB/s, the median of some rounds. Each queues several runs, so that launching them is hidden.
+template <typename Work>
+double Bandwidth(Device& device, size_t bytes, const Work& work) {
+  const int runs = device.StreamHandle() == 0 ? 1 : 20;
+  std::array<double, 5> seconds{};
+  for (double& taken : seconds) {
+    device.Synchronize();
+    const auto start = std::chrono::steady_clock::now();
+    for (int run = 0; run < runs; ++run) work();
+    device.Synchronize();
+    taken = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / runs;
+  }
+  std::sort(seconds.begin(), seconds.end());
+  return static_cast<double>(bytes) / seconds[seconds.size() / 2] / 1e9;
+}
+
+void Measure(Compute& compute) {
+  Device& device = compute.device();
+  std::vector<float> gradient(kValues);
+  Random random(1);
+  for (float& value : gradient) value = random.Uniform(0.4);
+  const DeviceArray<float> values(device, kValues);
+  values.Upload(gradient.data(), kValues);
+  const DeviceArray<float> out(device, kValues);
+  const DeviceArray<EncodeCounts> counts(device, ops::Encode::kCounts);
+
+  std::printf("%-10s %10s %18s %18s\n", "codec", "copy GB/s", "encode GB/s", "decode GB/s");
+  for (const auto& entry : kCodecs) {
+    const Codec& codec = entry.second;
+    const DeviceArray<float> residual(device, kValues);
+    const DeviceArray<char> bytes(device, EncodedBytes(codec.encoding, kValues));
+    const double copy = Bandwidth(device, 2 * kValueBytes,
+                                  [&] { device.Copy(values.data(), kValueBytes, out.data()); });
+    const size_t sweeps = HasResidual(codec.encoding) ? 3 : 1;
+    const double encode = Bandwidth(device, sweeps * kValueBytes + bytes.size(), [&] {
+      compute.Run(
+          ops::Encode{codec, values.data(), kValues, residual.data(), bytes.data(), counts.data()});
+    });
+    const double decode = Bandwidth(device, bytes.size() + kValueBytes, [&] {
+      compute.Run(ops::Decode{codec, bytes.data(), kValues, {}, out.data()});
+    });
+    if (!device.Error().empty()) return;
+    std::printf("%-10s %10.1f %11.1f (%3.0f%%) %11.1f (%3.0f%%)\n", entry.first, copy, encode,
+                100 * encode / copy, decode, 100 * decode / copy);
+  }
+}
+
+}  // namespace
+}  // namespace kvtrain
+
+int main(int argc, char** argv) {
+  const auto compute = kvtrain::OpenCompute(argc > 1 ? argv[1] : "cuda", 1);
+  if (compute.ok()) kvtrain::Measure(**compute);
+  const std::string error =
+      compute.ok() ? (*compute)->device().Error() : std::string(compute.status().message());
+  if (!error.empty()) std::fprintf(stderr, "%s\n", error.c_str());
+  return error.empty() ? 0 : 1;
+}
