@@ -19,7 +19,7 @@ kvtrain_library(compute
     open_compute.cc
     ops/sparse_algebra.cc
   PUBLIC kvtrain::gpu
-  PRIVATE absl::strings hwy::hwy ${ONEDNN_LIBRARY} gomp PkgConfig::openblas)
+  PRIVATE absl::strings hwy::hwy hwy::hwy_contrib ${ONEDNN_LIBRARY} gomp PkgConfig::openblas)
 target_include_directories(kvtrain_compute SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
 # Nothing here traps on a floating-point exception, and a select must be free to compute both sides.
 set_source_files_properties(cpu/run_kernel.cc PROPERTIES COMPILE_OPTIONS -fno-trapping-math)

@@ -59,12 +59,17 @@ KVTRAIN_PORTABLE unsigned ValuesInBlock(size_t index, size_t total) {
 // Calls body(row, lane, i) for the first `count` values of a block.
 template <typename Warp, typename Body>
 KVTRAIN_PORTABLE void ForEachInBlock(unsigned count, const Body& body) {
-  for (unsigned row = 0; row < kBlockRows; ++row) {
-    Warp::EachLane([&](unsigned lane) {
-      const unsigned i = row * kWarpLanes + lane;
-      if (i < count) body(row, lane, i);
-    });
-  }
+  const auto where = [&](const auto& holds) {
+    for (unsigned row = 0; row < kBlockRows; ++row) {
+      Warp::EachLane([&](unsigned lane) {
+        const unsigned i = row * kWarpLanes + lane;
+        if (holds(i)) body(row, lane, i);
+      });
+    }
+  };
+  // All blocks but the last are full, and are spared a branch for each row.
+  if (count == kBlockValues) return where([](unsigned) { return true; });
+  where([&](unsigned i) { return i < count; });
 }
 
 // A block's values, padded with zeros. A GPU keeps them in registers.

@@ -10,7 +10,7 @@ kvtrain_library(worker
     evaluation.cc
     layers/layer.cc
     layers/layer_file.cc
-    layers/network.cc
+    layers/layer_stack.cc
     layers/plan.cc
     models/model.cc
     models/network_model.cc

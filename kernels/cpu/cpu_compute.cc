@@ -1,8 +1,8 @@
 #include "kernels/cpu/cpu_compute.h"
 
 #include <cblas.h>
+#include <hwy/contrib/sort/vqsort.h>
 
-#include <algorithm>
 #include <utility>
 
 #include "kernels/cpu/onednn/primitives.h"
@@ -41,21 +41,17 @@ class CpuCompute final : public Compute {
   }
 
   void GroupIds(const uint64_t* ids, size_t count, IdGroups& groups) override {
-    struct Occurrence {
-      uint64_t id;
-      uint64_t position;
-    };
-    groups.Reserve(device(), count, count * sizeof(Occurrence));
-    auto* sorted = reinterpret_cast<Occurrence*>(groups.scratch.data());
-    for (size_t i = 0; i < count; ++i) sorted[i] = {ids[i], i};
-    std::sort(sorted, sorted + count, [](const Occurrence& a, const Occurrence& b) {
-      return a.id != b.id ? a.id < b.id : a.position < b.position;
-    });
+    // Each id is the high half of a key and its position the low, which makes the sort stable.
+    groups.Reserve(device(), count, count * sizeof(hwy::uint128_t));
+    auto* keys = reinterpret_cast<hwy::uint128_t*>(groups.scratch.data());
+    for (size_t i = 0; i < count; ++i) keys[i] = {.lo = i, .hi = ids[i]};
+    thread_local const hwy::Sorter sort;
+    sort(keys, count, hwy::SortAscending());
     groups.count = 0;
     for (size_t i = 0; i < count; ++i) {
-      groups.positions.data()[i] = sorted[i].position;
-      if (i > 0 && sorted[i].id == sorted[i - 1].id) continue;
-      groups.ids.data()[groups.count] = sorted[i].id;
+      groups.positions.data()[i] = keys[i].lo;
+      if (i > 0 && keys[i].hi == keys[i - 1].hi) continue;
+      groups.ids.data()[groups.count] = keys[i].hi;
       groups.offsets.data()[groups.count++] = i;
     }
     groups.offsets.data()[groups.count] = count;

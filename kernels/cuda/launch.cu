@@ -5,7 +5,7 @@
 namespace kvtrain::cuda {
 namespace {
 
-constexpr unsigned kWarpsPerBlock = 4;
+constexpr unsigned kWarpsPerBlock = 8;
 constexpr unsigned kAllLanes = 0xffffffff;
 
 // HostWarp says what these do.

@@ -79,6 +79,30 @@ TEST(LayerFile, AMistakeIsReportedWithItsLine) {
   EXPECT_ERROR(PlanFromBytes("layer { dense {} }\nlayer { dense {}\n"), ":2: Expected");
 }
 
+TEST(LayerFile, DamagedTextGivesAPlanThatFitsOrAnErrorOfOneLine) {
+  const std::string text =
+      "layer { conv { channels: 4 kernel: 3 stride: 2 padding: 1 } }\n"
+      "layer { max_pool { kernel: 2 } } layer { softmax { axis: 2 } } layer { dense {} }";
+  const std::string letters = std::string("0129{}[]<>:#\"\n -\xff") + '\0';
+  Random random(1);
+  int plans = 0;
+  for (int i = 0; i < 3000; ++i) {
+    std::string damaged = text;
+    damaged.replace(random.Below(text.size()), random.Below(3), 1 + random.Below(2),
+                    letters[random.Below(letters.size())]);
+    const absl::StatusOr<NetworkPlan> plan = LayerFile{"net", damaged}.Plan(kImage, 10, 64);
+    if (!plan.ok()) {
+      ASSERT_TRUE(absl::IsInvalidArgument(plan.status()));
+      ASSERT_THAT(std::string(plan.status().message()), testing::MatchesRegex("net:[ -~]+"));
+      continue;
+    }
+    ++plans;
+    for (const LayerPlan& layer : plan->layers) ASSERT_GT(layer.output.size(), 0) << damaged;
+    ASSERT_EQ(plan->layers.back().output.size(), 10) << damaged;
+  }
+  EXPECT_GT(plans, 100);
+}
+
 TEST(LayerFile, MustEndInTheLogits) {
   EXPECT_ERROR(PlanFromBytes("layer { dense { units: 9 } }"),
                ":1: the last layer gives 9 values, but the classes need 10");

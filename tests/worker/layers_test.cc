@@ -3,7 +3,7 @@
 #include "tests/kernels/devices.h"
 #include "worker/evaluation.h"
 #include "worker/layers/layer_file.h"
-#include "worker/layers/network.h"
+#include "worker/layers/layer_stack.h"
 
 namespace kvtrain {
 namespace {
@@ -105,16 +105,16 @@ TEST_P(Layers, AWholeNetworksGradientsMatchFiniteDifferences) {
   const std::vector<size_t> batch = {4, 0, 2, 1};
   for (const size_t logits : {1, 4}) {
     const Dataset data = RandomImages(5, shape, std::max<size_t>(logits, 2));
-    Network network(*compute_,
-                    PlanOf(R"(layer { average_pool { kernel: 2 stride: 1 } }
+    LayerStack network(*compute_,
+                       PlanOf(R"(layer { average_pool { kernel: 2 stride: 1 } }
                               layer { batch_norm {} }
                               layer { conv { channels: 3 kernel: 3 activation: TANH } }
                               layer { dropout { rate: 0.25 } }
                               layer { dense { units: 5 activation: SIGMOID } }
                               layer { dense {} }
                               label_smoothing: 0.1)",
-                           shape, logits),
-                    {}, 8, 1);
+                              shape, logits),
+                       {}, 8, 1);
     const auto mean_loss = [&] {
       network.Load(data, batch, 7);
       for (size_t stage = 0; stage < network.stages(); ++stage) network.Forward(stage);
@@ -139,9 +139,9 @@ TEST_P(Layers, AWholeNetworksGradientsMatchFiniteDifferences) {
 
 TEST_P(Layers, PredictionUsesTheRunningStatisticsThatWereSetAndNoDropout) {
   const Dataset data{.labels = {0}, .width = 3, .shape = {3}, .pixels = {0, 255, 255}};
-  Network network(*compute_,
-                  PlanOf("layer { dropout {} } layer { batch_norm { epsilon: 1 } }", {3}, 3), {}, 1,
-                  1);
+  LayerStack network(*compute_,
+                     PlanOf("layer { dropout {} } layer { batch_norm { epsilon: 1 } }", {3}, 3), {},
+                     1, 1);
   const std::vector<Parameter>& statistics = network.LayerOf(0).statistics;
   statistics[0].values.Upload(Floats{1, -1, 0}.data(), 3);
   statistics[1].values.Upload(Floats{3, 15, 0}.data(), 3);

@@ -37,7 +37,7 @@ class FirstError final : public pb::io::ErrorCollector {
   explicit FirstError(const std::string& name) : name_(name) {}
 
   void AddError(int line, int /*column*/, const std::string& message) override {
-    status.Update(Invalid(name_, ":", line + 1, ": ", absl::Utf8SafeCEscape(Plain(message))));
+    status.Update(Invalid(name_, ":", line + 1, ": ", absl::CEscape(Plain(message))));
   }
 
   absl::Status status;

@@ -8,7 +8,7 @@
 
 #include "kvstore/base/status.h"
 #include "kvstore/client/tensor_access.h"
-#include "worker/layers/network.h"
+#include "worker/layers/layer_stack.h"
 
 namespace kvtrain {
 namespace {
@@ -31,7 +31,7 @@ class NetworkModel final : public Model {
       for (size_t i = 0; i < stages_[stage].size(); ++i) {
         Key& key = stages_[stage][i];
         key.first = &copies_[0].LayerOf(stage).parameters[i];
-        for (Network& copy : copies_) {
+        for (LayerStack& copy : copies_) {
           key.values.push_back(copy.LayerOf(stage).parameters[i].values.data());
           key.gradients.push_back(copy.LayerOf(stage).parameters[i].gradient.data());
         }
@@ -57,7 +57,7 @@ class NetworkModel final : public Model {
     // pass, to work on meanwhile, while the CPU sends each gradient before it computes the next.
     const bool works_meanwhile = &group_[0].store_device() != &group_[0].device();
     for (size_t stage = stages_.size(); stage-- > 0;) {
-      for (Network& copy : copies_) copy.Backward(stage);
+      for (LayerStack& copy : copies_) copy.Backward(stage);
       if (!works_meanwhile) KVTRAIN_TRY(Exchange(stage, examples.size()));
     }
     for (size_t stage = stages_.size(); works_meanwhile && stage-- > 0;) {
@@ -86,7 +86,7 @@ class NetworkModel final : public Model {
                        float* logits) override {
     const std::lock_guard lock(predicting_);
     KVTRAIN_TRY(Forward(data, examples, std::nullopt));
-    for (const Network& copy : copies_) copy.ReadLogits(logits);
+    for (const LayerStack& copy : copies_) copy.ReadLogits(logits);
     return CheckDevices(group_);
   }
 
@@ -126,16 +126,16 @@ class NetworkModel final : public Model {
 
   absl::Status Forward(const Dataset& data, std::span<const size_t> examples,
                        std::optional<uint64_t> noise_key) {
-    for (Network& copy : copies_) copy.Load(data, examples, noise_key);
+    for (LayerStack& copy : copies_) copy.Load(data, examples, noise_key);
     for (size_t stage = 0; stage < stages_.size(); ++stage) {
       KVTRAIN_TRY(Await(stages_[stage]));
-      for (Network& copy : copies_) copy.Forward(stage);
+      for (LayerStack& copy : copies_) copy.Forward(stage);
     }
     return absl::OkStatus();
   }
 
   absl::Status Exchange(size_t stage, size_t examples) {
-    for (Network& copy : copies_) copy.HandOver(stage);
+    for (LayerStack& copy : copies_) copy.HandOver(stage);
     for (Key& key : stages_[stage]) group_.Reduce(key.gradients.data(), key.first->gradient.size());
     // What a failed device left must not reach the servers.
     KVTRAIN_TRY(CheckDevices(group_));
@@ -173,7 +173,7 @@ class NetworkModel final : public Model {
   // Calls visit(statistic, i) for each running statistic of a copy, where i is the place of its
   // first value among those of all of them.
   template <typename Visit>
-  static size_t ForEachStatistic(Network& copy, const Visit& visit) {
+  static size_t ForEachStatistic(LayerStack& copy, const Visit& visit) {
     size_t count = 0;
     for (size_t stage = 0; stage < copy.stages(); ++stage) {
       for (const Parameter& statistic : copy.LayerOf(stage).statistics) {
@@ -203,7 +203,7 @@ class NetworkModel final : public Model {
 
     std::vector<float> means(count);
     for (size_t i = 0; i < count; ++i) means[i] = static_cast<float>(sums[i] / all_examples);
-    for (Network& copy : copies_) {
+    for (LayerStack& copy : copies_) {
       ForEachStatistic(copy, [&](const Parameter& statistic, size_t place) {
         statistic.values.Upload(&means[place], statistic.values.size());
       });
@@ -217,7 +217,7 @@ class NetworkModel final : public Model {
   std::vector<float> losses_;
   std::vector<size_t> examples_since_refresh_;
   std::mutex predicting_;
-  std::deque<Network> copies_;
+  std::deque<LayerStack> copies_;
   // Their futures write to the first copy, so they are destroyed before it.
   std::vector<Stage> stages_;
 };

@@ -169,14 +169,15 @@ class Normalizer final : public Primitive {
           setting.engine, purpose, KVTRAIN_ONEDNN_IN_AND_OUT(images), spec.epsilon, flags);
     };
     normalize_ = Call(describe(prop_kind::forward_inference, affine | Flags::use_global_stats),
-                      {DNNL_ARG_SRC, DNNL_ARG_SCALE, DNNL_ARG_SHIFT, DNNL_ARG_MEAN, DNNL_ARG_VARIANCE, DNNL_ARG_DST});
+                      {DNNL_ARG_SRC, DNNL_ARG_SCALE, DNNL_ARG_SHIFT, DNNL_ARG_MEAN,
+                       DNNL_ARG_VARIANCE, DNNL_ARG_DST});
     const auto forward = describe(prop_kind::forward_training, affine);
     backward_ =
         Call(DescribeBackward<dnnl::batch_normalization_backward>(forward, prop_kind::backward,
                                                                   KVTRAIN_ONEDNN_IN_AND_OUT(images),
                                                                   images, spec.epsilon, affine),
-             {DNNL_ARG_SRC, DNNL_ARG_SCALE, DNNL_ARG_SHIFT, DNNL_ARG_MEAN, DNNL_ARG_VARIANCE, DNNL_ARG_DIFF_DST,
-              DNNL_ARG_DIFF_SRC, DNNL_ARG_DIFF_SCALE, DNNL_ARG_DIFF_SHIFT});
+             {DNNL_ARG_SRC, DNNL_ARG_SCALE, DNNL_ARG_SHIFT, DNNL_ARG_MEAN, DNNL_ARG_VARIANCE,
+              DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_SRC, DNNL_ARG_DIFF_SCALE, DNNL_ARG_DIFF_SHIFT});
   }
 
   void Forward(const Operands& at, bool training) override {

@@ -163,9 +163,11 @@ class Normalizer final : public Primitive, private Setting {
       : Setting(setting),
         spec_(spec),
         x_(stream, batch, input),
-        channels_(stream, 1, {input.channels}),
+        channels_(stream),
         mean_(compute.device(), input.channels),
-        inverse_deviation_(compute.device(), input.channels) {}
+        inverse_deviation_(compute.device(), input.channels) {
+    KVTRAIN_CUDNN(stream, cudnnDeriveBNTensorDescriptor, channels_, x_, kMode);
+  }
 
   void Forward(const Operands& at, bool training) override {
     if (!training) {
@@ -195,7 +197,7 @@ class Normalizer final : public Primitive, private Setting {
 
   const BatchNorm spec_;
   const ImageDescriptor x_;
-  const ImageDescriptor channels_;
+  const TensorDescriptor channels_;
   const DeviceArray<float> mean_;
   const DeviceArray<float> inverse_deviation_;
 };

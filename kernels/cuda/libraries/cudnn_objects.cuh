@@ -39,6 +39,8 @@ class CudnnObject {
 };
 
 using CudnnHandle = CudnnObject<cudnnHandle_t, cudnnCreate, cudnnDestroy>;
+using TensorDescriptor =
+    CudnnObject<cudnnTensorDescriptor_t, cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor>;
 using FilterDescriptor =
     CudnnObject<cudnnFilterDescriptor_t, cudnnCreateFilterDescriptor, cudnnDestroyFilterDescriptor>;
 using ConvolutionDescriptor =
@@ -49,8 +51,7 @@ using PoolingDescriptor = CudnnObject<cudnnPoolingDescriptor_t, cudnnCreatePooli
 
 inline int Int(size_t size) { return static_cast<int>(size); }
 
-struct ImageDescriptor : CudnnObject<cudnnTensorDescriptor_t, cudnnCreateTensorDescriptor,
-                                     cudnnDestroyTensorDescriptor> {
+struct ImageDescriptor : TensorDescriptor {
   ImageDescriptor(Stream& stream, size_t batch, const Shape& shape) : CudnnObject(stream) {
     KVTRAIN_CUDNN(stream, cudnnSetTensor4dDescriptor, *this, CUDNN_TENSOR_NHWC, CUDNN_DATA_FLOAT,
                   Int(batch), Int(shape.channels), Int(shape.height), Int(shape.width));

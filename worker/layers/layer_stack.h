@@ -16,12 +16,12 @@ namespace kvtrain {
 // It runs in stages, each a layer with parameters and those without that follow it, so that the
 // caller can bring in a stage's values just before its forward pass and send its gradients right
 // after its backward pass. The calls only queue work.
-class Network {
+class LayerStack {
  public:
-  Network(Compute& compute, const NetworkPlan& plan, BatchPart part, size_t most_examples,
-          uint64_t seed);
-  Network(const Network&) = delete;
-  Network& operator=(const Network&) = delete;
+  LayerStack(Compute& compute, const NetworkPlan& plan, BatchPart part, size_t most_examples,
+             uint64_t seed);
+  LayerStack(const LayerStack&) = delete;
+  LayerStack& operator=(const LayerStack&) = delete;
 
   size_t stages() const { return stages_.size(); }
   // The one with the stage's parameters.
@@ -79,7 +79,7 @@ class Network {
   DeviceArray<int32_t> labels_;
   DeviceArray<uint64_t> noise_key_;
   DeviceArray<float> input_;
-  // Needed only if batch norm is the first layer with parameters: its libraries always write it.
+  // Needed only if batch norm is the first layer with parameters: it always writes this gradient.
   DeviceArray<float> unused_gradient_;
   DeviceArray<float> losses_;
   std::vector<Node> nodes_;

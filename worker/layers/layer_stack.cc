@@ -1,11 +1,11 @@
-#include "worker/layers/network.h"
+#include "worker/layers/layer_stack.h"
 
 #include <algorithm>
 
 namespace kvtrain {
 
-Network::Network(Compute& compute, const NetworkPlan& plan, BatchPart part, size_t most_examples,
-                 uint64_t seed)
+LayerStack::LayerStack(Compute& compute, const NetworkPlan& plan, BatchPart part,
+                       size_t most_examples, uint64_t seed)
     : compute_(compute),
       part_(part),
       inputs_(plan.layers.front().input.size()),
@@ -44,8 +44,8 @@ Network::Network(Compute& compute, const NetworkPlan& plan, BatchPart part, size
   compute.device().Synchronize();
 }
 
-void Network::Load(const Dataset& data, std::span<const size_t> batch,
-                   std::optional<uint64_t> noise_key) {
+void LayerStack::Load(const Dataset& data, std::span<const size_t> batch,
+                      std::optional<uint64_t> noise_key) {
   const std::span<const size_t> examples = part_.Of(batch);
   batch_size_ = batch.size();
   rows_ = examples.size();
@@ -60,15 +60,15 @@ void Network::Load(const Dataset& data, std::span<const size_t> batch,
   noise_key_.Upload(&*noise_key, 1);
 }
 
-void Network::ReadLogits(float* logits) const {
+void LayerStack::ReadLogits(float* logits) const {
   nodes_.back().output.Download(rows_ * logits_, logits + part_.First(batch_size_) * logits_);
 }
 
-void Network::ReadLosses(float* losses) const {
+void LayerStack::ReadLosses(float* losses) const {
   losses_.Download(rows_, losses + part_.First(batch_size_));
 }
 
-Pass Network::PassThrough(size_t node) const {
+Pass LayerStack::PassThrough(size_t node) const {
   return {
       .rows = rows_,
       .training = training_,
@@ -82,7 +82,7 @@ Pass Network::PassThrough(size_t node) const {
   };
 }
 
-void Network::QueueForward(const Stage& stage) {
+void LayerStack::QueueForward(const Stage& stage) {
   if (rows_ == 0) return;
   if (stage.begin == 0) {
     compute_.Run(ops::ScalePixels{pixels_.data(), rows_ * inputs_, input_.data()});
@@ -90,7 +90,7 @@ void Network::QueueForward(const Stage& stage) {
   for (size_t i = stage.begin; i < stage.end; ++i) nodes_[i].layer->Forward(PassThrough(i));
 }
 
-void Network::QueueBackward(const Stage& stage) {
+void LayerStack::QueueBackward(const Stage& stage) {
   if (rows_ == 0) {
     for (const Parameter& parameter : stage.owner->parameters) {
       compute_.Run(ops::Fill{0, parameter.gradient.size(), parameter.gradient.data()});
