@@ -34,10 +34,12 @@ def time_pytorch(
     """The same for PyTorch."""
     network = MODELS[model]().to(options.device)
     optimizer = torch.optim.SGD(network.parameters(), lr=0.05, momentum=0.9)
+    size = options.batch_size
+    batches = list(zip(inputs.split(size), targets.split(size), strict=True))
 
     def run_epoch() -> float:
         start = time.perf_counter()
-        for x, y in zip(inputs.split(options.batch_size), targets.split(options.batch_size)):
+        for x, y in batches:
             optimizer.zero_grad()
             loss = torch.nn.functional.cross_entropy(network(x), y)
             loss.backward()
@@ -70,7 +72,8 @@ def main() -> None:
                 (time_kvtrain(options, model, data), time_pytorch(options, model, inputs, targets))
                 for _ in range(options.rounds)
             ]
-            ours, theirs = (1000 * statistics.median(t) / options.steps for t in zip(*turns))
+            ours = statistics.median(1000 * own / options.steps for own, _ in turns)
+            theirs = statistics.median(1000 * peer / options.steps for _, peer in turns)
             ratio = statistics.median(peer / own for own, peer in turns)
             print(f"{model}: {ours:.3f} ms a step, PyTorch {theirs:.3f} ms: {ratio:.2f}x its speed")
 

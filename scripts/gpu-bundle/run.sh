@@ -41,12 +41,15 @@ check() {
 
 skip() { results+=("skipped  $1"); }
 
+# A command that passes if the output of the rest of its arguments has a line that matches the first.
+# shellcheck disable=SC2016
+prints=(bash -c 'output=$("${@:2}" 2>&1); echo "$output"; grep -Eq "$1" <<<"$output"' -)
+train=("$KVTRAIN_BINARY" train --device "$device" --overwrite --job-dir "$scratch/job")
+
 # learns NAME FLAGS...: the last epoch must get nearly all examples right.
 learns() {
-  # shellcheck disable=SC2016
-  check "train $1" 30 bash -c '"$@" | tee /dev/stderr | grep -Eq "^epoch 3/3 .*accuracy (1|0\.9[5-9])"' \
-    - "$KVTRAIN_BINARY" train --device "$device" --epochs 3 --valid-fraction 0.1 --overwrite \
-    --job-dir "$scratch/job" "${@:2}"
+  check "train $1" 30 "${prints[@]}" '^epoch 3/3 .*accuracy (1|0\.9[5-9])' \
+    "${train[@]}" --epochs 3 --valid-fraction 0.1 "${@:2}"
 }
 
 # IDX images of 8 by 8 with a bright row for each class, and LibSVM lines with a feature for each.
@@ -80,10 +83,8 @@ check "codec bandwidth" 60 "${bundled[@]}" bin/device_codecs "$device"
 if [[ $device == cuda ]]; then
   learns "cnn through NCCL" --model cnn "${images[@]}" --force-nccl
   # Together, these two leave the driver no code that it may load.
-  # shellcheck disable=SC2016
-  check "a GPU without code is named" 20 bash -c '"$@" 2>&1 | grep "code for the .*, which needs"' \
-    - env CUDA_FORCE_PTX_JIT=1 CUDA_DISABLE_PTX_JIT=1 "$KVTRAIN_BINARY" train --device cuda \
-    --job-dir "$scratch/refused" "${images[@]}"
+  check "a GPU without code is named" 20 "${prints[@]}" 'code for the .*, which needs' \
+    env CUDA_FORCE_PTX_JIT=1 CUDA_DISABLE_PTX_JIT=1 "${train[@]}" "${images[@]}"
 fi
 
 if "$python" -c 'import pytest, torch' 2>/dev/null; then

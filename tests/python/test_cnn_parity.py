@@ -96,7 +96,7 @@ def test_ten_steps_give_the_losses_of_pytorch(device, source, tmp_path):
         logits = model.eval()(inputs[64:].double())
         valid_losses.append(torch.nn.functional.cross_entropy(logits, targets[64:]).item())
 
-    print("largest gap:", max(abs(s["train_loss"] - t) for s, t in zip(steps, train_losses)))
+    print("largest gap:", np.abs(np.array([s["train_loss"] for s in steps]) - train_losses).max())
     assert train_losses[-1] < train_losses[0] - 0.5
     assert [step["train_loss"] for step in steps] == pytest.approx(train_losses, abs=1e-4)
     assert [step["loss"] for step in steps] == pytest.approx(valid_losses, abs=1e-4)
