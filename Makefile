@@ -13,7 +13,7 @@ NOT_CARRIED := $(foreach library,libcu* libnccl* libnv*,--exclude '$(library)')
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
 
-.PHONY: build demo python wheel test test-large sanitize lint format clean
+.PHONY: build demo python wheel test test-large gpu-bundle sanitize lint format clean
 
 build:
 	@scripts/install-packages.sh build
@@ -52,6 +52,10 @@ test: build python wheel
 test-large: build
 	cmake --build --preset release --target large_tests
 	ctest --preset large
+
+gpu-bundle: build
+	cmake --build --preset release --target unit_tests threaded_tests device_codecs
+	scripts/gpu-bundle/pack.sh
 
 sanitize:
 	@scripts/install-packages.sh build check

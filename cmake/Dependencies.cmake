@@ -14,6 +14,9 @@ pkg_check_modules(glog QUIET IMPORTED_TARGET libglog)
 pkg_check_modules(openblas QUIET IMPORTED_TARGET openblas)
 pkg_check_modules(xxhash QUIET IMPORTED_TARGET libxxhash)
 pkg_check_modules(zmq QUIET IMPORTED_TARGET libzmq)
+# oneDNN's own package file asks for OpenCL's headers, which kvtrain does not need.
+find_library(ONEDNN_LIBRARY dnnl)
+find_path(ONEDNN_INCLUDE_DIR dnnl.hpp)
 
 # One error names all that is missing, since `pip install` shows little else.
 set(missing "")
@@ -33,6 +36,7 @@ need(CPPZMQ_INCLUDE_DIR cppzmq-dev)
 need(PKG_CONFIG_FOUND pkg-config)
 need(glog_FOUND libgoogle-glog-dev)
 need(openblas_FOUND libopenblas-openmp-dev)
+need(ONEDNN_INCLUDE_DIR libdnnl-dev)
 need(xxhash_FOUND libxxhash-dev)
 need(zmq_FOUND libzmq3-dev)
 if(SKBUILD)

@@ -19,11 +19,15 @@ kvtrain_library(worker
     data/libsvm.cc
     data/load.cc
     evaluation.cc
-    layers/dense_layer.cc
-    models/dense_model.cc
+    layers/layer.cc
+    layers/layer_file.cc
+    layers/layer_stack.cc
+    layers/plan.cc
+    models/model.cc
+    models/network_model.cc
     models/recipes.cc
     models/sparse_linear.cc
     reported_training.cc
     trainer.cc
   PUBLIC kvtrain::compute kvtrain::report
-  PRIVATE PkgConfig::xxhash ZLIB::ZLIB)
+  PRIVATE kvtrain::layers_proto PkgConfig::xxhash ZLIB::ZLIB)

@@ -3,15 +3,11 @@
 #include <cstdint>
 #include <optional>
 #include <span>
-#include <string>
 
 #include "worker/models/model.h"
 #include "worker/report/figures.h"
 
 namespace kvtrain {
-
-// Replaces `values` by their sums over all workers. Doubles count exactly up to 2^53.
-absl::Status SumOverWorkers(KVStore& store, const std::string& key, std::span<double> values);
 
 // The chance that a positive example scores above a negative one, ties counting half.
 std::optional<double> AreaUnderCurve(std::span<const double> scores,

@@ -60,12 +60,12 @@ class ReportingObserver final : public TrainObserver {
 }  // namespace
 
 absl::Status TrainWithReport(const std::filesystem::path& folder, const TrainOptions& options,
-                             const RunFacts& facts, const Data& data, Compute& compute,
+                             const RunFacts& facts, const Data& data, ComputeGroup& computes,
                              KVStore& store) {
   KVTRAIN_ASSIGN(const std::unique_ptr<Reporter> reporter,
                  Reporter::Open(folder, DescribeRun(options, facts, data, store), store));
   ReportingObserver observer(*reporter);
-  KVTRAIN_ASSIGN(const TrainResult result, Train(options, data, compute, store, observer));
+  KVTRAIN_ASSIGN(const TrainResult result, Train(options, data, computes, store, observer));
   return reporter->Finish(ViewAsSafeTensors(result.model), result.traffic);
 }
 

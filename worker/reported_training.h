@@ -16,7 +16,7 @@ struct RunFacts {
 
 // Train, for the one worker that shows progress and writes the results into `folder`.
 absl::Status TrainWithReport(const std::filesystem::path& folder, const TrainOptions& options,
-                             const RunFacts& facts, const Data& data, Compute& compute,
+                             const RunFacts& facts, const Data& data, ComputeGroup& computes,
                              KVStore& store);
 
 }  // namespace kvtrain
