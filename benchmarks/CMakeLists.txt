@@ -7,3 +7,7 @@ set_target_properties(kernel_benchmarks PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CM
 add_executable(device_codecs device_codecs.cc)
 target_link_libraries(device_codecs PRIVATE kvtrain::compute)
 set_target_properties(device_codecs PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+add_executable(clicks clicks.cc ${PROJECT_SOURCE_DIR}/tests/support/generated_clicks.cc)
+target_link_libraries(clicks PRIVATE kvtrain::worker)
+set_target_properties(clicks PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

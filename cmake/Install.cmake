@@ -12,7 +12,8 @@ if(SKBUILD)
   return()
 endif()
 
-install(TARGETS kvtrain_kvstore kvtrain_kernels kvtrain_proto EXPORT kvtrainTargets)
+install(TARGETS kvtrain_kvstore kvtrain_kernels kvtrain_proto kvtrain_predictor
+        EXPORT kvtrainTargets)
 install(EXPORT kvtrainTargets NAMESPACE kvtrain:: DESTINATION ${package_dir})
 
 # Only these headers are public.
@@ -20,6 +21,7 @@ install(FILES kvstore/kvstore.h kvstore/options.h
         DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/kvtrain/kvstore)
 install(FILES kernels/half.h kernels/optimizer.h kernels/portable.h kernels/tensor.h
         DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/kvtrain/kernels)
+install(FILES worker/predictor.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/kvtrain/worker)
 
 configure_package_config_file(cmake/kvtrainConfig.cmake.in kvtrainConfig.cmake
                               INSTALL_DESTINATION ${package_dir})

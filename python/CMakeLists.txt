@@ -10,7 +10,7 @@ nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS
   native/module.cc
   native/store.cc)
 target_compile_definitions(_core PRIVATE KVTRAIN_VERSION="${PROJECT_VERSION}")
-target_link_libraries(_core PRIVATE kvtrain::embedded kvtrain::report)
+target_link_libraries(_core PRIVATE kvtrain::embedded kvtrain::gpu kvtrain::report)
 # Other extensions bring their own Protocol Buffers and Abseil, whose names must not meet ours.
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LIBDIR}")

@@ -2,7 +2,7 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 kvtrain_library(test_support
-  SOURCES support/distant_compute.cc support/files.cc support/job.cc
+  SOURCES support/distant_compute.cc support/files.cc support/generated_clicks.cc support/job.cc
   PUBLIC kvtrain::embedded kvtrain::worker GTest::gmock
   PRIVATE ZLIB::ZLIB)
 
@@ -33,10 +33,13 @@ kvtrain_tests(unit
   server/server_core_test.cc
   tools/cores_test.cc
   worker/data_test.cc
+  worker/factor_network_test.cc
   worker/layer_file_test.cc
   worker/layers_test.cc
   worker/libsvm_test.cc
-  worker/report_test.cc)
+  worker/report_test.cc
+  worker/table_reading_test.cc
+  worker/table_streaming_test.cc)
 target_link_libraries(unit_tests PRIVATE hwy::hwy)
 
 kvtrain_tests(sim sim/async_test.cc sim/cluster.cc sim/network.cc sim/reference.cc sim/sync_test.cc)
@@ -49,7 +52,10 @@ kvtrain_tests(threaded
   kvstore/table_limits_test.cc
   kvstore/values_test.cc
   worker/device_store_test.cc
-  worker/trainer_test.cc)
+  worker/predictor_test.cc
+  worker/trainer_test.cc
+  ${PROJECT_SOURCE_DIR}/worker/predictor.cc)
+target_compile_definitions(threaded_tests PRIVATE KVTRAIN_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 
 kvtrain_tests(process
   support/cutting_proxy.cc

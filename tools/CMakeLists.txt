@@ -5,12 +5,14 @@ kvtrain_library(embedded
 add_executable(kvtrain
   cli/arguments.cc
   cli/console.cc
+  cli/data_flags.cc
   cli/job_flags.cc
   cli/server_flags.cc
   commands/bench.cc
   commands/bench_codec.cc
   commands/bench_store.cc
   commands/launch.cc
+  commands/predict.cc
   commands/roles.cc
   commands/status.cc
   commands/train.cc

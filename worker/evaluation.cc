@@ -8,8 +8,68 @@
 
 #include "kernels/cpu/run_kernel.h"
 #include "kvstore/base/status.h"
+#include "worker/data/batches/read_ahead.h"
 
 namespace kvtrain {
+namespace {
+
+// One worker's sums over its run of the examples.
+class Tally {
+ public:
+  Tally(const Data& data, size_t outputs, size_t examples, size_t first)
+      : target_(data.target),
+        outputs_(outputs),
+        next_(first),
+        scored_(data.classes.size() == 2 ? 2 * examples : 0) {}
+
+  void Add(const Dataset& data, size_t example, const float* logits) {
+    auto& [count, loss, correct] = totals_;
+    count += 1;
+    if (target_) {
+      loss += std::pow(target_->Restore(*logits) - data.targets[example], 2);
+      return;
+    }
+    const int32_t label = data.labels[example];
+    float own_loss = 0;
+    unused_gradient_.resize(outputs_);
+    cpu::RunKernel(ops::CrossEntropy{logits, 1, outputs_, &label, /*smoothing=*/0, /*scale=*/0,
+                                     &own_loss, unused_gradient_.data()});
+    const ptrdiff_t guess = outputs_ == 1 ? (*logits > 0 ? 1 : 0)
+                                          : std::max_element(logits, logits + outputs_) - logits;
+    loss += own_loss;
+    correct += guess == label ? 1 : 0;
+    if (scored_.empty()) return;
+    scored_[next_] = *logits;
+    scored_[scored_.size() / 2 + next_++] = label;
+  }
+
+  absl::StatusOr<Evaluation> OverAllWorkers(KVStore& store) {
+    KVTRAIN_TRY(SumOverWorkers(store, "kvtrain/valid", totals_));
+    const auto [count, loss, correct] = totals_;
+    if (!std::isfinite(loss))
+      return absl::AbortedError("the validation loss is not finite; try a lower --lr");
+    Evaluation evaluation{static_cast<uint64_t>(count), loss / count};
+    if (target_) evaluation.rmse = std::sqrt(loss / count);
+    if (!target_) evaluation.accuracy = correct / count;
+    if (scored_.empty()) return evaluation;
+    KVTRAIN_TRY(SumOverWorkers(store, "kvtrain/scores", scored_));
+    const std::span<const double> scores = std::span(scored_).first(scored_.size() / 2);
+    evaluation.auc = AreaUnderCurve(
+        scores, std::vector<int32_t>(scored_.begin() + std::ssize(scores), scored_.end()));
+    return evaluation;
+  }
+
+ private:
+  const std::optional<Scale> target_;
+  const size_t outputs_;
+  size_t next_;
+  std::array<double, 3> totals_{};
+  // All scores and then all labels. Each worker fills in its own, so their sum gathers them.
+  std::vector<double> scored_;
+  std::vector<float> unused_gradient_;
+};
+
+}  // namespace
 
 std::optional<double> AreaUnderCurve(std::span<const double> scores,
                                      std::span<const int32_t> labels) {
@@ -34,51 +94,22 @@ std::optional<double> AreaUnderCurve(std::span<const double> scores,
   return wins / (positives * negatives);
 }
 
-absl::StatusOr<Evaluation> Evaluate(Model& model, const ModelContext& context,
-                                    const Dataset& data) {
-  const size_t outputs = context.outputs;
-  const size_t batch_size = context.most_examples;
-  const bool two_classes = outputs == 1;
-  std::vector<size_t> examples;
-  std::vector<float> logits(batch_size * outputs);
-  std::vector<float> losses(batch_size);
-  std::vector<float> unused_gradient(logits.size());
-  // Each worker fills in its own, so the sum over workers gathers them.
-  std::vector<double> scores(two_classes ? data.size() : 0);
-  std::array<double, 3> totals{};
-  auto& [count, loss, correct] = totals;
+absl::StatusOr<Evaluation> Evaluate(Model& model, const ModelContext& context, const Data& data) {
+  const std::shared_ptr<const Source> source = data.ValidationSource();
+  const Share share{static_cast<size_t>(context.store.rank()),
+                    static_cast<size_t>(context.store.num_workers()), model.scoring_batch()};
+  std::unique_ptr<Batches> batches = source->InOrder(share);
+  if (data.valid.is_sparse()) batches = ReadAhead(std::move(batches), context.computes.size());
 
-  // Batches are dealt whole, so that each is computed alike for any number of workers.
-  for (size_t first = context.store.rank() * batch_size; first < data.size();
-       first += context.store.num_workers() * batch_size) {
-    examples.resize(std::min(batch_size, data.size() - first));
-    std::iota(examples.begin(), examples.end(), first);
-    KVTRAIN_TRY(model.Predict(data, examples, logits.data()));
-    cpu::RunKernel(ops::CrossEntropy{logits.data(), examples.size(), outputs, &data.labels[first],
-                                     /*smoothing=*/0, /*scale=*/0, losses.data(),
-                                     unused_gradient.data()});
-    for (const size_t example : examples) {
-      const float* row = &logits[(example - first) * outputs];
-      const int32_t label = data.labels[example];
-      const ptrdiff_t guess =
-          two_classes ? (row[0] > 0 ? 1 : 0) : std::max_element(row, row + outputs) - row;
-      count += 1;
-      loss += losses[example - first];
-      correct += guess == label ? 1 : 0;
-      if (two_classes) scores[example] = row[0];
-    }
+  Tally tally(data, context.outputs, source->size(), share.RunOf(source->size()).first);
+  std::vector<float> logits(share.batch_size * context.outputs);
+  for (;;) {
+    KVTRAIN_ASSIGN(const Batch batch, batches->Next());
+    if (batch.examples.empty()) return tally.OverAllWorkers(context.store);
+    KVTRAIN_TRY(model.Predict(*batch.data, batch.examples, logits.data()));
+    for (size_t i = 0; i < batch.examples.size(); ++i)
+      tally.Add(*batch.data, batch.examples[i], &logits[i * context.outputs]);
   }
-
-  KVTRAIN_TRY(SumOverWorkers(context.store, "kvtrain/valid", totals));
-  if (!std::isfinite(loss)) {
-    return absl::AbortedError("the validation loss is not finite; try a lower --lr");
-  }
-  Evaluation evaluation{static_cast<uint64_t>(count), loss / count, correct / count};
-  if (two_classes) {
-    KVTRAIN_TRY(SumOverWorkers(context.store, "kvtrain/scores", scores));
-    evaluation.auc = AreaUnderCurve(scores, data.labels);
-  }
-  return evaluation;
 }
 
 }  // namespace kvtrain

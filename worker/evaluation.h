@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 
+#include "worker/data/data.h"
 #include "worker/models/model.h"
 #include "worker/report/figures.h"
 
@@ -13,7 +14,8 @@ namespace kvtrain {
 std::optional<double> AreaUnderCurve(std::span<const double> scores,
                                      std::span<const int32_t> labels);
 
-// Every worker calls it, scores its share of `data`, and gets the figures for all of it.
-absl::StatusOr<Evaluation> Evaluate(Model& model, const ModelContext& context, const Dataset& data);
+// Every worker calls it, scores its share of the validation data, and gets the figures for all of
+// it.
+absl::StatusOr<Evaluation> Evaluate(Model& model, const ModelContext& context, const Data& data);
 
 }  // namespace kvtrain

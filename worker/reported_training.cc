@@ -1,11 +1,35 @@
 #include "worker/reported_training.h"
 
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "kvstore/base/status.h"
+#include "worker/predict/description.h"
 #include "worker/report/reporter.h"
 
 namespace kvtrain {
 namespace {
+
+std::string Headline(const Recipe& recipe, const RunFacts& facts, const Data& data,
+                     const KVStore& store) {
+  std::vector<std::string> lines = data.notes;
+  if (recipe.network) lines.push_back(recipe.network->Summary());
+  lines.push_back(
+      absl::StrFormat("training %s on %d examples%s: %d worker%s, %s, %s, compression %s",
+                      recipe.model, data.TrainingSource()->size(),
+                      data.target ? "" : absl::StrCat(" in ", data.classes.size(), " classes"),
+                      store.num_workers(), store.num_workers() == 1 ? "" : "s", store.type(),
+                      NameOf(recipe.optimizer), facts.compression));
+  return absl::StrJoin(lines, "\n");
+}
+
+ModelDescription DescribeModel(const Recipe& recipe, const Data& data) {
+  ModelDescription description{recipe.model, data.classes, data.target, data.schema};
+  if (recipe.network) {
+    description.layers = recipe.network->text;
+    description.image = data.train.shape;
+  }
+  return description;
+}
 
 RunDescription DescribeRun(const TrainOptions& options, const RunFacts& facts, const Data& data,
                            const KVStore& store) {
@@ -14,11 +38,7 @@ RunDescription DescribeRun(const TrainOptions& options, const RunFacts& facts, c
   optim::ForEachSetting(recipe.optimizer,
                         [&](const char* name, auto value) { optimizer[name] = value; });
   return {
-      .headline = absl::StrFormat(
-          "training %s on %d examples in %d classes: %d worker%s, %s, %s, compression %s",
-          recipe.model, data.train.size(), data.classes.size(), store.num_workers(),
-          store.num_workers() == 1 ? "" : "s", store.type(), NameOf(recipe.optimizer),
-          facts.compression),
+      .headline = Headline(recipe, facts, data, store),
       .epochs = options.epochs,
       .settings = {{"model", recipe.model},
                    {"classes", data.classes},
@@ -32,7 +52,7 @@ RunDescription DescribeRun(const TrainOptions& options, const RunFacts& facts, c
                    {"workers", store.num_workers()},
                    {"device", facts.device},
                    {"threads", facts.threads}},
-      .model_metadata = {{"model", recipe.model}, {"classes", nlohmann::json(data.classes).dump()}},
+      .model_metadata = DescribeModel(recipe, data).ToMetadata(),
   };
 }
 

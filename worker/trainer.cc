@@ -10,15 +10,18 @@
 
 #include "kvstore/base/status.h"
 #include "kvstore/base/time.h"
-#include "worker/data/dealer.h"
+#include "worker/data/batches/read_ahead.h"
 
 namespace kvtrain {
 namespace {
 
 // Workers that dealt from different decks would train on some examples twice and on others never.
-absl::Status CheckSamePlan(const TrainOptions& options, const Dataset& train, KVStore& store) {
+absl::Status CheckSamePlan(const TrainOptions& options, const Data& data, KVStore& store) {
+  const std::string outline =
+      absl::StrCat(data.TrainingSource()->size(), data.schema ? data.schema->ToJson() : "");
+  const uint64_t seed = XXH3_64bits_withSeed(outline.data(), outline.size(), options.seed);
   const uint64_t labels =
-      XXH3_64bits_withSeed(train.labels.data(), train.size() * sizeof(int32_t), options.seed);
+      XXH3_64bits_withSeed(data.train.labels.data(), data.train.size() * sizeof(int32_t), seed);
   const std::array own = {static_cast<double>(labels >> 32), static_cast<double>(options.epochs),
                           static_cast<double>(options.batch_size)};
   std::array<double, own.size()> first{};
@@ -49,7 +52,10 @@ class Trainer {
         store_(context.store),
         model_(model),
         observer_(observer),
-        dealer_(data.train.size(), store_.num_workers(), options.batch_size, options.seed) {}
+        source_(data.TrainingSource()),
+        share_{static_cast<size_t>(store_.rank()), static_cast<size_t>(store_.num_workers()),
+               options.batch_size},
+        steps_(DivideRoundingUp(source_->size(), share_.workers * share_.batch_size)) {}
 
   absl::StatusOr<TrainResult> Run() {
     TrainResult result;
@@ -70,8 +76,7 @@ class Trainer {
     optim::Optimizer optimizer = options_.recipe.optimizer;
     const double peak = optim::LearningRate(optimizer);
     if (options_.recipe.schedule == Schedule::kConstant) return peak;
-    const double done =
-        static_cast<double>(step) / static_cast<double>(options_.epochs * dealer_.steps());
+    const double done = static_cast<double>(step) / static_cast<double>(options_.epochs * steps_);
     return peak * (1 + std::cos(std::numbers::pi * done)) / 2;
   }
 
@@ -80,14 +85,16 @@ class Trainer {
     const Time start = Clock::now();
     std::array<double, 2> totals{};
     auto& [examples, loss] = totals;
-    dealer_.StartEpoch(epoch);
-    for (size_t step = 0; step < dealer_.steps(); ++step) {
-      const std::span<const size_t> batch = dealer_.Batch(step, store_.rank());
-      if (batch.empty()) break;
+    std::unique_ptr<Batches> batches = source_->Shuffled(share_, options_.seed, epoch);
+    if (data_.train.is_sparse()) batches = ReadAhead(std::move(batches), context_.computes.size());
+    for (size_t step = 0;; ++step) {
+      KVTRAIN_ASSIGN(const Batch batch, batches->Next());
+      if (batch.examples.empty()) break;
       KVTRAIN_ASSIGN(const double batch_loss, RunStep(epoch, step, batch));
-      examples += static_cast<double>(batch.size());
+      examples += static_cast<double>(batch.examples.size());
       loss += batch_loss;
     }
+    batches.reset();
     KVTRAIN_TRY(model_.Settle());
     KVTRAIN_TRY(store_.join());
     // The final figures are those of the exported model, not of the workers' view of it.
@@ -96,29 +103,30 @@ class Trainer {
     KVTRAIN_TRY(SumOverWorkers(store_, "kvtrain/train", totals));
 
     report.epoch = epoch + 1;
-    report.step = report.epoch * dealer_.steps();
+    report.step = report.epoch * steps_;
     report.lr = LearningRate(report.step - 1);
     report.train_loss = loss / examples;
     report.train_examples += static_cast<uint64_t>(examples);
     report.train_seconds += Seconds(Clock::now() - start);
-    if (data_.valid.size() > 0) {
-      KVTRAIN_ASSIGN(report.valid, Evaluate(model_, context_, data_.valid));
+    if (data_.ValidationSource()->size() > 0) {
+      KVTRAIN_ASSIGN(report.valid, Evaluate(model_, context_, data_));
     }
     return absl::OkStatus();
   }
 
-  absl::StatusOr<double> RunStep(size_t epoch, size_t step, std::span<const size_t> batch) {
-    const uint64_t steps_before = epoch * dealer_.steps() + step;
+  absl::StatusOr<double> RunStep(size_t epoch, size_t step, const Batch& batch) {
+    const uint64_t steps_before = epoch * steps_ + step;
     KVTRAIN_TRY(store_.set_learning_rate(LearningRate(steps_before)));
-    KVTRAIN_ASSIGN(const double loss, model_.Step(data_.train, batch, steps_before));
+    KVTRAIN_ASSIGN(const double loss, model_.Step(*batch.data, batch.examples, steps_before));
     if (!std::isfinite(loss)) {
       return absl::AbortedError(
           absl::StrCat("the loss is not finite at step ", steps_before + 1, "; try a lower --lr"));
     }
-    const size_t size = data_.train.size();
+    const size_t size = source_->size();
+    const size_t dealt = std::min(size, (step + 1) * share_.workers * share_.batch_size);
     KVTRAIN_TRY(
-        observer_.OnStep({epoch + 1, steps_before + 1, epoch * size + dealer_.Dealt(step + 1),
-                          options_.epochs * size, loss / static_cast<double>(batch.size())}));
+        observer_.OnStep({epoch + 1, steps_before + 1, epoch * size + dealt, options_.epochs * size,
+                          loss / static_cast<double>(batch.examples.size())}));
     return loss;
   }
 
@@ -140,22 +148,26 @@ class Trainer {
   KVStore& store_;
   Model& model_;
   TrainObserver& observer_;
-  Dealer dealer_;
+  const std::shared_ptr<const Source> source_;
+  const Share share_;
+  // In an epoch.
+  const size_t steps_;
 };
 
 }  // namespace
 
 absl::StatusOr<TrainResult> Train(const TrainOptions& options, const Data& data,
                                   ComputeGroup& computes, KVStore& store, TrainObserver& observer) {
-  KVTRAIN_TRY(CheckSamePlan(options, data.train, store));
+  KVTRAIN_TRY(CheckSamePlan(options, data, store));
   KVTRAIN_TRY(store.set_optimizer(options.recipe.optimizer));
   KVTRAIN_TRY(store.set_gradient_compression(options.compression));
   const ModelContext context{
       .store = store,
       .computes = computes,
-      .outputs = LogitsFor(data),
-      .most_examples = std::min(options.batch_size, data.train.size()),
+      .outputs = LogitsFor(data.classes.size()),
+      .most_examples = std::min(options.batch_size, data.TrainingSource()->size()),
       .seed = options.seed,
+      .tables = options.tables,
   };
   KVTRAIN_ASSIGN(const std::unique_ptr<Model> model, MakeModel(options.recipe, context));
   return Trainer(options, data, context, *model, observer).Run();

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "worker/data/load.h"
+#include "worker/data/data.h"
 #include "worker/evaluation.h"
 #include "worker/models/recipes.h"
 
@@ -17,6 +17,7 @@ struct TrainOptions {
   // For each worker.
   size_t batch_size = 64;
   uint64_t seed = 0;
+  TableOptions tables = {};
 };
 
 struct TrainResult {

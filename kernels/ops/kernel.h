@@ -8,6 +8,7 @@
 #include "kernels/ops/activations.h"
 #include "kernels/ops/codecs.h"
 #include "kernels/ops/copies.h"
+#include "kernels/ops/interactions.h"
 #include "kernels/ops/losses.h"
 #include "kernels/ops/softmax.h"
 #include "kernels/ops/sparse.h"
@@ -17,6 +18,8 @@ namespace kvtrain::ops {
 using Kernel = std::variant<Activate, ActivationGradient, AddBias, Dropout,        // activations.h
                             Encode, Decode,                                        // codecs.h
                             Fill, Enumerate, ScalePixels, CopyColumns, Transpose,  // copies.h
+                            Accumulate, FactorPairs, FeatureGradient,              // interactions.h
+                            DotInteraction, DotInteractionGradient,                // interactions.h
                             CrossEntropy, PointwiseLoss,                           // losses.h
                             Softmax, SoftmaxGradient,                              // softmax.h
                             SparseProduct, GatherEntries, FindFlaw>;               // sparse.h

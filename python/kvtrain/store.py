@@ -132,8 +132,8 @@ class KVStore:
         for name, given in zip(names_of(key), one_each(key, value, "values"), strict=True):
             label = f"key {name!r}"
             first = given[0] if isinstance(given, list | tuple) and given else given
-            sample = borrow(first, f"{label}: the value")
-            form = Form(label, sample.shape, sample.dtype)
+            sample = borrow(first, f"{label}: the value", dense=not row_sparse)
+            form = Form(label, sample.shape, sample.dtype, dense=not row_sparse)
             if name in self._keys:
                 form = self._keys[name].whole()
             declarations.append((name, form, as_input(given, form, "the value")))

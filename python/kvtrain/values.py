@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from kvtrain import _core
+from kvtrain import _core, gpu
 
 Value: TypeAlias = Any
 """A NumPy array, a PyTorch tensor, or anything else with DLPack or the buffer protocol."""
@@ -32,6 +32,8 @@ class Form(NamedTuple):
     label: str
     shape: tuple[int, ...]
     dtype: str
+    # Only whole values of a dense key can be used where they lie on a GPU.
+    dense: bool = False
 
     def of_rows(self, ids: Ids) -> "Form":
         return self._replace(shape=ids.shape + self.shape[1:])
@@ -49,19 +51,31 @@ def is_tensor(value: Value) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 
 
-def borrow(value: Value, what: str, *, writable: bool = False) -> _core.Array:
+def borrow(value: Value, what: str, *, writable: bool = False, dense: bool = False) -> _core.Array:
     """A view of `value`; `what` leads an error's message."""
     if value is None:
         raise TypeError(f"{what} is None, not an array")
-    if is_tensor(value):
-        value = value.detach().cpu()
-    elif isinstance(value, np.generic):
-        value = np.broadcast_to(value, ())
     try:
-        return _core.Array(value, writable, False)
+        return _core.Array(_exported(value, dense), writable, False)
     except (TypeError, ValueError) as error:
         kind = type(value).__name__ + (f" of {value.dtype}" if hasattr(value, "dtype") else "")
         raise type(error)(f"{what} ({kind}) {error}") from None
+
+
+def _exported(value: Value, dense: bool) -> Value:
+    if isinstance(value, np.ndarray):
+        return value
+    if is_tensor(value):
+        tensor = value.detach()
+        return (
+            gpu.export_tensor(tensor.contiguous())
+            if dense and gpu.can_stay(tensor)
+            else tensor.cpu()
+        )
+    if isinstance(value, np.generic):
+        return np.broadcast_to(value, ())
+    ordinal = gpu.ordinal_of(value)
+    return value if ordinal is None else gpu.export(value, ordinal)
 
 
 def checked(array: _core.Array, form: Form, what: str) -> _core.Array:
@@ -75,7 +89,10 @@ def checked(array: _core.Array, form: Form, what: str) -> _core.Array:
 def as_input(value: Value, form: Form, what: str) -> _core.Array:
     """One array, or the sum of a list of them."""
     terms = value if isinstance(value, list | tuple) else [value]
-    arrays = [checked(borrow(term, f"{form.label}: {what}"), form, what) for term in terms]
+    arrays = [
+        checked(borrow(term, f"{form.label}: {what}", dense=form.dense), form, what)
+        for term in terms
+    ]
     if not arrays:
         raise ValueError(f"{form.label}: {what} is an empty list")
     if len(arrays) == 1:
@@ -83,7 +100,7 @@ def as_input(value: Value, form: Form, what: str) -> _core.Array:
     if all(is_tensor(term) for term in terms):
         # Torch adds 16-bit values as float32.
         stacked = sys.modules["torch"].stack([term.detach().to(terms[0].device) for term in terms])
-        return borrow(stacked.sum(0), what)
+        return borrow(stacked.sum(0), what, dense=form.dense)
     wide = np.promote_types(form.dtype, np.float32)
     total = functools.reduce(
         operator.add, [to_numpy(term).astype(wide, copy=False) for term in terms]
@@ -100,12 +117,15 @@ def as_output(out: Value | None, form: Form) -> Output:
             lambda: np.asarray(bits.astype(np.uint32) << np.uint32(16)).view(np.float32),
         )
     result: Value = np.empty(form.shape, form.dtype) if out is None else out
-    on_device = is_tensor(result) and not result.is_cpu
-    target = result.new_empty(result.shape, device="cpu") if on_device else result
-    array = borrow(target, f"{form.label}: the output", writable=True)
+    target = result
+    if is_tensor(result) and not result.is_cpu:
+        stays = form.dense and gpu.can_stay(result)
+        if not (stays and result.is_contiguous()):
+            target = result.new_empty(result.shape, device=result.device if stays else "cpu")
+    array = borrow(target, f"{form.label}: the output", writable=True, dense=form.dense)
 
     def finish() -> Value:
-        if on_device:
+        if target is not result:
             result.detach().copy_(target)
         return result
 

@@ -3,24 +3,32 @@
 #include <cstring>
 #include <optional>
 
+#include "kernels/open_gpu.h"
 #include "kvstore/client/tensor_access.h"
 
 namespace kvtrain::python {
 namespace {
 
+// A capsule can be imported only once, so the stricter form is tried first.
 nb::ndarray<nb::ro> Import(nb::handle value, bool writable) {
+  if (nb::ndarray<> array; writable && nb::try_cast(value, array, /*convert=*/false)) {
+    return nb::ndarray<nb::ro>(array);
+  }
   nb::ndarray<nb::ro> array;
   if (!nb::try_cast(value, array, /*convert=*/false) || !array.is_valid()) {
     throw nb::type_error("is not an array with DLPack or the buffer protocol");
   }
-  if (nb::ndarray<> unused; writable && !nb::try_cast(value, unused, /*convert=*/false)) {
-    throw nb::value_error("is read-only");
-  }
-  if (array.device_type() != nb::device::cpu::value &&
-      array.device_type() != nb::device::cuda_host::value) {
-    throw nb::type_error("is on a device that kvtrain cannot reach");
-  }
+  if (writable) throw nb::value_error("is read-only");
   return array;
+}
+
+// Null for the host.
+Device* DeviceOf(const nb::ndarray<nb::ro>& array) {
+  const int type = array.device_type();
+  if (type == nb::device::cpu::value || type == nb::device::cuda_host::value) return nullptr;
+  if (type != nb::device::cuda::value)
+    throw nb::type_error("is on a device other than a CPU or a CUDA GPU");
+  return CallForValue([ordinal = array.device_id()] { return OpenGpu(ordinal); });
 }
 
 DType TypeOf(nb::dlpack::dtype type, bool bfloat16_bits) {
@@ -38,7 +46,9 @@ DType TypeOf(nb::dlpack::dtype type, bool bfloat16_bits) {
 }  // namespace
 
 Array::Array(nb::handle value, bool writable, bool bfloat16_bits)
-    : array_(Import(value, writable)), dtype_(TypeOf(array_.dtype(), bfloat16_bits)) {
+    : array_(Import(value, writable)),
+      dtype_(TypeOf(array_.dtype(), bfloat16_bits)),
+      device_(DeviceOf(array_)) {
   if (array_.size() == 0) return;
   std::optional<ptrdiff_t> next_stride;
   for (size_t i = array_.ndim(); i-- > 0;) {
@@ -48,6 +58,12 @@ Array::Array(nb::handle value, bool writable, bool bfloat16_bits)
     scattered_ |= array_.stride(i) != next_stride.value_or(stride_);
     next_stride = array_.stride(i) * static_cast<ptrdiff_t>(array_.shape(i));
   }
+  if (device_ != nullptr && scattered_)
+    throw nb::value_error("is on a GPU, so it must be contiguous");
+}
+
+intptr_t Array::StreamOfGpu(int ordinal) {
+  return CallForValue([ordinal] { return OpenGpu(ordinal); })->StreamHandle();
 }
 
 template <typename Copy>
@@ -73,6 +89,7 @@ Tensor Array::Output() {
   Tensor tensor;
   tensor.data = scattered_ ? packed_.data() : data();
   tensor.dtype = dtype_;
+  tensor.device = device_;
   return tensor.Strided(array_.size(), scattered_ ? 1 : stride_);
 }
 

@@ -19,6 +19,9 @@ class Array {
   // for the type that NumPy lacks.
   Array(nb::handle value, bool writable, bool bfloat16_bits);
 
+  // The stream for which a GPU's arrays must be exported. Raises if the GPU cannot be used.
+  static intptr_t StreamOfGpu(int ordinal);
+
   DType dtype() const { return dtype_; }
   std::vector<uint64_t> shape() const {
     return {array_.shape_ptr(), array_.shape_ptr() + array_.ndim()};
@@ -37,6 +40,7 @@ class Array {
 
   nb::ndarray<nb::ro> array_;
   DType dtype_;
+  Device* device_ = nullptr;
   bool scattered_ = false;
   ptrdiff_t stride_ = 1;
   std::vector<std::byte> packed_;

@@ -203,6 +203,7 @@ void BindTables(nb::module_& module) {
 void BindStore(nb::module_& module) {
   nb::class_<Array>(module, "Array")
       .def(nb::init<nb::handle, bool, bool>())
+      .def_static("stream_of_gpu", &Array::StreamOfGpu)
       .def_prop_ro("shape", [](const Array& array) { return nb::tuple(nb::cast(array.shape())); })
       .def_prop_ro("dtype", [](const Array& array) {
         constexpr std::array kNames = {"float32", "float64", "float16", "bfloat16"};

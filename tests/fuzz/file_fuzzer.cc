@@ -7,8 +7,9 @@
 #include <string>
 #include <string_view>
 
-#include "worker/data/idx.h"
-#include "worker/data/libsvm.h"
+#include "worker/data/formats/idx.h"
+#include "worker/data/formats/libsvm.h"
+#include "worker/data/load.h"
 
 namespace kvtrain {
 namespace {
@@ -30,7 +31,7 @@ class MemoryFile {
 
 template <typename Read>
 void CheckReader(Read read) {
-  Classes classes = *Classes::Create("");
+  Labels classes = *Labels::Create("");
   Dataset data;
   const absl::Status status = read(classes, data);
   if (!status.ok()) {
@@ -45,14 +46,33 @@ void CheckReader(Read read) {
   if (!fits) std::abort();
 }
 
+// What passes the first reading must be read again whole, by blocks.
+void CheckTable(const std::string& path, const char* columns) {
+  const absl::StatusOr<Data> data = LoadData({.train = path,
+                                              .format = "csv",
+                                              .label = "y",
+                                              .columns = columns,
+                                              .most_buffer_records = 1,
+                                              .corpus = {1, 3}});
+  if (!data.ok()) {
+    if (!absl::IsInvalidArgument(data.status())) std::abort();
+    return;
+  }
+  const std::shared_ptr<const Source> source = data->TrainingSource();
+  const std::unique_ptr<Batches> batches = source->Shuffled({.batch_size = source->size()}, 0, 0);
+  const absl::StatusOr<Batch> all = batches->Next();
+  if (!all.ok() || all->examples.size() != source->size()) std::abort();
+}
+
 void Fuzz(std::string_view input) {
   using namespace std::string_view_literals;
   const MemoryFile file(input);
   const MemoryFile images("\0\0\x08\x02\0\0\0\x02\0\0\0\x02wxyz"sv);
   const MemoryFile labels("\0\0\x08\x01\0\0\0\x02\x01\x02"sv);
-  CheckReader([&](Classes& c, Dataset& d) { return ReadLibSvm(file.path(), c, d); });
-  CheckReader([&](Classes& c, Dataset& d) { return ReadIdx(file.path(), labels.path(), c, d); });
-  CheckReader([&](Classes& c, Dataset& d) { return ReadIdx(images.path(), file.path(), c, d); });
+  CheckTable(file.path(), input.size() % 2 == 0 ? "" : "x,y");
+  CheckReader([&](Labels& c, Dataset& d) { return ReadLibSvm(file.path(), c, d); });
+  CheckReader([&](Labels& c, Dataset& d) { return ReadIdx(file.path(), labels.path(), c, d); });
+  CheckReader([&](Labels& c, Dataset& d) { return ReadIdx(images.path(), file.path(), c, d); });
 }
 
 }  // namespace

@@ -121,7 +121,9 @@ void WriteCorpus(const std::filesystem::path& corpus) {
 
   const std::string text = "\xEF\xBB\xBF+1 qid:3 7:0.5\t2:-1e3 # note\r\n\n-1.0\r0 1:1";
   const std::string images = IdxFile({2, 1, 3}, "abcdef");
-  WriteFolder(corpus / "file", {text, Gzip(text), images, Gzip(images), IdxFile({2}, "\1\2")});
+  const std::string table = "Title\r\nx;Y\r\n\"a\r\n\"\"b\";1\r\n;\r\n2.5;no\r\n?;1";
+  WriteFolder(corpus / "file", {table, Gzip(table), "1,a\n2,b\n", text, Gzip(text), images,
+                                Gzip(images), IdxFile({2}, "\1\2")});
 }
 
 }  // namespace

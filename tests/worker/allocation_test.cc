@@ -8,6 +8,7 @@
 #include "kernels/open_compute.h"
 #include "tests/support/files.h"
 #include "tests/support/job.h"
+#include "worker/data/load.h"
 #include "worker/trainer.h"
 
 namespace {

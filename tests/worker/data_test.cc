@@ -2,7 +2,7 @@
 
 #include "tests/support/checks.h"
 #include "tests/support/files.h"
-#include "worker/data/dealer.h"
+#include "worker/data/batches/dealer.h"
 #include "worker/data/load.h"
 
 namespace kvtrain {

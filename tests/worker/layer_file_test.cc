@@ -3,6 +3,7 @@
 #include "absl/strings/str_replace.h"
 #include "tests/support/checks.h"
 #include "tests/support/files.h"
+#include "worker/data/load.h"
 #include "worker/models/recipes.h"
 
 namespace kvtrain {

@@ -3,8 +3,8 @@
 #include "absl/strings/str_cat.h"
 #include "tests/support/checks.h"
 #include "tests/support/files.h"
-#include "worker/data/dealer.h"
-#include "worker/data/input_file.h"
+#include "worker/data/batches/dealer.h"
+#include "worker/data/formats/line_reader.h"
 #include "worker/data/load.h"
 
 namespace kvtrain {

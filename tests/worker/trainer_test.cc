@@ -6,7 +6,9 @@
 #include "tests/kernels/devices.h"
 #include "tests/support/distant_compute.h"
 #include "tests/support/files.h"
+#include "tests/support/generated_clicks.h"
 #include "tests/support/job.h"
+#include "worker/data/load.h"
 
 namespace kvtrain {
 namespace {
@@ -21,6 +23,14 @@ Data Sparse(size_t train, size_t valid, size_t classes) {
   const Scratchpad pad;
   return Must(LoadData({.train = pad.Write("a.libsvm", SparseExamples(train, classes, 1)),
                         .valid = pad.Write("b.libsvm", SparseExamples(valid, classes, 2))}));
+}
+
+Data Clicks(size_t train, size_t valid) {
+  const Scratchpad pad;
+  return Must(
+      LoadData({.train = pad.Write("criteo", GeneratedClicks(1, train)),
+                .valid = pad.Write("valid", GeneratedClicks(2, valid)),
+                .ignore = "c5,c6,c11,c12,c17,c18,c23,c24,i2,i3,i4,i5,i6,i7,i8,i9,i10,i11"}));
 }
 
 using Opener = std::function<std::unique_ptr<ComputeGroup>()>;
@@ -153,6 +163,7 @@ TEST(Trainer, EveryModelKeepsTheRulesOfAGpu) {
   for (const char* compression : {"none", "2bit-auto", "fp16"}) check(images, "mlp", compression);
   check(images, "cnn", "2bit-auto");
   check(Sparse(300, 50, 3), "linear", "none");
+  for (const char* model : {"fm", "deepfm", "dlrm"}) check(Clicks(200, 50), model, "2bit-auto");
 }
 
 // The last batch has 2 examples, which leaves one of the three without any.
@@ -162,8 +173,9 @@ TEST(Trainer, ThreeGpusShareEachBatchAndLearnWhatOneDoes) {
       layer { conv { channels: 3 kernel: 3 activation: TANH } }
       layer { dropout {} }
       layer { dense {} })");
-  for (const auto& [data, model] :
-       {std::pair{Images(4 * 64 + 2, 50), smooth}, {Sparse(4 * 64 + 2, 50, 3), "linear"}}) {
+  for (const auto& [data, model] : {std::pair{Images(4 * 64 + 2, 50), smooth},
+                                    {Sparse(4 * 64 + 2, 50, 3), "linear"},
+                                    {Clicks(4 * 64 + 2, 50), "fm"}}) {
     const TrainOptions options{.recipe = {model}, .epochs = 2};
     const TrainResult one = TrainOnCpu({}, data, options);
     const TrainResult three = TrainOn(Distant(3), {}, data, options);
@@ -213,6 +225,21 @@ TEST_P(Training, TheCnnAndTheLinearModelLearnAndGiveTheSameBitsOnAnyNumberOfServ
     EXPECT_GT(one.last_epoch.valid->accuracy, 0.95) << model;
     EXPECT_TRUE(SameBits(AllWeights(one), AllWeights(two))) << model;
   }
+}
+
+TEST_P(Training, ModelsWithFactorsFindWhatOnlyTwoColumnsTogetherShow) {
+  const Data data = Clicks(6000, 2000);
+  const auto train = [&](const char* model, int servers) {
+    const Compression small{Compression::Type::kTwoBitAuto};
+    const TrainOptions options{
+        .recipe = {model}, .compression = small, .epochs = 2, .tables = {.compression = small}};
+    return TrainOn(Named(GetParam()), {.workers = 2, .servers = servers}, data, options);
+  };
+  const double linear = train("linear", 1).last_epoch.valid->auc.value();
+  for (const char* model : {"fm", "deepfm", "dlrm"}) {
+    EXPECT_GT(train(model, 1).last_epoch.valid->auc, linear + 0.03) << model;
+  }
+  EXPECT_TRUE(SameBits(AllWeights(train("deepfm", 1)), AllWeights(train("deepfm", 3))));
 }
 
 TEST_P(Training, DropoutDiffersBySeedRankAndStepAndByNothingElse) {

@@ -5,6 +5,7 @@
 namespace kvtrain {
 
 Command TrainCommand();
+Command PredictCommand();
 Command LaunchCommand();
 Command SchedulerCommand();
 Command ServerCommand();

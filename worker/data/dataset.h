@@ -6,6 +6,8 @@
 #include <vector>
 
 #include "kernels/ops/primitive.h"
+#include "worker/data/example.h"
+#include "worker/data/merged_ids.h"
 
 namespace kvtrain {
 
@@ -14,20 +16,34 @@ struct Dataset {
   size_t size() const { return labels.size(); }
   bool is_sparse() const { return width == 0; }
 
+  // Removes the examples and takes the form of `other`'s, but keeps its memory.
+  void ClearLike(const Dataset& other);
+  void Append(const Example& example);
+  void Append(const Dataset& from, std::span<const size_t> examples);
   Dataset Subset(std::span<const size_t> examples) const;
 
-  // Class numbers.
+  // Class numbers, or zeros for regression.
   std::vector<int32_t> labels;
+  // For regression. Otherwise empty, or zeros.
+  std::vector<double> targets;
 
   size_t width = 0;
   // An image's `width` values, as rows and columns of channels. Without rows they are all channels.
   Shape shape;
   std::vector<uint8_t> pixels;
 
-  // Example i has the features from offsets[i] up to offsets[i + 1], with rising ids.
+  // An example has a bag of features for each field. Bag b has those from offsets[b] up to
+  // offsets[b + 1].
+  size_t fields = 1;
   std::vector<size_t> offsets = {0};
   std::vector<uint64_t> ids;
   std::vector<float> values;
+
+  size_t numbers_each = 0;
+  std::vector<float> numbers;
+
+  // Where these examples are one batch, it may come with each processor's part already merged.
+  std::vector<MergedIds> merged;
 };
 
 }  // namespace kvtrain

@@ -1,78 +1,47 @@
 #include "worker/data/load.h"
 
-#include <glob.h>
-
-#include <algorithm>
 #include <cmath>
 #include <filesystem>
 
-#include "absl/cleanup/cleanup.h"
-#include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
-#include "absl/strings/str_replace.h"
 #include "kvstore/base/status.h"
-#include "worker/data/dealer.h"
-#include "worker/data/idx.h"
-#include "worker/data/libsvm.h"
+#include "worker/data/batches/dealer.h"
+#include "worker/data/formats/files.h"
+#include "worker/data/formats/idx.h"
+#include "worker/data/formats/libsvm.h"
+#include "worker/data/tabular/load_tables.h"
 
 namespace kvtrain {
 namespace {
 
-namespace fs = std::filesystem;
-
-// In order of name, so that every worker sees the examples in the same order.
-absl::StatusOr<std::vector<std::string>> ListFiles(const std::string& pattern) {
-  std::error_code error;
-  std::vector<std::string> files;
-  if (fs::is_directory(pattern, error)) {
-    for (const fs::directory_entry& entry : fs::directory_iterator(pattern, error)) {
-      // Such as .DS_Store, and the _SUCCESS that Spark leaves.
-      const char first = entry.path().filename().string()[0];
-      if (first != '.' && first != '_') files.push_back(entry.path());
-    }
-    if (error) return Invalid(pattern, ": ", error.message());
-    if (files.empty()) return Invalid(pattern, ": the folder has no files");
-  } else if (fs::exists(pattern, error)) {
-    files.push_back(pattern);
-  } else {
-    glob_t matches{};
-    const absl::Cleanup release = [&] { globfree(&matches); };
-    if (glob(pattern.c_str(), GLOB_NOSORT, nullptr, &matches) != 0) {
-      return Invalid(pattern, ": ", error ? error.message() : "there is no such file");
-    }
-    files.assign(matches.gl_pathv, matches.gl_pathv + matches.gl_pathc);
-  }
-  std::sort(files.begin(), files.end());
-  return files;
+bool NamesColumns(const DataOptions& options) {
+  return options.numeric ||
+         !(options.label + options.text + options.ignore + options.columns + options.delimiter)
+              .empty();
 }
 
-absl::StatusOr<std::string> FormatOf(const std::string& path, const std::string& given) {
-  if (!given.empty()) return given;
-  const std::string name = absl::AsciiStrToLower(fs::path(path).filename().string());
-  if (absl::StrContains(name, "svm")) return "libsvm";
-  if (absl::StrContains(name, "idx") || absl::StrContains(name, "ubyte")) return "idx";
-  return Invalid(path, ": its name does not say which format it has; pass --format idx or libsvm");
-}
-
-// MNIST and its like name the labels of "train-images-idx3-ubyte" "train-labels-idx1-ubyte".
-std::string LabelsBeside(const std::string& images) {
-  const fs::path path(images);
-  return path.parent_path() /
-         absl::StrReplaceAll(path.filename().string(), {{"images", "labels"}, {"idx3", "idx1"}});
+// Or `otherwise`, if the name does not say.
+absl::StatusOr<std::string> FormatOf(const std::string& pattern, const DataOptions& options,
+                                     const std::string& otherwise) {
+  if (!options.format.empty()) return options.format;
+  KVTRAIN_ASSIGN(const std::vector<std::string> files, ListFiles(pattern));
+  const std::string by_name = FormatByName(files.front());
+  // Criteo's layout has its own names, so another label means other columns.
+  if (by_name == "criteo" && !options.label.empty() && options.label != "label") return "csv";
+  if (!by_name.empty() || !otherwise.empty()) return by_name.empty() ? otherwise : by_name;
+  return Invalid(
+      files.front(),
+      ": its name does not say which format it has; pass --format idx, libsvm, csv or criteo");
 }
 
 absl::Status ReadImages(std::vector<std::string> files, const std::string& labels,
-                        const char* labels_flag, Classes& classes, Dataset& data) {
-  // A folder or a glob may well take in the label files too.
-  for (const std::string& images : std::vector(files)) {
-    if (LabelsBeside(images) != images) std::erase(files, LabelsBeside(images));
-  }
+                        const char* labels_flag, Labels& classes, Dataset& data) {
+  files = WithoutLabelFiles(std::move(files));
   std::vector<std::string> label_files;
   if (labels.empty()) {
     for (const std::string& images : files) {
       std::error_code error;
       label_files.push_back(LabelsBeside(images));
-      if (label_files.back() == images || !fs::exists(label_files.back(), error)) {
+      if (label_files.back() == images || !std::filesystem::exists(label_files.back(), error)) {
         return Invalid(images, ": IDX images need a file of labels; pass ", labels_flag);
       }
     }
@@ -90,10 +59,9 @@ absl::Status ReadImages(std::vector<std::string> files, const std::string& label
 }
 
 absl::StatusOr<Dataset> ReadFiles(const std::string& pattern, const std::string& labels,
-                                  const char* labels_flag, const std::string& given_format,
-                                  Classes& classes) {
+                                  const char* labels_flag, const std::string& format,
+                                  Labels& classes) {
   KVTRAIN_ASSIGN(const std::vector<std::string> files, ListFiles(pattern));
-  KVTRAIN_ASSIGN(const std::string format, FormatOf(files.front(), given_format));
   Dataset data;
   if (format == "idx") {
     KVTRAIN_TRY(ReadImages(files, labels, labels_flag, classes, data));
@@ -122,12 +90,45 @@ std::string DescribeExamples(const Dataset& data) {
   return data.is_sparse() ? "sparse" : absl::StrCat("images of ", data.width, " values");
 }
 
+absl::StatusOr<Data> LoadIntoMemory(const DataOptions& options, const std::string& format) {
+  const bool regress = options.task == "regress";
+  if (regress && format == "idx")
+    return Invalid("IDX labels are classes, so --task regress cannot use them");
+  KVTRAIN_ASSIGN(Labels classes,
+                 Labels::Create(options.label_map,
+                                regress ? Labels::Kind::kTargets : Labels::Kind::kWholeNumbers));
+  Data data;
+  KVTRAIN_ASSIGN(data.train,
+                 ReadFiles(options.train, options.train_labels, "--train-labels", format, classes));
+  classes.Freeze(data.train.labels);
+  data.classes = classes.classes();
+  Moments targets;
+  for (const double target : data.train.targets) targets.Add(target);
+  if (regress) data.target = targets.scale();
+
+  if (options.valid_fraction > 0) KVTRAIN_TRY(HoldOut(options.valid_fraction, options.seed, data));
+  if (options.valid.empty() || data.classes.size() == 1) return data;
+  KVTRAIN_ASSIGN(const std::string valid_format, FormatOf(options.valid, options, format));
+  KVTRAIN_ASSIGN(data.valid, ReadFiles(options.valid, options.valid_labels, "--valid-labels",
+                                       valid_format, classes));
+  if (data.valid.width != data.train.width) {
+    return Invalid(options.valid, ": its examples are ", DescribeExamples(data.valid),
+                   ", but those for training are ", DescribeExamples(data.train));
+  }
+  return data;
+}
+
 }  // namespace
 
 absl::Status CheckDataOptions(const DataOptions& options) {
   if (options.train.empty()) return Invalid("--train is needed: the file of training examples");
-  if (!options.format.empty() && options.format != "idx" && options.format != "libsvm") {
-    return Invalid("unknown format ", Quoted(options.format), "; use idx or libsvm");
+  if (const std::string& format = options.format; !format.empty() && format != "idx" &&
+                                                  format != "libsvm" && format != "csv" &&
+                                                  format != "criteo") {
+    return Invalid("unknown format ", Quoted(format), "; use idx, libsvm, csv or criteo");
+  }
+  if (options.task != "classify" && options.task != "regress") {
+    return Invalid("unknown task ", Quoted(options.task), "; use classify or regress");
   }
   if (!(options.valid_fraction >= 0 && options.valid_fraction < 1)) {
     return Invalid("--valid-fraction must be at least 0 and below 1, not ", options.valid_fraction);
@@ -143,26 +144,19 @@ absl::Status CheckDataOptions(const DataOptions& options) {
 
 absl::StatusOr<Data> LoadData(const DataOptions& options) {
   KVTRAIN_TRY(CheckDataOptions(options));
-  KVTRAIN_ASSIGN(Classes classes, Classes::Create(options.label_map));
-  Data data;
-  KVTRAIN_ASSIGN(data.train, ReadFiles(options.train, options.train_labels, "--train-labels",
-                                       options.format, classes));
-  classes.Freeze(data.train.labels);
-  data.classes = classes.names();
-  if (data.classes.size() < 2) {
-    return Invalid(options.train, ": every example has the label ", Quoted(data.classes[0]));
+  KVTRAIN_ASSIGN(const std::string format,
+                 FormatOf(options.train, options, NamesColumns(options) ? "csv" : ""));
+  const bool tables = format == "csv" || format == "criteo";
+  if (!tables && NamesColumns(options))
+    return Invalid(options.train, " is read as ", format, ", which has no columns to name");
+  if (tables && !(options.train_labels + options.valid_labels).empty()) {
+    return Invalid(
+        "--train-labels and --valid-labels are for IDX; in a table, --label names a column");
   }
-
-  if (options.valid_fraction > 0) KVTRAIN_TRY(HoldOut(options.valid_fraction, options.seed, data));
-  if (options.valid.empty()) return data;
-  KVTRAIN_ASSIGN(data.valid, ReadFiles(options.valid, options.valid_labels, "--valid-labels",
-                                       options.format, classes));
-  if (data.valid.width != data.train.width) {
-    return Invalid(options.valid, ": its examples are ", DescribeExamples(data.valid),
-                   ", but those for training are ", DescribeExamples(data.train));
-  }
-  data.train.shape = data.valid.shape = data.train.shape.CommonWith(data.valid.shape);
-  return data;
+  KVTRAIN_ASSIGN(Data data, tables ? LoadTables(options, format == "criteo")
+                                   : LoadIntoMemory(options, format));
+  if (data.classes.size() != 1) return data;
+  return Invalid(options.train, ": every example has the label ", Quoted(data.classes[0]));
 }
 
 }  // namespace kvtrain

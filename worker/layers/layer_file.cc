@@ -12,7 +12,7 @@
 #include "absl/strings/str_replace.h"
 #include "kvstore/base/status.h"
 #include "proto/layers.pb.h"
-#include "worker/data/input_file.h"
+#include "worker/data/formats/line_reader.h"
 
 namespace kvtrain {
 namespace {
@@ -244,9 +244,9 @@ class Planner {
 }  // namespace
 
 absl::StatusOr<LayerFile> LayerFile::Read(const std::string& path) {
-  absl::StatusOr<InputFile> input = InputFile::Open(path);
-  KVTRAIN_TRY(Within(path, input.status()));
-  LineReader lines(*std::move(input));
+  absl::StatusOr<LineReader> opened = LineReader::Open(path);
+  KVTRAIN_TRY(Within(path, opened.status()));
+  LineReader& lines = *opened;
   LayerFile file{path};
   for (;;) {
     const absl::StatusOr<std::optional<absl::string_view>> line = lines.Next();
@@ -282,7 +282,9 @@ absl::StatusOr<NetworkPlan> LayerFile::Plan(const Shape& input, size_t logits, s
   Planner planner(input, logits, batch);
   for (int i = 0; i < count; ++i) KVTRAIN_TRY(planner.Add(network.layer(i), locate(i)));
   KVTRAIN_ASSIGN(std::vector<LayerPlan> layers, planner.Finish(locate(count - 1)));
-  return NetworkPlan{std::move(layers), smoothing};
+  NetworkPlan plan{std::move(layers), smoothing};
+  google::protobuf::TextFormat::PrintToString(network, &plan.text);
+  return plan;
 }
 
 }  // namespace kvtrain

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "worker/data/batch_part.h"
+#include "worker/data/batches/batch_part.h"
 #include "worker/data/dataset.h"
 #include "worker/layers/layer.h"
 

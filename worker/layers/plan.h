@@ -49,6 +49,8 @@ struct NetworkPlan {
   // At least one has parameters, and the last gives the logits.
   std::vector<LayerPlan> layers;
   float label_smoothing = 0;
+  // The file of layers, in one spelling however it was written.
+  std::string text;
 };
 
 // "784", or "16x28x28" with the channels first.

@@ -24,13 +24,15 @@ struct NamedTensor {
 struct ModelContext {
   KVStore& store;
   ComputeGroup& computes;
-  // Logits for each example: one for two classes, and otherwise one a class.
+  // Logits for each example: one for two classes or a target, and otherwise one a class.
   size_t outputs;
   size_t most_examples;
   uint64_t seed;
+  // For all of the model's tables, which set their own width and first values.
+  TableOptions tables = {};
 };
 
-// A classifier whose parameters live in a store. Once its buffers have grown to fit the batches,
+// A model whose parameters live in a store. Once its buffers have grown to fit the batches,
 // a step allocates nothing.
 class Model {
  public:
@@ -47,6 +49,8 @@ class Model {
   // must not go on from `exact` ones.
   virtual absl::Status Refresh(bool exact) = 0;
 
+  // The most examples that Predict takes.
+  virtual size_t scoring_batch() const = 0;
   // Several threads may call it at once, while nothing else is called.
   virtual absl::Status Predict(const Dataset& data, std::span<const size_t> examples,
                                float* logits) = 0;

@@ -1,19 +1,17 @@
 #include "worker/models/network_model.h"
 
-#include <array>
 #include <deque>
 #include <mutex>
 #include <numeric>
 #include <utility>
 
 #include "kvstore/base/status.h"
-#include "kvstore/client/tensor_access.h"
 #include "worker/layers/layer_stack.h"
+#include "worker/models/shared_parameters.h"
 
 namespace kvtrain {
 namespace {
 
-// Only the first copy talks to the store. The others send it their gradients and get its values.
 class NetworkModel final : public Model {
  public:
   NetworkModel(const ModelContext& context, const NetworkPlan& plan)
@@ -26,29 +24,22 @@ class NetworkModel final : public Model {
       copies_.emplace_back(group_[i], plan, BatchPart{i, group_.size()}, context.most_examples,
                            context.seed);
     }
-    stages_.resize(copies_[0].stages());
-    for (size_t stage = 0; stage < stages_.size(); ++stage) {
-      for (size_t i = 0; i < stages_[stage].size(); ++i) {
-        Key& key = stages_[stage][i];
-        key.first = &copies_[0].LayerOf(stage).parameters[i];
-        for (LayerStack& copy : copies_) {
-          key.values.push_back(copy.LayerOf(stage).parameters[i].values.data());
-          key.gradients.push_back(copy.LayerOf(stage).parameters[i].gradient.data());
-        }
+    for (size_t stage = 0; stage < copies_[0].stages(); ++stage) {
+      std::vector<std::vector<const Parameter*>> parameters(copies_.size());
+      for (size_t i = 0; i < copies_.size(); ++i) {
+        for (const Parameter& each : copies_[i].LayerOf(stage).parameters)
+          parameters[i].push_back(&each);
       }
+      stages_.emplace_back(context, parameters);
     }
   }
 
   absl::Status Declare() {
-    KVTRAIN_TRY(CheckDevices(group_));
-    for (Stage& stage : stages_) {
-      for (Key& key : stage) {
-        KVTRAIN_TRY(store_.init(key.first->name, AsConst(ForStore(key.first->values)),
-                                {.shape = key.first->shape}));
-      }
-    }
+    for (SharedParameters& stage : stages_) KVTRAIN_TRY(stage.Declare());
     return Pull(/*exact=*/false);
   }
+
+  size_t scoring_batch() const override { return losses_.size(); }
 
   absl::StatusOr<double> Step(const Dataset& data, std::span<const size_t> examples,
                               uint64_t step) override {
@@ -72,7 +63,7 @@ class NetworkModel final : public Model {
   }
 
   absl::Status Settle() override {
-    for (Stage& stage : stages_) KVTRAIN_TRY(Await(stage));
+    for (SharedParameters& stage : stages_) KVTRAIN_TRY(stage.Await());
     return absl::OkStatus();
   }
 
@@ -95,7 +86,7 @@ class NetworkModel final : public Model {
     for (size_t stage = 0; stage < stages_.size(); ++stage) {
       const Layer& layer = copies_[0].LayerOf(stage);
       for (const auto* list : {&layer.parameters, &layer.statistics}) {
-        for (const Parameter& each : *list) tensors.push_back({each.name, each.shape, Read(each)});
+        for (const Parameter& each : *list) tensors.push_back(Exported(each));
       }
     }
     KVTRAIN_TRY(CheckDevices(group_));
@@ -105,30 +96,11 @@ class NetworkModel final : public Model {
  private:
   static constexpr uint64_t kNoisePurpose = uint64_t{1} << 62;
 
-  // A parameter: the first copy's, and where each copy has it.
-  struct Key {
-    const Parameter* first = nullptr;
-    std::vector<float*> values;
-    std::vector<float*> gradients;
-    std::optional<Future> arrival;
-  };
-  using Stage = std::array<Key, 2>;
-
-  static std::vector<float> Read(const Parameter& parameter) {
-    std::vector<float> values(parameter.values.size());
-    parameter.values.Download(values.size(), values.data());
-    return values;
-  }
-
-  Tensor ForStore(const DeviceArray<float>& array) const {
-    return {array.data(), array.size(), &group_[0].store_device()};
-  }
-
   absl::Status Forward(const Dataset& data, std::span<const size_t> examples,
                        std::optional<uint64_t> noise_key) {
     for (LayerStack& copy : copies_) copy.Load(data, examples, noise_key);
     for (size_t stage = 0; stage < stages_.size(); ++stage) {
-      KVTRAIN_TRY(Await(stages_[stage]));
+      KVTRAIN_TRY(stages_[stage].Await());
       for (LayerStack& copy : copies_) copy.Forward(stage);
     }
     return absl::OkStatus();
@@ -136,37 +108,12 @@ class NetworkModel final : public Model {
 
   absl::Status Exchange(size_t stage, size_t examples) {
     for (LayerStack& copy : copies_) copy.HandOver(stage);
-    for (Key& key : stages_[stage]) group_.Reduce(key.gradients.data(), key.first->gradient.size());
-    // What a failed device left must not reach the servers.
-    KVTRAIN_TRY(CheckDevices(group_));
     // Earlier stages go first, because the next step needs them first.
-    const PushOptions options{-static_cast<int>(stage), static_cast<double>(examples)};
-    for (Key& key : stages_[stage]) {
-      key.arrival = store_.pushpull_async(key.first->name, AsConst(ForStore(key.first->gradient)),
-                                          ForStore(key.first->values), options);
-    }
-    return absl::OkStatus();
-  }
-
-  absl::Status Await(Stage& stage) {
-    for (Key& key : stage) {
-      if (!key.arrival) continue;
-      KVTRAIN_TRY(key.arrival->wait());
-      key.arrival.reset();
-      group_.Broadcast(key.values.data(), key.first->values.size());
-    }
-    return absl::OkStatus();
+    return stages_[stage].Exchange({-static_cast<int>(stage), static_cast<double>(examples)});
   }
 
   absl::Status Pull(bool exact) {
-    // A broadcast may still be reading the values.
-    group_[0].device().Synchronize();
-    for (Stage& stage : stages_) {
-      for (Key& key : stage) {
-        key.arrival =
-            store_.pull_async(key.first->name, ForStore(key.first->values), {.exact = exact});
-      }
-    }
+    for (SharedParameters& stage : stages_) stage.Pull(exact);
     return Settle();
   }
 
@@ -195,7 +142,9 @@ class NetworkModel final : public Model {
       const auto examples = static_cast<double>(std::exchange(examples_since_refresh_[i], 0));
       all_examples += examples;
       ForEachStatistic(copies_[i], [&](const Parameter& statistic, size_t place) {
-        for (const float value : Read(statistic)) sums[place++] += examples * value;
+        const NamedTensor own = Exported(statistic);
+        for (const float value : std::get<std::vector<float>>(own.values))
+          sums[place++] += examples * value;
       });
     }
     KVTRAIN_TRY(SumOverWorkers(store_, "kvtrain/statistics", sums));
@@ -219,7 +168,7 @@ class NetworkModel final : public Model {
   std::mutex predicting_;
   std::deque<LayerStack> copies_;
   // Their futures write to the first copy, so they are destroyed before it.
-  std::vector<Stage> stages_;
+  std::deque<SharedParameters> stages_;
 };
 
 }  // namespace

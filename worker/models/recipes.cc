@@ -9,9 +9,8 @@
 #include "absl/strings/match.h"
 #include "kvstore/base/status.h"
 #include "kvstore/wire/request_specs.h"
-#include "worker/layers/layer_file.h"
+#include "worker/models/factor_model.h"
 #include "worker/models/network_model.h"
-#include "worker/models/sparse_linear.h"
 
 namespace kvtrain {
 namespace {
@@ -33,33 +32,37 @@ constexpr std::array<std::pair<const char*, const char*>, 3> kBuiltInLayers = {{
 }};
 
 absl::StatusOr<LayerFile> FindLayers(const std::string& model) {
-  for (const auto& [name, text] : kBuiltInLayers) {
-    if (model == name) return LayerFile{name, text};
-  }
+  if (std::optional<LayerFile> layers = BuiltInLayers(model)) return *layers;
   std::error_code ignored;
   if (std::filesystem::is_regular_file(model, ignored)) return LayerFile::Read(model);
-  return Invalid("unknown model ", Quoted(model), "; use mlp, cnn, linear or a file of layers");
+  return Invalid("unknown model ", Quoted(model),
+                 "; use mlp, cnn, linear, fm, deepfm, dlrm or a file of layers");
 }
 
-// An optimizer, with its learning rates for images and for sparse examples.
+enum Family : uint8_t { kImages, kSparseLinear, kFactors };
+
+// An optimizer, with its learning rate for each family of models.
 struct Tuning {
   optim::Optimizer optimizer;
-  double dense_lr;
-  double sparse_lr;
+  std::array<double, 3> lr;
 };
+
+constexpr size_t kUsualDim = 16;
+// Rows that few examples touch are soon learnt by heart.
+constexpr size_t kUsualFactorEpochs = 5;
 
 // Adagrad's first step is as long as its rate, however small the gradient. With PyTorch's eps, a
 // gradient that should cancel to 0 takes that step on its rounding error.
 constexpr double kAdagradEps = 1e-4;
 
 constexpr std::array kTunings = {
-    Tuning{optim::SGD{.momentum = 0.9}, 0.05, 0.1},
-    Tuning{optim::Adam{}, 0.001, 0.01},
-    Tuning{optim::AdamW{}, 0.001, 0.01},
-    Tuning{optim::Adagrad{.eps = kAdagradEps}, 0.02, 0.1},
-    Tuning{optim::RowAdagrad{.eps = kAdagradEps}, 0.02, 0.1},
-    Tuning{optim::RMSprop{}, 0.001, 0.01},
-    Tuning{optim::Ftrl{.beta = 0.01}, 0.05, 0.3},
+    Tuning{optim::SGD{.momentum = 0.9}, {0.05, 0.1, 0.02}},
+    Tuning{optim::Adam{}, {0.001, 0.01, 0.002}},
+    Tuning{optim::AdamW{}, {0.001, 0.01, 0.002}},
+    Tuning{optim::Adagrad{.eps = kAdagradEps}, {0.02, 0.1, 0.02}},
+    Tuning{optim::RowAdagrad{.eps = kAdagradEps}, {0.02, 0.1, 0.02}},
+    Tuning{optim::RMSprop{}, {0.001, 0.01, 0.002}},
+    Tuning{optim::Ftrl{.beta = 0.01}, {0.05, 0.3, 0.05}},
 };
 
 absl::Status Override(absl::string_view name, const char* flag, std::optional<double> value,
@@ -74,8 +77,8 @@ absl::Status Override(absl::string_view name, const char* flag, std::optional<do
   return found ? absl::OkStatus() : Invalid(NameOf(optimizer), " takes no ", flag);
 }
 
-absl::StatusOr<optim::Optimizer> ChooseOptimizer(const RecipeChoices& choices, bool sparse_data) {
-  const std::string usual = sparse_data ? "adagrad" : "sgd";
+absl::StatusOr<optim::Optimizer> ChooseOptimizer(const RecipeChoices& choices, Family family) {
+  const std::string usual = family == kImages ? "sgd" : "adagrad";
   const std::string name = choices.optimizer.empty() ? usual : choices.optimizer;
   const auto* tuning = std::find_if(kTunings.begin(), kTunings.end(), [&](const Tuning& each) {
     return absl::EqualsIgnoreCase(name, NameOf(each.optimizer));
@@ -85,8 +88,7 @@ absl::StatusOr<optim::Optimizer> ChooseOptimizer(const RecipeChoices& choices, b
                    "; use sgd, adam, adamw, adagrad, rowadagrad, rmsprop or ftrl");
   }
   optim::Optimizer optimizer = tuning->optimizer;
-  optim::LearningRate(optimizer) =
-      choices.lr.value_or(sparse_data ? tuning->sparse_lr : tuning->dense_lr);
+  optim::LearningRate(optimizer) = choices.lr.value_or(tuning->lr[family]);
   KVTRAIN_TRY(Override("momentum", "--momentum", choices.momentum, optimizer));
   KVTRAIN_TRY(Override("weight_decay", "--weight-decay", choices.weight_decay, optimizer));
   KVTRAIN_TRY(CheckOptimizer(optimizer));
@@ -96,7 +98,7 @@ absl::StatusOr<optim::Optimizer> ChooseOptimizer(const RecipeChoices& choices, b
 }  // namespace
 
 absl::Status CheckChoices(const RecipeChoices& choices) {
-  if (!choices.model.empty()) {
+  if (!choices.model.empty() && !FactorPlan::KindNamed(choices.model)) {
     KVTRAIN_ASSIGN(const LayerFile layers, FindLayers(choices.model));
     KVTRAIN_TRY(layers.CheckSyntax());
   }
@@ -104,37 +106,56 @@ absl::Status CheckChoices(const RecipeChoices& choices) {
     return Invalid("unknown schedule ", Quoted(choices.schedule), "; use cosine or constant");
   }
   // The default for images takes every setting that there is a flag for.
-  return ChooseOptimizer(choices, /*sparse_data=*/false).status();
+  return ChooseOptimizer(choices, kImages).status();
 }
 
-size_t LogitsFor(const Data& data) { return data.classes.size() == 2 ? 1 : data.classes.size(); }
+std::optional<LayerFile> BuiltInLayers(const std::string& model) {
+  for (const auto& [name, text] : kBuiltInLayers) {
+    if (model == name) return LayerFile{name, text};
+  }
+  return std::nullopt;
+}
 
 absl::StatusOr<Recipe> ChooseRecipe(const RecipeChoices& choices, const Data& data,
                                     size_t batch_size) {
   KVTRAIN_TRY(CheckChoices(choices));
-  const bool sparse_data = data.train.is_sparse();
-  const std::string usual = sparse_data ? "linear" : "mlp";
+  const bool sparse = data.train.is_sparse();
+  const char* usual = !sparse ? "mlp" : data.schema ? "deepfm" : "linear";
   const std::string model = choices.model.empty() ? usual : choices.model;
-  if (sparse_data && model != "linear") {
-    return Invalid(model, " trains on IDX images; for LibSVM data use --model linear");
-  }
+  const std::optional<FactorPlan::Kind> kind = FactorPlan::KindNamed(model);
+  const Family family = !sparse ? kImages : model == "linear" ? kSparseLinear : kFactors;
+  if (sparse && !kind)
+    return Invalid(model,
+                   " trains on IDX images; for this data use --model linear, fm, deepfm or dlrm");
+  if (!sparse && kind && model != "linear")
+    return Invalid(model,
+                   " trains on tables or LibSVM data; for images use --model mlp, cnn or linear");
+  if (choices.dim && family != kFactors)
+    return Invalid("--embedding-dim is for fm, deepfm and dlrm");
 
   // The name is saved with the model, whose bytes must not depend on where the file lay.
   Recipe recipe{std::filesystem::path(model).filename()};
-  if (!sparse_data) {
+  const size_t logits = LogitsFor(data.classes.size());
+  if (sparse) {
+    KVTRAIN_ASSIGN(recipe.factors,
+                   FactorPlan::Create(*kind, data.train, logits, choices.dim.value_or(kUsualDim),
+                                      data.target));
+  } else {
     KVTRAIN_ASSIGN(const LayerFile layers, FindLayers(model));
-    KVTRAIN_ASSIGN(recipe.network, layers.Plan(data.train.shape, LogitsFor(data),
-                                               std::min(batch_size, data.train.size())));
+    KVTRAIN_ASSIGN(recipe.network,
+                   layers.Plan(data.train.shape, logits, std::min(batch_size, data.train.size())));
   }
-  KVTRAIN_ASSIGN(recipe.optimizer, ChooseOptimizer(choices, sparse_data));
-  const bool cosine = choices.schedule.empty() ? !sparse_data : choices.schedule == "cosine";
+  if (family == kFactors) recipe.usual_epochs = kUsualFactorEpochs;
+  KVTRAIN_ASSIGN(recipe.optimizer, ChooseOptimizer(choices, family));
+  const bool cosine = choices.schedule.empty() ? !sparse : choices.schedule == "cosine";
   recipe.schedule = cosine ? Schedule::kCosine : Schedule::kConstant;
   return recipe;
 }
 
 absl::StatusOr<std::unique_ptr<Model>> MakeModel(const Recipe& recipe,
                                                  const ModelContext& context) {
-  return recipe.network ? MakeNetworkModel(context, *recipe.network) : MakeSparseLinear(context);
+  return recipe.network ? MakeNetworkModel(context, *recipe.network)
+                        : MakeFactorModel(context, *recipe.factors);
 }
 
 }  // namespace kvtrain

@@ -6,8 +6,9 @@
 #include <string>
 
 #include "kernels/optimizer.h"
-#include "worker/data/load.h"
-#include "worker/layers/plan.h"
+#include "worker/data/data.h"
+#include "worker/layers/layer_file.h"
+#include "worker/models/factor_plan.h"
 #include "worker/models/model.h"
 
 namespace kvtrain {
@@ -16,29 +17,35 @@ enum class Schedule : uint8_t { kConstant, kCosine };
 
 // What the user chose. The rest comes from the model's defaults.
 struct RecipeChoices {
-  // A built-in model or a file of layers. By default mlp for images, and linear for sparse
-  // examples.
+  // A built-in model or a file of layers. By default mlp for images, linear for LibSVM and
+  // deepfm for tables.
   std::string model;
   std::string optimizer;
   std::string schedule;
   std::optional<double> lr;
   std::optional<double> momentum;
   std::optional<double> weight_decay;
+  std::optional<size_t> dim;
 };
 
 struct Recipe {
   std::string model;
   optim::Optimizer optimizer;
   Schedule schedule = Schedule::kConstant;
-  // For images.
+  // One of these: for images, or for sparse examples.
   std::optional<NetworkPlan> network;
+  std::optional<FactorPlan> factors;
+  size_t usual_epochs = 10;
 };
 
 // The mistakes that show before any data is read.
 absl::Status CheckChoices(const RecipeChoices& choices);
 
-// One for two classes, and otherwise one a class.
-size_t LogitsFor(const Data& data);
+// One for two classes or for none, and otherwise one a class.
+inline size_t LogitsFor(size_t classes) { return classes <= 2 ? 1 : classes; }
+
+// The layers of mlp, cnn or linear.
+std::optional<LayerFile> BuiltInLayers(const std::string& model);
 
 absl::StatusOr<Recipe> ChooseRecipe(const RecipeChoices& choices, const Data& data,
                                     size_t batch_size);

@@ -26,6 +26,8 @@ struct Evaluation {
   std::optional<double> accuracy;
   // For two classes, when the examples have both.
   std::optional<double> auc;
+  // For regression, whose loss is its square.
+  std::optional<double> rmse;
 };
 
 // The figures of all workers together.

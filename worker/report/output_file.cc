@@ -41,6 +41,12 @@ absl::Status OutputFile::Replace(const std::filesystem::path& path,
   return absl::OkStatus();
 }
 
+OutputFile OutputFile::StandardOutput() {
+  OutputFile out("standard output", stdout);
+  out.file_.get_deleter() = std::fflush;
+  return out;
+}
+
 absl::Status OutputFile::Write(std::string_view bytes) {
   if (bytes.empty()) return absl::OkStatus();
   if (std::fwrite(bytes.data(), bytes.size(), 1, file_.get()) != 1 ||

@@ -18,6 +18,8 @@ class OutputFile {
   // Makes the file's folder if need be.
   static absl::StatusOr<OutputFile> Open(const std::filesystem::path& path, Mode mode);
 
+  static OutputFile StandardOutput();
+
   // Writes the pieces so that `path` has either all of them or what it had before.
   static absl::Status Replace(const std::filesystem::path& path,
                               std::span<const std::string_view> pieces);

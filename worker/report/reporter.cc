@@ -23,6 +23,7 @@ Json Figures(const EpochReport& report) {
   const std::optional<Evaluation>& valid = report.valid;
   Json figures = {{"accuracy", valid && valid->accuracy ? Json(*valid->accuracy) : Json()}};
   if (valid && valid->auc) figures["auc"] = *valid->auc;
+  if (valid && valid->rmse) figures["rmse"] = *valid->rmse;
   figures["loss"] = valid ? Json(valid->loss) : Json();
   figures["train_loss"] = report.train_loss;
   figures["valid_examples"] = valid ? valid->examples : 0;
@@ -69,13 +70,14 @@ absl::Status Reporter::OnEpoch(const EpochReport& report) {
   record.update(Figures(report));
   KVTRAIN_TRY(metrics_.Write(record.dump() + "\n"));
 
-  constexpr std::array<std::pair<const char*, const char*>, 6> kTags = {{
+  constexpr std::array<std::pair<const char*, const char*>, 7> kTags = {{
       {"lr", "train/lr"},
       {"train_loss", "train/loss"},
       {"samples_per_second", "train/samples_per_second"},
       {"loss", "valid/loss"},
       {"accuracy", "valid/accuracy"},
       {"auc", "valid/auc"},
+      {"rmse", "valid/rmse"},
   }};
   for (const auto& [name, tag] : kTags) {
     if (record[name].is_number()) KVTRAIN_TRY(events_.AddScalar(tag, report.step, record[name]));
@@ -87,6 +89,7 @@ absl::Status Reporter::OnEpoch(const EpochReport& report) {
     absl::StrAppendFormat(&line, "  valid loss %.4f", valid->loss);
     if (valid->accuracy) absl::StrAppendFormat(&line, "  accuracy %.4f", *valid->accuracy);
     if (valid->auc) absl::StrAppendFormat(&line, "  auc %.4f", *valid->auc);
+    if (valid->rmse) absl::StrAppendFormat(&line, "  rmse %.4g", *valid->rmse);
   }
   return Say(absl::StrFormat("%s  %.0f ex/s", line, ExamplesPerSecond(report)));
 }

@@ -16,7 +16,7 @@
 namespace kvtrain {
 
 struct RunDescription {
-  // The first line that is printed.
+  // What is printed first.
   std::string headline;
   size_t epochs = 0;
   // An object, with which the summary ends.

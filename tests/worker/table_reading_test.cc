@@ -1,0 +1,177 @@
+#include <set>
+#include <tuple>
+
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "tests/support/checks.h"
+#include "tests/support/files.h"
+#include "tests/support/generated_clicks.h"
+#include "worker/data/load.h"
+#include "worker/data/tabular/layout.h"
+
+namespace kvtrain {
+namespace {
+
+constexpr const char* kHeader = "age,city,note,label\n";
+constexpr const char* kRows =
+    "30,Lyon,\"one\ntwo \"\"2\"\"\",yes\n"
+    ",Köln,b,no\n"
+    "41.5,,c,yes\n";
+
+absl::StatusOr<Data> LoadTable(const std::string& text, DataOptions options = {},
+                               const std::string& name = "a.csv") {
+  const Scratchpad pad;
+  options.train = pad.Write(name, text);
+  if (!options.valid.empty()) options.valid = pad.Write("valid", options.valid);
+  return LoadData(options);
+}
+
+auto Contents(const Data& data) {
+  const Dataset& set = data.train;
+  return std::tuple(data.classes, set.labels, set.offsets, set.ids, set.values, set.numbers);
+}
+
+std::string Replaced(const std::string& text, const char* from, const char* to) {
+  return absl::StrReplaceAll(text, {{from, to}});
+}
+
+Column::Kind KindOfCells(const std::vector<std::string>& cells, const std::string& name = "x",
+                         const DataOptions& options = {}) {
+  std::string text = name + ";label\n";
+  for (size_t i = 0; i < cells.size(); ++i) absl::StrAppend(&text, cells[i], ";", i % 2, "\n");
+  return Must(LoadTable(text, options)).schema->columns().at(0).kind;
+}
+
+TEST(Tables, ACleanFileGivesStandardisedNumbersAndAnIdForEachCell) {
+  const Data data = Must(LoadTable(std::string(kHeader) + kRows));
+  EXPECT_THAT(data.classes, ElementsAre("no", "yes"));
+  EXPECT_THAT(data.train.labels, ElementsAre(1, 0, 1));
+  EXPECT_THAT(data.train.numbers, ElementsAre(-1, 0, 1));
+  EXPECT_THAT(data.schema->names(), ElementsAre("age", "city", "note"));
+  EXPECT_EQ(std::set(data.train.ids.begin(), data.train.ids.end()).size(), 9);
+  EXPECT_THAT(data.notes,
+              testing::Contains(HasSubstr("number: mean 35.75, deviation 5.75; 1 missing")));
+}
+
+TEST(Tables, FilesAsPeopleSaveThemGiveTheSameExamples) {
+  const std::string clean = std::string(kHeader) + kRows;
+  const auto expected = Contents(Must(LoadTable(clean)));
+  for (const std::string& variant : {
+           Replaced(clean, ",", ";"),
+           Replaced(clean, ",", "\t"),
+           Replaced(clean, ",", "|"),
+           Replaced(clean, ",", ", "),
+           Replaced(clean, "\n", "\r\n"),
+           Replaced(clean, "\n", "\r"),
+           "\xEF\xBB\xBF" + clean,
+           clean.substr(0, clean.size() - 1),
+           "\n\n" + Replaced(clean, "no\n", "no\n\n,,,\n  \n") + ",,,\n",
+           "Customers by label, 2026\n\n" + clean,
+           "Report,,,\nlabel,,,\n,,,\n" + clean,
+           "sep=;\n" + Replaced(clean, ",", ";"),
+           std::string("AGE, City ,\"Note\",Label\n") + kRows,
+           Replaced(clean, "\n,K", "\n?,K"),
+           Replaced(clean, "5,,", "5,NA,"),
+           Replaced(Replaced(Replaced(clean, "yes\n", "yes,,\n"), "no\n", "no,,\n"), "label\n",
+                    "label,,\n"),
+           Replaced(clean, "no\n", "no\nage,city,note,label\n"),
+           Replaced(clean, "30,Lyon", "\"3e1\",\"Lyon\""),
+           Gzip(clean),
+           Gzip(kHeader) + Gzip(kRows),
+           std::string(",label,note,city,age\n0,yes,\"one\ntwo "
+                       "\"\"2\"\"\",Lyon,30\n1,no,b,Köln,\n2,yes,c,,41.5\n"),
+       }) {
+    const absl::StatusOr<Data> data = LoadTable(variant);
+    ASSERT_OK(data) << variant;
+    EXPECT_EQ(Contents(*data), expected) << variant;
+  }
+  for (const std::string& variant :
+       {std::string(kRows), "Title\n" + Replaced(kRows, ",", ";"), clean}) {
+    EXPECT_EQ(Contents(Must(LoadTable(variant, {.columns = "age,city,note,label"}, "a.data"))),
+              expected)
+        << variant;
+  }
+}
+
+TEST(Tables, WhatIsPassedOverIsNoted) {
+  const Data data = Must(LoadTable("Title\nby someone\n,x,label\n0,a,1\n1,b,2\n"));
+  EXPECT_THAT(data.notes, testing::IsSupersetOf({HasSubstr("2 lines above the table"),
+                                                 HasSubstr("has no name is ignored")}));
+}
+
+TEST(Tables, KindsAreInferredUnlessTheyAreGiven) {
+  using Kind = Column::Kind;
+  EXPECT_EQ(KindOfCells({"1", "2.5", "-3e2", "?"}), Kind::kNumber);
+  EXPECT_EQ(KindOfCells({"1", "1", "2", "2", "1", "1", "2", "2", "2"}), Kind::kRecurringNumber);
+  EXPECT_EQ(KindOfCells({"1", "x", "y"}), Kind::kText);
+  EXPECT_EQ(KindOfCells({"01234", "56789"}), Kind::kText);
+  EXPECT_EQ(KindOfCells({"9007199254740993", "9007199254740992"}), Kind::kText);
+  EXPECT_EQ(KindOfCells({"1", "2"}, "User_ID"), Kind::kText);
+  EXPECT_EQ(KindOfCells({"1.2.3", "10.0.0.1", "2026-01-02"}), Kind::kText);
+  EXPECT_EQ(KindOfCells({"where is my card", "it has not come"}), Kind::kWords);
+  EXPECT_EQ(KindOfCells({"1", "2"}, "x", {.numeric = ""}), Kind::kText);
+  EXPECT_EQ(KindOfCells({"1,5", "2,5"}, "x", {.text = "X"}), Kind::kText);
+  EXPECT_EQ(KindOfCells({"01", "02"}, "x", {.numeric = "x"}), Kind::kNumber);
+}
+
+TEST(Tables, MistakesAreNamedWithTheirLines) {
+  std::string mostly_numbers = "x,label\n";
+  for (int i = 0; i < 20; ++i) absl::StrAppend(&mostly_numbers, i, ",", i % 2, "\n");
+  const std::string small = "x,label\n1,a\n2,b\n";
+  const std::vector<std::tuple<std::string, DataOptions, std::string>> mistakes = {
+      {"x;label\n1;a\n2,5;b\n",
+       {},
+       "a.csv:3: column 'x' holds numbers, but '2,5' has a decimal comma"},
+      {"x,label\n$1,a\n$2,b\n", {}, "a.csv:2: column 'x' holds numbers, but '$1' has a unit"},
+      {mostly_numbers + "n.a.,1\n", {}, "a.csv:22: column 'x' holds numbers, but 'n.a.' is not"},
+      {small + "inf,a\n", {.numeric = "x"}, "a.csv:4: column 'x' holds numbers, but 'inf'"},
+      {small + "2,5,a\n", {}, "a.csv:4: the record has 3 cells, not 2"},
+      {small + "3\n", {}, "a.csv:4: the record has 1 cells, not 2"},
+      {small + "3,\n", {}, "a.csv:4: the label is missing"},
+      {small + "3,A\n", {}, "a.csv:4: the labels 'a' and 'A' differ only in case"},
+      {small + "3,0.5\n", {}, "a.csv:4: the label '0.5' is not a whole number; to predict amounts"},
+      {small, {.task = "regress"}, "a.csv:2: the label 'a' is not a number"},
+      {small + "\"3,a\n4,b\n", {}, "a.csv:4: a quote is never closed"},
+      {small + "\"3,a\n\"4,b\n", {}, "a.csv:4: a quote is not closed"},
+      {small + "caf\xe9,a\n", {}, "a.csv:4: the line is not UTF-8"},
+      {std::string("\xff\xfex\0,\0", 6), {}, "a.csv:1: the line holds a zero byte"},
+      {"x,X,label\n1,2,3\n", {}, "two columns are named 'x'"},
+      {"x,price\n1,2\n", {}, "no header has the column 'label'; name the label with --label"},
+      {small, {.label = "lable"}, "no header has the column 'lable'"},
+      {small, {.ignore = "z"}, "it has no column 'z'"},
+      {"1,2\n1,2,a\n", {.label = "c", .columns = "a,b,c"}, "a.csv:1: the line has"},
+      {small, {.valid = "x,label\n1,a\n1,b.\n"}, "valid:3: the label 'b.' is not in the training"},
+      {small, {.valid = "x,label\nz,a\n"}, "valid:2: column 'x' holds numbers"},
+      {small, {.valid = "z,label\n1,a\n"}, "valid: it has no column 'x'"},
+      {small, {.valid_fraction = 1e-9}, "leaves one side empty"},
+      {"", {}, "there are no examples"},
+      {"x,label\n", {}, "there are no examples"},
+      {"label" + std::string(Splitter::kMostColumns, ',') + "x\n",
+       {},
+       "a.csv:1: there are more than 20000 columns"},
+      {Gzip(small).substr(0, 20), {}, "cut off"},
+  };
+  for (const auto& [text, options, message] : mistakes)
+    EXPECT_ERROR(LoadTable(text, options), message);
+}
+
+TEST(Tables, ALabelMapJoinsSpellings) {
+  const Data data =
+      Must(LoadTable("x,y\n1,>50K\n2,<=50K\n", {.valid = "x,y\n1,<=50K.\n2,>50K.\n",
+                                                .label_map = "<=50K.:<=50K, >50K.:>50K"}));
+  EXPECT_THAT(data.classes, ElementsAre("<=50K", ">50K"));
+  EXPECT_THAT(data.valid.labels, ElementsAre(0, 1));
+}
+
+TEST(Tables, CriteosLayoutIsReadLikeItsCsv) {
+  const std::string clicks = GeneratedClicks(1, 200);
+  const Data data = Must(LoadTable(clicks, {}, "day_0"));
+  EXPECT_EQ(data.train.size(), 200);
+  EXPECT_EQ(data.train.fields, 39);
+  EXPECT_EQ(data.train.numbers_each, 13);
+  const std::string csv = absl::StrJoin(CriteoColumns(), ",") + "\n" + Replaced(clicks, "\t", ",");
+  EXPECT_EQ(Contents(Must(LoadTable(csv, {}, "criteo.csv"))), Contents(data));
+}
+
+}  // namespace
+}  // namespace kvtrain

@@ -1,0 +1,17 @@
+// The flags that say what `train` reads.
+#pragma once
+
+#include <gflags/gflags.h>
+
+#include "tools/cli/arguments.h"
+#include "worker/data/data.h"
+
+DECLARE_string(columns);
+DECLARE_string(delimiter);
+
+namespace kvtrain {
+
+// With `many_readers`, a pipe is refused.
+absl::StatusOr<DataOptions> ReadDataOptions(const Arguments& arguments, bool many_readers);
+
+}  // namespace kvtrain

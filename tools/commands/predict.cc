@@ -1,0 +1,73 @@
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "absl/cleanup/cleanup.h"
+#include "kvstore/base/status.h"
+#include "tools/cli/console.h"
+#include "tools/cli/data_flags.h"
+#include "tools/cli/job_flags.h"
+#include "tools/commands/commands.h"
+#include "worker/data/formats/files.h"
+#include "worker/predict/predict_files.h"
+#include "worker/report/output_file.h"
+
+DEFINE_string(data, "",
+              "PATH: a file, a glob or a folder like the training data; labels may be absent");
+DEFINE_string(output, "", "FILE: where the CSV goes (standard output)");
+DEFINE_string(keep, "", "COLUMNS: those of the input to copy, ahead of the prediction");
+
+namespace kvtrain {
+namespace {
+
+namespace fs = std::filesystem;
+
+absl::Status PredictInto(OutputFile& file, const ExportedModel& model) {
+  return PredictFiles(
+      model, {FLAGS_data, FLAGS_keep, FLAGS_columns, FLAGS_delimiter},
+      [&](std::string_view text) { return file.Write(text); }, PrintWarning);
+}
+
+// The file appears only when it is whole, and an earlier one outlives a failure.
+absl::Status PredictIntoFile(const fs::path& path, const ExportedModel& model) {
+  std::error_code error;
+  KVTRAIN_ASSIGN(const std::vector<std::string> inputs, ListFiles(FLAGS_data));
+  for (const std::string& input : inputs) {
+    if (fs::equivalent(input, path, error))
+      return Invalid("--output is one of the files of --data");
+  }
+  const bool in_place = fs::is_other(path, error) || fs::is_symlink(path, error);
+  const fs::path written =
+      in_place ? path : fs::path(absl::StrCat(path.string(), ".", getpid(), ".partial"));
+  const absl::Cleanup tidy = [&] {
+    if (!in_place) fs::remove(written, error);
+  };
+  KVTRAIN_ASSIGN(OutputFile file, OutputFile::Open(written, OutputFile::Mode::kTruncate));
+  KVTRAIN_TRY(PredictInto(file, model));
+  if (in_place) return absl::OkStatus();
+  fs::rename(written, path, error);
+  return error ? Invalid("cannot write ", path.string(), ": ", error.message()) : absl::OkStatus();
+}
+
+absl::Status RunPredict(const Arguments& arguments) {
+  KVTRAIN_ASSIGN(const Environment settings, ReadJobSettings(arguments));
+  if (settings.job_dir.empty()) return Invalid("--job-dir is needed: the folder of a finished run");
+  if (FLAGS_data.empty()) return Invalid("--data is needed: the file of examples");
+  KVTRAIN_ASSIGN(const std::unique_ptr<ExportedModel> model, ExportedModel::Open(settings.job_dir));
+  if (!FLAGS_output.empty() && FLAGS_output != "-") return PredictIntoFile(FLAGS_output, *model);
+  OutputFile out = OutputFile::StandardOutput();
+  return PredictInto(out, *model);
+}
+
+}  // namespace
+
+Command PredictCommand() {
+  return {"predict",
+          "Writes a trained model's predictions as CSV, in the order of the examples.",
+          "--job-dir DIR --data PATH [--output FILE] [--keep COLUMNS]",
+          {"job_dir", "data", "output", "keep", "columns", "delimiter"},
+          Command::Words::kNone,
+          RunPredict};
+}
+
+}  // namespace kvtrain

@@ -1,0 +1,82 @@
+#include "worker/data/batches/batches.h"
+
+#include <algorithm>
+#include <numeric>
+#include <vector>
+
+#include "kernels/portable.h"
+#include "worker/data/batches/dealer.h"
+
+namespace kvtrain {
+namespace {
+
+class DealtBatches final : public Batches {
+ public:
+  DealtBatches(const Dataset& data, const Share& share, uint64_t seed, size_t epoch)
+      : data_(data),
+        rank_(share.rank),
+        dealer_(data.size(), share.workers, share.batch_size, seed) {
+    dealer_.StartEpoch(epoch);
+  }
+
+  absl::StatusOr<Batch> Next() override { return Batch{&data_, dealer_.Batch(step_++, rank_)}; }
+
+ private:
+  const Dataset& data_;
+  const size_t rank_;
+  Dealer dealer_;
+  size_t step_ = 0;
+};
+
+class OrderedBatches final : public Batches {
+ public:
+  OrderedBatches(const Dataset& data, const Share& share)
+      : data_(data), batch_size_(share.batch_size), left_(share.RunOf(data.size())) {}
+
+  absl::StatusOr<Batch> Next() override {
+    auto& [first, end] = left_;
+    examples_.resize(std::min(batch_size_, end - first));
+    std::iota(examples_.begin(), examples_.end(), first);
+    first += examples_.size();
+    return Batch{&data_, examples_};
+  }
+
+ private:
+  const Dataset& data_;
+  const size_t batch_size_;
+  std::pair<size_t, size_t> left_;
+  std::vector<size_t> examples_;
+};
+
+class MemorySource final : public Source {
+ public:
+  explicit MemorySource(const Dataset& data) : data_(data) {}
+
+  size_t size() const override { return data_.size(); }
+  std::unique_ptr<Batches> Shuffled(const Share& share, uint64_t seed,
+                                    size_t epoch) const override {
+    return std::make_unique<DealtBatches>(data_, share, seed, epoch);
+  }
+  std::unique_ptr<Batches> InOrder(const Share& share) const override {
+    return std::make_unique<OrderedBatches>(data_, share);
+  }
+
+ private:
+  const Dataset& data_;
+};
+
+}  // namespace
+
+std::pair<size_t, size_t> Share::RunOf(size_t examples) const {
+  const size_t batches = DivideRoundingUp(examples, batch_size);
+  const auto boundary = [&](size_t worker) {
+    return std::min(examples, DivideRoundingUp(worker * batches, workers) * batch_size);
+  };
+  return {boundary(rank), boundary(rank + 1)};
+}
+
+std::shared_ptr<const Source> SourceInMemory(const Dataset& data) {
+  return std::make_shared<MemorySource>(data);
+}
+
+}  // namespace kvtrain

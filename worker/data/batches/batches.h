@@ -1,0 +1,53 @@
+// How examples reach a worker.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "worker/data/dataset.h"
+
+namespace kvtrain {
+
+// Which worker is to get batches, and how large. The workers together get each example once.
+struct Share {
+  // This worker's run of examples in their own order. It is whole batches, so that each batch is
+  // the same for any number of workers.
+  std::pair<size_t, size_t> RunOf(size_t examples) const;
+
+  size_t rank = 0;
+  size_t workers = 1;
+  size_t batch_size = 1;
+};
+
+// Valid until the next one is asked for. One with no examples is the end.
+struct Batch {
+  const Dataset* data = nullptr;
+  std::span<const size_t> examples;
+};
+
+class Batches {
+ public:
+  virtual ~Batches() = default;
+  virtual absl::StatusOr<Batch> Next() = 0;
+};
+
+// Examples that can be gone through again and again. It must outlive its Batches.
+class Source {
+ public:
+  virtual ~Source() = default;
+
+  virtual size_t size() const = 0;
+  // The order depends only on the arguments. No worker gets more batches than an even share needs.
+  virtual std::unique_ptr<Batches> Shuffled(const Share& share, uint64_t seed,
+                                            size_t epoch) const = 0;
+  virtual std::unique_ptr<Batches> InOrder(const Share& share) const = 0;
+};
+
+// `data` must outlive it.
+std::shared_ptr<const Source> SourceInMemory(const Dataset& data);
+
+}  // namespace kvtrain

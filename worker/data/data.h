@@ -1,0 +1,67 @@
+// What `kvtrain train` is told of its data, and what it then has.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "worker/data/batches/batches.h"
+#include "worker/data/moments.h"
+#include "worker/data/tabular/corpus.h"
+#include "worker/data/tabular/schema.h"
+
+namespace kvtrain {
+
+// The data flags, under their names. Paths may be files, globs or folders.
+struct DataOptions {
+  std::string train;
+  std::string train_labels;
+  std::string valid;
+  std::string valid_labels;
+  double valid_fraction = 0;
+  std::string format;
+  std::string label_map;
+  uint64_t seed = 0;
+  std::string task = "classify";
+
+  // For tables.
+  std::string label;
+  std::optional<std::string> numeric;
+  std::string text;
+  std::string ignore;
+  std::string columns;
+  std::string delimiter;
+
+  // Tests shrink these. Tables with no more records than the buffer are held in memory.
+  size_t most_buffer_records = 1 << 15;
+  Corpus::Limits corpus;
+};
+
+struct Data {
+  // This object must outlive them.
+  std::shared_ptr<const Source> TrainingSource() const {
+    return train_stream ? train_stream : SourceInMemory(train);
+  }
+  std::shared_ptr<const Source> ValidationSource() const {
+    return valid_stream ? valid_stream : SourceInMemory(valid);
+  }
+
+  // Where there is a stream, these have no examples and show only their form.
+  Dataset train;
+  Dataset valid;
+  // Empty for regression.
+  std::vector<std::string> classes;
+  // For regression.
+  std::optional<Scale> target;
+
+  // For tables.
+  std::shared_ptr<const Source> train_stream;
+  std::shared_ptr<const Source> valid_stream;
+  std::optional<Schema> schema;
+  // What was made of the files, for people.
+  std::vector<std::string> notes;
+};
+
+}  // namespace kvtrain

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace kvtrain {
+
+// The files of a path, a glob or a folder. In order of name, so that every worker sees the examples
+// in the same order.
+absl::StatusOr<std::vector<std::string>> ListFiles(const std::string& pattern);
+
+// "idx", "libsvm", "csv" or "criteo"; or empty, if the file's name does not say.
+std::string FormatByName(const std::string& path);
+
+// MNIST and its like name the labels of "train-images-idx3-ubyte" "train-labels-idx1-ubyte".
+std::string LabelsBeside(const std::string& images);
+
+// A folder or a glob may well take in the files of labels too.
+std::vector<std::string> WithoutLabelFiles(std::vector<std::string> files);
+
+}  // namespace kvtrain

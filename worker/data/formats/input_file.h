@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace kvtrain {
+
+// A file that is plain or gzip. Errors give the cause, and leave it to the caller to say where.
+//
+// It calls inflate, not gzread, so that workers can start in the middle of a gzip file.
+class InputFile {
+ public:
+  class Inflater;
+
+  // A place in a file. One in a gzip file holds about 40 kB.
+  struct Place {
+    uint64_t offset = 0;
+    std::shared_ptr<const Inflater> inflater;
+  };
+
+  static absl::StatusOr<InputFile> Open(const std::string& path);
+  static absl::StatusOr<InputFile> Open(const std::string& path, const Place& place);
+
+  // Returns how many bytes it read: at most `size`, and 0 only at the end of the file.
+  absl::StatusOr<size_t> Read(void* out, unsigned size);
+
+  // Where the next Read starts.
+  Place Here() const;
+
+ private:
+  explicit InputFile(FILE* file) : file_(file, std::fclose) {}
+
+  absl::Status Refill();
+  absl::StatusOr<size_t> Inflate(void* out, unsigned size);
+
+  std::unique_ptr<FILE, int (*)(FILE*)> file_;
+  // The file's bytes from offset_ on are in buffer_ from start_ on.
+  uint64_t offset_ = 0;
+  std::vector<unsigned char> buffer_;
+  size_t start_ = 0;
+  // Null for a plain file.
+  std::shared_ptr<Inflater> inflater_;
+};
+
+}  // namespace kvtrain

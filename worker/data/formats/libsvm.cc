@@ -1,0 +1,92 @@
+#include "worker/data/formats/libsvm.h"
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "kvstore/base/status.h"
+#include "worker/data/formats/line_reader.h"
+
+namespace kvtrain {
+namespace {
+
+using Visit = absl::FunctionRef<absl::Status(absl::string_view, Example&)>;
+
+// Removes the next word from `text`. Empty at the end.
+absl::string_view TakeWord(absl::string_view& text) {
+  const auto is_space = [](char c) { return c == ' ' || c == '\t'; };
+  const char* begin = std::find_if_not(text.begin(), text.end(), is_space);
+  const char* end = std::find_if(begin, text.end(), is_space);
+  text.remove_prefix(end - text.begin());
+  return {begin, static_cast<size_t>(end - begin)};
+}
+
+absl::StatusOr<Feature> ParseFeature(absl::string_view word) {
+  const size_t colon = word.find(':');
+  if (colon == absl::string_view::npos) return Invalid(Quoted(word), " is not ID:VALUE");
+  Feature feature{};
+  if (!absl::SimpleAtoi(word.substr(0, colon), &feature.id)) {
+    return Invalid("the id in ", Quoted(word), " is not a whole number from 0 to 2^64 - 1");
+  }
+  if (!absl::SimpleAtof(word.substr(colon + 1), &feature.value) || !std::isfinite(feature.value)) {
+    return Invalid("the value in ", Quoted(word), " is not a finite number such as 1.5");
+  }
+  return feature;
+}
+
+absl::Status ParseLine(absl::string_view line, Example& example, Visit visit) {
+  if (absl::StrContains(line, '\0')) {
+    return Invalid("the line holds a zero byte, so the file is binary or UTF-16, not UTF-8 text");
+  }
+  line = line.substr(0, line.find('#'));
+  absl::string_view rest = line;
+  absl::string_view label = TakeWord(rest);
+  if (label.empty()) return absl::OkStatus();
+  if (label.find_first_of(",;") != absl::string_view::npos) {
+    return Invalid(Quoted(label), " is not one label; this looks like CSV, not LibSVM");
+  }
+  if (absl::StrContains(label, ':')) label = {};
+  if (!label.empty()) line = rest;
+
+  std::vector<Feature>& features = example.features;
+  features.clear();
+  for (absl::string_view word = TakeWord(line); !word.empty(); word = TakeWord(line)) {
+    if (absl::StartsWith(word, "qid:")) continue;
+    KVTRAIN_ASSIGN(features.emplace_back(), ParseFeature(word));
+  }
+  std::sort(features.begin(), features.end(), [](auto& a, auto& b) { return a.id < b.id; });
+  const auto repeated = std::adjacent_find(features.begin(), features.end(),
+                                           [](auto& a, auto& b) { return a.id == b.id; });
+  if (repeated != features.end()) return Invalid("the id ", repeated->id, " appears twice");
+  return visit(label, example);
+}
+
+absl::Status ReadLines(LineReader& lines, Visit visit) {
+  for (Example example;;) {
+    KVTRAIN_ASSIGN(const std::optional<absl::string_view> line, lines.Next());
+    if (!line) return absl::OkStatus();
+    KVTRAIN_TRY(ParseLine(*line, example, visit));
+  }
+}
+
+}  // namespace
+
+absl::Status ForEachInLibSvm(const std::string& path, Visit visit) {
+  absl::StatusOr<LineReader> lines = LineReader::Open(path);
+  KVTRAIN_TRY(Within(path, lines.status()));
+  const absl::Status status = ReadLines(*lines, visit);
+  return Within(absl::StrCat(path, ":", lines->line_number()), status);
+}
+
+absl::Status ReadLibSvm(const std::string& path, Labels& labels, Dataset& data) {
+  return ForEachInLibSvm(path, [&](absl::string_view label, Example& example) {
+    if (label.empty()) return Invalid("the line has no label");
+    KVTRAIN_TRY(labels.Read(label, example));
+    data.Append(example);
+    return absl::OkStatus();
+  });
+}
+
+}  // namespace kvtrain

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "worker/data/dataset.h"
+#include "worker/data/labels.h"
+
+namespace kvtrain {
+
+// Calls visit(label, example) for each line "LABEL ID:VALUE ...", with the ids rising. The label is
+// empty where a line has none. An error names the file and line.
+absl::Status ForEachInLibSvm(const std::string& path,
+                             absl::FunctionRef<absl::Status(absl::string_view, Example&)> visit);
+
+// Appends those lines to `data`.
+absl::Status ReadLibSvm(const std::string& path, Labels& labels, Dataset& data);
+
+}  // namespace kvtrain

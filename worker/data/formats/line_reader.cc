@@ -1,0 +1,87 @@
+#include "worker/data/formats/line_reader.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "absl/strings/strip.h"
+#include "kvstore/base/status.h"
+
+namespace kvtrain {
+namespace {
+
+constexpr unsigned kReadBytes = 128 << 10;
+constexpr absl::string_view kByteOrderMark = "\xEF\xBB\xBF";
+
+// A piece at a time, or a file with only CRs would be searched to its end for every line.
+const char* FindEnding(const char* begin, const char* end) {
+  constexpr ptrdiff_t kPiece = 512;
+  for (; begin < end; begin += std::min(kPiece, end - begin)) {
+    const absl::string_view piece(begin, std::min(kPiece, end - begin));
+    const size_t feed = piece.find('\n');
+    const size_t found = std::min(feed, piece.substr(0, feed).find('\r'));
+    if (found != absl::string_view::npos) return begin + found;
+  }
+  return end;
+}
+
+}  // namespace
+
+absl::StatusOr<LineReader> LineReader::Open(const std::string& path) {
+  return Open(path, Bookmark(), /*keeps_marks=*/false);
+}
+
+absl::StatusOr<LineReader> LineReader::Open(const std::string& path, const Bookmark& start,
+                                            bool keeps_marks) {
+  KVTRAIN_ASSIGN(InputFile file, InputFile::Open(path, start.place));
+  LineReader lines(std::move(file), keeps_marks);
+  lines.last_read_ = start.place;
+  for (size_t left = start.bytes_after; left > 0 && !lines.at_end_;) {
+    KVTRAIN_TRY(lines.Refill());
+    lines.start_ = std::min(left, lines.buffer_.size());
+    left -= lines.start_;
+  }
+  lines.after_return_ = start.after_return;
+  lines.line_number_ = start.lines_before;
+  return lines;
+}
+
+absl::StatusOr<std::optional<absl::string_view>> LineReader::Next() {
+  ++line_number_;
+  size_t length = 0;
+  for (;;) {
+    if (start_ < buffer_.size() && std::exchange(after_return_, false) && buffer_[start_] == '\n') {
+      ++start_;
+    }
+    const char* line = buffer_.data() + start_;
+    const size_t available = buffer_.size() - start_;
+    length = FindEnding(line + length, line + available) - line;
+    if (length > kMostLineBytes) {
+      return Invalid("the line is longer than ", kMostLineBytes >> 20, " MiB");
+    }
+    if (length < available || (at_end_ && length > 0)) {
+      after_return_ = line[length] == '\r';
+      start_ += std::min(length + 1, available);
+      return absl::StripPrefix({line, length}, kByteOrderMark);
+    }
+    if (at_end_) return std::nullopt;
+    KVTRAIN_TRY(Refill());
+  }
+}
+
+// The buffer is refilled only for a line that it lacks the end of, so the next starts after that.
+LineReader::Bookmark LineReader::Mark() const {
+  return {last_read_, start_ - last_read_start_, after_return_, line_number_};
+}
+
+absl::Status LineReader::Refill() {
+  buffer_.erase(0, std::exchange(start_, 0));
+  last_read_start_ = buffer_.size();
+  if (keeps_marks_) last_read_ = file_.Here();
+  buffer_.resize(last_read_start_ + kReadBytes);
+  KVTRAIN_ASSIGN(const size_t count, file_.Read(&buffer_[last_read_start_], kReadBytes));
+  buffer_.resize(last_read_start_ + count);
+  at_end_ = count == 0;
+  return absl::OkStatus();
+}
+
+}  // namespace kvtrain

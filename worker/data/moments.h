@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cmath>
+
+namespace kvtrain {
+
+// What makes a quantity's mean 0 and its standard deviation 1.
+struct Scale {
+  double Standardise(double value) const { return (value - mean) / deviation; }
+  double Restore(double standard) const { return mean + deviation * standard; }
+
+  double mean = 0;
+  double deviation = 1;
+};
+
+// Welford's running mean and variance, which a large mean does not spoil.
+class Moments {
+ public:
+  void Add(double value) {
+    const double before = value - mean_;
+    mean_ += before / ++count_;
+    squares_ += before * (value - mean_);
+  }
+
+  Scale scale() const { return {mean_, squares_ > 0 ? std::sqrt(squares_ / count_) : 1}; }
+
+ private:
+  double count_ = 0;
+  double mean_ = 0;
+  double squares_ = 0;
+};
+
+}  // namespace kvtrain

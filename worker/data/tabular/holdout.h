@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "kernels/random.h"
+
+namespace kvtrain {
+
+// One side of a split of records by their numbers, which needs no memory for each of them. Each run
+// of 1 / fraction records has one held out, at random.
+class Holdout {
+ public:
+  // All records.
+  Holdout() = default;
+  Holdout(double fraction, uint64_t seed, bool held_side)
+      : fraction_(fraction), random_(seed), held_side_(held_side) {}
+
+  bool Has(uint64_t record) const { return Before(record + 1) > Before(record); }
+
+  // How many of the first `records` it has.
+  uint64_t Before(uint64_t records) const {
+    const uint64_t held = fraction_ == 0 ? 0 : HeldBefore(records);
+    return held_side_ ? held : records - held;
+  }
+
+ private:
+  uint64_t RunStart(uint64_t run) const {
+    return static_cast<uint64_t>(std::round(static_cast<double>(run) / fraction_));
+  }
+
+  uint64_t HeldIn(uint64_t run) const {
+    return RunStart(run) + random_.Fork(run).Below(RunStart(run + 1) - RunStart(run));
+  }
+
+  uint64_t HeldBefore(uint64_t records) const {
+    const auto about = static_cast<uint64_t>(static_cast<double>(records) * fraction_);
+    uint64_t run = about < 2 ? 0 : about - 2;
+    while (HeldIn(run) < records) ++run;
+    return run;
+  }
+
+  double fraction_ = 0;
+  Random random_{0};
+  bool held_side_ = false;
+};
+
+}  // namespace kvtrain

@@ -1,0 +1,250 @@
+#include "worker/data/tabular/layout.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "absl/algorithm/container.h"
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_join.h"
+#include "kvstore/base/status.h"
+#include "worker/data/formats/cells.h"
+
+namespace kvtrain {
+namespace {
+
+// The header, or the first record, must be among this many lines with text.
+constexpr size_t kMostOpeningLines = 50;
+constexpr absl::string_view kDelimiters = ",;\t|";
+
+// A line, cut as if it were a whole record.
+struct Cut {
+  size_t filled() const {
+    return absl::c_count_if(cells, [](auto& cell) { return !cell.empty(); });
+  }
+
+  Names cells;
+  bool goes_on = false;
+};
+
+struct Line {
+  std::string text;
+  LineReader::Bookmark start;
+  LineReader::Bookmark end;
+};
+
+absl::StatusOr<Cut> CutLine(absl::string_view line, char delimiter) {
+  Splitter splitter({delimiter});
+  KVTRAIN_ASSIGN(const bool whole, splitter.Add(line));
+  // Closing the quote shows at least the cells before it.
+  if (!whole) KVTRAIN_TRY(splitter.Add("\"").status());
+  Cut cut{.goes_on = !whole};
+  for (const absl::string_view cell : splitter.cells()) cut.cells.push_back(NormalName(cell));
+  return cut;
+}
+
+absl::StatusOr<std::vector<Line>> ReadOpening(const std::string& path) {
+  if (std::error_code ignored; std::filesystem::is_other(path, ignored)) {
+    return Invalid(path, ": a table is read more than once, so it cannot be a pipe or a device");
+  }
+  absl::StatusOr<LineReader> reader = LineReader::Open(path, {}, /*keeps_marks=*/true);
+  KVTRAIN_TRY(Within(path, reader.status()));
+  std::vector<Line> lines;
+  for (size_t bytes = 0; lines.size() < kMostOpeningLines && bytes < LineReader::kMostLineBytes;) {
+    const LineReader::Bookmark start = reader->Mark();
+    const absl::StatusOr<std::optional<absl::string_view>> line = reader->Next();
+    KVTRAIN_TRY(Within(absl::StrCat(path, ":", reader->line_number()), line.status()));
+    if (!*line) break;
+    if ((*line)->find_first_not_of(" \t,;|\"") == absl::string_view::npos) continue;
+    lines.push_back({std::string(**line), start, reader->Mark()});
+    bytes += (*line)->size();
+  }
+  return lines;
+}
+
+size_t WidthWithoutPadding(const Names& cells) {
+  return cells.rend() -
+         std::find_if(cells.rbegin(), cells.rend(), [](auto& cell) { return !cell.empty(); });
+}
+
+// Looks through the opening lines for where the table starts.
+class Finder {
+ public:
+  Finder(std::string path, const LayoutHints& hints, std::vector<Line> lines)
+      : path_(std::move(path)),
+        hints_(hints),
+        lines_(std::move(lines)),
+        delimiters_(hints.delimiter ? std::string(1, *hints.delimiter) : std::string(kDelimiters)) {
+  }
+
+  absl::StatusOr<Layout> Find() {
+    if (lines_.empty()) return Layout{path_};
+    // A title may hold the label's name too, but the lines after it do not fit it.
+    std::optional<Layout> doubtful;
+    for (size_t i = 0; i < lines_.size(); ++i) {
+      bool could_be_title = true;
+      for (const char delimiter : delimiters_) {
+        KVTRAIN_ASSIGN(const Cut cut, CutAt(i, delimiter));
+        if (IsHeader(cut)) {
+          Layout layout{path_, {delimiter}, cut.cells, /*has_header=*/true, i, lines_[i].end};
+          layout.names.resize(WidthWithoutPadding(cut.cells));
+          if (NextLineFits(i, layout)) return layout;
+          if (!doubtful) doubtful = std::move(layout);
+        } else if (const Names* names = doubtful ? nullptr : NamesOfRecord(cut)) {
+          const bool criteo = delimiter == '\t' && absl::c_linear_search(*names, "c26") &&
+                              absl::c_linear_search(*names, "i13");
+          return Layout{path_, {delimiter, !criteo}, *names, /*has_header=*/false,
+                        i,     lines_[i].start};
+        }
+        could_be_title &= !IsNearlyRecord(cut);
+      }
+      // Passing over it would lose a record.
+      if (!could_be_title && !doubtful) return NothingFound(i);
+    }
+    if (doubtful) return *doubtful;
+    return NothingFound(0);
+  }
+
+ private:
+  absl::StatusOr<Cut> CutAt(size_t index, char delimiter) const {
+    absl::StatusOr<Cut> cut = CutLine(lines_[index].text, delimiter);
+    KVTRAIN_TRY(Within(Place(index), cut.status()));
+    return cut;
+  }
+
+  std::string Place(size_t index) const {
+    return absl::StrCat(path_, ":", lines_[index].end.lines_before);
+  }
+
+  bool IsHeader(const Cut& cut) const {
+    const absl::flat_hash_set<absl::string_view> cells(cut.cells.begin(), cut.cells.end());
+    return !cut.goes_on && absl::c_any_of(hints_.header_has, [&](const Names& names) {
+      return cut.filled() >= 1 &&
+             absl::c_all_of(names, [&](const std::string& name) { return cells.contains(name); });
+    });
+  }
+
+  bool NextLineFits(size_t index, const Layout& layout) const {
+    if (index + 1 == lines_.size()) return true;
+    const absl::StatusOr<Cut> next = CutAt(index + 1, layout.dialect.delimiter);
+    const size_t width = layout.names.size();
+    return next.ok() && !IsHeader(*next) && WidthWithoutPadding(next->cells) <= width &&
+           (next->goes_on || next->cells.size() >= width);
+  }
+
+  // A spreadsheet pads a title with empty cells, to the width of the table.
+  const Names* NamesOfRecord(const Cut& cut) const {
+    for (const Names& names : hints_.without_header) {
+      const bool fits = cut.goes_on ? cut.cells.size() <= names.size() && cut.cells.size() > 1
+                                    : cut.cells.size() == names.size();
+      const bool padded_title = names.size() > 2 && WidthWithoutPadding(cut.cells) == 1 &&
+                                !ParseNumber(cut.cells.front());
+      if (fits && !padded_title) return &names;
+    }
+    return nullptr;
+  }
+
+  bool IsNearlyRecord(const Cut& cut) const {
+    return absl::c_any_of(hints_.without_header, [&](const Names& names) {
+      return cut.filled() > 1 && 2 * cut.cells.size() > names.size();
+    });
+  }
+
+  absl::Status NothingFound(size_t first) const {
+    // The line with most cells is the likeliest to be meant.
+    Cut widest;
+    size_t index = first;
+    for (size_t i = first; i < std::min(lines_.size(), first + 5); ++i) {
+      for (const char delimiter : delimiters_) {
+        const absl::StatusOr<Cut> cut = CutAt(i, delimiter);
+        if (!cut.ok() || cut->cells.size() <= widest.cells.size()) continue;
+        widest = *cut;
+        index = i;
+      }
+    }
+    std::string message = absl::StrCat("the line has ", widest.cells.size(), " cells, ",
+                                       Quoted(absl::StrJoin(widest.cells, ", ")));
+    const Names& wanted = hints_.header_has.front();
+    const auto lacking = absl::c_find_if(
+        wanted, [&](auto& name) { return !absl::c_linear_search(widest.cells, name); });
+    if (lacking != wanted.end())
+      absl::StrAppend(&message, ", and no header has the column ", Quoted(*lacking));
+    if (!hints_.without_header.empty()) {
+      absl::StrAppend(&message, "; a file without a header needs ",
+                      hints_.without_header.front().size(), " cells");
+    }
+    return Invalid(Place(index), ": ", message, "; ", hints_.remedy);
+  }
+
+  const std::string path_;
+  const LayoutHints& hints_;
+  const std::vector<Line> lines_;
+  const std::string delimiters_;
+};
+
+// Or the empty text.
+std::string RepeatedName(const Names& names) {
+  absl::flat_hash_set<absl::string_view> seen;
+  const auto repeated = absl::c_find_if(
+      names, [&](auto& name) { return !name.empty() && !seen.insert(name).second; });
+  return repeated == names.end() ? "" : *repeated;
+}
+
+}  // namespace
+
+const Names& CriteoColumns() {
+  static const Names names = [] {
+    Names all = {"label"};
+    for (int i = 1; i <= 13; ++i) all.push_back(absl::StrCat("i", i));
+    for (int i = 1; i <= 26; ++i) all.push_back(absl::StrCat("c", i));
+    return all;
+  }();
+  return names;
+}
+
+absl::StatusOr<std::vector<size_t>> Layout::Places(std::span<const std::string> wanted) const {
+  absl::flat_hash_map<absl::string_view, size_t> place_of;
+  for (size_t i = 0; i < names.size(); ++i) place_of[names[i]] = i;
+  std::vector<size_t> places;
+  for (const std::string& name : wanted) {
+    const auto found = place_of.find(name);
+    if (found == place_of.end()) {
+      return Invalid(path, ": it has no column ", Quoted(name), ", only ",
+                     Quoted(absl::StrJoin(names, ", ")));
+    }
+    places.push_back(found->second);
+  }
+  return places;
+}
+
+absl::StatusOr<Layout> FindLayout(const std::string& path, const LayoutHints& hints) {
+  KVTRAIN_ASSIGN(std::vector<Line> lines, ReadOpening(path));
+  KVTRAIN_ASSIGN(Layout layout, Finder(path, hints, std::move(lines)).Find());
+  const std::string repeated = RepeatedName(layout.names);
+  if (repeated.empty()) return layout;
+  return Invalid(path, ": two columns are named ", Quoted(repeated));
+}
+
+absl::StatusOr<std::optional<char>> ParseDelimiter(const std::string& text) {
+  if (text.empty()) return std::nullopt;
+  if (text == "tab" || text == "\\t") return '\t';
+  if (text.size() == 1 && text.find_first_of("\"\r\n") == std::string::npos) return text.front();
+  return Invalid("--delimiter takes one character, or tab, not ", Quoted(text));
+}
+
+absl::StatusOr<Names> SplitNames(const char* flag, const std::string& text) {
+  Splitter splitter({','});
+  const absl::StatusOr<bool> whole = splitter.Add(text);
+  KVTRAIN_TRY(Within(flag, whole.status()));
+  if (!*whole) return Invalid(flag, ": a quote is never closed");
+  return Names(splitter.cells().begin(), splitter.cells().end());
+}
+
+absl::StatusOr<Names> ParseNames(const char* flag, const std::string& text) {
+  KVTRAIN_ASSIGN(Names names, SplitNames(flag, text));
+  for (std::string& name : names) name = NormalName(name);
+  if (!absl::c_linear_search(names, "") && RepeatedName(names).empty()) return names;
+  return Invalid(flag, " takes different names with commas between them, not ", Quoted(text));
+}
+
+}  // namespace kvtrain

@@ -1,0 +1,52 @@
+// Where a file's columns are: its delimiter, its header and its first record.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "worker/data/formats/line_reader.h"
+#include "worker/data/formats/splitter.h"
+
+namespace kvtrain {
+
+using Names = std::vector<std::string>;
+
+// The label, I1 to I13 and C1 to C26.
+const Names& CriteoColumns();
+
+// All names are in the form of NormalName.
+struct LayoutHints {
+  std::optional<char> delimiter;
+  // A line that has all names of one of these is the header.
+  std::vector<Names> header_has;
+  // The columns that a file without a header may have.
+  std::vector<Names> without_header;
+  // Ends the error for a file in which neither is found.
+  std::string remedy;
+};
+
+struct Layout {
+  // Of each of `wanted` among the names.
+  absl::StatusOr<std::vector<size_t>> Places(std::span<const std::string> wanted) const;
+
+  std::string path;
+  Dialect dialect;
+  // In the form of NormalName. One may be empty, and a file with no text at all has none.
+  Names names;
+  bool has_header = false;
+  // The lines with text that come before the header or the first record, such as a title.
+  size_t skipped_lines = 0;
+  LineReader::Bookmark start;
+};
+
+absl::StatusOr<Layout> FindLayout(const std::string& path, const LayoutHints& hints);
+
+// From the flags of that name. Both give nothing for an empty text.
+absl::StatusOr<std::optional<char>> ParseDelimiter(const std::string& text);
+absl::StatusOr<Names> ParseNames(const char* flag, const std::string& text);
+// As they are spelled.
+absl::StatusOr<Names> SplitNames(const char* flag, const std::string& text);
+
+}  // namespace kvtrain

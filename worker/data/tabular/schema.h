@@ -1,0 +1,65 @@
+// How a table's cells become features. It is stored with the model, whose ids mean nothing under
+// other rules; docs/data.md states them.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "worker/data/example.h"
+#include "worker/data/moments.h"
+
+namespace kvtrain {
+
+struct Column {
+  enum class Kind : uint8_t {
+    // Standardised, and with an id for the range that it is in.
+    kNumber,
+    // Standardised, and with an id for each value: whole numbers that recur, as codes and counts
+    // do.
+    kRecurringNumber,
+    // An id for each text.
+    kText,
+    // An id for each word, and each pair of neighbours.
+    kWords,
+  };
+
+  bool is_numeric() const { return kind == Kind::kNumber || kind == Kind::kRecurringNumber; }
+
+  // In the form of NormalName.
+  std::string name;
+  Kind kind = Kind::kText;
+  Scale scale;
+};
+
+class Schema {
+ public:
+  Schema() = default;
+  // `file_columns` are those of a file that has no header, the label among them; or none.
+  Schema(std::vector<Column> columns, std::string label, std::vector<std::string> file_columns);
+
+  static absl::StatusOr<Schema> FromJson(const std::string& text);
+  std::string ToJson() const;
+
+  // Column i is cells[places[i]], and becomes field i. Leaves the label alone. Thread-safe.
+  absl::Status Encode(std::span<const absl::string_view> cells, std::span<const size_t> places,
+                      Example& example) const;
+
+  const std::vector<Column>& columns() const { return columns_; }
+  std::vector<std::string> names() const;
+  size_t numeric_columns() const;
+  const std::string& label() const { return label_; }
+  const std::vector<std::string>& file_columns() const { return file_columns_; }
+
+ private:
+  std::vector<Column> columns_;
+  // Keep the same text in two columns apart.
+  std::vector<uint64_t> seeds_;
+  std::string label_;
+  std::vector<std::string> file_columns_;
+};
+
+}  // namespace kvtrain

@@ -1,0 +1,185 @@
+#include "worker/models/factor_model.h"
+
+#include <algorithm>
+#include <deque>
+#include <mutex>
+#include <numeric>
+#include <utility>
+
+#include "kvstore/base/status.h"
+#include "worker/data/batches/batch_part.h"
+#include "worker/models/factor_network.h"
+#include "worker/models/shared_parameters.h"
+
+namespace kvtrain {
+namespace {
+
+// A table, and the rows of the batch in hand. Their gradients take their place.
+struct Lookup {
+  std::string name;
+  Table table;
+  size_t width;
+  std::vector<float> rows;
+  Future arrival;
+};
+
+// Exported ids are signed, which puts those from 2^63 up first.
+absl::Status ExportTable(Lookup& lookup, std::vector<NamedTensor>& tensors) {
+  KVTRAIN_ASSIGN(TableContents table, lookup.table.contents());
+  std::vector<int64_t> ids(table.ids.begin(), table.ids.end());
+  const auto negative =
+      std::partition_point(ids.begin(), ids.end(), [](int64_t id) { return id >= 0; });
+  const ptrdiff_t moved_values = (negative - ids.begin()) * static_cast<ptrdiff_t>(lookup.width);
+  std::rotate(ids.begin(), negative, ids.end());
+  std::rotate(table.rows.begin(), table.rows.begin() + moved_values, table.rows.end());
+
+  const uint64_t count = ids.size();
+  tensors.insert(tensors.begin(), {lookup.name + ".ids", {count}, std::move(ids)});
+  tensors.push_back({lookup.name + ".rows", {count, lookup.width}, std::move(table.rows)});
+  return absl::OkStatus();
+}
+
+// A table's rows pass through the host, so that is also where the processors' parts are put
+// together.
+class FactorModel final : public Model {
+ public:
+  FactorModel(const ModelContext& context, const FactorPlan& plan)
+      : context_(context),
+        plan_(plan),
+        own_merged_(context.computes.size()),
+        losses_(context.most_examples) {
+    std::vector<std::vector<const Parameter*>> parameters;
+    for (size_t i = 0; i < context.computes.size(); ++i) {
+      const size_t most_rows = PartOf(i).MostSize(std::max(context.most_examples, kScoringBatch));
+      parameters.push_back(
+          networks_.emplace_back(context.computes[i], plan, most_rows, context.seed).parameters());
+    }
+    dense_.emplace(context, parameters);
+  }
+
+  absl::Status Declare() {
+    KVTRAIN_TRY(DeclareTable(kWeightTable, plan_.outputs, TableOptions::Init::kZeros));
+    if (plan_.dim > 0)
+      KVTRAIN_TRY(DeclareTable(kFactorTable, plan_.dim, TableOptions::Init::kNormal));
+    KVTRAIN_TRY(dense_->Declare());
+    return Refresh(/*exact=*/false);
+  }
+
+  size_t scoring_batch() const override { return kScoringBatch; }
+
+  absl::StatusOr<double> Step(const Dataset& data, std::span<const size_t> examples,
+                              uint64_t /*step*/) override {
+    KVTRAIN_TRY(Forward(data, examples, /*training=*/true));
+    for (size_t i = 0; i < networks_.size(); ++i)
+      networks_[i].Backward(examples.size(), (*merged_)[i]);
+    for (size_t i = 0, first_id = 0; i < networks_.size();
+         first_id += (*merged_)[i++].distinct().size()) {
+      networks_[i].ReadResults(losses_.data() + PartOf(i).First(examples.size()),
+                               RowsOf(0, first_id), RowsOf(1, first_id));
+    }
+
+    const PushOptions options{.weight = static_cast<double>(examples.size())};
+    const CallGroup pushes = context_.store.group_calls();
+    KVTRAIN_TRY(dense_->Exchange(options));
+    for (Lookup& lookup : lookups_) KVTRAIN_TRY(lookup.table.push(ids_, lookup.rows, options));
+    const double unit = plan_.target ? plan_.target->deviation : 1;
+    return unit * unit * std::accumulate(losses_.data(), losses_.data() + examples.size(), 0.0);
+  }
+
+  absl::Status Settle() override { return dense_->Await(); }
+
+  absl::Status Refresh(bool exact) override {
+    KVTRAIN_TRY(Settle());
+    dense_->Pull(exact);
+    return Settle();
+  }
+
+  absl::Status Predict(const Dataset& data, std::span<const size_t> examples,
+                       float* logits) override {
+    const std::lock_guard lock(predicting_);
+    KVTRAIN_TRY(Forward(data, examples, /*training=*/false));
+    for (size_t i = 0; i < networks_.size(); ++i) {
+      networks_[i].ReadOutputs(logits + PartOf(i).First(examples.size()) * plan_.outputs);
+    }
+    return CheckDevices(context_.computes);
+  }
+
+  absl::StatusOr<std::vector<NamedTensor>> Export() override {
+    std::vector<NamedTensor> tensors;
+    for (Lookup& lookup : lookups_) KVTRAIN_TRY(ExportTable(lookup, tensors));
+    for (const Parameter* parameter : networks_[0].parameters())
+      tensors.push_back(Exported(*parameter));
+    KVTRAIN_TRY(CheckDevices(context_.computes));
+    return tensors;
+  }
+
+ private:
+  BatchPart PartOf(size_t processor) const { return {processor, context_.computes.size()}; }
+
+  float* RowsOf(size_t table, size_t first_id) {
+    return table < lookups_.size() ? lookups_[table].rows.data() + first_id * lookups_[table].width
+                                   : nullptr;
+  }
+
+  absl::Status DeclareTable(const char* name, size_t width, TableOptions::Init init) {
+    TableOptions options = context_.tables;
+    options.dim = width;
+    options.init = init;
+    KVTRAIN_ASSIGN(Table table, context_.store.table(name, options));
+    lookups_.push_back({name, std::move(table), width});
+    return absl::OkStatus();
+  }
+
+  absl::Status Forward(const Dataset& data, std::span<const size_t> examples, bool training) {
+    merged_ = data.merged.empty() ? &own_merged_ : &data.merged;
+    ids_.clear();
+    for (size_t i = 0; i < networks_.size(); ++i) {
+      if (data.merged.empty()) own_merged_[i].Assign(data, PartOf(i).Of(examples));
+      ids_.insert(ids_.end(), (*merged_)[i].distinct().begin(), (*merged_)[i].distinct().end());
+    }
+    StartLookups(training);
+    for (size_t i = 0; i < networks_.size(); ++i)
+      networks_[i].Load(data, PartOf(i).Of(examples), (*merged_)[i]);
+    for (Lookup& lookup : lookups_) KVTRAIN_TRY(lookup.arrival.wait());
+    KVTRAIN_TRY(Settle());
+    for (size_t i = 0, first_id = 0; i < networks_.size();
+         first_id += (*merged_)[i++].distinct().size()) {
+      networks_[i].Forward(RowsOf(0, first_id), RowsOf(1, first_id));
+    }
+    return absl::OkStatus();
+  }
+
+  // Validation reads the rows as an export will have them: exact, and zeros where there is none.
+  void StartLookups(bool training) {
+    const CallGroup pulls = context_.store.group_calls();
+    for (Lookup& lookup : lookups_) {
+      lookup.rows.resize(ids_.size() * lookup.width);
+      lookup.arrival =
+          lookup.table.pull_async(ids_, lookup.rows, /*create=*/training, {.exact = !training});
+    }
+  }
+
+  const ModelContext context_;
+  const FactorPlan plan_;
+  std::mutex predicting_;
+  std::deque<FactorNetwork> networks_;
+  std::optional<SharedParameters> dense_;
+  std::vector<Lookup> lookups_;
+
+  // The batch's own, if it came with them.
+  const std::vector<MergedIds>* merged_ = nullptr;
+  std::vector<MergedIds> own_merged_;
+  std::vector<uint64_t> ids_;
+  std::vector<float> losses_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Model>> MakeFactorModel(const ModelContext& context,
+                                                       const FactorPlan& plan) {
+  auto model = std::make_unique<FactorModel>(context, plan);
+  KVTRAIN_TRY(model->Declare());
+  return model;
+}
+
+}  // namespace kvtrain

@@ -1,0 +1,199 @@
+#include "worker/models/factor_network.h"
+
+#include <initializer_list>
+
+namespace kvtrain {
+namespace {
+
+using Kind = FactorPlan::Kind;
+
+constexpr size_t kFirstHidden = 128;
+constexpr size_t kSecondHidden = 64;
+
+size_t NumberWidth(const FactorPlan& plan) {
+  return plan.kind == Kind::kDlrm && plan.numbers > 0 ? plan.dim : plan.numbers;
+}
+
+}  // namespace
+
+FactorNetwork::FactorNetwork(Compute& compute, const FactorPlan& plan, size_t most_rows,
+                             uint64_t seed)
+    : compute_(compute),
+      plan_(plan),
+      pooled_width_(plan.fields * plan.dim),
+      joined_width_(pooled_width_ + NumberWidth(plan)),
+      bias_{"bias",
+            {plan.outputs},
+            {compute.device(), plan.outputs},
+            {compute.device(), plan.outputs}},
+      parameters_{&bias_} {
+  const auto allocate = [&](size_t width, std::initializer_list<DeviceArray<float>*> arrays) {
+    for (DeviceArray<float>* array : arrays) *array = {compute.device(), most_rows * width};
+  };
+  const auto build = [&](std::optional<Tower>& tower, const char* name,
+                         const std::vector<size_t>& sizes) {
+    tower.emplace(name, sizes,
+                  LayerContext{compute, most_rows, 0, Random(seed).Fork(~parameters_.size())});
+    tower->ListParameters(parameters_);
+  };
+  allocate(1, {&ones_, &losses_});
+  allocate(plan.outputs, {&outputs_, &output_gradient_});
+  compute.Run(ops::Fill{1, most_rows, ones_.data()});
+  if (plan.numbers > 0) build(over_numbers_, "numbers", {plan.numbers, plan.outputs});
+
+  if (plan.kind == Kind::kFm || plan.kind == Kind::kDeepFm) {
+    allocate(plan.dim, {&sums_, &pairs_, &pair_gradient_});
+    build(over_pairs_, "pairs", {plan.dim, plan.outputs});
+    // One output starts as the textbook's plain sum.
+    if (plan.outputs == 1)
+      compute.Run(ops::Fill{1, plan.dim, parameters_.end()[-2]->values.data()});
+  }
+  if (plan.kind == Kind::kDeepFm || is_dlrm()) {
+    allocate(pooled_width_, {&pooled_});
+    allocate(joined_width_, {&joined_, &joined_gradient_});
+    const size_t inputs = is_dlrm()
+                              ? ops::DotInteraction::Outputs(joined_width_ / plan.dim, plan.dim)
+                              : joined_width_;
+    if (is_dlrm()) allocate(inputs, {&dots_, &dot_gradient_});
+    build(top_, "top", {inputs, kFirstHidden, kSecondHidden, plan.outputs});
+  }
+  if (is_dlrm() && plan.numbers > 0) {
+    allocate(plan.dim, {&bottom_gradient_});
+    build(bottom_, "bottom", {plan.numbers, kSecondHidden, plan.dim});
+  }
+  // The store reads the first values on another stream.
+  compute.device().Synchronize();
+}
+
+template <typename T>
+T* FactorNetwork::Send(const T* values, size_t count, DeviceArray<T>& array) {
+  array.Reserve(compute_.device(), count);
+  array.Upload(values, count);
+  return array.data();
+}
+
+void FactorNetwork::Load(const Dataset& data, std::span<const size_t> examples,
+                         const MergedIds& ids) {
+  rows_ = examples.size();
+  distinct_ = ids.distinct().size();
+  host_numbers_.clear();
+  host_targets_.clear();
+  host_labels_.clear();
+  for (const size_t i : examples) {
+    const float* numbers = data.numbers.data() + i * plan_.numbers;
+    host_numbers_.insert(host_numbers_.end(), numbers, numbers + plan_.numbers);
+    host_labels_.push_back(data.labels[i]);
+    if (plan_.target)
+      host_targets_.push_back(static_cast<float>(plan_.target->Standardise(data.targets[i])));
+  }
+  Send(host_numbers_, numbers_);
+  examples_ = {rows_, ids.places.size(), Send(ids.example_offsets, example_offsets_),
+               Send(ids.places, places_), Send(ids.values, values_)};
+  if (!top_) return;
+  bags_ = examples_;
+  bags_.rows = rows_ * plan_.fields;
+  bags_.offsets = Send(ids.bag_offsets, bag_offsets_);
+}
+
+void FactorNetwork::Forward(const float* weights, const float* factors) {
+  if (rows_ == 0) return;
+  Send(weights, distinct_ * plan_.outputs, weights_);
+  Send(factors, distinct_ * plan_.dim, factors_);
+  compute_.Run(ops::SparseProduct{examples_, Rows::Dense(weights_.data(), distinct_, plan_.outputs),
+                                  outputs_.data()});
+  compute_.Run(
+      ops::AddBias{Activation::kNone, bias_.values.data(), rows_, plan_.outputs, outputs_.data()});
+  if (over_numbers_) Add(over_numbers_->Forward(numbers_.data(), rows_));
+  if (over_pairs_) {
+    compute_.Run(
+        ops::FactorPairs{examples_, factors_.data(), plan_.dim, sums_.data(), pairs_.data()});
+    Add(over_pairs_->Forward(pairs_.data(), rows_));
+  }
+  if (top_) ForwardDeep();
+}
+
+void FactorNetwork::Add(const float* outputs) {
+  compute_.Run(ops::Accumulate{outputs, rows_ * plan_.outputs, outputs_.data()});
+}
+
+void FactorNetwork::ForwardDeep() {
+  compute_.Run(ops::SparseProduct{bags_, Rows::Dense(factors_.data(), distinct_, plan_.dim),
+                                  pooled_.data()});
+  compute_.Run(ops::CopyColumns{rows_, pooled_width_, pooled_.data(), pooled_width_, joined_.data(),
+                                joined_width_});
+  if (const size_t width = NumberWidth(plan_); width > 0) {
+    const float* numbers = bottom_ ? bottom_->Forward(numbers_.data(), rows_) : numbers_.data();
+    compute_.Run(ops::CopyColumns{rows_, width, numbers, width, joined_.data() + pooled_width_,
+                                  joined_width_});
+  }
+  if (is_dlrm()) {
+    compute_.Run(ops::DotInteraction{joined_.data(), rows_, joined_width_ / plan_.dim, plan_.dim,
+                                     dots_.data()});
+  }
+  Add(top_->Forward(is_dlrm() ? dots_.data() : joined_.data(), rows_));
+}
+
+void FactorNetwork::Backward(size_t batch_size, const MergedIds& ids) {
+  weight_gradient_.Reserve(compute_.device(), distinct_ * plan_.outputs);
+  factor_gradient_.Reserve(compute_.device(), distinct_ * plan_.dim);
+  if (rows_ == 0) {
+    for (const Parameter* each : parameters_)
+      compute_.Run(ops::Fill{0, each->gradient.size(), each->gradient.data()});
+    return;
+  }
+  ComputeLoss(batch_size);
+  float* slopes = output_gradient_.data();
+  compute_.Multiply({ones_.data(), 1, rows_}, {slopes, rows_, plan_.outputs},
+                    bias_.gradient.data());
+  if (over_numbers_) over_numbers_->Backward(slopes, nullptr);
+  if (over_pairs_) over_pairs_->Backward(slopes, pair_gradient_.data());
+  if (top_) BackwardDeep();
+
+  const Csr uses{distinct_, ids.use_bags.size(), Send(ids.use_offsets, use_offsets_),
+                 Send(ids.use_bags, use_bags_), Send(ids.use_values, use_values_)};
+  compute_.Run(ops::FeatureGradient{uses, plan_.fields, plan_.outputs, weight_gradient_.data(),
+                                    slopes, plan_.outputs});
+  if (plan_.dim == 0) return;
+  compute_.Run(ops::FeatureGradient{uses, plan_.fields, plan_.dim, factor_gradient_.data(),
+                                    top_ ? joined_gradient_.data() : nullptr, joined_width_,
+                                    plan_.dim, over_pairs_ ? pair_gradient_.data() : nullptr,
+                                    factors_.data(), sums_.data()});
+}
+
+void FactorNetwork::ComputeLoss(size_t batch_size) {
+  const float share = 1 / static_cast<float>(batch_size);
+  if (plan_.target) {
+    return compute_.Run(ops::PointwiseLoss{.kind = ops::PointwiseLoss::Kind::kSquared,
+                                           .predictions = outputs_.data(),
+                                           .targets = Send(host_targets_, targets_),
+                                           .count = rows_,
+                                           .scale = share,
+                                           .losses = losses_.data(),
+                                           .gradient = output_gradient_.data()});
+  }
+  compute_.Run(ops::CrossEntropy{outputs_.data(), rows_, plan_.outputs, Send(host_labels_, labels_),
+                                 0, share, losses_.data(), output_gradient_.data()});
+}
+
+void FactorNetwork::BackwardDeep() {
+  top_->Backward(output_gradient_.data(),
+                 is_dlrm() ? dot_gradient_.data() : joined_gradient_.data());
+  if (!is_dlrm()) return;
+  compute_.Run(ops::DotInteractionGradient{joined_.data(), dot_gradient_.data(), rows_,
+                                           joined_width_ / plan_.dim, plan_.dim,
+                                           joined_gradient_.data()});
+  if (!bottom_) return;
+  compute_.Run(ops::CopyColumns{rows_, plan_.dim, joined_gradient_.data() + pooled_width_,
+                                joined_width_, bottom_gradient_.data(), plan_.dim});
+  bottom_->Backward(bottom_gradient_.data(), nullptr);
+}
+
+void FactorNetwork::ReadResults(float* losses, float* weight_gradients,
+                                float* factor_gradients) const {
+  losses_.Download(rows_, losses);
+  weight_gradient_.Download(distinct_ * plan_.outputs, weight_gradients);
+  factor_gradient_.Download(distinct_ * plan_.dim, factor_gradients);
+  compute_.device().Synchronize();
+}
+
+}  // namespace kvtrain

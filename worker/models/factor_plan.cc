@@ -1,0 +1,31 @@
+#include "worker/models/factor_plan.h"
+
+#include "kvstore/base/status.h"
+
+namespace kvtrain {
+namespace {
+
+// Its first dense layer has an input for every pair of them.
+constexpr size_t kMostDlrmFields = 512;
+
+}  // namespace
+
+std::optional<FactorPlan::Kind> FactorPlan::KindNamed(const std::string& model) {
+  if (model == "linear") return Kind::kLinear;
+  if (model == "fm") return Kind::kFm;
+  if (model == "deepfm") return Kind::kDeepFm;
+  if (model == "dlrm") return Kind::kDlrm;
+  return std::nullopt;
+}
+
+absl::StatusOr<FactorPlan> FactorPlan::Create(Kind kind, const Dataset& form, size_t outputs,
+                                              size_t dim, std::optional<Scale> target) {
+  if (kind == Kind::kDlrm && form.fields > kMostDlrmFields) {
+    return Invalid("dlrm takes at most ", kMostDlrmFields, " columns, not ", form.fields,
+                   "; use deepfm");
+  }
+  return FactorPlan{kind,  form.fields, form.numbers_each, outputs, kind == Kind::kLinear ? 0 : dim,
+                    target};
+}
+
+}  // namespace kvtrain

@@ -1,0 +1,67 @@
+#include "worker/models/shared_parameters.h"
+
+#include "kvstore/base/status.h"
+#include "kvstore/client/tensor_access.h"
+
+namespace kvtrain {
+
+NamedTensor Exported(const Parameter& parameter) {
+  std::vector<float> values(parameter.values.size());
+  parameter.values.Download(values.size(), values.data());
+  return {parameter.name, parameter.shape, std::move(values)};
+}
+
+SharedParameters::SharedParameters(const ModelContext& context,
+                                   const std::vector<std::vector<const Parameter*>>& copies)
+    : store_(context.store), group_(context.computes), keys_(copies.front().size()) {
+  for (size_t i = 0; i < keys_.size(); ++i) {
+    keys_[i].first = copies.front()[i];
+    for (const std::vector<const Parameter*>& copy : copies) {
+      keys_[i].values.push_back(copy[i]->values.data());
+      keys_[i].gradients.push_back(copy[i]->gradient.data());
+    }
+  }
+}
+
+absl::Status SharedParameters::Declare() {
+  KVTRAIN_TRY(CheckDevices(group_));
+  for (const Key& key : keys_) {
+    KVTRAIN_TRY(store_.init(key.first->name, AsConst(ForStore(key.first->values)),
+                            {.shape = key.first->shape}));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SharedParameters::Exchange(const PushOptions& options) {
+  for (Key& key : keys_) group_.Reduce(key.gradients.data(), key.first->gradient.size());
+  // What a failed device left must not reach the servers.
+  KVTRAIN_TRY(CheckDevices(group_));
+  for (Key& key : keys_) {
+    key.arrival = store_.pushpull_async(key.first->name, AsConst(ForStore(key.first->gradient)),
+                                        ForStore(key.first->values), options);
+  }
+  return absl::OkStatus();
+}
+
+void SharedParameters::Pull(bool exact) {
+  // A broadcast may still be reading the values.
+  group_[0].device().Synchronize();
+  for (Key& key : keys_)
+    key.arrival = store_.pull_async(key.first->name, ForStore(key.first->values), {.exact = exact});
+}
+
+absl::Status SharedParameters::Await() {
+  for (Key& key : keys_) {
+    if (!key.arrival) continue;
+    KVTRAIN_TRY(key.arrival->wait());
+    key.arrival.reset();
+    group_.Broadcast(key.values.data(), key.first->values.size());
+  }
+  return absl::OkStatus();
+}
+
+Tensor SharedParameters::ForStore(const DeviceArray<float>& array) const {
+  return {array.data(), array.size(), &group_[0].store_device()};
+}
+
+}  // namespace kvtrain

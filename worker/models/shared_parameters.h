@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "worker/layers/layer.h"
+#include "worker/models/model.h"
+
+namespace kvtrain {
+
+NamedTensor Exported(const Parameter& parameter);
+
+// Dense parameters of which each of a worker's processors has a copy. Only the first copy talks to
+// the store; the others send it their gradients and get its values. The copies must outlive it.
+class SharedParameters {
+ public:
+  // By processor, the same parameters in the same order.
+  SharedParameters(const ModelContext& context,
+                   const std::vector<std::vector<const Parameter*>>& copies);
+
+  absl::Status Declare();
+  // These two start to bring the new values.
+  absl::Status Exchange(const PushOptions& options);
+  void Pull(bool exact);
+  // Waits for those, if any are on their way.
+  absl::Status Await();
+
+ private:
+  struct Key {
+    const Parameter* first = nullptr;
+    std::vector<float*> values;
+    std::vector<float*> gradients;
+    std::optional<Future> arrival;
+  };
+
+  Tensor ForStore(const DeviceArray<float>& array) const;
+
+  KVStore& store_;
+  ComputeGroup& group_;
+  std::vector<Key> keys_;
+};
+
+}  // namespace kvtrain

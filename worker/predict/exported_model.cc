@@ -1,0 +1,74 @@
+#include "worker/predict/exported_model.h"
+
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+#include <numeric>
+
+#include "kvstore/base/status.h"
+#include "worker/models/recipes.h"
+#include "worker/report/job_folder.h"
+
+namespace kvtrain {
+
+absl::StatusOr<std::unique_ptr<ExportedModel>> ExportedModel::Open(const std::string& path) {
+  std::error_code ignored;
+  const std::string name = std::filesystem::is_directory(path, ignored)
+                               ? (std::filesystem::path(path) / job_folder::kModel).string()
+                               : path;
+  const auto open = [&]() -> absl::StatusOr<std::unique_ptr<ExportedModel>> {
+    KVTRAIN_ASSIGN(TensorFile file, TensorFile::Open(name));
+    KVTRAIN_ASSIGN(ModelDescription description, ModelDescription::FromMetadata(file.metadata()));
+    std::unique_ptr<ExportedModel> model(
+        new ExportedModel(std::move(file), std::move(description)));
+    KVTRAIN_ASSIGN(model->idle_.emplace_back(), Scorer::Create(model->file_, model->description_));
+    model->form_ = model->idle_.back()->Form();
+    return model;
+  };
+  absl::StatusOr<std::unique_ptr<ExportedModel>> model = open();
+  KVTRAIN_TRY(Within(name, model.status()));
+  return model;
+}
+
+absl::StatusOr<std::vector<double>> ExportedModel::Predict(const Dataset& data) const {
+  KVTRAIN_ASSIGN(std::unique_ptr<Scorer> scorer, TakeScorer());
+  const size_t outputs = LogitsFor(description_.classes.size());
+  std::vector<double> predictions;
+  std::vector<size_t> examples;
+  std::vector<float> logits;
+  for (size_t first = 0; first < data.size(); first += examples.size()) {
+    examples.resize(std::min(scorer->batch_size(), data.size() - first));
+    std::iota(examples.begin(), examples.end(), first);
+    logits.resize(examples.size() * outputs);
+    KVTRAIN_TRY(scorer->Score(data, examples, logits.data()));
+    for (size_t i = 0; i < examples.size(); ++i)
+      AppendPrediction(std::span(logits).subspan(i * outputs, outputs), predictions);
+  }
+  const std::lock_guard lock(mutex_);
+  idle_.push_back(std::move(scorer));
+  return predictions;
+}
+
+absl::StatusOr<std::unique_ptr<Scorer>> ExportedModel::TakeScorer() const {
+  const std::lock_guard lock(mutex_);
+  if (idle_.empty()) return Scorer::Create(file_, description_);
+  std::unique_ptr<Scorer> scorer = std::move(idle_.back());
+  idle_.pop_back();
+  return scorer;
+}
+
+// In doubles, so that different logits seldom give the same probability.
+void ExportedModel::AppendPrediction(std::span<const float> logits,
+                                     std::vector<double>& out) const {
+  if (description_.target) return out.push_back(description_.target->Restore(logits[0]));
+  const auto first = std::ssize(out);
+  if (logits.size() == 1) out.push_back(0);
+  out.insert(out.end(), logits.begin(), logits.end());
+  const std::span<double> chances(out.begin() + first, out.end());
+  const double largest = *std::max_element(chances.begin(), chances.end());
+  double sum = 0;
+  for (double& chance : chances) sum += chance = std::exp(chance - largest);
+  for (double& chance : chances) chance /= sum;
+}
+
+}  // namespace kvtrain

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "worker/predict/scorer.h"
+
+namespace kvtrain {
+
+// A model.safetensors of `kvtrain train`, ready to predict. Thread-safe.
+class ExportedModel {
+ public:
+  // `path` is the file, or a job's folder.
+  static absl::StatusOr<std::unique_ptr<ExportedModel>> Open(const std::string& path);
+
+  const ModelDescription& description() const { return description_; }
+  // No examples, in the form that Predict takes.
+  const Dataset& form() const { return form_; }
+
+  // For each example in turn, the probability of each class; or for regression one value.
+  absl::StatusOr<std::vector<double>> Predict(const Dataset& data) const;
+
+ private:
+  ExportedModel(TensorFile file, ModelDescription description)
+      : file_(std::move(file)), description_(std::move(description)) {}
+
+  absl::StatusOr<std::unique_ptr<Scorer>> TakeScorer() const;
+  void AppendPrediction(std::span<const float> logits, std::vector<double>& out) const;
+
+  const TensorFile file_;
+  const ModelDescription description_;
+  Dataset form_;
+
+  // Each thread that predicts has one to itself meanwhile.
+  mutable std::mutex mutex_;
+  mutable std::vector<std::unique_ptr<Scorer>> idle_;
+};
+
+}  // namespace kvtrain

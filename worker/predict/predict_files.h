@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+
+#include "kvstore/options.h"
+#include "worker/predict/prediction_writer.h"
+
+namespace kvtrain {
+
+// The flags of `kvtrain predict`, under their names.
+struct PredictOptions {
+  std::string data;
+  std::string keep;
+  std::string columns;
+  std::string delimiter;
+};
+
+// Reads files like those that the model was trained on, with or without their labels.
+absl::Status PredictFiles(const ExportedModel& model, const PredictOptions& options,
+                          const PredictionWriter::Sink& sink, const WarningHandler& on_note);
+
+}  // namespace kvtrain

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "worker/predict/exported_model.h"
+
+namespace kvtrain {
+
+// Takes examples one by one, and writes their predictions as CSV in the same order.
+class PredictionWriter {
+ public:
+  using Sink = std::function<absl::Status(std::string_view)>;
+
+  // The `kept` columns come first. The model must outlive it.
+  PredictionWriter(const ExportedModel& model, std::span<const std::string> kept, Sink sink);
+
+  absl::Status Add(const Example& example, std::span<const absl::string_view> kept);
+  absl::Status Add(const Dataset& images);
+  // Writes what is still held.
+  absl::Status Flush();
+
+ private:
+  absl::Status Write(const Dataset& data);
+
+  const ExportedModel& model_;
+  const Sink sink_;
+  Dataset batch_;
+  // How each of the batch's lines starts.
+  std::vector<std::string> leads_;
+  std::string text_;
+};
+
+}  // namespace kvtrain

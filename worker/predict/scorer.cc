@@ -1,0 +1,157 @@
+#include "worker/predict/scorer.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "kernels/open_compute.h"
+#include "kvstore/base/status.h"
+#include "kvstore/client/tensor_access.h"
+#include "worker/layers/layer_stack.h"
+#include "worker/models/factor_network.h"
+#include "worker/models/recipes.h"
+
+namespace kvtrain {
+namespace {
+
+constexpr size_t kImageBatch = 64;
+
+absl::Status LoadParameter(const TensorFile& file, const Parameter& parameter) {
+  KVTRAIN_ASSIGN(const float* values, file.Floats(parameter.name, parameter.shape));
+  parameter.values.Upload(values, parameter.values.size());
+  return absl::OkStatus();
+}
+
+class ExportedTable {
+ public:
+  absl::Status Load(const TensorFile& file, const std::string& name, size_t width) {
+    width_ = width;
+    KVTRAIN_ASSIGN(ids_, file.Ids(name + ".ids"));
+    KVTRAIN_ASSIGN(rows_, file.Floats(name + ".rows", {ids_.size(), width}));
+    return absl::OkStatus();
+  }
+
+  // An id that training never stored has zeros.
+  const float* LookUp(const std::vector<uint64_t>& ids) {
+    found_.assign(ids.size() * width_, 0);
+    for (size_t i = 0; i < ids.size(); ++i) {
+      const auto id = static_cast<int64_t>(ids[i]);
+      const auto place = std::lower_bound(ids_.begin(), ids_.end(), id);
+      if (place == ids_.end() || *place != id) continue;
+      std::copy_n(rows_ + (place - ids_.begin()) * width_, width_, &found_[i * width_]);
+    }
+    return found_.data();
+  }
+
+ private:
+  std::span<const int64_t> ids_;
+  const float* rows_ = nullptr;
+  size_t width_ = 0;
+  std::vector<float> found_;
+};
+
+class FactorScorer final : public Scorer {
+ public:
+  static absl::StatusOr<std::unique_ptr<Scorer>> Load(const TensorFile& file,
+                                                      const ModelDescription& description,
+                                                      std::unique_ptr<Compute> compute) {
+    const std::optional<FactorPlan::Kind> kind = FactorPlan::KindNamed(description.model);
+    if (!kind) return Invalid("its model, ", Quoted(description.model), ", needs a newer kvtrain");
+    Dataset form;
+    if (description.schema)
+      form = {.fields = description.schema->columns().size(),
+              .numbers_each = description.schema->numeric_columns()};
+    const std::vector<uint64_t> factors = file.ShapeOf(absl::StrCat(kFactorTable, ".rows"));
+    const size_t dim = factors.size() == 2 ? std::clamp<size_t>(factors[1], 1, kMostFactorDim) : 1;
+    if (form.fields == 0) return Invalid("it has no columns");
+    KVTRAIN_ASSIGN(const FactorPlan plan,
+                   FactorPlan::Create(*kind, form, LogitsFor(description.classes.size()), dim,
+                                      description.target));
+
+    auto scorer = std::make_unique<FactorScorer>(std::move(compute), plan);
+    KVTRAIN_TRY(scorer->weights_.Load(file, kWeightTable, plan.outputs));
+    if (plan.dim > 0) KVTRAIN_TRY(scorer->factors_.Load(file, kFactorTable, plan.dim));
+    for (const Parameter* parameter : scorer->network_.parameters())
+      KVTRAIN_TRY(LoadParameter(file, *parameter));
+    return scorer;
+  }
+
+  FactorScorer(std::unique_ptr<Compute> compute, const FactorPlan& plan)
+      : compute_(std::move(compute)), plan_(plan), network_(*compute_, plan, kScoringBatch, 0) {}
+
+  Dataset Form() const override { return {.fields = plan_.fields, .numbers_each = plan_.numbers}; }
+  size_t batch_size() const override { return kScoringBatch; }
+
+  absl::Status Score(const Dataset& data, std::span<const size_t> examples,
+                     float* logits) override {
+    ids_.Assign(data, examples);
+    network_.Load(data, examples, ids_);
+    network_.Forward(weights_.LookUp(ids_.distinct()), factors_.LookUp(ids_.distinct()));
+    network_.ReadOutputs(logits);
+    return CheckDevice(&compute_->device());
+  }
+
+ private:
+  const std::unique_ptr<Compute> compute_;
+  const FactorPlan plan_;
+  FactorNetwork network_;
+  ExportedTable weights_;
+  ExportedTable factors_;
+  MergedIds ids_;
+};
+
+class ImageScorer final : public Scorer {
+ public:
+  static absl::StatusOr<std::unique_ptr<Scorer>> Load(const TensorFile& file,
+                                                      const ModelDescription& description,
+                                                      std::unique_ptr<Compute> compute) {
+    std::optional<LayerFile> layers = LayerFile{"its layers", description.layers};
+    std::optional<Shape> image = description.image;
+    if (const std::vector<uint64_t> first = file.ShapeOf("fc1.weight");
+        !image && first.size() == 2) {
+      layers = BuiltInLayers(description.model);
+      image = Shape{first[1]};
+    }
+    if (!layers || !image) return Invalid("it does not say which layers it has");
+    KVTRAIN_ASSIGN(const NetworkPlan plan,
+                   layers->Plan(*image, LogitsFor(description.classes.size()), kImageBatch));
+
+    auto scorer = std::make_unique<ImageScorer>(std::move(compute), plan, *image);
+    for (size_t stage = 0; stage < scorer->stack_.stages(); ++stage) {
+      const Layer& layer = scorer->stack_.LayerOf(stage);
+      for (const auto* list : {&layer.parameters, &layer.statistics}) {
+        for (const Parameter& parameter : *list) KVTRAIN_TRY(LoadParameter(file, parameter));
+      }
+    }
+    return scorer;
+  }
+
+  ImageScorer(std::unique_ptr<Compute> compute, const NetworkPlan& plan, Shape image)
+      : compute_(std::move(compute)), image_(image), stack_(*compute_, plan, {}, kImageBatch, 0) {}
+
+  Dataset Form() const override { return {.width = image_.size(), .shape = image_}; }
+  size_t batch_size() const override { return kImageBatch; }
+
+  absl::Status Score(const Dataset& data, std::span<const size_t> examples,
+                     float* logits) override {
+    stack_.Load(data, examples, std::nullopt);
+    for (size_t stage = 0; stage < stack_.stages(); ++stage) stack_.Forward(stage);
+    stack_.ReadLogits(logits);
+    return CheckDevice(&compute_->device());
+  }
+
+ private:
+  const std::unique_ptr<Compute> compute_;
+  const Shape image_;
+  LayerStack stack_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Scorer>> Scorer::Create(const TensorFile& file,
+                                                       const ModelDescription& description) {
+  KVTRAIN_ASSIGN(std::unique_ptr<Compute> compute, OpenCompute("cpu", /*threads=*/1));
+  const bool sparse = !file.ShapeOf(absl::StrCat(kWeightTable, ".ids")).empty();
+  return (sparse ? FactorScorer::Load : ImageScorer::Load)(file, description, std::move(compute));
+}
+
+}  // namespace kvtrain

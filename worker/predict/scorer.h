@@ -1,0 +1,29 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "worker/data/dataset.h"
+#include "worker/predict/description.h"
+#include "worker/predict/tensor_file.h"
+
+namespace kvtrain {
+
+// An exported model's forward pass on the CPU, for one thread at a time.
+class Scorer {
+ public:
+  // The file must outlive it.
+  static absl::StatusOr<std::unique_ptr<Scorer>> Create(const TensorFile& file,
+                                                        const ModelDescription& description);
+
+  virtual ~Scorer() = default;
+
+  // No examples, in the form that it takes.
+  virtual Dataset Form() const = 0;
+  // The most examples that Score takes.
+  virtual size_t batch_size() const = 0;
+  virtual absl::Status Score(const Dataset& data, std::span<const size_t> examples,
+                             float* logits) = 0;
+};
+
+}  // namespace kvtrain

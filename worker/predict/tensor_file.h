@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "worker/report/safetensors.h"
+
+namespace kvtrain {
+
+// A safetensors file, mapped into memory, so that a table costs only the rows that are read.
+// Errors give only the cause.
+class TensorFile {
+ public:
+  static absl::StatusOr<TensorFile> Open(const std::string& path);
+
+  const std::map<std::string, std::string>& metadata() const { return metadata_; }
+  // Empty if there is no such tensor.
+  std::vector<uint64_t> ShapeOf(const std::string& name) const;
+
+  // An error unless the tensor has this shape. They live as long as the file.
+  absl::StatusOr<const float*> Floats(const std::string& name,
+                                      const std::vector<uint64_t>& shape) const;
+  absl::StatusOr<std::span<const int64_t>> Ids(const std::string& name) const;
+
+ private:
+  absl::Status ReadHeader(std::span<const std::byte> file);
+  absl::StatusOr<const void*> Find(const std::string& name, const char* dtype, size_t value_bytes,
+                                   const std::vector<uint64_t>& shape) const;
+
+  std::shared_ptr<void> mapping_;
+  std::map<std::string, std::string> metadata_;
+  std::map<std::string, SafeTensor> tensors_;
+};
+
+}  // namespace kvtrain
