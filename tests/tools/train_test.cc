@@ -102,8 +102,8 @@ TEST_F(TrainCommand, AFileOfLayersIsSummarizedAndTrained) {
   const std::string layers = pad_.Write("mine.txtpb", R"(
       layer { conv { channels: 4 kernel: 3 stride: 2 activation: RELU } }
       layer { dense {} })");
-  const std::string folder =
-      Train(images_ + Args{"--model", layers, "--valid-fraction=0.2", "-n", "2", "--batch-size=16"});
+  const std::string folder = Train(
+      images_ + Args{"--model", layers, "--valid-fraction=0.2", "-n", "2", "--batch-size=16"});
   const nlohmann::json summary = ReadJson(folder + "summary.json");
   EXPECT_GT(summary["accuracy"], 0.95);
   EXPECT_EQ(summary["model"], "mine.txtpb");
