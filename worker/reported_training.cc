@@ -12,13 +12,13 @@ namespace {
 std::string Headline(const Recipe& recipe, const RunFacts& facts, const Data& data,
                      const KVStore& store) {
   std::vector<std::string> lines = data.notes;
-  if (recipe.network) lines.push_back(recipe.network->Summary());
   lines.push_back(
       absl::StrFormat("training %s on %d examples%s: %d worker%s, %s, %s, compression %s",
                       recipe.model, data.TrainingSource()->size(),
                       data.target ? "" : absl::StrCat(" in ", data.classes.size(), " classes"),
                       store.num_workers(), store.num_workers() == 1 ? "" : "s", store.type(),
                       NameOf(recipe.optimizer), facts.compression));
+  if (recipe.network) lines.push_back(recipe.network->Summary());
   return absl::StrJoin(lines, "\n");
 }
 

@@ -50,7 +50,7 @@ TEST(LibSvm, AMistakeIsRefusedWithFileAndLine) {
            {"1\t2\t3", "'2' is not ID:VALUE"},
            {"cat 1:1", "the label 'cat' is not a whole number"},
            {"0.5 1:1", "the label '0.5' is not a whole number"},
-           {"3:1 4:1", "the label '3:1' is not a whole number"},
+           {"3:1 4:1", "the line has no label"},
            {"1 3:", "the value in '3:'"},
            {"1 3:0,5", "the value in '3:0,5'"},
            {"1 3:nan", "the value in '3:nan'"},

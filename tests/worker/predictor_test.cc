@@ -26,7 +26,8 @@ TEST(Predictor, ExportsOfEarlierReleasesGiveTheirPredictions) {
   EXPECT_THAT(table.columns(), ElementsAre("city", "count", "note", "price"));
   const std::vector<Predictor::Row> rows = {{"Lyon", "1", "Where is my card?", " 2.5"},
                                             {"", "NA", "", "?"}};
-  EXPECT_TRUE(Close(Must(table.predict(rows)), std::vector{}, 1e-6));
+  EXPECT_TRUE(Close(Must(table.predict(rows)),
+                    std::vector{0.0069705, 0.9930295, 0.3724502, 0.6275498}, 1e-6));
 }
 
 TEST(Predictor, ConcurrentPredictionsEqualSerialOnes) {

@@ -115,6 +115,7 @@ absl::StatusOr<Data> LoadIntoMemory(const DataOptions& options, const std::strin
     return Invalid(options.valid, ": its examples are ", DescribeExamples(data.valid),
                    ", but those for training are ", DescribeExamples(data.train));
   }
+  data.train.shape = data.valid.shape = data.train.shape.CommonWith(data.valid.shape);
   return data;
 }
 

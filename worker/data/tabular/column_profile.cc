@@ -33,7 +33,7 @@ void ColumnProfile::Observe(absl::string_view cell, const RowReader& row) {
     ++numbers_;
     moments_.Add(*number);
     all_whole_ &= *number == std::floor(*number);
-    spelled_as_codes_ |= std::abs(*number) > 0x1p53 ||
+    spelled_as_codes_ |= std::abs(*number) >= 0x1p53 ||
                          (cell.size() > 1 && cell[0] == '0' && absl::ascii_isdigit(cell[1]));
     return CountDistinct(Scramble(std::bit_cast<uint64_t>(*number) + 1));
   }

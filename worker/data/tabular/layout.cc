@@ -99,10 +99,10 @@ class Finder {
         could_be_title &= !IsNearlyRecord(cut);
       }
       // Passing over it would lose a record.
-      if (!could_be_title && !doubtful) return NothingFound(i);
+      if (!could_be_title && !doubtful) return NothingFound(i, i + 1);
     }
     if (doubtful) return *doubtful;
-    return NothingFound(0);
+    return NothingFound(0, std::min<size_t>(lines_.size(), 5));
   }
 
  private:
@@ -150,11 +150,11 @@ class Finder {
     });
   }
 
-  absl::Status NothingFound(size_t first) const {
+  absl::Status NothingFound(size_t first, size_t end) const {
     // The line with most cells is the likeliest to be meant.
     Cut widest;
     size_t index = first;
-    for (size_t i = first; i < std::min(lines_.size(), first + 5); ++i) {
+    for (size_t i = first; i < end; ++i) {
       for (const char delimiter : delimiters_) {
         const absl::StatusOr<Cut> cut = CutAt(i, delimiter);
         if (!cut.ok() || cut->cells.size() <= widest.cells.size()) continue;
@@ -167,7 +167,7 @@ class Finder {
     const Names& wanted = hints_.header_has.front();
     const auto lacking = absl::c_find_if(
         wanted, [&](auto& name) { return !absl::c_linear_search(widest.cells, name); });
-    if (lacking != wanted.end())
+    if (lacking != wanted.end() && hints_.without_header.size() != 1)
       absl::StrAppend(&message, ", and no header has the column ", Quoted(*lacking));
     if (!hints_.without_header.empty()) {
       absl::StrAppend(&message, "; a file without a header needs ",
