@@ -76,6 +76,9 @@ generate_data
 images=(--train "$scratch/a-images-idx3-ubyte")
 learns "linear on images" --model linear "${images[@]}"
 learns "linear on sparse examples" --model linear --train "$scratch/a.libsvm"
+for model in fm deepfm dlrm; do
+  learns "$model" --model "$model" --train "$scratch/a.libsvm" --compression 2bit-auto
+done
 learns "mlp" --model mlp "${images[@]}"
 learns "cnn on 2 workers with 2bit-auto" --model cnn "${images[@]}" -n 2 --compression 2bit-auto
 check "codec bandwidth" 60 "${bundled[@]}" bin/device_codecs "$device"
