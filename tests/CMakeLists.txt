@@ -37,6 +37,7 @@ kvtrain_tests(unit
   worker/layer_file_test.cc
   worker/layers_test.cc
   worker/libsvm_test.cc
+  worker/ranking_test.cc
   worker/report_test.cc
   worker/table_reading_test.cc
   worker/table_streaming_test.cc)

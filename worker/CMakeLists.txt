@@ -51,6 +51,7 @@ kvtrain_library(worker
     predict/prediction_writer.cc
     predict/scorer.cc
     predict/tensor_file.cc
+    ranking.cc
     reported_training.cc
     trainer.cc
   PUBLIC kvtrain::compute kvtrain::report

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <numeric>
 #include <vector>
 
 #include "kernels/cpu/run_kernel.h"
 #include "kvstore/base/status.h"
 #include "worker/data/batches/read_ahead.h"
+#include "worker/ranking.h"
 
 namespace kvtrain {
 namespace {
@@ -17,10 +17,9 @@ namespace {
 class Tally {
  public:
   Tally(const Data& data, size_t outputs, size_t examples, size_t first)
-      : target_(data.target),
-        outputs_(outputs),
-        next_(first),
-        scored_(data.classes.size() == 2 ? 2 * examples : 0) {}
+      : target_(data.target), outputs_(outputs), next_(first) {
+    if (data.classes.size() == 2) ranking_.emplace(examples);
+  }
 
   void Add(const Dataset& data, size_t example, const float* logits) {
     auto& [count, loss, correct] = totals_;
@@ -38,9 +37,7 @@ class Tally {
                                           : std::max_element(logits, logits + outputs_) - logits;
     loss += own_loss;
     correct += guess == label ? 1 : 0;
-    if (scored_.empty()) return;
-    scored_[next_] = *logits;
-    scored_[scored_.size() / 2 + next_++] = label;
+    if (ranking_) ranking_->Add(next_++, *logits, label);
   }
 
   absl::StatusOr<Evaluation> OverAllWorkers(KVStore& store) {
@@ -51,11 +48,9 @@ class Tally {
     Evaluation evaluation{static_cast<uint64_t>(count), loss / count};
     if (target_) evaluation.rmse = std::sqrt(loss / count);
     if (!target_) evaluation.accuracy = correct / count;
-    if (scored_.empty()) return evaluation;
-    KVTRAIN_TRY(SumOverWorkers(store, "kvtrain/scores", scored_));
-    const std::span<const double> scores = std::span(scored_).first(scored_.size() / 2);
-    evaluation.auc = AreaUnderCurve(
-        scores, std::vector<int32_t>(scored_.begin() + std::ssize(scores), scored_.end()));
+    if (!ranking_) return evaluation;
+    KVTRAIN_TRY(SumOverWorkers(store, "kvtrain/scores", ranking_->cells()));
+    evaluation.auc = ranking_->AreaUnderCurve();
     return evaluation;
   }
 
@@ -64,35 +59,11 @@ class Tally {
   const size_t outputs_;
   size_t next_;
   std::array<double, 3> totals_{};
-  // All scores and then all labels. Each worker fills in its own, so their sum gathers them.
-  std::vector<double> scored_;
+  std::optional<Ranking> ranking_;
   std::vector<float> unused_gradient_;
 };
 
 }  // namespace
-
-std::optional<double> AreaUnderCurve(std::span<const double> scores,
-                                     std::span<const int32_t> labels) {
-  std::vector<size_t> order(scores.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::sort(order.begin(), order.end(), [&](size_t a, size_t b) { return scores[a] < scores[b]; });
-
-  double negatives = 0;
-  double positives = 0;
-  double wins = 0;
-  for (size_t i = 0; i < order.size();) {
-    std::array<double, 2> tied{};
-    for (const double score = scores[order[i]]; i < order.size() && scores[order[i]] == score;
-         ++i) {
-      ++tied[labels[order[i]]];
-    }
-    wins += tied[1] * (negatives + tied[0] / 2);
-    negatives += tied[0];
-    positives += tied[1];
-  }
-  if (positives == 0 || negatives == 0) return std::nullopt;
-  return wins / (positives * negatives);
-}
 
 absl::StatusOr<Evaluation> Evaluate(Model& model, const ModelContext& context, const Data& data) {
   const std::shared_ptr<const Source> source = data.ValidationSource();

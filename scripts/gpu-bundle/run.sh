@@ -19,7 +19,7 @@ import glob, nvidia
 print(*(d for p in nvidia.__path__ for d in glob.glob(p + "/*/lib")), sep=":")' 2>/dev/null)
 libraries=$PWD/lib${wheels:+:$wheels}${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}:/usr/local/cuda/lib64
 bundled=(env "LD_LIBRARY_PATH=$libraries")
-export PATH=$PATH:/usr/local/cuda/bin PYTHONUNBUFFERED=1 KVTRAIN_TEST_NEEDS_GPU=1
+export PATH=$PATH:/usr/local/cuda/bin PYTHONUNBUFFERED=1 KVTRAIN_TEST_NEEDS_GPU=1 NCCL_DEBUG=WARN
 
 # Python starts the command through this, and so does not load the bundled libraries itself.
 export KVTRAIN_BINARY=$scratch/kvtrain
@@ -41,9 +41,9 @@ check() {
 
 skip() { results+=("skipped  $1"); }
 
-# A command that passes if the output of the rest of its arguments has a line that matches the first.
+# A command that passes if the rest of its arguments succeed, and print a line that matches the first.
 # shellcheck disable=SC2016
-prints=(bash -c 'output=$("${@:2}" 2>&1); echo "$output"; grep -Eq "$1" <<<"$output"' -)
+prints=(bash -c 'set -o pipefail; "${@:2}" 2>&1 | tee "$0" && grep -Eq "$1" "$0"' "$scratch/output")
 train=("$KVTRAIN_BINARY" train --device "$device" --overwrite --job-dir "$scratch/job")
 
 # learns NAME FLAGS...: the last epoch must get nearly all examples right.
@@ -81,23 +81,25 @@ for model in fm deepfm dlrm; do
 done
 learns "mlp" --model mlp "${images[@]}"
 learns "cnn on 2 workers with 2bit-auto" --model cnn "${images[@]}" -n 2 --compression 2bit-auto
-check "codec bandwidth" 60 "${bundled[@]}" bin/device_codecs "$device"
+check "measuring the codecs (the figures are above)" 60 "${bundled[@]}" bin/device_codecs "$device"
 
 if [[ $device == cuda ]]; then
   learns "cnn through NCCL" --model cnn "${images[@]}" --force-nccl
   # Together, these two leave the driver no code that it may load.
   check "a GPU without code is named" 20 "${prints[@]}" 'code for the .*, which needs' \
-    env CUDA_FORCE_PTX_JIT=1 CUDA_DISABLE_PTX_JIT=1 "${train[@]}" "${images[@]}"
+    bash -c '! "$@"' - env CUDA_FORCE_PTX_JIT=1 CUDA_DISABLE_PTX_JIT=1 "${train[@]}" "${images[@]}"
 fi
 
 if "$python" -c 'import pytest, torch' 2>/dev/null; then
   check "ten steps against PyTorch" 60 "$python" -m pytest -q -rsP -p no:cacheprovider \
     tests/python -k "$device"
-  check "step time against PyTorch" 120 "$python" benchmarks/compare_steps.py \
-    --kvtrain "$KVTRAIN_BINARY" --device "$device"
+  check "measuring steps against PyTorch (the figures are above)" 120 \
+    "$python" benchmarks/compare_steps.py --kvtrain "$KVTRAIN_BINARY" --device "$device"
 else
   skip "the comparisons with PyTorch: $python lacks torch or pytest"
 fi
+
+skip "CUDA tensors from Python, which need the wheel and tests/python/test_cuda.py"
 
 if [[ $device == cuda ]] && command -v compute-sanitizer >/dev/null; then
   # One test runs out of memory on purpose, and the libraries probe with calls that may fail.

@@ -3,7 +3,7 @@
 #include <thread>
 
 #include "tests/support/job.h"
-#include "worker/evaluation.h"
+#include "worker/models/model.h"
 
 namespace kvtrain {
 namespace {

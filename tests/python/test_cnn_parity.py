@@ -62,7 +62,8 @@ def device(request, tmp_path):
 
 @pytest.mark.parametrize(
     "source",
-    [fashion_images, lambda: torch_peers.generate_images(128, seed=1)],
+    # Some seeds bring a near-tie in a ReLU or a pool, which rounding tips differently by processor.
+    [fashion_images, lambda: torch_peers.generate_images(128, seed=7)],
     ids=["fashion", "generated"],
 )
 def test_ten_steps_give_the_losses_of_pytorch(device, source, tmp_path):

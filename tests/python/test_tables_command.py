@@ -162,10 +162,11 @@ def test_a_failed_prediction_leaves_the_earlier_output_and_the_input_alone(tmp_p
     earlier = output.read_text()
     assert earlier.count("\n") == 1001
 
-    text = data.read_text() + "x,1,1\n"
+    text = data.read_text() + "1,1\n"
     data.write_text(text)
     for target, message in [
-        (output, "a.csv:1002: column 'user' holds numbers"),
+        (output, "a.csv:1002: the record has 2 cells"),
+        (tmp_path / "run/model.safetensors", "the model itself"),
         (data, "one of the files of --data"),
     ]:
         result = run(*command, target, check=False)

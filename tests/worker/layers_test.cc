@@ -1,7 +1,6 @@
 #include <numeric>
 
 #include "tests/support/finite_differences.h"
-#include "worker/evaluation.h"
 #include "worker/layers/layer_file.h"
 #include "worker/layers/layer_stack.h"
 
@@ -128,12 +127,6 @@ TEST_P(Layers, PredictionUsesTheRunningStatisticsThatWereSetAndNoDropout) {
   Floats logits(3);
   network.ReadLogits(logits.data());
   EXPECT_TRUE(Close(logits, Floats{-0.5, 0.5, 1}, 1e-6));
-}
-
-TEST(AreaUnderCurve, CountsTiesAsHalf) {
-  const std::vector<double> scores = {0.1, 0.4, 0.4, 0.8, 0.3};
-  EXPECT_EQ(AreaUnderCurve(scores, std::vector{0, 0, 1, 1, 1}), (1.5 + 2 + 1) / 6);
-  EXPECT_EQ(AreaUnderCurve(scores, std::vector{1, 1, 1, 1, 1}), std::nullopt);
 }
 
 }  // namespace

@@ -99,6 +99,23 @@ TEST(Tables, WhatIsPassedOverIsNoted) {
                                                  HasSubstr("has no name is ignored")}));
 }
 
+TEST(Tables, StrayQuotesSwallowNoRecords) {
+  const Data data = Must(
+      LoadTable("label\ttext\n1\t\"Jaws\" is great\n0\tbad\n1\tscreen is 15\"\n0\t5\" disk\n"));
+  EXPECT_THAT(data.train.labels, ElementsAre(1, 0, 1, 0));
+  EXPECT_THAT(Must(LoadTable("label,text\n1,\"a\n0,b\n1,c\"\n0,d\n")).notes,
+              testing::Contains(HasSubstr("a.csv:2, has 3 lines")));
+}
+
+TEST(Tables, WrappedHeadingsAndCodesWithAZeroFractionAreRead) {
+  const Data data = Must(LoadTable("\"User\nID\",label\n12,NA\n12.0,1.5\n13,None\n",
+                                   {.label_map = "NA:america,1.5:half"}, "day_1.csv"));
+  EXPECT_THAT(data.schema->names(), ElementsAre("user id"));
+  EXPECT_THAT(data.classes, ElementsAre("None", "america", "half"));
+  EXPECT_EQ(data.train.ids[0], data.train.ids[1]);
+  EXPECT_NE(data.train.ids[0], data.train.ids[2]);
+}
+
 TEST(Tables, KindsAreInferredUnlessTheyAreGiven) {
   using Kind = Column::Kind;
   EXPECT_EQ(KindOfCells({"1", "2.5", "-3e2", "?"}), Kind::kNumber);
@@ -106,7 +123,9 @@ TEST(Tables, KindsAreInferredUnlessTheyAreGiven) {
   EXPECT_EQ(KindOfCells({"1", "x", "y"}), Kind::kText);
   EXPECT_EQ(KindOfCells({"01234", "56789"}), Kind::kText);
   EXPECT_EQ(KindOfCells({"9007199254740993", "9007199254740992"}), Kind::kText);
-  EXPECT_EQ(KindOfCells({"1", "2"}, "User_ID"), Kind::kText);
+  for (const char* name : {"User_ID", "movieId", "id"})
+    EXPECT_EQ(KindOfCells({"1", "2"}, name), Kind::kText);
+  EXPECT_EQ(KindOfCells({"1", "None", "2"}, "paid"), Kind::kNumber);
   EXPECT_EQ(KindOfCells({"1.2.3", "10.0.0.1", "2026-01-02"}), Kind::kText);
   EXPECT_EQ(KindOfCells({"where is my card", "it has not come"}), Kind::kWords);
   EXPECT_EQ(KindOfCells({"1", "2"}, "x", {.numeric = ""}), Kind::kText);
@@ -117,6 +136,12 @@ TEST(Tables, KindsAreInferredUnlessTheyAreGiven) {
 TEST(Tables, MistakesAreNamedWithTheirLines) {
   std::string mostly_numbers = "x,label\n";
   for (int i = 0; i < 20; ++i) absl::StrAppend(&mostly_numbers, i, ",", i % 2, "\n");
+  std::string dashes = "x,label\n";
+  std::string amounts = "x,label\n";
+  for (int i = 0; i < 101; ++i) {
+    absl::StrAppend(&dashes, i, ",a\n-,b\n");
+    absl::StrAppend(&amounts, "a,", i, "\n");
+  }
   const std::string small = "x,label\n1,a\n2,b\n";
   const std::vector<std::tuple<std::string, DataOptions, std::string>> mistakes = {
       {"x;label\n1;a\n2,5;b\n",
@@ -136,15 +161,22 @@ TEST(Tables, MistakesAreNamedWithTheirLines) {
       {small + "caf\xe9,a\n", {}, "a.csv:4: the line is not UTF-8"},
       {std::string("\xff\xfex\0,\0", 6), {}, "a.csv:1: the line holds a zero byte"},
       {"x,X,label\n1,2,3\n", {}, "two columns are named 'x'"},
-      {"x,price\n1,2\n", {}, "no header has the column 'label'; name the label with --label"},
+      {"x,price\n1,2\n", {}, "no header has the column 'label'; see --label"},
       {small, {.label = "lable"}, "no header has the column 'lable'"},
       {small, {.ignore = "z"}, "it has no column 'z'"},
-      {"1,2\n1,2,a\n", {.label = "c", .columns = "a,b,c"}, "a.csv:1: the line has"},
+      {"1,2\n1,2,a\n",
+       {.label = "c", .columns = "a,b,c"},
+       "a.csv:1: the line, '1, 2', has 2 cells"},
       {small, {.valid = "x,label\n1,a\n1,b.\n"}, "valid:3: the label 'b.' is not in the training"},
       {small, {.valid = "x,label\nz,a\n"}, "valid:2: column 'x' holds numbers"},
       {small, {.valid = "z,label\n1,a\n"}, "valid: it has no column 'x'"},
       {small, {.valid_fraction = 1e-9}, "leaves one side empty"},
       {"", {}, "there are no examples"},
+      {"a,1,x\nb,2,x\nclass,3,y\nd,4,y\n", {}, "a.csv:1: the line"},
+      {"colour,size,label\nred,1,a\n", {.columns = "a,b,label"}, "a.csv:1: the line"},
+      {dashes, {}, "a.csv:3: column 'x' holds numbers, but '-' is not a number"},
+      {amounts, {}, "101 different labels; to predict amounts, pass --task regress"},
+      {small, {.numeric = "x", .text = "x"}, "in both --numeric and --text"},
       {"x,label\n", {}, "there are no examples"},
       {"label" + std::string(Splitter::kMostColumns, ',') + "x\n",
        {},
@@ -157,8 +189,8 @@ TEST(Tables, MistakesAreNamedWithTheirLines) {
 
 TEST(Tables, ALabelMapJoinsSpellings) {
   const Data data =
-      Must(LoadTable("x,y\n1,>50K\n2,<=50K\n", {.valid = "x,y\n1,<=50K.\n2,>50K.\n",
-                                                .label_map = "<=50K.:<=50K, >50K.:>50K"}));
+      Must(LoadTable("x,class\n1,>50K\n2,<=50K\n", {.valid = "x,class\n1,<=50K.\n2,>50K.\n",
+                                                    .label_map = "<=50K.:<=50K, >50K.:>50K"}));
   EXPECT_THAT(data.classes, ElementsAre("<=50K", ">50K"));
   EXPECT_THAT(data.valid.labels, ElementsAre(0, 1));
 }
@@ -170,7 +202,7 @@ TEST(Tables, CriteosLayoutIsReadLikeItsCsv) {
   EXPECT_EQ(data.train.fields, 39);
   EXPECT_EQ(data.train.numbers_each, 13);
   const std::string csv = absl::StrJoin(CriteoColumns(), ",") + "\n" + Replaced(clicks, "\t", ",");
-  EXPECT_EQ(Contents(Must(LoadTable(csv, {}, "criteo.csv"))), Contents(data));
+  EXPECT_EQ(Contents(Must(LoadTable(csv, {.format = "criteo"}))), Contents(data));
 }
 
 }  // namespace

@@ -40,7 +40,8 @@ size_t WriteAwkwardFiles(const Scratchpad& pad, Random& random) {
 }
 
 DataOptions Streamed(const std::string& path) {
-  return {.train = path, .task = "regress", .most_buffer_records = 8, .corpus = {3, 10}};
+  return {
+      .train = path, .task = "regress", .label = "y", .most_buffer_records = 8, .corpus = {3, 10}};
 }
 
 Numbers Drain(std::unique_ptr<Batches> batches, size_t batch_size) {
@@ -111,6 +112,19 @@ TEST(TableStreams, TheOrderFollowsTheSeedAndTheEpochAndNotTheFilesSpelling) {
   // The file is sorted and far longer than the buffer, yet its first batches draw on all of it.
   const auto [lowest, highest] = std::minmax_element(first.begin(), first.begin() + 30);
   EXPECT_GT(*highest - *lowest, 700);
+}
+
+TEST(TableStreams, ARareClassAtTheEndOfTheFileComesThroughoutAnEpoch) {
+  const Scratchpad pad;
+  std::string text = "x,y\n";
+  for (int i = 0; i < 2560; ++i) text += i < 2400 ? "a,0\n" : "a,1\n";
+  DataOptions options = Streamed(pad.Write("a.csv", text));
+  options.corpus = {10, 300};
+  const Data data = Must(LoadData(options));
+  const Numbers targets = Drain(data.train_stream->Shuffled({.batch_size = 10}, 0, 0), 10);
+  // At no point is the class more than one block ahead of its share, or behind.
+  double lead = 0;
+  for (const double target : targets) ASSERT_LE(std::abs(lead += target - 1.0 / 16), 10);
 }
 
 TEST(TableStreams, TheIndexDoesNotGrowWithTheFile) {

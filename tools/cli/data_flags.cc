@@ -13,7 +13,7 @@ DEFINE_string(valid_labels, "", "PATH: its labels, for IDX");
 DEFINE_double(valid_fraction, 0, "F: validate on this share of the training data instead");
 DEFINE_string(format, "", "NAME: idx, libsvm, csv or criteo (by default from the file's name)");
 DEFINE_string(task, "classify", "NAME: classify (default) or regress");
-DEFINE_string(label, "", "COLUMN: the one to predict (that named label, target, class or y)");
+DEFINE_string(label, "", "COLUMN: the one to predict (that named label, target or class)");
 DEFINE_string(label_map, "", "FROM:TO,...: labels to replace, in all files");
 DEFINE_string(columns, "", "COLUMNS: the names of all columns, for a file without a header");
 DEFINE_string(numeric, "", "COLUMNS: all that hold numbers (by default those that look so)");

@@ -31,6 +31,7 @@ absl::Status PredictInto(OutputFile& file, const ExportedModel& model) {
 // The file appears only when it is whole, and an earlier one outlives a failure.
 absl::Status PredictIntoFile(const fs::path& path, const ExportedModel& model) {
   std::error_code error;
+  if (fs::equivalent(model.path(), path, error)) return Invalid("--output is the model itself");
   KVTRAIN_ASSIGN(const std::vector<std::string> inputs, ListFiles(FLAGS_data));
   for (const std::string& input : inputs) {
     if (fs::equivalent(input, path, error))
@@ -50,6 +51,9 @@ absl::Status PredictIntoFile(const fs::path& path, const ExportedModel& model) {
 }
 
 absl::Status RunPredict(const Arguments& arguments) {
+  for (const char* flag : {"data", "keep", "columns"}) {
+    if (arguments.All(flag).size() > 1) return Invalid(Spelled(flag), " is given twice");
+  }
   KVTRAIN_ASSIGN(const Environment settings, ReadJobSettings(arguments));
   if (settings.job_dir.empty()) return Invalid("--job-dir is needed: the folder of a finished run");
   if (FLAGS_data.empty()) return Invalid("--data is needed: the file of examples");

@@ -35,7 +35,10 @@ absl::StatusOr<Labels> Labels::Create(const std::string& label_map, Kind kind) {
   for (const absl::string_view entry : absl::StrSplit(label_map, ',', absl::SkipEmpty())) {
     const std::pair<absl::string_view, absl::string_view> sides =
         absl::StrSplit(entry, absl::MaxSplits(':', 1));
-    const absl::StatusOr<Value> from = labels.Parse(absl::StripAsciiWhitespace(sides.first));
+    const absl::string_view spelled = absl::StripAsciiWhitespace(sides.first);
+    absl::StatusOr<Value> from = labels.Parse(spelled);
+    // Such as 1.5, which is a class only once it has another name.
+    if (!from.ok() && kind == Kind::kWholeNumbersOrText) from = std::string(spelled);
     const absl::StatusOr<Value> to = labels.Parse(absl::StripAsciiWhitespace(sides.second));
     if (!from.ok() || !to.ok() || !labels.replacements_.emplace(*from, *to).second) {
       return Invalid("--label-map takes FROM:TO pairs of ",
@@ -49,7 +52,7 @@ absl::StatusOr<Labels> Labels::Create(const std::string& label_map, Kind kind) {
 absl::StatusOr<int32_t> Labels::Number(absl::string_view label) {
   if (const auto known = by_spelling_.find(label); known != by_spelling_.end())
     return known->second;
-  KVTRAIN_ASSIGN(Value value, Parse(label));
+  KVTRAIN_ASSIGN(Value value, Replaces(label) ? Value(std::string(label)) : Parse(label));
   std::string spelling(label);
   if (const auto replacement = replacements_.find(value); replacement != replacements_.end()) {
     value = replacement->second;

@@ -31,6 +31,11 @@ class Labels {
   // Sets the example's class number or its target.
   absl::Status Read(absl::string_view label, Example& example);
 
+  // Whether the label map replaces this very spelling.
+  bool Replaces(absl::string_view label) const {
+    return replacements_.contains(std::string(label));
+  }
+
   // Renumbers the classes, and the `labels` read so far: numbers by value, and then text.
   void Freeze(std::span<int32_t> labels);
 

@@ -25,8 +25,9 @@ absl::StatusOr<std::string> FormatOf(const std::string& pattern, const DataOptio
   if (!options.format.empty()) return options.format;
   KVTRAIN_ASSIGN(const std::vector<std::string> files, ListFiles(pattern));
   const std::string by_name = FormatByName(files.front());
-  // Criteo's layout has its own names, so another label means other columns.
-  if (by_name == "criteo" && !options.label.empty() && options.label != "label") return "csv";
+  // Only Criteo's own names go with its layout.
+  const bool other_label = !options.label.empty() && options.label != "label";
+  if (by_name == "criteo" ? other_label : NamesColumns(options)) return "csv";
   if (!by_name.empty() || !otherwise.empty()) return by_name.empty() ? otherwise : by_name;
   return Invalid(
       files.front(),
@@ -145,8 +146,7 @@ absl::Status CheckDataOptions(const DataOptions& options) {
 
 absl::StatusOr<Data> LoadData(const DataOptions& options) {
   KVTRAIN_TRY(CheckDataOptions(options));
-  KVTRAIN_ASSIGN(const std::string format,
-                 FormatOf(options.train, options, NamesColumns(options) ? "csv" : ""));
+  KVTRAIN_ASSIGN(const std::string format, FormatOf(options.train, options, ""));
   const bool tables = format == "csv" || format == "criteo";
   if (!tables && NamesColumns(options))
     return Invalid(options.train, " is read as ", format, ", which has no columns to name");

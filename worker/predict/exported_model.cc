@@ -22,6 +22,7 @@ absl::StatusOr<std::unique_ptr<ExportedModel>> ExportedModel::Open(const std::st
     std::unique_ptr<ExportedModel> model(
         new ExportedModel(std::move(file), std::move(description)));
     KVTRAIN_ASSIGN(model->idle_.emplace_back(), Scorer::Create(model->file_, model->description_));
+    model->path_ = name;
     model->form_ = model->idle_.back()->Form();
     return model;
   };

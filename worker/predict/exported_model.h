@@ -16,6 +16,7 @@ class ExportedModel {
   // `path` is the file, or a job's folder.
   static absl::StatusOr<std::unique_ptr<ExportedModel>> Open(const std::string& path);
 
+  const std::string& path() const { return path_; }
   const ModelDescription& description() const { return description_; }
   // No examples, in the form that Predict takes.
   const Dataset& form() const { return form_; }
@@ -32,6 +33,7 @@ class ExportedModel {
 
   const TensorFile file_;
   const ModelDescription description_;
+  std::string path_;
   Dataset form_;
 
   // Each thread that predicts has one to itself meanwhile.

@@ -26,18 +26,23 @@ absl::StatusOr<LayoutHints> HintsFrom(const Schema& schema, const PredictOptions
 }
 
 absl::Status PredictTable(const Schema& schema, const Layout& layout, const Names& kept,
-                          PredictionWriter& writer) {
+                          PredictionWriter& writer, const WarningHandler& on_note) {
   KVTRAIN_ASSIGN(const std::vector<size_t> places, layout.Places(schema.names()));
   KVTRAIN_ASSIGN(const std::vector<size_t> kept_places, layout.Places(kept));
   KVTRAIN_ASSIGN(RowReader rows, RowReader::Open(layout, layout.start));
   std::vector<absl::string_view> kept_cells(kept.size());
   for (Example example;;) {
     KVTRAIN_ASSIGN(const bool found, rows.Next());
-    if (!found) return absl::OkStatus();
+    if (!found) break;
     KVTRAIN_TRY(rows.Here(schema.Encode(rows.cells(), places, example)));
     for (size_t i = 0; i < kept.size(); ++i) kept_cells[i] = rows.cells()[kept_places[i]];
     KVTRAIN_TRY(writer.Add(example, kept_cells));
   }
+  if (rows.empty_records() > 0) {
+    on_note(absl::StrCat(layout.path, ": ", rows.empty_records(),
+                         " rows whose cells are all empty get no prediction"));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status PredictTables(const ExportedModel& model, const PredictOptions& options,
@@ -51,7 +56,8 @@ absl::Status PredictTables(const ExportedModel& model, const PredictOptions& opt
 
   KVTRAIN_ASSIGN(const Names headings, SplitNames("--keep", options.keep));
   PredictionWriter writer(model, headings, sink);
-  for (const Layout& layout : layouts) KVTRAIN_TRY(PredictTable(schema, layout, kept, writer));
+  for (const Layout& layout : layouts)
+    KVTRAIN_TRY(PredictTable(schema, layout, kept, writer, on_note));
   return writer.Flush();
 }
 

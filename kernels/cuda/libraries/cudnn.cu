@@ -166,6 +166,8 @@ class Normalizer final : public Primitive, private Setting {
         channels_(stream),
         mean_(compute.device(), input.channels),
         inverse_deviation_(compute.device(), input.channels) {
+    // Otherwise it would train, and fail only at the first validation.
+    if (batch > 65535) stream.Fail("cuDNN's batch norm takes at most 65535 examples on one GPU");
     KVTRAIN_CUDNN(stream, cudnnDeriveBNTensorDescriptor, channels_, x_, kMode);
   }
 

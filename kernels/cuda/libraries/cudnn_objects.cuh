@@ -15,7 +15,9 @@ namespace kvtrain::cuda {
 
 inline void CheckCudnn(Stream& stream, cudnnStatus_t result, const char* what) {
   if (result == CUDNN_STATUS_SUCCESS) return;
-  stream.Fail(std::string(what) + ": " + cudnnGetErrorString(result));
+  char cause[512] = "";
+  cudnnGetLastErrorString(cause, sizeof(cause));
+  stream.Fail(std::string(what) + ": " + cudnnGetErrorString(result) + " " + cause);
 }
 
 template <typename Handle, cudnnStatus_t (*kCreate)(Handle*), cudnnStatus_t (*kDestroy)(Handle)>

@@ -72,7 +72,8 @@ class NcclGroup final : public ComputeGroup {
 
   bool Check(ncclResult_t result, const char* what) {
     if (result == ncclSuccess) return true;
-    Member(0).stream().Fail(std::string(what) + ": " + ncclGetErrorString(result));
+    Member(0).stream().Fail(std::string(what) + ": " + ncclGetErrorString(result) + " " +
+                            ncclGetLastError(nullptr));
     return false;
   }
 

@@ -13,11 +13,13 @@
 namespace kvtrain {
 
 bool IsMissing(absl::string_view cell) {
-  constexpr std::array<absl::string_view, 10> kSpellings = {"",     "?",   "NA",  "N/A",  "n/a",
-                                                            "#N/A", "NaN", "nan", "NULL", "null"};
-  // Most cells are decided by their first character.
+  constexpr std::array<absl::string_view, 8> kSpellings = {"",     "?",   "na",   "n/a",
+                                                           "#n/a", "nan", "null", "none"};
+  // Most cells are decided by their length or their first character.
   if (cell.size() > 4 || (!cell.empty() && absl::ascii_isdigit(cell.front()))) return false;
-  return std::find(kSpellings.begin(), kSpellings.end(), cell) != kSpellings.end();
+  return std::any_of(kSpellings.begin(), kSpellings.end(), [&](absl::string_view spelling) {
+    return absl::EqualsIgnoreCase(cell, spelling);
+  });
 }
 
 std::optional<double> ParseNumber(absl::string_view cell) {
@@ -63,7 +65,8 @@ const char* WhyNoNumber(absl::string_view cell) {
 }
 
 std::string NormalName(absl::string_view name) {
-  return absl::AsciiStrToLower(absl::StripAsciiWhitespace(name));
+  return absl::StrReplaceAll(absl::AsciiStrToLower(absl::StripAsciiWhitespace(name)),
+                             {{"\n", " "}});
 }
 
 }  // namespace kvtrain

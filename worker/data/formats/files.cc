@@ -45,8 +45,9 @@ std::string FormatByName(const std::string& path) {
   const auto has = [&](const char* part) { return absl::StrContains(name, part); };
   if (has("svm")) return "libsvm";
   if (has("ubyte")) return "idx";
+  if (has(".csv")) return "csv";
   if (has("criteo") || name.starts_with("day_")) return "criteo";
-  if (has(".csv") || has(".tsv")) return "csv";
+  if (has(".tsv")) return "csv";
   return has("idx") ? "idx" : "";
 }
 

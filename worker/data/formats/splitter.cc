@@ -55,13 +55,11 @@ absl::StatusOr<bool> Splitter::Add(absl::string_view line) {
   KVTRAIN_TRY(CheckText(line));
   cells_.clear();
   if (!dialect_.quoted) {
-    for (size_t start = 0, end = 0; end < line.size() && cells_.size() <= kMostColumns;
-         start = end + 1) {
-      end = std::find(line.begin() + start, line.end(), dialect_.delimiter) - line.begin();
-      cells_.push_back(line.substr(start, end - start));
-    }
-  } else if (in_quotes_ || !absl::StripAsciiWhitespace(line).empty()) {
-    KVTRAIN_TRY(Parse(line));
+    SplitPlainly(line);
+  } else if (in_quotes_) {
+    KVTRAIN_TRY(Parse(line, CSV_STRICT));
+  } else if (!absl::StripAsciiWhitespace(line).empty()) {
+    KVTRAIN_TRY(StartRecord(line));
   }
   if (cells_.size() > kMostColumns)
     return Invalid("there are more than ", kMostColumns, " columns");
@@ -72,10 +70,33 @@ absl::StatusOr<bool> Splitter::Add(absl::string_view line) {
   return !in_quotes_;
 }
 
-absl::Status Splitter::Parse(absl::string_view line) {
-  // A quote within a cell, as in 5" disk, is usually meant as it stands. But in a cell of several
-  // lines it shows that an earlier quote was never closed, and has swallowed records.
-  csv_set_opts(parser_.get(), in_quotes_ ? CSV_STRICT : 0);
+void Splitter::SplitPlainly(absl::string_view line) {
+  for (size_t start = 0, end = 0; end < line.size() && cells_.size() <= kMostColumns;
+       start = end + 1) {
+    end = std::find(line.begin() + start, line.end(), dialect_.delimiter) - line.begin();
+    cells_.push_back(line.substr(start, end - start));
+  }
+}
+
+// Stray quotes, as in `5" disk` and `"Jaws" is great`, are meant as they stand. So only a record
+// that keeps the rules of quoting may take more than one line, or it would swallow others.
+absl::Status Splitter::StartRecord(absl::string_view line) {
+  KVTRAIN_TRY(Parse(line, 0));
+  if (!in_quotes_) return absl::OkStatus();
+  Reset();
+  if (Parse(line, CSV_STRICT).ok()) return absl::OkStatus();
+  Reset();
+  SplitPlainly(line);
+  return absl::OkStatus();
+}
+
+void Splitter::Reset() {
+  csv_fini(parser_.get(), nullptr, nullptr, nullptr);
+  in_quotes_ = false;
+}
+
+absl::Status Splitter::Parse(absl::string_view line, unsigned char options) {
+  csv_set_opts(parser_.get(), options);
   if (!in_quotes_) {
     text_.clear();
     ends_.clear();

@@ -34,7 +34,10 @@ class Splitter {
   bool is_blank() const;
 
  private:
-  absl::Status Parse(absl::string_view line);
+  void SplitPlainly(absl::string_view line);
+  absl::Status StartRecord(absl::string_view line);
+  void Reset();
+  absl::Status Parse(absl::string_view line, unsigned char options);
 
   Dialect dialect_;
   std::unique_ptr<csv_parser, void (*)(csv_parser*)> parser_;

@@ -7,7 +7,9 @@
 #include <cmath>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
 #include "kernels/random.h"
 #include "worker/data/formats/cells.h"
 
@@ -16,10 +18,28 @@ namespace {
 
 // Beyond this share of numbers, the other cells are taken for mistakes.
 constexpr double kMostlyNumbers = 0.9;
+// So are a few spellings, such as "-", among many different numbers.
+constexpr size_t kFewSpellings = 3;
+constexpr size_t kLongestSpelling = 64;
+constexpr double kManyNumbers = 30;
+// Codes have leading zeros at least this often.
+constexpr double kZeroLed = 0.01;
 // Values recur if each comes this often, on average.
 constexpr double kRecurring = 4;
 // Text that does not recur is taken word by word if cells have this many spaces, on average.
 constexpr double kSpacesOfProse = 2;
+
+// Names are in lower case, so "userId" is told from "paid" only by how it starts.
+bool NamesIds(absl::string_view name) {
+  constexpr std::array<absl::string_view, 20> kThings = {
+      "",      "user",     "item", "movie",  "product", "customer", "account",
+      "ad",    "campaign", "site", "app",    "device",  "session",  "order",
+      "store", "book",     "song", "artist", "video",   "article"};
+  if (name == "user" || name == "item") return true;
+  if (!absl::ConsumeSuffix(&name, "id")) return false;
+  return std::find(kThings.begin(), kThings.end(), name) != kThings.end() ||
+         absl::StrContains("_- .", name.back());
+}
 
 }  // namespace
 
@@ -33,13 +53,14 @@ void ColumnProfile::Observe(absl::string_view cell, const RowReader& row) {
     ++numbers_;
     moments_.Add(*number);
     all_whole_ &= *number == std::floor(*number);
-    spelled_as_codes_ |= std::abs(*number) >= 0x1p53 ||
-                         (cell.size() > 1 && cell[0] == '0' && absl::ascii_isdigit(cell[1]));
+    beyond_doubles_ |= std::abs(*number) >= 0x1p53;
+    zero_led_ += cell.size() > 1 && cell[0] == '0' && absl::ascii_isdigit(cell[1]) ? 1 : 0;
     return CountDistinct(Scramble(std::bit_cast<uint64_t>(*number) + 1));
   }
   CountDistinct(XXH3_64bits(cell.data(), cell.size()));
   spaces_ += std::count_if(cell.begin(), cell.end(), absl::ascii_isspace);
   if (declared_ == Declared::kText) return;
+  if (spellings_.size() <= kFewSpellings) spellings_.emplace(cell.substr(0, kLongestSpelling));
   if (!first_text_) first_text_ = {row.Place(), std::string(cell)};
   if (!LooksLikeNumber(cell)) return;
   ++near_numbers_;
@@ -49,7 +70,8 @@ void ColumnProfile::Observe(absl::string_view cell, const RowReader& row) {
 absl::StatusOr<Column> ColumnProfile::Decide() const {
   const auto filled = static_cast<double>(filled_);
   const bool mostly_numbers =
-      static_cast<double>(numbers_ + near_numbers_) >= kMostlyNumbers * filled;
+      static_cast<double>(numbers_ + near_numbers_) >= kMostlyNumbers * filled ||
+      (spellings_.size() <= kFewSpellings && Distinct() > kManyNumbers);
   const bool recurs = Distinct() * kRecurring <= filled;
   if (declared_ == Declared::kNumeric ||
       (declared_ == Declared::kNothing && filled_ > 0 && mostly_numbers && !HoldsCodes())) {
@@ -88,8 +110,14 @@ std::string ColumnProfile::Describe(const Column& column) const {
 }
 
 bool ColumnProfile::HoldsCodes() const {
-  const bool named_id = name_ == "id" || name_.ends_with("_id") || name_.ends_with(" id");
-  return all_whole_ && near_numbers_ == 0 && (named_id || spelled_as_codes_);
+  const bool zero_led =
+      zero_led_ > 0 && static_cast<double>(zero_led_) >= kZeroLed * static_cast<double>(numbers_);
+  return all_whole_ && near_numbers_ == 0 && (NamesIds(name_) || zero_led || beyond_doubles_);
+}
+
+double ColumnProfile::Features(const Column& column) const {
+  if (column.kind != Column::Kind::kWords) return 1;
+  return 2 * static_cast<double>(spaces_ + filled_) / static_cast<double>(filled_ + missing_);
 }
 
 // HyperLogLog: each register has the longest run of zeros among the hashes that fall to it.

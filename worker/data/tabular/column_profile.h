@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "worker/data/tabular/row_reader.h"
@@ -24,6 +25,8 @@ class ColumnProfile {
   // An error if it is mostly numbers, since it would be a guess to drop the rest or to make it
   // text.
   absl::StatusOr<Column> Decide() const;
+  // In one cell, on average.
+  double Features(const Column& column) const;
   // The kind and the reasons for it, for people.
   std::string Describe(const Column& column) const;
 
@@ -48,8 +51,10 @@ class ColumnProfile {
   uint64_t near_numbers_ = 0;
   uint64_t spaces_ = 0;
   bool all_whole_ = true;
-  // Leading zeros, or more digits than a double holds.
-  bool spelled_as_codes_ = false;
+  uint64_t zero_led_ = 0;
+  bool beyond_doubles_ = false;
+  // The first few that are not numbers.
+  std::set<std::string, std::less<>> spellings_;
   Moments moments_;
   std::optional<Sighting> first_text_;
   std::optional<Sighting> first_near_number_;

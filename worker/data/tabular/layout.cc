@@ -17,28 +17,36 @@ namespace {
 constexpr size_t kMostOpeningLines = 50;
 constexpr absl::string_view kDelimiters = ",;\t|";
 
-// A line, cut as if it were a whole record.
+// A record that may be the header, or the first.
 struct Cut {
   size_t filled() const {
     return absl::c_count_if(cells, [](auto& cell) { return !cell.empty(); });
   }
 
   Names cells;
+  size_t lines = 0;
+  // A quote is not closed among the opening lines, so these are only its first cells.
   bool goes_on = false;
 };
 
 struct Line {
+  bool is_blank() const { return text.find_first_not_of(" \t,;|") == std::string::npos; }
+
   std::string text;
   LineReader::Bookmark start;
   LineReader::Bookmark end;
 };
 
-absl::StatusOr<Cut> CutLine(absl::string_view line, char delimiter) {
+// Errors are about the first of `lines`.
+absl::StatusOr<Cut> CutRecord(std::span<const Line> lines, char delimiter) {
   Splitter splitter({delimiter});
-  KVTRAIN_ASSIGN(const bool whole, splitter.Add(line));
-  // Closing the quote shows at least the cells before it.
-  if (!whole) KVTRAIN_TRY(splitter.Add("\"").status());
-  Cut cut{.goes_on = !whole};
+  Cut cut{.goes_on = true};
+  while (cut.goes_on && cut.lines < lines.size()) {
+    const absl::StatusOr<bool> whole = splitter.Add(lines[cut.lines++].text);
+    if (!whole.ok()) return cut.lines == 1 ? whole.status() : CutRecord(lines.first(1), delimiter);
+    cut.goes_on = !*whole;
+  }
+  if (cut.goes_on) KVTRAIN_TRY(splitter.Add("\"").status());
   for (const absl::string_view cell : splitter.cells()) cut.cells.push_back(NormalName(cell));
   return cut;
 }
@@ -55,8 +63,8 @@ absl::StatusOr<std::vector<Line>> ReadOpening(const std::string& path) {
     const absl::StatusOr<std::optional<absl::string_view>> line = reader->Next();
     KVTRAIN_TRY(Within(absl::StrCat(path, ":", reader->line_number()), line.status()));
     if (!*line) break;
-    if ((*line)->find_first_not_of(" \t,;|\"") == absl::string_view::npos) continue;
     lines.push_back({std::string(**line), start, reader->Mark()});
+    if (lines.back().is_blank()) lines.pop_back();
     bytes += (*line)->size();
   }
   return lines;
@@ -86,9 +94,11 @@ class Finder {
       for (const char delimiter : delimiters_) {
         KVTRAIN_ASSIGN(const Cut cut, CutAt(i, delimiter));
         if (IsHeader(cut)) {
-          Layout layout{path_, {delimiter}, cut.cells, /*has_header=*/true, i, lines_[i].end};
+          Layout layout{
+              path_, {delimiter}, cut.cells, /*has_header=*/true, i, lines_[i + cut.lines - 1].end};
           layout.names.resize(WidthWithoutPadding(cut.cells));
-          if (NextLineFits(i, layout)) return layout;
+          if (FollowsRecords(i, layout)) return NothingFound(0, 1);
+          if (FitsAt(i + cut.lines, layout)) return layout;
           if (!doubtful) doubtful = std::move(layout);
         } else if (const Names* names = doubtful ? nullptr : NamesOfRecord(cut)) {
           const bool criteo = delimiter == '\t' && absl::c_linear_search(*names, "c26") &&
@@ -107,7 +117,7 @@ class Finder {
 
  private:
   absl::StatusOr<Cut> CutAt(size_t index, char delimiter) const {
-    absl::StatusOr<Cut> cut = CutLine(lines_[index].text, delimiter);
+    absl::StatusOr<Cut> cut = CutRecord(std::span(lines_).subspan(index), delimiter);
     KVTRAIN_TRY(Within(Place(index), cut.status()));
     return cut;
   }
@@ -124,9 +134,19 @@ class Finder {
     });
   }
 
-  bool NextLineFits(size_t index, const Layout& layout) const {
-    if (index + 1 == lines_.size()) return true;
-    const absl::StatusOr<Cut> next = CutAt(index + 1, layout.dialect.delimiter);
+  // Lines as full as the header are no title: it is a record that happens to hold the label's name.
+  bool FollowsRecords(size_t index, const Layout& layout) const {
+    size_t full = 0;
+    for (size_t i = 0; i < index; ++i) {
+      const absl::StatusOr<Cut> cut = CutAt(i, layout.dialect.delimiter);
+      full += cut.ok() && layout.names.size() > 1 && cut->filled() == layout.names.size() ? 1 : 0;
+    }
+    return full > (layout.names.size() == 2 ? 3 : 1);
+  }
+
+  bool FitsAt(size_t index, const Layout& layout) const {
+    if (index == lines_.size()) return true;
+    const absl::StatusOr<Cut> next = CutAt(index, layout.dialect.delimiter);
     const size_t width = layout.names.size();
     return next.ok() && !IsHeader(*next) && WidthWithoutPadding(next->cells) <= width &&
            (next->goes_on || next->cells.size() >= width);
@@ -139,9 +159,17 @@ class Finder {
                                     : cut.cells.size() == names.size();
       const bool padded_title = names.size() > 2 && WidthWithoutPadding(cut.cells) == 1 &&
                                 !ParseNumber(cut.cells.front());
-      if (fits && !padded_title) return &names;
+      if (fits && !padded_title && !IsOtherHeader(cut, names)) return &names;
     }
     return nullptr;
+  }
+
+  // A single letter may well be a value too.
+  static bool IsOtherHeader(const Cut& cut, const Names& names) {
+    size_t letters = 0;
+    for (size_t i = 0; i < cut.cells.size(); ++i)
+      letters += cut.cells[i] == names[i] ? names[i].size() : 0;
+    return letters > 1;
   }
 
   bool IsNearlyRecord(const Cut& cut) const {
@@ -162,13 +190,14 @@ class Finder {
         index = i;
       }
     }
-    std::string message = absl::StrCat("the line has ", widest.cells.size(), " cells, ",
-                                       Quoted(absl::StrJoin(widest.cells, ", ")));
+    std::string message =
+        absl::StrCat("the line, ", Quoted(absl::StrJoin(widest.cells, ", ")), ", has ",
+                     widest.cells.size(), " cells and is neither the header nor a record");
     const Names& wanted = hints_.header_has.front();
     const auto lacking = absl::c_find_if(
         wanted, [&](auto& name) { return !absl::c_linear_search(widest.cells, name); });
     if (lacking != wanted.end() && hints_.without_header.size() != 1)
-      absl::StrAppend(&message, ", and no header has the column ", Quoted(*lacking));
+      absl::StrAppend(&message, "; no header has the column ", Quoted(*lacking));
     if (!hints_.without_header.empty()) {
       absl::StrAppend(&message, "; a file without a header needs ",
                       hints_.without_header.front().size(), " cells");

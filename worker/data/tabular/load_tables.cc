@@ -5,17 +5,19 @@
 #include <utility>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "worker/data/formats/cells.h"
 #include "worker/data/formats/files.h"
 #include "worker/data/tabular/column_profile.h"
+#include "worker/data/tabular/doubts.h"
 #include "worker/data/tabular/table_source.h"
 
 namespace kvtrain {
 namespace {
 
-// Bounds the shuffling buffer of a wide table.
-constexpr size_t kMostBufferCells = 1 << 21;
+// Bounds the shuffling buffer of a wide table, or one of long texts.
+constexpr double kMostBufferFeatures = 1 << 21;
 
 // The flags that name columns.
 struct Roles {
@@ -31,8 +33,13 @@ struct Roles {
       roles.file_columns = CriteoColumns();
       if (!roles.numeric) roles.numeric = Names(&CriteoColumns()[1], &CriteoColumns()[14]);
     }
-    roles.labels = options.label.empty() ? Names{"label", "target", "class", "y"}
+    roles.labels = options.label.empty() ? Names{"label", "target", "class"}
                                          : Names{NormalName(options.label)};
+    const Names numeric = roles.numeric.value_or(Names());
+    if (const auto both = absl::c_find_first_of(numeric, roles.text);
+        both != numeric.end() && options.numeric) {
+      return Invalid("column ", Quoted(*both), " is in both --numeric and --text");
+    }
     return roles;
   }
 
@@ -70,9 +77,8 @@ struct Roles {
 };
 
 absl::StatusOr<LayoutHints> HintsFor(const DataOptions& options, const Roles& roles) {
-  LayoutHints hints{.remedy =
-                        "name the label with --label, the columns of a file without a header with "
-                        "--columns, or the delimiter with --delimiter"};
+  LayoutHints hints{
+      .remedy = "see --label, --delimiter and --format, or for a file without a header --columns"};
   KVTRAIN_ASSIGN(hints.delimiter, ParseDelimiter(options.delimiter));
   if (roles.file_columns.empty()) {
     for (const std::string& label : roles.labels) hints.header_has.push_back({label});
@@ -83,7 +89,12 @@ absl::StatusOr<LayoutHints> HintsFor(const DataOptions& options, const Roles& ro
 }
 
 absl::Status ReadLabel(absl::string_view cell, Labels& labels, Example& example) {
-  return IsMissing(cell) ? Invalid("the label is missing") : labels.Read(cell, example);
+  // "None" is a usual name for a class.
+  if (IsMissing(cell) && !absl::EqualsIgnoreCase(cell, "none") && !labels.Replaces(cell)) {
+    return Invalid("the label is missing",
+                   cell.empty() ? "" : "; if that is a class, rename it with --label-map");
+  }
+  return labels.Read(cell, example);
 }
 
 // For each file, where the features are, and then the label.
@@ -122,16 +133,19 @@ absl::StatusOr<LabelledCorpus> SurveyTraining(const DataOptions& options, Roles&
   std::vector<ColumnProfile> profiles;
   for (const std::string& name : features) profiles.emplace_back(name, roles.KindOf(name));
   Moments targets;
+  Doubts doubts;
   const auto observe = [&](size_t file, const RowReader& row) {
     for (size_t i = 0; i < profiles.size(); ++i)
       profiles[i].Observe(row.cells()[places[file][i]], row);
     Example example;
     KVTRAIN_TRY(ReadLabel(row.cells()[places[file].back()], tables.labels, example));
     targets.Add(example.target);
+    doubts.Observe(row, example.label);
     return absl::OkStatus();
   };
   KVTRAIN_ASSIGN(tables.corpus, Corpus::Read(std::move(files), options.corpus, observe));
   if (tables.corpus.records() == 0) return Invalid(options.train, ": there are no examples in it");
+  KVTRAIN_TRY(doubts.Report(tables, data.notes));
   tables.labels.Freeze({});
   if (regress) data.target = targets.scale();
 
@@ -141,7 +155,9 @@ absl::StatusOr<LabelledCorpus> SurveyTraining(const DataOptions& options, Roles&
     data.notes.push_back(
         absl::StrFormat("column %-20s %s", Quoted(column.name), profile.Describe(column)));
     columns.push_back(column);
+    tables.features_each += profile.Features(column);
   }
+  data.notes.push_back(absl::StrFormat("column %-20s the label", Quoted(roles.labels.front())));
   tables.schema = Schema(std::move(columns), roles.labels.front(), roles.file_columns);
   return tables;
 }
@@ -151,7 +167,9 @@ absl::StatusOr<LabelledCorpus> SurveyValidation(const DataOptions& options, cons
                                                 const LabelledCorpus& training, Data& data) {
   KVTRAIN_ASSIGN(const LayoutHints hints, HintsFor(options, roles));
   KVTRAIN_ASSIGN(std::vector<Layout> files, FindLayouts(options.valid, hints, data.notes));
-  LabelledCorpus tables{.schema = training.schema, .labels = training.labels};
+  LabelledCorpus tables{.schema = training.schema,
+                        .labels = training.labels,
+                        .features_each = training.features_each};
   KVTRAIN_ASSIGN(const auto places, PlacesIn(files, tables.schema.names(), tables.schema.label()));
   Example example;
   const auto check = [&](size_t file, const RowReader& row) {
@@ -169,7 +187,8 @@ absl::StatusOr<std::shared_ptr<const Source>> StreamOrHold(
     const Holdout& side, Dataset& held) {
   held = tables->Form();
   const size_t buffer_records =
-      std::clamp<size_t>(kMostBufferCells / held.fields, 1, options.most_buffer_records);
+      std::clamp<size_t>(static_cast<size_t>(kMostBufferFeatures / tables->features_each), 1,
+                         options.most_buffer_records);
   std::shared_ptr<const Source> stream = StreamTables(tables, side, buffer_records);
   if (stream->size() == 0) {
     return Invalid("--valid-fraction ", options.valid_fraction, " of ", tables->corpus.records(),

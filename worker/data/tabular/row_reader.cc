@@ -18,7 +18,10 @@ absl::StatusOr<bool> RowReader::Next() {
     absl::StatusOr<bool> found = ReadRecord();
     KVTRAIN_TRY(Here(found.status()));
     if (!*found) return false;
-    if (splitter_.is_blank()) continue;
+    if (splitter_.is_blank()) {
+      empty_records_ += cells().empty() ? 0 : 1;
+      continue;
+    }
     const size_t width = layout_->names.size();
     const auto is_empty = [](absl::string_view cell) { return cell.empty(); };
     if (cells().size() < width ||

@@ -29,6 +29,11 @@ class RowReader {
     return status.ok() ? status : Within(Place(), status);
   }
 
+  // More than 1 if a quoted cell has a newline.
+  size_t lines_of_record() const { return lines_.line_number() - first_line_ + 1; }
+  // How many records so far have had cells, all of them empty.
+  size_t empty_records() const { return empty_records_; }
+
   // From which the next record is read.
   LineReader::Bookmark Mark() const { return lines_.Mark(); }
 
@@ -43,6 +48,7 @@ class RowReader {
   LineReader lines_;
   Splitter splitter_;
   size_t first_line_ = 0;
+  size_t empty_records_ = 0;
 };
 
 }  // namespace kvtrain

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/strip.h"
 #include "kernels/random.h"
 #include "kvstore/base/status.h"
 #include "worker/data/formats/cells.h"
@@ -23,6 +24,12 @@ constexpr double kFurthest = 8;
 
 uint64_t HashText(absl::string_view text, uint64_t seed) {
   return XXH3_64bits_withSeed(text.data(), text.size(), seed);
+}
+
+// pandas writes the code 123 as 123.0, in a column that lacks a value.
+absl::string_view WithoutZeroFraction(absl::string_view cell) {
+  absl::string_view whole = cell;
+  return absl::ConsumeSuffix(&whole, ".0") && ParseNumber(whole) ? whole : cell;
 }
 
 // Ranges end at each quarter of a standard deviation, and at each quarter between powers of two.
@@ -78,7 +85,7 @@ absl::Status Schema::Encode(std::span<const absl::string_view> cells,
       features.push_back({seed, 1, field});
       if (column.is_numeric()) example.numbers.push_back(0);
     } else if (column.kind == Column::Kind::kText) {
-      features.push_back({HashText(cell, seed), 1, field});
+      features.push_back({HashText(WithoutZeroFraction(cell), seed), 1, field});
     } else if (column.kind == Column::Kind::kWords) {
       const size_t before = features.size();
       AddWords(cell, seed, field, features);

@@ -14,6 +14,23 @@ namespace {
 // Enough that a file which is sorted by its label still mixes.
 constexpr size_t kBlocksAtOnce = 16;
 
+// Any kBlocksAtOnce in a row come from as many different stretches of the data. A plain shuffle
+// would leave long runs without any of a rare class, if the files are sorted by it.
+std::vector<size_t> MixedOrder(size_t blocks, const Random& random) {
+  std::vector<size_t> order(blocks);
+  Shuffle(random, order);
+  std::vector<size_t> stretch_order(kBlocksAtOnce);
+  Shuffle(random.Fork(blocks), stretch_order);
+  std::vector<size_t> taken(kBlocksAtOnce);
+  std::vector<size_t> turns(blocks);
+  for (const size_t block : order) {
+    const size_t stretch = block * kBlocksAtOnce / blocks;
+    turns[block] = taken[stretch]++ * kBlocksAtOnce + stretch_order[stretch];
+  }
+  std::sort(order.begin(), order.end(), [&](size_t a, size_t b) { return turns[a] < turns[b]; });
+  return order;
+}
+
 // Of a block's examples on one side of the holdout, `take` after the first `skip`.
 struct Piece {
   const Corpus::Block* block;
@@ -124,8 +141,7 @@ class TableSource final : public Source {
   std::unique_ptr<Batches> Shuffled(const Share& share, uint64_t seed,
                                     size_t epoch) const override {
     const Random random = Random(seed).Fork(epoch + 1);
-    std::vector<size_t> order(tables_->corpus.blocks.size());
-    Shuffle(random, order);
+    const std::vector<size_t> order = MixedOrder(tables_->corpus.blocks.size(), random);
     return std::make_unique<StreamedBatches>(*tables_, side_, PiecesOf(share, order),
                                              share.batch_size, random.Fork(share.rank),
                                              buffer_records_);

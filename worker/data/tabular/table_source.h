@@ -19,6 +19,8 @@ struct LabelledCorpus {
   Schema schema;
   // Frozen.
   Labels labels;
+  // Of a record, on average.
+  double features_each = 0;
 };
 
 // Reads the files anew for each pass. A worker reads only its share of the blocks, several at a
