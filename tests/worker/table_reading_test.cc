@@ -175,6 +175,8 @@ TEST(Tables, MistakesAreNamedWithTheirLines) {
       {"a,1,x\nb,2,x\nclass,3,y\nd,4,y\n", {}, "a.csv:1: the line"},
       {"colour,size,label\nred,1,a\n", {.columns = "a,b,label"}, "a.csv:1: the line"},
       {dashes, {}, "a.csv:3: column 'x' holds numbers, but '-' is not a number"},
+      {Replaced(Replaced(dashes, ",", ";"), ";a", ",5;a"), {}, "'0,5' has a decimal comma"},
+      {"x;label\n594;a\n2.174;b\n", {}, "a.csv:3: in column 'x', the point of '2.174' may part"},
       {amounts, {}, "101 different labels; to predict amounts, pass --task regress"},
       {small, {.numeric = "x", .text = "x"}, "in both --numeric and --text"},
       {"x,label\n", {}, "there are no examples"},

@@ -52,6 +52,7 @@ void ColumnProfile::Observe(absl::string_view cell, const RowReader& row) {
   if (const auto number = declared_ == Declared::kText ? std::nullopt : ParseNumber(cell)) {
     ++numbers_;
     moments_.Add(*number);
+    if (row.layout().dialect.delimiter == ';') ObservePoints(cell, *number, row);
     all_whole_ &= *number == std::floor(*number);
     beyond_doubles_ |= std::abs(*number) >= 0x1p53;
     zero_led_ += cell.size() > 1 && cell[0] == '0' && absl::ascii_isdigit(cell[1]) ? 1 : 0;
@@ -60,14 +61,37 @@ void ColumnProfile::Observe(absl::string_view cell, const RowReader& row) {
   CountDistinct(XXH3_64bits(cell.data(), cell.size()));
   spaces_ += std::count_if(cell.begin(), cell.end(), absl::ascii_isspace);
   if (declared_ == Declared::kText) return;
-  if (spellings_.size() <= kFewSpellings) spellings_.emplace(cell.substr(0, kLongestSpelling));
   if (!first_text_) first_text_ = {row.Place(), std::string(cell)};
-  if (!LooksLikeNumber(cell)) return;
+  if (!LooksLikeNumber(cell)) {
+    if (spellings_.size() <= kFewSpellings) spellings_.emplace(cell.substr(0, kLongestSpelling));
+    return;
+  }
   ++near_numbers_;
   if (!first_near_number_) first_near_number_ = {row.Place(), std::string(cell)};
 }
 
+// Where semicolons part the cells, a point may well part the thousands.
+void ColumnProfile::ObservePoints(absl::string_view cell, double number, const RowReader& row) {
+  const size_t point = cell.find('.');
+  const bool small = std::abs(number) < 1000;
+  if (point == absl::string_view::npos) {
+    has_small_whole_ |= small && number != 0;
+    points_are_decimal_ |= !small;
+  } else if (point + 4 != cell.size() || !small || std::abs(number) < 1) {
+    points_are_decimal_ = true;
+  } else if (!first_point_) {
+    first_point_ = {row.Place(), std::string(cell)};
+  }
+}
+
 absl::StatusOr<Column> ColumnProfile::Decide() const {
+  if (declared_ == Declared::kNothing && !first_text_ && first_point_ && has_small_whole_ &&
+      !points_are_decimal_) {
+    return Invalid(first_point_->place, ": in column ", Quoted(name_), ", the point of ",
+                   Quoted(first_point_->cell),
+                   " may part thousands; save the numbers without that or, if it is a decimal "
+                   "point, pass --numeric");
+  }
   const auto filled = static_cast<double>(filled_);
   const bool mostly_numbers =
       static_cast<double>(numbers_ + near_numbers_) >= kMostlyNumbers * filled ||

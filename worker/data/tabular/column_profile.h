@@ -39,6 +39,7 @@ class ColumnProfile {
     std::string cell;
   };
 
+  void ObservePoints(absl::string_view cell, double number, const RowReader& row);
   void CountDistinct(uint64_t hash);
   double Distinct() const;
   bool HoldsCodes() const;
@@ -53,7 +54,10 @@ class ColumnProfile {
   bool all_whole_ = true;
   uint64_t zero_led_ = 0;
   bool beyond_doubles_ = false;
-  // The first few that are not numbers.
+  bool has_small_whole_ = false;
+  bool points_are_decimal_ = false;
+  std::optional<Sighting> first_point_;
+  // The first few that look like no number.
   std::set<std::string, std::less<>> spellings_;
   Moments moments_;
   std::optional<Sighting> first_text_;

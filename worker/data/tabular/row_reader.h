@@ -20,6 +20,7 @@ class RowReader {
   // False at the end of the file.
   absl::StatusOr<bool> Next();
 
+  const Layout& layout() const { return *layout_; }
   // At least as many as the layout has names. Valid until the next call.
   const std::vector<absl::string_view>& cells() const { return splitter_.cells(); }
 
