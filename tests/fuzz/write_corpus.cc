@@ -72,7 +72,7 @@ std::string DataConversation(size_t variant) {
       recorder.Call([&](Catalog& catalog) {
         return catalog.PushRows("w", RowSparse{ids, rows}, {});
       });
-      recorder.Call([&](Catalog& catalog) { return catalog.PullRows("w", ids, rows, 0, true); });
+      recorder.Call([&](Catalog& catalog) { return catalog.PullRows("w", ids, rows, {}, true); });
       recorder.Call([&](Catalog& catalog) { return catalog.Survey("w", proto::Pull::ALL_ROWS); });
     } else {
       recorder.Call(
