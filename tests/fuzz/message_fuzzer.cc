@@ -25,7 +25,7 @@ struct PullingWorker {
     catalog.ClaimKey("w", values, {}).IgnoreError();
     catalog.ClaimTable("t", {.dim = 2}).IgnoreError();
     core.Submit(*catalog.Pull("w", values, {}));
-    core.Submit(*catalog.PullRows("t", std::vector<uint64_t>{1, 2, 3}, rows, 0, true));
+    core.Submit(*catalog.PullRows("t", std::vector<uint64_t>{1, 2, 3}, rows, {}, true));
     core.Flush(Time());
   }
 
