@@ -10,12 +10,11 @@ kvtrain_library(kvstore
     client/row_operation.cc
     client/tensor_access.cc
     client/threshold_watch.cc
+    complete_options.cc
     environment.cc
     kvstore.cc
     membership/member.cc
     membership/member_core.cc
-    net/address.cc
-    net/sockets.cc
     options.cc
     wire/key_layout.cc
     wire/message.cc
@@ -24,10 +23,14 @@ kvtrain_library(kvstore
   PRIVATE kvtrain::proto absl::btree absl::flat_hash_map absl::node_hash_map absl::str_format
           absl::strings PkgConfig::glog PkgConfig::xxhash PkgConfig::zmq Threads::Threads)
 target_include_directories(kvtrain_kvstore SYSTEM PUBLIC $<BUILD_INTERFACE:${CPPZMQ_INCLUDE_DIR}>)
+add_subdirectory(checkpoint)
+add_subdirectory(files)
+add_subdirectory(net)
 
 # For the roles, which also use the headers in the subfolders.
 add_library(kvtrain_internals INTERFACE)
 add_library(kvtrain::internals ALIAS kvtrain_internals)
 target_link_libraries(kvtrain_internals INTERFACE
   kvtrain::kvstore kvtrain::proto absl::btree absl::cleanup absl::flat_hash_map
-  absl::node_hash_map absl::str_format absl::strings PkgConfig::zmq Threads::Threads)
+  absl::node_hash_map absl::str_format absl::strings nlohmann_json::nlohmann_json
+  PkgConfig::xxhash PkgConfig::zmq Threads::Threads)

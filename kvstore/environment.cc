@@ -54,6 +54,7 @@ absl::StatusOr<Environment> ReadEnvironment() {
       !text.empty() && !absl::SimpleAtob(text, &environment.insecure)) {
     return Invalid("KVTRAIN_INSECURE must be 1 or 0, not ", Quoted(text));
   }
+  environment.resume = Variable("KVTRAIN_RESUME") == "1";
   return environment;
 }
 

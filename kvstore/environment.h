@@ -21,6 +21,8 @@ struct Environment {
   std::optional<int> local_workers;
   Duration timeout = kDefaultTimeout;
   bool insecure = false;
+  // A launcher has started the whole job again, which should go on from its last checkpoint.
+  bool resume = false;
 };
 
 absl::StatusOr<Environment> ReadEnvironment();

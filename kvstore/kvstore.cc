@@ -1,14 +1,11 @@
 #include "kvstore/kvstore.h"
 
-#include <glog/logging.h>
-
 #include <exception>
 #include <utility>
 
 #include "kvstore/client/row_operation.h"
 #include "kvstore/client/session.h"
-#include "kvstore/environment.h"
-#include "kvstore/net/address.h"
+#include "kvstore/complete_options.h"
 
 namespace kvtrain {
 namespace {
@@ -20,40 +17,6 @@ absl::StatusOr<proto::KeySpec::Mode> ModeOf(std::string_view type) {
   if (type == "dist_async") return proto::KeySpec::ASYNC;
   if (type == "dist_ssp") return proto::KeySpec::SSP;
   return Invalid("unknown store type ", Quoted(type), "; use dist_sync, dist_async or dist_ssp");
-}
-
-absl::Status CompleteOptions(Options& options) {
-  KVTRAIN_ASSIGN(const Environment environment, ReadEnvironment());
-  if (options.scheduler.empty()) options.scheduler = environment.scheduler;
-  if (!options.rank) options.rank = environment.rank;
-  if (!options.num_workers) options.num_workers = environment.num_workers;
-  if (!options.rank) {
-    KVTRAIN_ASSIGN(const std::optional<TorchrunPlace> place, ReadTorchrunPlace());
-    // A job with another number of workers is not the one that torchrun counts.
-    if (place && options.num_workers.value_or(place->world_size) == place->world_size) {
-      options.rank = place->rank;
-      options.num_workers = place->world_size;
-    }
-  }
-  if (!options.timeout) {
-    options.timeout = std::chrono::duration_cast<std::chrono::milliseconds>(environment.timeout);
-  }
-  if (!options.on_warning) {
-    options.on_warning = [](const std::string& warning) { LOG(WARNING) << warning; };
-  }
-
-  if (options.scheduler.empty()) {
-    return Invalid("no scheduler is named: run under `kvtrain launch`, or set KVTRAIN_SCHEDULER");
-  }
-  if (!IsInProcess(options.scheduler)) KVTRAIN_TRY(HostPort::Parse(options.scheduler).status());
-  KVTRAIN_TRY(TimeoutFromSeconds(Seconds(*options.timeout), "the timeout").status());
-  if (options.rank.value_or(0) < 0) return Invalid("a rank is at least 0, not ", *options.rank);
-  if (options.num_workers.value_or(1) < 1) return Invalid("num_workers must be at least 1");
-  if (options.chunk_bytes == 0 || options.byte_budget == 0) {
-    return Invalid("chunk_bytes and byte_budget must be above 0");
-  }
-  if (!options.network) options.network = std::make_shared<Network>();
-  return absl::OkStatus();
 }
 
 // The lock is held throughout, so that no other call sees a key that may yet be forgotten. Neither
@@ -171,6 +134,8 @@ int KVStore::rank() const { return static_cast<int>(session_->assignment.rank); 
 
 int KVStore::num_workers() const { return static_cast<int>(session_->assignment.workers()); }
 
+bool KVStore::restarted() const { return false; }
+
 const std::string& KVStore::type() const { return session_->type; }
 
 absl::Status KVStore::set_optimizer(const optim::Optimizer& optimizer, const Keys& keys) {
@@ -278,9 +243,13 @@ CallGroup::~CallGroup() { session_->driver.Release(); }
 
 CallGroup KVStore::group_calls() { return CallGroup(session_); }
 
-absl::Status KVStore::barrier() { return RunControl(*session_, Request::BARRIER); }
+absl::Status KVStore::barrier(const BoundaryOptions& /*options*/) {
+  return RunControl(*session_, Request::BARRIER);
+}
 
-absl::Status KVStore::join() { return RunControl(*session_, Request::JOIN); }
+absl::Status KVStore::join(const BoundaryOptions& /*options*/) {
+  return RunControl(*session_, Request::JOIN);
+}
 
 Stats KVStore::stats() const {
   const std::unique_lock lock = session_->Lock();

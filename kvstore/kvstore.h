@@ -4,7 +4,7 @@
 // a push that blocks, being too far ahead, holds up other threads' calls too.
 // Memory: inputs may be reused as soon as a call returns. A Device must outlive the store.
 // Failure: a wrong argument gives InvalidArgument or NotFound and leaves the store usable. A
-// timeout or a lost process ends the job, and every later call returns that error.
+// timeout, or a loss that the job cannot survive, ends it, and every later call returns that error.
 #pragma once
 
 #include <cstdint>
@@ -107,6 +107,10 @@ class KVStore {
   int rank() const;
   int num_workers() const;
   const std::string& type() const;
+  // Whether this worker came to a job that was already running: it is late, or replaces one that
+  // died. Its `init` then only checks shapes, and its first barrier or join, or the wait before its
+  // first synchronous push, lasts until the others reach their next barrier or join.
+  bool restarted() const;
 
   // These apply from the next push on. The servers keep an optimizer's state for as long as its
   // kind, and which of its state is in use, stay the same.
@@ -157,10 +161,21 @@ class KVStore {
   CallGroup group_calls();
 
   // Waits until every worker is here, or in join(), and the servers have their earlier pushes.
-  absl::Status barrier();
+  absl::Status barrier(const BoundaryOptions& options = {});
 
   // For a worker that is out of data: rounds close without it until all workers have joined.
-  absl::Status join();
+  absl::Status join(const BoundaryOptions& options = {});
+
+  // Every worker calls these; one that has joined takes part in a save from there. A checkpoint is
+  // a new subfolder of `folder`, which the servers must see under the same path. A save that fails
+  // leaves the store usable, and earlier checkpoints as they were.
+  absl::Status save(const std::string& folder, const SaveOptions& options = {});
+  // Takes a checkpoint, or the newest in a folder of them that is whole, into the keys that have
+  // been declared. Returns this rank's `extra`.
+  absl::StatusOr<std::string> load(const std::string& folder, const LoadOptions& options = {});
+  // As load, but nothing where there is no checkpoint. A restarted worker only reads its `extra`,
+  // since the job is past that checkpoint.
+  absl::StatusOr<std::optional<std::string>> resume(const std::string& folder);
 
   Stats stats() const;
 

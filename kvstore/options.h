@@ -118,6 +118,25 @@ struct TableOptions {
   std::optional<uint64_t> max_rows;
 };
 
+struct BoundaryOptions {
+  // Lets restarted workers enter the job here. All workers must agree on it.
+  bool admits = true;
+};
+
+struct SaveOptions {
+  // JSON, for this rank to get back.
+  std::string extra = "null";
+  // Older checkpoints in the folder are removed, so that this many remain.
+  int keep = 3;
+};
+
+struct LoadOptions {
+  // Without it, only values are taken: optimizer state and residuals start anew.
+  bool optimizer_state = true;
+  // Demands that the checkpoint have just the declared keys. Shapes must match in any case.
+  bool strict = true;
+};
+
 struct TableContents {
   std::vector<uint64_t> ids;  // Ascending.
   std::vector<float> rows;

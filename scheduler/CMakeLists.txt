@@ -1,1 +1,1 @@
-kvtrain_library(scheduler SOURCES scheduler.cc scheduler_core.cc PUBLIC kvtrain::internals)
+kvtrain_library(scheduler SOURCES job_shape.cc scheduler.cc scheduler_core.cc PUBLIC kvtrain::internals)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -16,6 +17,11 @@ struct SchedulerOptions {
   Duration timeout = kDefaultTimeout;
   // Hears who is awaited when the start takes long.
   WarningHandler on_warning = [](const std::string& /*warning*/) {};
+  // Where a resilient job's state is kept while it runs. If the file is there, the scheduler takes
+  // up the job that it describes.
+  std::string state_file;
+  // Hears, on the scheduler's thread, the job's status about once a second.
+  std::function<void(const proto::StatusReport&)> on_report;
 };
 
 // Runs a SchedulerCore over ZeroMQ.

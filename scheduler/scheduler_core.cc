@@ -25,20 +25,6 @@ std::string NameNode(const proto::Node& node) {
 
 }  // namespace
 
-absl::Status CheckJobShape(const JobShape& shape) {
-  if (shape.workers < 1 || shape.workers > kMostWorkers) {
-    return Invalid("a job has from 1 to ", kMostWorkers, " workers, not ", shape.workers);
-  }
-  if (shape.partitions < 1 || shape.partitions > kMostPartitions) {
-    return Invalid("a job has from 1 to ", kMostPartitions, " partitions, not ", shape.partitions);
-  }
-  if (shape.servers < 1 || shape.servers > shape.partitions) {
-    return Invalid("a job with ", shape.partitions, " partitions has from 1 to ", shape.partitions,
-                   " servers, not ", shape.servers);
-  }
-  return absl::OkStatus();
-}
-
 SchedulerCore::SchedulerCore(const JobShape& shape, Duration timeout, proto::Node self, Time now)
     : shape_(shape),
       timeout_(timeout),
@@ -153,7 +139,7 @@ void SchedulerCore::Start(Time now) {
   membership_.mutable_worker_incarnations()->Resize(shape_.workers, 0);
   for (int rank = 0; rank < shape_.servers; ++rank) membership_.add_server_addresses();
   for (int partition = 0; partition < shape_.partitions; ++partition) {
-    membership_.add_partition_servers(partition % shape_.servers);
+    membership_.add_placements()->set_primary(partition % shape_.servers);
   }
   for (auto& [incarnation, member] : members_) {
     proto::Node& node = member.node;

@@ -9,17 +9,9 @@
 #include "absl/status/status.h"
 #include "kvstore/base/time.h"
 #include "kvstore/wire/message.h"
+#include "scheduler/job_shape.h"
 
 namespace kvtrain {
-
-struct JobShape {
-  int workers = 1;
-  int servers = 1;
-  // 48 shares out evenly among 1, 2, 3, 4, 6, 8, 12 or 16 servers.
-  int partitions = 48;
-};
-
-absl::Status CheckJobShape(const JobShape& shape);
 
 // Keeps the membership: gathers the nodes, gives out ranks and partitions, and ends the job when
 // all workers have finished or any node fails or falls silent. It does no I/O.

@@ -6,7 +6,6 @@ kvtrain_library(server
     rounds.cc
     server.cc
     server_core.cc
-    stores/dense_store.cc
-    stores/row_slab.cc
-    stores/row_store.cc
   PUBLIC kvtrain::internals)
+add_subdirectory(checkpoint)
+add_subdirectory(stores)

@@ -34,9 +34,8 @@ Server::Server(Network& network, Listener listener, MemberConfig config,
 absl::Status Server::Run() {
   const absl::StatusOr<Assignment> assignment = member_.AwaitStart(on_warning_);
   if (!assignment.ok()) return member_.AwaitOutcome();
-  const auto& owners = assignment->membership.partition_servers();
-  const size_t threads = std::clamp<size_t>(
-      std::count(owners.begin(), owners.end(), assignment->rank), 1, limits_.threads);
+  const auto& owners = assignment->membership.placements();
+  const size_t threads = std::clamp<size_t>(owners.size(), 1, limits_.threads);
   Crew crew(threads);
   ServerCore core(*assignment, {limits_.memory, threads, [&crew](auto job) { crew.Run(job); }});
 

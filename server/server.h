@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -26,6 +27,8 @@ struct ServerOptions {
   Duration timeout = kDefaultTimeout;
   WarningHandler on_warning = [](const std::string& /*warning*/) {};
   ServerLimits limits;
+  // Hears, on the server's thread, its rank, step and vitals about once a second.
+  std::function<void(const proto::Node&)> on_report;
 };
 
 // Runs a ServerCore over ZeroMQ. Heartbeats have their own thread, so arithmetic delays none.

@@ -23,7 +23,7 @@ ServerCore::ServerCore(const Assignment& assignment, ServerResources resources)
   while (threads_.size() < resources_.threads) threads_.push_back({{budget_}});
   size_t held = 0;
   for (uint32_t index = 0; index < partitions_.size(); ++index) {
-    if (assignment.membership.partition_servers(static_cast<int>(index)) != assignment.rank)
+    if (assignment.membership.placements(static_cast<int>(index)).primary() != assignment.rank)
       continue;
     Thread& thread = threads_[held++ % threads_.size()];
     partitions_[index] = {

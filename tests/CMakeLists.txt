@@ -30,17 +30,7 @@ kvtrain_tests(unit
   kvstore/wire_test.cc
   scheduler/scheduler_core_test.cc
   server/row_store_test.cc
-  server/server_core_test.cc
-  tools/cores_test.cc
-  worker/data_test.cc
-  worker/factor_network_test.cc
-  worker/layer_file_test.cc
-  worker/layers_test.cc
-  worker/libsvm_test.cc
-  worker/ranking_test.cc
-  worker/report_test.cc
-  worker/table_reading_test.cc
-  worker/table_streaming_test.cc)
+  server/server_core_test.cc)
 target_link_libraries(unit_tests PRIVATE hwy::hwy)
 
 kvtrain_tests(sim sim/async_test.cc sim/cluster.cc sim/network.cc sim/reference.cc sim/sync_test.cc)
@@ -51,25 +41,20 @@ kvtrain_tests(threaded
   kvstore/sparse_test.cc
   kvstore/start_test.cc
   kvstore/table_limits_test.cc
-  kvstore/values_test.cc
-  worker/device_store_test.cc
-  worker/predictor_test.cc
-  worker/trainer_test.cc
-  ${PROJECT_SOURCE_DIR}/worker/predictor.cc)
+  kvstore/values_test.cc)
 target_compile_definitions(threaded_tests PRIVATE KVTRAIN_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 
 kvtrain_tests(process
   support/cutting_proxy.cc
-  support/subprocess.cc
-  tools/failure_test.cc
-  tools/launch_test.cc
-  tools/roles_test.cc
-  tools/train_test.cc
-  tools/usage_test.cc)
+  support/subprocess.cc)
 target_compile_definitions(process_tests PRIVATE
   KVTRAIN_PROGRAM="$<TARGET_FILE:kvtrain>"
   KVTRAIN_EXAMPLE="$<TARGET_FILE:least_squares>")
 add_dependencies(process_tests kvtrain least_squares)
+
+add_subdirectory(checkpoint)
+add_subdirectory(tools)
+add_subdirectory(worker)
 
 # This one replaces malloc, which a sanitizer does too.
 if(NOT CMAKE_CXX_FLAGS MATCHES "sanitize")

@@ -11,6 +11,7 @@ add_executable(kvtrain
   commands/bench.cc
   commands/bench_codec.cc
   commands/bench_store.cc
+  commands/checkpoint.cc
   commands/launch.cc
   commands/predict.cc
   commands/roles.cc

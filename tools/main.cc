@@ -22,9 +22,9 @@ std::string Overview(const std::vector<Command>& commands) {
 }
 
 absl::Status Dispatch(std::span<const std::string> args) {
-  const std::vector<Command> commands = {TrainCommand(),     PredictCommand(), LaunchCommand(),
-                                         SchedulerCommand(), ServerCommand(),  StatusCommand(),
-                                         BenchCommand()};
+  const std::vector<Command> commands = {TrainCommand(),      PredictCommand(), LaunchCommand(),
+                                         SchedulerCommand(),  ServerCommand(),  StatusCommand(),
+                                         CheckpointCommand(), BenchCommand()};
   if (args.empty()) return Invalid("no command was given\n", Overview(commands));
   const std::string& name = args.front();
   if (name == "--help" || name == "-h" || name == "help" || name == "--version") {

@@ -3,10 +3,8 @@ kvtrain_library(report
   SOURCES
     report/event_file.cc
     report/job_folder.cc
-    report/output_file.cc
     report/progress.cc
     report/reporter.cc
-    report/safetensors.cc
   PUBLIC kvtrain::internals nlohmann_json::nlohmann_json)
 
 kvtrain_library(worker
@@ -50,7 +48,6 @@ kvtrain_library(worker
     predict/predict_files.cc
     predict/prediction_writer.cc
     predict/scorer.cc
-    predict/tensor_file.cc
     ranking.cc
     reported_training.cc
     trainer.cc

@@ -74,7 +74,7 @@ void ClientCore::Advance(Lane& lane) {
 
 void ClientCore::Offer(Task task) {
   const auto partition = static_cast<int>(task.part().partition);
-  links_[membership_.partition_servers(partition)].Offer(std::move(task));
+  links_[membership_.placements(partition).primary()].Offer(std::move(task));
 }
 
 std::vector<ClientCore::Outgoing> ClientCore::Flush(Time now) {

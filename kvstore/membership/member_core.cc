@@ -13,10 +13,12 @@ constexpr Duration kEagerInterval = std::chrono::milliseconds(100);
 constexpr uint64_t kLongestLivenessMs = 3'600'000;
 
 bool IsConsistent(const Assignment& assignment, proto::Role role) {
-  const auto& owners = assignment.membership.partition_servers();
+  const auto& owners = assignment.membership.placements();
   return assignment.rank <
              (role == proto::ROLE_WORKER ? assignment.workers() : assignment.servers()) &&
-         !owners.empty() && *std::max_element(owners.begin(), owners.end()) < assignment.servers();
+         !owners.empty() && std::all_of(owners.begin(), owners.end(), [&](auto& each) {
+           return each.primary() < assignment.servers();
+         });
 }
 
 }  // namespace

@@ -26,7 +26,7 @@ struct MemberConfig {
 struct Assignment {
   size_t workers() const { return membership.worker_incarnations_size(); }
   size_t servers() const { return membership.server_addresses_size(); }
-  size_t partitions() const { return membership.partition_servers_size(); }
+  size_t partitions() const { return membership.placements_size(); }
 
   uint32_t rank = 0;
   uint64_t incarnation = 0;

@@ -6,7 +6,7 @@
 
 namespace kvtrain {
 
-constexpr uint32_t kProtocolVersion = 1;
+constexpr uint32_t kProtocolVersion = 2;
 
 constexpr size_t kMostFrameBytes = size_t{256} << 20;
 constexpr size_t kMostKeyBytes = 1024;

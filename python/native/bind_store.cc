@@ -71,8 +71,8 @@ void BindMembership(nb::class_<Store>& store) {
       .def("set_learning_rate", Forward<double, Keys>(&KVStore::set_learning_rate))
       .def("set_compression", Forward<Compression, Keys>(&KVStore::set_gradient_compression))
       .def("drop_residuals", Forward<Keys>(&KVStore::drop_residuals))
-      .def("barrier", Forward<>(&KVStore::barrier))
-      .def("join", Forward<>(&KVStore::join))
+      .def("barrier", Forward<>([](KVStore& kv) { return kv.barrier(); }))
+      .def("join", Forward<>([](KVStore& kv) { return kv.join(); }))
       .def("stats", StatsOf)
       .def("close", Forward<>(&KVStore::close))
       .def("abort", Forward<std::string>([](KVStore& kv, const std::string& cause) {

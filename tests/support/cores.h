@@ -15,7 +15,7 @@ inline Assignment OneServerJob(uint32_t rank, int workers, int partitions) {
   assignment.membership.set_epoch(1);
   assignment.membership.add_server_addresses("server:1");
   for (int i = 0; i < workers; ++i) assignment.membership.add_worker_incarnations(100 + i);
-  for (int i = 0; i < partitions; ++i) assignment.membership.add_partition_servers(0);
+  for (int i = 0; i < partitions; ++i) assignment.membership.add_placements();
   return assignment;
 }
 

@@ -1,10 +1,10 @@
 #include <bit>
 
+#include "kvstore/files/safetensors.h"
 #include "tests/support/checks.h"
 #include "tests/support/files.h"
 #include "worker/report/event_file.h"
 #include "worker/report/progress.h"
-#include "worker/report/safetensors.h"
 
 namespace kvtrain {
 namespace {

@@ -81,7 +81,7 @@ absl::StatusOr<Arguments> ParseArguments(const Command& command,
     } else if (command.words == Command::Words::kCommandLine) {
       parsed.words.assign(args.begin() + (arg == "--" ? 1 : 0), args.end());
       break;
-    } else if (command.words == Command::Words::kOne && parsed.words.empty()) {
+    } else if (parsed.words.size() < static_cast<size_t>(command.words)) {
       parsed.words.push_back(arg);
       args = args.subspan(1);
     } else {

@@ -33,8 +33,8 @@ struct Arguments {
 };
 
 struct Command {
-  // What a command takes besides flags.
-  enum class Words : uint8_t { kNone, kOne, kCommandLine };
+  // What a command takes besides flags. The first three are counts.
+  enum class Words : uint8_t { kNone, kOne, kTwo, kCommandLine };
 
   const char* name;
   const char* summary;

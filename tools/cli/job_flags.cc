@@ -4,6 +4,7 @@
 
 #include "kvstore/base/status.h"
 #include "kvstore/net/address.h"
+#include "kvstore/wire/limits.h"
 #include "kvstore/wire/request_specs.h"
 #include "tools/cli/console.h"
 #include "worker/report/job_folder.h"
@@ -12,6 +13,9 @@ DEFINE_int32(workers, 1, "N: the number of workers (also -n)");
 DEFINE_int32(servers, 1, "M: the number of servers (also -s)");
 DEFINE_int32(partitions, kvtrain::JobShape().partitions,
              "P: the units in which keys are placed, and so the most servers (48)");
+DEFINE_int32(replicas, 1, "R: 2 keeps a second copy of everything, so that a server may die (1)");
+DEFINE_int32(min_workers, 0, "N: go on without lost workers while this many are left (all)");
+DEFINE_int32(max_restarts, 0, "N: how many processes that die may be started again (0)");
 DEFINE_string(scheduler, "", "HOST:PORT: the scheduler's address (KVTRAIN_SCHEDULER)");
 DEFINE_int32(rank, 0, "R: this server's rank (KVTRAIN_RANK, or the scheduler's choice)");
 DEFINE_string(job_dir, "", "DIR: the job's folder (KVTRAIN_JOB_DIR)");
@@ -48,6 +52,12 @@ absl::StatusOr<Environment> ReadJobSettings(const Arguments& arguments) {
   return settings;
 }
 
+std::vector<std::string> WithLauncherFlags(std::vector<std::string> flags) {
+  flags.insert(flags.end(), {"job_dir", "replicas", "min_workers", "max_restarts", "timeout",
+                             "transport", "partitions", "server_memory", "server_threads"});
+  return flags;
+}
+
 absl::StatusOr<std::string> FindScheduler(const Environment& settings, Duration patience) {
   if (!settings.scheduler.empty()) {
     KVTRAIN_TRY(HostPort::Parse(settings.scheduler).status());
@@ -64,8 +74,14 @@ absl::StatusOr<std::string> FindScheduler(const Environment& settings, Duration 
 }
 
 absl::StatusOr<JobShape> ReadJobShape(const Environment& settings) {
-  const JobShape shape{settings.num_workers.value_or(1), settings.num_servers.value_or(1),
-                       FLAGS_partitions};
+  JobShape shape{.workers = settings.num_workers.value_or(1),
+                 .servers = settings.num_servers.value_or(1),
+                 .partitions = FLAGS_partitions,
+                 .replicas = FLAGS_replicas,
+                 .max_restarts = FLAGS_max_restarts};
+  if (!gflags::GetCommandLineFlagInfoOrDie("min_workers").is_default) {
+    shape.min_workers = FLAGS_min_workers;
+  }
   KVTRAIN_TRY(CheckJobShape(shape));
   return shape;
 }

@@ -4,10 +4,11 @@
 #include <gflags/gflags.h>
 
 #include <string>
+#include <vector>
 
 #include "kvstore/environment.h"
 #include "kvstore/options.h"
-#include "scheduler/scheduler_core.h"
+#include "scheduler/job_shape.h"
 #include "tools/cli/arguments.h"
 
 DECLARE_string(compression);
@@ -19,6 +20,9 @@ namespace kvtrain {
 // The environment, overridden by --scheduler, --rank, --workers, --servers, --job-dir, --timeout
 // and --insecure.
 absl::StatusOr<Environment> ReadJobSettings(const Arguments& arguments);
+
+// Adds those that every command that starts a cluster takes.
+std::vector<std::string> WithLauncherFlags(std::vector<std::string> flags);
 
 // The scheduler that is named or, failing that, the one that runs in the job's folder or starts
 // there within `patience`.

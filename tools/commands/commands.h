@@ -10,6 +10,7 @@ Command LaunchCommand();
 Command SchedulerCommand();
 Command ServerCommand();
 Command StatusCommand();
+Command CheckpointCommand();
 Command BenchCommand();
 
 }  // namespace kvtrain

@@ -56,8 +56,7 @@ Command LaunchCommand() {
   return {"launch",
           "Starts a scheduler and servers, and a command as each worker.",
           "-n N [-s M] [FLAGS] -- COMMAND...",
-          {"workers", "servers", "launcher", "env", "env_worker", "env_server", "job_dir",
-           "timeout", "transport", "partitions", "server_memory", "server_threads"},
+          WithLauncherFlags({"workers", "servers", "launcher", "env", "env_worker", "env_server"}),
           Command::Words::kCommandLine,
           RunLaunch};
 }

@@ -4,13 +4,13 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "kvstore/base/status.h"
+#include "kvstore/files/output_file.h"
 #include "tools/cli/console.h"
 #include "tools/cli/data_flags.h"
 #include "tools/cli/job_flags.h"
 #include "tools/commands/commands.h"
 #include "worker/data/formats/files.h"
 #include "worker/predict/predict_files.h"
-#include "worker/report/output_file.h"
 
 DEFINE_string(data, "",
               "PATH: a file, a glob or a folder like the training data; labels may be absent");

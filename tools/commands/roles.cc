@@ -72,7 +72,7 @@ Command SchedulerCommand() {
           "Runs a job's scheduler, which keeps its membership.",
           "--workers N --servers M [--port PORT] [FLAGS]",
           {"workers", "servers", "bind", "port", "advertise", "insecure", "job_dir", "timeout",
-           "partitions"},
+           "partitions", "replicas", "min_workers", "max_restarts"},
           Command::Words::kNone,
           RunScheduler};
 }

@@ -14,6 +14,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "kvstore/base/status.h"
+#include "kvstore/files/output_file.h"
 #include "kvstore/net/address.h"
 #include "kvstore/net/sockets.h"
 #include "tools/cli/console.h"
@@ -21,7 +22,6 @@
 #include "tools/launch/cores.h"
 #include "tools/launch/process_group.h"
 #include "worker/report/job_folder.h"
-#include "worker/report/output_file.h"
 
 namespace kvtrain {
 namespace {
@@ -164,6 +164,9 @@ class Launcher {
                          options_.server_flags.end());
       } else {
         spec.argv.push_back(absl::StrCat("--partitions=", options_.shape.partitions));
+        spec.argv.push_back(absl::StrCat("--replicas=", options_.shape.replicas));
+        spec.argv.push_back(absl::StrCat("--min-workers=", options_.shape.least_workers()));
+        spec.argv.push_back(absl::StrCat("--max-restarts=", options_.shape.max_restarts));
       }
     }
     spec.environment.insert({{"KVTRAIN_SCHEDULER", scheduler_},

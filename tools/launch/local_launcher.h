@@ -6,7 +6,7 @@
 
 #include "absl/status/status.h"
 #include "kvstore/base/time.h"
-#include "scheduler/scheduler_core.h"
+#include "scheduler/job_shape.h"
 
 namespace kvtrain {
 

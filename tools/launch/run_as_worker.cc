@@ -29,7 +29,8 @@ absl::Status RelaunchAsCluster(const Arguments& arguments, const Environment& se
   options.server_flags = AsFlags(limits);
   options.command.insert(options.command.end(), arguments.words.begin(), arguments.words.end());
   for (const auto& [name, value] : arguments.flags) {
-    if (name == "workers" || name == "servers" || name == "partitions" || IsForServers(name))
+    if (name == "workers" || name == "servers" || name == "partitions" || name == "replicas" ||
+        name == "min_workers" || name == "max_restarts" || IsForServers(name))
       continue;
     options.command.push_back(absl::StrCat(Spelled(name), "=", value));
   }

@@ -3,9 +3,9 @@
 #include <memory>
 #include <span>
 
+#include "kvstore/files/tensor_file.h"
 #include "worker/data/dataset.h"
 #include "worker/predict/description.h"
-#include "worker/predict/tensor_file.h"
 
 namespace kvtrain {
 

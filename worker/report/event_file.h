@@ -6,8 +6,8 @@
 #include <string_view>
 #include <utility>
 
+#include "kvstore/files/output_file.h"
 #include "proto/event.pb.h"
-#include "worker/report/output_file.h"
 
 namespace kvtrain {
 

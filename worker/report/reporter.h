@@ -7,11 +7,11 @@
 #include <span>
 #include <string>
 
+#include "kvstore/files/output_file.h"
+#include "kvstore/files/safetensors.h"
 #include "worker/report/event_file.h"
 #include "worker/report/figures.h"
-#include "worker/report/output_file.h"
 #include "worker/report/progress.h"
-#include "worker/report/safetensors.h"
 
 namespace kvtrain {
 

@@ -1,4 +1,4 @@
-#include "worker/report/output_file.h"
+#include "kvstore/files/output_file.h"
 
 #include <unistd.h>
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "worker/report/safetensors.h"
+#include "kvstore/files/safetensors.h"
 
 namespace kvtrain {
 

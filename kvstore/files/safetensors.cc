@@ -1,11 +1,11 @@
-#include "worker/report/safetensors.h"
+#include "kvstore/files/safetensors.h"
 
 #include <bit>
 #include <nlohmann/json.hpp>
 #include <string_view>
 
 #include "kernels/portable.h"
-#include "worker/report/output_file.h"
+#include "kvstore/files/output_file.h"
 
 namespace kvtrain {
 

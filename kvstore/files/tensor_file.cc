@@ -1,4 +1,4 @@
-#include "worker/predict/tensor_file.h"
+#include "kvstore/files/tensor_file.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>

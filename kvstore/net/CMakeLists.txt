@@ -1,0 +1,1 @@
+target_sources(kvtrain_kvstore PRIVATE address.cc sockets.cc)

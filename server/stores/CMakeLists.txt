@@ -1,0 +1,1 @@
+target_sources(kvtrain_server PRIVATE dense_store.cc row_slab.cc row_store.cc)

@@ -1,0 +1,16 @@
+target_sources(unit_tests PRIVATE
+  data_test.cc
+  factor_network_test.cc
+  layer_file_test.cc
+  layers_test.cc
+  libsvm_test.cc
+  ranking_test.cc
+  report_test.cc
+  table_reading_test.cc
+  table_streaming_test.cc)
+target_sources(threaded_tests PRIVATE
+  device_store_test.cc
+  predictor_test.cc
+  trainer_test.cc
+  ${PROJECT_SOURCE_DIR}/worker/predictor.cc)
+target_sources(process_tests PRIVATE ../tools/train_test.cc)
