@@ -1,0 +1,1 @@
+target_sources(kvtrain_kvstore PRIVATE saved_shard.cc summons.cc)

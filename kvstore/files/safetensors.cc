@@ -11,27 +11,36 @@ namespace kvtrain {
 
 static_assert(std::endian::native == std::endian::little, "files and frames are little-endian");
 
-absl::Status WriteSafetensors(const std::filesystem::path& path,
-                              std::span<const SafeTensor> tensors,
+size_t BytesPerValue(const std::string& dtype) {
+  return std::stoul(dtype.substr(dtype.find_first_of("123456789"))) / 8;
+}
+
+std::string SafetensorsHeader(std::span<const TensorExtent> tensors,
                               const std::map<std::string, std::string>& metadata) {
   nlohmann::json header = {{"__metadata__", metadata}};
-  // The first two will be the header's length and the header.
-  std::vector<std::string_view> pieces(2);
-  size_t offset = 0;
+  uint64_t offset = 0;
   for (const auto& [name, dtype, shape, bytes] : tensors) {
-    header[name] = {
-        {"dtype", dtype},
-        {"shape", shape},
-        {"data_offsets", {offset, offset + bytes.size()}},
-    };
-    pieces.emplace_back(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-    offset += bytes.size();
+    header[name] = {{"dtype", dtype}, {"shape", shape}, {"data_offsets", {offset, offset + bytes}}};
+    offset += bytes;
   }
   std::string text = header.dump();
   text.resize(DivideRoundingUp(text.size(), 8) * 8, ' ');
   const uint64_t length = text.size();
-  pieces[0] = {reinterpret_cast<const char*>(&length), sizeof(length)};
-  pieces[1] = text;
+  return text.insert(0, reinterpret_cast<const char*>(&length), sizeof(length));
+}
+
+absl::Status WriteSafetensors(const std::filesystem::path& path,
+                              std::span<const SafeTensor> tensors,
+                              const std::map<std::string, std::string>& metadata) {
+  std::vector<TensorExtent> extents;
+  // The first will be the header.
+  std::vector<std::string_view> pieces(1);
+  for (const auto& [name, dtype, shape, bytes] : tensors) {
+    extents.push_back({name, dtype, shape, bytes.size()});
+    pieces.emplace_back(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  }
+  const std::string header = SafetensorsHeader(extents, metadata);
+  pieces[0] = header;
   return OutputFile::Replace(path, pieces);
 }
 

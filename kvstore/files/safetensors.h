@@ -20,6 +20,20 @@ struct SafeTensor {
   std::span<const std::byte> bytes;
 };
 
+struct TensorExtent {
+  std::string name;
+  std::string dtype;
+  std::vector<uint64_t> shape;
+  uint64_t bytes;
+};
+
+// For a type whose name ends in its number of bits.
+size_t BytesPerValue(const std::string& dtype);
+
+// All that comes before the values, which follow in this order.
+std::string SafetensorsHeader(std::span<const TensorExtent> tensors,
+                              const std::map<std::string, std::string>& metadata);
+
 // The same tensors and metadata give the same bytes. Wider types must come first, because the
 // format allows no padding and readers want values aligned.
 absl::Status WriteSafetensors(const std::filesystem::path& path,

@@ -34,7 +34,15 @@ absl::StatusOr<TensorFile> TensorFile::Open(const std::string& path) {
   return file;
 }
 
+absl::StatusOr<TensorFile> TensorFile::InMemory(std::span<const std::byte> bytes) {
+  if (bytes.size() < 8) return Invalid("it is not a safetensors file");
+  TensorFile file;
+  KVTRAIN_TRY(file.ReadHeader(bytes));
+  return file;
+}
+
 absl::Status TensorFile::ReadHeader(std::span<const std::byte> file) try {
+  bytes_ = file;
   const auto length = LoadAt<uint64_t>(file.data());
   if (length > file.size() - 8) return Invalid("it is cut off, or not a safetensors file");
   const auto* text = reinterpret_cast<const char*>(file.data() + 8);
@@ -61,31 +69,36 @@ std::vector<uint64_t> TensorFile::ShapeOf(const std::string& name) const {
   return found == tensors_.end() ? std::vector<uint64_t>() : found->second.shape;
 }
 
-absl::StatusOr<const void*> TensorFile::Find(const std::string& name, const char* dtype,
-                                             size_t value_bytes,
-                                             const std::vector<uint64_t>& shape) const {
+absl::StatusOr<std::span<const std::byte>> TensorFile::BytesOf(
+    const std::string& name, const char* dtype, const std::vector<uint64_t>& shape) const {
   // In doubles, which cannot overflow.
-  auto bytes = static_cast<double>(value_bytes);
+  auto bytes = static_cast<double>(BytesPerValue(dtype));
   for (const uint64_t size : shape) bytes *= static_cast<double>(size);
   const auto found = tensors_.find(name);
   if (found == tensors_.end() || found->second.dtype != dtype || found->second.shape != shape ||
-      static_cast<double>(found->second.bytes.size()) != bytes ||
-      reinterpret_cast<uintptr_t>(found->second.bytes.data()) % value_bytes != 0) {
+      static_cast<double>(found->second.bytes.size()) != bytes) {
     return Invalid("it lacks ", Quoted(name), " as ", dtype, " [", absl::StrJoin(shape, ", "), "]");
   }
-  return found->second.bytes.data();
+  return found->second.bytes;
+}
+
+absl::StatusOr<const void*> TensorFile::Find(const std::string& name, const char* dtype,
+                                             const std::vector<uint64_t>& shape) const {
+  KVTRAIN_ASSIGN(const std::span<const std::byte> values, BytesOf(name, dtype, shape));
+  if (reinterpret_cast<uintptr_t>(values.data()) % BytesPerValue(dtype) == 0) return values.data();
+  return Invalid("it lacks ", Quoted(name), " as aligned ", dtype);
 }
 
 absl::StatusOr<const float*> TensorFile::Floats(const std::string& name,
                                                 const std::vector<uint64_t>& shape) const {
-  KVTRAIN_ASSIGN(const void* values, Find(name, "F32", sizeof(float), shape));
+  KVTRAIN_ASSIGN(const void* values, Find(name, "F32", shape));
   return static_cast<const float*>(values);
 }
 
 absl::StatusOr<std::span<const int64_t>> TensorFile::Ids(const std::string& name) const {
   const std::vector<uint64_t> shape = ShapeOf(name);
   const uint64_t count = shape.empty() ? 0 : shape.front();
-  KVTRAIN_ASSIGN(const void* values, Find(name, "I64", sizeof(int64_t), {count}));
+  KVTRAIN_ASSIGN(const void* values, Find(name, "I64", {count}));
   return std::span(static_cast<const int64_t*>(values), count);
 }
 

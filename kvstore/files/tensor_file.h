@@ -17,7 +17,11 @@ namespace kvtrain {
 class TensorFile {
  public:
   static absl::StatusOr<TensorFile> Open(const std::string& path);
+  // The bytes must outlive it.
+  static absl::StatusOr<TensorFile> InMemory(std::span<const std::byte> bytes);
 
+  // The whole file.
+  std::span<const std::byte> bytes() const { return bytes_; }
   const std::map<std::string, std::string>& metadata() const { return metadata_; }
   // Empty if there is no such tensor.
   std::vector<uint64_t> ShapeOf(const std::string& name) const;
@@ -26,13 +30,17 @@ class TensorFile {
   absl::StatusOr<const float*> Floats(const std::string& name,
                                       const std::vector<uint64_t>& shape) const;
   absl::StatusOr<std::span<const int64_t>> Ids(const std::string& name) const;
+  // These may have any alignment.
+  absl::StatusOr<std::span<const std::byte>> BytesOf(const std::string& name, const char* dtype,
+                                                     const std::vector<uint64_t>& shape) const;
 
  private:
   absl::Status ReadHeader(std::span<const std::byte> file);
-  absl::StatusOr<const void*> Find(const std::string& name, const char* dtype, size_t value_bytes,
+  absl::StatusOr<const void*> Find(const std::string& name, const char* dtype,
                                    const std::vector<uint64_t>& shape) const;
 
   std::shared_ptr<void> mapping_;
+  std::span<const std::byte> bytes_;
   std::map<std::string, std::string> metadata_;
   std::map<std::string, SafeTensor> tensors_;
 };

@@ -1,1 +1,1 @@
-target_sources(kvtrain_server PRIVATE dense_store.cc row_slab.cc row_store.cc)
+target_sources(kvtrain_server PRIVATE dense_store.cc row_slab.cc row_store.cc row_store_saving.cc)

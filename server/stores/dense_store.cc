@@ -6,6 +6,14 @@
 #include "kvstore/base/status.h"
 
 namespace kvtrain {
+namespace {
+
+void AssignFloats(std::span<const std::byte> bytes, std::vector<float>& out) {
+  out.resize(bytes.size() / sizeof(float));
+  std::copy(bytes.begin(), bytes.end(), reinterpret_cast<std::byte*>(out.data()));
+}
+
+}  // namespace
 
 DenseStore::DenseStore(const KeyLayout& layout, uint64_t chunk, MemoryBudget& budget)
     : layout_(layout), count_(layout.ChunkValues(chunk)), budget_(budget) {}
@@ -127,6 +135,53 @@ Bytes DenseStore::Snapshot(const void* source, Encoding encoding, proto::Reply& 
   }
   reply.set_encoding(static_cast<proto::Encoding>(encoding));
   return {frame, frame.get(), bytes};
+}
+
+void DenseStore::Save(TensorStream& file, const std::string& prefix) const {
+  ShardCounters counters = clock_.ToCounters();
+  counters.changes = version_;
+  counters.first_version = loaded_version_;
+  counters.broadcast_kind = static_cast<uint64_t>(broadcast_);
+  counters.AddTo(file, prefix);
+
+  const size_t value_bytes = layout_.WorkingBytes(count_);
+  file.AddVector(prefix + "values", WorkingType(layout_), std::span(row_).first(value_bytes));
+  file.AddVector(prefix + "state", WorkingType(layout_), std::span(row_).subspan(value_bytes));
+  if (!view_.empty()) file.AddVector(prefix + "view", "F32", std::as_bytes(std::span(view_)));
+  if (!residual_.empty()) {
+    file.AddVector(prefix + "residual", "F32", std::as_bytes(std::span(residual_)));
+  }
+  if (broadcast_ == Broadcast::kNothing) return;
+  const Bytes encoded = encoded_.Slice(0, EncodedBytes(Encoding::kTwoBitAuto, count_));
+  file.AddVector(prefix + "broadcast", "U8", {encoded.data(), encoded.size()});
+}
+
+absl::Status DenseStore::Restore(std::span<const SavedShard> saved, Restoring what) {
+  const SavedShard shard =
+      what == Restoring::kValues ? SavedShard{.values = saved.front().values} : saved.front();
+  KVTRAIN_TRY(budget_.Reserve(reserved_, shard.values.size() + shard.state.size() +
+                                             std::max(shard.view.size(), shard.residual.size())));
+  row_.assign(shard.values.begin(), shard.values.end());
+  row_.insert(row_.end(), shard.state.begin(), shard.state.end());
+  clock_ = OptimizerClock(shard.counters);
+  AssignFloats(shard.view, view_);
+  AssignFloats(shard.residual, residual_);
+  broadcast_ = static_cast<Broadcast>(shard.counters.broadcast_kind);
+  if (!shard.broadcast.empty()) {
+    std::copy(shard.broadcast.begin(), shard.broadcast.end(),
+              encoded_.Prepare(shard.broadcast.size()));
+  }
+  snapshot_.reset();
+
+  if (what == Restoring::kReplica) {
+    version_ = shard.counters.changes;
+    loaded_version_ = shard.counters.first_version;
+  } else {
+    // By two, since a worker that is one behind would be sent the last difference.
+    version_ += 2;
+    loaded_version_ = shard.counters.changes == shard.counters.first_version ? version_ : 0;
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace kvtrain

@@ -8,10 +8,11 @@
 
 namespace kvtrain {
 
-// One chunk of a dense key. The layout must outlive it.
+// One chunk of a dense key. The layout and the budget must outlive it.
 class DenseStore final : public Store {
  public:
   DenseStore(const KeyLayout& layout, uint64_t chunk, MemoryBudget& budget);
+  ~DenseStore() override { budget_.Release(reserved_); }
 
   absl::Status CheckValues(Encoding encoding, const Bytes& frame) const override;
   absl::Status CheckIds(const Bytes& ids) const override;
@@ -19,9 +20,12 @@ class DenseStore final : public Store {
   absl::Status Apply(const Round& round, Scratch& scratch) override;
   Bytes Read(const PullSpec& pull, const Bytes& ids, uint64_t view_version,
              proto::Reply& reply) override;
+  size_t rows() const override { return 0; }
+  void Save(TensorStream& file, const std::string& prefix) const override;
+  absl::Status Restore(std::span<const SavedShard> saved, Restoring what) override;
 
  private:
-  // What `encoded_` holds of the last round.
+  // What `encoded_` holds of the last round. Checkpoints hold these numbers.
   enum class Broadcast : uint8_t { kNothing, kDifference, kSum };
 
   void Sum(const Round& round, std::byte* out) const;

@@ -14,13 +14,14 @@ class MemoryBudget {
  public:
   explicit MemoryBudget(std::optional<uint64_t> allowed) : allowed_(allowed.value_or(UINT64_MAX)) {}
 
-  // Raises one store's share, `held`, to `needed`. Stores give no memory back.
+  // Raises one store's share, `held`, to `needed`. A share never shrinks while its store lives.
   absl::Status Reserve(uint64_t& held, uint64_t needed) {
     if (needed <= held) return absl::OkStatus();
     const uint64_t more = needed - held;
     uint64_t used = used_.load();
     do {
       if (more > allowed_ - used) {
+        refused_ = true;
         return absl::ResourceExhaustedError(
             absl::StrCat("a server uses ", used, " of the ", allowed_,
                          " bytes that --server-memory allows, and cannot take ", more, " more"));
@@ -30,9 +31,15 @@ class MemoryBudget {
     return absl::OkStatus();
   }
 
+  void Release(uint64_t held) { used_ -= held; }
+
+  // Whether any Reserve has failed.
+  bool refused() const { return refused_; }
+
  private:
   const uint64_t allowed_;
   std::atomic<uint64_t> used_ = 0;
+  std::atomic<bool> refused_ = false;
 };
 
 }  // namespace kvtrain

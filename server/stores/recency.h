@@ -32,6 +32,8 @@ class Recency {
     entry = {};
   }
 
+  uint64_t StepOf(uint32_t slot) const { return entries_[slot].step; }
+
   // Null if there is none.
   const Entry* oldest() const { return oldest_ == kNone ? nullptr : &entries_[oldest_]; }
 

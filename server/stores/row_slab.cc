@@ -4,6 +4,8 @@
 #include <bit>
 #include <utility>
 
+#include "kvstore/files/safetensors.h"
+
 namespace kvtrain {
 namespace {
 
@@ -58,6 +60,34 @@ void RowSlab::Reshape(size_t kept_bytes, size_t row_bytes) {
   row_bytes_ = row_bytes;
   page_shift_ = reshaped.page_shift_;
   pages_ = std::move(reshaped.pages_);
+}
+
+template <typename Visit>
+void RowSlab::ForEachSlot(Visit visit) const {
+  std::vector<bool> unused(slots_);
+  for (const uint32_t slot : free_slots_) unused[slot] = true;
+  for (uint32_t slot = 0; slot < slots_; ++slot) {
+    if (!unused[slot]) visit(slot);
+  }
+}
+
+// In the order of the slots, which reads the pages from end to end.
+void RowSlab::Save(TensorStream& file, const std::string& prefix, const char* dtype) const {
+  file.Add(prefix + "ids", "I64", {size()}, [this](ByteSink& sink) {
+    std::vector<uint64_t> ids(slots_);
+    index_.ForEach([&](uint64_t id, uint32_t slot) { ids[slot] = id; });
+    size_t kept = 0;
+    ForEachSlot([&](uint32_t slot) { ids[kept++] = ids[slot]; });
+    sink.Append(std::as_bytes(std::span(ids).first(kept)));
+  });
+  file.Add(prefix + "rows", dtype, {size(), row_bytes_ / BytesPerValue(dtype)},
+           [this](ByteSink& sink) {
+             ForEachSlot([&](uint32_t slot) { sink.Append({At(slot), row_bytes_}); });
+           });
+  if (!limits_.any()) return;
+  file.Add(prefix + "touched", "I64", {size()}, [this](ByteSink& sink) {
+    ForEachSlot([&](uint32_t slot) { sink.AppendValue(recency_.StepOf(slot)); });
+  });
 }
 
 }  // namespace kvtrain

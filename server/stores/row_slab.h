@@ -2,8 +2,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
+#include <utility>
 #include <vector>
 
+#include "kvstore/files/tensor_stream.h"
 #include "server/stores/recency.h"
 #include "server/stores/row_index.h"
 
@@ -32,7 +35,8 @@ class RowSlab {
 
   void Prefetch(uint64_t id) const { index_.Prefetch(id); }
   uint32_t Find(uint64_t id) const { return index_.Find(id); }
-  std::byte* At(uint32_t slot) {
+  std::byte* At(uint32_t slot) { return const_cast<std::byte*>(std::as_const(*this).At(slot)); }
+  const std::byte* At(uint32_t slot) const {
     return pages_[slot >> page_shift_].data() + (slot & (RowsPerPage() - 1)) * row_bytes_;
   }
 
@@ -58,7 +62,14 @@ class RowSlab {
   // Keeps the first `kept_bytes` of each row, and pads it with zeros to `row_bytes`.
   void Reshape(size_t kept_bytes, size_t row_bytes);
 
+  // Adds the tensors of a SavedRows. The rows are made of values of `dtype`.
+  void Save(TensorStream& file, const std::string& prefix, const char* dtype) const;
+
  private:
+  // Calls visit(slot) for those in use, in rising order.
+  template <typename Visit>
+  void ForEachSlot(Visit visit) const;
+
   size_t RowsPerPage() const { return size_t{1} << page_shift_; }
   uint32_t Append();
 

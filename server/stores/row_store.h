@@ -12,6 +12,7 @@ namespace kvtrain {
 class RowStore final : public Store {
  public:
   RowStore(const KeyLayout& layout, uint32_t partition, MemoryBudget& budget);
+  ~RowStore() override { budget_.Release(reserved_); }
 
   absl::Status CheckValues(Encoding encoding, const Bytes& frame) const override;
   absl::Status CheckIds(const Bytes& ids) const override;
@@ -19,6 +20,9 @@ class RowStore final : public Store {
   absl::Status Apply(const Round& round, Scratch& scratch) override;
   Bytes Read(const PullSpec& pull, const Bytes& ids, uint64_t view_version,
              proto::Reply& reply) override;
+  size_t rows() const override { return rows_.size(); }
+  void Save(TensorStream& file, const std::string& prefix) const override;
+  absl::Status Restore(std::span<const SavedShard> saved, Restoring what) override;
 
  private:
   // A frame is ids, and then `row_bytes` for each of them.
@@ -37,6 +41,9 @@ class RowStore final : public Store {
   uint32_t Admit(uint64_t id);
   Bytes ReadRows(const PullSpec& pull, const Bytes& ids);
   Bytes ReadAll(Encoding encoding);
+  // Fills `slab` with those of the saved rows that belong to this partition.
+  absl::Status Refill(RowSlab& slab, size_t row_bytes, std::span<const SavedShard> saved,
+                      SavedRows SavedShard::*which);
 
   const KeyLayout& layout_;
   const uint32_t partition_;

@@ -4,12 +4,16 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
+#include <string>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "kernels/cpu/update.h"
 #include "kvstore/base/bytes.h"
 #include "kvstore/base/id_merger.h"
+#include "kvstore/checkpoint/saved_shard.h"
+#include "kvstore/files/tensor_stream.h"
 #include "kvstore/wire/request_specs.h"
 #include "server/stores/memory_budget.h"
 
@@ -38,10 +42,23 @@ struct Scratch {
   std::vector<uint32_t> order;
 };
 
+// What a store takes from a saved one.
+enum class Restoring : uint8_t {
+  // Everything, so that the workers' views of a chunk stay valid.
+  kReplica,
+  // Everything, under a version that no worker holds.
+  kCheckpoint,
+  // As kCheckpoint, but neither the optimizer's state nor compression's.
+  kValues,
+};
+
 // Frames are checked when they arrive, so that a round can fail only for lack of memory, and then
 // changes nothing in the store.
 class Store {
  public:
+  Store() = default;
+  Store(const Store&) = delete;
+  Store& operator=(const Store&) = delete;
   virtual ~Store() = default;
 
   virtual absl::Status CheckValues(Encoding encoding, const Bytes& frame) const = 0;
@@ -54,11 +71,28 @@ class Store {
   // Fills in `reply` and returns its frame.
   virtual Bytes Read(const PullSpec& pull, const Bytes& ids, uint64_t view_version,
                      proto::Reply& reply) = 0;
+
+  // Those that it stores; 0 for a dense chunk.
+  virtual size_t rows() const = 0;
+
+  // Adds its whole state, as SavedShard reads it. It must not change until the file is written.
+  virtual void Save(TensorStream& file, const std::string& prefix) const = 0;
+  // Replaces its state. A chunk takes one shard; rows are picked from any number, which need not be
+  // this partition's. After an error the store is usable, but holds only part of them.
+  virtual absl::Status Restore(std::span<const SavedShard> saved, Restoring what) = 0;
 };
 
 // Counts an optimizer's steps, and notices when its state no longer fits.
 class OptimizerClock {
  public:
+  OptimizerClock() = default;
+  explicit OptimizerClock(const ShardCounters& saved)
+      : kind_(saved.optimizer_kind),
+        state_values_(saved.state_values),
+        step_(saved.optimizer_steps) {}
+
+  ShardCounters ToCounters() const { return {kind_, state_values_, step_}; }
+
   // Starts a step. Returns true if the state must first be replaced by state_values() zeros.
   bool Advance(const optim::Optimizer& optimizer, const cpu::RowFormat& format) {
     const size_t needed = cpu::StateValues(optimizer, format);

@@ -1,0 +1,7 @@
+#include "kvstore/checkpoint/summons.h"
+
+namespace kvtrain {
+
+void AnswerSummons(Session& /*session*/, const std::string& /*summons*/) {}
+
+}  // namespace kvtrain
