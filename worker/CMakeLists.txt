@@ -1,11 +1,15 @@
-# Apart, because the Python trainer reports through it too.
+# Apart, because the Python trainer reports and holds its roll calls through it too.
 kvtrain_library(report
   SOURCES
     report/event_file.cc
     report/job_folder.cc
     report/progress.cc
     report/reporter.cc
-  PUBLIC kvtrain::internals nlohmann_json::nlohmann_json)
+    roll_call/plan.cc
+    roll_call/position.cc
+    roll_call/roll_call.cc
+  PUBLIC kvtrain::internals nlohmann_json::nlohmann_json
+  PRIVATE absl::time)
 
 kvtrain_library(worker
   SOURCES

@@ -6,6 +6,7 @@ target_sources(unit_tests PRIVATE
   libsvm_test.cc
   ranking_test.cc
   report_test.cc
+  roll_plan_test.cc
   table_reading_test.cc
   table_streaming_test.cc)
 target_sources(threaded_tests PRIVATE

@@ -1,8 +1,5 @@
-#include <unistd.h>
-
 #include <filesystem>
 
-#include "absl/time/clock.h"
 #include "kernels/open_compute.h"
 #include "kvstore/base/status.h"
 #include "tools/cli/console.h"
@@ -71,12 +68,6 @@ absl::Status CheckHasTables(const Arguments& arguments, const Recipe& recipe) {
   return absl::OkStatus();
 }
 
-std::string NewJobFolder() {
-  return absl::StrCat("runs/",
-                      absl::FormatTime("%Y%m%d-%H%M%S", absl::Now(), absl::LocalTimeZone()), "-",
-                      getpid());
-}
-
 absl::Status TrainAndReport(const std::string& folder, const TrainOptions& options,
                             const RunFacts& facts, const Data& data, ComputeGroup& computes,
                             KVStore& store) {
@@ -106,7 +97,7 @@ absl::Status RunTrain(const Arguments& arguments) {
   KVTRAIN_ASSIGN(options.compression, ReadCompression(arguments));
   KVTRAIN_ASSIGN(options.tables, ReadTableOptions(arguments, options.compression));
 
-  if (settings.job_dir.empty()) settings.job_dir = NewJobFolder();
+  if (settings.job_dir.empty()) settings.job_dir = job_folder::NewName();
   if (!FLAGS_overwrite) KVTRAIN_TRY(job_folder::CheckUnused(settings.job_dir));
   if (WantsCluster(arguments)) return RelaunchAsCluster(arguments, settings);
 

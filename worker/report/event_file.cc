@@ -3,12 +3,34 @@
 #include <bit>
 #include <chrono>
 #include <ctime>
+#include <fstream>
+#include <sstream>
 
 #include "kernels/portable.h"
 #include "kvstore/base/status.h"
 #include "kvstore/base/time.h"
 
 namespace kvtrain {
+namespace {
+
+constexpr const char* kNamePrefix = "events.out.tfevents.";
+constexpr const char* kNameSuffix = ".kvtrain";
+
+// Of the whole records before the first scalar of `step` or later.
+size_t BytesBefore(std::string_view file, uint64_t step) {
+  std::string_view rest = file;
+  for (proto::Event event; rest.size() >= 16;) {
+    const auto length = LoadAt<uint64_t>(rest.data());
+    if (length > rest.size() - 16 || !event.ParseFromArray(&rest[12], static_cast<int>(length)) ||
+        (event.has_summary() && static_cast<uint64_t>(event.step()) >= step)) {
+      break;
+    }
+    rest.remove_prefix(length + 16);
+  }
+  return file.size() - rest.size();
+}
+
+}  // namespace
 
 uint32_t MaskedCrc(std::string_view bytes) {
   uint32_t crc = ~0U;
@@ -19,9 +41,26 @@ uint32_t MaskedCrc(std::string_view bytes) {
   return std::rotr(~crc, 15) + 0xa282ead8;
 }
 
+bool EventFile::IsNamed(const std::filesystem::path& path) {
+  const std::string name = path.filename();
+  return name.starts_with(kNamePrefix) && name.ends_with(kNameSuffix);
+}
+
+absl::Status EventFile::DropFrom(const std::filesystem::path& folder, uint64_t step) {
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
+    if (!IsNamed(entry.path())) continue;
+    std::ostringstream bytes;
+    bytes << std::ifstream(entry.path()).rdbuf();
+    std::filesystem::resize_file(entry.path(), BytesBefore(bytes.view(), step), error);
+    if (error) return Invalid("cannot shorten ", entry.path().string(), ": ", error.message());
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<EventFile> EventFile::Create(const std::filesystem::path& folder) {
   const std::string name = absl::StrCat(kNamePrefix, std::time(nullptr), kNameSuffix);
-  KVTRAIN_ASSIGN(OutputFile file, OutputFile::Open(folder / name, OutputFile::Mode::kTruncate));
+  KVTRAIN_ASSIGN(OutputFile file, OutputFile::Open(folder / name, OutputFile::Mode::kAppend));
   EventFile events(std::move(file));
   proto::Event first;
   first.set_file_version("brain.Event:2");

@@ -17,8 +17,9 @@ uint32_t MaskedCrc(std::string_view bytes);
 // Scalars for TensorBoard.
 class EventFile {
  public:
-  static constexpr const char* kNamePrefix = "events.out.tfevents.";
-  static constexpr const char* kNameSuffix = ".kvtrain";
+  static bool IsNamed(const std::filesystem::path& path);
+  // Cuts the folder's files short at their first event of `step` or later, or at a torn one.
+  static absl::Status DropFrom(const std::filesystem::path& folder, uint64_t step);
 
   static absl::StatusOr<EventFile> Create(const std::filesystem::path& folder);
 

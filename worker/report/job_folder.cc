@@ -2,11 +2,13 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <unistd.h>
 
 #include <cerrno>
 #include <fstream>
 #include <vector>
 
+#include "absl/time/clock.h"
 #include "kvstore/base/status.h"
 #include "worker/report/event_file.h"
 
@@ -22,30 +24,73 @@ std::vector<fs::path> FindResults(const fs::path& folder) {
   std::error_code error;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
     const std::string name = entry.path().filename();
-    if (name == kSummary || name == kMetrics || name == kModel ||
-        (name.starts_with(EventFile::kNamePrefix) && name.ends_with(EventFile::kNameSuffix))) {
+    if (name == kSummary || name == kMetrics || name == kModel || EventFile::IsNamed(name)) {
       results.push_back(entry.path());
     }
   }
   return results;
 }
 
+// Another program may keep its own files in a folder of this name.
+std::vector<fs::path> FindCheckpoints(const fs::path& folder) {
+  std::vector<fs::path> checkpoints;
+  std::error_code error;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder / kCheckpoints, error)) {
+    if (fs::exists(entry.path() / "manifest.json", error)) checkpoints.push_back(entry.path());
+  }
+  return checkpoints;
+}
+
+absl::Status Remove(const fs::path& path) {
+  std::error_code error;
+  fs::remove_all(path, error);
+  if (error) return Invalid("cannot remove ", path.string(), ": ", error.message());
+  return absl::OkStatus();
+}
+
 }  // namespace
 
+std::string NewName() {
+  return absl::StrCat("runs/",
+                      absl::FormatTime("%Y%m%d-%H%M%S", absl::Now(), absl::LocalTimeZone()), "-",
+                      getpid());
+}
+
 absl::Status CheckUnused(const fs::path& folder) {
-  if (FindResults(folder).empty()) return absl::OkStatus();
-  return Invalid(folder.string(),
-                 " holds another run; choose a new --job-dir, or pass --overwrite");
+  const bool can_resume = !FindCheckpoints(folder).empty();
+  if (!can_resume && FindResults(folder).empty()) return absl::OkStatus();
+  return Invalid(folder.string(), " holds another run; choose a new --job-dir, or pass ",
+                 can_resume ? "--resume or " : "", "--overwrite");
 }
 
 absl::Status RemoveResults(const fs::path& folder) {
+  for (const fs::path& path : FindCheckpoints(folder)) KVTRAIN_TRY(Remove(path));
+  for (const fs::path& path : FindResults(folder)) KVTRAIN_TRY(Remove(path));
+  return absl::OkStatus();
+}
+
+absl::Status CheckUnfinished(const fs::path& folder) {
+  std::error_code error;
+  if (!fs::exists(folder / kModel, error)) return absl::OkStatus();
+  return Invalid(folder.string(), " holds a finished run, and no checkpoint to resume from; ",
+                 "choose a new --job-dir, or pass --overwrite");
+}
+
+absl::Status SetAsideResults(const fs::path& folder) {
+  std::error_code error;
+  fs::path aside;
+  for (int number = 1; aside.empty() || fs::exists(aside, error); ++number) {
+    aside = folder / kLogs / absl::StrCat("attempt-", number);
+  }
   for (const fs::path& path : FindResults(folder)) {
-    std::error_code error;
-    fs::remove(path, error);
-    if (error) return Invalid("cannot remove ", path.string(), ": ", error.message());
+    fs::create_directories(aside, error);
+    fs::rename(path, aside / path.filename(), error);
+    if (error) return Invalid("cannot move ", path.string(), ": ", error.message());
   }
   return absl::OkStatus();
 }
+
+absl::Status MarkIncomplete(const fs::path& folder) { return Remove(folder / kSummary); }
 
 absl::Status PublishSchedulerAddress(const fs::path& folder, const std::string& address) {
   if (folder.empty()) return absl::OkStatus();

@@ -13,12 +13,24 @@ constexpr const char* kSummary = "summary.json";
 constexpr const char* kMetrics = "metrics.jsonl";
 constexpr const char* kModel = "model.safetensors";
 constexpr const char* kLogs = "logs";
+constexpr const char* kCheckpoints = "checkpoints";
 
-// An error if the folder holds the results of a run.
+// For a run that was given none: a new name under runs/.
+std::string NewName();
+
+// An error if the folder holds the results or the checkpoints of a run.
 absl::Status CheckUnused(const std::filesystem::path& folder);
 
-// Removes a run's results, and nothing else.
+// Removes a run's results and checkpoints, and nothing else.
 absl::Status RemoveResults(const std::filesystem::path& folder);
+
+// These two are for a run that was to resume and has found no checkpoint. The first is an error if
+// the folder holds a model, and the second moves the results into the logs.
+absl::Status CheckUnfinished(const std::filesystem::path& folder);
+absl::Status SetAsideResults(const std::filesystem::path& folder);
+
+// Removes the summary, for a run that goes on.
+absl::Status MarkIncomplete(const std::filesystem::path& folder);
 
 // Notes where the job's scheduler listens, and holds the folder until this process exits. An error
 // if another scheduler holds it. These three do nothing for an empty path.

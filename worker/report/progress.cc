@@ -39,18 +39,19 @@ std::string FormatBytes(uint64_t bytes) {
   return absl::StrFormat("%.3g %s", amount, kUnits[unit]);
 }
 
-Progress::Progress(FILE* out, size_t epochs, const KVStore& store)
+Progress::Progress(FILE* out, size_t epochs, uint64_t examples, const KVStore& store)
     : out_(out),
       terminal_(CanRedraw(out)),
       interval_(std::chrono::milliseconds(terminal_ ? 100 : 10'000)),
       epochs_(epochs),
+      examples_at_start_(examples),
       store_(store),
       start_(Clock::now()),
       next_draw_(terminal_ ? start_ : start_ + interval_) {}
 
 void Progress::OnStep(const StepReport& report) {
   smooth_loss_ +=
-      (report.loss - smooth_loss_) / static_cast<double>(std::min(report.step, kSmoothedSteps));
+      (report.loss - smooth_loss_) / static_cast<double>(std::min(++steps_, kSmoothedSteps));
   if (const Time now = Clock::now(); now >= next_draw_) {
     next_draw_ = now + interval_;
     Draw(report, now);
@@ -60,16 +61,18 @@ void Progress::OnStep(const StepReport& report) {
 void Progress::Draw(const StepReport& report, Time now) {
   const auto examples = static_cast<double>(report.examples);
   const double done = examples / static_cast<double>(report.total_examples);
-  const double elapsed = Seconds(now - start_);
-  const auto left = static_cast<int64_t>(elapsed / done - elapsed);
+  const double rate =
+      std::max(1.0, examples - static_cast<double>(examples_at_start_)) / Seconds(now - start_);
+  const auto left =
+      static_cast<int64_t>((static_cast<double>(report.total_examples) - examples) / rate);
 
   std::array<char, 48> head{};
   std::array<char, 128> figures{};
   const int used = absl::SNPrintF(head.data(), head.size(), "epoch %d/%d", report.epoch, epochs_) +
                    absl::SNPrintF(figures.data(), figures.size(),
                                   "%3.0f%%  loss %.3f  %.0f ex/s  %d:%02d left  %s saved",
-                                  100 * done, smooth_loss_, examples / elapsed, left / 60,
-                                  left % 60, FormatBytes(store_.stats().bytes_saved));
+                                  100 * done, smooth_loss_, rate, left / 60, left % 60,
+                                  FormatBytes(store_.stats().bytes_saved));
   if (terminal_) {
     // A line that wrapped could not be redrawn, so the bar shrinks and the rest is cut.
     const int room = Columns(out_) - 1;

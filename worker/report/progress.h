@@ -16,8 +16,8 @@ std::string FormatBytes(uint64_t bytes);
 // line every ten seconds.
 class Progress {
  public:
-  // `store` gives the bytes saved.
-  Progress(FILE* out, size_t epochs, const KVStore& store);
+  // `store` gives the bytes saved. The run has had `examples` already.
+  Progress(FILE* out, size_t epochs, uint64_t examples, const KVStore& store);
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   ~Progress() { Erase(); }
@@ -34,11 +34,13 @@ class Progress {
   const bool terminal_;
   const Duration interval_;
   const size_t epochs_;
+  const uint64_t examples_at_start_;
   const KVStore& store_;
   const Time start_;
   Time next_draw_;
   bool drawn_ = false;
   double smooth_loss_ = 0;
+  uint64_t steps_ = 0;
 };
 
 }  // namespace kvtrain

@@ -1,6 +1,7 @@
 #include "worker/report/reporter.h"
 
 #include <array>
+#include <fstream>
 #include <utility>
 
 #include "absl/strings/str_format.h"
@@ -32,36 +33,55 @@ Json Figures(const EpochReport& report) {
   return figures;
 }
 
+// A line that is missing stays so: the folder may be one to which only the checkpoints were copied.
+absl::Status KeepEpochs(const std::filesystem::path& metrics, uint64_t epochs) {
+  std::string kept;
+  std::ifstream file(metrics);
+  for (std::string line; std::getline(file, line);) {
+    const Json record = Json::parse(line, nullptr, /*allow_exceptions=*/false);
+    if (record.contains("epoch") && record["epoch"] <= epochs) absl::StrAppend(&kept, line, "\n");
+  }
+  return OutputFile::Replace(metrics, {{std::string_view(kept)}});
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Reporter>> Reporter::Open(const std::filesystem::path& folder,
-                                                         RunDescription run, const KVStore& store) {
+                                                         RunDescription run, const KVStore& store,
+                                                         const roll::Position& from) {
   KVTRAIN_ASSIGN(OutputFile log, OutputFile::Open(folder / job_folder::kLogs / "train.log",
                                                   OutputFile::Mode::kAppend));
+  KVTRAIN_TRY(job_folder::MarkIncomplete(folder));
+  KVTRAIN_TRY(KeepEpochs(folder / job_folder::kMetrics, from.epoch));
   KVTRAIN_ASSIGN(OutputFile metrics,
-                 OutputFile::Open(folder / job_folder::kMetrics, OutputFile::Mode::kTruncate));
+                 OutputFile::Open(folder / job_folder::kMetrics, OutputFile::Mode::kAppend));
+  // Within an epoch, its last step may have been followed by a report that will be made again.
+  KVTRAIN_TRY(EventFile::DropFrom(folder, from.step + (from.epoch_examples == 0 ? 1 : 0)));
   KVTRAIN_ASSIGN(EventFile events, EventFile::Create(folder));
-  std::unique_ptr<Reporter> reporter(new Reporter(folder, std::move(run), store, std::move(log),
-                                                  std::move(metrics), std::move(events)));
+  std::unique_ptr<Reporter> reporter(new Reporter(folder, std::move(run), store, from.examples,
+                                                  std::move(log), std::move(metrics),
+                                                  std::move(events)));
   KVTRAIN_TRY(reporter->Say(reporter->run_.headline));
   return reporter;
 }
 
 Reporter::Reporter(std::filesystem::path folder, RunDescription run, const KVStore& store,
-                   OutputFile log, OutputFile metrics, EventFile events)
+                   uint64_t examples, OutputFile log, OutputFile metrics, EventFile events)
     : folder_(std::move(folder)),
       run_(std::move(run)),
       log_(std::move(log)),
       metrics_(std::move(metrics)),
       events_(std::move(events)),
-      progress_(stdout, run_.epochs, store) {}
+      progress_(stdout, run_.epochs, examples, store) {}
 
 absl::Status Reporter::OnStep(const StepReport& report) {
   progress_.OnStep(report);
   loss_since_event_ += report.loss;
+  ++steps_since_event_;
   if (report.step % kStepsPerEvent != 0) return absl::OkStatus();
-  return events_.AddScalar("train/batch_loss", report.step,
-                           std::exchange(loss_since_event_, 0) / kStepsPerEvent);
+  return events_.AddScalar(
+      "train/batch_loss", report.step,
+      std::exchange(loss_since_event_, 0) / std::exchange(steps_since_event_, 0));
 }
 
 absl::Status Reporter::OnEpoch(const EpochReport& report) {

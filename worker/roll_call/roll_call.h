@@ -1,0 +1,64 @@
+// Keeps a run's position on the servers, so that it outlives any worker and a newcomer can learn
+// it. A trainer calls Hold(), does what plan() then says, and repeats until the run is over.
+//
+// Hold() must be the trainer's only barrier or join that admits, and a restarted worker must make
+// no push before its first. Every key must be declared before that, as rank 0 may then be lost.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kvstore/base/time.h"
+#include "kvstore/kvstore.h"
+#include "worker/roll_call/plan.h"
+
+namespace kvtrain {
+
+class RollCall {
+ public:
+  // `start` comes from roll::PlanBefore. A worker that does not know it passes nothing: one that
+  // was restarted, or was away when the checkpoint was saved. `store` must outlive this object.
+  static absl::StatusOr<std::unique_ptr<RollCall>> Open(KVStore& store, roll::Course course,
+                                                        std::optional<roll::Plan> start);
+
+  // Joins, and agrees on the next plan with all who are there. `finished` says whether this worker
+  // has done its part of the last one; in kTrain it must have.
+  absl::Status Hold(bool finished, bool asks_to_stop);
+
+  // After each of this worker's steps, with the sum of the batch's losses.
+  void Count(uint64_t examples, double loss);
+
+  // These are valid after the first Hold().
+  const roll::Plan& plan() const { return *plan_; }
+  const roll::Stint& stint() const { return plan_->stints[rank_]; }
+  bool leads() const { return plan_->Leader() == rank_; }
+  // Whether steps may have been taken without this worker, which should then pull the parameters.
+  bool missed_steps() const { return missed_steps_; }
+
+  // All who are present call it. Gives the counters of roll::kTrafficFields for the whole run.
+  absl::StatusOr<Stats> SumTraffic();
+
+ private:
+  RollCall(KVStore& store, roll::Course course, std::optional<roll::Plan> start);
+
+  roll::Traffic UntoldTraffic() const;
+  // The plan that follows from the board, unless that is blank.
+  std::optional<roll::Plan> ReadBoard() const;
+
+  KVStore& store_;
+  const size_t rank_;
+  const roll::Course course_;
+  std::optional<roll::Plan> plan_;
+  std::vector<double> board_;
+  bool entered_ = false;
+  bool missed_steps_ = false;
+
+  roll::Answer answer_;
+  Time last_join_ = Clock::now();
+  roll::Traffic told_traffic_{};
+};
+
+}  // namespace kvtrain
