@@ -4,6 +4,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "kvstore/base/status.h"
+#include "kvstore/wire/message.h"
 #include "tools/cli/console.h"
 #include "tools/cli/job_flags.h"
 #include "tools/commands/commands.h"
