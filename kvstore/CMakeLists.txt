@@ -5,6 +5,7 @@ kvtrain_library(kvstore
     client/client_core.cc
     client/client_driver.cc
     client/dense_operation.cc
+    client/errand.cc
     client/link.cc
     client/operation.cc
     client/row_operation.cc
@@ -15,6 +16,7 @@ kvtrain_library(kvstore
     kvstore.cc
     membership/member.cc
     membership/member_core.cc
+    membership/server_dialers.cc
     options.cc
     wire/key_layout.cc
     wire/message.cc

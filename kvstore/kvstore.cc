@@ -3,6 +3,7 @@
 #include <exception>
 #include <utility>
 
+#include "kvstore/checkpoint/summons.h"
 #include "kvstore/client/row_operation.h"
 #include "kvstore/client/session.h"
 #include "kvstore/complete_options.h"
@@ -37,9 +38,20 @@ absl::Status Declare(Session& session, std::string_view name, ConstTensor value,
   return status;
 }
 
-absl::Status RunControl(Session& session, Request::Action action) {
-  return session.Start([&](Catalog& catalog) { return Catalog::Prepared(catalog.Control(action)); })
-      .wait();
+Catalog::Prepared SubmitControl(Session& session, Request::Action action,
+                                const BoundaryOptions& options = {}) {
+  return session.Submit([&](Catalog& catalog) -> Catalog::Prepared {
+    const std::shared_ptr<Operation> operation = catalog.Control(action);
+    operation->control.closed = !options.admits;
+    return operation;
+  });
+}
+
+absl::Status RunControl(Session& session, Request::Action action,
+                        const BoundaryOptions& options = {}) {
+  KVTRAIN_ASSIGN(const std::shared_ptr<Operation> operation,
+                 SubmitControl(session, action, options));
+  return session.driver.Wait(*operation);
 }
 
 absl::StatusOr<std::shared_ptr<RowOperation>> RunSurvey(Session& session, const std::string& name,
@@ -134,7 +146,7 @@ int KVStore::rank() const { return static_cast<int>(session_->assignment.rank); 
 
 int KVStore::num_workers() const { return static_cast<int>(session_->assignment.workers()); }
 
-bool KVStore::restarted() const { return false; }
+bool KVStore::restarted() const { return session_->assignment.is_late(); }
 
 const std::string& KVStore::type() const { return session_->type; }
 
@@ -243,12 +255,18 @@ CallGroup::~CallGroup() { session_->driver.Release(); }
 
 CallGroup KVStore::group_calls() { return CallGroup(session_); }
 
-absl::Status KVStore::barrier(const BoundaryOptions& /*options*/) {
-  return RunControl(*session_, Request::BARRIER);
+absl::Status KVStore::barrier(const BoundaryOptions& options) {
+  return RunControl(*session_, Request::BARRIER, options);
 }
 
-absl::Status KVStore::join(const BoundaryOptions& /*options*/) {
-  return RunControl(*session_, Request::JOIN);
+absl::Status KVStore::join(const BoundaryOptions& options) {
+  KVTRAIN_ASSIGN(const std::shared_ptr<Operation> join,
+                 SubmitControl(*session_, Request::JOIN, options));
+  std::optional<std::string> summons = "";
+  while ((summons = session_->driver.AwaitSummons(*join, *summons))) {
+    AnswerSummons(*session_, *summons);
+  }
+  return session_->driver.Wait(*join);
 }
 
 Stats KVStore::stats() const {

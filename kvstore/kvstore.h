@@ -109,7 +109,7 @@ class KVStore {
   const std::string& type() const;
   // Whether this worker came to a job that was already running: it is late, or replaces one that
   // died. Its `init` then only checks shapes, and its first barrier or join, or the wait before its
-  // first synchronous push, lasts until the others reach their next barrier or join.
+  // first push, lasts until the others reach their next barrier or join.
   bool restarted() const;
 
   // These apply from the next push on. The servers keep an optimizer's state for as long as its

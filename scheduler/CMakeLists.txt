@@ -1,1 +1,10 @@
-kvtrain_library(scheduler SOURCES job_shape.cc scheduler.cc scheduler_core.cc PUBLIC kvtrain::internals)
+kvtrain_library(scheduler
+  SOURCES
+    job_shape.cc
+    placement.cc
+    registry.cc
+    scheduler.cc
+    scheduler_core.cc
+    state_file.cc
+    status_report.cc
+  PUBLIC kvtrain::internals)

@@ -1,18 +1,26 @@
 #include "scheduler/scheduler.h"
 
 #include <array>
+#include <filesystem>
 #include <utility>
 
 #include "kvstore/base/status.h"
+#include "kvstore/base/ticker.h"
 #include "kvstore/membership/member.h"
+#include "scheduler/state_file.h"
 
 namespace kvtrain {
 
 absl::StatusOr<std::unique_ptr<Scheduler>> Scheduler::Open(Network& network,
-                                                           const SchedulerOptions& options) {
+                                                           SchedulerOptions options) {
   KVTRAIN_TRY(CheckJobShape(options.shape));
+  if (!options.shape.resilient()) options.state_file.clear();
   KVTRAIN_ASSIGN(Listener listener, Listener::Open(network.control, options.listen));
-  return std::unique_ptr<Scheduler>(new Scheduler(std::move(listener), options));
+  std::unique_ptr<Scheduler> scheduler(new Scheduler(std::move(listener), options));
+  if (!options.state_file.empty()) {
+    KVTRAIN_ASSIGN(scheduler->earlier_state_, ReadStateFile(options.state_file, options.shape));
+  }
+  return scheduler;
 }
 
 Scheduler::Scheduler(Listener listener, SchedulerOptions options)
@@ -22,9 +30,10 @@ absl::Status Scheduler::Run() {
   proto::Node self = DescribeSelf(proto::ROLE_SCHEDULER, 0);
   self.set_address(address());
   SchedulerCore core(options_.shape, options_.timeout, self, Clock::now());
+  if (earlier_state_) core.Restore(*earlier_state_, Clock::now());
 
-  const Duration report_interval = StartReportInterval(options_.timeout);
-  Time next_report = Clock::now() + report_interval;
+  Ticker warnings(StartReportInterval(options_.timeout), Clock::now());
+  Ticker reports(kReportInterval, Time());
   std::string reported;
   std::array items = {listener_.PollItem(), stop_.PollItem()};
   while (!core.outcome()) {
@@ -38,15 +47,32 @@ absl::Status Scheduler::Run() {
       core.Fail("the job was stopped", now);
     }
     core.Tick(now);
-    for (const auto& [route, message] : core.TakeOutgoing()) listener_.Send(route, message);
+    SaveAndSend(core);
 
-    if (now < next_report) continue;
-    next_report = now + report_interval;
+    if (options_.on_report && reports.IsDue(now)) options_.on_report(core.Report());
+    if (!warnings.IsDue(now)) continue;
     const std::string awaited = core.Awaited();
     if (!awaited.empty() && awaited != reported) options_.on_warning("waiting for " + awaited);
     reported = awaited;
   }
+  std::error_code ignored;
+  std::filesystem::remove(options_.state_file, ignored);
   return *core.outcome();
+}
+
+void Scheduler::SaveAndSend(SchedulerCore& core) {
+  const std::optional<proto::SchedulerState> state = core.TakeUnsaved();
+  if (state && !options_.state_file.empty()) {
+    const absl::Status saved = WriteStateFile(options_.state_file, *state);
+    // The job need not end for that. But an older state, taken up later, would reuse epochs.
+    if (!saved.ok()) {
+      std::error_code ignored;
+      std::filesystem::remove(options_.state_file, ignored);
+      options_.on_warning(
+          absl::StrCat(saved.message(), "; the job will not survive the loss of its scheduler"));
+    }
+  }
+  for (const auto& [route, message] : core.TakeOutgoing()) listener_.Send(route, message);
 }
 
 }  // namespace kvtrain

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "kvstore/environment.h"
@@ -15,7 +16,7 @@ struct SchedulerOptions {
   ListenOptions listen;
   JobShape shape;
   Duration timeout = kDefaultTimeout;
-  // Hears who is awaited when the start takes long.
+  // Hears who is awaited when that takes long.
   WarningHandler on_warning = [](const std::string& /*warning*/) {};
   // Where a resilient job's state is kept while it runs. If the file is there, the scheduler takes
   // up the job that it describes.
@@ -28,7 +29,7 @@ struct SchedulerOptions {
 class Scheduler {
  public:
   static absl::StatusOr<std::unique_ptr<Scheduler>> Open(Network& network,
-                                                         const SchedulerOptions& options);
+                                                         SchedulerOptions options);
 
   const std::string& address() const { return listener_.address(); }
 
@@ -40,7 +41,10 @@ class Scheduler {
  private:
   Scheduler(Listener listener, SchedulerOptions options);
 
+  void SaveAndSend(SchedulerCore& core);
+
   Listener listener_;
+  std::optional<proto::SchedulerState> earlier_state_;
   const SchedulerOptions options_;
   Wakeup stop_;
 };

@@ -1,11 +1,12 @@
 #include "scheduler/scheduler_core.h"
 
 #include <algorithm>
-#include <tuple>
 #include <utility>
 
-#include "absl/strings/str_join.h"
 #include "kvstore/base/status.h"
+#include "scheduler/placement.h"
+#include "scheduler/state_file.h"
+#include "scheduler/status_report.h"
 
 namespace kvtrain {
 namespace {
@@ -15,12 +16,8 @@ constexpr Duration kTickInterval = std::chrono::milliseconds(20);
 // How long an ended job waits for its nodes to confirm that they know.
 constexpr Duration kFarewell = std::chrono::seconds(3);
 
-bool HasEnded(proto::Phase phase) { return phase >= proto::PHASE_FINISHED; }
-
-std::string NameNode(const proto::Node& node) {
-  return absl::StrCat(node.has_rank() ? NameRanks(node.role(), {node.rank()})
-                                      : absl::StrCat("a ", RoleName(node.role())),
-                      " (pid ", node.pid(), " on ", node.host(), ")");
+uint64_t Milliseconds(Duration duration) {
+  return std::chrono::ceil<std::chrono::milliseconds>(duration).count();
 }
 
 }  // namespace
@@ -30,145 +27,140 @@ SchedulerCore::SchedulerCore(const JobShape& shape, Duration timeout, proto::Nod
       timeout_(timeout),
       liveness_(std::min(timeout / 2, kLongestLiveness)),
       self_(std::move(self)),
+      registry_(shape),
       phase_began_(now),
-      last_tick_(now) {}
+      last_tick_(now),
+      awake_since_(now - liveness_),
+      last_change_(now) {}
+
+void SchedulerCore::Restore(const proto::SchedulerState& state, Time now) {
+  phase_ = state.phase();
+  failure_ = state.failure();
+  membership_ = state.membership();
+  registry_.Restore(state, now);
+  awake_since_ = now;
+}
+
+// After a pause of the scheduler itself, the silence was its own.
+void SchedulerCore::NoticePause(Time now) {
+  if (now - last_tick_ <= liveness_ / 2 + kTickInterval) return;
+  for (auto& [incarnation, entry] : registry_.entries()) entry.last_heard = now;
+  awake_since_ = last_change_ = now;
+  last_tick_ = now - kTickInterval;
+}
 
 void SchedulerCore::OnMessage(const Route& route, const Message& message, Time now) {
-  if (message.header.has_heartbeat()) return OnHeartbeat(route, message.header.heartbeat(), now);
-  outgoing_.push_back({route, message.header.has_status_query()
-                                  ? Report()
-                                  : Refusal(Invalid("this is the scheduler, not a server"))});
+  NoticePause(now);
+  const proto::Header& header = message.header;
+  if (header.has_heartbeat()) return OnHeartbeat(route, header.heartbeat(), now);
+  if (header.has_obituary()) {
+    const proto::Obituary& obituary = header.obituary();
+    Entry* const entry = registry_.HolderOf(obituary.role(), obituary.rank());
+    if (entry != nullptr && entry->alive() &&
+        (obituary.pid() == 0 || obituary.pid() == entry->node.pid())) {
+      Lose(*entry, obituary.cause(), now);
+    }
+  } else if (!header.has_status_query()) {
+    outgoing_.push_back({route, Refusal(Invalid("this is the scheduler, not a server"))});
+    return;
+  }
+  *outgoing_.emplace_back(RoutedMessage{route}).message.header.mutable_status_report() = Report();
 }
 
 void SchedulerCore::OnHeartbeat(const Route& route, const proto::Heartbeat& heartbeat, Time now) {
   const proto::Node& node = heartbeat.node();
-  if (!members_.contains(node.incarnation())) {
-    if (const absl::Status refused = CheckNewcomer(heartbeat); !refused.ok()) {
-      outgoing_.push_back({route, Refusal(refused)});
-      return;
-    }
-    members_[node.incarnation()].node = node;
-    members_[node.incarnation()].node.set_phase(proto::PHASE_STARTING);
+  Entry* entry = registry_.Find(node.incarnation());
+  if (entry == nullptr) entry = Welcome(route, heartbeat, now);
+  if (entry == nullptr) return;
+  if (entry->lost() && phase_ != proto::PHASE_FAILED) {
+    outgoing_.push_back({route, Refusal(absl::AbortedError("the job went on, as " + entry->loss))});
+    return;
   }
-  Member& member = members_[node.incarnation()];
-  member.route = route;
-  member.last_heard = now;
-  member.node.set_step(std::max(member.node.step(), node.step()));
+  entry->route = route;
+  entry->last_heard = now;
+  entry->epoch = std::max(entry->epoch, heartbeat.epoch());
+  entry->node.set_step(std::max(entry->node.step(), node.step()));
+  *entry->node.mutable_vitals() = node.vitals();
+  OnPhase(*entry, heartbeat, now);
 
-  if (!HasEnded(member.node.phase()) && node.phase() > member.node.phase()) {
-    member.node.set_phase(std::min(node.phase(), proto::PHASE_FAILED));
-    const bool finished = member.node.phase() == proto::PHASE_FINISHED;
-    if (member.node.phase() == proto::PHASE_FAILED) {
-      Fail(absl::StrCat(NameNode(member.node), " failed: ", heartbeat.error()), now);
-    } else if (finished &&
-               (member.node.role() == proto::ROLE_SERVER || phase_ == proto::PHASE_STARTING)) {
-      Fail(NameNode(member.node) + " left early", now);
-    } else if (finished && ++finished_workers_ == shape_.workers && !HasEnded(phase_)) {
-      EnterPhase(proto::PHASE_FINISHED, now);
-    }
+  if (node.role() == proto::ROLE_SERVER && !heartbeat.rebuilt().empty()) {
+    Revise(now, [&](proto::Membership& membership) {
+      for (const proto::Rebuilt& rebuilt : heartbeat.rebuilt()) {
+        ConfirmRecruit(entry->node.rank(), rebuilt, membership);
+      }
+    });
   }
-  if (phase_ == proto::PHASE_STARTING && std::ssize(members_) == shape_.workers + shape_.servers) {
-    return Start(now);
-  }
-  SendState(member);
+  if (CanStart(now)) return Start(now);
+  SendState(*entry);
 }
 
-absl::Status SchedulerCore::CheckNewcomer(const proto::Heartbeat& heartbeat) const {
+SchedulerCore::Entry* SchedulerCore::Welcome(const Route& route, const proto::Heartbeat& heartbeat,
+                                             Time now) {
+  const auto answer = [&](Message message) {
+    outgoing_.push_back({route, std::move(message)});
+    return nullptr;
+  };
   const proto::Node& node = heartbeat.node();
-  if (phase_ == proto::PHASE_FAILED) return absl::AbortedError(failure_);
-  if (node.role() != proto::ROLE_WORKER && node.role() != proto::ROLE_SERVER) {
-    return Invalid("only workers and servers can join a job");
+  if (phase_ == proto::PHASE_FAILED) return answer(Refusal(absl::AbortedError(failure_)));
+  if (heartbeat.epoch() != 0 || registry_.IsRetired(node.incarnation())) {
+    return answer(Refusal(absl::AbortedError(
+        NameNode(node) + " is not in its job: it was replaced, or the scheduler lost its state")));
   }
-  if (heartbeat.expected_workers() != 0 &&
-      heartbeat.expected_workers() != Wanted(proto::ROLE_WORKER)) {
-    return Invalid("the job has ", shape_.workers, " workers, not ", heartbeat.expected_workers());
+  if (const absl::Status fit = registry_.CheckFit(heartbeat); !fit.ok()) {
+    return answer(Refusal(fit));
   }
-  const char* role = RoleName(node.role());
-  if (node.has_rank() && node.rank() >= Wanted(node.role())) {
-    return Invalid("the job has ", Wanted(node.role()), " ", role, "s, so no rank ", node.rank());
-  }
-  for (const auto& [incarnation, member] : members_) {
-    if (node.has_rank() && member.node.has_rank() && member.node.role() == node.role() &&
-        member.node.rank() == node.rank()) {
-      return Invalid("the job already has ", NameNode(member.node));
+  if (shape_.resilient() && phase_ == proto::PHASE_FINISHED) return answer(State(phase_, ""));
+
+  if (Entry* const holder = registry_.InTheWayOf(node)) {
+    if (std::exchange(holder->rival, node.incarnation()) != node.incarnation()) {
+      holder->rival_came = now;
     }
-  }
-  if (Count(node.role()) == Wanted(node.role())) {
-    return Invalid("the job already has its ", Wanted(node.role()), " ", role, "s");
-  }
-  return absl::OkStatus();
-}
-
-size_t SchedulerCore::Wanted(proto::Role role) const {
-  return role == proto::ROLE_WORKER ? shape_.workers : shape_.servers;
-}
-
-size_t SchedulerCore::Count(proto::Role role) const {
-  return std::count_if(members_.begin(), members_.end(),
-                       [role](const auto& entry) { return entry.second.node.role() == role; });
-}
-
-std::vector<size_t> SchedulerCore::FreeRanks(proto::Role role) const {
-  std::vector<bool> taken(Wanted(role));
-  for (const auto& [incarnation, member] : members_) {
-    if (member.node.role() == role && member.node.has_rank()) taken[member.node.rank()] = true;
-  }
-  std::vector<size_t> ranks;
-  for (size_t rank = 0; rank < taken.size(); ++rank) {
-    if (!taken[rank]) ranks.push_back(rank);
-  }
-  return ranks;
-}
-
-std::string SchedulerCore::Awaited() const {
-  std::vector<std::string> awaited;
-  for (const proto::Role role : {proto::ROLE_WORKER, proto::ROLE_SERVER}) {
-    const size_t missing = Wanted(role) - Count(role);
-    if (missing == 0 || phase_ != proto::PHASE_STARTING) continue;
-    const std::vector<size_t> ranks = FreeRanks(role);
-    awaited.push_back(ranks.size() == missing
-                          ? NameRanks(role, ranks)
-                          : absl::StrCat(missing, " of ", Wanted(role), " ", RoleName(role), "s"));
-  }
-  return absl::StrJoin(awaited, ", and ");
-}
-
-// Ranks are chosen only now, so that none is given to one node and then claimed by another.
-void SchedulerCore::Start(Time now) {
-  membership_.set_epoch(1);
-  membership_.mutable_worker_incarnations()->Resize(shape_.workers, 0);
-  for (int rank = 0; rank < shape_.servers; ++rank) membership_.add_server_addresses();
-  for (int partition = 0; partition < shape_.partitions; ++partition) {
-    membership_.add_placements()->set_primary(partition % shape_.servers);
-  }
-  for (auto& [incarnation, member] : members_) {
-    proto::Node& node = member.node;
-    if (!node.has_rank()) node.set_rank(FreeRanks(node.role()).front());
-    const auto rank = static_cast<int>(node.rank());
-    if (node.role() == proto::ROLE_WORKER) {
-      membership_.set_worker_incarnations(rank, incarnation);
-    } else {
-      membership_.set_server_addresses(rank, node.address());
+    // Two live processes with one rank are a mistake, which must not cost the job its first one.
+    if (!shape_.resilient() || !holder->alive() || HasEnded(node.phase()) ||
+        holder->last_heard - holder->rival_came > liveness_) {
+      return answer(Refusal(registry_.RefusalFor(node, *holder)));
     }
+    if (now - holder->last_heard < liveness_ * 3 / 10 || now - awake_since_ < liveness_) {
+      return answer(State(proto::PHASE_STARTING, "the rank of " + NameNode(holder->node)));
+    }
+    Lose(*holder, "fell silent, and another asked for its rank", now);
+    if (HasEnded(phase_)) return answer(State(phase_, failure_));
   }
-  EnterPhase(proto::PHASE_RUNNING, now);
+  Entry& entry = registry_.Add(node);
+  last_change_ = now;
+  Revise(now, [this](proto::Membership& /*membership*/) { registry_.SettleRanks(); });
+  return &entry;
+}
+
+void SchedulerCore::OnPhase(Entry& entry, const proto::Heartbeat& heartbeat, Time now) {
+  proto::Node& node = entry.node;
+  if (HasEnded(node.phase()) || heartbeat.node().phase() <= node.phase()) return;
+  node.set_phase(std::min(heartbeat.node().phase(), proto::PHASE_FAILED));
+  if (!HasEnded(node.phase())) return;
+  unsaved_ = true;
+  if (node.phase() == proto::PHASE_FAILED) {
+    Fail(absl::StrCat(NameNode(node), " failed: ", heartbeat.error()), now);
+  } else if (node.role() == proto::ROLE_SERVER || phase_ == proto::PHASE_STARTING) {
+    Fail(NameNode(node) + " left early", now);
+  } else {
+    Revise(now, [](proto::Membership& /*membership*/) {});
+  }
 }
 
 void SchedulerCore::Tick(Time now) {
+  NoticePause(now);
   if (now < NextTick()) return;
-  // After a pause of the scheduler itself, the silence was its own.
-  const bool paused = now - std::exchange(last_tick_, now) > liveness_ / 2 + kTickInterval;
+  last_tick_ = now;
   bool all_know = true;
-  for (auto& [incarnation, member] : members_) {
-    if (paused) member.last_heard = now;
-    if (member.lost || HasEnded(member.node.phase())) continue;
-    if (now - member.last_heard >= liveness_) {
-      member.lost = true;
-      Fail(absl::StrCat(NameNode(member.node), " has been silent for ", InSeconds(liveness_)), now);
+  for (auto& [incarnation, entry] : registry_.entries()) {
+    if (entry.alive() && IsOverdue(entry, now)) {
+      Lose(entry, "has been silent for " + InSeconds(liveness_), now);
     }
-    all_know &= member.lost;
+    all_know &= !entry.alive();
   }
-  if (phase_ == proto::PHASE_STARTING && now - phase_began_ >= timeout_) {
+  if (CanStart(now)) Start(now);
+  const Time waiting_since = phase_ == proto::PHASE_STARTING ? phase_began_ : last_change_;
+  if (now - waiting_since >= timeout_ && !Awaited().empty()) {
     Fail(absl::StrCat("gave up waiting for ", Awaited(), " after ", InSeconds(timeout_)), now);
   }
   if (HasEnded(phase_) && (all_know || now - phase_began_ >= std::min(kFarewell, liveness_))) {
@@ -177,6 +169,116 @@ void SchedulerCore::Tick(Time now) {
 }
 
 Time SchedulerCore::NextTick() const { return last_tick_ + kTickInterval; }
+
+// A server that is only silent may come back. So it gets longer if giving it up would lose values,
+// or leave them with a server that may be gone too.
+bool SchedulerCore::IsOverdue(const Entry& entry, Time now) {
+  const Duration silence = now - entry.last_heard;
+  if (silence < liveness_) return false;
+  if (entry.node.role() != proto::ROLE_SERVER || membership_.replicas() < 2 ||
+      silence >= (liveness_ + timeout_) / 2) {
+    return true;
+  }
+  const std::vector<bool> partners = PartnersOf(entry.node.rank(), membership_);
+  for (uint32_t rank = 0; rank < partners.size(); ++rank) {
+    const Entry* partner = partners[rank] ? registry_.HolderOf(proto::ROLE_SERVER, rank) : nullptr;
+    if (partner != nullptr && now - partner->last_heard > liveness_ / 2) return false;
+  }
+  return CountLastCopies(entry.node.rank(), membership_) == 0;
+}
+
+void SchedulerCore::Lose(Entry& entry, const std::string& how, Time now) {
+  entry.loss = absl::StrCat(NameNode(entry.node), " ", how);
+  last_change_ = now;
+  unsaved_ = true;
+  if (!shape_.resilient()) return Fail(entry.loss, now);
+  if (phase_ != proto::PHASE_RUNNING) return;
+
+  const uint32_t rank = entry.node.rank();
+  if (entry.node.role() == proto::ROLE_WORKER) {
+    if (HasEnoughWorkers() || shape_.max_restarts > 0) return Revise(now, [](auto& /*same*/) {});
+    return Fail(absl::StrCat(entry.loss, ", which leaves fewer than the ", shape_.least_workers(),
+                             " workers that the job needs"),
+                now);
+  }
+  if (const size_t last = CountLastCopies(rank, membership_); last > 0) {
+    return Fail(absl::StrCat(entry.loss, ", and it had the last copy of ", last, " partitions",
+                             shape_.replicas > 1 ? ": both copies are lost" : ""),
+                now);
+  }
+  Revise(now, [rank](proto::Membership& membership) { RemoveServer(rank, membership); });
+}
+
+bool SchedulerCore::HasEnoughWorkers() const {
+  return registry_.Count(proto::ROLE_WORKER) >= static_cast<size_t>(shape_.least_workers());
+}
+
+// A job that may lack workers gives them a liveness period to come. Only rank 0 has first values.
+bool SchedulerCore::CanStart(Time now) {
+  const auto all = [this](proto::Role role) {
+    return registry_.Count(role) == registry_.Wanted(role);
+  };
+  if (phase_ != proto::PHASE_STARTING || !all(proto::ROLE_SERVER)) return false;
+  if (all(proto::ROLE_WORKER)) return true;
+  if (!HasEnoughWorkers() || now - last_change_ < liveness_) return false;
+  return std::any_of(registry_.entries().begin(), registry_.entries().end(), [](auto& each) {
+    const proto::Node& node = each.second.node;
+    return !each.second.lost() && node.role() == proto::ROLE_WORKER && node.rank() == 0;
+  });
+}
+
+// Ranks are chosen only now, so that none is given to one node and then claimed by another.
+void SchedulerCore::Start(Time now) {
+  registry_.SettleRanks();
+  membership_.set_epoch(1);
+  membership_.set_replicas(shape_.replicas);
+  membership_.mutable_worker_incarnations()->Resize(shape_.workers, 0);
+  membership_.mutable_server_incarnations()->Resize(shape_.servers, 0);
+  for (int rank = 0; rank < shape_.servers; ++rank) membership_.add_server_addresses();
+  PlaceAtStart(shape_.partitions, Enrol(membership_), membership_);
+  *membership_.mutable_founders() = membership_.worker_incarnations();
+  EnterPhase(proto::PHASE_RUNNING, now);
+}
+
+std::vector<std::string> SchedulerCore::Enrol(proto::Membership& membership) const {
+  // While there are too few, rounds go on waiting for the lost workers.
+  auto& workers = *membership.mutable_worker_incarnations();
+  if (HasEnoughWorkers()) std::fill(workers.begin(), workers.end(), 0);
+  std::vector<std::string> hosts(shape_.servers);
+  for (const auto& [incarnation, entry] : registry_.entries()) {
+    if (entry.lost()) continue;
+    const auto rank = static_cast<int>(entry.node.rank());
+    if (entry.node.role() == proto::ROLE_WORKER) {
+      workers[rank] = incarnation;
+    } else {
+      membership.set_server_incarnations(rank, incarnation);
+      membership.set_server_addresses(rank, entry.node.address());
+      hosts[rank] = entry.node.host();
+    }
+  }
+  return hosts;
+}
+
+template <typename Change>
+void SchedulerCore::Revise(Time now, Change change) {
+  if (phase_ != proto::PHASE_RUNNING) return;
+  const uint64_t epoch = membership_.epoch();
+  proto::Membership next = membership_;
+  next.set_epoch(epoch + 1);
+  change(next);
+  const bool any_at_work =
+      std::any_of(registry_.entries().begin(), registry_.entries().end(), [](auto& each) {
+        return each.second.alive() && each.second.node.role() == proto::ROLE_WORKER;
+      });
+  if (!any_at_work && HasEnoughWorkers()) return EnterPhase(proto::PHASE_FINISHED, now);
+
+  ChooseRecruits(Enrol(next), next);
+  next.set_epoch(epoch);
+  if (next.SerializeAsString() == membership_.SerializeAsString()) return;
+  membership_ = std::move(next);
+  membership_.set_epoch(epoch + 1);
+  Announce();
+}
 
 void SchedulerCore::Fail(const std::string& cause, Time now) {
   if (HasEnded(phase_)) return;
@@ -187,47 +289,61 @@ void SchedulerCore::Fail(const std::string& cause, Time now) {
 void SchedulerCore::EnterPhase(proto::Phase phase, Time now) {
   phase_ = phase;
   phase_began_ = now;
-  for (const auto& [incarnation, member] : members_) {
-    if (!HasEnded(member.node.phase())) SendState(member);
+  Announce();
+}
+
+void SchedulerCore::Announce() {
+  unsaved_ = true;
+  for (const auto& [incarnation, entry] : registry_.entries()) {
+    const bool concerned = !entry.lost() || phase_ == proto::PHASE_FAILED;
+    if (concerned && !HasEnded(entry.node.phase()) && !entry.route.empty()) SendState(entry);
   }
 }
 
-void SchedulerCore::SendState(const Member& member) {
+Message SchedulerCore::State(proto::Phase phase, const std::string& detail) const {
   Message message;
   proto::JobState& job = *message.header.mutable_job();
-  job.set_phase(phase_);
-  job.set_detail(phase_ == proto::PHASE_STARTING ? Awaited() : failure_);
-  job.set_liveness_ms(std::chrono::ceil<std::chrono::milliseconds>(liveness_).count());
-  job.set_rank(member.node.rank());
-  job.set_node_phase(member.node.phase());
-  if (phase_ == proto::PHASE_RUNNING && member.node.phase() == proto::PHASE_STARTING) {
-    *job.mutable_membership() = membership_;
-  }
-  outgoing_.push_back({member.route, std::move(message)});
+  job.set_phase(phase);
+  job.set_detail(detail);
+  job.set_liveness_ms(Milliseconds(liveness_));
+  if (shape_.resilient()) job.set_patience_ms(Milliseconds(timeout_));
+  return message;
 }
 
-Message SchedulerCore::Report() const {
-  Message message;
-  proto::StatusReport& report = *message.header.mutable_status_report();
-  report.set_phase(phase_);
-  report.set_detail(phase_ == proto::PHASE_STARTING ? Awaited() : failure_);
-  const auto add = [&](const proto::Node& node, bool alive) {
-    proto::StatusReport::Entry& entry = *report.add_nodes();
-    *entry.mutable_node() = node;
-    // Servers take an incarnation as proof of who a worker is.
-    entry.mutable_node()->clear_incarnation();
-    entry.set_alive(alive);
-  };
-  add(self_, true);
-  for (const auto& [incarnation, member] : members_) {
-    add(member.node, !member.lost && !HasEnded(member.node.phase()));
+void SchedulerCore::SendState(const Entry& entry) {
+  Message message = State(phase_, phase_ == proto::PHASE_STARTING ? Awaited() : failure_);
+  proto::JobState& job = *message.header.mutable_job();
+  job.set_rank(entry.node.rank());
+  job.set_node_phase(entry.node.phase());
+  if (phase_ == proto::PHASE_RUNNING && entry.epoch != membership_.epoch()) {
+    *job.mutable_membership() = membership_;
   }
-  auto& nodes = *report.mutable_nodes();
-  std::sort(nodes.pointer_begin(), nodes.pointer_end(), [](const auto* a, const auto* b) {
-    return std::tuple(b->node().role(), a->node().rank()) <
-           std::tuple(a->node().role(), b->node().rank());
-  });
-  return message;
+  outgoing_.push_back({entry.route, std::move(message)});
+}
+
+std::string SchedulerCore::Awaited() const {
+  if (phase_ == proto::PHASE_STARTING) return registry_.Missing();
+  if (HasEnded(phase_) || HasEnoughWorkers()) return "";
+  return NameRanks(proto::ROLE_WORKER, registry_.FreeRanks(proto::ROLE_WORKER)) + " to come back";
+}
+
+proto::StatusReport SchedulerCore::Report() const {
+  proto::StatusReport report = DescribeNodes(self_, registry_, membership_);
+  report.set_phase(phase_);
+  report.set_detail(HasEnded(phase_) ? failure_ : Awaited());
+  return report;
+}
+
+// Until a job has started, its nodes tell a new scheduler all that there is to know.
+std::optional<proto::SchedulerState> SchedulerCore::TakeUnsaved() {
+  if (!std::exchange(unsaved_, false) || membership_.epoch() == 0) return std::nullopt;
+  proto::SchedulerState state;
+  state.set_version(kStateVersion);
+  state.set_phase(phase_);
+  state.set_failure(failure_);
+  *state.mutable_membership() = membership_;
+  registry_.Save(state);
+  return state;
 }
 
 std::vector<RoutedMessage> SchedulerCore::TakeOutgoing() { return std::exchange(outgoing_, {}); }

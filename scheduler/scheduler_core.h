@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,46 +9,62 @@
 #include "kvstore/base/time.h"
 #include "kvstore/wire/message.h"
 #include "scheduler/job_shape.h"
+#include "scheduler/registry.h"
 
 namespace kvtrain {
 
-// Keeps the membership: gathers the nodes, gives out ranks and partitions, and ends the job when
-// all workers have finished or any node fails or falls silent. It does no I/O.
+// Keeps the membership: gathers the nodes, gives out ranks and partitions, decides who is lost and
+// whether the job survives that, and ends it when its workers have finished. It does no I/O.
 class SchedulerCore {
  public:
-  // `timeout` bounds the start. A node is lost after half of it, and after 10 s at the most, so
-  // that a wait for a lost node ends with its name rather than with a timeout.
+  // `timeout` bounds the start, and the wait for a worker's replacement. A node is lost after half
+  // of it, and after 10 s at the most, so that a wait for a lost node ends with its name rather
+  // than with a timeout.
   SchedulerCore(const JobShape& shape, Duration timeout, proto::Node self, Time now);
+
+  // Takes up a job from its last state, as ReadStateFile gives it.
+  void Restore(const proto::SchedulerState& state, Time now);
 
   void OnMessage(const Route& route, const Message& message, Time now);
   void Tick(Time now);
   Time NextTick() const;
   void Fail(const std::string& cause, Time now);
 
+  // The state, if it has changed. It must be on disk before what TakeOutgoing gives is sent.
+  std::optional<proto::SchedulerState> TakeUnsaved();
   std::vector<RoutedMessage> TakeOutgoing();
 
-  // Who the job waits for. Empty once it has started.
+  // Who the job waits for: to start, or to replace lost workers. Empty if it waits for nobody.
   std::string Awaited() const;
+  proto::StatusReport Report() const;
   // Set once the job has ended and its nodes know, or have had time enough to learn.
   const std::optional<absl::Status>& outcome() const { return outcome_; }
 
  private:
-  struct Member {
-    proto::Node node;
-    Route route;
-    Time last_heard;
-    bool lost = false;
-  };
+  using Entry = Registry::Entry;
 
+  void NoticePause(Time now);
   void OnHeartbeat(const Route& route, const proto::Heartbeat& heartbeat, Time now);
-  absl::Status CheckNewcomer(const proto::Heartbeat& heartbeat) const;
-  size_t Wanted(proto::Role role) const;
-  size_t Count(proto::Role role) const;
-  std::vector<size_t> FreeRanks(proto::Role role) const;
+  // Returns null, having answered, if the node cannot join now.
+  Entry* Welcome(const Route& route, const proto::Heartbeat& heartbeat, Time now);
+  void OnPhase(Entry& entry, const proto::Heartbeat& heartbeat, Time now);
+
+  bool IsOverdue(const Entry& entry, Time now);
+  void Lose(Entry& entry, const std::string& how, Time now);
+
+  bool CanStart(Time now);
   void Start(Time now);
+  bool HasEnoughWorkers() const;
+  // Brings a copy of the membership into line with the registry after `change`, and announces it
+  // under the next epoch if anything differs.
+  template <typename Change>
+  void Revise(Time now, Change change);
+  // Enters the live nodes, and returns the servers' hosts.
+  std::vector<std::string> Enrol(proto::Membership& membership) const;
   void EnterPhase(proto::Phase phase, Time now);
-  void SendState(const Member& member);
-  Message Report() const;
+  void Announce();
+  Message State(proto::Phase phase, const std::string& detail) const;
+  void SendState(const Entry& entry);
 
   const JobShape shape_;
   const Duration timeout_;
@@ -57,13 +72,17 @@ class SchedulerCore {
   const proto::Node self_;
 
   proto::Phase phase_ = proto::PHASE_STARTING;
+  std::string failure_;
+  Registry registry_;
+  proto::Membership membership_;
+  bool unsaved_ = false;
+
   Time phase_began_;
   Time last_tick_;
-  std::string failure_;
-  // By incarnation.
-  std::map<uint64_t, Member> members_;
-  int finished_workers_ = 0;
-  proto::Membership membership_;
+  // Since when this process has been listening without a pause.
+  Time awake_since_;
+  // When a node last came or was lost.
+  Time last_change_;
   std::vector<RoutedMessage> outgoing_;
   std::optional<absl::Status> outcome_;
 };

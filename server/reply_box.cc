@@ -16,6 +16,7 @@ Message& ReplyBox::OpenMessage(size_t rank) {
 }
 
 void ReplyBox::Add(size_t rank, proto::Reply reply, Bytes frame) {
+  if (workers_[rank].route.empty()) return;
   Message& message = OpenMessage(rank);
   reply.set_has_frame(!frame.empty());
   *message.header.mutable_replies()->add_replies() = std::move(reply);

@@ -13,7 +13,8 @@ class ReplyBox {
  public:
   explicit ReplyBox(size_t workers) : workers_(workers) {}
 
-  // Replies go to the connection on which the worker last spoke.
+  // Replies go to the connection on which the worker last spoke. Until it has, they are dropped,
+  // and it asks for them again.
   void SetRoute(size_t rank, const Route& route) { workers_[rank].route = route; }
 
   void Add(size_t rank, proto::Reply reply, Bytes frame);

@@ -1,12 +1,15 @@
 #include "server/server.h"
 
 #include <algorithm>
-#include <array>
 #include <utility>
 #include <vector>
 
+#include "kernels/portable.h"
 #include "kvstore/base/status.h"
+#include "kvstore/base/ticker.h"
+#include "kvstore/membership/server_dialers.h"
 #include "kvstore/net/address.h"
+#include "server/checkpoint/file_tasks.h"
 #include "server/crew.h"
 #include "server/server_core.h"
 
@@ -24,39 +27,99 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Open(Network& network,
       new Server(network, std::move(listener), std::move(config), options));
 }
 
-Server::Server(Network& network, Listener listener, MemberConfig config,
-               const ServerOptions& options)
-    : listener_(std::move(listener)),
+Server::Server(Network& network, Listener listener, MemberConfig config, ServerOptions options)
+    : network_(network),
+      listener_(std::move(listener)),
+      self_(config.node),
       member_(network, std::move(config)),
-      on_warning_(options.on_warning),
-      limits_(options.limits) {}
+      options_(std::move(options)) {}
 
 absl::Status Server::Run() {
-  const absl::StatusOr<Assignment> assignment = member_.AwaitStart(on_warning_);
+  const absl::StatusOr<Assignment> assignment = member_.AwaitStart(options_.on_warning);
   if (!assignment.ok()) return member_.AwaitOutcome();
-  const auto& owners = assignment->membership.placements();
-  const size_t threads = std::clamp<size_t>(owners.size(), 1, limits_.threads);
+  const size_t threads =
+      std::clamp<size_t>(DivideRoundingUp(assignment->partitions(), assignment->servers()), 1,
+                         options_.limits.threads);
   Crew crew(threads);
-  ServerCore core(*assignment, {limits_.memory, threads, [&crew](auto job) { crew.Run(job); }});
+  ServerCore core(*assignment,
+                  {.memory = options_.limits.memory,
+                   .threads = threads,
+                   .run_together = [&crew](auto job) { crew.Run(job); },
+                   .run_file_task = RunFileTask},
+                  Clock::now());
+  ServerDialers followers(network_, assignment->membership);
+  self_.set_rank(assignment->rank);
 
-  // Polling is a system call, so a busy server does it only now and then.
-  constexpr int kTurnsPerPoll = 64;
-  std::vector<RoutedMessage> received;
-  std::array items = {listener_.PollItem(), member_.OutcomeItem()};
-  for (Poll(items, kNever); !IsReadable(items[1]); Poll(items, kNever)) {
-    for (int turn = 0; turn < kTurnsPerPoll; ++turn, received.clear()) {
-      // A message may be one chunk, so it takes several to keep all threads busy.
-      while (received.size() < threads) {
-        std::optional<RoutedMessage> next = listener_.Receive();
-        if (!next) break;
-        received.push_back(*std::move(next));
-      }
-      if (received.empty()) break;
-      for (const auto& [route, reply] : core.OnMessages(received)) listener_.Send(route, reply);
-    }
+  Ticker reports(kReportInterval, Time());
+  std::vector<zmq::pollitem_t> items;
+  while (core.failure().ok()) {
+    Send(core, followers);
+    if (auto rebuilt = core.TakeRebuilt()) member_.SetRebuilt(*std::move(rebuilt));
     member_.SetStep(core.step());
+    if (reports.IsDue(Clock::now())) Report(core);
+
+    items = {member_.OutcomeItem(), member_.ChangeItem(), listener_.PollItem()};
+    followers.AddPollItems(items);
+    Poll(items, std::min(core.NextFlush(), reports.next()));
+    if (IsReadable(items[0])) return member_.AwaitOutcome();
+    followers
+        .Receive(std::span(items).subspan(3),
+                 [&](size_t /*server*/, const absl::StatusOr<Message>& answer) {
+                   if (answer.ok()) core.OnFeedAnswer(*answer, Clock::now());
+                   return absl::OkStatus();
+                 })
+        .IgnoreError();
+    if (IsReadable(items[1])) {
+      core.OnMembership(member_.TakeMembership(), Clock::now());
+      followers.Revise(core.assignment().membership);
+    }
+    Send(core, followers);
+    if (IsReadable(items[2])) Serve(core, followers, threads);
   }
+  member_.End(core.failure());
   return member_.AwaitOutcome();
+}
+
+void Server::Serve(ServerCore& core, ServerDialers& followers, size_t threads) {
+  // Polling is a system call, so a busy server does it only now and then; but its replies may wait
+  // for receipts, which only a poll finds.
+  const int turns = core.assignment().membership.replicas() > 1 ? 4 : 64;
+  for (int turn = 0; turn < turns; ++turn, received_.clear()) {
+    // A message may be one chunk, so it takes several to keep all threads busy.
+    while (received_.size() < threads) {
+      std::optional<RoutedMessage> next = listener_.Receive();
+      if (!next) break;
+      bytes_received_ += next->message.WireBytes();
+      received_.push_back(*std::move(next));
+    }
+    if (received_.empty()) return;
+    core.Accept(received_, Clock::now());
+    Send(core, followers);
+    core.Work(Clock::now());
+    Send(core, followers);
+  }
+}
+
+void Server::Send(ServerCore& core, ServerDialers& followers) {
+  for (const auto& [server, message] : core.Flush(Clock::now())) {
+    bytes_sent_ += message.WireBytes();
+    followers.Send(server, message, message.header.feed().probe() != 0 && core.IsSilent(server));
+  }
+  for (const auto& [route, reply] : core.TakeReplies()) {
+    bytes_sent_ += reply.WireBytes();
+    listener_.Send(route, reply);
+  }
+}
+
+void Server::Report(const ServerCore& core) {
+  proto::Vitals& vitals = *self_.mutable_vitals();
+  vitals.set_memory_bytes(ResidentMemory());
+  vitals.set_rows(core.rows());
+  vitals.set_bytes_sent(bytes_sent_);
+  vitals.set_bytes_received(bytes_received_);
+  member_.SetVitals(vitals);
+  self_.set_step(core.step());
+  if (options_.on_report) options_.on_report(self_);
 }
 
 }  // namespace kvtrain

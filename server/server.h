@@ -4,12 +4,16 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "kvstore/environment.h"
 #include "kvstore/membership/member.h"
 #include "kvstore/net/sockets.h"
 
 namespace kvtrain {
+
+class ServerCore;
+class ServerDialers;
 
 struct ServerLimits {
   // The bytes that values and optimizer state may take.
@@ -45,12 +49,20 @@ class Server {
   void Stop() { member_.End(absl::CancelledError("it was stopped")); }
 
  private:
-  Server(Network& network, Listener listener, MemberConfig config, const ServerOptions& options);
+  Server(Network& network, Listener listener, MemberConfig config, ServerOptions options);
 
+  void Serve(ServerCore& core, ServerDialers& followers, size_t threads);
+  void Send(ServerCore& core, ServerDialers& followers);
+  void Report(const ServerCore& core);
+
+  Network& network_;
   Listener listener_;
+  proto::Node self_;
   Member member_;
-  const WarningHandler on_warning_;
-  const ServerLimits limits_;
+  const ServerOptions options_;
+  std::vector<RoutedMessage> received_;
+  uint64_t bytes_sent_ = 0;
+  uint64_t bytes_received_ = 0;
 };
 
 }  // namespace kvtrain

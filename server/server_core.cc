@@ -7,125 +7,159 @@
 #include "kvstore/base/status.h"
 
 namespace kvtrain {
-namespace {
 
-// For less, waking other threads costs more than it saves.
-constexpr size_t kLeastSharedBytes = 16 << 10;
-
-}  // namespace
-
-ServerCore::ServerCore(const Assignment& assignment, ServerResources resources)
+ServerCore::ServerCore(const Assignment& assignment, const ServerResources& resources, Time now)
     : assignment_(assignment),
-      resources_(std::move(resources)),
-      budget_(resources_.memory),
-      partitions_(assignment.partitions()),
-      replies_(assignment.workers()) {
-  while (threads_.size() < resources_.threads) threads_.push_back({{budget_}});
-  size_t held = 0;
-  for (uint32_t index = 0; index < partitions_.size(); ++index) {
-    if (assignment.membership.placements(static_cast<int>(index)).primary() != assignment.rank)
-      continue;
-    Thread& thread = threads_[held++ % threads_.size()];
-    partitions_[index] = {
-        std::make_unique<Partition>(index, partitions_.size(), assignment.workers(), thread.desk),
-        &thread};
+      replies_(assignment.workers()),
+      workshop_(assignment.membership, resources, replies_),
+      leader_(assignment_, workshop_, resources.piece_bytes),
+      follower_(assignment_, workshop_) {
+  // Only a server that was there at the start is given a copy without having rebuilt it, and
+  // nothing has been acknowledged without it since. So these are rightly empty.
+  for (uint32_t index = 0; index < assignment.partitions(); ++index) {
+    const proto::Placement& placement = assignment.PlacementOf(index);
+    if (placement.primary() == assignment.rank ||
+        (placement.has_backup() && placement.backup() == assignment.rank)) {
+      workshop_.Add(index);
+    }
   }
+  Revise(now);
 }
 
-absl::Status ServerCore::Admit(const proto::Header& header) const {
+void ServerCore::OnMembership(const proto::Membership& membership, Time now) {
+  if (membership.epoch() <= assignment_.membership.epoch()) return;
+  for (int rank = 0; rank < membership.worker_incarnations_size(); ++rank) {
+    if (membership.worker_incarnations(rank) != assignment_.membership.worker_incarnations(rank)) {
+      replies_.SetRoute(rank, {});
+    }
+  }
+  assignment_.membership = membership;
+  Revise(now);
+}
+
+void ServerCore::Revise(Time now) {
+  follower_.Revise();
+  for (uint32_t index = 0; index < assignment_.partitions(); ++index) {
+    if (assignment_.PlacementOf(index).primary() != assignment_.rank) continue;
+    if (workshop_.Find(index) == nullptr) {
+      failure_ = absl::DataLossError(absl::StrCat("it has no copy of partition ", index));
+      return;
+    }
+    workshop_.Find(index)->Promote();
+  }
+  leader_.Revise(now);
+  Work(now);
+}
+
+bool ServerCore::Serves(size_t partition) const {
+  const Partition* copy = workshop_.Find(partition);
+  return copy != nullptr && copy->is_primary();
+}
+
+// Where the sender's epoch explains what does not fit, one of the two will soon learn the other's,
+// and the sender then repeats what is missing.
+absl::StatusOr<ServerCore::Verdict> ServerCore::Admit(const proto::Header& header) const {
   if (!header.has_requests()) return Invalid("this is a server, not the scheduler");
   const proto::RequestBatch& batch = header.requests();
   const proto::Membership& membership = assignment_.membership;
-  if (batch.rank() >= assignment_.workers() ||
+  if (batch.rank() >= assignment_.workers() || batch.incarnation() == 0 ||
       batch.incarnation() != membership.worker_incarnations(static_cast<int>(batch.rank()))) {
+    if (batch.epoch() > membership.epoch()) return Verdict::kIgnore;
     return absl::PermissionDeniedError("the sender is not a worker of this job");
   }
-  if (batch.epoch() != membership.epoch()) {
-    return Invalid("the membership's epoch is ", membership.epoch(), ", not ", batch.epoch());
-  }
   for (const proto::Request& request : batch.requests()) {
     for (const proto::Part& part : request.parts()) {
-      if (part.partition() >= partitions_.size() || !partitions_[part.partition()].partition) {
-        return Invalid("this server does not hold partition ", part.partition());
-      }
+      if (Serves(part.partition())) continue;
+      if (batch.epoch() != membership.epoch()) return Verdict::kIgnore;
+      return Invalid("this server does not hold partition ", part.partition());
     }
   }
-  return absl::OkStatus();
+  return Verdict::kTake;
 }
 
-std::vector<RoutedMessage> ServerCore::OnMessages(std::span<const RoutedMessage> messages) {
-  std::vector<RoutedMessage> refusals;
-  std::vector<const proto::RequestBatch*> probes;
-  size_t bytes = 0;
+void ServerCore::Accept(std::span<const RoutedMessage> messages, Time now) {
+  if (!failure_.ok()) return;
   for (const auto& [route, message] : messages) {
-    if (const absl::Status refused = Admit(message.header); !refused.ok()) {
-      refusals.push_back({route, Refusal(refused)});
+    if (message.header.has_feed()) {
+      if (auto receipt = follower_.Take(message)) answers_.push_back({route, *std::move(receipt)});
       continue;
     }
+    const absl::StatusOr<Verdict> verdict = Admit(message.header);
+    if (!verdict.ok()) answers_.push_back({route, Refusal(verdict.status())});
+    if (verdict.value_or(Verdict::kIgnore) == Verdict::kIgnore) continue;
     const proto::RequestBatch& batch = message.header.requests();
     replies_.SetRoute(batch.rank(), route);
-    bytes += Deal(message);
-    if (batch.probe() != 0) probes.push_back(&batch);
+    leader_.Forward(message, now);
+    workshop_.Deal(batch, message.frames, [](uint32_t /*partition*/) { return true; });
+    if (batch.probe() != 0) probes_.push_back(&batch);
   }
-  RunJobs(bytes);
-  for (const proto::RequestBatch* batch : probes) AddReceipt(*batch);
+}
 
-  std::vector<RoutedMessage> outgoing = replies_.Take();
-  std::move(refusals.begin(), refusals.end(), std::back_inserter(outgoing));
+void ServerCore::Work(Time now) {
+  if (!failure_.ok()) return;
+  workshop_.Run();
+  for (const proto::RequestBatch* batch : probes_) AddReceipt(*batch);
+  probes_.clear();
+  leader_.Hold(replies_.Take());
+  leader_.Rebuild(now);
+}
+
+std::vector<RoutedMessage> ServerCore::OnMessage(const Route& route, const Message& message,
+                                                 Time now) {
+  const RoutedMessage one{route, message};
+  Accept({&one, 1}, now);
+  Work(now);
+  return TakeReplies();
+}
+
+void ServerCore::OnFeedAnswer(const Message& message, Time now) {
+  if (!failure_.ok() || !message.header.has_feed_receipt()) return;
+  leader_.OnReceipt(message.header.feed_receipt(), now);
+  leader_.Rebuild(now);
+}
+
+std::vector<RoutedMessage> ServerCore::TakeReplies() {
+  std::vector<RoutedMessage> outgoing = leader_.Release();
+  std::move(answers_.begin(), answers_.end(), std::back_inserter(outgoing));
+  answers_.clear();
+  if (!failure().ok()) outgoing.clear();
   return outgoing;
-}
-
-size_t ServerCore::Deal(const Message& message) {
-  const proto::RequestBatch& batch = message.header.requests();
-  size_t bytes = 0;
-  auto next_frame = message.frames.begin();
-  for (const proto::Request& request : batch.requests()) {
-    const Call& call = calls_.emplace_back(Call::Read(batch.rank(), request));
-    for (const proto::Part& part : request.parts()) {
-      const auto& [partition, thread] = partitions_[part.partition()];
-      thread->jobs.push_back({*partition, call, part, part.has_frame() ? *next_frame++ : Bytes()});
-      bytes += thread->jobs.back().frame.size();
-    }
-  }
-  return bytes;
-}
-
-void ServerCore::RunJobs(size_t bytes) {
-  const auto run = [this](size_t index) {
-    for (const Job& job : threads_[index].jobs) job.partition.Take(job.call, job.part, job.frame);
-  };
-  const auto busy = std::count_if(threads_.begin(), threads_.end(),
-                                  [](const Thread& thread) { return !thread.jobs.empty(); });
-  if (resources_.run_together && busy > 1 && bytes >= kLeastSharedBytes) {
-    resources_.run_together(run);
-  } else {
-    for (size_t index = 0; index < threads_.size(); ++index) run(index);
-  }
-
-  for (auto& [desk, jobs] : threads_) {
-    for (auto& [rank, reply, frame] : desk.answers)
-      replies_.Add(rank, std::move(reply), std::move(frame));
-    desk.answers.clear();
-    jobs.clear();
-  }
-  calls_.clear();
 }
 
 void ServerCore::AddReceipt(const proto::RequestBatch& batch) {
   proto::Receipt& receipt = replies_.AddReceipt(batch.rank());
   receipt.set_probe(batch.probe());
   receipt.set_audit(batch.audit());
-  for (const auto& [partition, thread] : partitions_) {
-    if (partition) partition->AddToReceipt(batch.rank(), receipt);
+  uint64_t steps = 0;
+  for (size_t index = 0; index < workshop_.size(); ++index) {
+    if (!Serves(index)) continue;
+    workshop_.Find(index)->AddToReceipt(batch.rank(), receipt);
+    steps += workshop_.Find(index)->step();
   }
+  if (batch.audit()) receipt.set_step(steps);
+}
+
+absl::Status ServerCore::failure() const {
+  absl::Status failure = failure_;
+  failure.Update(workshop_.failure());
+  failure.Update(follower_.failure());
+  return failure;
 }
 
 uint64_t ServerCore::step() const {
   uint64_t step = 0;
-  for (const auto& [partition, thread] : partitions_) {
-    if (partition) step = std::max(step, partition->step());
+  for (size_t index = 0; index < workshop_.size(); ++index) {
+    if (const Partition* copy = workshop_.Find(index)) step = std::max(step, copy->step());
   }
   return step;
+}
+
+uint64_t ServerCore::rows() const {
+  uint64_t rows = 0;
+  for (size_t index = 0; index < workshop_.size(); ++index) {
+    if (Serves(index)) rows += workshop_.Find(index)->rows();
+  }
+  return rows;
 }
 
 }  // namespace kvtrain

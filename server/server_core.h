@@ -1,81 +1,74 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
-#include <functional>
-#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "kvstore/membership/member_core.h"
 #include "kvstore/wire/message.h"
-#include "server/desk.h"
-#include "server/partition.h"
+#include "server/replication/follower.h"
+#include "server/replication/leader.h"
 #include "server/reply_box.h"
+#include "server/workshop.h"
 
 namespace kvtrain {
 
-struct ServerResources {
-  // For values and optimizer state.
-  std::optional<uint64_t> memory;
-  size_t threads = 1;
-  // Calls job(0) to job(threads - 1) side by side, and waits for them. Without it they run in turn.
-  std::function<void(absl::FunctionRef<void(size_t)> job)> run_together;
-};
-
-// Admits workers' messages and deals their parts out to this server's partitions. It does no I/O,
-// and needs no clock: all timeouts are the clients'.
+// Admits the messages of workers and of other servers, and has this server's partitions take them.
+// It does no I/O, and times nothing out: that is for clients and the scheduler.
 class ServerCore {
  public:
-  explicit ServerCore(const Assignment& assignment, ServerResources resources = {});
-  ServerCore(const ServerCore&) = delete;
-  ServerCore& operator=(const ServerCore&) = delete;
+  explicit ServerCore(const Assignment& assignment, const ServerResources& resources = {},
+                      Time now = {});
 
-  // The messages have passed ParseMessage. Returns what to send, to their senders and to other
-  // workers.
-  std::vector<RoutedMessage> OnMessages(std::span<const RoutedMessage> messages);
-  std::vector<RoutedMessage> OnMessage(const Route& route, const Message& message) {
-    const RoutedMessage one{route, message};
-    return OnMessages({&one, 1});
-  }
+  // The messages have passed ParseMessage, and must last until Work() has followed. What Flush and
+  // TakeReplies give in between lets other servers work meanwhile.
+  void Accept(std::span<const RoutedMessage> messages, Time now);
+  void Work(Time now);
+  // Accept, Work and TakeReplies.
+  std::vector<RoutedMessage> OnMessage(const Route& route, const Message& message, Time now = {});
 
+  void OnMembership(const proto::Membership& membership, Time now);
+  // From a server that this one dialled.
+  void OnFeedAnswer(const Message& message, Time now);
+
+  // What to send: to those that dialled this server, and to other servers. Call both after any of
+  // the above, and the second at NextFlush().
+  std::vector<RoutedMessage> TakeReplies();
+  std::vector<Leader::Outgoing> Flush(Time now) { return leader_.Flush(now); }
+  Time NextFlush() const { return leader_.NextFlush(); }
+  bool IsSilent(size_t server) const { return leader_.IsSilent(server); }
+
+  // For the heartbeats, if it has changed.
+  std::optional<std::vector<proto::Rebuilt>> TakeRebuilt() { return follower_.TakeRebuilt(); }
+  // An error is the end of the core, and of the job.
+  absl::Status failure() const;
+
+  const Assignment& assignment() const { return assignment_; }
+  // Null if this server has no copy of it.
+  const Partition* Find(size_t partition) const { return workshop_.Find(partition); }
   uint64_t step() const;
+  // Of the partitions whose primary it is.
+  uint64_t rows() const;
 
  private:
-  struct Job {
-    Partition& partition;
-    const Call& call;
-    const proto::Part& part;
-    Bytes frame;
-  };
+  enum class Verdict : uint8_t { kTake, kIgnore };
 
-  struct Thread {
-    Desk desk;
-    std::vector<Job> jobs;
-  };
-
-  struct Held {
-    // Null for those of other servers.
-    std::unique_ptr<Partition> partition;
-    Thread* thread = nullptr;
-  };
-
-  absl::Status Admit(const proto::Header& header) const;
-  // Returns the bytes of its frames.
-  size_t Deal(const Message& message);
-  void RunJobs(size_t bytes);
+  absl::StatusOr<Verdict> Admit(const proto::Header& header) const;
+  bool Serves(size_t partition) const;
+  void Revise(Time now);
   void AddReceipt(const proto::RequestBatch& batch);
 
-  const Assignment assignment_;
-  const ServerResources resources_;
-  MemoryBudget budget_;
-  std::deque<Thread> threads_;
-  std::vector<Held> partitions_;
-  // Those of the messages in hand.
-  std::deque<Call> calls_;
+  Assignment assignment_;
   ReplyBox replies_;
+  Workshop workshop_;
+  Leader leader_;
+  Follower follower_;
+  absl::Status failure_;
+  // Those among the messages in hand.
+  std::vector<const proto::RequestBatch*> probes_;
+  // Refusals and the receipts of feeds, which wait for nothing.
+  std::vector<RoutedMessage> answers_;
 };
 
 }  // namespace kvtrain

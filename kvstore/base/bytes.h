@@ -52,4 +52,10 @@ class Buffer {
   size_t capacity_ = 0;
 };
 
+inline Bytes CopyOf(const void* data, size_t size) {
+  Buffer buffer;
+  std::copy_n(static_cast<const std::byte*>(data), size, buffer.Prepare(size));
+  return buffer.Slice(0, size);
+}
+
 }  // namespace kvtrain

@@ -1,35 +1,79 @@
 #include "kvstore/client/client_core.h"
 
 #include <algorithm>
+#include <map>
 
 #include "kvstore/base/status.h"
 
 namespace kvtrain {
 
+using proto::Request;
+
 ClientCore::ClientCore(const Assignment& assignment, size_t byte_budget, Duration timeout)
-    : membership_(assignment.membership),
+    : assignment_(assignment),
+      byte_budget_(byte_budget),
       timeout_(timeout),
-      links_(assignment.servers(), Link(assignment, byte_budget)) {}
+      links_(assignment.servers(), Link(assignment, byte_budget)),
+      outside_(assignment.is_late()) {}
 
 void ClientCore::Submit(std::shared_ptr<Operation> operation) {
   held_.push_back(std::move(operation));
   Admit();
 }
 
+void ClientCore::OnMembership(const proto::Membership& membership, Time now) {
+  if (membership.epoch() <= assignment_.membership.epoch()) return;
+  const Assignment before = assignment_;
+  assignment_.membership = membership;
+  std::map<size_t, Link> lost;
+  for (size_t server = 0; server < links_.size(); ++server) {
+    links_[server].SetEpoch(membership.epoch());
+    if (before.ServerIncarnation(server) == assignment_.ServerIncarnation(server)) continue;
+    lost.emplace(server, std::exchange(links_[server], Link(assignment_, byte_budget_)));
+  }
+  for (uint32_t partition = 0; partition < assignment_.partitions(); ++partition) {
+    const auto old = lost.find(before.PlacementOf(partition).primary());
+    if (old == lost.end()) continue;
+    links_[assignment_.PlacementOf(partition).primary()].Adopt(partition, old->second, now);
+  }
+  for (auto& [server, link] : lost) {
+    stats_.retries += link.retries();
+    for (Task& task : link.TakeQueued()) Offer(std::move(task));
+  }
+}
+
 void ClientCore::Admit() {
-  while (!held_.empty() && !in_fence_) {
-    const std::shared_ptr<Operation>& operation = held_.front();
+  while (!held_.empty() && fence_ == nullptr && (!outside_ || PrepareEntry())) {
+    const std::shared_ptr<Operation> operation = held_.front();
     const bool is_fence = operation->key == nullptr;
     // Rounds go on without a worker that has joined or left, and would overtake its pulls.
-    const bool lets_rounds_go = is_fence && operation->action != proto::Request::BARRIER;
+    const bool lets_rounds_go =
+        operation->action == Request::JOIN || operation->action == Request::LEAVE;
     if ((is_fence && unsent_tasks_ > 0) || (lets_rounds_go && open_pulls_ > 0)) return;
 
+    held_.pop_front();
+    ++open_operations_;
     operation->generation = generation_;
     operation->open_parts = operation->parts.size();
     unsent_tasks_ += operation->parts.size();
     is_fence ? StartFence(operation) : StartOnLanes(operation);
-    held_.pop_front();
   }
+}
+
+bool ClientCore::PrepareEntry() {
+  const Operation& next = *held_.front();
+  const bool is_boundary = next.action == Request::BARRIER || next.action == Request::JOIN;
+  if (!is_boundary && !next.push && next.action != Request::LOAD) return true;
+  // What was sent from outside counts no joins, and must not arrive once that matters.
+  if (open_operations_ > 0) return false;
+  // A boundary that admits stands for the one at which the others let this worker in.
+  if (!is_boundary || next.control.closed) {
+    held_.push_front(std::make_shared<Operation>());
+    held_.front()->control.internal = true;
+  }
+  held_.front()->action = Request::KNOCK;
+  held_.front()->parts = {{.partition = 0}};
+  return true;
 }
 
 void ClientCore::StartOnLanes(const std::shared_ptr<Operation>& operation) {
@@ -56,8 +100,8 @@ void ClientCore::StartOnLanes(const std::shared_ptr<Operation>& operation) {
 }
 
 void ClientCore::StartFence(const std::shared_ptr<Operation>& operation) {
-  in_fence_ = true;
-  operation->round = operation->action == proto::Request::BARRIER ? ++barriers_ : 0;
+  fence_ = operation.get();
+  operation->round = operation->action == Request::BARRIER ? ++barriers_ : 0;
   for (size_t i = 0; i < operation->parts.size(); ++i) Offer({operation, i});
 }
 
@@ -73,8 +117,7 @@ void ClientCore::Advance(Lane& lane) {
 }
 
 void ClientCore::Offer(Task task) {
-  const auto partition = static_cast<int>(task.part().partition);
-  links_[membership_.placements(partition).primary()].Offer(std::move(task));
+  links_[assignment_.PlacementOf(task.part().partition).primary()].Offer(std::move(task));
 }
 
 std::vector<ClientCore::Outgoing> ClientCore::Flush(Time now) {
@@ -124,9 +167,20 @@ absl::Status ClientCore::OnMessage(size_t server, const absl::StatusOr<Message>&
       OnReply(*task, reply, frame);
     }
   }
-  if (batch.has_receipt() && links_[server].OnReceipt(batch.receipt())) last_progress_ = now;
+  if (batch.has_receipt()) OnReceipt(server, batch.receipt(), now);
   Admit();
   return absl::OkStatus();
+}
+
+void ClientCore::OnReceipt(size_t server, const proto::Receipt& receipt, Time now) {
+  if (links_[server].OnReceipt(receipt)) last_progress_ = now;
+  if (fence_ == nullptr || !receipt.audit()) return;
+  if (fence_->action == Request::JOIN && !receipt.summons().empty()) summons_ = receipt.summons();
+  // The next boundary may be further off than the timeout, which must not fail a healthy job.
+  if (fence_->action == Request::KNOCK &&
+      std::exchange(job_step_, receipt.step()) != receipt.step()) {
+    last_progress_ = now;
+  }
 }
 
 void ClientCore::OnReply(const Task& task, const proto::Reply& reply, const Bytes& frame) {
@@ -135,6 +189,10 @@ void ClientCore::OnReply(const Task& task, const proto::Reply& reply, const Byte
     operation.status.Update(FromProto(reply.error()));
   } else if (operation.pull) {
     operation.status.Update(operation.Absorb(task.part(), reply, frame));
+  } else if (reply.has_admission()) {
+    operation.control.admission = reply.admission();
+  } else if (!operation.control.replies.empty()) {
+    operation.control.replies[task.index] = reply;
   }
   if (task.lane != nullptr) {
     if (operation.push) --task.lane->open_pushes;
@@ -144,17 +202,42 @@ void ClientCore::OnReply(const Task& task, const proto::Reply& reply, const Byte
   if (--operation.open_parts == 0) Finish(task.operation);
 }
 
-void ClientCore::Finish(const std::shared_ptr<Operation>& operation) {
-  if (operation->pull) --open_pulls_;
-  if (operation->key == nullptr) in_fence_ = false;
-  if (operation->action == proto::Request::JOIN) {
+bool ClientCore::EndFence(const std::shared_ptr<Operation>& operation) {
+  fence_ = nullptr;
+  if (operation->action == Request::JOIN) {
     // Workers come out of a join having pushed different numbers of rounds, so all count anew.
     ++generation_;
     barriers_ = 0;
     for (auto& [id, flow] : flows_) flow.round = 0;
+    summons_.clear();
   }
+  const std::optional<proto::Admission>& admission = operation->control.admission;
+  if (operation->action == Request::KNOCK) {
+    outside_ = false;
+    generation_ = admission ? admission->generation() : 0;
+    barriers_ = admission ? admission->barriers() : 0;
+  }
+  if (!admission || operation->action == Request::ADMIT) return true;
+  operation->action = Request::ADMIT;
+  operation->parts.clear();
+  operation->AddPartForEachPartition(assignment_.partitions());
+  held_.push_front(operation);
+  return false;
+}
+
+void ClientCore::Finish(const std::shared_ptr<Operation>& operation) {
+  --open_operations_;
+  if (operation->pull) --open_pulls_;
+  if (operation->key == nullptr && (!EndFence(operation) || operation->control.internal)) return;
   stats_.bytes_saved += operation->bytes_saved;
   completed_.push_back(operation);
+}
+
+std::string ClientCore::Stall() const {
+  for (const Link& link : links_) {
+    if (!link.stall().empty() && link.AnyOpen() != nullptr) return link.stall();
+  }
+  return "";
 }
 
 absl::Status ClientCore::CheckWait(Time waiting_since, Time now) const {
@@ -184,7 +267,7 @@ Stats ClientCore::stats() const {
 
 std::string ClientCore::NameServer(size_t server) const {
   return absl::StrCat("server ", server, " at ",
-                      membership_.server_addresses(static_cast<int>(server)));
+                      assignment_.membership.server_addresses(static_cast<int>(server)));
 }
 
 }  // namespace kvtrain

@@ -37,6 +37,8 @@ class ClientCore {
   ClientCore(const Assignment& assignment, size_t byte_budget, Duration timeout);
 
   void Submit(std::shared_ptr<Operation> operation);
+  // Sends what was meant for lost servers to those that have taken over.
+  void OnMembership(const proto::Membership& membership, Time now);
   // An error from these two is the end of the core.
   absl::Status OnMessage(size_t server, const absl::StatusOr<Message>& message, Time now);
   // Only a caller's wait can time out: a push that nobody waits for may stay open for long.
@@ -52,6 +54,10 @@ class ClientCore {
   // The most pushes to any one key.
   uint64_t step() const { return step_; }
   bool IsSilent(size_t server) const { return links_[server].silent(); }
+  // What a server says that this worker waits for. Empty if none does.
+  std::string Stall() const;
+  // What other workers ask of this one while it waits in a join; usually nothing.
+  const std::string& summons() const { return summons_; }
 
  private:
   struct Flow {
@@ -62,28 +68,40 @@ class ClientCore {
 
   // Starts held operations, up to one that must wait.
   void Admit();
+  // Returns false if the first held operation must wait.
+  bool PrepareEntry();
   void StartOnLanes(const std::shared_ptr<Operation>& operation);
   void StartFence(const std::shared_ptr<Operation>& operation);
   void Advance(Lane& lane);
   void Offer(Task task);
   void OnReply(const Task& task, const proto::Reply& reply, const Bytes& frame);
+  void OnReceipt(size_t server, const proto::Receipt& receipt, Time now);
+  // Returns false if the operation goes on, to tell the partitions who has entered the job.
+  bool EndFence(const std::shared_ptr<Operation>& operation);
   void Finish(const std::shared_ptr<Operation>& operation);
   std::string NameServer(size_t server) const;
 
-  const proto::Membership membership_;
+  Assignment assignment_;
+  const size_t byte_budget_;
   const Duration timeout_;
   std::vector<Link> links_;
   // By key id.
   absl::node_hash_map<uint64_t, Flow> flows_;
 
-  // A barrier, join or leave is a fence: it follows all earlier operations down every stream, and
+  // An operation with no key is a fence: it follows all earlier operations down every stream, and
   // later ones are held until it completes.
   std::deque<std::shared_ptr<Operation>> held_;
-  bool in_fence_ = false;
+  const Operation* fence_ = nullptr;
+  size_t open_operations_ = 0;
   size_t unsent_tasks_ = 0;
   size_t open_pulls_ = 0;
   uint64_t generation_ = 0;
   uint64_t barriers_ = 0;
+  // This worker came late, and has yet to be admitted.
+  bool outside_;
+  // How far the others had come, when a server last said.
+  uint64_t job_step_ = 0;
+  std::string summons_;
 
   std::vector<std::shared_ptr<Operation>> completed_;
   Time last_progress_;

@@ -1,5 +1,6 @@
 #include "kvstore/client/client_driver.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "kvstore/base/interruptible_wait.h"
@@ -18,10 +19,8 @@ constexpr Duration kPause = std::chrono::seconds(2);
 ClientDriver::ClientDriver(const Options& options, Member& member, const Assignment& assignment)
     : member_(member),
       check_interrupt_(options.check_interrupt),
-      core_(assignment, options.byte_budget, *options.timeout) {
-  for (const std::string& address : assignment.membership.server_addresses()) {
-    servers_.emplace_back(options.network->data, address, /*queue_limit=*/0);
-  }
+      core_(assignment, options.byte_budget, *options.timeout),
+      servers_(*options.network, assignment.membership) {
   submitted_.reserve(kUsualSubmissions);
   taken_.reserve(kUsualSubmissions);
   thread_ = std::thread([this] { Run(); });
@@ -64,6 +63,13 @@ absl::Status ClientDriver::Wait(const Operation& operation) {
   if (!operation.done) return failure_;
   if (!operation.status.ok()) return operation.status;
   return std::exchange(detached_error_, absl::OkStatus());
+}
+
+std::optional<std::string> ClientDriver::AwaitSummons(const Operation& join,
+                                                      const std::string& answered) {
+  std::unique_lock lock(mutex_);
+  Await(lock, [&] { return join.done || (!summons_.empty() && summons_ != answered); });
+  return join.done || !failure_.ok() ? std::nullopt : std::optional(summons_);
 }
 
 void ClientDriver::Abandon(const Operation& operation) {
@@ -110,10 +116,6 @@ Stats ClientDriver::stats() {
 
 void ClientDriver::Run() {
   std::vector<zmq::pollitem_t> items;
-  for (Dialer& server : servers_) items.push_back(server.PollItem());
-  items.push_back(member_.OutcomeItem());
-  items.push_back(wakeup_.PollItem());
-
   absl::Status status;
   while (status.ok()) status = Turn(items);
 
@@ -125,32 +127,47 @@ void ClientDriver::Run() {
 }
 
 absl::Status ClientDriver::Turn(std::vector<zmq::pollitem_t>& items) {
-  Poll(items, core_.NextFlush());
-  if (IsReadable(items.back())) wakeup_.Clear();
-  if (IsReadable(items[servers_.size()])) {
+  items = {wakeup_.PollItem(), member_.OutcomeItem(), member_.ChangeItem()};
+  servers_.AddPollItems(items);
+  Poll(items, std::min(core_.NextFlush(), reports_.next()));
+  if (IsReadable(items[0])) wakeup_.Clear();
+  if (IsReadable(items[1])) {
     const absl::Status outcome = member_.AwaitOutcome();
     return outcome.ok() ? absl::AbortedError("the job has finished") : outcome;
   }
 
   const Time now = Clock::now();
-  for (size_t server = 0; server < servers_.size(); ++server) {
-    if (!IsReadable(items[server])) continue;
-    while (const auto message = servers_[server].Receive()) {
-      KVTRAIN_TRY(core_.OnMessage(server, *message, now));
-    }
+  KVTRAIN_TRY(servers_.Receive(std::span(items).subspan(3), [&](size_t server, auto& message) {
+    return core_.OnMessage(server, message, now);
+  }));
+  if (IsReadable(items[2])) {
+    const proto::Membership membership = member_.TakeMembership();
+    core_.OnMembership(membership, now);
+    servers_.Revise(membership);
   }
   KVTRAIN_TRY(MeetCallers(now));
   for (std::shared_ptr<Operation>& operation : taken_) core_.Submit(std::move(operation));
   taken_.clear();
 
   for (const auto& [server, message] : core_.Flush(now)) {
-    if (message.header.requests().audit() && core_.IsSilent(server)) servers_[server].Refresh();
-    servers_[server].Send(message);
+    servers_.Send(server, message, message.header.requests().audit() && core_.IsSilent(server));
   }
   // An operation with nothing to send completes at once.
   if (!core_.completed().empty()) wakeup_.Signal();
   member_.SetStep(core_.step());
+  if (reports_.IsDue(now)) Report();
   return absl::OkStatus();
+}
+
+void ClientDriver::Report() {
+  const Stats stats = core_.stats();
+  proto::Vitals vitals;
+  vitals.set_memory_bytes(ResidentMemory());
+  vitals.set_bytes_sent(stats.bytes_pushed);
+  vitals.set_bytes_received(stats.bytes_pulled);
+  vitals.set_retries(stats.retries);
+  vitals.set_stall(core_.Stall());
+  member_.SetVitals(std::move(vitals));
 }
 
 absl::Status ClientDriver::MeetCallers(Time now) {
@@ -159,7 +176,8 @@ absl::Status ClientDriver::MeetCallers(Time now) {
   if (holds_ == 0 || waiters_ > 0) submitted_.swap(taken_);
   stats_ = core_.stats();
 
-  const bool progressed = !core_.completed().empty();
+  const bool progressed = !core_.completed().empty() || summons_ != core_.summons();
+  summons_ = core_.summons();
   for (const std::shared_ptr<Operation>& operation : core_.completed()) {
     operation->done = true;
     if (operation->key != nullptr) --operation->key->open_operations;

@@ -3,12 +3,15 @@
 #include <condition_variable>
 #include <memory>
 #include <mutex>
+#include <optional>
+#include <string>
 #include <thread>
 #include <vector>
 
+#include "kvstore/base/ticker.h"
 #include "kvstore/client/client_core.h"
 #include "kvstore/membership/member.h"
-#include "kvstore/net/sockets.h"
+#include "kvstore/membership/server_dialers.h"
 
 namespace kvtrain {
 
@@ -26,6 +29,9 @@ class ClientDriver {
   // Returns the operation's error, or else that of a detached one. From then on, the operation's
   // output is not written to.
   absl::Status Wait(const Operation& operation);
+
+  // Waits for a summons other than `answered`. Returns nothing once `join` is over.
+  std::optional<std::string> AwaitSummons(const Operation& join, const std::string& answered);
 
   // Waits too, but leaves all errors to the next Wait.
   void Abandon(const Operation& operation);
@@ -50,6 +56,7 @@ class ClientDriver {
 
   void Run();
   absl::Status Turn(std::vector<zmq::pollitem_t>& items);
+  void Report();
   // Trades submitted operations for completed ones.
   absl::Status MeetCallers(Time now);
 
@@ -59,7 +66,8 @@ class ClientDriver {
 
   // These belong to the thread.
   ClientCore core_;
-  std::vector<Dialer> servers_;
+  ServerDialers servers_;
+  Ticker reports_{kReportInterval, Time()};
   std::vector<std::shared_ptr<Operation>> taken_;
   Time last_turn_;
 
@@ -74,6 +82,7 @@ class ClientDriver {
   absl::Status failure_;
   absl::Status detached_error_;
   Stats stats_;
+  std::string summons_;
 
   std::thread thread_;
 };

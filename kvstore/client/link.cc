@@ -6,9 +6,6 @@
 namespace kvtrain {
 namespace {
 
-constexpr Duration kFirstAudit = std::chrono::milliseconds(20);
-constexpr Duration kSlowestAudit = std::chrono::milliseconds(500);
-
 // Only values need credit. The ids of a pull are few, and must not wait behind pushes.
 size_t CreditFor(const Task& task) {
   const bool only_pulls = task.operation->pull && !task.operation->push;
@@ -43,10 +40,7 @@ std::optional<Task> Link::Dispatch(Time now) {
   } else {
     return std::nullopt;
   }
-  if (open_++ == 0) {
-    audit_interval_ = kFirstAudit;
-    next_audit_ = now + audit_interval_;
-  }
+  if (open_++ == 0) audits_.Restart(now);
   const uint32_t partition = task.part().partition;
   Stream& stream = streams_[partition];
   ++stream.sent;
@@ -57,6 +51,23 @@ std::optional<Task> Link::Dispatch(Time now) {
   bytes_since_probe_ += CreditFor(task);
   if (bytes_since_probe_ > byte_budget_ / 4) Probe(/*audit=*/false);
   return task;
+}
+
+void Link::Adopt(uint32_t partition, Link& lost, Time now) {
+  Stream& stream = streams_[partition] = std::move(lost.streams_[partition]);
+  for (auto& [sequence, sent] : stream.open) {
+    sent.probe = probes_ + 1;
+    if (sequence > stream.received) bytes_in_flight_ += CreditFor(sent.task);
+  }
+  open_ += stream.open.size();
+  audits_.Expire(now);
+}
+
+std::vector<Task> Link::TakeQueued() {
+  std::vector<Task> tasks;
+  for (; !free_queue_.empty(); free_queue_.pop()) tasks.push_back(std::move(free_queue_.front()));
+  for (; !queue_.empty(); queue_.pop()) tasks.push_back(queue_.top().task);
+  return tasks;
 }
 
 void Link::Write(uint32_t partition, uint64_t sequence, Sent& sent) {
@@ -82,6 +93,8 @@ void Link::Write(uint32_t partition, uint64_t sequence, Sent& sent) {
     batch_bytes_ += source.bytes;
   }
   sent.probe = probes_ + 1;
+  // A file can take long, and each reply shows that the wait is not in vain.
+  if (!operation.control.task.empty()) batch_open_ = false;
 }
 
 void Link::StartBatch() {
@@ -103,9 +116,7 @@ void Link::Probe(bool audit) {
 std::vector<Message> Link::Flush(Time now) {
   if (now >= NextProbe()) {
     Probe(/*audit=*/true);
-    ++unanswered_audits_;
-    audit_interval_ = std::min(2 * audit_interval_, kSlowestAudit);
-    next_audit_ = now + audit_interval_;
+    audits_.OnProbe(now);
   }
   batch_open_ = false;
   return std::exchange(outbox_, {});
@@ -124,9 +135,8 @@ std::optional<Task> Link::Complete(const proto::Reply& reply, Time now) {
   batch_operation_ = nullptr;
 
   stall_.clear();
-  unanswered_audits_ = 0;
-  audit_interval_ = kFirstAudit;
-  next_audit_ = now + audit_interval_;
+  audits_.OnAnswer();
+  audits_.Restart(now);
   return task;
 }
 
@@ -139,7 +149,7 @@ void Link::MarkReceived(Stream& stream, uint64_t sequence) {
 }
 
 bool Link::OnReceipt(const proto::Receipt& receipt) {
-  unanswered_audits_ = 0;
+  audits_.OnAnswer();
   if (receipt.audit()) stall_ = receipt.stall();
   const size_t in_flight = bytes_in_flight_;
   for (const proto::Receipt::Stream& seen : receipt.streams()) {

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "kvstore/base/time.h"
+#include "kvstore/base/probe_timer.h"
 #include "kvstore/client/operation.h"
 #include "kvstore/membership/member_core.h"
 #include "kvstore/wire/message.h"
@@ -23,7 +23,7 @@ struct Task {
 
   std::shared_ptr<Operation> operation;
   size_t index = 0;
-  // Null for a barrier, a join or a leave.
+  // Null for an operation with no key.
   Lane* lane = nullptr;
 };
 
@@ -41,7 +41,14 @@ class Link {
   std::optional<Task> Dispatch(Time now);
   // Returns what to send, with a probe if the server has been quiet.
   std::vector<Message> Flush(Time now);
-  Time NextProbe() const { return open_ == 0 ? kNever : next_audit_; }
+  Time NextProbe() const { return open_ == 0 ? kNever : audits_.next(); }
+
+  void SetEpoch(uint64_t epoch) { sender_.set_epoch(epoch); }
+  // Takes over a partition's open parts from the link to a server that is lost. The next receipt
+  // shows which of them this link's server has.
+  void Adopt(uint32_t partition, Link& lost, Time now);
+  // Gives up the tasks that have not left, in order.
+  std::vector<Task> TakeQueued();
 
   // Returns the task that `reply` completes, or nothing if it is a repeat.
   std::optional<Task> Complete(const proto::Reply& reply, Time now);
@@ -53,7 +60,7 @@ class Link {
   // What the server last said that it waits for. Empty if it has been silent since a reply.
   const std::string& stall() const { return stall_; }
   // Whether the last probes have gone unanswered.
-  bool silent() const { return unanswered_audits_ > 2; }
+  bool silent() const { return audits_.silent(); }
   uint64_t retries() const { return retries_; }
 
  private:
@@ -89,7 +96,7 @@ class Link {
               const proto::Receipt::Stream& seen);
 
   proto::RequestBatch sender_;
-  const size_t byte_budget_;
+  size_t byte_budget_;
 
   std::priority_queue<Queued> queue_;
   // Tasks that need no credit.
@@ -109,9 +116,7 @@ class Link {
   const Operation* batch_operation_ = nullptr;
 
   uint64_t probes_ = 0;
-  Time next_audit_;
-  Duration audit_interval_{};
-  int unanswered_audits_ = 0;
+  ProbeTimer audits_;
   std::string stall_;
   uint64_t retries_ = 0;
 };

@@ -23,7 +23,12 @@ void Operation::Describe(proto::Request& request) const {
   request.set_action(action);
   request.set_generation(generation);
   request.set_round(round);
-  if (key == nullptr) return;
+  if (key == nullptr) {
+    request.set_closed(control.closed);
+    request.set_task(control.task);
+    if (action == proto::Request::ADMIT) *request.mutable_admission() = *control.admission;
+    return;
+  }
   request.set_key(key->layout.name());
   if (action != proto::Request::EXCHANGE && action != proto::Request::STAGE) {
     *request.mutable_spec() = key->layout.spec();
@@ -44,6 +49,13 @@ std::string Operation::Label() const {
       return "a join";
     case proto::Request::LEAVE:
       return "a close";
+    case proto::Request::KNOCK:
+    case proto::Request::ADMIT:
+      return "the entry of a restarted worker";
+    case proto::Request::USE_FILES:
+    case proto::Request::LOAD:
+    case proto::Request::SUMMON:
+      return "a save or a load";
     default:
       return "the init of " + key->layout.Label();
   }

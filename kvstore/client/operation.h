@@ -26,6 +26,18 @@ class Operation {
     size_t bytes = 0;
   };
 
+  // What an operation with no key carries.
+  struct Control {
+    // Nobody enters the job at this barrier or join.
+    bool closed = false;
+    // The core has made it, to enter the job before a push.
+    bool internal = false;
+    std::optional<proto::Admission> admission;
+    // For an errand; the replies are by partition.
+    std::string task;
+    std::vector<proto::Reply> replies;
+  };
+
   Operation() = default;
   Operation(const Operation&) = delete;
   Operation& operator=(const Operation&) = delete;
@@ -45,8 +57,9 @@ class Operation {
   virtual absl::Status Absorb(const Part& part, const proto::Reply& reply, const Bytes& frame);
 
   proto::Request::Action action = proto::Request::EXCHANGE;
-  // Null for a barrier, a join or a leave.
+  // Null for a barrier, a join, a leave or an errand.
   Key* key = nullptr;
+  Control control;
   int priority = 0;
   std::optional<PushSpec> push;
   std::optional<PullSpec> pull;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <fstream>
 #include <random>
 #include <utility>
 
@@ -32,6 +33,13 @@ proto::Node DescribeSelf(proto::Role role, std::optional<int> rank) {
 
 Duration StartReportInterval(Duration timeout) {
   return std::min<Duration>(timeout / 3, std::chrono::seconds(10));
+}
+
+uint64_t ResidentMemory() {
+  uint64_t mapped_pages = 0;
+  uint64_t resident_pages = 0;
+  std::ifstream("/proc/self/statm") >> mapped_pages >> resident_pages;
+  return resident_pages * getpagesize();
 }
 
 Member::Member(Network& network, MemberConfig config)
@@ -68,6 +76,24 @@ absl::StatusOr<Assignment> Member::AwaitStart(const WarningHandler& on_delay,
   return *core_.assignment();
 }
 
+void Member::SetVitals(proto::Vitals vitals) {
+  const std::lock_guard lock(mutex_);
+  core_.SetVitals(std::move(vitals));
+}
+
+void Member::SetRebuilt(std::vector<proto::Rebuilt> rebuilt) {
+  const std::lock_guard lock(mutex_);
+  core_.SetRebuilt(std::move(rebuilt), Clock::now());
+  wakeup_.Signal();
+}
+
+proto::Membership Member::TakeMembership() {
+  const std::lock_guard lock(mutex_);
+  revised_.Clear();
+  const std::optional<Assignment>& assignment = core_.assignment();
+  return assignment ? assignment->membership : proto::Membership();
+}
+
 void Member::End(const absl::Status& status) {
   const std::lock_guard lock(mutex_);
   core_.End(status, Clock::now());
@@ -84,8 +110,12 @@ absl::Status Member::AwaitOutcome(const InterruptCheck& check_interrupt) {
 void Member::Run() {
   std::array items = {scheduler_.PollItem(), wakeup_.PollItem()};
   std::unique_lock lock(mutex_);
-  while (!stopping_) {
+  for (uint64_t epoch = 0; !stopping_;) {
     while (auto message = scheduler_.Receive()) core_.OnMessage(*message, Clock::now());
+    if (const std::optional<Assignment>& now = core_.assignment()) {
+      const uint64_t before = std::exchange(epoch, now->membership.epoch());
+      if (before != 0 && before != epoch) revised_.Signal();
+    }
     const bool in_touch = core_.in_touch();
     core_.SetStep(step_.load(std::memory_order_relaxed));
     const std::optional<Message> heartbeat = core_.Tick(Clock::now());

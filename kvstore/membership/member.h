@@ -5,6 +5,7 @@
 #include <mutex>
 #include <optional>
 #include <thread>
+#include <vector>
 
 #include "kvstore/membership/member_core.h"
 #include "kvstore/net/sockets.h"
@@ -17,6 +18,11 @@ proto::Node DescribeSelf(proto::Role role, std::optional<int> rank);
 
 // How often a start that takes long says who it waits for.
 Duration StartReportInterval(Duration timeout);
+
+// How often a role's `on_report` is called.
+constexpr Duration kReportInterval = std::chrono::seconds(1);
+
+uint64_t ResidentMemory();
 
 // Runs a MemberCore on a thread of its own, so that a node stays alive however long it computes.
 // Thread-safe.
@@ -31,10 +37,17 @@ class Member {
                                         const InterruptCheck& check_interrupt = {});
 
   void SetStep(uint64_t step) { step_.store(step, std::memory_order_relaxed); }
+  void SetVitals(proto::Vitals vitals);
+  void SetRebuilt(std::vector<proto::Rebuilt> rebuilt);
+
+  // Readable when the membership has changed, until TakeMembership() gives the latest.
+  zmq::pollitem_t ChangeItem() const { return revised_.PollItem(); }
+  proto::Membership TakeMembership();
 
   // Tells the scheduler that this node has finished or failed, without waiting.
   void End(const absl::Status& status);
-  // Waits, no longer than the liveness period after End(), until the job is over for this node.
+  // Waits, no longer after End() than the scheduler may be away, until the job is over for this
+  // node.
   absl::Status AwaitOutcome(const InterruptCheck& check_interrupt = {});
 
   // Readable once AwaitOutcome() would not wait.
@@ -47,6 +60,7 @@ class Member {
   Dialer scheduler_;
   Wakeup wakeup_;
   Wakeup concluded_;
+  Wakeup revised_;
   std::atomic<uint64_t> step_ = 0;
 
   std::mutex mutex_;

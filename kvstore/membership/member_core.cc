@@ -10,21 +10,42 @@ namespace {
 
 // While a node waits for an answer that lets it start or end.
 constexpr Duration kEagerInterval = std::chrono::milliseconds(100);
-constexpr uint64_t kLongestLivenessMs = 3'600'000;
+// So that copies that are completed one after another share an epoch.
+constexpr Duration kRebuiltDelay = std::chrono::milliseconds(20);
+
+Duration FromMilliseconds(uint64_t count) {
+  constexpr uint64_t kLongest = 10'000'000'000;
+  return std::chrono::milliseconds(std::min(count, kLongest));
+}
 
 bool IsConsistent(const Assignment& assignment, proto::Role role) {
-  const auto& owners = assignment.membership.placements();
+  const proto::Membership& job = assignment.membership;
+  const auto is_server = [&](uint32_t rank) {
+    return rank < assignment.servers() && job.server_incarnations(static_cast<int>(rank)) != 0;
+  };
+  const auto is_placed = [&](const proto::Placement& each) {
+    const auto is_other = [&](uint32_t rank) { return rank != each.primary() && is_server(rank); };
+    return is_server(each.primary()) && (!each.has_backup() || is_other(each.backup())) &&
+           (!each.has_recruit() || is_other(each.recruit()));
+  };
   return assignment.rank <
              (role == proto::ROLE_WORKER ? assignment.workers() : assignment.servers()) &&
-         !owners.empty() && std::all_of(owners.begin(), owners.end(), [&](auto& each) {
-           return each.primary() < assignment.servers();
-         });
+         job.founders_size() == job.worker_incarnations_size() &&
+         job.server_incarnations_size() == job.server_addresses_size() &&
+         !job.placements().empty() &&
+         std::all_of(job.placements().begin(), job.placements().end(), is_placed);
+}
+
+bool HaveSameShape(const Assignment& a, const Assignment& b) {
+  return a.rank == b.rank && a.workers() == b.workers() && a.servers() == b.servers() &&
+         a.partitions() == b.partitions();
 }
 
 }  // namespace
 
 MemberCore::MemberCore(MemberConfig config, Time now)
     : config_(std::move(config)),
+      patience_(config_.timeout),
       last_heard_(now),
       last_tick_(now),
       next_heartbeat_(now),
@@ -43,12 +64,15 @@ void MemberCore::OnMessage(const absl::StatusOr<Message>& message, Time now) {
 void MemberCore::OnJobState(const proto::JobState& job, Time now) {
   last_heard_ = now;
   answered_ = true;
-  liveness_ = std::chrono::milliseconds(std::min(job.liveness_ms(), kLongestLivenessMs));
+  liveness_ = FromMilliseconds(job.liveness_ms());
+  patience_ = FromMilliseconds(std::max(job.liveness_ms(), job.patience_ms()));
   if (job.phase() == proto::PHASE_STARTING) awaited_ = job.detail();
 
-  if (job.has_membership() && !assignment_) {
+  if (job.has_membership() &&
+      (!assignment_ || job.membership().epoch() > assignment_->membership.epoch())) {
     Assignment assignment{job.rank(), config_.node.incarnation(), job.membership()};
-    if (!IsConsistent(assignment, config_.node.role())) {
+    if (!IsConsistent(assignment, config_.node.role()) ||
+        (assignment_ && !HaveSameShape(assignment, *assignment_))) {
       return Conclude(absl::InternalError("the scheduler sent an impossible membership"), now);
     }
     assignment_ = std::move(assignment);
@@ -61,16 +85,17 @@ void MemberCore::OnJobState(const proto::JobState& job, Time now) {
 }
 
 std::optional<Message> MemberCore::Tick(Time now) {
-  const Duration patience = liveness_.value_or(config_.timeout);
   // After a pause of this process, the silence was its own.
-  if (now - last_tick_ > std::max(patience / 2, 2 * kEagerInterval)) last_heard_ = now;
+  if (now - last_tick_ > std::max(liveness_.value_or(patience_) / 2, 2 * kEagerInterval)) {
+    last_heard_ = now;
+  }
   last_tick_ = now;
 
-  if (!outcome_ && now - last_heard_ >= patience) {
+  if (!outcome_ && now - last_heard_ >= patience_) {
     // Once this node's work is done, a scheduler that has gone can only have finished too.
     Conclude(own_end_.value_or(absl::UnavailableError(
                  absl::StrCat("the scheduler at ", config_.scheduler, " has not answered for ",
-                              InSeconds(patience)))),
+                              InSeconds(patience_)))),
              now);
   }
   if (now < next_heartbeat_) return std::nullopt;
@@ -81,8 +106,16 @@ std::optional<Message> MemberCore::Tick(Time now) {
   proto::Heartbeat& heartbeat = *message.header.mutable_heartbeat();
   *heartbeat.mutable_node() = config_.node;
   heartbeat.set_expected_workers(config_.expected_workers);
+  if (assignment_) heartbeat.set_epoch(assignment_->membership.epoch());
+  heartbeat.mutable_rebuilt()->Add(rebuilt_.begin(), rebuilt_.end());
   if (own_end_) heartbeat.set_error(std::string(own_end_->message()));
   return message;
+}
+
+void MemberCore::SetRebuilt(std::vector<proto::Rebuilt> rebuilt, Time now) {
+  rebuilt_ = std::move(rebuilt);
+  if (!rebuilt_.empty() && !outcome_)
+    next_heartbeat_ = std::min(next_heartbeat_, now + kRebuiltDelay);
 }
 
 void MemberCore::End(const absl::Status& status, Time now) {
@@ -92,6 +125,8 @@ void MemberCore::End(const absl::Status& status, Time now) {
   next_heartbeat_ = now;
   // A scheduler that has never answered is not worth waiting for.
   if (!liveness_) outcome_ = status;
+  // Nor need a node that has failed wait for one that is away.
+  if (liveness_ && !status.ok()) patience_ = *liveness_;
 }
 
 void MemberCore::Conclude(const absl::Status& outcome, Time now) {

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "kvstore/base/time.h"
@@ -27,6 +29,14 @@ struct Assignment {
   size_t workers() const { return membership.worker_incarnations_size(); }
   size_t servers() const { return membership.server_addresses_size(); }
   size_t partitions() const { return membership.placements_size(); }
+  const proto::Placement& PlacementOf(size_t partition) const {
+    return membership.placements(static_cast<int>(partition));
+  }
+  uint64_t ServerIncarnation(size_t server) const {
+    return membership.server_incarnations(static_cast<int>(server));
+  }
+  // For a worker: it came to a job that was running.
+  bool is_late() const { return membership.founders(static_cast<int>(rank)) != incarnation; }
 
   uint32_t rank = 0;
   uint64_t incarnation = 0;
@@ -44,10 +54,13 @@ class MemberCore {
   Time NextTick() const { return next_heartbeat_; }
 
   void SetStep(uint64_t step) { config_.node.set_step(step); }
+  void SetVitals(proto::Vitals vitals) { *config_.node.mutable_vitals() = std::move(vitals); }
+  // The copies that this server has completed as a recruit. The scheduler hears of them soon.
+  void SetRebuilt(std::vector<proto::Rebuilt> rebuilt, Time now);
   // This node has finished or, if `status` is an error, failed.
   void End(const absl::Status& status, Time now);
 
-  // Set once the job runs.
+  // Set once the job runs, and kept up to date.
   const std::optional<Assignment>& assignment() const { return assignment_; }
   // Set once the job is over for this node. One more heartbeat is then due.
   const std::optional<absl::Status>& outcome() const { return outcome_; }
@@ -64,6 +77,8 @@ class MemberCore {
   MemberConfig config_;
   // Known once the scheduler has answered.
   std::optional<Duration> liveness_;
+  Duration patience_;
+  std::vector<proto::Rebuilt> rebuilt_;
   Time last_heard_;
   Time last_tick_;
   Time next_heartbeat_;

@@ -13,7 +13,10 @@ size_t AnnouncedFrames(const proto::Header& header) {
     return std::count_if(items.begin(), items.end(), [](auto& item) { return item.has_frame(); });
   };
   size_t frames = count(header.replies().replies());
-  for (const proto::Request& request : header.requests().requests()) {
+  if (header.feed().has_piece()) ++frames;
+  const proto::RequestBatch& batch =
+      header.has_feed() ? header.feed().requests() : header.requests();
+  for (const proto::Request& request : batch.requests()) {
     frames += count(request.parts());
   }
   return frames;

@@ -113,9 +113,9 @@ TEST_F(ServerCoreTest, StrangersAndMisdirectedMessagesAreRefused) {
   Message bad = good;
   bad.header.mutable_requests()->set_incarnation(5);
   EXPECT_ERROR(Send(bad), "not a worker of this job");
-  bad = good;
-  bad.header.mutable_requests()->set_epoch(0);
-  EXPECT_ERROR(Send(bad), "epoch is 1, not 0");
+  // The server may be the one that is behind.
+  bad.header.mutable_requests()->set_epoch(2);
+  EXPECT_ERROR(Send(bad), "no reply");
   bad = good;
   RequestOf(bad).mutable_parts(0)->set_partition(1);
   EXPECT_ERROR(Send(bad), "does not hold partition 1");

@@ -9,8 +9,10 @@
 
 #include "absl/container/btree_map.h"
 #include "kvstore/wire/request_specs.h"
-#include "server/desk.h"
-#include "server/rounds.h"
+#include "proto/replication.pb.h"
+#include "server/partition/desk.h"
+#include "server/partition/meeting.h"
+#include "server/partition/rounds.h"
 #include "server/stores/store.h"
 
 namespace kvtrain {
@@ -28,18 +30,32 @@ struct Call {
 };
 
 // The unit of placement: a share of every key, with all that decides what happens to it. It takes
-// each worker's parts in order and once each, and needs nothing from other partitions.
+// each worker's parts in order and once each, and needs nothing from other partitions. Two copies
+// that are given the same calls to Take and Enrol stay the same.
 class Partition {
  public:
-  // `desk` must outlive it.
-  Partition(uint32_t index, size_t partitions, size_t workers, Desk& desk);
+  // `desk` must outlive it. Of `membership` it takes the job's shape and founders.
+  Partition(uint32_t index, const proto::Membership& membership, Desk& desk);
+
+  // Only a primary answers, and uses files.
+  void Promote() { is_primary_ = true; }
+  bool is_primary() const { return is_primary_; }
 
   void Take(const Call& call, const proto::Part& part, const Bytes& frame);
+  // Forgets the workers that are no longer the job's, and stops waiting for them.
+  void Enrol(const proto::Enrolment& enrolment);
 
   void AddToReceipt(size_t rank, proto::Receipt& receipt) const;
 
+  Sections Image();
+  // Makes a new partition a copy of the one that gave the image.
+  absl::Status Restore(const Sections& sections);
+
   // The most rounds that any of its chunks has closed.
   uint64_t step() const { return step_; }
+  uint64_t rows() const;
+  uint64_t IncarnationOf(size_t rank) const { return meeting_.IncarnationOf(rank); }
+  uint64_t ReceivedFrom(size_t rank) const { return senders_[rank].received; }
 
  private:
   // A part that has been taken, and waits for its reply.
@@ -54,6 +70,9 @@ class Partition {
   };
 
   struct Shard {
+    absl::Status CheckPush(const PushSpec& push, const Bytes& values) const;
+    absl::Status CheckPull(const PullSpec& pull, const Bytes& ids) const;
+
     const KeyLayout& layout;
     std::unique_ptr<Store> store;
     Rounds rounds;
@@ -71,12 +90,6 @@ class Partition {
     std::map<uint64_t, Shard> shards;
   };
 
-  // A barrier or a join that waits for other workers.
-  struct Fence {
-    uint64_t sequence;
-    std::optional<uint64_t> barrier;
-  };
-
   struct Sender {
     uint64_t received = 0;
     uint64_t oldest_open = 0;
@@ -84,24 +97,34 @@ class Partition {
     absl::btree_map<uint64_t, const Shard*> waiting;
     // Kept until the worker has heard them, in case their replies are lost.
     std::map<uint64_t, absl::Status> errors;
-    uint64_t barriers = 0;
-    std::optional<Fence> fence;
   };
 
   // A repeated part is not `fresh`: it changes nothing, and is only answered again.
   absl::Status Handle(const Call& call, const proto::Part& part, const Bytes& frame, bool fresh);
+  absl::Status CheckStanding(const Call& call, bool fresh) const;
   absl::Status Declare(const Call& call, uint64_t chunk, const Bytes& frame);
+  absl::StatusOr<Shard*> AddShard(const std::string& name, const proto::KeySpec& spec,
+                                  uint64_t chunk);
   absl::StatusOr<Shard*> FindShard(const Call& call, const proto::Part& part);
   absl::Status Exchange(const Call& call, const proto::Part& part, const Bytes& frame, bool fresh);
-  absl::Status EnterFence(const Call& call, uint64_t sequence);
-  void AfterRetirement();
+  absl::StatusOr<std::string> UseFiles(const proto::Request& request);
+
+  template <typename Visit>
+  void ForEachShard(Visit visit) {
+    for (auto& [name, entry] : keys_) {
+      for (auto& [chunk, shard] : entry.shards) visit(shard);
+    }
+  }
+  std::vector<StoredShard> StoredShards();
+  static void SaveShard(const Shard& shard, proto::ShardState& state, Sections& sections);
+  absl::Status RestoreShard(const proto::ShardState& state, const Sections& sections, Shard& shard);
 
   // Applies the rounds that are complete, and answers the waiters that can be answered.
   void Advance(Shard& shard);
   void Answer(Shard& shard, const absl::Status& last_round);
-  void AdvanceFences();
-  std::vector<size_t> MissingFrom(const Fence& fence) const;
-  bool HasOpenRounds() const;
+  // Once a worker is no longer waited for.
+  void AdvanceAll();
+  void AdvanceMeeting();
   std::string DescribeStall(size_t rank) const;
 
   void Finish(size_t rank, uint64_t sequence, const absl::Status& status, proto::Reply reply = {},
@@ -111,10 +134,9 @@ class Partition {
   const size_t partitions_;
   Desk& desk_;
 
-  Roster roster_;
+  bool is_primary_ = false;
+  Meeting meeting_;
   std::vector<Sender> senders_;
-  // The joins completed.
-  uint64_t generation_ = 0;
   std::map<std::string, KeyEntry> keys_;
   uint64_t step_ = 0;
 };

@@ -4,47 +4,18 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "kvstore/base/bytes.h"
 #include "kvstore/wire/request_specs.h"
+#include "server/partition/roster.h"
+#include "server/partition/sections.h"
 #include "server/stores/store.h"
 
 namespace kvtrain {
-
-// The workers that a partition waits for: those that have neither joined nor left.
-class Roster {
- public:
-  explicit Roster(size_t workers) : states_(workers, State::kActive), active_(workers) {}
-
-  size_t size() const { return states_.size(); }
-  size_t active() const { return active_; }
-  bool IsActive(size_t rank) const { return states_[rank] == State::kActive; }
-
-  void Join(size_t rank) { Retire(rank, State::kJoined); }
-  void Leave(size_t rank) { Retire(rank, State::kLeft); }
-  // Takes back all that have joined.
-  void Reopen();
-
-  // The active workers for which lags(rank) holds.
-  template <typename Lags>
-  std::vector<size_t> ActiveWhere(Lags lags) const {
-    std::vector<size_t> ranks;
-    for (size_t rank = 0; rank < size(); ++rank) {
-      if (IsActive(rank) && lags(rank)) ranks.push_back(rank);
-    }
-    return ranks;
-  }
-
- private:
-  enum class State : uint8_t { kActive, kJoined, kLeft };
-
-  void Retire(size_t rank, State state);
-
-  std::vector<State> states_;
-  size_t active_;
-};
 
 // The rounds of one chunk, or of one partition's rows of a key. Outside sync mode every push is a
 // round of its own.
@@ -62,11 +33,20 @@ class Rounds {
   // others' too.
   bool Reached(size_t rank, uint64_t round, bool pulls, const Roster& roster) const;
   // Who keeps that from being so.
-  std::vector<size_t> Laggards(uint64_t round, const Roster& roster) const;
+  std::vector<size_t> Laggards(size_t rank, uint64_t round, const Roster& roster) const;
 
   bool idle() const { return workers_pending_ == 0; }
   // Counts rounds from 0 again.
   void Restart();
+  // Drops a lost worker's pushes, so that it counts as "no gradient".
+  void Forget(size_t rank);
+  // The entrants, which the roster already has, count their rounds from 0. Their first is the
+  // slowest other worker's next.
+  void Admit(std::span<const size_t> entrants, const Roster& roster);
+
+  void Save(proto::RoundsState& state, Sections& sections) const;
+  absl::Status Restore(const proto::RoundsState& state, const Sections& sections,
+                       absl::FunctionRef<absl::Status(const PushSpec&, const Bytes&)> check);
 
  private:
   struct Contribution {
@@ -80,6 +60,8 @@ class Rounds {
     std::vector<Contribution> pending;
     uint64_t applied = 0;
     uint64_t steps = 0;
+    // The rounds of this generation that came before its entry.
+    uint64_t missed = 0;
   };
 
   static absl::StatusOr<Round> Combine(const std::vector<Contribution>& contributions);

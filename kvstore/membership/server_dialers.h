@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "kvstore/net/sockets.h"
+
+namespace kvtrain {
+
+// Connections to a job's servers, each made when it is first used.
+class ServerDialers {
+ public:
+  ServerDialers(Network& network, const proto::Membership& membership);
+
+  // Closes the connections to servers that have left the job.
+  void Revise(const proto::Membership& membership);
+
+  // If the server has been `silent`, its name is looked up again.
+  void Send(size_t server, const Message& message, bool silent);
+
+  // Adds an item for each connection. Receive takes them as Poll has left them, and must come
+  // before any other call. It calls take(server, message), and returns the first error of that.
+  void AddPollItems(std::vector<zmq::pollitem_t>& items);
+  template <typename Take>
+  absl::Status Receive(std::span<const zmq::pollitem_t> items, Take take) {
+    auto item = items.begin();
+    for (size_t server = 0; server < peers_.size(); ++server) {
+      std::optional<Dialer>& dialer = peers_[server].dialer;
+      if (!dialer || !IsReadable(*item++)) continue;
+      while (const auto message = dialer->Receive()) {
+        if (absl::Status taken = take(server, *message); !taken.ok()) return taken;
+      }
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  struct Peer {
+    uint64_t incarnation = 0;
+    std::string address;
+    std::optional<Dialer> dialer;
+  };
+
+  Network& network_;
+  std::vector<Peer> peers_;
+};
+
+}  // namespace kvtrain

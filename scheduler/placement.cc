@@ -1,0 +1,124 @@
+#include "scheduler/placement.h"
+
+#include <algorithm>
+#include <optional>
+#include <tuple>
+
+namespace kvtrain {
+namespace {
+
+using proto::Placement;
+
+// Weighs servers as homes for second copies.
+class Homes {
+ public:
+  Homes(std::span<const std::string> hosts, const proto::Membership& membership)
+      : hosts_(hosts), membership_(membership), copies_(hosts.size()) {
+    for (const Placement& placement : membership.placements()) {
+      ++copies_[placement.primary()];
+      if (placement.has_recruit()) {
+        ++copies_[placement.recruit()];
+      } else if (placement.has_backup()) {
+        ++copies_[placement.backup()];
+      }
+    }
+  }
+
+  // A server that is better than the backup, if there is one; it is counted as having the copy.
+  std::optional<uint32_t> Choose(const Placement& placement) {
+    std::optional<uint32_t> best;
+    if (placement.has_backup()) --copies_[best.emplace(placement.backup())];
+    const auto cost = [&](uint32_t server) {
+      return std::tuple(hosts_[server] == hosts_[placement.primary()], copies_[server]);
+    };
+    // Ties go to the next in the ring, so that a primary feeds few servers.
+    for (size_t distance = 1; distance < hosts_.size(); ++distance) {
+      const auto server = static_cast<int>((placement.primary() + distance) % hosts_.size());
+      if (membership_.server_incarnations(server) == 0) continue;
+      if (!best || cost(server) < cost(*best)) best = server;
+    }
+    if (best) ++copies_[*best];
+    return placement.has_backup() && best == placement.backup() ? std::nullopt : best;
+  }
+
+ private:
+  const std::span<const std::string> hosts_;
+  const proto::Membership& membership_;
+  std::vector<size_t> copies_;
+};
+
+void DismissRecruit(Placement& placement) {
+  placement.clear_recruit();
+  placement.clear_recruited_at();
+}
+
+}  // namespace
+
+void PlaceAtStart(size_t partitions, std::span<const std::string> hosts,
+                  proto::Membership& membership) {
+  for (size_t partition = 0; partition < partitions; ++partition) {
+    membership.add_placements()->set_primary(partition % hosts.size());
+  }
+  if (membership.replicas() < 2) return;
+  Homes homes(hosts, membership);
+  for (Placement& placement : *membership.mutable_placements()) {
+    if (const std::optional<uint32_t> home = homes.Choose(placement)) placement.set_backup(*home);
+  }
+}
+
+void ChooseRecruits(std::span<const std::string> hosts, proto::Membership& membership) {
+  if (membership.replicas() < 2) return;
+  Homes homes(hosts, membership);
+  for (const bool has_backup : {false, true}) {
+    for (Placement& placement : *membership.mutable_placements()) {
+      if (placement.has_recruit() || placement.has_backup() != has_backup) continue;
+      if (const std::optional<uint32_t> home = homes.Choose(placement)) {
+        placement.set_recruit(*home);
+        placement.set_recruited_at(membership.epoch());
+      }
+    }
+  }
+}
+
+void ConfirmRecruit(uint32_t server, const proto::Rebuilt& rebuilt, proto::Membership& membership) {
+  if (rebuilt.partition() >= static_cast<uint32_t>(membership.placements_size())) return;
+  Placement& placement = *membership.mutable_placements(static_cast<int>(rebuilt.partition()));
+  if (!placement.has_recruit() || placement.recruit() != server ||
+      placement.recruited_at() != rebuilt.recruited_at()) {
+    return;
+  }
+  placement.set_backup(server);
+  DismissRecruit(placement);
+}
+
+void RemoveServer(uint32_t server, proto::Membership& membership) {
+  membership.set_server_incarnations(static_cast<int>(server), 0);
+  for (Placement& placement : *membership.mutable_placements()) {
+    // A recruit may be ahead of the backup or behind it, so it cannot follow a new primary.
+    if (placement.primary() == server || placement.recruit() == server) DismissRecruit(placement);
+    if (placement.primary() == server) {
+      placement.set_primary(placement.backup());
+      placement.clear_backup();
+    } else if (placement.backup() == server) {
+      placement.clear_backup();
+    }
+  }
+}
+
+size_t CountLastCopies(uint32_t server, const proto::Membership& membership) {
+  return std::count_if(
+      membership.placements().begin(), membership.placements().end(),
+      [server](const Placement& each) { return each.primary() == server && !each.has_backup(); });
+}
+
+std::vector<bool> PartnersOf(uint32_t server, const proto::Membership& membership) {
+  std::vector<bool> partners(membership.server_incarnations_size());
+  for (const Placement& placement : membership.placements()) {
+    if (!placement.has_backup()) continue;
+    if (placement.primary() == server) partners[placement.backup()] = true;
+    if (placement.backup() == server) partners[placement.primary()] = true;
+  }
+  return partners;
+}
+
+}  // namespace kvtrain

@@ -1,0 +1,61 @@
+#include "scheduler/state_file.h"
+
+#include <xxhash.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <iterator>
+#include <string_view>
+
+#include "kernels/portable.h"
+#include "kvstore/base/status.h"
+#include "kvstore/files/output_file.h"
+
+namespace kvtrain {
+namespace {
+
+absl::StatusOr<proto::SchedulerState> ParseState(const std::string& bytes, const JobShape& shape) {
+  const size_t size = bytes.size() - std::min(bytes.size(), sizeof(uint64_t));
+  proto::SchedulerState state;
+  if (size == 0 || LoadAt<uint64_t>(&bytes[size]) != XXH3_64bits(bytes.data(), size) ||
+      !state.ParseFromArray(bytes.data(), static_cast<int>(size))) {
+    return Invalid("it is damaged");
+  }
+  if (state.version() > kStateVersion) {
+    return Invalid("it has version ", state.version(), ", from a later release");
+  }
+  const proto::Membership& job = state.membership();
+  if (job.worker_incarnations_size() != shape.workers ||
+      job.server_incarnations_size() != shape.servers ||
+      job.placements_size() != shape.partitions ||
+      static_cast<int>(job.replicas()) != shape.replicas) {
+    return Invalid("its job has --workers ", job.worker_incarnations_size(), " --servers ",
+                   job.server_incarnations_size(), " --partitions ", job.placements_size(),
+                   " --replicas ", job.replicas());
+  }
+  return state;
+}
+
+}  // namespace
+
+absl::Status WriteStateFile(const std::string& path, const proto::SchedulerState& state) {
+  const std::string bytes = state.SerializeAsString();
+  const uint64_t hash = XXH3_64bits(bytes.data(), bytes.size());
+  return OutputFile::Replace(
+      path, {{std::string_view(bytes), {reinterpret_cast<const char*>(&hash), sizeof(hash)}}});
+}
+
+absl::StatusOr<std::optional<proto::SchedulerState>> ReadStateFile(const std::string& path,
+                                                                   const JobShape& shape) {
+  if (!std::filesystem::exists(path)) return std::nullopt;
+  std::ifstream file(path, std::ios::binary);
+  absl::StatusOr<proto::SchedulerState> state =
+      file ? ParseState({std::istreambuf_iterator<char>(file), {}}, shape)
+           : Invalid("it cannot be read");
+  if (state.ok()) return *std::move(state);
+  return Invalid("the scheduler cannot go on from ", path, ": ", state.status().message(),
+                 "; to start a new job, remove the file");
+}
+
+}  // namespace kvtrain

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "server/checkpoint/stored_shard.h"
+#include "server/stores/store.h"
+
+namespace kvtrain {
+
+using FileTaskRunner = std::function<absl::StatusOr<std::string>(
+    proto::Request::Action action, const std::string& task, const PartitionContents& contents)>;
+
+// What the partitions that one thread works on share.
+struct Desk {
+  struct Answer {
+    size_t rank;
+    proto::Reply reply;
+    Bytes frame;
+  };
+
+  MemoryBudget& budget;
+  const FileTaskRunner& run_file_task;
+  Scratch scratch;
+  // In order. The workshop takes them out.
+  std::vector<Answer> answers;
+  // A load that has left a partition half changed.
+  absl::Status failure;
+};
+
+}  // namespace kvtrain

@@ -1,0 +1,373 @@
+#include "server/partition/partition.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "kvstore/base/status.h"
+#include "kvstore/wire/limits.h"
+#include "kvstore/wire/message.h"
+#include "server/stores/dense_store.h"
+#include "server/stores/row_store.h"
+
+namespace kvtrain {
+namespace {
+
+using proto::Request;
+
+constexpr size_t kMostRememberedErrors = 1024;
+
+absl::Status ReadSpecs(Call& call) {
+  if (call.request.has_push()) {
+    KVTRAIN_ASSIGN(call.push, FromProto(call.request.push()));
+  }
+  if (call.request.has_pull()) {
+    KVTRAIN_ASSIGN(call.pull, FromProto(call.request.pull()));
+  }
+  return absl::OkStatus();
+}
+
+// Builds the label only for an error.
+absl::Status AboutKey(const KeyLayout& layout, const absl::Status& status) {
+  return status.ok() ? status : Within(layout.Label(), status);
+}
+
+}  // namespace
+
+Call Call::Read(size_t rank, const Request& request) {
+  Call call{rank, request};
+  call.error = ReadSpecs(call);
+  return call;
+}
+
+absl::Status Partition::Shard::CheckPush(const PushSpec& push, const Bytes& values) const {
+  KVTRAIN_TRY(kvtrain::CheckPush(layout, push));
+  if (!push.has_gradient) return absl::OkStatus();
+  return AboutKey(layout, store->CheckValues(push.codec.encoding, values));
+}
+
+absl::Status Partition::Shard::CheckPull(const PullSpec& pull, const Bytes& ids) const {
+  KVTRAIN_TRY(kvtrain::CheckPull(layout, pull));
+  return AboutKey(layout, store->CheckIds(ids));
+}
+
+Partition::Partition(uint32_t index, const proto::Membership& membership, Desk& desk)
+    : index_(index),
+      partitions_(membership.placements_size()),
+      desk_(desk),
+      meeting_(membership, /*decides=*/index == 0),
+      senders_(meeting_.roster().size()) {}
+
+void Partition::Enrol(const proto::Enrolment& enrolment) {
+  meeting_.SetEpoch(enrolment.epoch());
+  for (size_t rank = 0; rank < senders_.size(); ++rank) {
+    const uint64_t incarnation = enrolment.incarnations(static_cast<int>(rank));
+    if (incarnation == meeting_.IncarnationOf(rank)) continue;
+    meeting_.Replace(rank, incarnation);
+    senders_[rank] = {};
+    ForEachShard([rank](Shard& shard) {
+      shard.rounds.Forget(rank);
+      shard.staged.erase(rank);
+      std::erase_if(shard.waiters, [rank](const Waiter& waiter) { return waiter.rank == rank; });
+    });
+  }
+  AdvanceAll();
+}
+
+void Partition::Take(const Call& call, const proto::Part& part, const Bytes& frame) {
+  Sender& sender = senders_[call.rank];
+  const uint64_t sequence = part.sequence();
+  // The worker learns of a gap from its next receipt, and sends everything from there again.
+  if (sequence > sender.received + 1) return;
+  const bool fresh = sequence > sender.received;
+  if (fresh) ++sender.received;
+
+  sender.oldest_open = std::max(sender.oldest_open, std::min(part.oldest_open(), sequence));
+  sender.errors.erase(sender.errors.begin(), sender.errors.lower_bound(sender.oldest_open));
+  if (!fresh) {
+    if (sequence < sender.oldest_open || sender.waiting.contains(sequence)) return;
+    if (const auto error = sender.errors.find(sequence); error != sender.errors.end()) {
+      return Finish(call.rank, sequence, absl::Status(error->second));
+    }
+  }
+  if (const absl::Status status = Handle(call, part, frame, fresh); !status.ok()) {
+    Finish(call.rank, sequence, status);
+  }
+}
+
+absl::Status Partition::CheckStanding(const Call& call, bool fresh) const {
+  const Request& request = call.request;
+  const Roster::Standing standing = meeting_.roster().Of(call.rank);
+  if (standing == Roster::kOutside) {
+    const Request::Action action = request.action();
+    if (!call.push && action != Request::BARRIER && action != Request::JOIN &&
+        action != Request::LOAD) {
+      return absl::OkStatus();
+    }
+    return Invalid("worker ", call.rank, " has not entered the job");
+  }
+  const uint64_t generation = meeting_.generation();
+  if (fresh ? request.generation() != generation : request.generation() > generation) {
+    return Invalid("worker ", call.rank, " counts ", request.generation(), " joins, not ",
+                   generation);
+  }
+  if (fresh && standing != Roster::kActive) {
+    return Invalid("worker ", call.rank, " has joined or left");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Partition::Handle(const Call& call, const proto::Part& part, const Bytes& frame,
+                               bool fresh) {
+  KVTRAIN_TRY(call.error);
+  KVTRAIN_TRY(CheckStanding(call, fresh));
+  const Request& request = call.request;
+  // A join completes only when all that came before it has taken effect.
+  const bool long_done = request.generation() < meeting_.generation() &&
+                         meeting_.roster().Of(call.rank) != Roster::kOutside;
+  proto::Reply reply;
+  switch (request.action()) {
+    case Request::EXCHANGE:
+      if (!long_done) return Exchange(call, part, frame, fresh);
+      break;
+    case Request::BARRIER:
+    case Request::JOIN:
+    case Request::KNOCK:
+    case Request::ADMIT:
+      if (!long_done || request.action() == Request::KNOCK) {
+        KVTRAIN_TRY(meeting_.Enter(call.rank, request, part.sequence()));
+        senders_[call.rank].waiting[part.sequence()] = nullptr;
+        request.action() == Request::JOIN ? AdvanceAll() : AdvanceMeeting();
+        return absl::OkStatus();
+      }
+      if (auto admission = meeting_.AdmissionAt(request.generation() + 1, 0)) {
+        *reply.mutable_admission() = *std::move(admission);
+      }
+      break;
+    case Request::DECLARE:
+    case Request::INIT:
+    case Request::REPLACE:
+      if (fresh) KVTRAIN_TRY(Declare(call, part.chunk(), frame));
+      break;
+    case Request::STAGE:
+      if (fresh) {
+        KVTRAIN_ASSIGN(Shard* const shard, FindShard(call, part));
+        shard->staged[call.rank] = frame;
+      }
+      break;
+    case Request::USE_FILES:
+    case Request::LOAD:
+      if (request.action() == Request::LOAD ? fresh : is_primary_) {
+        KVTRAIN_ASSIGN(*reply.mutable_result(), UseFiles(request));
+      }
+      break;
+    case Request::SUMMON:
+      if (fresh) meeting_.SetSummons(request.task());
+      for (size_t rank = 0; rank < senders_.size(); ++rank) {
+        if (meeting_.roster().Of(rank) == Roster::kJoined) reply.add_joined(rank);
+      }
+      break;
+    case Request::LEAVE:
+      meeting_.Leave(call.rank);
+      AdvanceAll();
+      break;
+    default:
+      return Invalid("unknown action ", request.action());
+  }
+  Finish(call.rank, part.sequence(), absl::OkStatus(), std::move(reply));
+  return absl::OkStatus();
+}
+
+absl::Status Partition::Declare(const Call& call, uint64_t chunk, const Bytes& frame) {
+  const Request& request = call.request;
+  KVTRAIN_ASSIGN(Shard* const shard, AddShard(request.key(), request.spec(), chunk));
+  // A worker that comes late runs its program from the start, which must not rewind the job.
+  const bool replaces =
+      request.action() == Request::REPLACE && meeting_.roster().IsActive(call.rank);
+  if (request.action() == Request::DECLARE || (shard->loaded && !replaces)) return absl::OkStatus();
+  if (call.rank != 0) return Invalid("only worker 0 gives first values");
+  KVTRAIN_TRY(AboutKey(shard->layout, shard->store->Load(frame, desk_.scratch)));
+  shard->loaded = true;
+  Advance(*shard);
+  // A join may have waited for nothing but this key's rounds.
+  if (meeting_.roster().Count(Roster::kJoined) > 0) AdvanceMeeting();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Partition::Shard*> Partition::AddShard(const std::string& name,
+                                                      const proto::KeySpec& spec, uint64_t chunk) {
+  KVTRAIN_ASSIGN(KeyLayout declared, KeyLayout::Create(name, spec, partitions_));
+  if (declared.is_dense() ? chunk >= declared.chunks() || declared.PartitionOfChunk(chunk) != index_
+                          : chunk != 0) {
+    return Invalid(declared.Label(), " has no chunk ", chunk, " in partition ", index_);
+  }
+  KeyEntry& entry = keys_.try_emplace(name, KeyEntry{std::move(declared)}).first->second;
+  const KeyLayout& layout = entry.layout;
+  KVTRAIN_TRY(layout.CheckSameSpec(spec));
+
+  if (!entry.shards.contains(chunk)) {
+    std::unique_ptr<Store> store;
+    if (layout.is_dense()) {
+      store = std::make_unique<DenseStore>(layout, chunk, desk_.budget);
+    } else {
+      store = std::make_unique<RowStore>(layout, index_, desk_.budget);
+    }
+    entry.shards.emplace(chunk, Shard{layout, std::move(store),
+                                      Rounds(layout.spec(), senders_.size()), layout.is_table()});
+  }
+  return &entry.shards.at(chunk);
+}
+
+absl::StatusOr<Partition::Shard*> Partition::FindShard(const Call& call, const proto::Part& part) {
+  const auto entry = keys_.find(call.request.key());
+  if (entry == keys_.end() || !entry->second.shards.contains(part.chunk())) {
+    return absl::NotFoundError(absl::StrCat("unknown key ", Quoted(call.request.key())));
+  }
+  return &entry->second.shards.at(part.chunk());
+}
+
+absl::Status Partition::Exchange(const Call& call, const proto::Part& part, const Bytes& frame,
+                                 bool fresh) {
+  KVTRAIN_ASSIGN(Shard* const found, FindShard(call, part));
+  Shard& shard = *found;
+  if (shard.waiters.size() > senders_.size() * (kRoundWindow + 1)) {
+    return AboutKey(shard.layout, absl::ResourceExhaustedError("too many requests are waiting"));
+  }
+
+  const Bytes ids = call.push ? Bytes() : frame;
+  if (call.pull) KVTRAIN_TRY(shard.CheckPull(*call.pull, ids));
+  const uint64_t round = call.request.round();
+  if (call.push && fresh) {
+    const auto staged = shard.staged.extract(call.rank);
+    const Bytes& values = call.push->staged && staged ? staged.mapped() : frame;
+    KVTRAIN_TRY(shard.CheckPush(*call.push, values));
+    KVTRAIN_TRY(AboutKey(shard.layout, shard.rounds.Add(call.rank, round, *call.push, values)));
+  }
+  shard.waiters.push_back({call.rank, part.sequence(), round, call.push.has_value(), call.pull, ids,
+                           part.view_version()});
+  senders_[call.rank].waiting[part.sequence()] = &shard;
+  Advance(shard);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> Partition::UseFiles(const Request& request) {
+  if (!desk_.run_file_task) return absl::UnimplementedError("this server uses no files");
+  absl::StatusOr<std::string> result =
+      desk_.run_file_task(request.action(), request.task(), {index_, partitions_, StoredShards()});
+  if (request.action() == Request::LOAD) desk_.failure.Update(result.status());
+  return result;
+}
+
+std::vector<StoredShard> Partition::StoredShards() {
+  std::vector<StoredShard> stored;
+  for (auto& [name, entry] : keys_) {
+    for (auto& [chunk, shard] : entry.shards) {
+      if (shard.loaded) stored.push_back({shard.layout, chunk, *shard.store, !shard.rounds.idle()});
+    }
+  }
+  return stored;
+}
+
+uint64_t Partition::rows() const {
+  uint64_t rows = 0;
+  for (const auto& [name, entry] : keys_) {
+    if (!entry.layout.is_dense() && !entry.shards.empty()) rows += entry.shards.at(0).store->rows();
+  }
+  return rows;
+}
+
+void Partition::Advance(Shard& shard) {
+  if (!shard.loaded) return;
+  // Waiters are answered before each round, so that none sees a later one than its own.
+  Answer(shard, absl::OkStatus());
+  while (const std::optional<absl::StatusOr<Round>> round = shard.rounds.Close(meeting_.roster())) {
+    absl::Status status = round->status();
+    if (status.ok() && !(*round)->terms.empty())
+      status = shard.store->Apply(**round, desk_.scratch);
+    step_ = std::max(step_, ++shard.closed);
+    Answer(shard, status);
+  }
+}
+
+void Partition::Answer(Shard& shard, const absl::Status& last_round) {
+  std::erase_if(shard.waiters, [&](const Waiter& waiter) {
+    if (!shard.rounds.Reached(waiter.rank, waiter.round, waiter.pull.has_value(),
+                              meeting_.roster())) {
+      return false;
+    }
+    if (waiter.pushes && !last_round.ok()) {
+      Finish(waiter.rank, waiter.sequence, Within(shard.layout.Label(), last_round));
+      return true;
+    }
+    proto::Reply reply;
+    Bytes frame;
+    if (waiter.pull && is_primary_)
+      frame = shard.store->Read(*waiter.pull, waiter.ids, waiter.view_version, reply);
+    Finish(waiter.rank, waiter.sequence, absl::OkStatus(), std::move(reply), std::move(frame));
+    return true;
+  });
+}
+
+void Partition::AdvanceAll() {
+  ForEachShard([this](Shard& shard) { Advance(shard); });
+  AdvanceMeeting();
+}
+
+void Partition::AdvanceMeeting() {
+  Meeting::Progress progress = meeting_.Advance([this] {
+    bool idle = true;
+    ForEachShard([&](const Shard& shard) { idle &= shard.rounds.idle(); });
+    return idle;
+  });
+  if (progress.new_generation) ForEachShard([](Shard& shard) { shard.rounds.Restart(); });
+  if (!progress.entrants.empty()) {
+    ForEachShard([&](Shard& shard) { shard.rounds.Admit(progress.entrants, meeting_.roster()); });
+  }
+  for (auto& [rank, sequence, admission] : progress.passed) {
+    proto::Reply reply;
+    if (admission) *reply.mutable_admission() = *std::move(admission);
+    Finish(rank, sequence, absl::OkStatus(), std::move(reply));
+  }
+}
+
+void Partition::Finish(size_t rank, uint64_t sequence, const absl::Status& status,
+                       proto::Reply reply, Bytes frame) {
+  Sender& sender = senders_[rank];
+  sender.waiting.erase(sequence);
+  if (!status.ok()) {
+    ToProto(status, *reply.mutable_error());
+    sender.errors[sequence] = status;
+    if (sender.errors.size() > kMostRememberedErrors) sender.errors.erase(sender.errors.begin());
+  }
+  if (!is_primary_) return;
+  reply.set_partition(index_);
+  reply.set_sequence(sequence);
+  desk_.answers.push_back({rank, std::move(reply), std::move(frame)});
+}
+
+void Partition::AddToReceipt(size_t rank, proto::Receipt& receipt) const {
+  const Sender& sender = senders_[rank];
+  proto::Receipt::Stream& stream = *receipt.add_streams();
+  stream.set_partition(index_);
+  stream.set_received(sender.received);
+  if (!receipt.audit() || sender.waiting.empty()) return;
+  for (const auto& [sequence, shard] : sender.waiting) stream.add_waiting(sequence);
+  if (index_ == 0 && meeting_.roster().Of(rank) == Roster::kJoined)
+    receipt.set_summons(meeting_.summons());
+  if (receipt.stall().empty()) receipt.set_stall(DescribeStall(rank));
+}
+
+std::string Partition::DescribeStall(size_t rank) const {
+  const Sender& sender = senders_[rank];
+  const uint64_t sequence = sender.waiting.begin()->first;
+  const Shard* shard = sender.waiting.begin()->second;
+  if (shard == nullptr) return meeting_.DescribeStall(rank);
+  if (!shard->loaded) return shard->layout.Label() + " waits for its init by worker 0";
+  const auto waiter = std::find_if(shard->waiters.begin(), shard->waiters.end(), [&](auto& each) {
+    return each.rank == rank && each.sequence == sequence;
+  });
+  return absl::StrCat("round ", waiter->round, " of ", shard->layout.Label(), " waits for ",
+                      NameRanks(proto::ROLE_WORKER,
+                                shard->rounds.Laggards(rank, waiter->round, meeting_.roster())));
+}
+
+}  // namespace kvtrain

@@ -1,0 +1,188 @@
+#include "server/replication/leader.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+namespace kvtrain {
+
+Leader::Leader(const Assignment& assignment, Workshop& workshop, size_t piece_bytes)
+    : assignment_(assignment),
+      workshop_(workshop),
+      piece_bytes_(piece_bytes),
+      imaged_(assignment.partitions()) {}
+
+bool Leader::Leads(uint32_t partition) const {
+  return assignment_.PlacementOf(partition).primary() == assignment_.rank;
+}
+
+template <typename Visit>
+void Leader::ForEachFollower(uint32_t partition, Visit visit) const {
+  const proto::Placement& placement = assignment_.PlacementOf(partition);
+  if (placement.has_backup()) visit(placement.backup());
+  if (placement.has_recruit() && imaged_[partition] == placement.recruited_at()) {
+    visit(placement.recruit());
+  }
+}
+
+void Leader::Revise(Time now) {
+  std::erase_if(feeds_, [this](const auto& entry) {
+    return entry.second.receiver() != assignment_.ServerIncarnation(entry.first);
+  });
+  for (auto& [server, feed] : feeds_) feed.SetEpoch(assignment_.membership.epoch());
+  if (transfer_ && assignment_.PlacementOf(transfer_->partition).recruited_at() !=
+                       imaged_[transfer_->partition]) {
+    transfer_.reset();
+  }
+  recruits_wait_ = true;
+  Enrol(now);
+}
+
+void Leader::Enrol(Time now) {
+  proto::Enrolment enrolment;
+  enrolment.set_epoch(assignment_.membership.epoch());
+  *enrolment.mutable_incarnations() = assignment_.membership.worker_incarnations();
+  std::map<uint32_t, proto::Enrolment> by_server;
+  for (uint32_t partition = 0; partition < assignment_.partitions(); ++partition) {
+    if (!Leads(partition)) continue;
+    workshop_.Find(partition)->Enrol(enrolment);
+    ForEachFollower(partition, [&](uint32_t server) {
+      by_server.try_emplace(server, enrolment).first->second.add_partitions(partition);
+    });
+  }
+  for (auto& [server, entry] : by_server) {
+    Message message;
+    *message.header.mutable_feed()->mutable_enrolment() = std::move(entry);
+    Send(server, std::move(message), now);
+  }
+}
+
+void Leader::Forward(const Message& message, Time now) {
+  if (assignment_.membership.replicas() < 2) return;
+  struct Share {
+    Message message;
+    const proto::Request* last_request = nullptr;
+  };
+  std::map<uint32_t, Share> shares;
+  const proto::RequestBatch& batch = message.header.requests();
+  auto next_frame = message.frames.begin();
+  for (const proto::Request& request : batch.requests()) {
+    proto::Request heading = request;
+    heading.clear_parts();
+    for (const proto::Part& part : request.parts()) {
+      ForEachFollower(part.partition(), [&](uint32_t server) {
+        Share& share = shares[server];
+        proto::RequestBatch& copy = *share.message.header.mutable_feed()->mutable_requests();
+        copy.set_rank(batch.rank());
+        if (std::exchange(share.last_request, &request) != &request) *copy.add_requests() = heading;
+        *copy.mutable_requests()->rbegin()->add_parts() = part;
+        if (part.has_frame()) share.message.frames.push_back(*next_frame);
+      });
+      if (part.has_frame()) ++next_frame;
+    }
+  }
+  for (auto& [server, share] : shares) Send(server, std::move(share.message), now);
+}
+
+uint64_t Leader::Send(uint32_t server, Message message, Time now) {
+  if (!feeds_.contains(server)) {
+    proto::Feed sender;
+    sender.set_rank(assignment_.rank);
+    sender.set_incarnation(assignment_.incarnation);
+    sender.set_receiver(assignment_.ServerIncarnation(server));
+    sender.set_epoch(assignment_.membership.epoch());
+    feeds_.emplace(server, Feed(std::move(sender)));
+  }
+  return feeds_.at(server).Add(std::move(message), turn_, now);
+}
+
+void Leader::OnReceipt(const proto::FeedReceipt& receipt, Time now) {
+  const auto feed = feeds_.find(receipt.rank());
+  if (feed != feeds_.end() && feed->second.receiver() == receipt.incarnation()) {
+    feed->second.OnReceipt(receipt, now);
+  }
+}
+
+// Requests go on flowing between the pieces, and the recruit keeps them until it has the last.
+void Leader::Rebuild(Time now) {
+  if (transfer_) {
+    const Feed& feed = feeds_.at(assignment_.PlacementOf(transfer_->partition).recruit());
+    if (feed.received() < transfer_->piece) return;
+    if (transfer_->next_section < transfer_->sections.size()) return SendPiece(now);
+    transfer_.reset();
+  }
+  for (uint32_t partition = 0; recruits_wait_ && partition < imaged_.size(); ++partition) {
+    const proto::Placement& placement = assignment_.PlacementOf(partition);
+    if (!Leads(partition) || !placement.has_recruit() ||
+        imaged_[partition] == placement.recruited_at()) {
+      continue;
+    }
+    imaged_[partition] = placement.recruited_at();
+    transfer_ = Transfer{partition, workshop_.Find(partition)->Image()};
+    return SendPiece(now);
+  }
+  recruits_wait_ = false;
+}
+
+void Leader::SendPiece(Time now) {
+  auto& [partition, sections, next_section, next_byte, number] = *transfer_;
+  Message message;
+  proto::ImagePiece& piece = *message.header.mutable_feed()->mutable_piece();
+  piece.set_partition(partition);
+  piece.set_recruited_at(imaged_[partition]);
+  for (size_t i = 0; number == 0 && i < sections.size(); ++i) {
+    piece.add_section_bytes(sections[i].size());
+  }
+
+  Buffer frame;
+  std::byte* const out = frame.Prepare(piece_bytes_);
+  size_t size = 0;
+  for (; next_section < sections.size(); ++next_section, next_byte = 0) {
+    const Bytes& section = sections[next_section];
+    const size_t count = std::min(piece_bytes_ - size, section.size() - next_byte);
+    std::copy_n(section.data() + next_byte, count, out + size);
+    size += count;
+    next_byte += count;
+    if (next_byte < section.size()) break;
+  }
+  message.frames.push_back(frame.Slice(0, size));
+  number = Send(assignment_.PlacementOf(partition).recruit(), std::move(message), now);
+}
+
+void Leader::Hold(std::vector<RoutedMessage> replies) {
+  if (!replies.empty()) held_.push_back({turn_++, std::move(replies)});
+}
+
+std::vector<RoutedMessage> Leader::Release() {
+  uint64_t oldest_open = UINT64_MAX;
+  for (const auto& [server, feed] : feeds_) {
+    oldest_open = std::min(oldest_open, feed.OldestOpenTurn());
+  }
+  std::vector<RoutedMessage> released;
+  for (; !held_.empty() && held_.front().turn < oldest_open; held_.pop_front()) {
+    std::vector<RoutedMessage>& replies = held_.front().replies;
+    std::move(replies.begin(), replies.end(), std::back_inserter(released));
+  }
+  return released;
+}
+
+std::vector<Leader::Outgoing> Leader::Flush(Time now) {
+  std::vector<Outgoing> outgoing;
+  for (auto& [server, feed] : feeds_) {
+    for (Message& message : feed.Flush(now)) outgoing.push_back({server, std::move(message)});
+  }
+  return outgoing;
+}
+
+Time Leader::NextFlush() const {
+  Time next = kNever;
+  for (const auto& [server, feed] : feeds_) next = std::min(next, feed.NextProbe());
+  return next;
+}
+
+bool Leader::IsSilent(size_t server) const {
+  const auto feed = feeds_.find(server);
+  return feed != feeds_.end() && feed->second.silent();
+}
+
+}  // namespace kvtrain

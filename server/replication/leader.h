@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "kvstore/membership/member_core.h"
+#include "server/replication/feed.h"
+#include "server/workshop.h"
+
+namespace kvtrain {
+
+// A server's side of replication as a primary. It passes all that its partitions take on to their
+// other copies, which so go through the same states, and holds replies until those have it.
+class Leader {
+ public:
+  struct Outgoing {
+    size_t server;
+    Message message;
+  };
+
+  // The arguments must outlive it, and Revise must follow each change of `assignment`.
+  Leader(const Assignment& assignment, Workshop& workshop, size_t piece_bytes);
+
+  // Also tells the partitions, and their other copies, who the workers are.
+  void Revise(Time now);
+  // Call it for each message of requests, in the order in which the partitions take them.
+  void Forward(const Message& message, Time now);
+  void OnReceipt(const proto::FeedReceipt& receipt, Time now);
+  // Sends a recruit its next piece, if it is due. Nothing may be dealt in the workshop.
+  void Rebuild(Time now);
+
+  // The replies show what has been forwarded so far.
+  void Hold(std::vector<RoutedMessage> replies);
+  // Those whose causes every other copy has.
+  std::vector<RoutedMessage> Release();
+
+  std::vector<Outgoing> Flush(Time now);
+  Time NextFlush() const;
+  bool IsSilent(size_t server) const;
+
+ private:
+  // A partition's image on its way. There is one at a time, since it takes memory.
+  struct Transfer {
+    uint32_t partition;
+    Sections sections;
+    size_t next_section = 0;
+    size_t next_byte = 0;
+    // The feed's number of the last piece sent.
+    uint64_t piece = 0;
+  };
+
+  struct Held {
+    uint64_t turn;
+    std::vector<RoutedMessage> replies;
+  };
+
+  bool Leads(uint32_t partition) const;
+  // Calls visit(server) for each server that is told what the partition takes.
+  template <typename Visit>
+  void ForEachFollower(uint32_t partition, Visit visit) const;
+  uint64_t Send(uint32_t server, Message message, Time now);
+  void Enrol(Time now);
+  void SendPiece(Time now);
+
+  const Assignment& assignment_;
+  Workshop& workshop_;
+  const size_t piece_bytes_;
+  // By the receiver's rank. One ends only when the scheduler removes its receiver.
+  std::map<uint32_t, Feed> feeds_;
+  // By partition: the `recruited_at` of the latest recruit whose image has been taken.
+  std::vector<uint64_t> imaged_;
+  std::optional<Transfer> transfer_;
+  bool recruits_wait_ = false;
+  uint64_t turn_ = 0;
+  std::deque<Held> held_;
+};
+
+}  // namespace kvtrain
