@@ -33,7 +33,15 @@ kvtrain_tests(unit
   server/server_core_test.cc)
 target_link_libraries(unit_tests PRIVATE hwy::hwy)
 
-kvtrain_tests(sim sim/async_test.cc sim/cluster.cc sim/network.cc sim/reference.cc sim/sync_test.cc)
+kvtrain_tests(sim
+  sim/async_test.cc
+  sim/auditor.cc
+  sim/cluster.cc
+  sim/elastic_test.cc
+  sim/network.cc
+  sim/process.cc
+  sim/reference.cc
+  sim/sync_test.cc)
 
 kvtrain_tests(threaded
   kvstore/compression_test.cc

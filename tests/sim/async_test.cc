@@ -12,7 +12,7 @@ class CountingJob {
  public:
   CountingJob(uint64_t seed, proto::KeySpec::Mode mode) : seed_(seed), mode_(mode), random_(seed) {
     staleness_ = static_cast<float>(random_.Below(4));
-    totals_.resize(2 + random_.Below(4));
+    totals_.resize(PickWorkers(random_, 2));
     started_.resize(totals_.size());
     for (float& total : totals_) total = static_cast<float>(random_.Below(25));
   }
@@ -33,9 +33,12 @@ class CountingJob {
                       ASSERT_EQ((*out)[i], totals_[i % totals_.size()]);
                   }});
     }
-    return Simulate(seed_, mode_,
-                    {.staleness = static_cast<uint64_t>(staleness_), .chunk_bytes = 1024},
-                    std::move(scripts));
+    return Simulate(
+        seed_,
+        {.mode = mode_,
+         .options = {.staleness = static_cast<uint64_t>(staleness_), .chunk_bytes = 1024},
+         .workers = scripts.size(),
+         .write = [&](size_t rank, bool /*late*/, Script& script) { script = scripts[rank]; }});
   }
 
   // The most steps by which a pull was behind another worker's pushes, beyond the staleness.

@@ -1,14 +1,16 @@
 #include "tests/sim/cluster.h"
 
 #include <cstdlib>
-#include <map>
+#include <iostream>
 #include <memory>
 #include <optional>
 #include <set>
+#include <vector>
 
-#include "kvstore/client/client_core.h"
-#include "scheduler/scheduler_core.h"
-#include "server/server_core.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+#include "tests/sim/auditor.h"
+#include "tests/sim/process.h"
 #include "tests/support/checks.h"
 
 namespace kvtrain::sim {
@@ -16,163 +18,223 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration kTimeout = 10min;
 constexpr Duration kFaultyPeriod = 2min;
+// On either side of the liveness period, which is 10 s.
+constexpr Duration kBriefly = 3s;
+constexpr Duration kLong = 25s;
+// The address from which obituaries come, as from a launcher.
+constexpr size_t kLauncher = SIZE_MAX;
 
-// Node 0 is the scheduler, then come the servers, and then the workers.
+JobShape PickShape(Random& random, const Workload& workload) {
+  const bool large = workload.workers > 8 || random.Below(50) == 0;
+  JobShape shape{.workers = static_cast<int>(workload.workers),
+                 .servers = static_cast<int>(1 + random.Below(large ? 16 : 4)),
+                 .max_restarts = 1};
+  shape.partitions = shape.servers + static_cast<int>(random.Below(5));
+  shape.replicas = shape.servers > 1 && random.Below(5) > 0 ? 2 : 1;
+  if (workload.elastic) shape.min_workers = 1 + random.Below(shape.workers);
+  return shape;
+}
+
 class Simulation {
  public:
-  Simulation(uint64_t seed, proto::KeySpec::Mode mode, Options options, std::vector<Script> scripts)
-      : random_(Random(seed).Fork(1)),
-        mode_(mode),
-        options_(std::move(options)),
-        shape_(PickShape(scripts.size())),
-        network_(random_.Fork(2)),
-        scheduler_(shape_, kTimeout, {}, now_),
-        nodes_(1 + shape_.servers + shape_.workers) {
-    options_.byte_budget = size_t{1} << random_.Below(18);
-    options_.on_warning = [](const std::string& /*warning*/) {};
-    for (size_t id = 1; id < nodes_.size(); ++id) {
-      const bool is_server = id < FirstWorker();
-      MemberConfig config{.scheduler = "scheduler", .timeout = kTimeout};
-      config.node.set_role(is_server ? proto::ROLE_SERVER : proto::ROLE_WORKER);
-      config.node.set_rank(id - (is_server ? 1 : FirstWorker()));
-      config.node.set_incarnation(random_.Bits());
-      Node& node = nodes_[id];
-      node.member.emplace(config, now_ + Duration(random_.Below(300'000'000)));
-      node.pace = Duration(1 + (random_.Below(30'000'000) >> random_.Below(8)));
-      if (is_server) continue;
-      node.script = std::move(scripts[id - FirstWorker()]);
-      node.script.Control(proto::Request::LEAVE);
-    }
+  Simulation(uint64_t seed, Workload workload)
+      : world_{Random(seed).Fork(1), FaultyNetwork(Random(seed).Fork(2), tally_), auditor_, tally_},
+        workload_(std::move(workload)),
+        shape_(PickShape(world_.random, workload_)),
+        faults_left_(world_.random.Below(12)),
+        fault_interval_(20ms * (1 << world_.random.Below(10))) {
+    workload_.options.byte_budget = size_t{1} << world_.random.Below(18);
+    workload_.options.on_warning = [](const std::string& /*warning*/) {};
+    scheduler_.emplace(world_, shape_, disk_);
+    for (int rank = 0; rank < shape_.servers; ++rank) Start(proto::ROLE_SERVER, rank);
+    for (int rank = 0; rank < shape_.workers; ++rank) Start(proto::ROLE_WORKER, rank);
+    After(300ms + world_.UpTo(fault_interval_), [this] { Strike(); });
+    After(kFaultyPeriod, [this] {
+      world_.network.Heal();
+      faults_left_ = 0;
+    });
+    After(3 * kTimeout, [] { FAIL() << "the job does not end"; });
   }
 
   Outcome Run() {
-    while (!Ended() && !testing::Test::HasFailure()) {
-      if (now_ > Time() + kFaultyPeriod) network_.Heal();
-      if (const auto delivery = network_.Receive(now_)) Deliver(*delivery);
-      Time next = StepScheduler();
-      for (size_t id = 1; id < nodes_.size(); ++id) next = std::min(next, StepNode(id));
-      now_ = std::max(now_, std::min(next, network_.NextArrival()));
-      EXPECT_LT(Seconds(now_ - Time()), Seconds(3 * kTimeout)) << "the job does not end";
+    while (!scheduler_->core().outcome() && !testing::Test::HasFailure()) TakeNextEvent();
+    const absl::Status outcome = scheduler_->core().outcome().value_or(absl::OkStatus());
+    if (!outcome.ok()) {
+      ++tally_["jobs that lost both copies"];
+      EXPECT_ERROR(outcome, "both copies are lost");
+      EXPECT_TRUE(HasLostAPartition()) << outcome;
     }
-    Outcome outcome{network_.faults(), 0, network_.trace()};
-    for (const Node& node : nodes_)
-      outcome.retries += node.client ? node.client->stats().retries : 0;
-    return outcome;
+    return {outcome.ok(), tally_, world_.network.trace()};
   }
 
  private:
-  struct Node {
-    std::optional<MemberCore> member;
-    std::optional<ServerCore> server;
-    std::optional<Catalog> catalog;
-    std::optional<ClientCore> client;
-    Script script;
-    // The longest that the worker computes between two calls.
-    Duration pace{};
-    Time next_call;
-    bool waiting = false;
-    std::map<const Operation*, std::function<void(Operation&)>> open;
-  };
-
-  JobShape PickShape(size_t workers) {
-    const auto servers = static_cast<int>(1 + random_.Below(4));
-    return {static_cast<int>(workers), servers, servers + static_cast<int>(random_.Below(5))};
+  void TakeNextEvent() {
+    Process* due = &*scheduler_;
+    Time next = due->NextTurn();
+    for (const auto& node : nodes_) {
+      if (const Time turn = node->NextTurn(); turn < next)
+        std::tie(due, next) = std::pair(&*node, turn);
+    }
+    const Time arrival = world_.network.NextArrival();
+    const Time planned = plans_.empty() ? kNever : plans_.begin()->first;
+    world_.now = std::max(world_.now, std::min({next, arrival, planned}));
+    if (next <= world_.now) {
+      due->TakeTurn();
+      due == &*scheduler_ ? AfterSchedulersTurn() : AfterTurn(static_cast<NodeProcess&>(*due));
+    } else if (planned <= world_.now) {
+      plans_.extract(plans_.begin()).mapped()();
+    } else if (auto delivery = world_.network.Receive(world_.now); delivery->to != kLauncher) {
+      Process& receiver = delivery->to == kScheduler ? static_cast<Process&>(*scheduler_)
+                                                     : *nodes_[delivery->to - 1];
+      receiver.Deliver(*std::move(delivery));
+    }
   }
 
-  size_t FirstWorker() const { return 1 + shape_.servers; }
+  void After(Duration delay, std::function<void()> plan) {
+    plans_.emplace(world_.now + delay, std::move(plan));
+  }
 
-  bool Ended() const {
-    return scheduler_.outcome() && std::all_of(nodes_.begin() + 1, nodes_.end(), [](auto& node) {
-             return node.member->outcome().has_value();
+  void Start(proto::Role role, size_t rank) {
+    const size_t number = nodes_.size() + 1;
+    if (role == proto::ROLE_SERVER) {
+      auto server = std::make_unique<ServerProcess>(world_, number, rank);
+      auditor_.AddServer(*server);
+      nodes_.push_back(std::move(server));
+    } else {
+      auto worker = std::make_unique<WorkerProcess>(world_, number, rank, workload_);
+      auditor_.AddWorker(*worker);
+      nodes_.push_back(std::move(worker));
+    }
+  }
+
+  // A write is unsynced so briefly that a crash at a random time would seldom meet one.
+  void AfterSchedulersTurn() {
+    if (scheduler_->is_writing() && faults_left_ > 0 && world_.Chance(30)) {
+      --faults_left_;
+      CrashScheduler();
+    }
+  }
+
+  void AfterTurn(NodeProcess& node) {
+    if (!node.outcome() || node.outcome()->ok() || (disk_ && HasEnded(disk_->phase()))) return;
+    // A rank whose worker had finished when it crashed needs no other.
+    if (absl::StrContains(node.outcome()->message(), "the job already has") &&
+        node.role() == proto::ROLE_WORKER) {
+      return node.Crash();
+    }
+    ASSERT_TRUE(MayBeLost(node) && !IsMember(node)) << *node.outcome();
+    ++tally_[absl::StrCat("fenced ", RoleName(node.role()), "s")];
+    Bury(node);
+  }
+
+  bool MayBeLost(const NodeProcess& node) const {
+    return node.role() == proto::ROLE_WORKER ? workload_.elastic : shape_.replicas > 1;
+  }
+
+  bool IsMember(const NodeProcess& node) const {
+    return disk_ && std::any_of(disk_->members().begin(), disk_->members().end(), [&](auto& each) {
+             return each.node().incarnation() == node.number() && each.loss().empty();
            });
   }
 
-  void Deliver(const FaultyNetwork::Delivery& delivery) {
-    const auto& [from, to, message] = delivery;
-    ASSERT_OK(message);
-    Node& node = nodes_[to];
-    if (to == 0) {
-      if (!scheduler_.outcome()) scheduler_.OnMessage(std::to_string(from), *message, now_);
-    } else if (from == 0) {
-      node.member->OnMessage(message, now_);
-    } else if (node.server) {
-      SendAll(to, node.server->OnMessage(std::to_string(from), *message));
-    } else if (node.client) {
-      EXPECT_OK(node.client->OnMessage(from - 1, message, now_));
+  // Whether some partition would have no copy on a live server, without `victim` as well.
+  bool HasLostAPartition(size_t victim = 0) const {
+    const proto::Membership& job = disk_->membership();
+    const auto lives = [&](uint32_t rank) {
+      const size_t number = job.server_incarnations(static_cast<int>(rank));
+      return number != victim && nodes_[number - 1]->alive();
+    };
+    return std::any_of(job.placements().begin(), job.placements().end(), [&](auto& each) {
+      return !lives(each.primary()) && !(each.has_backup() && lives(each.backup()));
+    });
+  }
+
+  void Strike() {
+    if (faults_left_ == 0) return;
+    --faults_left_;
+    After(world_.UpTo(fault_interval_), [this] { Strike(); });
+    if (!scheduler_->alive()) return;
+    if (world_.Chance(6)) {
+      if (world_.Chance(2)) return CrashScheduler();
+      ++tally_["pauses"];
+      return scheduler_->Freeze(world_.now + world_.UpTo(kLong));
+    }
+    const proto::Role role = world_.Chance(2) ? proto::ROLE_SERVER : proto::ROLE_WORKER;
+    std::vector<NodeProcess*> victims;
+    for (const auto& node : nodes_) {
+      if (node->alive() && node->role() == role && !node->outcome()) victims.push_back(&*node);
+    }
+    if (disk_ && !victims.empty()) Strike(*victims[world_.random.Below(victims.size())]);
+  }
+
+  void Strike(NodeProcess& victim) {
+    if (!MayBeLost(victim) && !struck_.insert(victim.number()).second) return;
+    const Time until = world_.now + world_.UpTo(MayBeLost(victim) ? kLong : kBriefly);
+    if (MayBeLost(victim) && world_.Chance(2)) {
+      if (HasLostAPartition(victim.number())) return;
+      ++tally_[absl::StrCat("crashed ", RoleName(victim.role()), "s")];
+      return Bury(victim);
+    }
+    if (world_.Chance(2)) {
+      ++tally_["pauses"];
+      return victim.Freeze(until);
+    }
+    // The scheduler does not hear it, and some do not hear the scheduler: they still trust it.
+    ++tally_["one-way cuts"];
+    world_.network.Cut(victim.number(), kScheduler, until);
+    for (const auto& node : nodes_) {
+      if (world_.Chance(2)) world_.network.Cut(kScheduler, node->number(), until + 1s);
+      if (world_.Chance(8)) world_.network.Cut(victim.number(), node->number(), until);
     }
   }
 
-  void SendAll(size_t from, const std::vector<RoutedMessage>& messages) {
-    for (const auto& [route, message] : messages)
-      network_.Send(from, std::stoul(route), message, now_);
+  void CrashScheduler() {
+    ++tally_["crashed schedulers"];
+    scheduler_->Crash();
+    After(world_.UpTo(world_.Chance(2) ? 100ms : kLong),
+          [this] { scheduler_.emplace(world_, shape_, disk_); });
   }
 
-  // These return when they next need to run.
-  Time StepScheduler() {
-    scheduler_.Tick(now_);
-    SendAll(0, scheduler_.TakeOutgoing());
-    EXPECT_OK(scheduler_.outcome().value_or(absl::OkStatus()));
-    return scheduler_.NextTick();
+  // Does what a launcher may do about a process that has gone.
+  void Bury(NodeProcess& node) {
+    node.Crash();
+    if (world_.Chance(2)) {
+      Message message;
+      proto::Obituary& obituary = *message.header.mutable_obituary();
+      obituary.set_role(node.role());
+      obituary.set_rank(node.rank());
+      obituary.set_pid(node.number());
+      world_.network.Send(kLauncher, kScheduler, message, world_.now);
+    }
+    const bool is_worker = node.role() == proto::ROLE_WORKER;
+    // Rank 0 may still owe the first values.
+    const bool can_be_spared =
+        !is_worker || (node.rank() > 0 && shape_.workers - abandoned_ > shape_.least_workers());
+    if (can_be_spared && world_.Chance(4)) {
+      abandoned_ += is_worker ? 1 : 0;
+      return;
+    }
+    After(world_.UpTo(world_.Chance(4) ? kLong : 100ms),
+          [this, &node] { Start(node.role(), node.rank()); });
   }
 
-  Time StepNode(size_t id) {
-    Node& node = nodes_[id];
-    const std::optional<Assignment>& assignment = node.member->assignment();
-    if (assignment && !node.server && !node.client) {
-      if (id < FirstWorker()) {
-        node.server.emplace(*assignment);
-      } else {
-        node.catalog.emplace(mode_, options_, *assignment);
-        node.client.emplace(*assignment, options_.byte_budget, kTimeout);
-      }
-    }
-    const Time next = node.client ? StepWorker(id) : kNever;
-    if (const auto heartbeat = node.member->Tick(now_)) network_.Send(id, 0, *heartbeat, now_);
-    EXPECT_OK(node.member->outcome().value_or(absl::OkStatus()));
-    return std::min(next, node.member->NextTick());
-  }
-
-  Time StepWorker(size_t id) {
-    Node& node = nodes_[id];
-    std::deque<Call>& calls = node.script.calls;
-    if (!node.waiting && !calls.empty() && now_ >= node.next_call) {
-      const std::shared_ptr<Operation> operation = Must(calls.front().start(*node.catalog));
-      node.open[operation.get()] = calls.front().check;
-      node.waiting = calls.front().waits;
-      node.next_call = now_ + Duration(random_.Below(node.pace.count()));
-      node.client->Submit(operation);
-      calls.pop_front();
-    }
-    for (const auto& [server, message] : node.client->Flush(now_)) {
-      network_.Send(id, 1 + server, message, now_);
-    }
-    for (const auto& operation : std::exchange(node.client->completed(), {})) {
-      EXPECT_OK(operation->status);
-      if (const auto check = node.open.extract(operation.get()).mapped()) check(*operation);
-    }
-    EXPECT_OK(node.client->CheckWait(node.next_call, now_));
-    if (node.open.empty()) node.waiting = false;
-    if (node.open.empty() && calls.empty()) {
-      node.member->End(absl::OkStatus(), now_);
-      // The scheduler leaves soon after the last worker, so the farewells must get through.
-      left_.insert(id);
-      if (std::ssize(left_) == shape_.workers) network_.Heal();
-    }
-    return std::min(node.client->NextFlush(),
-                    node.waiting || calls.empty() ? kNever : node.next_call);
-  }
-
-  Random random_;
-  const proto::KeySpec::Mode mode_;
-  Options options_;
+  Tally tally_;
+  Auditor auditor_{tally_};
+  World world_;
+  Workload workload_;
   const JobShape shape_;
-  Time now_;
-  FaultyNetwork network_;
-  SchedulerCore scheduler_;
-  std::vector<Node> nodes_;
-  std::set<size_t> left_;
+  std::optional<proto::SchedulerState> disk_;
+  std::optional<SchedulerProcess> scheduler_;
+  // By number, from 1; the dead too.
+  std::vector<std::unique_ptr<NodeProcess>> nodes_;
+  std::multimap<Time, std::function<void()>> plans_;
+
+  uint64_t faults_left_;
+  const Duration fault_interval_;
+  // A process that the job cannot spare is struck only once, lest brief faults add up.
+  std::set<size_t> struck_;
+  int abandoned_ = 0;
 };
 
 uint64_t NumberFromEnvironment(const char* name, uint64_t usual) {
@@ -182,39 +244,33 @@ uint64_t NumberFromEnvironment(const char* name, uint64_t usual) {
 
 }  // namespace
 
-void Script::DeclareKey(const std::string& name, const std::vector<float>& value) {
-  Add({[=](Catalog& catalog) { return catalog.ClaimKey(name, value, {}); }, nullptr, true});
-  Add({[=](Catalog& catalog) { return catalog.Init(name, value); }, nullptr, true});
+size_t PickWorkers(Random& random, size_t least) {
+  if (random.Below(100) > 0) return least + random.Below(6 - least);
+  return random.Below(4) == 0 ? 64 : 9 + random.Below(55);
 }
 
-void Script::DeclareTable(const std::string& name, const TableOptions& options) {
-  Add({[=](Catalog& catalog) { return catalog.ClaimTable(name, options); }, nullptr, true});
-  Add({[=](Catalog& catalog) { return catalog.Init(name, {}); }, nullptr, true});
+Outcome Simulate(uint64_t seed, const Workload& workload) {
+  return Simulation(seed, workload).Run();
 }
 
-void Script::Control(proto::Request::Action action) {
-  Add({[=](Catalog& catalog) { return catalog.Control(action); }, nullptr, true});
-}
-
-Outcome Simulate(uint64_t seed, proto::KeySpec::Mode mode, Options options,
-                 std::vector<Script> scripts) {
-  return Simulation(seed, mode, std::move(options), std::move(scripts)).Run();
-}
-
-void ForManySeeds(const std::function<Outcome(uint64_t)>& run) {
+Tally ForManySeeds(const std::function<Outcome(uint64_t)>& run) {
   const uint64_t first = NumberFromEnvironment("KVTRAIN_SIM_FIRST_SEED", 0);
   const uint64_t count = NumberFromEnvironment("KVTRAIN_SIM_SEEDS", 150);
-  std::map<std::string, uint64_t> fired;
-  for (uint64_t seed = first; seed < first + count; ++seed) {
-    const Outcome outcome = run(seed);
-    ASSERT_FALSE(testing::Test::HasFailure()) << "replay with KVTRAIN_SIM_FIRST_SEED=" << seed;
-    fired["drops"] += outcome.faults.dropped;
-    fired["duplicates"] += outcome.faults.duplicated;
-    fired["delays"] += outcome.faults.delayed;
-    fired["cuts"] += outcome.faults.cut_off;
-    fired["retries"] += outcome.retries;
+  Tally sum;
+  for (uint64_t seed = first; seed < first + count && !testing::Test::HasFailure(); ++seed) {
+    for (const auto& [kind, times] : run(seed).tally) sum[kind] += times;
+    EXPECT_FALSE(testing::Test::HasFailure()) << "replay with KVTRAIN_SIM_FIRST_SEED=" << seed;
   }
-  EXPECT_THAT(fired, Each(testing::Pair(testing::_, testing::Gt(0))));
+  if (testing::Test::HasFailure()) return sum;
+  std::cout << absl::StrJoin(sum, ", ", absl::PairFormatter(": ")) << "\n";
+  for (const char* kind : {"drops", "duplicates", "delays", "cuts", "one-way cuts", "pauses",
+                           "crashed servers", "crashed schedulers", "lost writes", "fenced servers",
+                           "takeovers", "rebuilt copies", "retries"}) {
+    EXPECT_GT(sum[kind], 0) << kind;
+  }
+  // It takes a crash just as the scheduler gives up the other copy's server.
+  EXPECT_LE(sum["jobs that lost both copies"], count / 20);
+  return sum;
 }
 
 }  // namespace kvtrain::sim

@@ -1,50 +1,42 @@
-// The second driver of the cores: a whole job on one thread, with a virtual clock and a faulty
-// network. A seed replays exactly.
+// The second driver of the cores: a whole job on one thread, with a virtual clock, a faulty network
+// and processes that crash and freeze. A seed replays exactly.
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <functional>
-#include <string>
-#include <vector>
 
-#include "kvstore/client/catalog.h"
+#include "kernels/random.h"
 #include "tests/sim/network.h"
+#include "tests/sim/script.h"
 
 namespace kvtrain::sim {
 
-// One call that a worker makes.
-struct Call {
-  std::function<Catalog::Prepared(Catalog&)> start;
-  // Runs when the operation has completed.
-  std::function<void(Operation&)> check;
-  // Whether the worker then waits for all that it has started.
-  bool waits = false;
-};
-
-// A worker's calls, in order. The simulator adds its leave.
-struct Script {
-  void Add(Call call) { calls.push_back(std::move(call)); }
-  void DeclareKey(const std::string& name, const std::vector<float>& value);
-  void DeclareTable(const std::string& name, const TableOptions& options);
-  void Control(proto::Request::Action action);
-
-  std::deque<Call> calls;
+struct Workload {
+  proto::KeySpec::Mode mode = proto::KeySpec::SYNC;
+  Options options;
+  size_t workers = 1;
+  // Fills in the script of a worker that has just joined the job, `late` or at its start.
+  std::function<void(size_t rank, bool late, Script& script)> write;
+  // Whether workers may be lost too.
+  bool elastic = false;
 };
 
 struct Outcome {
-  FaultCounts faults;
-  uint64_t retries = 0;
+  // Otherwise a crash took a partition's last copy, and the job failed saying so.
+  bool finished = false;
+  Tally tally;
   uint64_t trace = 0;
 };
 
-// Runs a worker for each script, on a number of servers and partitions and with a byte budget that
-// the seed picks. Any error, or a job that does not end, fails the test.
-Outcome Simulate(uint64_t seed, proto::KeySpec::Mode mode, Options options,
-                 std::vector<Script> scripts);
+// Mostly a few, and now and then up to 64.
+size_t PickWorkers(Random& random, size_t least);
+
+// The seed picks the servers, partitions, replicas, byte budget and faults. Any other error, a
+// broken invariant or a job that does not end fails the test.
+Outcome Simulate(uint64_t seed, const Workload& workload);
 
 // Calls run(seed) for many seeds, and checks that every kind of fault fired. KVTRAIN_SIM_SEEDS sets
-// how many, and KVTRAIN_SIM_FIRST_SEED where they start.
-void ForManySeeds(const std::function<Outcome(uint64_t)>& run);
+// how many, and KVTRAIN_SIM_FIRST_SEED where they start. Returns the sum of the tallies.
+Tally ForManySeeds(const std::function<Outcome(uint64_t)>& run);
 
 }  // namespace kvtrain::sim

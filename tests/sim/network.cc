@@ -10,7 +10,8 @@ namespace kvtrain::sim {
 
 using namespace std::chrono_literals;
 
-FaultyNetwork::FaultyNetwork(Random random) : random_(random), latency_(10us + UpTo(20ms)) {
+FaultyNetwork::FaultyNetwork(Random random, Tally& tally)
+    : random_(random), latency_(10us + UpTo(20ms)), tally_(tally) {
   // Each fault is absent from some runs, so that it cannot hide what another would show.
   const auto rate = [this](double most) {
     return random_.Below(4) == 0 ? 0 : most * random_.Unit();
@@ -22,32 +23,33 @@ void FaultyNetwork::Send(size_t from, size_t to, const Message& message, Time no
   trace_ = Scramble(trace_ ^ now.time_since_epoch().count() ^
                     std::hash<std::string>()(message.header.SerializeAsString()));
   // Heartbeats fare better, because ten lost in a row would rightly end the job.
-  const bool is_data = message.header.has_requests() || message.header.has_replies();
+  const bool is_data = !message.header.has_heartbeat() && !message.header.has_job();
   const auto happens = [&](double rate) { return random_.Unit() < (is_data ? rate : rate / 4); };
 
   Connection& connection = connections_[{from, to}];
   if (now >= connection.cut_until && happens(rates_.cut)) {
     connection.cut_until = now + UpTo(2s);
-    if (random_.Below(2) == 0) connections_[{to, from}].cut_until = connection.cut_until;
+    Time& back = connections_[{to, from}].cut_until;
+    if (random_.Below(2) == 0) back = std::max(back, connection.cut_until);
   }
   if (now < connection.cut_until) {
-    ++faults_.cut_off;
+    ++tally_["cuts"];
     return;
   }
   if (happens(rates_.drop)) {
-    ++faults_.dropped;
+    ++tally_["drops"];
     return;
   }
   Time arrival = std::max(connection.last_arrival, now + UpTo(latency_));
   if (happens(rates_.straggle)) {
     arrival += UpTo(10 * latency_);
-    ++faults_.delayed;
+    ++tally_["delays"];
   } else {
     connection.last_arrival = arrival;
   }
   in_flight_.emplace(arrival, Delivery{from, to, OverTheWire(message)});
   if (happens(rates_.duplicate)) {
-    ++faults_.duplicated;
+    ++tally_["duplicates"];
     in_flight_.emplace(arrival + UpTo(random_.Below(2) == 0 ? latency_ : 3s),
                        Delivery{from, to, OverTheWire(message)});
   }

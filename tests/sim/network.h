@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <string>
 #include <utility>
 
 #include "kernels/random.h"
@@ -11,12 +12,8 @@
 
 namespace kvtrain::sim {
 
-struct FaultCounts {
-  uint64_t dropped = 0;
-  uint64_t duplicated = 0;
-  uint64_t delayed = 0;
-  uint64_t cut_off = 0;
-};
+// How often each kind of thing has happened.
+using Tally = std::map<std::string, uint64_t>;
 
 // Carries messages between numbered nodes in virtual time. Its seed picks how often it drops,
 // duplicates, delays and reorders them, and cuts connections.
@@ -28,16 +25,17 @@ class FaultyNetwork {
     absl::StatusOr<Message> message;
   };
 
-  explicit FaultyNetwork(Random random);
+  FaultyNetwork(Random random, Tally& tally);
 
   void Send(size_t from, size_t to, const Message& message, Time now);
   Time NextArrival() const { return in_flight_.empty() ? kNever : in_flight_.begin()->first; }
   std::optional<Delivery> Receive(Time now);
 
-  // No faults from now on.
+  // In this direction only.
+  void Cut(size_t from, size_t to, Time until) { connections_[{from, to}].cut_until = until; }
+  // No new faults from now on.
   void Heal() { rates_ = {}; }
 
-  const FaultCounts& faults() const { return faults_; }
   // A hash of every header sent, and its time.
   uint64_t trace() const { return trace_; }
 
@@ -61,7 +59,7 @@ class FaultyNetwork {
   Duration latency_;
   std::map<std::pair<size_t, size_t>, Connection> connections_;
   std::multimap<Time, Delivery> in_flight_;
-  FaultCounts faults_;
+  Tally& tally_;
   uint64_t trace_ = 0;
 };
 

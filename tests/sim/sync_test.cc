@@ -19,7 +19,7 @@ class SyncJob {
       : seed_(seed),
         random_(seed),
         weighted_(Chance(2)),
-        scripts_(1 + random_.Below(5)),
+        scripts_(PickWorkers(random_, 1)),
         steps_taken_(scripts_.size()) {
     for (uint64_t i = 0, count = 1 + random_.Below(3); i < count; ++i) AddKey(std::to_string(i));
     for (Script& script : scripts_) {
@@ -28,7 +28,13 @@ class SyncJob {
     for (uint64_t epochs = 1 + random_.Below(3); epochs > 0; --epochs) AddEpoch(epochs == 1);
   }
 
-  Outcome Run() { return Simulate(seed_, proto::KeySpec::SYNC, {.chunk_bytes = 2048}, scripts_); }
+  Outcome Run() {
+    return Simulate(seed_, {.options = {.chunk_bytes = 2048},
+                            .workers = scripts_.size(),
+                            .write = [this](size_t rank, bool /*late*/, Script& script) {
+                              script = scripts_[rank];
+                            }});
+  }
 
  private:
   struct DenseKey {

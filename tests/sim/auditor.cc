@@ -1,0 +1,111 @@
+#include "tests/sim/auditor.h"
+
+#include <algorithm>
+
+#include "tests/support/checks.h"
+
+namespace kvtrain::sim {
+
+void Auditor::OnDecision(const proto::Membership& membership) {
+  ASSERT_GE(membership.epoch(), decided_.epoch());
+  for (int index = 0; index < membership.placements_size(); ++index) {
+    const proto::Placement& placement = membership.placements(index);
+    const size_t primary = membership.server_incarnations(static_cast<int>(placement.primary()));
+    std::vector<size_t>& earlier = primaries_[index];
+    if (!earlier.empty() && earlier.back() != primary) ++tally_["takeovers"];
+    if (earlier.empty() || earlier.back() != primary) earlier.push_back(primary);
+    if (decided_.epoch() > 0 && decided_.placements(index).has_recruit() &&
+        placement.has_backup() && placement.backup() == decided_.placements(index).recruit()) {
+      ++tally_["rebuilt copies"];
+    }
+  }
+  decided_ = membership;
+  CheckAllKept();
+}
+
+void Auditor::OnRevision(const ServerProcess& server) {
+  const ServerCore& core = *server.core();
+  const proto::Membership& known = core.assignment().membership;
+  ASSERT_LE(known.epoch(), decided_.epoch()) << "an epoch was announced before it was synced";
+  for (uint32_t index = 0; index < core.assignment().partitions(); ++index) {
+    const Partition* copy = core.Find(index);
+    if (copy == nullptr || !copy->is_primary()) continue;
+    const auto [takeover, is_new] = takeovers_.try_emplace({index, server.number()});
+    for (size_t rank = 0; is_new && rank < core.assignment().workers(); ++rank) {
+      takeover->second[copy->IncarnationOf(rank)] = copy->ReceivedFrom(rank);
+    }
+  }
+  CheckAllKept();
+}
+
+void Auditor::OnRequests(const Message& message) {
+  const proto::RequestBatch& batch = message.header.requests();
+  for (const proto::Request& request : batch.requests()) {
+    for (const proto::Part& part : request.parts()) {
+      uint64_t& sent = sent_[{part.partition(), batch.incarnation()}];
+      sent = std::max(sent, part.sequence());
+    }
+  }
+}
+
+void Auditor::OnTaken(const ServerProcess& server, const Message& message) {
+  const proto::Header& header = message.header;
+  const proto::RequestBatch& batch =
+      header.has_feed() ? header.feed().requests() : header.requests();
+  for (const proto::Request& request : batch.requests()) {
+    for (const proto::Part& part : request.parts()) {
+      const Partition* copy = server.core()->Find(part.partition());
+      if (copy == nullptr) continue;
+      const Stream stream(part.partition(), copy->IncarnationOf(batch.rank()));
+      ASSERT_LE(copy->ReceivedFrom(batch.rank()), sent_[stream]) << "a part was taken twice";
+    }
+  }
+}
+
+void Auditor::OnAnswer(const ServerProcess& server, size_t worker, const Message& message) {
+  const proto::ReplyBatch& batch = message.header.replies();
+  for (const proto::Reply& reply : batch.replies()) {
+    Acknowledge(server, {reply.partition(), worker}, reply.sequence());
+  }
+  for (const proto::Receipt::Stream& seen : batch.receipt().streams()) {
+    Acknowledge(server, {seen.partition(), worker}, seen.received());
+  }
+}
+
+void Auditor::Acknowledge(const ServerProcess& server, Stream stream, uint64_t sequence) {
+  const auto [partition, worker] = stream;
+  const std::vector<size_t>& primaries = primaries_[partition];
+  const auto own = std::find(primaries.begin(), primaries.end(), server.number());
+  ASSERT_NE(own, primaries.end()) << "a server answers that was never the primary";
+  if (own + 1 != primaries.end()) {
+    const auto next = takeovers_.find({partition, own[1]});
+    if (next != takeovers_.end() && next->second.contains(worker)) {
+      ASSERT_LE(sequence, next->second[worker])
+          << "partition " << partition << " has two primaries";
+    }
+  }
+  uint64_t& acknowledged = acknowledged_[stream];
+  if (sequence > acknowledged) CheckKept(stream, acknowledged = sequence);
+}
+
+void Auditor::CheckKept(Stream stream, uint64_t sequence) const {
+  const auto [partition, worker] = stream;
+  const size_t rank = ranks_.at(worker);
+  if (sequence == 0 || decided_.worker_incarnations(static_cast<int>(rank)) != worker) return;
+  const proto::Placement& placement = decided_.placements(static_cast<int>(partition));
+  for (const uint32_t holder :
+       {placement.primary(), placement.has_backup() ? placement.backup() : placement.primary()}) {
+    const ServerProcess& server =
+        *servers_.at(decided_.server_incarnations(static_cast<int>(holder)));
+    const Partition* copy = server.core() ? server.core()->Find(partition) : nullptr;
+    ASSERT_TRUE(copy != nullptr && copy->IncarnationOf(rank) == worker &&
+                copy->ReceivedFrom(rank) >= sequence)
+        << "server " << holder << " lacks an acknowledged part of partition " << partition;
+  }
+}
+
+void Auditor::CheckAllKept() const {
+  for (const auto& [stream, sequence] : acknowledged_) CheckKept(stream, sequence);
+}
+
+}  // namespace kvtrain::sim

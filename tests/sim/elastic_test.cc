@@ -1,0 +1,183 @@
+#include <deque>
+#include <memory>
+#include <set>
+
+#include "tests/sim/cluster.h"
+#include "tests/support/checks.h"
+
+namespace kvtrain::sim {
+namespace {
+
+using proto::Request;
+
+// Workers die and are replaced, in a job of stretches of steps between barriers and joins. In every
+// chunk, value i belongs to worker i % workers. Under "counts" it counts that rank's pushes. Under
+// "steps", which has no optimizer, it is the step that the rank brought to the last round.
+class ElasticJob {
+ public:
+  explicit ElasticJob(uint64_t seed)
+      : seed_(seed),
+        random_(seed),
+        mode_(random_.Below(2) == 0 ? proto::KeySpec::SYNC
+                                    : static_cast<proto::KeySpec::Mode>(1 + random_.Below(2))),
+        ranks_(PickWorkers(random_, 1)) {
+    size_t step = 0;
+    for (uint64_t generation = 0, epochs = 1 + random_.Below(3); generation < epochs;
+         ++generation) {
+      for (uint64_t barriers = 0, most = random_.Below(5); barriers <= most; ++barriers) {
+        const size_t first = std::exchange(step, step + random_.Below(4));
+        plan_.push_back(
+            {generation, barriers, first, step, barriers == most, random_.Below(5) == 0});
+      }
+    }
+  }
+
+  Outcome Run() {
+    Outcome outcome = Simulate(seed_, {.mode = mode_,
+                                       .options = {.chunk_bytes = 4 * kChunk},
+                                       .workers = ranks_.size(),
+                                       .write = std::bind_front(&ElasticJob::Write, this),
+                                       .elastic = true});
+    for (const Life& life : lives_) {
+      for (const size_t step : life.finished ? life.steps : std::vector<size_t>()) {
+        EXPECT_FALSE(absent_.contains({step, life.rank}))
+            << "round " << step << " closed without worker " << life.rank;
+      }
+    }
+    outcome.tally.merge(tally_);
+    return outcome;
+  }
+
+ private:
+  static constexpr size_t kChunk = 256;
+  static constexpr size_t kValues = 5 * kChunk;
+
+  // It follows so many joins, and then so many barriers.
+  struct Stretch {
+    uint64_t generation;
+    uint64_t barriers;
+    size_t first_step;
+    size_t end_step;
+    bool ends_in_join;
+    bool closed;
+  };
+
+  struct Rank {
+    float started = 0;
+    float acknowledged = 0;
+  };
+
+  // One process of a rank.
+  struct Life {
+    size_t rank;
+    Script& script;
+    std::vector<size_t> steps;
+    bool finished = false;
+  };
+
+  void Write(size_t rank, bool late, Script& script) {
+    Life& life = lives_.emplace_back(Life{rank, script});
+    script.DeclareKey("counts", Floats(kValues));
+    script.DeclareKey("steps", Floats(kValues));
+    if (!late) return WriteFrom(0, 0, life);
+    script.Add(PullCounts());
+    script.Control(random_.Below(2) == 0 ? Request::BARRIER : Request::JOIN);
+    script.calls.back().check = [this, &life](Operation& entry) {
+      ASSERT_TRUE(entry.control.admission);
+      const proto::Admission& admission = *entry.control.admission;
+      ++tally_[admission.deserted() ? "entries into an empty job" : "entries at a boundary"];
+      WriteFrom(admission.generation(), admission.barriers(), life);
+    };
+  }
+
+  void WriteFrom(uint64_t generation, uint64_t barriers, Life& life) {
+    bool out_of_data = false;
+    for (const Stretch& stretch : plan_) {
+      if (std::pair(stretch.generation, stretch.barriers) < std::pair(generation, barriers))
+        continue;
+      out_of_data |= random_.Below(12) == 0;
+      for (size_t step = stretch.first_step; step < stretch.end_step && !out_of_data; ++step) {
+        AddStep(step, life);
+      }
+      if (out_of_data && !stretch.ends_in_join) continue;
+      life.script.Control(stretch.ends_in_join ? Request::JOIN : Request::BARRIER, stretch.closed);
+      out_of_data = false;
+    }
+    life.script.Add(PullCounts());
+    life.script.Control(Request::LEAVE);
+    life.script.calls.back().check = [&life](Operation& /*leave*/) { life.finished = true; };
+  }
+
+  Floats OwnValues(size_t rank, float value) const {
+    Floats values(kValues);
+    for (size_t i = 0; i < kValues; ++i) values[i] = OwnerOf(i) == rank ? value : 0;
+    return values;
+  }
+
+  size_t OwnerOf(size_t index) const { return index % kChunk % ranks_.size(); }
+
+  void AddStep(size_t step, Life& life) {
+    life.steps.push_back(step);
+    const size_t rank = life.rank;
+    life.script.Add({[this, rank](Catalog& catalog) {
+                       ++ranks_[rank].started;
+                       EXPECT_OK(catalog.SetOptimizer(optim::SGD{.lr = 1}, {"counts"}));
+                       return catalog.Push("counts", OwnValues(rank, -1), {});
+                     },
+                     [this, rank](Operation& /*push*/) { ++ranks_[rank].acknowledged; }});
+    if (random_.Below(2) == 0) life.script.Add(PullCounts());
+    if (mode_ != proto::KeySpec::SYNC) return;
+
+    const auto out = std::make_shared<Floats>(kValues);
+    const auto tag = static_cast<float>(step + 1);
+    const auto check = [this, rank, step, tag, out](Operation& /*push*/) {
+      for (size_t i = 0; i < kValues; ++i) {
+        if ((*out)[i] == 0 && OwnerOf(i) != rank) {
+          absent_.emplace(step, OwnerOf(i));
+        } else {
+          ASSERT_EQ((*out)[i], tag) << "worker " << OwnerOf(i) << " is in another round";
+        }
+      }
+    };
+    life.script.Add({[this, rank, tag, out](Catalog& catalog) {
+                       return catalog.Push("steps", OwnValues(rank, tag), {}, Tensor(*out));
+                     },
+                     check, random_.Below(2) == 0});
+  }
+
+  Call PullCounts() {
+    const auto out = std::make_shared<Floats>(kValues);
+    const auto before = std::make_shared<std::vector<Rank>>();
+    return {[this, out, before](Catalog& catalog) {
+              *before = ranks_;
+              return catalog.Pull("counts", *out, {});
+            },
+            [this, out, before](Operation& /*pull*/) {
+              for (size_t i = 0; i < kValues; ++i) {
+                ASSERT_GE((*out)[i], (*before)[OwnerOf(i)].acknowledged);
+                ASSERT_LE((*out)[i], ranks_[OwnerOf(i)].started);
+              }
+            }};
+  }
+
+  const uint64_t seed_;
+  Random random_;
+  const proto::KeySpec::Mode mode_;
+  std::vector<Rank> ranks_;
+  std::vector<Stretch> plan_;
+  std::deque<Life> lives_;
+  // The steps, and the ranks that some chunk's round went without.
+  std::set<std::pair<size_t, size_t>> absent_;
+  Tally tally_;
+};
+
+TEST(Simulator, WorkersComeAndGoAndStayInTheSameRounds) {
+  Tally fired = ForManySeeds([](uint64_t seed) { return ElasticJob(seed).Run(); });
+  for (const char* kind : {"crashed workers", "fenced workers", "entries at a boundary",
+                           "entries into an empty job"}) {
+    EXPECT_GT(fired[kind], 0) << kind;
+  }
+}
+
+}  // namespace
+}  // namespace kvtrain::sim

@@ -1,0 +1,190 @@
+#include "tests/sim/process.h"
+
+#include <algorithm>
+#include <string>
+
+#include "tests/sim/auditor.h"
+#include "tests/support/checks.h"
+
+namespace kvtrain::sim {
+namespace {
+
+using namespace std::chrono_literals;
+
+MemberConfig ConfigOf(size_t number, proto::Role role, size_t rank) {
+  MemberConfig config{.scheduler = "scheduler", .timeout = kTimeout};
+  config.node.set_role(role);
+  config.node.set_rank(rank);
+  config.node.set_incarnation(number);
+  config.node.set_pid(number);
+  config.node.set_host(std::to_string(rank % 3));
+  return config;
+}
+
+}  // namespace
+
+void Process::Deliver(FaultyNetwork::Delivery delivery) {
+  if (alive_) inbox_.push_back(std::move(delivery));
+}
+
+Time Process::NextTurn() const {
+  if (!alive_) return kNever;
+  return std::max(frozen_until_, inbox_.empty() ? next_step_ : Time());
+}
+
+void Process::TakeTurn() {
+  for (; !inbox_.empty(); inbox_.pop_front()) {
+    ASSERT_OK(inbox_.front().message);
+    OnMessage(inbox_.front().from, *inbox_.front().message);
+  }
+  next_step_ = Step();
+}
+
+void Process::Send(size_t to, const Message& message) {
+  world_.network.Send(number_, to, message, world_.now);
+}
+
+SchedulerProcess::SchedulerProcess(World& world, const JobShape& shape,
+                                   std::optional<proto::SchedulerState>& disk)
+    : Process(world, kScheduler), core_(shape, kTimeout, {}, world.now), disk_(disk) {
+  if (disk) core_.Restore(*disk, world.now);
+}
+
+void SchedulerProcess::Crash() {
+  Process::Crash();
+  if (!unsynced_) return;
+  if (world_.Chance(3)) return Sync();
+  ++world_.tally["lost writes"];
+}
+
+void SchedulerProcess::Sync() {
+  disk_ = std::exchange(unsynced_, std::nullopt);
+  world_.auditor.OnDecision(disk_->membership());
+}
+
+void SchedulerProcess::OnMessage(size_t from, const Message& message) {
+  core_.OnMessage(std::to_string(from), message, world_.now);
+}
+
+Time SchedulerProcess::Step() {
+  if (unsynced_ && world_.now < synced_at_) return synced_at_;
+  if (unsynced_) Sync();
+  for (const auto& [route, message] : unsent_) Send(std::stoul(route), message);
+  core_.Tick(world_.now);
+  unsynced_ = core_.TakeUnsaved();
+  unsent_ = core_.TakeOutgoing();
+  if (unsynced_) return synced_at_ = world_.now + world_.UpTo(50ms);
+  return unsent_.empty() ? core_.NextTick() : world_.now;
+}
+
+NodeProcess::NodeProcess(World& world, size_t number, proto::Role role, size_t rank)
+    : Process(world, number),
+      member_(ConfigOf(number, role, rank), world.now + world.UpTo(300ms)),
+      role_(role),
+      rank_(rank) {}
+
+void NodeProcess::OnMessage(size_t from, const Message& message) {
+  if (outcome()) return;
+  const std::optional<Assignment>& assignment = member_.assignment();
+  if (from != kScheduler) return assignment ? OnData(from, message) : void();
+  const uint64_t before = assignment ? assignment->membership.epoch() : 0;
+  member_.OnMessage(message, world_.now);
+  if (assignment && assignment->membership.epoch() != before) OnAssignment(*assignment);
+}
+
+Time NodeProcess::Step() {
+  const Time next = member_.assignment() && !outcome() ? StepData() : kNever;
+  if (const auto heartbeat = member_.Tick(world_.now)) Send(kScheduler, *heartbeat);
+  return std::min(next, member_.NextTick());
+}
+
+void NodeProcess::SendToServer(size_t server, const Message& message) {
+  Send(member_.assignment()->ServerIncarnation(server), message);
+}
+
+void ServerProcess::OnAssignment(const Assignment& assignment) {
+  if (core_) {
+    core_->OnMembership(assignment.membership, world_.now);
+  } else {
+    core_.emplace(assignment,
+                  ServerResources{.threads = 1 + world_.random.Below(3),
+                                  .piece_bytes = size_t{1024} << world_.random.Below(8)},
+                  world_.now);
+  }
+  world_.auditor.OnRevision(*this);
+}
+
+void ServerProcess::OnData(size_t from, const Message& message) {
+  if (message.header.has_feed_receipt()) return core_->OnFeedAnswer(message, world_.now);
+  const RoutedMessage routed{std::to_string(from), message};
+  core_->Accept({&routed, 1}, world_.now);
+  core_->Work(world_.now);
+  world_.auditor.OnTaken(*this, message);
+}
+
+Time ServerProcess::StepData() {
+  EXPECT_OK(core_->failure());
+  for (const auto& [server, message] : core_->Flush(world_.now)) SendToServer(server, message);
+  for (const auto& [route, message] : core_->TakeReplies()) {
+    // A receipt may be for a worker that has since been replaced.
+    if (route.empty()) continue;
+    world_.auditor.OnAnswer(*this, std::stoul(route), message);
+    Send(std::stoul(route), message);
+  }
+  if (auto rebuilt = core_->TakeRebuilt()) member_.SetRebuilt(*std::move(rebuilt), world_.now);
+  return core_->NextFlush();
+}
+
+WorkerProcess::WorkerProcess(World& world, size_t number, size_t rank, const Workload& workload)
+    : NodeProcess(world, number, proto::ROLE_WORKER, rank),
+      workload_(workload),
+      pace_(1 + (world.random.Below(30'000'000) >> world.random.Below(8))) {}
+
+void WorkerProcess::OnAssignment(const Assignment& assignment) {
+  if (client_) return client_->OnMembership(assignment.membership, world_.now);
+  catalog_.emplace(workload_.mode, workload_.options, assignment);
+  client_.emplace(assignment, workload_.options.byte_budget, kTimeout);
+  workload_.write(rank(), assignment.is_late(), script_);
+}
+
+void WorkerProcess::OnData(size_t from, const Message& message) {
+  const auto& servers = member_.assignment()->membership.server_incarnations();
+  const auto server = std::find(servers.begin(), servers.end(), from);
+  // Its connection to a server that has left the job is closed.
+  if (server == servers.end()) return;
+  const absl::Status taken = client_->OnMessage(server - servers.begin(), message, world_.now);
+  if (!taken.ok()) member_.End(taken, world_.now);
+}
+
+void WorkerProcess::MakeNextCall() {
+  if (script_.calls.empty()) script_.Control(proto::Request::LEAVE);
+  const Call call = std::move(script_.calls.front());
+  script_.calls.pop_front();
+  const std::shared_ptr<Operation> operation = Must(call.start(*catalog_));
+  open_[operation.get()] = call.check;
+  waiting_ = call.waits;
+  leaving_ = operation->action == proto::Request::LEAVE;
+  next_call_ = world_.now + world_.UpTo(pace_);
+  client_->Submit(operation);
+}
+
+Time WorkerProcess::StepData() {
+  if (!waiting_ && !leaving_ && world_.now >= next_call_) MakeNextCall();
+  for (const auto& [server, message] : client_->Flush(world_.now)) {
+    world_.auditor.OnRequests(message);
+    SendToServer(server, message);
+  }
+  for (const auto& operation : std::exchange(client_->completed(), {})) {
+    EXPECT_OK(operation->status);
+    if (const auto check = open_.extract(operation.get()).mapped()) check(*operation);
+  }
+  if (open_.empty()) waiting_ = false;
+  EXPECT_OK(client_->CheckWait(next_call_, world_.now));
+  if (const uint64_t retries = client_->stats().retries; retries > retries_) {
+    world_.tally["retries"] += retries - std::exchange(retries_, retries);
+  }
+  if (leaving_ && !waiting_) member_.End(absl::OkStatus(), world_.now);
+  return std::min(client_->NextFlush(), waiting_ || leaving_ ? kNever : next_call_);
+}
+
+}  // namespace kvtrain::sim
