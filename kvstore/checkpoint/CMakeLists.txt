@@ -1,1 +1,10 @@
-target_sources(kvtrain_kvstore PRIVATE saved_shard.cc summons.cc)
+target_sources(kvtrain_kvstore PRIVATE
+  assembly.cc
+  export.cc
+  folder.cc
+  format/manifest.cc
+  format/part_file.cc
+  format/saved_shard.cc
+  format/worker_file.cc
+  load.cc
+  save.cc)

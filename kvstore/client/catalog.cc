@@ -35,8 +35,15 @@ std::shared_ptr<Operation> Claim(Key& key) {
 }
 
 void DropResidual(Key& key) {
-  key.residual = {};
+  key.ForgetResidual();
   key.residual_dropped = true;
+}
+
+void PlaceLoadedResidual(Key& key, Device& device) {
+  if (key.loaded_residual.empty()) return;
+  const std::vector<float> values = std::exchange(key.loaded_residual, {});
+  key.residual = DeviceArray<float>(device, values.size());
+  key.residual.Upload(values.data(), values.size());
 }
 
 // A whole row-sparse key travels as all of its rows.
@@ -152,6 +159,14 @@ void Catalog::Forget(std::string_view name) {
   if (found != entries_.end() && !found->second.declared) entries_.erase(found);
 }
 
+std::vector<Key*> Catalog::DeclaredKeys() {
+  std::vector<Key*> keys;
+  for (auto& [name, entry] : entries_) {
+    if (entry.declared) keys.push_back(&entry.key);
+  }
+  return keys;
+}
+
 absl::StatusOr<Catalog::Entry*> Catalog::Find(std::string_view name) {
   if (const auto found = entries_.find(name); found != entries_.end()) return &found->second;
   return absl::NotFoundError(absl::StrCat("unknown key ", Quoted(name), "; init it first"));
@@ -240,10 +255,12 @@ Catalog::Prepared Catalog::Push(std::string_view name, const std::optional<Const
   operation->priority = options.priority;
   if (out) operation->AddPull(*out, /*exact=*/false);
   // What is left of a gradient that is discarded must not reach later rounds.
-  if (std::exchange(key.staged, std::nullopt)) key.residual = {};
+  if (std::exchange(key.staged, std::nullopt)) key.ForgetResidual();
+  if (gradient) PlaceLoadedResidual(key, DeviceOrHost(gradient->device));
   KVTRAIN_ASSIGN(const EncodeCounts counts, operation->AddPush(gradient, options.weight));
   operation->push->drops_residual = std::exchange(key.residual_dropped, false);
   if (!gradient) return operation;
+  has_trained_ |= key.optimizer.has_value();
   nonfinite_blocks_ += counts.marked_blocks;
   if (const auto warning = key.watch.Observe(key.layout, operation->push->codec, counts)) {
     options_.on_warning(*warning);
@@ -303,9 +320,10 @@ Catalog::Prepared Catalog::PushRows(std::string_view name, const std::optional<R
   }
   auto operation = StartFromPool<RowOperation>(entry->pushes, entry->key);
   operation->priority = options.priority;
-  const Random rounding = Random(options_.seed).Fork(rank_).Fork(entry->row_pushes);
+  const Random rounding = Random(options_.seed).Fork(rank_).Fork(entry->key.row_pushes);
   KVTRAIN_ASSIGN(const uint64_t marked, operation->AddPush(gradient, options.weight, rounding));
-  ++entry->row_pushes;
+  ++entry->key.row_pushes;
+  has_trained_ |= gradient && entry->key.optimizer;
   nonfinite_blocks_ += marked;
   return operation;
 }

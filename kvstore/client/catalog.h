@@ -56,6 +56,11 @@ class Catalog {
   std::shared_ptr<Operation> Control(proto::Request::Action action) const;
 
   uint64_t nonfinite_blocks() const { return nonfinite_blocks_; }
+  // Whether any push has brought a gradient for an optimizer.
+  bool has_trained() const { return has_trained_; }
+  std::vector<Key*> DeclaredKeys();
+  // Any thread may read these.
+  const Options& options() const { return options_; }
 
  private:
   struct Entry {
@@ -67,8 +72,6 @@ class Catalog {
     // Whether settings for all keys reach this one.
     bool shares_optimizer = true;
     bool shares_compression = true;
-    // Seeds the rounding of compressed rows.
-    uint64_t row_pushes = 0;
     // Pushes and pulls apart, since their buffers differ in size.
     std::vector<std::shared_ptr<Operation>> pushes;
     std::vector<std::shared_ptr<Operation>> pulls;
@@ -91,6 +94,7 @@ class Catalog {
   std::optional<optim::Optimizer> optimizer_;
   Compression compression_;
   uint64_t nonfinite_blocks_ = 0;
+  bool has_trained_ = false;
 };
 
 }  // namespace kvtrain

@@ -1,5 +1,6 @@
 #include "kvstore/files/output_file.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -35,10 +36,9 @@ absl::Status OutputFile::Replace(const std::filesystem::path& path,
   const std::filesystem::path draft = path.string() + ".partial";
   KVTRAIN_ASSIGN(OutputFile file, Open(draft, Mode::kTruncate));
   for (const std::string_view piece : pieces) KVTRAIN_TRY(file.Write(piece));
-  if (fsync(fileno(file.file_.get())) != 0 || std::rename(draft.c_str(), path.c_str()) != 0) {
-    return WriteError(path);
-  }
-  return absl::OkStatus();
+  KVTRAIN_TRY(file.Sync());
+  if (std::rename(draft.c_str(), path.c_str()) != 0) return WriteError(path);
+  return SyncFolder(path.has_parent_path() ? path.parent_path() : ".");
 }
 
 OutputFile OutputFile::StandardOutput() {
@@ -54,6 +54,20 @@ absl::Status OutputFile::Write(std::string_view bytes) {
     return WriteError(path_);
   }
   return absl::OkStatus();
+}
+
+absl::Status OutputFile::Sync() {
+  return fsync(fileno(file_.get())) == 0 ? absl::OkStatus() : WriteError(path_);
+}
+
+absl::Status SyncFolder(const std::filesystem::path& folder) {
+  const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (descriptor < 0) return WriteError(folder);
+  // Some network file systems cannot sync a folder, and have no need to.
+  absl::Status status =
+      fsync(descriptor) == 0 || errno == EINVAL ? absl::OkStatus() : WriteError(folder);
+  close(descriptor);
+  return status;
 }
 
 }  // namespace kvtrain

@@ -25,6 +25,8 @@ class OutputFile {
                               std::span<const std::string_view> pieces);
 
   absl::Status Write(std::string_view bytes);
+  // Returns once all that was written would outlive the host.
+  absl::Status Sync();
 
  private:
   OutputFile(std::filesystem::path path, FILE* file);
@@ -32,5 +34,8 @@ class OutputFile {
   std::filesystem::path path_;
   std::unique_ptr<FILE, int (*)(FILE*)> file_;
 };
+
+// Makes the names in a folder durable.
+absl::Status SyncFolder(const std::filesystem::path& folder);
 
 }  // namespace kvtrain

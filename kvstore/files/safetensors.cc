@@ -12,7 +12,7 @@ namespace kvtrain {
 static_assert(std::endian::native == std::endian::little, "files and frames are little-endian");
 
 size_t BytesPerValue(const std::string& dtype) {
-  return std::stoul(dtype.substr(dtype.find_first_of("123456789"))) / 8;
+  return dtype.ends_with("64") ? 8 : dtype.ends_with("32") ? 4 : dtype.ends_with("16") ? 2 : 1;
 }
 
 std::string SafetensorsHeader(std::span<const TensorExtent> tensors,

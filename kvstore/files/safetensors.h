@@ -27,7 +27,7 @@ struct TensorExtent {
   uint64_t bytes;
 };
 
-// For a type whose name ends in its number of bits.
+// A type's name gives its bits, but for BOOL.
 size_t BytesPerValue(const std::string& dtype);
 
 // All that comes before the values, which follow in this order.

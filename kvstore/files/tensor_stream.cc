@@ -1,11 +1,40 @@
 #include "kvstore/files/tensor_stream.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
+#include "kvstore/base/status.h"
+#include "kvstore/files/output_file.h"
 #include "kvstore/files/safetensors.h"
 
 namespace kvtrain {
+namespace {
+
+// Gathers rows into pieces that are large for a system call and small for the cache.
+class PieceSink final : public ByteSink {
+ public:
+  explicit PieceSink(std::function<void(std::string_view)> take) : take_(std::move(take)) {}
+
+  void Append(std::span<const std::byte> bytes) override {
+    while (!bytes.empty()) {
+      const size_t count = std::min(bytes.size(), piece_.size() - filled_);
+      std::memcpy(piece_.data() + filled_, bytes.data(), count);
+      bytes = bytes.subspan(count);
+      filled_ += count;
+      if (filled_ == piece_.size()) Flush();
+    }
+  }
+
+  void Flush() { take_({piece_.data(), std::exchange(filled_, 0)}); }
+
+ private:
+  const std::function<void(std::string_view)> take_;
+  std::vector<char> piece_ = std::vector<char>(512 << 10);
+  size_t filled_ = 0;
+};
+
+}  // namespace
 
 void TensorStream::Add(std::string name, std::string dtype, std::vector<uint64_t> shape,
                        Producer producer) {
@@ -45,6 +74,20 @@ uint64_t TensorStream::Seal(const std::map<std::string, std::string>& metadata) 
 void TensorStream::WriteTo(ByteSink& sink) const {
   sink.Append(std::as_bytes(std::span(header_)));
   for (const Entry& entry : entries_) entry.producer(sink);
+}
+
+absl::Status TensorStream::WriteFile(const std::filesystem::path& path,
+                                     const std::function<void(std::string_view)>& observe) const {
+  KVTRAIN_ASSIGN(OutputFile file, OutputFile::Open(path, OutputFile::Mode::kTruncate));
+  absl::Status status;
+  PieceSink sink([&](std::string_view piece) {
+    if (!status.ok()) return;
+    if (observe) observe(piece);
+    status = file.Write(piece);
+  });
+  WriteTo(sink);
+  sink.Flush();
+  return status.ok() ? file.Sync() : status;
 }
 
 }  // namespace kvtrain

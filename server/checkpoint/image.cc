@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "kvstore/base/status.h"
-#include "kvstore/checkpoint/saved_shard.h"
+#include "kvstore/checkpoint/format/saved_shard.h"
 
 namespace kvtrain {
 namespace {

@@ -12,7 +12,7 @@
 #include "kernels/cpu/update.h"
 #include "kvstore/base/bytes.h"
 #include "kvstore/base/id_merger.h"
-#include "kvstore/checkpoint/saved_shard.h"
+#include "kvstore/checkpoint/format/saved_shard.h"
 #include "kvstore/files/tensor_stream.h"
 #include "kvstore/wire/request_specs.h"
 #include "server/stores/memory_budget.h"

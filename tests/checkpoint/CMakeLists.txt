@@ -1,1 +1,2 @@
 target_sources(unit_tests PRIVATE image_test.cc)
+target_sources(threaded_tests PRIVATE damage_test.cc format_test.cc resume_test.cc save_test.cc)

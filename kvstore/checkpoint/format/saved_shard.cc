@@ -1,4 +1,4 @@
-#include "kvstore/checkpoint/saved_shard.h"
+#include "kvstore/checkpoint/format/saved_shard.h"
 
 #include <vector>
 

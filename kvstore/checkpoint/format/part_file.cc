@@ -1,0 +1,60 @@
+#include "kvstore/checkpoint/format/part_file.h"
+
+#include <xxhash.h>
+
+#include <memory>
+#include <random>
+
+#include "kvstore/base/status.h"
+
+namespace kvtrain::checkpoint {
+namespace {
+
+std::string Hexadecimal(uint64_t bits) { return absl::StrCat(absl::Hex(bits, absl::kZeroPad16)); }
+
+}  // namespace
+
+std::string ChecksumOf(std::string_view bytes) {
+  return Hexadecimal(XXH3_64bits(bytes.data(), bytes.size()));
+}
+
+std::string RandomName() {
+  std::random_device random;
+  return Hexadecimal(std::uniform_int_distribution<uint64_t>()(random));
+}
+
+absl::StatusOr<PartFile> WritePart(const std::filesystem::path& path, TensorStream& tensors) {
+  const uint64_t bytes = tensors.Seal();
+  const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> hash(XXH3_createState(),
+                                                                      XXH3_freeState);
+  XXH3_64bits_reset(hash.get());
+  const absl::Status written = tensors.WriteFile(path, [&](std::string_view piece) {
+    XXH3_64bits_update(hash.get(), piece.data(), piece.size());
+  });
+  if (!written.ok()) return absl::InternalError(written.message());
+  return PartFile{path.filename(), bytes, Hexadecimal(XXH3_64bits_digest(hash.get()))};
+}
+
+absl::StatusOr<TensorFile> OpenPart(const std::filesystem::path& checkpoint, const PartFile& part) {
+  const std::filesystem::path path = checkpoint / part.name;
+  absl::StatusOr<TensorFile> file = TensorFile::Open(path);
+  if (!file.ok()) return Damaged(path, std::string(file.status().message()));
+  if (file->bytes().size() == part.bytes) return file;
+  return Damaged(path, absl::StrCat("it has ", file->bytes().size(), " bytes, not ", part.bytes));
+}
+
+absl::StatusOr<TensorFile> OpenVerifiedPart(const std::filesystem::path& checkpoint,
+                                            const PartFile& part) {
+  KVTRAIN_ASSIGN(TensorFile file, OpenPart(checkpoint, part));
+  const std::string checksum =
+      ChecksumOf({reinterpret_cast<const char*>(file.bytes().data()), file.bytes().size()});
+  if (checksum == part.checksum) return file;
+  return Damaged(checkpoint / part.name,
+                 absl::StrCat("its checksum is ", checksum, ", not ", part.checksum));
+}
+
+absl::Status Damaged(const std::filesystem::path& file, const std::string& cause) {
+  return absl::DataLossError(absl::StrCat(file.string(), " is damaged: ", cause));
+}
+
+}  // namespace kvtrain::checkpoint

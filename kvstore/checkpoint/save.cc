@@ -1,0 +1,143 @@
+// KVStore::save. All workers write their files, and the lowest rank among them has the servers and
+// the workers that have joined write theirs, and then publishes the checkpoint.
+#include <algorithm>
+#include <array>
+#include <ctime>
+#include <fstream>
+#include <sstream>
+#include <thread>
+
+#include "kvstore/checkpoint/assembly.h"
+#include "kvstore/checkpoint/folder.h"
+#include "kvstore/checkpoint/format/worker_file.h"
+#include "kvstore/checkpoint/summons.h"
+#include "kvstore/checkpoint/task.h"
+#include "kvstore/client/errand.h"
+#include "kvstore/client/session.h"
+#include "kvstore/files/output_file.h"
+
+namespace kvtrain {
+namespace checkpoint {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr auto kReceiptPoll = std::chrono::milliseconds(20);
+
+// A worker that has joined cannot use the servers, so it leaves its outcome in this file.
+fs::path ReceiptOf(const fs::path& draft, uint32_t rank) {
+  return draft / absl::StrCat("receipt-", rank);
+}
+
+std::string TimeNow() {
+  const std::time_t now = std::time(nullptr);
+  std::tm fields{};
+  std::array<char, 32> text{};
+  std::strftime(text.data(), text.size(), "%FT%TZ", gmtime_r(&now, &fields));
+  return text.data();
+}
+
+// Returns a Manifest of the file, as text.
+absl::StatusOr<std::string> WriteOwnFile(Session& session, const fs::path& draft,
+                                         const std::optional<std::string>& extra) {
+  const std::unique_lock lock = session.Lock();
+  const uint32_t rank = session.assignment.rank;
+  Manifest share;
+  KVTRAIN_ASSIGN(share.workers[rank], WriteWorkerFile(draft, rank, session.catalog, extra));
+  return share.ToText();
+}
+
+absl::Status MergeShare(const absl::StatusOr<std::string>& text, Manifest& manifest) {
+  KVTRAIN_TRY(text.status());
+  KVTRAIN_ASSIGN(const Manifest share, Manifest::Parse(*text));
+  manifest.Merge(share);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> AwaitReceipt(Session& session, const Assembly& assembly,
+                                         const fs::path& draft, uint32_t rank) {
+  // The other workers give up on this one after the whole timeout.
+  const auto patience = *session.catalog.options().timeout / 2;
+  for (const Time deadline = Clock::now() + patience; Clock::now() < deadline;) {
+    if (const std::ifstream file(ReceiptOf(draft, rank), std::ios::binary); file) {
+      std::ostringstream text;
+      text << file.rdbuf();
+      return UnpackOutcome(text.str());
+    }
+    KVTRAIN_ASSIGN(const ErrandResult roll, RunErrand(session, proto::Request::SUMMON, draft));
+    if (std::ranges::count(roll.joined, rank) == 0) return assembly.Lost(rank);
+    std::this_thread::sleep_for(kReceiptPoll);
+  }
+  return absl::UnavailableError(absl::StrCat(
+      "the save was given up, since worker ", rank, ", which has joined, wrote nothing to ",
+      draft.string(), " within half of the timeout; all hosts must share that folder"));
+}
+
+// The leader's share: it adds the files of all who are not in the assembly.
+absl::StatusOr<std::string> CollectFiles(Session& session, const Assembly& assembly,
+                                         const fs::path& draft, const std::string& extra,
+                                         Manifest& manifest) {
+  KVTRAIN_TRY(StartDraft(draft));
+  KVTRAIN_ASSIGN(const ErrandResult roll, RunErrand(session, proto::Request::SUMMON, draft));
+  KVTRAIN_ASSIGN(const ErrandResult written,
+                 RunErrand(session, proto::Request::USE_FILES, TaskText(Task::kWrite, draft)));
+  for (const std::string& share : written.results) KVTRAIN_TRY(MergeShare(share, manifest));
+  for (const uint32_t rank : roll.joined) {
+    KVTRAIN_TRY(MergeShare(AwaitReceipt(session, assembly, draft, rank), manifest));
+  }
+  return WriteOwnFile(session, draft, extra);
+}
+
+absl::StatusOr<std::string> Complete(Session& session, const fs::path& draft,
+                                     const Assembly::Words& shares, int keep, Manifest& manifest) {
+  for (const auto& [rank, share] : shares) KVTRAIN_TRY(MergeShare(share, manifest));
+  KVTRAIN_TRY(Publish(draft, manifest));
+  if (const absl::Status pruned = Prune(draft.parent_path(), keep); !pruned.ok()) {
+    session.catalog.options().on_warning(std::string(pruned.message()));
+  }
+  return "";
+}
+
+absl::Status SaveInto(Session& session, Assembly& assembly, const fs::path& draft,
+                      const SaveOptions& options) {
+  Manifest manifest{.created = TimeNow(),
+                    .num_workers = static_cast<uint32_t>(session.assignment.workers())};
+  KVTRAIN_ASSIGN(const Assembly::Words shares,
+                 assembly.Exchange(assembly.leads() ? CollectFiles(session, assembly, draft,
+                                                                   options.extra, manifest)
+                                                    : WriteOwnFile(session, draft, options.extra),
+                                   Assembly::Needs::kAll));
+  return assembly
+      .Exchange(assembly.leads() ? Complete(session, draft, shares, options.keep, manifest) : "",
+                Assembly::Needs::kLeader)
+      .status();
+}
+
+}  // namespace
+}  // namespace checkpoint
+
+absl::Status KVStore::save(const std::string& folder, const SaveOptions& options) {
+  absl::StatusOr<std::string> draft_name = checkpoint::RandomName();
+  if (options.keep < 1) draft_name = Invalid("keep must be at least 1, not ", options.keep);
+  KVTRAIN_ASSIGN(auto assembly, checkpoint::Assembly::Meet(*this, "save", folder, draft_name));
+  const std::filesystem::path draft =
+      checkpoint::DraftIn(assembly.folder(), assembly.first_words().at(assembly.leader()));
+  absl::Status status = checkpoint::SaveInto(*session_, assembly, draft, options);
+  // It may be what has filled the disk.
+  std::error_code ignored;
+  if (!status.ok() && assembly.leads()) std::filesystem::remove_all(draft, ignored);
+  return status;
+}
+
+void AnswerSummons(Session& session, const std::string& summons) {
+  // One that is gone belongs to a save that is over.
+  std::error_code ignored;
+  if (!checkpoint::IsDraft(summons) || !std::filesystem::is_directory(summons, ignored)) return;
+  const std::string outcome =
+      checkpoint::PackOutcome(checkpoint::WriteOwnFile(session, summons, std::nullopt));
+  const absl::Status told = OutputFile::Replace(
+      checkpoint::ReceiptOf(summons, session.assignment.rank), {{std::string_view(outcome)}});
+  if (!told.ok()) session.catalog.options().on_warning(std::string(told.message()));
+}
+
+}  // namespace kvtrain
