@@ -39,7 +39,10 @@ absl::Status CompleteOptions(Options& options) {
   if (options.chunk_bytes == 0 || options.byte_budget == 0) {
     return Invalid("chunk_bytes and byte_budget must be above 0");
   }
-  if (!options.network) options.network = std::make_shared<Network>();
+  if (!options.network) {
+    options.network =
+        std::make_shared<Network>(Credentials{environment.secret, environment.same_host});
+  }
   return absl::OkStatus();
 }
 

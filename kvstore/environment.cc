@@ -1,9 +1,14 @@
 #include "kvstore/environment.h"
 
+#include <cerrno>
 #include <cstdlib>
+#include <cstring>
+#include <fstream>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "kvstore/base/status.h"
+#include "kvstore/net/address.h"
 
 namespace kvtrain {
 namespace {
@@ -25,7 +30,69 @@ absl::Status ReadCount(const char* name, int least, std::optional<int>& count) {
   return absl::OkStatus();
 }
 
+absl::Status ReadSwitch(const char* name, bool& on) {
+  const std::string text = Variable(name);
+  if (text.empty() || absl::SimpleAtob(text, &on)) return absl::OkStatus();
+  return Invalid(name, " must be 1 or 0, not ", Quoted(text));
+}
+
+absl::StatusOr<std::string> ReadSecret() {
+  std::string secret(absl::StripAsciiWhitespace(Variable("KVTRAIN_SECRET")));
+  const std::string file = Variable("KVTRAIN_SECRET_FILE");
+  if (file.empty()) return secret;
+  if (!secret.empty()) return Invalid("set KVTRAIN_SECRET or KVTRAIN_SECRET_FILE, but not both");
+  absl::StatusOr<std::string> stored = ReadSecretFile(file);
+  KVTRAIN_TRY(Within("KVTRAIN_SECRET_FILE", stored.status()));
+  return stored;
+}
+
+absl::Status ReadPsLiteVariables(Environment& environment) {
+  KVTRAIN_ASSIGN(const PsLitePlace place, ReadPsLitePlace());
+  if (place.names_scheduler) {
+    std::optional<int> port;
+    KVTRAIN_TRY(ReadCount("DMLC_PS_ROOT_PORT", 1, port));
+    if (!port) return Invalid("DMLC_PS_ROOT_URI is set, but DMLC_PS_ROOT_PORT is not");
+    environment.scheduler = HostPort{Variable("DMLC_PS_ROOT_URI"), *port}.ToString();
+  }
+  if (!environment.rank && place.role != "server" && place.role != "scheduler") {
+    KVTRAIN_TRY(ReadCount("DMLC_WORKER_ID", 0, environment.rank));
+  }
+  if (!environment.num_workers) {
+    KVTRAIN_TRY(ReadCount("DMLC_NUM_WORKER", 1, environment.num_workers));
+  }
+  if (!environment.num_servers) {
+    KVTRAIN_TRY(ReadCount("DMLC_NUM_SERVER", 1, environment.num_servers));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
+
+absl::StatusOr<std::string> ReadSecretFile(const std::string& path) {
+  constexpr size_t kMostSecretBytes = 4096;
+  std::ifstream file(path);
+  std::string secret(kMostSecretBytes + 1, 0);
+  file.read(secret.data(), std::ssize(secret));
+  if (!file && !file.eof()) return Invalid("cannot read ", path, ": ", std::strerror(errno));
+  if (file) return Invalid(path, " is longer than a secret's ", kMostSecretBytes, " bytes");
+  secret.resize(file.gcount());
+  absl::StripAsciiWhitespace(&secret);
+  if (secret.empty()) return Invalid(path, " is empty");
+  // A launcher passes it on in a variable, which cannot hold every byte.
+  return secret.find('\0') == std::string::npos ? secret : absl::BytesToHexString(secret);
+}
+
+absl::StatusOr<PsLitePlace> ReadPsLitePlace() {
+  PsLitePlace place{.role = Variable("DMLC_ROLE"),
+                    .names_scheduler = Variable("KVTRAIN_SCHEDULER").empty() &&
+                                       !Variable("DMLC_PS_ROOT_URI").empty(),
+                    .host = Variable("DMLC_NODE_HOST"),
+                    .interface = Variable("DMLC_INTERFACE")};
+  for (const char* role : {"", "worker", "server", "scheduler"}) {
+    if (place.role == role) return place;
+  }
+  return Invalid("DMLC_ROLE must be worker, server or scheduler, not ", Quoted(place.role));
+}
 
 absl::StatusOr<Duration> TimeoutFromSeconds(double seconds, const std::string& source) {
   if (!(seconds >= 0.1 && seconds <= 1e7)) {
@@ -50,10 +117,10 @@ absl::StatusOr<Environment> ReadEnvironment() {
     }
     KVTRAIN_ASSIGN(environment.timeout, TimeoutFromSeconds(seconds, "KVTRAIN_TIMEOUT"));
   }
-  if (const std::string text = Variable("KVTRAIN_INSECURE");
-      !text.empty() && !absl::SimpleAtob(text, &environment.insecure)) {
-    return Invalid("KVTRAIN_INSECURE must be 1 or 0, not ", Quoted(text));
-  }
+  KVTRAIN_TRY(ReadSwitch("KVTRAIN_INSECURE", environment.insecure));
+  KVTRAIN_TRY(ReadSwitch("KVTRAIN_SAME_HOST", environment.same_host));
+  KVTRAIN_ASSIGN(environment.secret, ReadSecret());
+  KVTRAIN_TRY(ReadPsLiteVariables(environment));
   environment.resume = Variable("KVTRAIN_RESUME") == "1";
   return environment;
 }

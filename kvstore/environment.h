@@ -21,11 +21,29 @@ struct Environment {
   std::optional<int> local_workers;
   Duration timeout = kDefaultTimeout;
   bool insecure = false;
+  // The job's secret, if it has one, and whether all of it is on this host.
+  std::string secret;
+  bool same_host = false;
   // A launcher has started the whole job again, which should go on from its last checkpoint.
   bool resume = false;
 };
 
 absl::StatusOr<Environment> ReadEnvironment();
+
+// A file's secret, without the white space around it.
+absl::StatusOr<std::string> ReadSecretFile(const std::string& path);
+
+// What ps-lite's variables say beyond the Environment.
+struct PsLitePlace {
+  // "worker", "server", "scheduler" or empty.
+  std::string role;
+  // The scheduler was named in ps-lite's way.
+  bool names_scheduler = false;
+  std::string host;
+  std::string interface;
+};
+
+absl::StatusOr<PsLitePlace> ReadPsLitePlace();
 
 struct TorchrunPlace {
   int rank;

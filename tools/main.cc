@@ -7,8 +7,10 @@
 
 #include "absl/strings/str_format.h"
 #include "kvstore/base/status.h"
+#include "kvstore/environment.h"
 #include "tools/cli/console.h"
 #include "tools/commands/commands.h"
+#include "tools/roles/sigterm_grace.h"
 
 namespace kvtrain {
 namespace {
@@ -21,10 +23,20 @@ std::string Overview(const std::vector<Command>& commands) {
   return text + "\n`kvtrain COMMAND --help` lists a command's flags.";
 }
 
+// ps-lite's launchers give every role the workers' command.
+absl::Status Run(const Command& command, const Arguments& arguments) {
+  if (arguments.command == "train" || arguments.command == "bench") {
+    KVTRAIN_ASSIGN(const PsLitePlace place, ReadPsLitePlace());
+    if (place.role == "scheduler") return SchedulerCommand().run(arguments);
+    if (place.role == "server") return ServerCommand().run(arguments);
+  }
+  return command.run(arguments);
+}
+
 absl::Status Dispatch(std::span<const std::string> args) {
-  const std::vector<Command> commands = {TrainCommand(),      PredictCommand(), LaunchCommand(),
-                                         SchedulerCommand(),  ServerCommand(),  StatusCommand(),
-                                         CheckpointCommand(), BenchCommand()};
+  const std::vector<Command> commands = {
+      TrainCommand(),  PredictCommand(),    LaunchCommand(), SchedulerCommand(), ServerCommand(),
+      StatusCommand(), CheckpointCommand(), BenchCommand(),  DiagnoseCommand(),  AgentCommand()};
   if (args.empty()) return Invalid("no command was given\n", Overview(commands));
   const std::string& name = args.front();
   if (name == "--help" || name == "-h" || name == "help" || name == "--version") {
@@ -34,7 +46,7 @@ absl::Status Dispatch(std::span<const std::string> args) {
   for (const Command& command : commands) {
     if (name != command.name) continue;
     KVTRAIN_ASSIGN(const Arguments arguments, ParseArguments(command, args.subspan(1)));
-    if (!arguments.wants_help) return command.run(arguments);
+    if (!arguments.wants_help) return Run(command, arguments);
     absl::PrintF("%s", HelpFor(command));
     return absl::OkStatus();
   }
@@ -62,5 +74,6 @@ int main(int argc, char** argv) {
     status = absl::InternalError(error.what());
   }
   if (!status.ok()) kvtrain::PrintError(status);
+  kvtrain::HonourSigterm();
   return kvtrain::ExitStatusOf(status);
 }

@@ -1,1 +1,3 @@
-target_sources(kvtrain_kvstore PRIVATE address.cc sockets.cc)
+target_sources(kvtrain_kvstore PRIVATE
+  address.cc handshake_check.cc network.cc security.cc sockets.cc)
+target_link_libraries(kvtrain_kvstore PRIVATE absl::cleanup PkgConfig::sodium)

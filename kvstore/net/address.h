@@ -29,4 +29,13 @@ bool IsWildcard(const std::string& host);
 
 std::string HostName();
 
+// The numeric address from which this host would reach `host`. Nothing is sent.
+absl::StatusOr<std::string> AddressTowards(const std::string& host);
+
+// The IPv4 address of a network interface, such as "eth0".
+absl::StatusOr<std::string> AddressOfInterface(const std::string& name);
+
+// A TCP port that nobody is using at the moment.
+int FreePort();
+
 }  // namespace kvtrain

@@ -13,6 +13,7 @@
 #include "absl/base/config.h"
 #include "absl/strings/match.h"
 #include "kvstore/base/status.h"
+#include "kvstore/net/handshake_check.h"
 
 #ifdef ABSL_HAVE_THREAD_SANITIZER
 #include <sanitizer/tsan_interface.h>
@@ -28,6 +29,11 @@ constexpr int kSlowestReconnectMs = 500;
 constexpr int kDeadConnectionSeconds = 30;
 // Up to this size a copy is cheaper than sharing.
 constexpr size_t kMostCopiedBytes = 1024;
+constexpr int64_t kMostControlFrameBytes = 16 << 20;
+// What encryption adds to a frame, rounded up.
+constexpr int64_t kSealBytes = 64;
+// Another process may take a free port before it is bound.
+constexpr int kPortAttempts = 8;
 
 // ZeroMQ passes a part's memory between threads through queues that ThreadSanitizer cannot see.
 #ifdef ABSL_HAVE_THREAD_SANITIZER
@@ -101,18 +107,24 @@ std::string TcpEndpoint(zmq::socket_t& socket, const HostPort& numeric) {
   return "tcp://" + numeric.ToString();
 }
 
+bool UsesPasswords(const Channel& channel) {
+  return channel.keys() && channel.keys()->guard() == JobKeys::Guard::kPassword;
+}
+
 }  // namespace
 
-Listener::Listener(zmq::context_t& context) : socket_(context, zmq::socket_type::router) {
+Listener::Listener(Channel& channel) : socket_(channel.context(), zmq::socket_type::router) {
   socket_.set(zmq::sockopt::linger, kLingerMs);
   // A full ROUTER drops silently. Replies are bounded by the requests that clients may have open.
   socket_.set(zmq::sockopt::sndhwm, 0);
-  socket_.set(zmq::sockopt::maxmsgsize, static_cast<int64_t>(kMostFrameBytes));
+  socket_.set(zmq::sockopt::maxmsgsize, channel.purpose() == Channel::Purpose::kControl
+                                            ? kMostControlFrameBytes
+                                            : int64_t{kMostFrameBytes} + kSealBytes);
   socket_.set(zmq::sockopt::backlog, kMostWorkers);
 }
 
-absl::StatusOr<Listener> Listener::Open(zmq::context_t& context, const ListenOptions& options) {
-  Listener listener(context);
+absl::StatusOr<Listener> Listener::Open(Channel& channel, const ListenOptions& options) {
+  Listener listener(channel);
   const auto bind = [&](const std::string& endpoint) {
     if (zmq_bind(listener.socket_.handle(), endpoint.c_str()) == 0) return absl::OkStatus();
     return Invalid("cannot listen on ", options.address, ": ", zmq_strerror(errno));
@@ -125,12 +137,21 @@ absl::StatusOr<Listener> Listener::Open(zmq::context_t& context, const ListenOpt
 
   KVTRAIN_ASSIGN(const HostPort asked, HostPort::Parse(options.address));
   KVTRAIN_ASSIGN(const std::string host, ResolveHost(asked.host));
-  if (!IsLoopback(host) && !options.insecure) {
+  if (!IsLoopback(host) && !channel.keys() && !options.insecure) {
     return Invalid("refusing to listen on ", options.address,
-                   ", where anyone who can reach it could read and change the model; on a network "
-                   "that you trust, pass --insecure");
+                   ", where anyone who can reach it could read and change the model; give the job "
+                   "a KVTRAIN_SECRET or, on a network that you trust, pass --insecure");
   }
-  KVTRAIN_TRY(bind(TcpEndpoint(listener.socket_, {host, asked.port})));
+  if (!IsLoopback(host) && UsesPasswords(channel)) {
+    return Invalid("cannot listen on ", options.address, " in a job that is confined to one host");
+  }
+  absl::Status listening = absl::UnavailableError("");
+  for (int attempt = 0; attempt < kPortAttempts && !listening.ok(); ++attempt) {
+    const int port = asked.port == 0 && UsesPasswords(channel) ? FreePort() : asked.port;
+    if (channel.keys()) channel.Guard(listener.socket_, port);
+    listening = bind(TcpEndpoint(listener.socket_, {host, port}));
+  }
+  KVTRAIN_TRY(listening);
   KVTRAIN_ASSIGN(const HostPort bound,
                  HostPort::Parse(listener.socket_.get(zmq::sockopt::last_endpoint)));
   listener.address_ = HostPort{IsWildcard(host) ? HostName() : asked.host, bound.port}.ToString();
@@ -152,8 +173,10 @@ void Listener::Send(const Route& route, const Message& message) {
   if (SendPart(socket_, {route.data(), route.size()}, true)) SendMessage(socket_, message);
 }
 
-Dialer::Dialer(zmq::context_t& context, std::string address, int queue_limit)
-    : socket_(context, zmq::socket_type::dealer), address_(std::move(address)) {
+Dialer::Dialer(Channel& channel, std::string address, int queue_limit)
+    : channel_(&channel),
+      socket_(channel.context(), zmq::socket_type::dealer),
+      address_(std::move(address)) {
   socket_.set(zmq::sockopt::linger, kLingerMs);
   socket_.set(zmq::sockopt::sndhwm, queue_limit);
   socket_.set(zmq::sockopt::rcvhwm, 0);
@@ -165,10 +188,29 @@ Dialer::Dialer(zmq::context_t& context, std::string address, int queue_limit)
   socket_.set(zmq::sockopt::tcp_maxrt, 1000 * kDeadConnectionSeconds);
   if (IsInProcess(address_)) {
     socket_.connect(address_);
-  } else {
-    Connect(Resolve(address_));
+    return;
   }
+  // Whoever dials a server has already been admitted by the scheduler.
+  if (channel.purpose() == Channel::Purpose::kControl) {
+    handshake_ = std::make_unique<HandshakeCheck>(channel, socket_);
+  }
+  Connect(Resolve(address_));
 }
+
+Dialer::Dialer(Dialer&& other) noexcept = default;
+
+Dialer& Dialer::operator=(Dialer&& other) noexcept {
+  // The check goes before the socket that it watches.
+  handshake_ = std::move(other.handshake_);
+  channel_ = other.channel_;
+  socket_ = std::move(other.socket_);
+  address_ = std::move(other.address_);
+  endpoint_ = std::move(other.endpoint_);
+  lookup_ = std::move(other.lookup_);
+  return *this;
+}
+
+Dialer::~Dialer() = default;
 
 // A lookup can take many seconds, which neither ZeroMQ's thread nor the caller's timers can spare.
 void Dialer::Refresh() {
@@ -183,14 +225,20 @@ void Dialer::Refresh() {
 }
 
 void Dialer::Connect(const absl::StatusOr<HostPort>& peer) {
-  if (!peer.ok()) return;
+  if (!peer.ok() || (UsesPasswords(*channel_) && !IsLoopback(peer->host))) return;
   const std::string endpoint = TcpEndpoint(socket_, *peer);
   if (endpoint == endpoint_) return;
   if (!endpoint_.empty()) zmq_disconnect(socket_.handle(), endpoint_.c_str());
+  if (channel_->keys()) channel_->keys()->GuardDialer(socket_, peer->port);
   endpoint_ = zmq_connect(socket_.handle(), endpoint.c_str()) == 0 ? endpoint : "";
 }
 
 std::optional<absl::StatusOr<Message>> Dialer::Receive() {
+  if (handshake_) {
+    absl::Status verdict = handshake_->Update(endpoint_);
+    if (handshake_->passed() || !verdict.ok()) handshake_.reset();
+    if (!verdict.ok()) return verdict;
+  }
   std::vector<Bytes> parts = ReceiveParts(socket_);
   if (parts.empty()) return std::nullopt;
   return ParseParts(std::move(parts), 0);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <future>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -11,28 +12,23 @@
 #include "absl/status/statusor.h"
 #include "kvstore/base/time.h"
 #include "kvstore/net/address.h"
+#include "kvstore/net/network.h"
 #include "kvstore/wire/message.h"
 
 namespace kvtrain {
 
-// Heartbeats have a context, and so an I/O thread, that no tensor can hold up.
-// It must outlive its sockets.
-class Network {
- public:
-  zmq::context_t control;
-  zmq::context_t data;
-};
+class HandshakeCheck;
 
 struct ListenOptions {
   // Port 0 takes any free one.
   std::string address;
-  // Allows addresses other than loopback, although nothing is authenticated or encrypted.
+  // Allows addresses other than loopback even on a channel that has no keys.
   bool insecure = false;
 };
 
 class Listener {
  public:
-  static absl::StatusOr<Listener> Open(zmq::context_t& context, const ListenOptions& options);
+  static absl::StatusOr<Listener> Open(Channel& channel, const ListenOptions& options);
 
   // With the port that was taken, and this host's name in place of a wildcard.
   const std::string& address() const { return address_; }
@@ -44,7 +40,7 @@ class Listener {
   zmq::pollitem_t PollItem() { return {socket_.handle(), 0, ZMQ_POLLIN, 0}; }
 
  private:
-  explicit Listener(zmq::context_t& context);
+  explicit Listener(Channel& channel);
 
   zmq::socket_t socket_;
   std::string address_;
@@ -53,12 +49,17 @@ class Listener {
 class Dialer {
  public:
   // At most `queue_limit` messages wait for a connection; 0 means no limit.
-  Dialer(zmq::context_t& context, std::string address, int queue_limit);
+  Dialer(Channel& channel, std::string address, int queue_limit);
+  Dialer(Dialer&& other) noexcept;
+  Dialer& operator=(Dialer&& other) noexcept;
+  ~Dialer();
 
   // Follows the peer if the last lookup of its name shows that it has moved, and starts another.
   // Only the constructor waits for a lookup. Until one succeeds, messages are dropped.
   void Refresh();
 
+  // On the control channel, a peer that does not share the secret gives one error. That does not
+  // end a Poll, so call this now and then until the peer has answered.
   std::optional<absl::StatusOr<Message>> Receive();
   void Send(const Message& message);
 
@@ -67,7 +68,9 @@ class Dialer {
  private:
   void Connect(const absl::StatusOr<HostPort>& peer);
 
+  Channel* channel_;
   zmq::socket_t socket_;
+  std::unique_ptr<HandshakeCheck> handshake_;
   std::string address_;
   std::string endpoint_;
   std::future<absl::StatusOr<HostPort>> lookup_;

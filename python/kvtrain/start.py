@@ -1,7 +1,9 @@
 """How a script comes by its store."""
 
 import os
+import sys
 import warnings
+from pathlib import Path
 
 from kvtrain import _core
 from kvtrain.arguments import real_number, whole_number
@@ -22,6 +24,8 @@ def create(
 ) -> KVStore:
     """Joins a job as a worker, and waits until all of its processes have started.
 
+    Where DMLC_ROLE is "server" or "scheduler", the process becomes that role and never returns.
+
     Args:
         type: "dist_sync", "dist_async" or "dist_ssp"; or "local", for a synchronous job of one
             worker whose scheduler and server are threads of this process. By default it is
@@ -33,6 +37,8 @@ def create(
         timeout: The seconds that one wait may go without progress (KVTRAIN_TIMEOUT, or 300).
         seed: Of the first values of table rows. All workers must agree on it.
     """
+    if type != "local" and (role := os.environ.get("DMLC_ROLE")) in ("server", "scheduler"):
+        _become(role)
     if type is None:
         type = _default_type(scheduler)
     if type not in _TYPES:
@@ -42,7 +48,7 @@ def create(
             "a local store is one worker; for more, name a scheduler and use dist_sync"
         )
 
-    if type == "local" and os.environ.get("KVTRAIN_SCHEDULER"):
+    if type == "local" and _scheduler_is_named():
         warnings.warn(
             "a local store takes no part in the launcher's job; kvtrain.create() would join it",
             stacklevel=2,
@@ -68,10 +74,21 @@ def create(
     return KVStore(_core.Store(type, options), type)
 
 
+def _become(role: str) -> None:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    program = Path(_core.__file__).parent / "bin" / "kvtrain"
+    os.execv(program, [program, role])
+
+
+def _scheduler_is_named() -> bool:
+    return any(os.environ.get(name) for name in ("KVTRAIN_SCHEDULER", "DMLC_PS_ROOT_URI"))
+
+
 def _default_type(scheduler: str | None) -> str:
-    if scheduler or os.environ.get("KVTRAIN_SCHEDULER"):
+    if scheduler or _scheduler_is_named():
         return "dist_sync"
-    for name in ("WORLD_SIZE", "KVTRAIN_NUM_WORKERS"):
+    for name in ("WORLD_SIZE", "KVTRAIN_NUM_WORKERS", "DMLC_NUM_WORKER"):
         if (count := os.environ.get(name, "").strip()) not in ("", "1"):
             raise ValueError(
                 f"{name} is {count}, but no scheduler is named, so each worker would train alone: "

@@ -15,6 +15,7 @@ namespace {
 std::string FlagName(const std::string& spelling) {
   if (spelling == "-n") return "workers";
   if (spelling == "-s") return "servers";
+  if (spelling == "-H") return "hostfile";
   if (!absl::StartsWith(spelling, "--")) return "";
   return absl::StrReplaceAll(spelling.substr(2), {{"-", "_"}});
 }

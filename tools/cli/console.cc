@@ -27,10 +27,12 @@ void PrintError(const absl::Status& status) { PrintTrouble(kErrorPrefix, status.
 
 void PrintWarning(const std::string& warning) { PrintTrouble(kWarningPrefix, warning); }
 
-void PrintLine(const std::string& line) {
-  std::fwrite(line.data(), 1, line.size(), stdout);
-  std::fputc('\n', stdout);
-  std::fflush(stdout);
+void PrintLine(const std::string& line) { PrintLineTo(stdout, line); }
+
+void PrintLineTo(FILE* stream, const std::string& line) {
+  const std::string whole = line + "\n";
+  std::fwrite(whole.data(), 1, whole.size(), stream);
+  std::fflush(stream);
 }
 
 }  // namespace kvtrain

@@ -1,6 +1,7 @@
 // How the command reports trouble. A launcher knows its children's reports by these prefixes.
 #pragma once
 
+#include <cstdio>
 #include <string>
 
 #include "absl/status/status.h"
@@ -22,5 +23,6 @@ void PrintWarning(const std::string& warning);
 
 // Prints to standard output, and flushes it.
 void PrintLine(const std::string& line);
+void PrintLineTo(FILE* stream, const std::string& line);
 
 }  // namespace kvtrain

@@ -21,7 +21,7 @@ DEFINE_int32(rank, 0, "R: this server's rank (KVTRAIN_RANK, or the scheduler's c
 DEFINE_string(job_dir, "", "DIR: the job's folder (KVTRAIN_JOB_DIR)");
 DEFINE_double(timeout, 0, "SECONDS: the longest that one wait may last (KVTRAIN_TIMEOUT, or 300)");
 DEFINE_string(transport, "auto", "NAME: auto or tcp; processes talk over TCP with either");
-DEFINE_bool(insecure, false, "listen beyond loopback, open to all who can reach the port");
+DEFINE_bool(insecure, false, "do without a secret, open to all who can reach the ports");
 DEFINE_string(mode, "sync", "MODE: sync (default), async or ssp");
 DEFINE_uint64(staleness, kvtrain::Options().staleness,
               "STEPS: how far a worker may lead the slowest, in ssp mode (2)");
@@ -53,8 +53,9 @@ absl::StatusOr<Environment> ReadJobSettings(const Arguments& arguments) {
 }
 
 std::vector<std::string> WithLauncherFlags(std::vector<std::string> flags) {
-  flags.insert(flags.end(), {"job_dir", "replicas", "min_workers", "max_restarts", "timeout",
-                             "transport", "partitions", "server_memory", "server_threads"});
+  flags.insert(flags.end(),
+               {"job_dir", "replicas", "min_workers", "max_restarts", "timeout", "transport",
+                "partitions", "server_memory", "server_threads", "metrics_port"});
   return flags;
 }
 

@@ -46,10 +46,4 @@ absl::StatusOr<ServerLimits> ReadServerLimits(const Arguments& arguments, int se
   return limits;
 }
 
-std::vector<std::string> AsFlags(const ServerLimits& limits) {
-  std::vector<std::string> flags = {absl::StrCat("--server-threads=", limits.threads)};
-  if (limits.memory) flags.push_back(absl::StrCat("--server-memory=", *limits.memory));
-  return flags;
-}
-
 }  // namespace kvtrain

@@ -12,5 +12,7 @@ Command ServerCommand();
 Command StatusCommand();
 Command CheckpointCommand();
 Command BenchCommand();
+Command DiagnoseCommand();
+Command AgentCommand();
 
 }  // namespace kvtrain

@@ -1,3 +1,5 @@
+#include <filesystem>
+
 #include "kvstore/base/status.h"
 #include "kvstore/net/address.h"
 #include "scheduler/scheduler.h"
@@ -6,37 +8,63 @@
 #include "tools/cli/job_flags.h"
 #include "tools/cli/server_flags.h"
 #include "tools/commands/commands.h"
+#include "tools/launch/folder_claim.h"
+#include "tools/roles/listen_flags.h"
+#include "tools/roles/sigterm_grace.h"
 #include "worker/report/job_folder.h"
 
-DEFINE_string(bind, "127.0.0.1", "HOST: the address to listen on (127.0.0.1)");
-DEFINE_int32(port, 0, "PORT: the port to listen on (any, or for a scheduler KVTRAIN_SCHEDULER's)");
-DEFINE_string(advertise, "", "HOST[:PORT]: what others dial, if not the address listened on");
+DEFINE_string(state_file, "",
+              "FILE: what a restarted scheduler resumes from (in the job's folder)");
+DEFINE_int32(grace, 30, "SECONDS: how long to outlast a SIGTERM, while the workers save (30)");
 
 namespace kvtrain {
 namespace {
 
-absl::StatusOr<ListenOptions> ReadListenOptions(const Environment& settings, int port) {
-  KVTRAIN_TRY(CheckRange("port", port, 0, 65535));
-  return ListenOptions{HostPort{FLAGS_bind, port}.ToString(), settings.insecure};
+// A stranger who has recorded a handshake can try guesses at leisure.
+constexpr size_t kShortestSafeSecret = 16;
+
+absl::StatusOr<Duration> ReadGrace() {
+  KVTRAIN_TRY(CheckRange("grace", FLAGS_grace, 0, 86'400));
+  return std::chrono::seconds(FLAGS_grace);
 }
 
-absl::Status RunScheduler(const Arguments& arguments) {
-  KVTRAIN_ASSIGN(const Environment settings, ReadJobSettings(arguments));
+absl::StatusOr<SchedulerOptions> ReadSchedulerOptions(const Arguments& arguments,
+                                                      const Environment& settings) {
   if (!settings.num_workers || !settings.num_servers) {
     return Invalid(
         "--workers and --servers are needed, or KVTRAIN_NUM_WORKERS and "
         "KVTRAIN_NUM_SERVERS");
   }
-  int port = FLAGS_port;
+  HostPort named;
   if (!arguments.Has("port") && !settings.scheduler.empty()) {
-    KVTRAIN_ASSIGN(const HostPort named, HostPort::Parse(settings.scheduler));
-    port = named.port;
+    KVTRAIN_ASSIGN(named, HostPort::Parse(settings.scheduler));
   }
   SchedulerOptions options{.timeout = settings.timeout, .on_warning = PrintWarning};
-  KVTRAIN_ASSIGN(options.listen, ReadListenOptions(settings, port));
   KVTRAIN_ASSIGN(options.shape, ReadJobShape(settings));
+  KVTRAIN_ASSIGN(options.listen,
+                 ReadListenOptions(arguments, settings, settings.scheduler, named.port));
+  if (!options.shape.resilient()) return options;
+  options.state_file = FLAGS_state_file;
+  if (options.state_file.empty() && !settings.job_dir.empty()) {
+    options.state_file = std::filesystem::path(settings.job_dir) / kSchedulerStateFile;
+  }
+  return options;
+}
 
-  Network network;
+absl::Status RunScheduler(const Arguments& arguments) {
+  KVTRAIN_ASSIGN(const Environment settings, ReadJobSettings(arguments));
+  KVTRAIN_ASSIGN(const Duration grace, ReadGrace());
+  KVTRAIN_ASSIGN(SchedulerOptions options, ReadSchedulerOptions(arguments, settings));
+  KVTRAIN_ASSIGN(const auto metrics, ServeMetrics(arguments, options.listen));
+  options.on_report = [&](const proto::StatusReport& report) {
+    if (report.phase() == proto::PHASE_RUNNING) OutlastSigterm(grace);
+    if (metrics) metrics->Show(report);
+  };
+  if (!settings.secret.empty() && settings.secret.size() < kShortestSafeSecret) {
+    PrintWarning("a secret this short can be guessed; `openssl rand -hex 32` makes a good one");
+  }
+
+  Network network({settings.secret, settings.same_host});
   KVTRAIN_ASSIGN(const std::unique_ptr<Scheduler> scheduler, Scheduler::Open(network, options));
   const std::string address = Advertised(scheduler->address(), FLAGS_advertise);
   KVTRAIN_TRY(job_folder::PublishSchedulerAddress(settings.job_dir, address));
@@ -48,18 +76,21 @@ absl::Status RunScheduler(const Arguments& arguments) {
 
 absl::Status RunServer(const Arguments& arguments) {
   KVTRAIN_ASSIGN(const Environment settings, ReadJobSettings(arguments));
-  KVTRAIN_ASSIGN(const std::string scheduler, FindScheduler(settings, settings.timeout));
-  KVTRAIN_ASSIGN(const ListenOptions listen, ReadListenOptions(settings, FLAGS_port));
-  KVTRAIN_ASSIGN(const ServerLimits limits, ReadServerLimits(arguments, /*servers=*/1));
-  const ServerOptions options{.listen = listen,
-                              .advertise = FLAGS_advertise,
-                              .scheduler = scheduler,
-                              .rank = settings.rank,
-                              .timeout = settings.timeout,
-                              .on_warning = PrintWarning,
-                              .limits = limits};
+  KVTRAIN_ASSIGN(const Duration grace, ReadGrace());
+  ServerOptions options{.advertise = FLAGS_advertise,
+                        .rank = settings.rank,
+                        .timeout = settings.timeout,
+                        .on_warning = PrintWarning};
+  KVTRAIN_ASSIGN(options.limits, ReadServerLimits(arguments, /*servers=*/1));
+  KVTRAIN_ASSIGN(options.scheduler, FindScheduler(settings, settings.timeout));
+  KVTRAIN_ASSIGN(options.listen, ReadListenOptions(arguments, settings, options.scheduler, 0));
+  KVTRAIN_ASSIGN(const auto metrics, ServeMetrics(arguments, options.listen));
+  options.on_report = [&](const proto::Node& node) {
+    OutlastSigterm(grace);
+    if (metrics) metrics->Show(node);
+  };
 
-  Network network;
+  Network network({settings.secret, settings.same_host});
   KVTRAIN_ASSIGN(const std::unique_ptr<Server> server, Server::Open(network, options));
   PrintLine(kListeningPrefix + server->address());
   return server->Run();
@@ -72,7 +103,8 @@ Command SchedulerCommand() {
           "Runs a job's scheduler, which keeps its membership.",
           "--workers N --servers M [--port PORT] [FLAGS]",
           {"workers", "servers", "bind", "port", "advertise", "insecure", "job_dir", "timeout",
-           "partitions", "replicas", "min_workers", "max_restarts"},
+           "partitions", "replicas", "min_workers", "max_restarts", "state_file", "metrics_port",
+           "grace"},
           Command::Words::kNone,
           RunScheduler};
 }
@@ -82,7 +114,7 @@ Command ServerCommand() {
           "Runs one server, which holds parameters and applies the optimizer.",
           "--scheduler HOST:PORT [FLAGS]",
           {"scheduler", "rank", "bind", "port", "advertise", "insecure", "job_dir", "timeout",
-           "server_memory", "server_threads"},
+           "server_memory", "server_threads", "metrics_port", "grace"},
           Command::Words::kNone,
           RunServer};
 }

@@ -1,9 +1,11 @@
 #include "tools/launch/run_as_worker.h"
 
 #include "kvstore/base/status.h"
+#include "tools/cli/launch_flags.h"
 #include "tools/cli/server_flags.h"
 #include "tools/launch/embedded_cluster.h"
-#include "tools/launch/local_launcher.h"
+#include "tools/launch/launcher.h"
+#include "tools/launch/supervise/process_group.h"
 
 namespace kvtrain {
 namespace {
@@ -20,26 +22,26 @@ absl::Status RelaunchAsCluster(const Arguments& arguments, const Environment& se
   if (!settings.scheduler.empty()) {
     return Invalid("under a launcher this is one worker, so leave out --workers and --servers");
   }
-  LaunchOptions options{.command = {OwnProgram(), arguments.command},
-                        .job_dir = settings.job_dir,
-                        .timeout = settings.timeout,
-                        .as_one_program = true};
-  KVTRAIN_ASSIGN(options.shape, ReadJobShape(settings));
-  KVTRAIN_ASSIGN(const ServerLimits limits, ReadServerLimits(arguments, options.shape.servers));
-  options.server_flags = AsFlags(limits);
+  KVTRAIN_ASSIGN(LaunchOptions options, ReadLaunchOptions(arguments, settings));
+  options.as_one_program = true;
+  options.command = {OwnProgram(), arguments.command};
   options.command.insert(options.command.end(), arguments.words.begin(), arguments.words.end());
   for (const auto& [name, value] : arguments.flags) {
     if (name == "workers" || name == "servers" || name == "partitions" || name == "replicas" ||
-        name == "min_workers" || name == "max_restarts" || IsForServers(name))
+        name == "min_workers" || name == "max_restarts" || name == "metrics_port" ||
+        IsForServers(name))
       continue;
     options.command.push_back(absl::StrCat(Spelled(name), "=", value));
   }
-  return LaunchLocally(options);
+  return Launch(options);
 }
 
 absl::Status RunAsWorker(const Arguments& arguments, const Environment& settings,
                          StoreChoice choice, const std::function<absl::Status(KVStore&)>& work) {
   choice.options.timeout = std::chrono::ceil<std::chrono::milliseconds>(settings.timeout);
+  if (arguments.Has("metrics_port") && settings.scheduler.empty()) {
+    return Invalid("--metrics-port needs a cluster; add --workers 1");
+  }
   std::unique_ptr<EmbeddedCluster> cluster;
   if (settings.scheduler.empty()) {
     if (settings.num_workers.value_or(1) > 1) {
@@ -51,8 +53,10 @@ absl::Status RunAsWorker(const Arguments& arguments, const Environment& settings
                                                    EmbeddedCluster::Transport::kInProcess, limits));
     choice.options = cluster->ForWorker(0, choice.options);
   }
+  // Where every role gets this command, the servers have read their flags from it.
+  KVTRAIN_ASSIGN(const PsLitePlace place, ReadPsLitePlace());
   for (const auto& [name, value] : arguments.flags) {
-    if (!cluster && IsForServers(name))
+    if (!cluster && place.role.empty() && IsForServers(name))
       return Invalid("under a launcher, give ", Spelled(name), " to the launcher");
   }
   KVTRAIN_ASSIGN(const std::unique_ptr<KVStore> store, create(choice.type, choice.options));

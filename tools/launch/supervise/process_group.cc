@@ -1,14 +1,18 @@
-#include "tools/launch/process_group.h"
+#include "tools/launch/supervise/process_group.h"
 
 #include <fcntl.h>
 #include <spawn.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
 #include <cerrno>
+#include <cstdlib>
 #include <cstring>
+#include <filesystem>
+#include <fstream>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -63,6 +67,14 @@ absl::StatusOr<pid_t> StartProcess(const ProcessSpec& spec, const std::map<int, 
   posix_spawnattr_destroy(&attributes);
   if (error != 0) return Invalid("cannot run ", Quoted(argv[0]), ": ", std::strerror(error));
   return pid;
+}
+
+// The first word after `name` in the kernel's account of a process.
+std::string ProcessField(pid_t pid, const std::string& name) {
+  std::ifstream status(absl::StrCat("/proc/", pid, "/status"));
+  std::string word;
+  while (status >> word && word != name) continue;
+  return status >> word ? word : "";
 }
 
 }  // namespace
@@ -138,6 +150,7 @@ ProcessGroup::~ProcessGroup() {
       // It may have left the group.
       kill(pid, SIGKILL);
       waitpid(pid, nullptr, 0);
+      CloseInput(pid);
     }
     waitpid(watchdog_, nullptr, 0);
   }
@@ -159,12 +172,41 @@ absl::StatusOr<pid_t> ProcessGroup::Spawn(ProcessSpec spec) {
     child.pipes.push_back(std::make_unique<Pipe>(ends[0], stream == STDERR_FILENO));
     streams[stream] = ends[1];
   }
-  KVTRAIN_ASSIGN(const pid_t pid, StartProcess(child.spec, streams, watchdog_, old_mask_));
-  children_.emplace(pid, std::move(child));
+  if (child.spec.listens) {
+    // Unlike a pipe, a socket can be written to without the risk of SIGPIPE.
+    std::array<int, 2> ends{};
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+      return SystemError("a socket");
+    }
+    child.input = ends[0];
+    streams[STDIN_FILENO] = ends[1];
+  }
+  absl::StatusOr<pid_t> pid = StartProcess(child.spec, streams, watchdog_, old_mask_);
+  if (pid.ok()) {
+    children_.emplace(*pid, std::move(child));
+  } else if (child.input >= 0) {
+    close(child.input);
+  }
   return pid;
 }
 
-void ProcessGroup::Pump(Time deadline) {
+void ProcessGroup::Signal(pid_t child, int signal) const {
+  if (children_.contains(child)) kill(child, signal);
+}
+
+void ProcessGroup::Tell(pid_t child, const std::string& text, bool wait) const {
+  const auto found = children_.find(child);
+  if (found == children_.end() || found->second.input < 0) return;
+  send(found->second.input, text.data(), text.size(), MSG_NOSIGNAL | (wait ? 0 : MSG_DONTWAIT));
+}
+
+void ProcessGroup::CloseInput(pid_t child) {
+  const auto found = children_.find(child);
+  if (found == children_.end() || found->second.input < 0) return;
+  close(std::exchange(found->second.input, -1));
+}
+
+void ProcessGroup::Pump(Time deadline, const std::vector<zmq::pollitem_t>& others) {
   std::vector<zmq::pollitem_t> items = {{nullptr, signals_, ZMQ_POLLIN, 0}};
   std::vector<std::pair<const Child*, Pipe*>> sources;
   for (const auto& [pid, child] : children_) {
@@ -174,6 +216,7 @@ void ProcessGroup::Pump(Time deadline) {
       sources.emplace_back(&child, pipe.get());
     }
   }
+  items.insert(items.end(), others.begin(), others.end());
   Poll(items, deadline);
   for (size_t i = 0; i < sources.size(); ++i) {
     if (items[i + 1].revents != 0) sources[i].second->Read(sources[i].first->spec, /*last=*/false);
@@ -202,8 +245,24 @@ void ProcessGroup::Reap() {
     const Child& child = it->second;
     for (const std::unique_ptr<Pipe>& pipe : child.pipes) pipe->Read(child.spec, /*last=*/true);
     if (child.spec.on_exit) child.spec.on_exit(wait_status);
+    CloseInput(it->first);
     it = children_.erase(it);
   }
 }
+
+bool HandlesSigterm(pid_t pid) {
+  const uint64_t caught = std::strtoull(ProcessField(pid, "SigCgt:").c_str(), nullptr, 16);
+  return (caught >> (SIGTERM - 1) & 1) != 0;
+}
+
+bool IsStopped(pid_t pid) { return ProcessField(pid, "State:") == "T"; }
+
+std::string DescribeExit(int wait_status) {
+  if (WIFEXITED(wait_status)) return absl::StrCat("exited with status ", WEXITSTATUS(wait_status));
+  return absl::StrCat("was ended by signal ", WTERMSIG(wait_status), " (",
+                      strsignal(WTERMSIG(wait_status)), ")");
+}
+
+std::string OwnProgram() { return std::filesystem::read_symlink("/proc/self/exe"); }
 
 }  // namespace kvtrain

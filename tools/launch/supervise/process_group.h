@@ -7,7 +7,9 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
+#include <zmq.hpp>
 
 #include "absl/status/statusor.h"
 #include "kvstore/base/time.h"
@@ -20,6 +22,8 @@ struct ProcessSpec {
   std::map<std::string, std::string> environment;
   // Otherwise its standard output comes through on_line, as its standard error does.
   bool shares_stdout = false;
+  // Its standard input is what Tell sends, and not empty.
+  bool listens = false;
   std::function<void(const std::string& line, bool is_stderr)> on_line;
   // Called after its last line, with the status that waitpid gave.
   std::function<void(int wait_status)> on_exit;
@@ -38,12 +42,19 @@ class ProcessGroup {
 
   absl::StatusOr<pid_t> Spawn(ProcessSpec spec);
 
-  // Waits for something to happen, or for the deadline, and makes the callbacks that are due.
-  void Pump(Time deadline);
+  // These do nothing once the child has exited.
+  void Signal(pid_t child, int signal) const;
+  // Without `wait`, the text is dropped if the child is not reading.
+  void Tell(pid_t child, const std::string& text, bool wait = false) const;
+  void CloseInput(pid_t child);
+
+  // Waits for something to happen, for one of `others` to be readable, or for the deadline, and
+  // makes the callbacks that are due.
+  void Pump(Time deadline, const std::vector<zmq::pollitem_t>& others = {});
 
   size_t running() const { return children_.size(); }
-  // The SIGINT or SIGTERM that has arrived, or 0.
-  int interruption() const { return interruption_; }
+  // The SIGINT or SIGTERM that has arrived since the last call, or 0.
+  int TakeInterruption() { return std::exchange(interruption_, 0); }
 
  private:
   class Pipe;
@@ -51,6 +62,7 @@ class ProcessGroup {
   struct Child {
     ProcessSpec spec;
     std::vector<std::unique_ptr<Pipe>> pipes;
+    int input = -1;
   };
 
   ProcessGroup() = default;
@@ -63,5 +75,16 @@ class ProcessGroup {
   int interruption_ = 0;
   std::map<pid_t, Child> children_;
 };
+
+// Whether the process has a handler for SIGTERM, and so may have something to finish.
+bool HandlesSigterm(pid_t pid);
+// Whether it is stopped by a signal.
+bool IsStopped(pid_t pid);
+
+// "exited with status 3", or "was ended by signal 9 (Killed)".
+std::string DescribeExit(int wait_status);
+
+// The path of this executable.
+std::string OwnProgram();
 
 }  // namespace kvtrain

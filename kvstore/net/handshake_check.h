@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <zmq.hpp>
+
+#include "absl/status/status.h"
+#include "kvstore/net/network.h"
+
+namespace kvtrain {
+
+// Finds out whether a dialer's secret keeps it from connecting, about which ZeroMQ stays silent.
+//
+// A listener just hangs up on a wrong key, but so does a proxy with nobody behind it. To tell them
+// apart, a second socket without keys dials too: a live listener shows it a mismatch of mechanisms.
+class HandshakeCheck {
+ public:
+  // `socket` must outlive this, and not have connected yet.
+  HandshakeCheck(Channel& channel, zmq::socket_t& socket);
+  ~HandshakeCheck();
+
+  // An error if the peer at `endpoint` and this process do not share a secret.
+  absl::Status Update(const std::string& endpoint);
+  bool passed() const { return passed_; }
+
+ private:
+  class Monitor;
+
+  void StartProbe(const std::string& endpoint);
+
+  Channel& channel_;
+  zmq::socket_t probe_;
+  std::unique_ptr<Monitor> probe_events_;
+  std::unique_ptr<Monitor> own_events_;
+  bool passed_ = false;
+  bool peer_has_keys_ = false;
+  int hangups_since_ = 0;
+};
+
+}  // namespace kvtrain

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+#include <zmq.hpp>
+
+#include "kvstore/net/security.h"
+
+namespace kvtrain {
+
+struct Credentials {
+  // Without one, connections are open to all.
+  std::string secret;
+  // The whole job is on this host, so tensors need not be encrypted.
+  bool same_host = false;
+};
+
+// A ZeroMQ context, and the keys that guard its TCP sockets. It must outlive them.
+class Channel {
+ public:
+  enum class Purpose : uint8_t { kControl, kData };
+
+  Channel(Purpose purpose, const Credentials& credentials);
+  Channel(const Channel&) = delete;
+  Channel& operator=(const Channel&) = delete;
+  ~Channel();
+
+  Purpose purpose() const { return purpose_; }
+  zmq::context_t& context() { return context_; }
+  const std::optional<JobKeys>& keys() const { return keys_; }
+
+  // From now on `socket` admits only those who know the secret. The channel must have keys.
+  void Guard(zmq::socket_t& socket, int port);
+
+ private:
+  const Purpose purpose_;
+  std::optional<JobKeys> keys_;
+  zmq::context_t context_;
+  std::once_flag zap_started_;
+  std::thread zap_;
+};
+
+// Heartbeats have a context, and so an I/O thread, that no tensor can hold up.
+class Network {
+ public:
+  Network() : Network(Credentials{}) {}
+  explicit Network(const Credentials& credentials)
+      : control(Channel::Purpose::kControl, credentials),
+        data(Channel::Purpose::kData, credentials) {}
+
+  Channel control;
+  Channel data;
+};
+
+}  // namespace kvtrain

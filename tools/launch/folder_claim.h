@@ -1,0 +1,44 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+
+namespace kvtrain {
+
+// Files that are in a job's folder only while it runs.
+constexpr const char* kSchedulerStateFile = "scheduler.state";
+constexpr const char* kSecretFile = "job.secret";
+
+// A launcher's hold on the job's folder, or on a private one if the job has none. It outlasts the
+// scheduler's own hold, which ends each time that the scheduler dies.
+class FolderClaim {
+ public:
+  // An error if a job is running there. What a dead one left is removed.
+  static absl::StatusOr<std::unique_ptr<FolderClaim>> Take(const std::string& job_dir);
+  FolderClaim(const FolderClaim&) = delete;
+  FolderClaim& operator=(const FolderClaim&) = delete;
+  ~FolderClaim();
+
+  std::string state_file() const { return folder_ / kSchedulerStateFile; }
+  // This file holds mark(), by which another host knows that it sees the same folder.
+  std::string mark_file() const;
+  const std::string& mark() const { return mark_; }
+
+  // Leaves the secret where only this user can read it, for `kvtrain status`.
+  absl::Status KeepSecret(const std::string& secret) const;
+  // Removes what a scheduler that was killed leaves behind.
+  void ForgetScheduler() const;
+
+ private:
+  FolderClaim() = default;
+
+  std::filesystem::path folder_;
+  bool is_private_ = false;
+  int lock_ = -1;
+  std::string mark_;
+};
+
+}  // namespace kvtrain

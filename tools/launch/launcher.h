@@ -1,0 +1,12 @@
+#pragma once
+
+#include "absl/status/status.h"
+#include "tools/launch/launch_options.h"
+
+namespace kvtrain {
+
+// Runs a job, and returns its first failure. Whatever happens, none of its processes is left
+// running. On SIGINT or SIGTERM it ends them and then takes the signal itself.
+absl::Status Launch(LaunchOptions options);
+
+}  // namespace kvtrain

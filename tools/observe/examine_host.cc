@@ -1,0 +1,131 @@
+#include <google/protobuf/stubs/common.h>
+#include <sodium.h>
+#include <sys/resource.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+#include <zmq.h>
+
+#include <filesystem>
+#include <fstream>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_format.h"
+#include "kernels/open_gpu.h"
+#include "kvstore/base/status.h"
+#include "kvstore/net/address.h"
+#include "kvstore/wire/limits.h"
+#include "tools/launch/cores.h"
+#include "tools/launch/supervise/process_group.h"
+#include "tools/launch/supervise/run_command.h"
+#include "tools/observe/findings.h"
+
+namespace kvtrain {
+namespace {
+
+using Level = Finding::Level;
+
+Finding Versions() {
+  int major = 0;
+  int minor = 0;
+  int patch = 0;
+  zmq_version(&major, &minor, &patch);
+  const std::string text = absl::StrFormat(
+      "ZeroMQ %d.%d.%d, libsodium %s, Protocol Buffers %s", major, minor, patch,
+      sodium_version_string(), google::protobuf::internal::VersionString(GOOGLE_PROTOBUF_VERSION));
+  if (zmq_has("curve") != 0) return {Level::kOk, "libraries", text};
+  return {Level::kProblem, "libraries", text + "; this ZeroMQ cannot encrypt",
+          "install a libzmq that was built with libsodium"};
+}
+
+Finding Processor() {
+  utsname system{};
+  uname(&system);
+  std::string model = system.machine;
+  std::ifstream info("/proc/cpuinfo");
+  for (std::string line; std::getline(info, line);) {
+    if (!line.starts_with("model name")) continue;
+    absl::StrAppend(&model, ",", line.substr(line.find(':') + 1));
+    break;
+  }
+  const double memory =
+      static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(getpagesize());
+  return {
+      Level::kOk, "CPU",
+      absl::StrFormat("%s; %d of %d cores usable; %.1f GB of memory; Linux %s", model,
+                      UsableCores(), sysconf(_SC_NPROCESSORS_ONLN), memory / 1e9, system.release)};
+}
+
+Finding Gpus() {
+  const absl::Status first = OpenGpu(0).status();
+  if (!first.ok()) {
+    // With a driver, someone means to use it.
+    const bool has_driver = std::filesystem::exists("/dev/nvidiactl");
+    return {has_driver ? Level::kProblem : Level::kNote, "GPU", std::string(first.message()),
+            has_driver ? "mend that, or train with --device cpu"
+                       : "no NVIDIA driver is loaded, which matters only for --device cuda"};
+  }
+  int count = 1;
+  while (OpenGpu(count).ok()) ++count;
+  return {Level::kOk, "GPU", absl::StrCat(count, " usable")};
+}
+
+Finding OpenFiles() {
+  // Beside its connections, a process has a few dozen files open, and a launcher four for a child.
+  constexpr rlim_t kEnoughForSmallJobs = 256;
+  constexpr rlim_t kEnoughForLargeJobs = 4096;
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  const std::string text = absl::StrCat("at most ", limit.rlim_cur);
+  if (limit.rlim_cur >= kEnoughForLargeJobs) return {Level::kOk, "open files", text};
+  return {limit.rlim_cur < kEnoughForSmallJobs ? Level::kProblem : Level::kNote, "open files", text,
+          "a launcher needs 4 for each process; raise the limit with `ulimit -n 65536`"};
+}
+
+Finding OwnName() {
+  const std::string name = HostName();
+  const absl::StatusOr<std::string> address = ResolveHost(name);
+  if (address.ok() && !IsLoopback(*address))
+    return {Level::kOk, "host name", name + " is " + *address};
+  return {Level::kNote, "host name",
+          address.ok() ? name + " is the loopback address " + *address
+                       : std::string(address.status().message()),
+          "if other hosts cannot reach this one by that name, use --bind auto or --advertise"};
+}
+
+// In a process of its own, since a broken extension module may crash.
+Finding PythonPackage() {
+  constexpr const char* kScript =
+      "import importlib.util as u, sys\n"
+      "if u.find_spec('kvtrain'): import kvtrain; print(kvtrain.__version__, sys.executable)";
+  const auto lines = RunCommand({"python3", "-c", kScript}, std::chrono::seconds(60));
+  const char* install = "run `pip install --force-reinstall .` in kvtrain's source folder";
+  if (absl::IsInvalidArgument(lines.status()) || (lines.ok() && lines->empty())) {
+    return {Level::kNote, "Python", "no python3 with the kvtrain package is on the PATH",
+            "only Python workers need it: `pip install .` in kvtrain's source folder"};
+  }
+  if (!lines.ok()) {
+    const std::string error(lines.status().message());
+    return {Level::kProblem, "Python",
+            absl::StrCat("`import kvtrain` fails: ",
+                         absl::StripAsciiWhitespace(error.substr(error.rfind('\n') + 1))),
+            install};
+  }
+  const bool same = lines->back().starts_with(KVTRAIN_VERSION " ");
+  return {same ? Level::kOk : Level::kProblem, "Python",
+          "package " + lines->back() + (same ? "" : ", which is not this command's version"),
+          same ? "" : install};
+}
+
+}  // namespace
+
+std::vector<Finding> ExamineHost() {
+  const Finding own{
+      Level::kOk, "kvtrain",
+      absl::StrCat(KVTRAIN_VERSION ", protocol ", kProtocolVersion, ", ", OwnProgram())};
+  // Before CUDA starts its threads, which would take the signals that the wait needs.
+  const Finding python = PythonPackage();
+  return {own, Versions(), python, Processor(), Gpus(), OpenFiles(), OwnName()};
+}
+
+}  // namespace kvtrain

@@ -1,0 +1,132 @@
+#include "tools/observe/metrics.h"
+
+#include <prometheus/collectable.h>
+#include <prometheus/exposer.h>
+#include <prometheus/metric_family.h>
+
+#include <algorithm>
+#include <exception>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "kvstore/base/status.h"
+#include "kvstore/net/address.h"
+#include "kvstore/wire/message.h"
+#include "tools/observe/status_text.h"
+
+namespace kvtrain {
+namespace {
+
+using Families = std::vector<prometheus::MetricFamily>;
+using Labels = std::vector<prometheus::ClientMetric::Label>;
+
+// As Prometheus has it, a name that ends in _total is a counter's.
+void AddSample(Families& families, const std::string& name, const char* help, const Labels& labels,
+               uint64_t value) {
+  auto family = std::ranges::find(families, "kvtrain_" + name, &prometheus::MetricFamily::name);
+  if (family == families.end()) {
+    family = families.insert(family, {"kvtrain_" + name, help,
+                                      name.ends_with("_total") ? prometheus::MetricType::Counter
+                                                               : prometheus::MetricType::Gauge});
+  }
+  prometheus::ClientMetric& sample = family->metric.emplace_back();
+  sample.label = labels;
+  sample.counter.value = sample.gauge.value = static_cast<double>(value);
+}
+
+Labels LabelsOf(const proto::Node& node) {
+  return {{"role", RoleName(node.role())},
+          {"rank", absl::StrCat(node.rank())},
+          {"host", absl::CEscape(node.host())}};
+}
+
+void AddVitals(Families& families, const std::string& prefix, const proto::Node& node) {
+  const proto::Vitals& vitals = node.vitals();
+  const auto add = [&](const char* name, const char* help, uint64_t value) {
+    AddSample(families, prefix + name, help, LabelsOf(node), value);
+  };
+  add("memory_bytes", "Resident memory.", vitals.memory_bytes());
+  if (node.role() == proto::ROLE_SCHEDULER) return;
+  add("steps_total", "The most pushes to one key, or rounds of one chunk.", node.step());
+  add("sent_bytes_total", "Bytes sent to servers and workers.", vitals.bytes_sent());
+  add("received_bytes_total", "Bytes received from servers and workers.", vitals.bytes_received());
+  if (node.role() == proto::ROLE_SERVER) {
+    return add("rows", "Table rows in primary copies.", vitals.rows());
+  }
+  add("retries_total", "Parts of requests that were sent again.", vitals.retries());
+  add("stalled", "1 while a worker waits for a round that others hold up.",
+      !vitals.stall().empty());
+}
+
+}  // namespace
+
+class MetricsServer::Latest : public prometheus::Collectable {
+ public:
+  Families Collect() const override {
+    const std::lock_guard lock(mutex_);
+    return families_;
+  }
+
+  void Set(Families families) {
+    const std::lock_guard lock(mutex_);
+    families_ = std::move(families);
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  Families families_;
+};
+
+absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Open(const std::string& host,
+                                                                   int port) {
+  KVTRAIN_ASSIGN(const std::string numeric, ResolveHost(host));
+  const std::string address = HostPort{numeric, port}.ToString();
+  std::unique_ptr<MetricsServer> server(new MetricsServer);
+  try {
+    server->exposer_ = std::make_unique<prometheus::Exposer>(address);
+  } catch (const std::exception&) {
+    return Invalid("cannot serve metrics on ", address, "; is the port in use?");
+  }
+  server->latest_ = std::make_shared<Latest>();
+  server->exposer_->RegisterCollectable(server->latest_);
+  return server;
+}
+
+MetricsServer::~MetricsServer() = default;
+
+void MetricsServer::Show(const proto::StatusReport& report) {
+  Families families;
+  for (int phase = proto::Phase_MIN; phase <= proto::Phase_MAX; ++phase) {
+    AddSample(families, "job_phase", "1 for the phase that the job is in.",
+              {{"phase", PhaseName(static_cast<proto::Phase>(phase))}}, report.phase() == phase);
+  }
+  AddSample(families, "job_epoch", "Rises with every change of membership.", {}, report.epoch());
+  AddSample(families, "job_exposed_partitions", "Partitions with fewer copies than were asked for.",
+            {}, report.exposed_partitions());
+  for (const proto::StatusReport::Entry& entry : report.nodes()) {
+    const proto::Node& node = entry.node();
+    // Before the start, those that have no rank yet would share their labels.
+    if (!node.has_rank()) continue;
+    AddSample(families, "node_alive", "1 while the node takes part in the job.", LabelsOf(node),
+              entry.alive());
+    AddVitals(families, "node_", node);
+    if (node.role() != proto::ROLE_SERVER) continue;
+    for (const bool primary : {true, false}) {
+      Labels labels = LabelsOf(node);
+      labels.push_back({"copy", primary ? "primary" : "backup"});
+      AddSample(families, "node_partitions", "Partitions that a server holds.", labels,
+                primary ? entry.primaries() : entry.backups());
+    }
+  }
+  latest_->Set(std::move(families));
+}
+
+void MetricsServer::Show(const proto::Node& node) {
+  // Their own names keep a sum over all targets from counting servers twice.
+  Families families;
+  AddVitals(families, "server_", node);
+  latest_->Set(std::move(families));
+}
+
+}  // namespace kvtrain

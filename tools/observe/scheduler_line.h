@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "kvstore/base/time.h"
+#include "kvstore/net/sockets.h"
+#include "proto/control.pb.h"
+
+namespace kvtrain {
+
+// Puts one question at a time to a scheduler, and repeats it until it is answered.
+class SchedulerLine {
+ public:
+  using Answer = absl::StatusOr<proto::StatusReport>;
+
+  SchedulerLine(std::string address, const std::string& secret);
+
+  void Ask();
+  // Reports the death of whichever process holds the rank.
+  void Mourn(proto::Role role, int rank, const std::string& cause);
+
+  bool waiting() const { return question_.has_value(); }
+  // Call it when the item is readable, and otherwise every so often.
+  std::optional<Answer> TakeAnswer();
+  zmq::pollitem_t PollItem() { return dialer_->PollItem(); }
+
+ private:
+  void Send();
+
+  const std::string address_;
+  Channel channel_;
+  std::optional<Dialer> dialer_;
+  std::optional<Message> question_;
+  Time asked_at_;
+  Duration patience_{};
+};
+
+SchedulerLine::Answer AskScheduler(const std::string& address, const std::string& secret,
+                                   Duration timeout);
+
+}  // namespace kvtrain

@@ -1,0 +1,102 @@
+#include "tools/observe/status_text.h"
+
+#include <map>
+#include <nlohmann/json.hpp>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
+#include "kvstore/wire/message.h"
+
+namespace kvtrain {
+namespace {
+
+std::string InUnits(uint64_t bytes) {
+  if (bytes < 1000) return absl::StrCat(bytes, " B");
+  auto amount = static_cast<double>(bytes) / 1000;
+  const char* unit = "kMGTPE";
+  for (; amount >= 999.95; amount /= 1000) ++unit;
+  return absl::StrFormat("%.1f %cB", amount, *unit);
+}
+
+std::string Printable(const std::string& text) {
+  return absl::StrReplaceAll(absl::Utf8SafeCEscape(text), {{"\\'", "'"}});
+}
+
+std::string Headline(const proto::StatusReport& report) {
+  if (report.phase() == proto::PHASE_FAILED) return "the job has failed: " + report.detail();
+  std::string text = "the job is " + PhaseName(report.phase());
+  if (!report.detail().empty()) text += ", and waits for " + report.detail();
+  return text;
+}
+
+}  // namespace
+
+std::string PhaseName(proto::Phase phase) {
+  return absl::AsciiStrToLower(absl::StripPrefix(proto::Phase_Name(phase), "PHASE_"));
+}
+
+std::string StatusAsJson(const proto::StatusReport& report) {
+  using Json = nlohmann::ordered_json;
+  Json nodes = Json::array();
+  for (const proto::StatusReport::Entry& entry : report.nodes()) {
+    const proto::Node& node = entry.node();
+    const proto::Vitals& vitals = node.vitals();
+    nodes.push_back({{"role", RoleName(node.role())},
+                     {"rank", node.has_rank() ? Json(node.rank()) : Json()},
+                     {"host", node.host()},
+                     {"pid", node.pid()},
+                     {"alive", entry.alive()},
+                     {"step", node.step()},
+                     {"address", node.address()},
+                     {"lost", entry.lost()},
+                     {"memory_bytes", vitals.memory_bytes()},
+                     {"rows", vitals.rows()},
+                     {"bytes_sent", vitals.bytes_sent()},
+                     {"bytes_received", vitals.bytes_received()},
+                     {"retries", vitals.retries()},
+                     {"primaries", entry.primaries()},
+                     {"backups", entry.backups()},
+                     {"stall", vitals.stall().empty() ? Json() : Json(vitals.stall())}});
+  }
+  const Json all = {{"phase", PhaseName(report.phase())},
+                    {"detail", report.detail()},
+                    {"epoch", report.epoch()},
+                    {"exposed_partitions", report.exposed_partitions()},
+                    {"nodes", nodes}};
+  return all.dump(2, ' ', false, Json::error_handler_t::replace);
+}
+
+std::string StatusAsTable(const proto::StatusReport& report) {
+  std::string text = Headline(report);
+  const auto add_row = [&](const auto&... cells) {
+    absl::StrAppendFormat(&text, "\n%-10s %4s  %-20s %8s  %-5s %10s %9s %11s %9s %9s",
+                          absl::StrCat(cells)...);
+  };
+  add_row("ROLE", "RANK", "HOST", "PID", "ALIVE", "STEP", "MEMORY", "ROWS", "SENT", "RECEIVED");
+  std::map<std::string, std::vector<size_t>> held_up;
+  for (const proto::StatusReport::Entry& entry : report.nodes()) {
+    const proto::Node& node = entry.node();
+    const proto::Vitals& vitals = node.vitals();
+    add_row(RoleName(node.role()), node.has_rank() ? absl::StrCat(node.rank()) : "?",
+            Printable(node.host()), node.pid(), entry.alive() ? "yes" : "no", node.step(),
+            InUnits(vitals.memory_bytes()),
+            node.role() == proto::ROLE_SERVER ? absl::StrCat(vitals.rows()) : "-",
+            InUnits(vitals.bytes_sent()), InUnits(vitals.bytes_received()));
+    if (entry.alive() && !vitals.stall().empty()) held_up[vitals.stall()].push_back(node.rank());
+  }
+  for (const auto& [stall, ranks] : held_up) {
+    absl::StrAppend(&text, "\n", Printable(stall), ", which holds up ",
+                    NameRanks(proto::ROLE_WORKER, ranks));
+  }
+  if (report.exposed_partitions() > 0) {
+    absl::StrAppend(&text, "\npartitions without their second copy: ", report.exposed_partitions());
+  }
+  return text;
+}
+
+}  // namespace kvtrain
