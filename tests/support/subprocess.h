@@ -25,8 +25,9 @@ bool Eventually(const std::function<bool()>& condition, Duration patience = 60s)
 // `kvtrain ARGS`, in a scratch folder. It is killed if it outlives this object.
 class Program {
  public:
-  // With `terminal`, its standard output is that device, and out() is empty.
-  explicit Program(const Args& args, const std::string& terminal = "");
+  // With `terminal`, its standard output is that device, and out() is empty. `variables` are
+  // NAME=VALUE.
+  explicit Program(const Args& args, const std::string& terminal = "", const Args& variables = {});
   Program(const Program&) = delete;
   Program& operator=(const Program&) = delete;
   ~Program();

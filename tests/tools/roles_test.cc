@@ -5,6 +5,7 @@
 #include <array>
 #include <atomic>
 #include <csignal>
+#include <deque>
 #include <numeric>
 #include <thread>
 
@@ -68,6 +69,24 @@ TEST(Roles, AServerWaitsForTheSchedulerOfItsJobFolder) {
   Program scheduler({"scheduler", "-n", "1", "-s", "1", "--job-dir", pad.Path("run")});
   EXPECT_OK(Must(create("dist_sync", {.scheduler = scheduler.ListeningAddress()}))->close());
   EXPECT_EQ(server.Wait(), 0);
+}
+
+TEST(Roles, OneCommandServesEveryRoleWithOnlyPsLitesVariables) {
+  const Scratchpad pad;
+  const LoopbackPort port;
+  const Args train = {"train",      "--train",   WriteImages(pad, "a", 300, 1),
+                      "--epochs=2", "--job-dir", pad.Path("run")};
+  std::deque<Program> roles;
+  for (const char* role : {"worker", "server", "scheduler", "server", "worker"}) {
+    roles.emplace_back(train, "",
+                       Args{std::string("DMLC_ROLE=") + role, "DMLC_PS_ROOT_URI=127.0.0.1",
+                            "DMLC_PS_ROOT_PORT=" + std::to_string(port.port()), "DMLC_NUM_WORKER=2",
+                            "DMLC_NUM_SERVER=2"});
+  }
+  for (Program& role : roles) EXPECT_EQ(role.Wait(), 0) << role.err();
+  const nlohmann::json summary = ReadJson(pad.Path("run/summary.json"));
+  EXPECT_EQ(summary["workers"], 2);
+  EXPECT_EQ(summary["train_examples"], 600);
 }
 
 TEST(Roles, AKilledServerOrSchedulerIsNamedWithoutALauncher) {

@@ -56,6 +56,19 @@ TEST(Usage, AWrongFlagGivesOneMessage) {
   ExpectRefusal({"launch", "-n", "2"}, "command is needed");
   ExpectRefusal({"launch", "-n", "2", "--", "/no/such/program"}, "cannot run '/no/such/program'");
   ExpectRefusal({"scheduler", "-n", "1", "-s", "1", "--bind=0.0.0.0"}, "pass --insecure");
+  ExpectRefusal({"launch", "-n", "1", "--launcher=yarn", "--", "true"}, "unknown launcher 'yarn'");
+  ExpectRefusal({"launch", "-n", "1", "--launcher=ssh", "--", "true"}, "needs -H HOSTFILE");
+  ExpectRefusal({"launch", "-n", "1", "--sync-dst-dir=/a", "--", "true"}, "needs --launcher");
+  ExpectRefusal({"launch", "-n", "1", "--env=KVTRAIN_SECRET=x", "--", "true"}, "environment");
+}
+
+TEST(Usage, ABadHostFileGivesOneMessageWithItsLine) {
+  const Scratchpad pad;
+  for (const std::string line : {"-oProxyCommand=x", "a b", "a slots=4", "a:port", "@a", "a;b"}) {
+    const std::string hosts = pad.Write("hosts", "# two\r\n\r\nme@localhost:22 # ok\r\n" + line);
+    ExpectRefusal({"launch", "-n", "1", "-H", hosts, "--", "true"}, hosts + ":4: '" + line);
+  }
+  ExpectRefusal({"launch", "-n", "1", "-H", pad.Write("hosts", "#\n"), "--", "true"}, "no host");
 }
 
 TEST(Usage, ABadFileGivesOneMessageWithFileAndLine) {
