@@ -1,0 +1,8 @@
+apiVersion: v2
+name: kvtrain
+description: One kvtrain job, as a scheduler, servers and workers in Indexed Jobs
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+# For backoffLimitPerIndex.
+kubeVersion: ">=1.29.0-0"

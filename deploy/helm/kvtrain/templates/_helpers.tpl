@@ -1,0 +1,93 @@
+{{- define "kvtrain.labels" -}}
+app.kubernetes.io/name: kvtrain
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{/* A list of words in which Kubernetes expands nothing. */}}
+{{- define "kvtrain.literal" -}}
+{{- range . }}
+- {{ . | replace "$" "$$" | toJson }}
+{{- end }}
+{{- end }}
+
+{{/* The ports are the same in every pod, since each has an address of its own. */}}
+{{- define "kvtrain.port" }}9091{{ end }}
+{{- define "kvtrain.metricsPort" }}9092{{ end }}
+
+{{/* A role's container. It takes the root context, the role's name and its values. */}}
+{{- define "kvtrain.container" -}}
+{{- $root := .root }}
+{{- $values := $root.Values }}
+{{- $job := $values.job -}}
+name: {{ .role }}
+image: {{ printf "%s:%s" $values.image.repository ($values.image.tag | default $root.Chart.AppVersion) | quote }}
+imagePullPolicy: {{ $values.image.pullPolicy | quote }}
+command:
+{{- if eq .role "worker" }}
+  {{- include "kvtrain.literal" .own.command | trim | nindent 2 }}
+{{- else }}
+  - kvtrain
+  - {{ .role }}
+  - --bind=$(POD_IP)
+  - --port={{ include "kvtrain.port" . }}
+  - --metrics-port={{ include "kvtrain.metricsPort" . }}
+  - --grace={{ int $job.graceSeconds }}
+  {{- if eq .role "scheduler" }}
+  - --replicas={{ int $job.replicas }}
+  - --min-workers={{ int ($job.minWorkers | default $values.workers.count) }}
+  - --max-restarts={{ int $job.maxRestarts }}
+  {{- else if .own.args }}
+  {{- include "kvtrain.literal" .own.args | trim | nindent 2 }}
+  {{- end }}
+ports:
+  - {name: kvtrain, containerPort: {{ include "kvtrain.port" . }}}
+  - {name: metrics, containerPort: {{ include "kvtrain.metricsPort" . }}}
+readinessProbe:
+  tcpSocket: {port: kvtrain}
+livenessProbe:
+  httpGet: {path: /metrics, port: metrics}
+  timeoutSeconds: 5
+  failureThreshold: 6
+{{- end }}
+env:
+  - name: POD_IP
+    valueFrom: {fieldRef: {fieldPath: status.podIP}}
+  - name: KVTRAIN_RANK
+    valueFrom:
+      fieldRef:
+        fieldPath: metadata.annotations['batch.kubernetes.io/job-completion-index']
+  - {name: KVTRAIN_SCHEDULER, value: "{{ $root.Release.Name }}-scheduler-0.{{ $root.Release.Name }}:{{ include "kvtrain.port" . }}"}
+  - {name: KVTRAIN_NUM_WORKERS, value: "{{ int $values.workers.count }}"}
+  - {name: KVTRAIN_NUM_SERVERS, value: "{{ int $values.servers.count }}"}
+  - {name: KVTRAIN_TIMEOUT, value: "{{ int $job.timeout }}"}
+  - {name: KVTRAIN_JOB_DIR, value: /srv/jobs/{{ $root.Release.Name }}}
+  - {name: KVTRAIN_SECRET_FILE, value: /srv/kvtrain/secret}
+  {{- if eq .role "worker" }}
+  # A pod cannot tell whether the whole job has been started again.
+  - {name: KVTRAIN_RESUME, value: "1"}
+  {{- end }}
+  {{- with .own.env }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+{{- $resources := deepCopy (.own.resources | default dict) }}
+{{- with .own.gpus }}
+{{- $resources = merge $resources (dict "limits" (dict "nvidia.com/gpu" (int .))) }}
+{{- end }}
+resources: {{- toYaml $resources | nindent 2 }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+terminationMessagePolicy: FallbackToLogsOnError
+volumeMounts:
+  - {name: jobs, mountPath: /srv/jobs}
+  - {name: secret, mountPath: /srv/kvtrain, readOnly: true}
+  - {name: scratch, mountPath: /tmp}
+  {{- if eq .role "worker" }}
+  # PyTorch's data loaders need more than a container's usual 64 MB.
+  - {name: shared-memory, mountPath: /dev/shm}
+  {{- end }}
+  {{- with .own.volumeMounts }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+{{- end }}

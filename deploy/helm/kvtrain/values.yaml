@@ -1,0 +1,68 @@
+image:
+  # Built from deploy/Dockerfile, and pushed to a registry of yours.
+  repository: kvtrain
+  # By default the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+job:
+  # Copies of each partition: 1 or 2.
+  replicas: 2
+  # The fewest workers with which the job goes on; 0 for all.
+  minWorkers: 0
+  # How often each rank's pod may fail and be replaced. Evictions do not count.
+  maxRestarts: 5
+  # Seconds that one wait may last. It must cover the replacement of a pod.
+  timeout: 600
+  # Seconds that the workers get to save after SIGTERM.
+  graceSeconds: 120
+
+# Each role also takes env, nodeSelector and tolerations, as a pod does.
+scheduler:
+  resources:
+    requests: {cpu: 250m, memory: 128Mi}
+
+servers:
+  count: 3
+  # More flags for `kvtrain server`, such as --server-memory=8GB.
+  args: []
+  # With two replicas: "required" keeps servers on different nodes, and "preferred" only tries to.
+  antiAffinity: required
+  resources:
+    requests: {cpu: "1", memory: 1Gi}
+
+workers:
+  count: 2
+  # Run as it stands, with no shell and no $(VARIABLE).
+  command:
+    - kvtrain
+    - train
+    - --model=mlp
+    - --compression=2bit-auto
+    - --checkpoint-every=1000
+    - --train=/usr/share/datasets/fashion-mnist/train-images-idx3-ubyte.gz
+    - --valid=/usr/share/datasets/fashion-mnist/t10k-images-idx3-ubyte.gz
+  # For each worker. It also takes the CUDA image, and --device in the command.
+  gpus: 0
+  resources:
+    requests: {cpu: "2", memory: 2Gi}
+  # For the data.
+  volumes: []
+  volumeMounts: []
+
+secret:
+  # A Secret with the key "secret". By default the chart makes one.
+  existing: ""
+
+# The job's folder is /srv/jobs/RELEASE on this volume, which every pod must be able to write.
+storage:
+  existingClaim: ""
+  className: ""
+  size: 10Gi
+
+networkPolicy:
+  enabled: true
+  # NetworkPolicy peers that may scrape the metrics, such as
+  # - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}
+  metricsFrom: []
