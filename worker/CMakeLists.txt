@@ -16,6 +16,7 @@ kvtrain_library(worker
     data/batches/batches.cc
     data/batches/dealer.cc
     data/batches/read_ahead.cc
+    data/batches/share_reader.cc
     data/dataset.cc
     data/formats/cells.cc
     data/formats/files.cc
@@ -46,6 +47,7 @@ kvtrain_library(worker
     models/model.cc
     models/network_model.cc
     models/recipes.cc
+    models/running_statistics.cc
     models/shared_parameters.cc
     predict/description.cc
     predict/exported_model.cc
@@ -54,6 +56,10 @@ kvtrain_library(worker
     predict/scorer.cc
     ranking.cc
     reported_training.cc
+    resume/checkpointer.cc
+    resume/origin.cc
+    resume/run_identity.cc
+    resume/saved_run.cc
     trainer.cc
   PUBLIC kvtrain::compute kvtrain::report
   PRIVATE kvtrain::layers_proto ${CSV_LIBRARY} PkgConfig::xxhash ZLIB::ZLIB)

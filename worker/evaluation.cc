@@ -7,79 +7,97 @@
 
 #include "kernels/cpu/run_kernel.h"
 #include "kvstore/base/status.h"
-#include "worker/data/batches/read_ahead.h"
 #include "worker/ranking.h"
 
 namespace kvtrain {
 namespace {
 
+constexpr const char* kTotalsKey = "kvtrain/valid";
+constexpr const char* kScoresKey = "kvtrain/scores";
+
 // One worker's sums over its run of the examples.
 class Tally {
  public:
-  Tally(const Data& data, size_t outputs, size_t examples, size_t first)
-      : target_(data.target), outputs_(outputs), next_(first) {
-    if (data.classes.size() == 2) ranking_.emplace(examples);
+  Tally(const Data& data, size_t first)
+      : target_(data.target), examples_(data.ValidationSource()->size()), next_(first) {
+    if (data.classes.size() == 2) ranking_.emplace(examples_);
   }
 
-  void Add(const Dataset& data, size_t example, const float* logits) {
+  absl::Status Declare(KVStore& store) {
+    if (ranking_) KVTRAIN_TRY(store.init(kScoresKey, ranking_->cells(), {.reduction = true}));
+    return store.init(kTotalsKey, totals_, {.reduction = true});
+  }
+
+  void Add(const Batch& batch, const float* logits, size_t outputs) {
     auto& [count, loss, correct] = totals_;
-    count += 1;
+    const size_t rows = batch.examples.size();
+    count += static_cast<double>(rows);
     if (target_) {
-      loss += std::pow(target_->Restore(*logits) - data.targets[example], 2);
+      for (size_t i = 0; i < rows; ++i)
+        loss += std::pow(target_->Restore(logits[i]) - batch.data->targets[batch.examples[i]], 2);
       return;
     }
-    const int32_t label = data.labels[example];
-    float own_loss = 0;
-    unused_gradient_.resize(outputs_);
-    cpu::RunKernel(ops::CrossEntropy{logits, 1, outputs_, &label, /*smoothing=*/0, /*scale=*/0,
-                                     &own_loss, unused_gradient_.data()});
-    const ptrdiff_t guess = outputs_ == 1 ? (*logits > 0 ? 1 : 0)
-                                          : std::max_element(logits, logits + outputs_) - logits;
-    loss += own_loss;
-    correct += guess == label ? 1 : 0;
-    if (ranking_) ranking_->Add(next_++, *logits, label);
+    labels_.clear();
+    for (const size_t example : batch.examples) labels_.push_back(batch.data->labels[example]);
+    losses_.resize(rows);
+    unused_gradient_.resize(rows * outputs);
+    cpu::RunKernel(ops::CrossEntropy{logits, rows, outputs, labels_.data(), /*smoothing=*/0,
+                                     /*scale=*/0, losses_.data(), unused_gradient_.data()});
+    for (size_t i = 0; i < rows; ++i, logits += outputs) {
+      const ptrdiff_t guess = outputs == 1 ? (*logits > 0 ? 1 : 0)
+                                           : std::max_element(logits, logits + outputs) - logits;
+      loss += losses_[i];
+      correct += guess == labels_[i] ? 1 : 0;
+      if (ranking_) ranking_->Add(next_++, *logits, labels_[i]);
+    }
   }
 
-  absl::StatusOr<Evaluation> OverAllWorkers(KVStore& store) {
-    KVTRAIN_TRY(SumOverWorkers(store, "kvtrain/valid", totals_));
+  absl::StatusOr<std::optional<Evaluation>> OverAllWorkers(KVStore& store) {
+    // The count goes last, so that it is whole only if the scores are.
+    if (ranking_) KVTRAIN_TRY(store.pushpull(kScoresKey, ranking_->cells(), ranking_->cells()));
+    KVTRAIN_TRY(store.pushpull(kTotalsKey, totals_, totals_));
     const auto [count, loss, correct] = totals_;
+    if (count < static_cast<double>(examples_)) return std::nullopt;
     if (!std::isfinite(loss))
       return absl::AbortedError("the validation loss is not finite; try a lower --lr");
     Evaluation evaluation{static_cast<uint64_t>(count), loss / count};
     if (target_) evaluation.rmse = std::sqrt(loss / count);
     if (!target_) evaluation.accuracy = correct / count;
-    if (!ranking_) return evaluation;
-    KVTRAIN_TRY(SumOverWorkers(store, "kvtrain/scores", ranking_->cells()));
-    evaluation.auc = ranking_->AreaUnderCurve();
+    if (ranking_) evaluation.auc = ranking_->AreaUnderCurve();
     return evaluation;
   }
 
  private:
   const std::optional<Scale> target_;
-  const size_t outputs_;
+  const size_t examples_;
   size_t next_;
   std::array<double, 3> totals_{};
   std::optional<Ranking> ranking_;
+  std::vector<int32_t> labels_;
+  std::vector<float> losses_;
   std::vector<float> unused_gradient_;
 };
 
 }  // namespace
 
-absl::StatusOr<Evaluation> Evaluate(Model& model, const ModelContext& context, const Data& data) {
-  const std::shared_ptr<const Source> source = data.ValidationSource();
-  const Share share{static_cast<size_t>(context.store.rank()),
-                    static_cast<size_t>(context.store.num_workers()), model.scoring_batch()};
-  std::unique_ptr<Batches> batches = source->InOrder(share);
-  if (data.valid.is_sparse()) batches = ReadAhead(std::move(batches), context.computes.size());
+absl::Status DeclareEvaluation(KVStore& store, const Data& data) {
+  if (data.ValidationSource()->size() == 0) return absl::OkStatus();
+  return Tally(data, /*first=*/0).Declare(store);
+}
 
-  Tally tally(data, context.outputs, source->size(), share.RunOf(source->size()).first);
+absl::StatusOr<std::optional<Evaluation>> Evaluate(Model& model, const ModelContext& context,
+                                                   const Data& data, size_t part, size_t parts) {
+  const std::shared_ptr<const Source> source = data.ValidationSource();
+  const Share share{part, parts, model.scoring_batch()};
+  const std::unique_ptr<Batches> batches = model.Prepare(source->InOrder(share));
+
+  Tally tally(data, share.RunOf(source->size()).first);
   std::vector<float> logits(share.batch_size * context.outputs);
   for (;;) {
     KVTRAIN_ASSIGN(const Batch batch, batches->Next());
     if (batch.examples.empty()) return tally.OverAllWorkers(context.store);
     KVTRAIN_TRY(model.Predict(*batch.data, batch.examples, logits.data()));
-    for (size_t i = 0; i < batch.examples.size(); ++i)
-      tally.Add(*batch.data, batch.examples[i], &logits[i * context.outputs]);
+    tally.Add(batch, logits.data(), context.outputs);
   }
 }
 

@@ -1,10 +1,15 @@
 #include "worker/reported_training.h"
 
+#include <memory>
+#include <utility>
+#include <vector>
+
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "kvstore/base/status.h"
-#include "worker/predict/description.h"
+#include "worker/report/job_folder.h"
 #include "worker/report/reporter.h"
+#include "worker/resume/saved_run.h"
 
 namespace kvtrain {
 namespace {
@@ -20,15 +25,6 @@ std::string Headline(const Recipe& recipe, const RunFacts& facts, const Data& da
                       NameOf(recipe.optimizer), facts.compression));
   if (recipe.network) lines.push_back(recipe.network->Summary());
   return absl::StrJoin(lines, "\n");
-}
-
-ModelDescription DescribeModel(const Recipe& recipe, const Data& data) {
-  ModelDescription description{recipe.model, data.classes, data.target, data.schema};
-  if (recipe.network) {
-    description.layers = recipe.network->text;
-    description.image = data.train.shape;
-  }
-  return description;
 }
 
 RunDescription DescribeRun(const TrainOptions& options, const RunFacts& facts, const Data& data,
@@ -69,24 +65,94 @@ std::vector<SafeTensor> ViewAsSafeTensors(const std::vector<NamedTensor>& model)
 
 class ReportingObserver final : public TrainObserver {
  public:
-  explicit ReportingObserver(Reporter& reporter) : reporter_(reporter) {}
-  absl::Status OnStep(const StepReport& report) override { return reporter_.OnStep(report); }
-  absl::Status OnEpoch(const EpochReport& report) override { return reporter_.OnEpoch(report); }
+  ReportingObserver(const ReportOptions& report, const TrainOptions& options, RunDescription run,
+                    const KVStore& store)
+      : report_(report),
+        options_(options),
+        run_(std::move(run)),
+        store_(store),
+        present_(store.num_workers(), 1) {}
+
+  bool WantsToStop() override { return report_.wants_to_stop(); }
+
+  absl::Status OnPlan(const roll::Plan& plan) override {
+    if (plan.task == roll::Task::kFinished || plan.task == roll::Task::kStopped)
+      return absl::OkStatus();
+    const bool first = !std::exchange(has_had_a_plan_, true);
+    const bool leads = plan.Leader() == static_cast<size_t>(store_.rank());
+    if (plan.task == roll::Task::kBegin) return leads ? ReadyFolder() : absl::OkStatus();
+    if (!leads) reporter_.reset();
+    if (leads && !reporter_) KVTRAIN_TRY(Lead(plan.position, first));
+    for (size_t rank = 0; rank < present_.size(); ++rank) {
+      if (std::exchange(present_[rank], plan.present[rank]) == plan.present[rank] || !leads)
+        continue;
+      KVTRAIN_TRY(reporter_->Say(absl::StrFormat(
+          "step %d: worker %d %s", plan.position.step, rank,
+          present_[rank] != 0 ? "is back" : "is away, and the others take on its data")));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status OnStep(const StepReport& report) override {
+    return reporter_ ? reporter_->OnStep(report) : absl::OkStatus();
+  }
+
+  absl::Status OnEpoch(const EpochReport& report) override { return reporter_->OnEpoch(report); }
+
+  absl::Status OnFinish(const TrainResult& result) override {
+    return reporter_->Finish(ViewAsSafeTensors(result.model), result.traffic);
+  }
+
+  absl::Status OnSaved(const roll::Plan& plan) override {
+    if (!plan.stopping) return absl::OkStatus();
+    return reporter_->Say(absl::StrFormat(
+        "stopped at step %d, with a checkpoint in %s; to go on, run the same command with "
+        "--resume and --job-dir %s",
+        plan.position.step, options_.checkpoints, report_.folder.string()));
+  }
+
+  void OnWarning(const std::string& warning) override { report_.on_warning(warning); }
 
  private:
-  Reporter& reporter_;
+  absl::Status ReadyFolder() const {
+    if (report_.overwrite) return job_folder::RemoveResults(report_.folder);
+    if (!options_.resume) return job_folder::CheckUnused(report_.folder);
+    KVTRAIN_TRY(job_folder::CheckUnfinished(report_.folder));
+    return job_folder::SetAsideResults(report_.folder);
+  }
+
+  absl::Status Lead(const roll::Position& position, bool first_plan) {
+    RunDescription run = run_;
+    if (first_plan && !store_.restarted()) {
+      absl::StrAppendFormat(&run.headline, "\nresuming at step %d, in epoch %d", position.step,
+                            position.epoch + 1);
+    } else if (position.step > 0) {
+      run.headline =
+          absl::StrFormat("step %d: worker %d reports from here on", position.step, store_.rank());
+    }
+    KVTRAIN_ASSIGN(reporter_, Reporter::Open(report_.folder, std::move(run), store_, position));
+    return absl::OkStatus();
+  }
+
+  const ReportOptions& report_;
+  const TrainOptions& options_;
+  const RunDescription run_;
+  const KVStore& store_;
+  // By rank, as of the last plan.
+  std::vector<uint8_t> present_;
+  bool has_had_a_plan_ = false;
+  // While this worker leads.
+  std::unique_ptr<Reporter> reporter_;
 };
 
 }  // namespace
 
-absl::Status TrainWithReport(const std::filesystem::path& folder, const TrainOptions& options,
-                             const RunFacts& facts, const Data& data, ComputeGroup& computes,
-                             KVStore& store) {
-  KVTRAIN_ASSIGN(const std::unique_ptr<Reporter> reporter,
-                 Reporter::Open(folder, DescribeRun(options, facts, data, store), store));
-  ReportingObserver observer(*reporter);
+absl::StatusOr<bool> TrainWithReport(const ReportOptions& report, const TrainOptions& options,
+                                     const Data& data, ComputeGroup& computes, KVStore& store) {
+  ReportingObserver observer(report, options, DescribeRun(options, report.facts, data, store),
+                             store);
   KVTRAIN_ASSIGN(const TrainResult result, Train(options, data, computes, store, observer));
-  return reporter->Finish(ViewAsSafeTensors(result.model), result.traffic);
+  return !result.stopped;
 }
 
 }  // namespace kvtrain

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
 
 #include "worker/trainer.h"
@@ -14,9 +15,18 @@ struct RunFacts {
   int threads = 0;
 };
 
-// Train, for the one worker that shows progress and writes the results into `folder`.
-absl::Status TrainWithReport(const std::filesystem::path& folder, const TrainOptions& options,
-                             const RunFacts& facts, const Data& data, ComputeGroup& computes,
-                             KVStore& store);
+struct ReportOptions {
+  std::filesystem::path folder;
+  // A run that starts anew replaces what the folder holds.
+  bool overwrite = false;
+  RunFacts facts;
+  std::function<bool()> wants_to_stop;
+  WarningHandler on_warning;
+};
+
+// Train, with whichever worker leads showing progress and writing the results. Returns whether the
+// run is complete, rather than saved and stopped.
+absl::StatusOr<bool> TrainWithReport(const ReportOptions& report, const TrainOptions& options,
+                                     const Data& data, ComputeGroup& computes, KVStore& store);
 
 }  // namespace kvtrain

@@ -10,8 +10,11 @@ target_sources(unit_tests PRIVATE
   table_reading_test.cc
   table_streaming_test.cc)
 target_sources(threaded_tests PRIVATE
+  absence_test.cc
   device_store_test.cc
   predictor_test.cc
+  resume_test.cc
   trainer_test.cc
   ${PROJECT_SOURCE_DIR}/worker/predictor.cc)
-target_sources(process_tests PRIVATE ../tools/train_test.cc)
+target_sources(process_tests PRIVATE
+  ../tools/train_test.cc)

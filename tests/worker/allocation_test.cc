@@ -71,7 +71,9 @@ void CheckSteps(const Data& data, const char* model, const char* compression) {
   RunJob({.servers = 1}, [&](KVStore& kv) {
     const TrainOptions options{.recipe = Must(ChooseRecipe({model}, data, 64)),
                                .compression = Must(Compression::named(compression)),
-                               .epochs = 3};
+                               .epochs = 3,
+                               // A roll call is not part of a step.
+                               .stretch = std::chrono::hours(1)};
     is_training_thread = true;
     AllocationCounter counter;
     ASSERT_OK(Train(options, data, *Must(OpenComputeGroup("cpu", 1)), kv, counter));

@@ -93,7 +93,7 @@ TEST(Dealer, ShufflesByEpochAndSeedAlone) {
     Dealer dealer(50, workers, 12 / workers, seed);
     dealer.StartEpoch(epoch);
     std::vector<size_t> examples;
-    for (size_t turn = 0; turn < dealer.steps() * workers; ++turn) {
+    for (size_t turn = 0; turn < DivideRoundingUp(50, 12) * workers; ++turn) {
       const std::span<const size_t> batch = dealer.Batch(turn / workers, turn % workers);
       examples.insert(examples.end(), batch.begin(), batch.end());
     }

@@ -103,7 +103,7 @@ TEST(LibSvm, EveryRecordIsDealtOnceToAnyNumberOfWorkers) {
     Dealer dealer(data.size(), workers, 5, workers);
     dealer.StartEpoch(0);
     std::vector<int> seen(kRecords);
-    for (size_t turn = 0; turn < dealer.steps() * workers; ++turn) {
+    for (size_t turn = 0; turn < DivideRoundingUp(data.size(), 5 * workers) * workers; ++turn) {
       for (const size_t example : dealer.Batch(turn / workers, turn % workers)) {
         ++seen.at(data.ids[data.offsets[example]]);
       }

@@ -32,6 +32,22 @@ TEST(EventFile, HoldsCheckedRecordsOfScalars) {
   EXPECT_TRUE(events[1].summary().value(0).has_simple_value());
 }
 
+TEST(EventFile, IsCutAtAStepOrAtATornRecord) {
+  const Scratchpad pad;
+  EventFile events = Must(EventFile::Create(pad.Path("run")));
+  const std::filesystem::path path = std::filesystem::directory_iterator(pad.Path("run"))->path();
+  std::vector<std::string> after;
+  for (const uint64_t step : {7, 8, 9}) {
+    ASSERT_OK(events.AddScalar("loss", step, 1));
+    after.push_back(ReadFile(path));
+  }
+  std::filesystem::resize_file(path, after[2].size() - 1);
+  ASSERT_OK(EventFile::DropFrom(pad.Path("run"), 100));
+  EXPECT_EQ(ReadFile(path), after[1]);
+  ASSERT_OK(EventFile::DropFrom(pad.Path("run"), 8));
+  EXPECT_EQ(ReadFile(path), after[0]);
+}
+
 TEST(Safetensors, HasAPaddedHeaderAndThenTheValues) {
   const Scratchpad pad;
   const std::vector<int64_t> ids = {-1};

@@ -1,4 +1,8 @@
+#include <array>
+#include <atomic>
+#include <csignal>
 #include <filesystem>
+#include <vector>
 
 #include "kernels/open_compute.h"
 #include "kvstore/base/status.h"
@@ -10,6 +14,7 @@
 #include "worker/data/load.h"
 #include "worker/report/job_folder.h"
 #include "worker/reported_training.h"
+#include "worker/resume/origin.h"
 
 DEFINE_string(model, "",
               "NAME: mlp, cnn or a file of layers for images; fm, deepfm or dlrm; linear");
@@ -29,7 +34,12 @@ DEFINE_string(device, "cpu", "NAME: cpu (default), cuda, cuda:N or cuda:N,M,..."
 DEFINE_bool(force_nccl, false, "go through NCCL even with one GPU, to try it out");
 DEFINE_int32(threads, 0,
              "N: each worker's threads for arithmetic (an equal share of the host's cores)");
-DEFINE_bool(overwrite, false, "replace the results of an earlier run in the job's folder");
+DEFINE_bool(overwrite, false,
+            "replace the results and checkpoints of an earlier run in the job's folder");
+DEFINE_int64(checkpoint_every, 0, "STEPS: save a checkpoint this often, and at the end");
+DEFINE_bool(resume, false, "go on from the newest checkpoint in the job's folder, if it has one");
+DEFINE_string(init_from, "",
+              "DIR: start from the values and optimizer state of another run's checkpoint");
 
 namespace kvtrain {
 namespace {
@@ -68,16 +78,36 @@ absl::Status CheckHasTables(const Arguments& arguments, const Recipe& recipe) {
   return absl::OkStatus();
 }
 
-absl::Status TrainAndReport(const std::string& folder, const TrainOptions& options,
-                            const RunFacts& facts, const Data& data, ComputeGroup& computes,
-                            KVStore& store) {
-  if (store.rank() != 0) {
-    TrainObserver silent;
-    return Train(options, data, computes, store, silent).status();
+std::atomic<bool> asked_to_stop = false;
+
+// Names the folder if need be, and checks it as far as can be done before the job.
+absl::Status ReadCheckpointOptions(const Arguments& arguments, Environment& settings,
+                                   TrainOptions& options) {
+  if (arguments.Has("checkpoint_every"))
+    KVTRAIN_TRY(CheckRange("checkpoint_every", FLAGS_checkpoint_every, 1, INT64_MAX));
+  options.checkpoint_every = FLAGS_checkpoint_every;
+  if (FLAGS_resume && settings.job_dir.empty())
+    return Invalid("--resume needs the --job-dir of the run");
+  options.resume = FLAGS_resume || settings.resume;
+  if (settings.job_dir.empty()) settings.job_dir = job_folder::NewName();
+  options.checkpoints = job_folder::CheckpointsOf(settings.job_dir);
+  if (arguments.Has("init_from")) {
+    KVTRAIN_ASSIGN(options.init_from, LocateCheckpoints(FLAGS_init_from, settings.job_dir));
   }
-  KVTRAIN_TRY(FLAGS_overwrite ? job_folder::RemoveResults(folder)
-                              : job_folder::CheckUnused(folder));
-  return TrainWithReport(folder, options, facts, data, computes, store);
+  // Under a launcher this worker may be coming back to its own run. The leader checks again.
+  if (FLAGS_overwrite || options.resume || !settings.scheduler.empty()) return absl::OkStatus();
+  return job_folder::CheckUnused(settings.job_dir);
+}
+
+// Every worker calls it. One that was given no folder may yet come to lead.
+absl::StatusOr<std::string> FolderOfFirstWorker(KVStore& store, const std::string& own) {
+  const std::string path = std::filesystem::absolute(own);
+  std::array length = {static_cast<double>(path.size())};
+  KVTRAIN_TRY(store.broadcast("kvtrain/folder_length", length, length, {.reduction = true}));
+  std::vector<float> letters(path.begin(), path.end());
+  letters.resize(static_cast<size_t>(length[0]));
+  KVTRAIN_TRY(store.broadcast("kvtrain/folder", letters, letters, {.reduction = true}));
+  return std::string(letters.begin(), letters.end());
 }
 
 absl::Status RunTrain(const Arguments& arguments) {
@@ -89,16 +119,15 @@ absl::Status RunTrain(const Arguments& arguments) {
   const RecipeChoices choices = ReadRecipeChoices(arguments);
   KVTRAIN_TRY(CheckChoices(choices));
   KVTRAIN_TRY(CheckRange("embedding_dim", FLAGS_embedding_dim, 1, kMostFactorDim));
-  KVTRAIN_ASSIGN(const DataOptions data_options,
-                 ReadDataOptions(arguments, WantsCluster(arguments)));
+  KVTRAIN_ASSIGN(DataOptions data_options, ReadDataOptions(arguments, WantsCluster(arguments)));
   TrainOptions options{.epochs = static_cast<size_t>(FLAGS_epochs),
                        .batch_size = static_cast<size_t>(FLAGS_batch_size),
                        .seed = FLAGS_seed};
   KVTRAIN_ASSIGN(options.compression, ReadCompression(arguments));
   KVTRAIN_ASSIGN(options.tables, ReadTableOptions(arguments, options.compression));
 
-  if (settings.job_dir.empty()) settings.job_dir = job_folder::NewName();
-  if (!FLAGS_overwrite) KVTRAIN_TRY(job_folder::CheckUnused(settings.job_dir));
+  const bool folder_is_made_up = settings.job_dir.empty();
+  KVTRAIN_TRY(ReadCheckpointOptions(arguments, settings, options));
   if (WantsCluster(arguments)) return RelaunchAsCluster(arguments, settings);
 
   // All input is read before the job is joined, so that bad input is never a failed job.
@@ -107,13 +136,32 @@ absl::Status RunTrain(const Arguments& arguments) {
                            .value_or(CoresPerWorker(settings.local_workers.value_or(1)))};
   KVTRAIN_ASSIGN(const std::unique_ptr<ComputeGroup> computes,
                  OpenComputeGroup(facts.device, facts.threads, FLAGS_force_nccl));
+  KVTRAIN_ASSIGN(const Origin origin, Origin::Find(options));
+  data_options.inherited = origin.Inherited();
   KVTRAIN_ASSIGN(const Data data, LoadData(data_options));
   KVTRAIN_ASSIGN(options.recipe, ChooseRecipe(choices, data, options.batch_size));
   KVTRAIN_TRY(CheckHasTables(arguments, options.recipe));
   if (!arguments.Has("epochs")) options.epochs = options.recipe.usual_epochs;
-  return RunAsWorker(arguments, settings, choice, [&](KVStore& store) {
-    return TrainAndReport(settings.job_dir, options, facts, data, *computes, store);
+
+  ReportOptions report{settings.job_dir, FLAGS_overwrite, facts,
+                       [] { return asked_to_stop.load(); }, PrintWarning};
+  bool complete = true;
+  absl::Status status = RunAsWorker(arguments, settings, choice, [&](KVStore& store) {
+    std::signal(SIGTERM, [](int /*signal*/) { asked_to_stop = true; });
+    KVTRAIN_ASSIGN(const std::string first, FolderOfFirstWorker(store, settings.job_dir));
+    if (folder_is_made_up && store.rank() != 0) {
+      report.folder = first;
+      options.checkpoints = job_folder::CheckpointsOf(first);
+    }
+    KVTRAIN_ASSIGN(complete, TrainWithReport(report, options, data, *computes, store));
+    return complete ? absl::OkStatus()
+                    : absl::AbortedError("stopped by SIGTERM; a checkpoint was saved");
   });
+  if (complete) return status;
+  // Whatever started the job must not take it for done.
+  std::signal(SIGTERM, SIG_DFL);
+  std::raise(SIGTERM);
+  return status;
 }
 
 }  // namespace
@@ -159,6 +207,9 @@ Command TrainCommand() {
                              "device",
                              "force_nccl",
                              "threads",
+                             "checkpoint_every",
+                             "resume",
+                             "init_from",
                              "overwrite"}),
           Command::Words::kNone,
           RunTrain};

@@ -14,6 +14,13 @@
 
 namespace kvtrain {
 
+// How an earlier run read its data. Its parameters mean nothing under other rules.
+struct Preprocessing {
+  std::vector<std::string> classes;
+  std::optional<Scale> target;
+  std::optional<Schema> schema;
+};
+
 // The data flags, under their names. Paths may be files, globs or folders.
 struct DataOptions {
   std::string train;
@@ -33,6 +40,9 @@ struct DataOptions {
   std::string ignore;
   std::string columns;
   std::string delimiter;
+
+  // Takes the place of what would be found from the training data.
+  std::optional<Preprocessing> inherited;
 
   // Tests shrink these. Tables with no more records than the buffer are held in memory.
   size_t most_buffer_records = 1 << 15;
@@ -55,6 +65,8 @@ struct Data {
   std::vector<std::string> classes;
   // For regression.
   std::optional<Scale> target;
+  // It was read by an earlier run's rules.
+  bool inherits = false;
 
   // For tables.
   std::shared_ptr<const Source> train_stream;

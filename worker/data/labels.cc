@@ -49,6 +49,15 @@ absl::StatusOr<Labels> Labels::Create(const std::string& label_map, Kind kind) {
   return labels;
 }
 
+absl::Status Labels::Inherit(std::span<const std::string> classes) {
+  for (const std::string& spelling : classes) {
+    KVTRAIN_ASSIGN(const Value value, Parse(spelling));
+    KVTRAIN_ASSIGN(numbers_[value], AddClass(value, spelling));
+  }
+  inherited_ = true;
+  return absl::OkStatus();
+}
+
 absl::StatusOr<int32_t> Labels::Number(absl::string_view label) {
   if (const auto known = by_spelling_.find(label); known != by_spelling_.end())
     return known->second;
@@ -59,9 +68,10 @@ absl::StatusOr<int32_t> Labels::Number(absl::string_view label) {
     spelling = std::visit([](const auto& to) { return absl::StrCat(to); }, value);
   }
   if (!numbers_.contains(value)) {
-    if (frozen_) {
-      return Invalid("the label ", Quoted(label),
-                     " is not in the training data; if it is another spelling, pass --label-map");
+    if (frozen_ || inherited_) {
+      return Invalid("the label ", Quoted(label), " is not ",
+                     inherited_ ? "a class of the checkpoint" : "in the training data",
+                     "; if it is another spelling, pass --label-map");
     }
     KVTRAIN_ASSIGN(const int32_t number, AddClass(value, spelling));
     numbers_[value] = number;

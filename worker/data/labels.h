@@ -26,6 +26,9 @@ class Labels {
   static absl::StatusOr<Labels> Create(const std::string& label_map,
                                        Kind kind = Kind::kWholeNumbers);
 
+  // Before any label is read: these are the classes, whichever of them the data has.
+  absl::Status Inherit(std::span<const std::string> classes);
+
   // Before Freeze a new label gets a provisional number; after it, a new label is an error.
   absl::StatusOr<int32_t> Number(absl::string_view label);
   // Sets the example's class number or its target.
@@ -54,6 +57,7 @@ class Labels {
   absl::flat_hash_map<std::string, int32_t> by_spelling_;
   absl::flat_hash_map<std::string, std::string> by_lower_case_;
   std::vector<std::string> classes_;
+  bool inherited_ = false;
   bool frozen_ = false;
 };
 

@@ -98,6 +98,7 @@ absl::StatusOr<Data> LoadIntoMemory(const DataOptions& options, const std::strin
   KVTRAIN_ASSIGN(Labels classes,
                  Labels::Create(options.label_map,
                                 regress ? Labels::Kind::kTargets : Labels::Kind::kWholeNumbers));
+  if (options.inherited) KVTRAIN_TRY(classes.Inherit(options.inherited->classes));
   Data data;
   KVTRAIN_ASSIGN(data.train,
                  ReadFiles(options.train, options.train_labels, "--train-labels", format, classes));
@@ -154,8 +155,18 @@ absl::StatusOr<Data> LoadData(const DataOptions& options) {
     return Invalid(
         "--train-labels and --valid-labels are for IDX; in a table, --label names a column");
   }
+  const std::optional<Preprocessing>& inherited = options.inherited;
+  if (inherited && inherited->schema.has_value() != tables) {
+    return Invalid(options.train, " is read as ", format, ", but the checkpoint was ",
+                   tables ? "not " : "", "trained on a table");
+  }
+  if (inherited && inherited->target.has_value() != (options.task == "regress")) {
+    return Invalid("the checkpoint is for --task ", inherited->target ? "regress" : "classify");
+  }
   KVTRAIN_ASSIGN(Data data, tables ? LoadTables(options, format == "criteo")
                                    : LoadIntoMemory(options, format));
+  data.inherits = inherited.has_value();
+  if (inherited) data.target = inherited->target;
   if (data.classes.size() != 1) return data;
   return Invalid(options.train, ": every example has the label ", Quoted(data.classes[0]));
 }

@@ -25,11 +25,10 @@ class LayerStack {
 
   size_t stages() const { return stages_.size(); }
   // The one with the stage's parameters.
-  Layer& LayerOf(size_t stage) { return *stages_[stage].owner; }
+  Layer& LayerOf(size_t stage) const { return *stages_[stage].owner; }
 
   // Takes its part of a whole batch, to train with `noise_key` or, without one, to predict.
   void Load(const Dataset& data, std::span<const size_t> batch, std::optional<uint64_t> noise_key);
-  size_t rows() const { return rows_; }
 
   void Forward(size_t stage) { stages_[stage].forward->Run(Variant()); }
   // Gives this part's share of the gradient of the whole batch's mean loss.

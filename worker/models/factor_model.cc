@@ -8,6 +8,7 @@
 
 #include "kvstore/base/status.h"
 #include "worker/data/batches/batch_part.h"
+#include "worker/data/batches/read_ahead.h"
 #include "worker/models/factor_network.h"
 #include "worker/models/shared_parameters.h"
 
@@ -44,10 +45,7 @@ absl::Status ExportTable(Lookup& lookup, std::vector<NamedTensor>& tensors) {
 class FactorModel final : public Model {
  public:
   FactorModel(const ModelContext& context, const FactorPlan& plan)
-      : context_(context),
-        plan_(plan),
-        own_merged_(context.computes.size()),
-        losses_(context.most_examples) {
+      : context_(context), plan_(plan), losses_(context.most_examples) {
     std::vector<std::vector<const Parameter*>> parameters;
     for (size_t i = 0; i < context.computes.size(); ++i) {
       const size_t most_rows = PartOf(i).MostSize(std::max(context.most_examples, kScoringBatch));
@@ -65,15 +63,19 @@ class FactorModel final : public Model {
     return Refresh(/*exact=*/false);
   }
 
+  std::unique_ptr<Batches> Prepare(std::unique_ptr<Batches> batches) const override {
+    return ReadAhead(std::move(batches), networks_.size());
+  }
+
   size_t scoring_batch() const override { return kScoringBatch; }
 
   absl::StatusOr<double> Step(const Dataset& data, std::span<const size_t> examples,
                               uint64_t /*step*/) override {
     KVTRAIN_TRY(Forward(data, examples, /*training=*/true));
     for (size_t i = 0; i < networks_.size(); ++i)
-      networks_[i].Backward(examples.size(), (*merged_)[i]);
+      networks_[i].Backward(examples.size(), data.merged[i]);
     for (size_t i = 0, first_id = 0; i < networks_.size();
-         first_id += (*merged_)[i++].distinct().size()) {
+         first_id += data.merged[i++].distinct().size()) {
       networks_[i].ReadResults(losses_.data() + PartOf(i).First(examples.size()),
                                RowsOf(0, first_id), RowsOf(1, first_id));
     }
@@ -131,19 +133,16 @@ class FactorModel final : public Model {
   }
 
   absl::Status Forward(const Dataset& data, std::span<const size_t> examples, bool training) {
-    merged_ = data.merged.empty() ? &own_merged_ : &data.merged;
     ids_.clear();
-    for (size_t i = 0; i < networks_.size(); ++i) {
-      if (data.merged.empty()) own_merged_[i].Assign(data, PartOf(i).Of(examples));
-      ids_.insert(ids_.end(), (*merged_)[i].distinct().begin(), (*merged_)[i].distinct().end());
-    }
+    for (const MergedIds& part : data.merged)
+      ids_.insert(ids_.end(), part.distinct().begin(), part.distinct().end());
     StartLookups(training);
     for (size_t i = 0; i < networks_.size(); ++i)
-      networks_[i].Load(data, PartOf(i).Of(examples), (*merged_)[i]);
+      networks_[i].Load(data, PartOf(i).Of(examples), data.merged[i]);
     for (Lookup& lookup : lookups_) KVTRAIN_TRY(lookup.arrival.wait());
     KVTRAIN_TRY(Settle());
     for (size_t i = 0, first_id = 0; i < networks_.size();
-         first_id += (*merged_)[i++].distinct().size()) {
+         first_id += data.merged[i++].distinct().size()) {
       networks_[i].Forward(RowsOf(0, first_id), RowsOf(1, first_id));
     }
     return absl::OkStatus();
@@ -166,9 +165,6 @@ class FactorModel final : public Model {
   std::optional<SharedParameters> dense_;
   std::vector<Lookup> lookups_;
 
-  // The batch's own, if it came with them.
-  const std::vector<MergedIds>* merged_ = nullptr;
-  std::vector<MergedIds> own_merged_;
   std::vector<uint64_t> ids_;
   std::vector<float> losses_;
 };

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <variant>
@@ -10,9 +11,12 @@
 #include "absl/status/statusor.h"
 #include "kernels/compute.h"
 #include "kvstore/kvstore.h"
+#include "worker/data/batches/batches.h"
 #include "worker/data/dataset.h"
 
 namespace kvtrain {
+
+struct Parameter;
 
 struct NamedTensor {
   std::string name;
@@ -38,6 +42,11 @@ class Model {
  public:
   virtual ~Model() = default;
 
+  // Step and Predict take only batches that have come through this.
+  virtual std::unique_ptr<Batches> Prepare(std::unique_ptr<Batches> batches) const {
+    return batches;
+  }
+
   // Pushes the gradient of the batch's mean loss, weighted by its size, and returns the sum of its
   // losses. The new parameters may still be on their way when it returns. `step` seeds dropout.
   virtual absl::StatusOr<double> Step(const Dataset& data, std::span<const size_t> examples,
@@ -45,9 +54,10 @@ class Model {
 
   // Waits for the last step's parameters.
   virtual absl::Status Settle() = 0;
-  // Every worker calls it. Pulls the current parameters, and averages running statistics. Training
-  // must not go on from `exact` ones.
+  // Pulls the current parameters. Training must not go on from `exact` ones.
   virtual absl::Status Refresh(bool exact) = 0;
+  // By processor, the running statistics, which steps change on this worker alone.
+  virtual std::vector<std::vector<const Parameter*>> Statistics() const { return {}; }
 
   // The most examples that Predict takes.
   virtual size_t scoring_batch() const = 0;

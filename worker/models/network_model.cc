@@ -15,11 +15,9 @@ namespace {
 class NetworkModel final : public Model {
  public:
   NetworkModel(const ModelContext& context, const NetworkPlan& plan)
-      : store_(context.store),
-        group_(context.computes),
-        noise_(Random(context.seed).Fork(kNoisePurpose).Fork(store_.rank())),
-        losses_(context.most_examples),
-        examples_since_refresh_(group_.size()) {
+      : group_(context.computes),
+        noise_(Random(context.seed).Fork(kNoisePurpose).Fork(context.store.rank())),
+        losses_(context.most_examples) {
     for (size_t i = 0; i < group_.size(); ++i) {
       copies_.emplace_back(group_[i], plan, BatchPart{i, group_.size()}, context.most_examples,
                            context.seed);
@@ -36,7 +34,7 @@ class NetworkModel final : public Model {
 
   absl::Status Declare() {
     for (SharedParameters& stage : stages_) KVTRAIN_TRY(stage.Declare());
-    return Pull(/*exact=*/false);
+    return Refresh(/*exact=*/false);
   }
 
   size_t scoring_batch() const override { return losses_.size(); }
@@ -54,10 +52,7 @@ class NetworkModel final : public Model {
     for (size_t stage = stages_.size(); works_meanwhile && stage-- > 0;) {
       KVTRAIN_TRY(Exchange(stage, examples.size()));
     }
-    for (size_t i = 0; i < copies_.size(); ++i) {
-      copies_[i].ReadLosses(losses_.data());
-      examples_since_refresh_[i] += copies_[i].rows();
-    }
+    for (LayerStack& copy : copies_) copy.ReadLosses(losses_.data());
     KVTRAIN_TRY(CheckDevices(group_));
     return std::accumulate(losses_.data(), losses_.data() + examples.size(), 0.0);
   }
@@ -69,8 +64,19 @@ class NetworkModel final : public Model {
 
   absl::Status Refresh(bool exact) override {
     KVTRAIN_TRY(Settle());
-    KVTRAIN_TRY(Pull(exact));
-    return AverageStatistics();
+    for (SharedParameters& stage : stages_) stage.Pull(exact);
+    return Settle();
+  }
+
+  std::vector<std::vector<const Parameter*>> Statistics() const override {
+    std::vector<std::vector<const Parameter*>> statistics(copies_.size());
+    for (size_t i = 0; i < copies_.size(); ++i) {
+      for (size_t stage = 0; stage < stages_.size(); ++stage) {
+        for (const Parameter& each : copies_[i].LayerOf(stage).statistics)
+          statistics[i].push_back(&each);
+      }
+    }
+    return statistics;
   }
 
   absl::Status Predict(const Dataset& data, std::span<const size_t> examples,
@@ -112,59 +118,9 @@ class NetworkModel final : public Model {
     return stages_[stage].Exchange({-static_cast<int>(stage), static_cast<double>(examples)});
   }
 
-  absl::Status Pull(bool exact) {
-    for (SharedParameters& stage : stages_) stage.Pull(exact);
-    return Settle();
-  }
-
-  // Calls visit(statistic, i) for each running statistic of a copy, where i is the place of its
-  // first value among those of all of them.
-  template <typename Visit>
-  static size_t ForEachStatistic(LayerStack& copy, const Visit& visit) {
-    size_t count = 0;
-    for (size_t stage = 0; stage < copy.stages(); ++stage) {
-      for (const Parameter& statistic : copy.LayerOf(stage).statistics) {
-        visit(statistic, count);
-        count += statistic.values.size();
-      }
-    }
-    return count;
-  }
-
-  // Each copy on each worker has followed its own batches. Here all take the mean, weighted by
-  // their examples, which the store sums in rank order.
-  absl::Status AverageStatistics() {
-    const size_t count = ForEachStatistic(copies_[0], [](const Parameter&, size_t) {});
-    if (count == 0) return absl::OkStatus();
-    std::vector<double> sums(count + 1);
-    double& all_examples = sums.back();
-    for (size_t i = 0; i < copies_.size(); ++i) {
-      const auto examples = static_cast<double>(std::exchange(examples_since_refresh_[i], 0));
-      all_examples += examples;
-      ForEachStatistic(copies_[i], [&](const Parameter& statistic, size_t place) {
-        const NamedTensor own = Exported(statistic);
-        for (const float value : std::get<std::vector<float>>(own.values))
-          sums[place++] += examples * value;
-      });
-    }
-    KVTRAIN_TRY(SumOverWorkers(store_, "kvtrain/statistics", sums));
-    if (all_examples == 0) return absl::OkStatus();
-
-    std::vector<float> means(count);
-    for (size_t i = 0; i < count; ++i) means[i] = static_cast<float>(sums[i] / all_examples);
-    for (LayerStack& copy : copies_) {
-      ForEachStatistic(copy, [&](const Parameter& statistic, size_t place) {
-        statistic.values.Upload(&means[place], statistic.values.size());
-      });
-    }
-    return CheckDevices(group_);
-  }
-
-  KVStore& store_;
   ComputeGroup& group_;
   const Random noise_;
   std::vector<float> losses_;
-  std::vector<size_t> examples_since_refresh_;
   std::mutex predicting_;
   std::deque<LayerStack> copies_;
   // Their futures write to the first copy, so they are destroyed before it.

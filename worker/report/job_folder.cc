@@ -10,6 +10,7 @@
 
 #include "absl/time/clock.h"
 #include "kvstore/base/status.h"
+#include "kvstore/checkpoint/folder.h"
 #include "worker/report/event_file.h"
 
 namespace kvtrain::job_folder {
@@ -31,16 +32,6 @@ std::vector<fs::path> FindResults(const fs::path& folder) {
   return results;
 }
 
-// Another program may keep its own files in a folder of this name.
-std::vector<fs::path> FindCheckpoints(const fs::path& folder) {
-  std::vector<fs::path> checkpoints;
-  std::error_code error;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder / kCheckpoints, error)) {
-    if (fs::exists(entry.path() / "manifest.json", error)) checkpoints.push_back(entry.path());
-  }
-  return checkpoints;
-}
-
 absl::Status Remove(const fs::path& path) {
   std::error_code error;
   fs::remove_all(path, error);
@@ -56,22 +47,24 @@ std::string NewName() {
                       getpid());
 }
 
+std::string CheckpointsOf(const fs::path& folder) { return fs::absolute(folder / kCheckpoints); }
+
 absl::Status CheckUnused(const fs::path& folder) {
-  const bool can_resume = !FindCheckpoints(folder).empty();
+  const bool can_resume = !ListCheckpoints(folder / kCheckpoints).empty();
   if (!can_resume && FindResults(folder).empty()) return absl::OkStatus();
   return Invalid(folder.string(), " holds another run; choose a new --job-dir, or pass ",
                  can_resume ? "--resume or " : "", "--overwrite");
 }
 
 absl::Status RemoveResults(const fs::path& folder) {
-  for (const fs::path& path : FindCheckpoints(folder)) KVTRAIN_TRY(Remove(path));
+  for (const fs::path& path : ListCheckpoints(folder / kCheckpoints)) KVTRAIN_TRY(Remove(path));
   for (const fs::path& path : FindResults(folder)) KVTRAIN_TRY(Remove(path));
   return absl::OkStatus();
 }
 
 absl::Status CheckUnfinished(const fs::path& folder) {
   std::error_code error;
-  if (!fs::exists(folder / kModel, error)) return absl::OkStatus();
+  if (!fs::exists(folder / kSummary, error)) return absl::OkStatus();
   return Invalid(folder.string(), " holds a finished run, and no checkpoint to resume from; ",
                  "choose a new --job-dir, or pass --overwrite");
 }

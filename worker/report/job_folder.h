@@ -18,6 +18,9 @@ constexpr const char* kCheckpoints = "checkpoints";
 // For a run that was given none: a new name under runs/.
 std::string NewName();
 
+// As an absolute path, since the servers write there too.
+std::string CheckpointsOf(const std::filesystem::path& folder);
+
 // An error if the folder holds the results or the checkpoints of a run.
 absl::Status CheckUnused(const std::filesystem::path& folder);
 
@@ -25,7 +28,7 @@ absl::Status CheckUnused(const std::filesystem::path& folder);
 absl::Status RemoveResults(const std::filesystem::path& folder);
 
 // These two are for a run that was to resume and has found no checkpoint. The first is an error if
-// the folder holds a model, and the second moves the results into the logs.
+// the folder holds a summary, and the second moves the results into the logs.
 absl::Status CheckUnfinished(const std::filesystem::path& folder);
 absl::Status SetAsideResults(const std::filesystem::path& folder);
 

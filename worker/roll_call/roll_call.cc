@@ -109,12 +109,13 @@ absl::StatusOr<std::unique_ptr<RollCall>> RollCall::Open(KVStore& store, roll::C
 absl::Status RollCall::Hold(bool finished, bool asks_to_stop) {
   KVTRAIN_TRY(store_.join());
   const bool newcomer = !std::exchange(entered_, true);
-  if (newcomer && store_.restarted()) {
+  const bool uninformed = !plan_;
+  if (uninformed) {
     // The next round cannot close without this worker, so the board is still the last one's.
     KVTRAIN_TRY(store_.pull(kBoardKey, board_));
     plan_ = ReadBoard();
   }
-  missed_steps_ = newcomer || stint().count < plan_->steps;
+  missed_steps_ = uninformed || stint().count < plan_->steps;
 
   const Time now = Clock::now();
   answer_.present = true;

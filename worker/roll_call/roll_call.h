@@ -19,8 +19,8 @@ namespace kvtrain {
 
 class RollCall {
  public:
-  // `start` comes from roll::PlanBefore. A worker that does not know it passes nothing: one that
-  // was restarted, or was away when the checkpoint was saved. `store` must outlive this object.
+  // `start` comes from roll::PlanBefore. A worker that comes to a run under way passes nothing.
+  // `store` must outlive this object.
   static absl::StatusOr<std::unique_ptr<RollCall>> Open(KVStore& store, roll::Course course,
                                                         std::optional<roll::Plan> start);
 

@@ -57,6 +57,10 @@ class MemorySource final : public Source {
                                     size_t epoch) const override {
     return std::make_unique<DealtBatches>(data_, share, seed, epoch);
   }
+  size_t ShuffledCount(const Share& share) const override {
+    const size_t batches = DivideRoundingUp(size(), share.batch_size);
+    return (batches + share.workers - 1 - share.rank) / share.workers;
+  }
   std::unique_ptr<Batches> InOrder(const Share& share) const override {
     return std::make_unique<OrderedBatches>(data_, share);
   }

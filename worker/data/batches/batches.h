@@ -44,6 +44,8 @@ class Source {
   // The order depends only on the arguments. No worker gets more batches than an even share needs.
   virtual std::unique_ptr<Batches> Shuffled(const Share& share, uint64_t seed,
                                             size_t epoch) const = 0;
+  // How many batches that gives.
+  virtual size_t ShuffledCount(const Share& share) const = 0;
   virtual std::unique_ptr<Batches> InOrder(const Share& share) const = 0;
 };
 

@@ -4,8 +4,6 @@
 #include <numeric>
 #include <utility>
 
-#include "kernels/portable.h"
-
 namespace kvtrain {
 
 void Shuffle(Random random, std::span<size_t> order) {
@@ -17,8 +15,6 @@ void Shuffle(Random random, std::span<size_t> order) {
 
 Dealer::Dealer(size_t examples, size_t workers, size_t batch_size, uint64_t seed)
     : workers_(workers), batch_size_(batch_size), seed_(seed), order_(examples) {}
-
-size_t Dealer::steps() const { return DivideRoundingUp(order_.size(), workers_ * batch_size_); }
 
 void Dealer::StartEpoch(size_t epoch) { Shuffle(Random(seed_).Fork(epoch + 1), order_); }
 

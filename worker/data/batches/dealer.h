@@ -19,8 +19,6 @@ class Dealer {
  public:
   Dealer(size_t examples, size_t workers, size_t batch_size, uint64_t seed);
 
-  size_t steps() const;
-
   void StartEpoch(size_t epoch);
   // In the last step it may be short, or empty.
   std::span<const size_t> Batch(size_t step, size_t rank) const;

@@ -1,6 +1,7 @@
 #include "worker/data/tabular/load_tables.h"
 
 #include <algorithm>
+#include <iterator>
 #include <set>
 #include <utility>
 
@@ -109,6 +110,25 @@ absl::StatusOr<std::vector<std::vector<size_t>>> PlacesIn(const std::vector<Layo
   return places;
 }
 
+// Gives each of the schema's columns the role that it had.
+absl::Status InheritRoles(const Schema& schema, const Names& features, Roles& roles) {
+  const Names earlier = schema.names();
+  Names unshared;
+  absl::c_set_symmetric_difference(earlier, features, std::back_inserter(unshared));
+  if (!unshared.empty()) {
+    return Invalid("column ", Quoted(unshared[0]),
+                   absl::c_linear_search(features, unshared[0])
+                       ? " is not one of the checkpoint's; name it in --ignore"
+                       : " is one of the checkpoint's, and the training data must have it");
+  }
+  roles.text.clear();
+  roles.numeric.emplace();
+  for (const Column& column : schema.columns()) {
+    if (column.is_numeric()) roles.numeric->push_back(column.name);
+  }
+  return absl::OkStatus();
+}
+
 // Decides each column's kind, and finds the classes.
 absl::StatusOr<LabelledCorpus> SurveyTraining(const DataOptions& options, Roles& roles,
                                               Data& data) {
@@ -125,11 +145,16 @@ absl::StatusOr<LabelledCorpus> SurveyTraining(const DataOptions& options, Roles&
     data.notes.emplace_back("a column that has no name is ignored");
   KVTRAIN_ASSIGN(const auto places, PlacesIn(files, features, roles.labels.front()));
 
+  const Schema* const inherited =
+      options.inherited && options.inherited->schema ? &*options.inherited->schema : nullptr;
+  if (inherited != nullptr) KVTRAIN_TRY(InheritRoles(*inherited, features, roles));
+
   const bool regress = options.task == "regress";
   LabelledCorpus tables;
   KVTRAIN_ASSIGN(tables.labels,
                  Labels::Create(options.label_map, regress ? Labels::Kind::kTargets
                                                            : Labels::Kind::kWholeNumbersOrText));
+  if (options.inherited) KVTRAIN_TRY(tables.labels.Inherit(options.inherited->classes));
   std::vector<ColumnProfile> profiles;
   for (const std::string& name : features) profiles.emplace_back(name, roles.KindOf(name));
   Moments targets;
@@ -145,13 +170,14 @@ absl::StatusOr<LabelledCorpus> SurveyTraining(const DataOptions& options, Roles&
   };
   KVTRAIN_ASSIGN(tables.corpus, Corpus::Read(std::move(files), options.corpus, observe));
   if (tables.corpus.records() == 0) return Invalid(options.train, ": there are no examples in it");
-  KVTRAIN_TRY(doubts.Report(tables, data.notes));
+  if (!options.inherited) KVTRAIN_TRY(doubts.Report(tables, data.notes));
   tables.labels.Freeze({});
   if (regress) data.target = targets.scale();
 
   std::vector<Column> columns;
   for (const ColumnProfile& profile : profiles) {
-    KVTRAIN_ASSIGN(const Column column, profile.Decide());
+    KVTRAIN_ASSIGN(Column column, profile.Decide());
+    if (inherited != nullptr) column = inherited->columns()[columns.size()];
     data.notes.push_back(
         absl::StrFormat("column %-20s %s", Quoted(column.name), profile.Describe(column)));
     columns.push_back(column);

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "kernels/portable.h"
 #include "worker/data/batches/dealer.h"
 
 namespace kvtrain {
@@ -145,6 +146,11 @@ class TableSource final : public Source {
     return std::make_unique<StreamedBatches>(*tables_, side_, PiecesOf(share, order),
                                              share.batch_size, random.Fork(share.rank),
                                              buffer_records_);
+  }
+
+  size_t ShuffledCount(const Share& share) const override {
+    const auto [first, end] = share.RunOf(size());
+    return DivideRoundingUp(end - first, share.batch_size);
   }
 
   std::unique_ptr<Batches> InOrder(const Share& share) const override {

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "worker/data/batches/batches.h"
+
+namespace kvtrain {
+
+// Gives the shuffled batches of any worker's share, from any place in it. Moving forward in a share
+// reads the batches in between, and any other move starts a share again.
+class ShareReader {
+ public:
+  using Wrap = std::function<std::unique_ptr<Batches>(std::unique_ptr<Batches>)>;
+
+  // `source` must outlive it. Batches come through `wrap`.
+  ShareReader(const Source& source, uint64_t seed, Wrap wrap);
+
+  absl::Status Seek(size_t epoch, const Share& share, uint64_t batch);
+  // The share must have one more.
+  absl::StatusOr<Batch> Next();
+  // Frees its buffers, until the next Seek.
+  void Close() { batches_.reset(); }
+
+ private:
+  absl::Status SkipTo(uint64_t batch);
+
+  const Source& source_;
+  const uint64_t seed_;
+  const Wrap wrap_;
+  std::unique_ptr<Batches> batches_;
+  size_t epoch_ = 0;
+  size_t rank_ = 0;
+  uint64_t next_ = 0;
+};
+
+}  // namespace kvtrain

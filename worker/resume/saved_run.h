@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "worker/models/model.h"
+#include "worker/predict/description.h"
+#include "worker/resume/run_identity.h"
+#include "worker/roll_call/position.h"
+
+namespace kvtrain {
+
+// What a worker of `kvtrain train` keeps in a checkpoint's `extra`.
+struct SavedRun {
+  // Nothing for the `extra` of another program.
+  static absl::StatusOr<std::optional<SavedRun>> FromJson(const std::string& extra);
+  std::string ToJson() const;
+
+  RunIdentity identity;
+  roll::Position position;
+  // The data was read by the rules of the checkpoint from which the run started.
+  bool inherits = false;
+  // From RunningStatistics::Save.
+  std::vector<double> own_statistics;
+
+  // With these, an export of the checkpoint can predict.
+  ModelDescription description;
+  std::vector<NamedTensor> mean_statistics;
+};
+
+ModelDescription DescribeModel(const Recipe& recipe, const Data& data);
+
+}  // namespace kvtrain

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "kvstore/options.h"
+#include "worker/models/recipes.h"
+#include "worker/roll_call/plan.h"
+
+namespace kvtrain {
+
+struct TrainOptions {
+  Recipe recipe;
+  Compression compression;
+  size_t epochs = 10;
+  // For each worker.
+  size_t batch_size = 64;
+  uint64_t seed = 0;
+  TableOptions tables = {};
+
+  // Where the run saves, and what `resume` reads.
+  std::string checkpoints = {};
+  // In steps; 0 saves only on a request to stop.
+  uint64_t checkpoint_every = 0;
+  // Goes on from the newest checkpoint, if there is one.
+  bool resume = false;
+  // Otherwise, a checkpoint or a folder of them from which to take values and optimizer state.
+  std::string init_from = {};
+
+  Duration stretch = roll::kUsualStretch;
+};
+
+}  // namespace kvtrain
