@@ -28,10 +28,14 @@ kvtrain_tests(unit
   kernels/update_test.cc
   kvstore/client_core_test.cc
   kvstore/wire_test.cc
+  scheduler/recovery_test.cc
   scheduler/scheduler_core_test.cc
+  scheduler/state_file_test.cc
   server/row_store_test.cc
   server/server_core_test.cc)
 target_link_libraries(unit_tests PRIVATE hwy::hwy)
+set_source_files_properties(scheduler/state_file_test.cc PROPERTIES
+  COMPILE_DEFINITIONS KVTRAIN_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 
 kvtrain_tests(sim
   sim/async_test.cc
@@ -45,6 +49,7 @@ kvtrain_tests(sim
 
 kvtrain_tests(threaded
   kvstore/compression_test.cc
+  kvstore/late_worker_test.cc
   kvstore/rounds_test.cc
   kvstore/sparse_test.cc
   kvstore/start_test.cc
@@ -53,6 +58,7 @@ kvtrain_tests(threaded
 target_compile_definitions(threaded_tests PRIVATE KVTRAIN_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 
 kvtrain_tests(process
+  server/failover_test.cc
   support/cutting_proxy.cc
   support/subprocess.cc)
 target_compile_definitions(process_tests PRIVATE

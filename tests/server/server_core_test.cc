@@ -25,7 +25,7 @@ class ServerCoreTest : public testing::Test {
   Message Next(proto::Request::Action action, const Floats& frame) {
     Message message;
     proto::RequestBatch& batch = *message.header.mutable_requests();
-    batch.set_incarnation(100);
+    batch.set_incarnation(incarnation_);
     batch.set_epoch(1);
     proto::Request& request = *batch.add_requests();
     request.set_action(action);
@@ -61,6 +61,7 @@ class ServerCoreTest : public testing::Test {
   }
 
   ServerCore core_{OneServerJob(0, 1, 1)};
+  uint64_t incarnation_ = 100;
   uint64_t sequence_ = 0;
 };
 
@@ -121,6 +122,27 @@ TEST_F(ServerCoreTest, StrangersAndMisdirectedMessagesAreRefused) {
   EXPECT_ERROR(Send(bad), "does not hold partition 1");
   EXPECT_ERROR(Send(Message()), "this is a server");
   EXPECT_OK(Send(good));
+}
+
+TEST_F(ServerCoreTest, AReplacedWorkersMessagesAreRefusedAndItsSuccessorMustEnterFirst) {
+  const Message old = Push(1);
+  proto::Membership next = core_.assignment().membership;
+  next.set_epoch(2);
+  next.set_worker_incarnations(0, 200);
+  core_.OnMembership(next, {});
+  EXPECT_ERROR(Send(old), "not a worker of this job");
+
+  sequence_ = 0;
+  incarnation_ = 200;
+  EXPECT_ERROR(Send(Push(1)), "worker 0 has not entered the job");
+  Message replace = Next(proto::Request::REPLACE, Floats{7, 7});
+  RequestOf(replace).mutable_spec()->add_shape(2);
+  RequestOf(replace).mutable_spec()->set_chunk_values(256);
+  EXPECT_OK(Send(replace));
+  EXPECT_EQ(Value(), 1);
+  EXPECT_OK(Send(Next(proto::Request::KNOCK, {})));
+  EXPECT_OK(Send(Push(1)));
+  EXPECT_EQ(Value(), 0);
 }
 
 }  // namespace

@@ -12,7 +12,7 @@ class CountingJob {
  public:
   CountingJob(uint64_t seed, proto::KeySpec::Mode mode) : seed_(seed), mode_(mode), random_(seed) {
     staleness_ = static_cast<float>(random_.Below(4));
-    totals_.resize(PickWorkers(random_, 2));
+    totals_.resize(PickWorkers(seed, 2));
     started_.resize(totals_.size());
     for (float& total : totals_) total = static_cast<float>(random_.Below(25));
   }

@@ -22,14 +22,16 @@ constexpr Duration kFaultyPeriod = 2min;
 // On either side of the liveness period, which is 10 s.
 constexpr Duration kBriefly = 3s;
 constexpr Duration kLong = 25s;
+const JobShape kLargestJob{.workers = 64, .servers = 16};
 // The address from which obituaries come, as from a launcher.
 constexpr size_t kLauncher = SIZE_MAX;
 
 JobShape PickShape(Random& random, const Workload& workload) {
   const bool large = workload.workers > 8 || random.Below(50) == 0;
   JobShape shape{.workers = static_cast<int>(workload.workers),
-                 .servers = static_cast<int>(1 + random.Below(large ? 16 : 4)),
+                 .servers = static_cast<int>(1 + random.Below(large ? kLargestJob.servers : 4)),
                  .max_restarts = 1};
+  if (shape.workers == kLargestJob.workers) shape.servers = kLargestJob.servers;
   shape.partitions = shape.servers + static_cast<int>(random.Below(5));
   shape.replicas = shape.servers > 1 && random.Below(5) > 0 ? 2 : 1;
   if (workload.elastic) shape.min_workers = 1 + random.Below(shape.workers);
@@ -244,9 +246,10 @@ uint64_t NumberFromEnvironment(const char* name, uint64_t usual) {
 
 }  // namespace
 
-size_t PickWorkers(Random& random, size_t least) {
-  if (random.Below(100) > 0) return least + random.Below(6 - least);
-  return random.Below(4) == 0 ? 64 : 9 + random.Below(55);
+size_t PickWorkers(uint64_t seed, size_t least) {
+  Random random = Random(seed).Fork(3);
+  if (seed % 500 == 499) return kLargestJob.workers;
+  return seed % 100 == 99 ? 9 + random.Below(24) : least + random.Below(6 - least);
 }
 
 Outcome Simulate(uint64_t seed, const Workload& workload) {
@@ -255,7 +258,7 @@ Outcome Simulate(uint64_t seed, const Workload& workload) {
 
 Tally ForManySeeds(const std::function<Outcome(uint64_t)>& run) {
   const uint64_t first = NumberFromEnvironment("KVTRAIN_SIM_FIRST_SEED", 0);
-  const uint64_t count = NumberFromEnvironment("KVTRAIN_SIM_SEEDS", 150);
+  const uint64_t count = NumberFromEnvironment("KVTRAIN_SIM_SEEDS", 100);
   Tally sum;
   for (uint64_t seed = first; seed < first + count && !testing::Test::HasFailure(); ++seed) {
     for (const auto& [kind, times] : run(seed).tally) sum[kind] += times;

@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <functional>
 
-#include "kernels/random.h"
 #include "tests/sim/network.h"
 #include "tests/sim/script.h"
 
@@ -28,8 +27,8 @@ struct Outcome {
   uint64_t trace = 0;
 };
 
-// Mostly a few, and now and then up to 64.
-size_t PickWorkers(Random& random, size_t least);
+// Mostly a few. One seed in 100 has more, and one in 500 has 64, with 16 servers.
+size_t PickWorkers(uint64_t seed, size_t least);
 
 // The seed picks the servers, partitions, replicas, byte budget and faults. Any other error, a
 // broken invariant or a job that does not end fails the test.

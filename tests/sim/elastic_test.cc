@@ -20,7 +20,7 @@ class ElasticJob {
         random_(seed),
         mode_(random_.Below(2) == 0 ? proto::KeySpec::SYNC
                                     : static_cast<proto::KeySpec::Mode>(1 + random_.Below(2))),
-        ranks_(PickWorkers(random_, 1)) {
+        ranks_(PickWorkers(seed, 1)) {
     size_t step = 0;
     for (uint64_t generation = 0, epochs = 1 + random_.Below(3); generation < epochs;
          ++generation) {

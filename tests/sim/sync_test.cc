@@ -19,7 +19,7 @@ class SyncJob {
       : seed_(seed),
         random_(seed),
         weighted_(Chance(2)),
-        scripts_(PickWorkers(random_, 1)),
+        scripts_(PickWorkers(seed, 1)),
         steps_taken_(scripts_.size()) {
     for (uint64_t i = 0, count = 1 + random_.Below(3); i < count; ++i) AddKey(std::to_string(i));
     for (Script& script : scripts_) {

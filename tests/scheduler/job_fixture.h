@@ -1,0 +1,102 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+
+#include "scheduler/scheduler_core.h"
+#include "tests/support/checks.h"
+
+namespace kvtrain {
+
+// A running job's scheduler on a made-up clock, with a liveness period of 10 s. Server r's first
+// incarnation and pid is 10 + r, and worker r's is 20 + r; a later one adds hundreds.
+class ScheduledJob {
+ public:
+  explicit ScheduledJob(const JobShape& shape) : shape_(shape) {
+    Restart();
+    for (int rank = 0; rank < shape.servers; ++rank) speaking.insert(10 + rank);
+    for (int rank = 0; rank < shape.workers; ++rank) speaking.insert(20 + rank);
+  }
+
+  // From the state that was saved last.
+  void Restart() {
+    core.emplace(shape_, std::chrono::minutes(5), proto::Node(), now_);
+    if (saved) core->Restore(*saved, now_);
+  }
+
+  // Returns the answer.
+  proto::Header Beat(uint64_t incarnation, proto::Phase phase = proto::PHASE_STARTING) {
+    Message message;
+    proto::Heartbeat& heartbeat = *message.header.mutable_heartbeat();
+    proto::Node& node = *heartbeat.mutable_node();
+    node.set_role(RoleOf(incarnation));
+    node.set_rank(incarnation % 10);
+    node.set_incarnation(incarnation);
+    node.set_pid(incarnation);
+    node.set_host(absl::StrCat("host", node.rank() / 2));
+    node.set_phase(phase);
+    for (int index = 0; rebuilds && index < membership().placements_size(); ++index) {
+      proto::Rebuilt& rebuilt = *heartbeat.add_rebuilt();
+      rebuilt.set_partition(index);
+      rebuilt.set_recruited_at(membership().placements(index).recruited_at());
+    }
+    return Send(incarnation, message);
+  }
+
+  void Kill(uint64_t incarnation) {
+    speaking.erase(incarnation);
+    Message message;
+    proto::Obituary& obituary = *message.header.mutable_obituary();
+    obituary.set_role(RoleOf(incarnation));
+    obituary.set_rank(incarnation % 10);
+    obituary.set_pid(incarnation);
+    obituary.set_cause("was killed");
+    Send(0, message);
+  }
+
+  void Pass(Duration duration) {
+    for (const Time end = now_ + duration; now_ < end; now_ += std::chrono::seconds(1)) {
+      for (const uint64_t incarnation : speaking) Beat(incarnation);
+      core->Tick(now_);
+      Save();
+    }
+  }
+
+  const proto::Membership& membership() const {
+    return saved ? saved->membership() : proto::Membership::default_instance();
+  }
+  std::string failure() const { return saved ? saved->failure() : ""; }
+
+  std::optional<SchedulerCore> core;
+  std::optional<proto::SchedulerState> saved;
+  // Those that send heartbeats as time passes.
+  std::set<uint64_t> speaking;
+  // Whether recruits say that their copies are complete.
+  bool rebuilds = true;
+
+ private:
+  static proto::Role RoleOf(uint64_t incarnation) {
+    return incarnation % 100 < 20 ? proto::ROLE_SERVER : proto::ROLE_WORKER;
+  }
+
+  void Save() {
+    if (auto state = core->TakeUnsaved()) saved = std::move(state);
+  }
+
+  proto::Header Send(uint64_t sender, const Message& message) {
+    const Route route = std::to_string(sender);
+    core->OnMessage(route, message, now_);
+    Save();
+    proto::Header answer;
+    for (const RoutedMessage& sent : core->TakeOutgoing()) {
+      if (sent.route == route) answer = sent.message.header;
+    }
+    return answer;
+  }
+
+  const JobShape shape_;
+  Time now_;
+};
+
+}  // namespace kvtrain

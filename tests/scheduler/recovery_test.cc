@@ -1,0 +1,142 @@
+// What the scheduler makes of losses in a job that is meant to survive them.
+#include "tests/scheduler/job_fixture.h"
+
+namespace kvtrain {
+namespace {
+
+using namespace std::chrono_literals;
+
+// By server: its primaries and its backups.
+std::vector<std::pair<int, int>> Copies(const ScheduledJob& job) {
+  std::vector<std::pair<int, int>> copies;
+  const proto::StatusReport report = job.core->Report();
+  for (const proto::StatusReport::Entry& entry : report.nodes()) {
+    if (entry.node().role() == proto::ROLE_SERVER)
+      copies.emplace_back(entry.primaries(), entry.backups());
+  }
+  return copies;
+}
+
+TEST(Recovery, SecondCopiesAreEvenAndOnAnotherHost) {
+  ScheduledJob job({.workers = 1, .servers = 4, .replicas = 2});
+  job.Pass(1min);
+  EXPECT_EQ(job.membership().epoch(), 1);
+  EXPECT_THAT(Copies(job), Each(std::pair(12, 12)));
+  for (const proto::Placement& placement : job.membership().placements()) {
+    EXPECT_NE(placement.primary() / 2, placement.backup() / 2);
+  }
+}
+
+TEST(Recovery, BackupsTakeOverAndARestartedServerGetsItsShare) {
+  ScheduledJob job({.workers = 1, .servers = 2, .replicas = 2});
+  job.Pass(1s);
+  job.Kill(11);
+  EXPECT_EQ(job.core->Report().exposed_partitions(), 48);
+  job.speaking.insert(111);
+  job.Pass(3s);
+  EXPECT_THAT(Copies(job), ElementsAre(std::pair(48, 0), std::pair(0, 48)));
+  job.Kill(10);
+  EXPECT_EQ(job.failure(), "");
+  EXPECT_THAT(Copies(job), ElementsAre(std::pair(0, 0), std::pair(48, 0)));
+}
+
+TEST(Recovery, LosingBothCopiesFailsTheJobAndSaysSo) {
+  ScheduledJob job({.workers = 1, .servers = 2, .replicas = 2});
+  job.rebuilds = false;
+  job.Pass(1s);
+  job.Kill(11);
+  job.speaking.insert(111);
+  job.Pass(3s);
+  job.Kill(10);
+  EXPECT_EQ(job.failure(),
+            "server 0 (pid 10 on host0) was killed, and it had the last copy of 48 partitions: "
+            "both copies are lost");
+}
+
+TEST(Recovery, TwoSilentCopiesAreWaitedForUntilOneIsBack) {
+  ScheduledJob job({.workers = 1, .servers = 2, .replicas = 2});
+  job.Pass(1s);
+  job.speaking = {20};
+  job.Pass(1min);
+  EXPECT_EQ(job.membership().epoch(), 1);
+  job.speaking.insert(11);
+  job.Pass(1s);
+  EXPECT_THAT(job.membership().server_incarnations(), ElementsAre(0, 11));
+  EXPECT_ERROR(FromProto(job.Beat(10).refusal()), "the job went on, as server 0");
+
+  job.speaking = {20};
+  job.Pass(3min);
+  EXPECT_THAT(job.failure(), HasSubstr("both copies are lost"));
+}
+
+TEST(Recovery, ARestartedWorkerGetsItsRankAndTheOldOneIsRefused) {
+  ScheduledJob job({.workers = 2, .max_restarts = 1});
+  job.Pass(1s);
+  job.speaking.erase(21);
+  EXPECT_EQ(job.Beat(121).job().detail(), "the rank of worker 1 (pid 21 on host0)");
+  job.speaking.insert(121);
+  job.Pass(4s);
+  EXPECT_THAT(job.membership().worker_incarnations(), ElementsAre(20, 121));
+  job.Restart();
+  EXPECT_ERROR(FromProto(job.Beat(21).refusal()), "it was replaced");
+  job.Kill(21);
+  EXPECT_THAT(job.membership().worker_incarnations(), ElementsAre(20, 121));
+}
+
+TEST(Recovery, ASecondProcessWithALiveOnesRankIsRefused) {
+  ScheduledJob job({.workers = 2, .max_restarts = 1});
+  job.Pass(1s);
+  job.speaking.insert(121);
+  job.Pass(15s);
+  EXPECT_ERROR(FromProto(job.Beat(121).refusal()), "already has worker 1 (pid 21");
+  EXPECT_EQ(job.membership().epoch(), 1);
+}
+
+TEST(Recovery, TheJobWaitsForAWorkerThatItNeedsButNotForever) {
+  ScheduledJob job({.workers = 2, .max_restarts = 1});
+  job.Pass(1s);
+  job.Kill(21);
+  job.Pass(4min);
+  EXPECT_EQ(job.membership().epoch(), 1);
+  job.Pass(2min);
+  EXPECT_EQ(job.failure(), "gave up waiting for worker 1 to come back after 300 s");
+}
+
+TEST(Recovery, TheJobGoesOnDownToItsLeastWorkers) {
+  ScheduledJob job({.workers = 3, .min_workers = 2});
+  job.Pass(1s);
+  job.Kill(20);
+  EXPECT_THAT(job.membership().worker_incarnations(), ElementsAre(0, 21, 22));
+  job.Kill(22);
+  EXPECT_THAT(job.failure(), HasSubstr("leaves fewer than the 2 workers that the job needs"));
+}
+
+TEST(Recovery, AJobStartsWithoutALateWorkerButNotWithoutRankZero) {
+  ScheduledJob job({.workers = 3, .min_workers = 1});
+  job.speaking = {10, 21};
+  job.Pass(1min);
+  EXPECT_EQ(job.membership().epoch(), 0);
+  job.speaking.insert(20);
+  job.Pass(12s);
+  EXPECT_THAT(job.membership().founders(), ElementsAre(20, 21, 0));
+  job.speaking.clear();
+  job.Beat(20, proto::PHASE_FINISHED);
+  EXPECT_EQ(job.Beat(21, proto::PHASE_FINISHED).job().phase(), proto::PHASE_FINISHED);
+  EXPECT_EQ(job.Beat(22).job().phase(), proto::PHASE_FINISHED);
+}
+
+TEST(Recovery, ARestartedSchedulerListensForAWholePeriodAndItsEpochsKeepRising) {
+  ScheduledJob job({.workers = 3, .min_workers = 1});
+  job.Pass(1s);
+  job.Kill(22);
+  job.speaking = {10, 20, 121};
+  job.Restart();
+  job.Pass(9s);
+  EXPECT_EQ(job.membership().epoch(), 2);
+  job.Pass(3s);
+  EXPECT_GT(job.membership().epoch(), 2);
+  EXPECT_THAT(job.membership().worker_incarnations(), ElementsAre(20, 121, 0));
+}
+
+}  // namespace
+}  // namespace kvtrain
