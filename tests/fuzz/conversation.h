@@ -14,6 +14,25 @@ namespace kvtrain {
 constexpr int kFuzzWorkers = 2;
 constexpr int kFuzzPartitions = 2;
 
+// Server 0 is the primary of partition 0, and server 1 its backup. Server 1 alone has partition 1.
+inline Assignment ReplicatedJob(uint32_t server) {
+  Assignment job = OneServerJob(server, kFuzzWorkers, kFuzzPartitions);
+  job.membership.set_replicas(2);
+  job.membership.add_server_incarnations(98);
+  job.membership.add_server_addresses("server:2");
+  job.incarnation = job.ServerIncarnation(server);
+  job.membership.mutable_placements(0)->set_backup(1);
+  job.membership.mutable_placements(1)->set_primary(1);
+  return job;
+}
+
+inline proto::Membership WithRecruit(proto::Membership membership) {
+  membership.set_epoch(2);
+  membership.mutable_placements(1)->set_recruit(0);
+  membership.mutable_placements(1)->set_recruited_at(2);
+  return membership;
+}
+
 inline void AppendMessage(const Message& message, std::string& out) {
   const auto append = [&](const void* data, size_t size) {
     out += {static_cast<char>(size), static_cast<char>(size >> 8)};

@@ -41,15 +41,24 @@ void Fuzz(std::string_view input) {
   PullingWorker worker;
   ServerCore server(worker.job);
   SchedulerCore scheduler({kFuzzWorkers, 1, kFuzzPartitions}, std::chrono::seconds(10), {}, now);
+  SchedulerCore resilient({kFuzzWorkers, 1, kFuzzPartitions, 1, 1, 1}, std::chrono::seconds(10), {},
+                          now);
+  ServerCore recruit(ReplicatedJob(0));
+  recruit.OnMembership(WithRecruit(recruit.assignment().membership), now);
   MemberCore member({.timeout = std::chrono::seconds(10)}, now);
   while (!input.empty()) {
     now += std::chrono::milliseconds(500);
     const absl::StatusOr<Message> message = TakeMessage(input);
     if (!message.ok()) continue;
     CheckWellFormed(server.OnMessage("route", *message));
-    scheduler.OnMessage("route", *message, now);
-    scheduler.Tick(now);
-    CheckWellFormed(scheduler.TakeOutgoing());
+    CheckWellFormed(recruit.OnMessage("route", *message, now));
+    recruit.OnFeedAnswer(*message, now);
+    recruit.Flush(now);
+    for (SchedulerCore* each : {&scheduler, &resilient}) {
+      each->OnMessage("route", *message, now);
+      each->Tick(now);
+      CheckWellFormed(each->TakeOutgoing());
+    }
     member.OnMessage(message, now);
     member.Tick(now);
     worker.core.OnMessage(0, message, now).IgnoreError();

@@ -83,6 +83,28 @@ std::string DataConversation(size_t variant) {
   return recorder.bytes();
 }
 
+// What a primary sends its recruit: the image of a partition with an open round, and its end.
+std::string RebuildConversation() {
+  ServerCore primary(ReplicatedJob(1));
+  const Floats rows = RandomFloats(8, 1);
+  std::string bytes;
+  for (uint32_t rank = 0; rank < kFuzzWorkers; ++rank) {
+    Assignment job = OneServerJob(rank, kFuzzWorkers, kFuzzPartitions);
+    job.membership = primary.assignment().membership;
+    Catalog catalog(proto::KeySpec::SYNC, {}, job);
+    ClientCore client(job, 1 << 20, std::chrono::seconds(1));
+    client.Submit(Must(catalog.ClaimTable("t", {.dim = 2, .optimizer = optim::Adam{}})));
+    client.Submit(Must(catalog.Init("t", {})));
+    client.Submit(Must(catalog.PushRows("t", RowSparse{Ids{1, 2, 3, 4}, rows}, {})));
+    for (const auto& [server, message] : client.Flush(Time())) {
+      if (server == 1) primary.OnMessage("route", message);
+    }
+    primary.OnMembership(WithRecruit(job.membership), Time());
+    for (const auto& sent : primary.Flush(Time())) AppendMessage(sent.message, bytes);
+  }
+  return bytes;
+}
+
 std::string ControlConversation() {
   SchedulerCore scheduler({kFuzzWorkers, 1, kFuzzPartitions}, std::chrono::seconds(10), {}, Time());
   std::string bytes;
@@ -101,6 +123,8 @@ std::string ControlConversation() {
     Message query;
     query.header.mutable_status_query();
     AppendMessage(query, bytes);
+    query.header.mutable_obituary()->set_rank(1);
+    AppendMessage(query, bytes);
   }
   return bytes;
 }
@@ -114,7 +138,7 @@ void WriteFolder(const std::filesystem::path& folder, const std::vector<std::str
 }
 
 void WriteCorpus(const std::filesystem::path& corpus) {
-  std::vector<std::string> conversations = {ControlConversation()};
+  std::vector<std::string> conversations = {ControlConversation(), RebuildConversation()};
   for (size_t variant = 0; variant < 30; ++variant)
     conversations.push_back(DataConversation(variant));
   WriteFolder(corpus / "message", conversations);

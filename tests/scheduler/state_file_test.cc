@@ -30,7 +30,6 @@ TEST(StateFile, GivesBackWhatWasWrittenAndRefusesAllElse) {
   EXPECT_FALSE(Must(ReadStateFile(path, kStoredShape)));
   proto::SchedulerState state = EventfulState();
   ASSERT_OK(WriteStateFile(path, state));
-  if (const char* keep = std::getenv("KEEP")) ASSERT_OK(WriteStateFile(keep, state));
   EXPECT_EQ(Must(ReadStateFile(path, kStoredShape)).value().SerializeAsString(),
             state.SerializeAsString());
   EXPECT_ERROR(ReadStateFile(path, {}), "its job has --workers 2 --servers 2 --partitions 4");
