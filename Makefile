@@ -13,7 +13,7 @@ NOT_CARRIED := $(foreach library,libcu* libnccl* libnv*,--exclude '$(library)')
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
 
-.PHONY: build demo python wheel test test-large gpu-bundle sanitize lint format clean
+.PHONY: build demo python wheel test test-cluster test-large gpu-bundle sanitize lint format clean
 
 build:
 	@scripts/install-packages.sh build
@@ -48,6 +48,13 @@ test: build python wheel
 	cmake --build --preset release
 	ctest --preset release
 	$(VENV)/bin/pytest
+
+test-cluster: build wheel
+	tests/cluster/install.sh
+	cmake --build --preset release --target counting_worker
+	rm -rf build/image
+	scripts/install-wheel.sh build/image
+	tests/cluster/run.sh
 
 test-large: build
 	cmake --build --preset release --target large_tests

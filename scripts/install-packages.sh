@@ -2,6 +2,8 @@
 # Installs the Debian or Ubuntu packages of the named groups, if any is missing:
 #   build   to build, demonstrate and test kvtrain
 #   check   for the sanitizers, fuzzers and linters
+#   run     to install the wheel, and run the demonstration with it
+#   cluster for the tests on several hosts
 set -euo pipefail
 
 packages=()
@@ -9,7 +11,7 @@ for group in "$@"; do
   case "$group" in
     build)
       packages+=(
-        g++ cmake ninja-build ccache pkg-config
+        g++ make cmake ninja-build ccache pkg-config
         libzmq3-dev cppzmq-dev libprotobuf-dev protobuf-compiler libabsl-dev libgflags-dev
         libgoogle-glog-dev libhwy-dev libopenblas-openmp-dev libdnnl-dev libxxhash-dev zlib1g-dev
         nlohmann-json3-dev libgtest-dev libgmock-dev libbenchmark-dev dataset-fashion-mnist
@@ -17,8 +19,15 @@ for group in "$@"; do
       )
       ;;
     check) packages+=(clang clang-format clang-tidy libclang-rt-dev shellcheck git) ;;
+    run) packages+=(ca-certificates python3-venv dataset-fashion-mnist) ;;
+    cluster)
+      packages+=(
+        iproute2 nftables procps openssh-client openssh-server openssl rsync
+        munge slurm-client slurmctld slurmd openmpi-bin prometheus
+      )
+      ;;
     *)
-      echo "usage: $0 [build] [check]" >&2
+      echo "usage: $0 [build] [check] [run] [cluster]" >&2
       exit 2
       ;;
   esac

@@ -23,7 +23,7 @@ if [[ ${1:-} == --format ]]; then
 fi
 
 files "${cpp[@]}" | xargs -0 clang-format --dry-run --Werror
-files '*.sh' .ci/run | xargs -0 shellcheck
+files '*.sh' '*.sbatch' .ci/run | xargs -0 shellcheck
 "$tools/ruff" format --check
 "$tools/ruff" check
 "$tools/mypy"
