@@ -35,6 +35,7 @@ add_executable(kvtrain
   observe/examine_job.cc
   observe/find_job.cc
   observe/metrics.cc
+  observe/page_server.cc
   observe/scheduler_line.cc
   observe/status_text.cc
   roles/listen_flags.cc

@@ -82,7 +82,7 @@ def test_wrong_values_are_refused(value):
 def test_the_pods_train_although_a_server_is_replaced_at_a_new_address(
     plane, local_model, tmp_path
 ):
-    command = ["kvtrain", "train", "--checkpoint-every=100", *TRAINING]
+    command = ["kvtrain", "train", *TRAINING]
     install(plane, "run", {"workers": {"count": 3, "command": command}})
     secret = plane.call("/api/v1/namespaces/run/secrets/run")["data"]["secret"]
     env = {"KVTRAIN_SECRET": base64.b64decode(secret).decode()}

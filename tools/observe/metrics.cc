@@ -1,12 +1,9 @@
 #include "tools/observe/metrics.h"
 
-#include <prometheus/collectable.h>
-#include <prometheus/exposer.h>
 #include <prometheus/metric_family.h>
+#include <prometheus/text_serializer.h>
 
 #include <algorithm>
-#include <exception>
-#include <mutex>
 #include <utility>
 #include <vector>
 
@@ -61,39 +58,18 @@ void AddVitals(Families& families, const std::string& prefix, const proto::Node&
 
 }  // namespace
 
-class MetricsServer::Latest : public prometheus::Collectable {
- public:
-  Families Collect() const override {
-    const std::lock_guard lock(mutex_);
-    return families_;
-  }
-
-  void Set(Families families) {
-    const std::lock_guard lock(mutex_);
-    families_ = std::move(families);
-  }
-
- private:
-  mutable std::mutex mutex_;
-  Families families_;
-};
-
 absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Open(const std::string& host,
                                                                    int port) {
-  KVTRAIN_ASSIGN(const std::string numeric, ResolveHost(host));
-  const std::string address = HostPort{numeric, port}.ToString();
-  std::unique_ptr<MetricsServer> server(new MetricsServer);
-  try {
-    server->exposer_ = std::make_unique<prometheus::Exposer>(address);
-  } catch (const std::exception&) {
-    return Invalid("cannot serve metrics on ", address, "; is the port in use?");
-  }
-  server->latest_ = std::make_shared<Latest>();
-  server->exposer_->RegisterCollectable(server->latest_);
-  return server;
+  std::unique_ptr<MetricsServer> metrics(new MetricsServer);
+  const HostPort address{host, port};
+  auto server = PageServer::Open(address, "/metrics", [self = metrics.get()] {
+    const std::lock_guard lock(self->mutex_);
+    return self->page_;
+  });
+  KVTRAIN_TRY(Within("cannot serve metrics on " + address.ToString(), server.status()));
+  metrics->server_ = *std::move(server);
+  return metrics;
 }
-
-MetricsServer::~MetricsServer() = default;
 
 void MetricsServer::Show(const proto::StatusReport& report) {
   Families families;
@@ -119,14 +95,16 @@ void MetricsServer::Show(const proto::StatusReport& report) {
                 primary ? entry.primaries() : entry.backups());
     }
   }
-  latest_->Set(std::move(families));
+  const std::lock_guard lock(mutex_);
+  page_ = prometheus::TextSerializer().Serialize(families);
 }
 
 void MetricsServer::Show(const proto::Node& node) {
   // Their own names keep a sum over all targets from counting servers twice.
   Families families;
   AddVitals(families, "server_", node);
-  latest_->Set(std::move(families));
+  const std::lock_guard lock(mutex_);
+  page_ = prometheus::TextSerializer().Serialize(families);
 }
 
 }  // namespace kvtrain

@@ -2,14 +2,12 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <string>
 
 #include "absl/status/statusor.h"
 #include "proto/control.pb.h"
-
-namespace prometheus {
-class Exposer;
-}
+#include "tools/observe/page_server.h"
 
 namespace kvtrain {
 
@@ -18,7 +16,6 @@ class MetricsServer {
  public:
   // `host` is a name or a numeric address.
   static absl::StatusOr<std::unique_ptr<MetricsServer>> Open(const std::string& host, int port);
-  ~MetricsServer();
 
   // The whole job, as its scheduler sees it.
   void Show(const proto::StatusReport& report);
@@ -26,12 +23,11 @@ class MetricsServer {
   void Show(const proto::Node& node);
 
  private:
-  class Latest;
-
   MetricsServer() = default;
 
-  std::shared_ptr<Latest> latest_;
-  std::unique_ptr<prometheus::Exposer> exposer_;
+  std::mutex mutex_;
+  std::string page_;
+  std::unique_ptr<PageServer> server_;
 };
 
 }  // namespace kvtrain
