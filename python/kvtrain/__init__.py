@@ -5,7 +5,15 @@
 
 from kvtrain import optim
 from kvtrain._core import __version__
-from kvtrain.errors import ClosedError, Error, JobError, ServerMemoryError, StalledError
+from kvtrain.errors import (
+    CheckpointError,
+    ClosedError,
+    Error,
+    JobError,
+    SaveAbortedError,
+    ServerMemoryError,
+    StalledError,
+)
 from kvtrain.future import Future
 from kvtrain.start import create
 from kvtrain.store import KVStore, Stats
@@ -13,12 +21,14 @@ from kvtrain.table import Table
 from kvtrain.values import RowSparse
 
 __all__ = [
+    "CheckpointError",
     "ClosedError",
     "Error",
     "Future",
     "JobError",
     "KVStore",
     "RowSparse",
+    "SaveAbortedError",
     "ServerMemoryError",
     "StalledError",
     "Stats",

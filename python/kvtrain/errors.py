@@ -19,3 +19,11 @@ class ClosedError(Error):
 
 class ServerMemoryError(Error, MemoryError):
     """A server has reached `--server-memory`. Its values live on, and the store stays usable."""
+
+
+class CheckpointError(Error):
+    """A checkpoint could not be written, or is damaged. The store stays usable."""
+
+
+class SaveAbortedError(CheckpointError):
+    """A worker was lost during a save or a load, which the others may try again."""

@@ -1,5 +1,6 @@
 """A worker's handle on the parameter servers."""
 
+import os
 import weakref
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
@@ -11,6 +12,7 @@ import numpy as np
 from kvtrain import _core, optim
 from kvtrain import compression as codecs
 from kvtrain.arguments import checked_priority, checked_weight, real_number, whole_number
+from kvtrain.checkpoints import Followers
 from kvtrain.ending import Ending
 from kvtrain.errors import JobError
 from kvtrain.future import Future
@@ -58,6 +60,10 @@ class KVStore:
         self._type = type
         self._rank = native.rank
         self._num_workers = native.num_workers
+        self._restarted = native.restarted
+        # Until its first boundary, a restarted worker must leave out what all workers do together.
+        self._outside = self._restarted
+        self._followers = Followers()
         self._keys: dict[str, Declared] = {}
         self._ending = Ending(native)
         weakref.finalize(self, self._ending.end_unasked)
@@ -77,8 +83,12 @@ class KVStore:
 
     @property
     def restarted(self) -> bool:
-        """Whether this worker replaces one that died. Never, since such a death ends the job."""
-        return False
+        """Whether this worker replaces one that died, or came late to a running job.
+
+        Its `init` then only checks shapes, and it enters the job at the others' next `barrier` or
+        `join`.
+        """
+        return self._restarted
 
     def set_optimizer(self, optimizer: optim.Optimizer, keys: Keys | None = None) -> None:
         """Makes the servers treat each round as a gradient, from the next push on.
@@ -335,13 +345,54 @@ class KVStore:
         ]
         return Future(parts, result_for(key, [rows.finish for _, _, rows in pulls]))
 
-    def barrier(self) -> None:
-        """Waits until every worker is here, or in `join`, and the servers have their pushes."""
-        self._native.barrier()
+    def barrier(self, *, admits: bool | None = None) -> None:
+        """Waits until every worker is here, or in `join`, and the servers have their pushes.
 
-    def join(self) -> None:
+        `admits` lets restarted workers enter here. It is true by default, unless the store has a
+        `DistributedOptimizer`, whose `join` lets them in.
+        """
+        self._native.barrier(not self._followers if admits is None else bool(admits))
+        self._outside = False
+
+    def join(self, *, admits: bool | None = None) -> None:
         """For a worker that is out of data: rounds close without it until all have joined."""
-        self._native.join()
+        self._native.join(not self._followers if admits is None else bool(admits))
+        self._outside = False
+
+    def save(self, folder: str | os.PathLike[str], extra: Any = None, keep: int = 3) -> None:
+        """Adds a checkpoint to `folder`. Every worker calls it, unless it is in `join`.
+
+        Args:
+            folder: The servers and all workers must see it under this path.
+            extra: Anything that JSON holds, for this rank to get back.
+            keep: Older checkpoints in the folder are removed, so that this many remain.
+        """
+        keep = whole_number("keep", keep, least=1)
+        self._native.save(os.fspath(folder), self._followers.pack(extra), keep)
+
+    def load(
+        self, folder: str | os.PathLike[str], optimizer_state: bool = True, strict: bool = True
+    ) -> Any:
+        """Takes a checkpoint, or the newest whole one in a folder, and returns this rank's extra.
+
+        Every worker calls it, after declaring its keys. Wrapped models are refreshed.
+
+        Args:
+            optimizer_state: Without it, the optimizer's state and the residuals start anew.
+            strict: Demands that the checkpoint have just the declared keys.
+        """
+        text = self._native.load(os.fspath(folder), bool(optimizer_state), bool(strict))
+        return self._followers.unpack(text, True, optimizer_state, strict)
+
+    def resume(self, folder: str | os.PathLike[str]) -> Any:
+        """`load`, but None where there is no checkpoint.
+
+        In a restarted worker, or a job that has trained already, it leaves the servers alone.
+        """
+        if (text := self._native.resume(os.fspath(folder))) is None:
+            return None
+        live = any(follower.has_stepped for follower in self._followers)
+        return self._followers.unpack(text, refresh=not live)
 
     def stats(self) -> Stats:
         """This worker's traffic so far."""

@@ -7,6 +7,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "kvstore/base/status.h"
+#include "kvstore/checkpoint/folder.h"
 #include "python/native/bindings.h"
 #include "python/native/store.h"
 #include "worker/report/job_folder.h"
@@ -32,17 +33,16 @@ void Write(absl::FunctionRef<absl::Status()> write) {
 
 class BoundReporter {
  public:
-  // Replaces the results that the folder holds.
   BoundReporter(std::shared_ptr<Store> store, const fs::path& folder, const std::string& headline,
                 size_t epochs, const std::string& settings,
-                const std::map<std::string, std::string>& model_metadata)
+                const std::map<std::string, std::string>& model_metadata,
+                const roll::Position& from)
       : store_(std::move(store)) {
     const RunDescription run{headline, epochs, nlohmann::ordered_json::parse(settings),
                              model_metadata};
     const KVStore& kv = store_->kv();
     Write([&]() -> absl::Status {
-      KVTRAIN_TRY(job_folder::RemoveResults(folder));
-      KVTRAIN_ASSIGN(reporter_, Reporter::Open(folder, run, kv));
+      KVTRAIN_ASSIGN(reporter_, Reporter::Open(folder, run, kv, from));
       return absl::OkStatus();
     });
   }
@@ -55,18 +55,17 @@ class BoundReporter {
     Write([&] { return reporter_->OnEpoch(report); });
   }
 
-  void Finish(const std::vector<Exported>& model, const std::map<std::string, uint64_t>& traffic) {
+  void Finish(const std::vector<Exported>& model, const Stats& traffic) {
     std::vector<SafeTensor> tensors;
     tensors.reserve(model.size());
     for (const auto& [name, dtype, shape, bytes] : model) {
       tensors.push_back({name, dtype, shape, std::as_bytes(std::span(bytes.data(), bytes.size()))});
     }
-    const Stats stats{.bytes_pushed = traffic.at("bytes_pushed"),
-                      .bytes_pulled = traffic.at("bytes_pulled"),
-                      .bytes_saved = traffic.at("bytes_saved"),
-                      .retries = traffic.at("retries"),
-                      .nonfinite_blocks = traffic.at("nonfinite_blocks")};
-    Write([&] { return reporter_->Finish(tensors, stats); });
+    Write([&] { return reporter_->Finish(tensors, traffic); });
+  }
+
+  void Say(const std::string& line) {
+    Write([&] { return reporter_->Say(line); });
   }
 
  private:
@@ -80,6 +79,7 @@ void BindReport(nb::module_& module) {
   using Figure = std::optional<double>;
   nb::class_<Evaluation>(module, "Evaluation")
       .def(nb::init<uint64_t, double, Figure, Figure>())
+      .def_ro("examples", &Evaluation::examples)
       .def_ro("loss", &Evaluation::loss);
   nb::class_<EpochReport>(module, "EpochReport")
       .def(nb::init<>())
@@ -92,12 +92,23 @@ void BindReport(nb::module_& module) {
       .def_rw("valid", &EpochReport::valid);
   nb::class_<BoundReporter>(module, "Reporter")
       .def(nb::init<std::shared_ptr<Store>, const fs::path&, const std::string&, size_t,
-                    const std::string&, const std::map<std::string, std::string>&>())
+                    const std::string&, const std::map<std::string, std::string>&,
+                    const roll::Position&>())
       .def("on_step", &BoundReporter::OnStep)
       .def("on_epoch", &BoundReporter::OnEpoch)
+      .def("say", &BoundReporter::Say)
       .def("finish", &BoundReporter::Finish);
-  module.def("holds_results",
+  module.def("holds_run",
              [](const fs::path& folder) { return !job_folder::CheckUnused(folder).ok(); });
+  module.def("holds_checkpoints",
+             [](const fs::path& folder) { return !ListCheckpoints(folder).empty(); });
+  module.def("remove_run", [](const fs::path& folder) {
+    Write([&] { return job_folder::RemoveResults(folder); });
+  });
+  module.def("set_aside_results", [](const fs::path& folder) {
+    Write([&] { return job_folder::SetAsideResults(folder); });
+  });
+  module.def("new_job_dir", job_folder::NewName);
 }
 
 }  // namespace kvtrain::python

@@ -1,3 +1,4 @@
+#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
@@ -5,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <array>
+#include <filesystem>
 #include <functional>
 
 #include "python/native/bindings.h"
@@ -67,18 +69,37 @@ void BindMembership(nb::class_<Store>& store) {
       .def_prop_ro("forked", &Store::forked)
       .def_prop_ro("rank", [](const Store& self) { return self.kv().rank(); })
       .def_prop_ro("num_workers", [](const Store& self) { return self.kv().num_workers(); })
+      .def_prop_ro("restarted", [](const Store& self) { return self.kv().restarted(); })
       .def("set_optimizer", Forward<optim::Optimizer, Keys>(&KVStore::set_optimizer))
       .def("set_learning_rate", Forward<double, Keys>(&KVStore::set_learning_rate))
       .def("set_compression", Forward<Compression, Keys>(&KVStore::set_gradient_compression))
       .def("drop_residuals", Forward<Keys>(&KVStore::drop_residuals))
-      .def("barrier", Forward<>([](KVStore& kv) { return kv.barrier(); }))
-      .def("join", Forward<>([](KVStore& kv) { return kv.join(); }))
+      .def("barrier", Forward<bool>([](KVStore& kv, bool admits) { return kv.barrier({admits}); }))
+      .def("join", Forward<bool>([](KVStore& kv, bool admits) { return kv.join({admits}); }))
       .def("stats", StatsOf)
       .def("close", Forward<>(&KVStore::close))
       .def("abort", Forward<std::string>([](KVStore& kv, const std::string& cause) {
              kv.abort(absl::AbortedError(cause));
              return absl::OkStatus();
            }));
+}
+
+void BindCheckpoints(nb::class_<Store>& store) {
+  using Path = std::filesystem::path;
+  store
+      .def("save", Forward<Path, std::string, int>(
+                       [](KVStore& kv, const Path& folder, const std::string& extra, int keep) {
+                         return kv.save(folder, {extra, keep});
+                       }))
+      .def("load",
+           [](const Store& self, const Path& folder, bool optimizer_state, bool strict) {
+             return CallForValue([&, &kv = self.kv()] {
+               return kv.load(folder, {optimizer_state, strict});
+             });
+           })
+      .def("resume", [](const Store& self, const Path& folder) {
+        return CallForValue([&, &kv = self.kv()] { return kv.resume(folder); });
+      });
 }
 
 void BindKeys(nb::class_<Store>& store) {
@@ -213,6 +234,7 @@ void BindStore(nb::module_& module) {
 
   nb::class_<Store> store(module, "Store");
   BindMembership(store);
+  BindCheckpoints(store);
   BindKeys(store);
   BindTables(module);
 }

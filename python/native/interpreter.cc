@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "absl/cleanup/cleanup.h"
+#include "kvstore/checkpoint/assembly.h"
 
 namespace kvtrain::python {
 namespace {
@@ -23,11 +24,14 @@ void TakeGil() {
   }
 }
 
-nb::object ExceptionFor(absl::StatusCode code) {
+nb::object ExceptionFor(const absl::Status& status) {
   const auto own = [](const char* name) {
     return nb::module_::import_("kvtrain.errors").attr(name);
   };
-  switch (code) {
+  if (checkpoint::LeftStoreUsable(status) && !absl::IsInvalidArgument(status)) {
+    return own(absl::IsUnavailable(status) ? "SaveAbortedError" : "CheckpointError");
+  }
+  switch (status.code()) {
     case absl::StatusCode::kInvalidArgument:
       return nb::borrow(PyExc_ValueError);
     case absl::StatusCode::kNotFound:
@@ -69,7 +73,7 @@ void Call(absl::FunctionRef<absl::Status()> call) {
 }
 
 void Raise(const absl::Status& status) {
-  PyErr_SetObject(ExceptionFor(status.code()).ptr(), Text(status.message()).ptr());
+  PyErr_SetObject(ExceptionFor(status).ptr(), Text(status.message()).ptr());
   throw nb::python_error();
 }
 

@@ -6,5 +6,6 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   module.attr("__version__") = KVTRAIN_VERSION;
   kvtrain::python::BindSettings(module);
   kvtrain::python::BindStore(module);
+  kvtrain::python::BindRollCall(module);
   kvtrain::python::BindReport(module);
 }

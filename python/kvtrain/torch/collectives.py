@@ -1,7 +1,7 @@
 """Exchanges among all active workers, built from synchronous rounds of the store."""
 
 import functools
-import io
+import zlib
 from collections.abc import Container, Sequence
 from typing import Any
 
@@ -12,6 +12,7 @@ import torch
 from kvtrain.future import Future
 from kvtrain.store import KVStore
 from kvtrain.table import Table
+from kvtrain.torch import packing
 
 Doubles = npt.NDArray[np.float64]
 
@@ -28,12 +29,15 @@ class Collectives:
         self._declared: set[str] = set()
 
     def declare(self, name: str, shape: tuple[int, ...]) -> str:
-        """A key waits for rank 0, so one that is first used after it may have joined needs this."""
+        """A key waits for rank 0, so one that is first used once it may be away needs this."""
         key = f"kvtrain/{name}/{shape}"
         if key not in self._declared:
             self.kv.init(key, np.zeros(shape), reduction=True)
             self._declared.add(key)
         return key
+
+    def declare_bytes(self) -> None:
+        self.declare("lengths", (self.kv.num_workers, 2))
 
     def sum_async(self, name: str, values: npt.ArrayLike) -> Future[Doubles]:
         array = np.array(values, dtype=np.float64)
@@ -43,7 +47,7 @@ class Collectives:
         return self.sum_async(name, values).wait()
 
     def gather_async(self, name: str, values: Sequence[float]) -> Future[Doubles]:
-        """A row for each rank. That of a worker that has joined is zeros."""
+        """A row for each rank. That of a worker that has joined, or is lost, is zeros."""
         rows = np.zeros((self.kv.num_workers, len(values)))
         rows[self.kv.rank] = values
         return self.sum_async(name, rows)
@@ -52,8 +56,9 @@ class Collectives:
         return self.gather_async(name, values).wait()
 
     def gather_bytes(self, own: bytes) -> list[bytes]:
-        """Each rank's bytes."""
-        lengths = [int(length) for (length,) in self.gather("lengths", [len(own)])]
+        """Each rank's bytes. All get none for a worker that is lost before all of its arrive."""
+        announced = self.gather("lengths", [len(own), zlib.crc32(own)])
+        lengths = [int(length) for length in announced[:, 0]]
         pieces: list[list[bytes]] = [[] for _ in lengths]
         piece_bytes = _PIECE_ROWS * _ROW_BYTES
         for start in range(0, max(lengths), piece_bytes):
@@ -66,24 +71,28 @@ class Collectives:
             for rank, fetch in fetches.items():
                 pieces[rank].append(fetch.wait().astype("<u2").tobytes()[: lengths[rank] - start])
         pieces[self.kv.rank] = [own]
-        return [b"".join(each) for each in pieces]
+        arrived = zip(map(b"".join, pieces), announced[:, 1], strict=True)
+        return [each if zlib.crc32(each) == checksum else b"" for each, checksum in arrived]
 
     def broadcast(self, state: Any, source: int) -> Any:
-        """`source`'s tensors, numbers and containers of them. Nothing else would be loaded."""
-        file = io.BytesIO()
+        """`source`'s tensors, numbers and containers of them, or None if it is lost."""
         if self.kv.rank == source:
-            torch.save(state, file)
-        saved = self.gather_bytes(file.getvalue())[source]
-        if self.kv.rank == source:
+            self.gather_bytes(packing.to_bytes(state))
             return state
-        return torch.load(io.BytesIO(saved), map_location="cpu", weights_only=True)
+        saved = self.gather_bytes(b"")[source]
+        return packing.from_bytes(saved) if saved else None
 
     @torch.no_grad()
     def copy_from(
         self, source: int, tensors: dict[str, torch.Tensor], caches: Container[str]
-    ) -> None:
-        """Gives `tensors` the values that they have on `source`. `caches` may differ in shape."""
+    ) -> bool:
+        """Gives `tensors` the values that they have on `source`, unless that is lost.
+
+        `caches` may differ in shape.
+        """
         theirs = self.broadcast({name: tensor.detach() for name, tensor in tensors.items()}, source)
+        if theirs is None:
+            return False
         for name in sorted(tensors.keys() | theirs.keys()) if self.kv.rank != source else []:
             here, there = (
                 tuple(each[name].shape) if name in each else "absent" for each in (tensors, theirs)
@@ -95,6 +104,7 @@ class Collectives:
                     f"the workers' models differ: {name!r} is {here} on worker {self.kv.rank} "
                     f"and {there} on worker {source}"
                 )
+        return True
 
     @functools.cached_property
     def _mailbox(self) -> Table:

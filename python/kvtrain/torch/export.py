@@ -1,5 +1,8 @@
 """A model as the tensors of `model.safetensors`."""
 
+import base64
+from typing import Any
+
 import numpy as np
 import numpy.typing as npt
 import torch
@@ -26,9 +29,16 @@ _TYPE_NAMES = {
 }
 
 
+_TYPES = {name: dtype for dtype, name in _TYPE_NAMES.items()}
+
+
+def is_exportable(value: Any) -> bool:
+    return getattr(value, "dtype", None) in _TYPE_NAMES and not value.is_sparse
+
+
 def check_exportable(model: torch.nn.Module) -> None:
     for name, value in model.state_dict().items():
-        if getattr(value, "dtype", None) not in _TYPE_NAMES or value.is_sparse:
+        if not is_exportable(value):
             raise TypeError(f"{name!r} in the model's state_dict is nothing that safetensors holds")
 
 
@@ -44,6 +54,20 @@ def export(model: torch.nn.Module) -> list[Exported]:
         (name, _TYPE_NAMES[tensor.dtype], tuple(tensor.shape), _bytes_of(tensor))
         for name, tensor in sorted(tensors.items(), key=lambda item: -item[1].element_size())
     ]
+
+
+def as_entry(tensor: torch.Tensor) -> dict[str, Any]:
+    """For the `tensors` of a checkpoint's extra."""
+    text = base64.b64encode(_bytes_of(tensor).data).decode()
+    return {"dtype": _TYPE_NAMES[tensor.dtype], "shape": list(tensor.shape), "base64": text}
+
+
+def from_entry(entry: dict[str, Any]) -> torch.Tensor:
+    tensor = torch.empty(entry["shape"], dtype=_TYPES[entry["dtype"]], device="cpu")
+    if tensor.numel() > 0:
+        raw = np.frombuffer(base64.b64decode(entry["base64"]), np.uint8)
+        tensor.view(-1).view(torch.uint8).numpy()[:] = raw
+    return tensor
 
 
 def _bytes_of(tensor: torch.Tensor) -> npt.NDArray[np.uint8]:

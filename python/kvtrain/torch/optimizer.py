@@ -9,6 +9,7 @@ import torch
 
 from kvtrain import compression as codecs
 from kvtrain.arguments import real_number
+from kvtrain.errors import JobError
 from kvtrain.store import KVStore
 from kvtrain.torch.collectives import Collectives
 from kvtrain.torch.fingerprint import checksum
@@ -17,6 +18,7 @@ from kvtrain.torch.sender import Sender, Share
 from kvtrain.torch.server_updates import ServerUpdates, check_stateless
 from kvtrain.torch.slots import Slot, Slots, cache_names, local_tensors
 from kvtrain.torch.table_steps import table_steps
+from kvtrain.torch.worker_state import WorkerState
 from kvtrain.torch.worker_updates import Averaged, WorkerUpdates
 
 
@@ -24,7 +26,8 @@ class DistributedOptimizer(torch.optim.Optimizer):
     """Trains one model on all workers, from rank 0's parameters and buffers.
 
     It shares its parameter groups with `optimizer`, so a scheduler may be given either of the two.
-    Every worker makes it, and so waits for the others.
+    Every worker makes it, and so waits for the others. A restarted worker does not: it enters at
+    their next `join`, for which its first `step` waits.
 
     Args:
         optimizer: A torch optimizer of the model's parameters.
@@ -71,15 +74,20 @@ class DistributedOptimizer(torch.optim.Optimizer):
         )
         self._slots = Slots(model, optimizer, kv, prefix)
         self._synchronized: tuple[Share, Averaged] | None = None
-        self._steps_since_join = 0
         self._share_groups()
         optimizer.register_load_state_dict_post_hook(lambda _: self._share_groups())
 
         slots = self._declared_slots()
+        self._state = WorkerState(
+            model, prefix, self._slots, self._updates, self._tables, self._collectives
+        )
         on_servers = {slot.parameter for slot in slots if update_on == "server"}
         if kv.num_workers > 1:
+            self._collectives.declare("steps", (kv.num_workers, 2))
+        if kv.num_workers > 1 and not self._state.is_new:
             rest = {name: each for name, each in local_tensors(model) if each not in on_servers}
-            self._collectives.copy_from(0, rest, cache_names(model))
+            if not self._collectives.copy_from(0, rest, cache_names(model)):
+                raise JobError("worker 0 was lost before it gave the others its model")
 
     def step(self, closure: Callable[[], Any] | None = None, *, weight: float | None = None) -> Any:
         """One round, whose gradient is the mean of the workers', weighted by `weight`.
@@ -88,6 +96,8 @@ class DistributedOptimizer(torch.optim.Optimizer):
         """
         if weight is not None:
             weight = real_number("weight", weight)
+        if self._enter():
+            weight = 0.0
         loss = None
         if closure is not None:
             with torch.enable_grad():
@@ -100,7 +110,8 @@ class DistributedOptimizer(torch.optim.Optimizer):
             self._updates.step(slots, share)
         else:
             loss = self._step_locally(self._updates, weight, closure, loss)
-        self._steps_since_join += 1
+        self._state.steps_since_join += 1
+        self._state.has_stepped = True
         # Or a scheduler of the inner optimizer would warn that it was stepped first.
         self.optimizer._opt_called = True  # type: ignore[attr-defined]
         return loss
@@ -109,7 +120,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
         """Replaces the gradients by the workers' mean now, so that they can be clipped as one."""
         if isinstance(self._updates, ServerUpdates):
             raise ValueError('synchronize() needs update_on="worker": the servers keep the mean')
-        share = Share(real_number("weight", weight))
+        share = Share(0.0 if self._enter() else real_number("weight", weight))
         self._sender.check_departures()
         averaged = self._average(self._updates, share)
         for table, norm in zip(self._tables, averaged.table_norms, strict=True):
@@ -130,32 +141,21 @@ class DistributedOptimizer(torch.optim.Optimizer):
             table.discard()
         self.optimizer.zero_grad(set_to_none)
 
-    def join(self) -> None:
+    def join(self, *, admits: bool = True) -> None:
         """Waits until all workers are out of data, and leaves them with the same model and state.
 
-        Buffers are those of the worker that took most steps since the last join.
+        Buffers are those of the worker that took most steps since the last join. With `admits`,
+        restarted workers enter the job here.
         """
         slots = self._declared_slots()
-        self.kv.join()
+        self.kv.join(admits=admits)
+        if admits:
+            self._state.welcome()
         if isinstance(self._updates, ServerUpdates):
             self._updates.after_join(slots)
-        steps, self._steps_since_join = self._steps_since_join, 0
-        if self.kv.num_workers == 1:
-            return
-        own = [slot.parameter for slot in slots if self.update_on == "worker"]
-        # This round also keeps asynchronous workers from pushing before the others have pulled.
-        workers = self._collectives.gather("steps", [steps, sum(map(checksum, own)) % 2**52])
-        leader, caches = int(workers[:, 0].argmax()), cache_names(self.model)
-        if isinstance(self._updates, WorkerUpdates) and (workers != workers[0]).any():
-            if (workers[:, 0] == steps).all():
-                warnings.warn(
-                    "workers that took the same steps have different parameters; all get rank 0's",
-                    stacklevel=2,
-                )
-            self._collectives.copy_from(leader, dict(local_tensors(self.model)), caches)
-            self._updates.copy_state_from(leader)
-        else:
-            self._collectives.copy_from(leader, dict(self.model.named_buffers()), caches)
+        steps, self._state.steps_since_join = self._state.steps_since_join, 0
+        while self.kv.num_workers > 1 and not self._level(slots, steps):
+            pass
 
     def state_dict(self) -> dict[str, Any]:
         if self.update_on == "server":
@@ -169,6 +169,32 @@ class DistributedOptimizer(torch.optim.Optimizer):
         if self.update_on == "server":
             check_stateless(state_dict["state"])
         self.optimizer.load_state_dict(state_dict)
+
+    def _enter(self) -> bool:
+        """Lets a restarted worker in. Its gradients are then those of parameters long past."""
+        if is_new := self._state.is_new:
+            self.zero_grad()
+            self.join()
+        return is_new
+
+    def _level(self, slots: list[Slot], steps: int) -> bool:
+        """Copies from the worker that took most steps. False if that is lost meanwhile."""
+        own = [slot.parameter for slot in slots if self.update_on == "worker"]
+        # This round also keeps asynchronous workers from pushing before the others have pulled.
+        workers = self._collectives.gather("steps", [1 + steps, sum(map(checksum, own)) % 2**52])
+        leader, caches = int(workers[:, 0].argmax()), cache_names(self.model)
+        present = workers[workers[:, 0] > 0]
+        if isinstance(self._updates, ServerUpdates) or (present == present[0]).all():
+            return self._collectives.copy_from(leader, dict(self.model.named_buffers()), caches)
+        if (present[:, 0] == 1 + steps).all():
+            warnings.warn(
+                "workers that took the same steps have different parameters; "
+                f"all get rank {leader}'s",
+                stacklevel=3,
+            )
+        tensors = dict(local_tensors(self.model))
+        copied = self._collectives.copy_from(leader, tensors, caches)
+        return copied and self._updates.copy_state_from(leader)
 
     def _share_groups(self) -> None:
         self.param_groups = self.optimizer.param_groups

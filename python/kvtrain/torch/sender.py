@@ -101,6 +101,6 @@ class Sender:
                 "to accumulate, run all backward passes but the last under no_sync(), "
                 "and checkpoint a layer that is used twice with use_reentrant=False"
             )
-        if not self._paused and not gradient.is_sparse:
+        if not (self._paused or gradient.is_sparse or self._kv._outside):
             self._kv.stage(key, gradient, slot.priority)
             self._departures[key] = _Departure(slot, gradient)

@@ -47,11 +47,11 @@ class ServerUpdates:
     def declare(self, slots: Sequence[Slot]) -> None:
         """Gives those that are new rank 0's values, and new optimizer state."""
         new = [slot for slot in slots if slot not in self._fingerprints]
-        replace = any(slot.key in self._holder_of for slot in new)
+        replace = any(slot.key in self._holder_of for slot in new) and not self._kv._outside
         if replace:
             for module in (module for slot in new for module in slot.lookups):
                 module.state_dict()  # Brings rows that an earlier optimizer has left stale.
-            self._kv.barrier()
+            self._kv.barrier(admits=False)
         for slot in new:
             self._kv.init(slot.key, slot.parameter, row_sparse=slot.sparse, replace=replace)
             if self._compression is not None:
@@ -60,7 +60,8 @@ class ServerUpdates:
                 self._rows[slot] = SparseRows(self._kv, slot)
             self._holder_of[slot.key] = weakref.ref(slot)
         if replace:
-            self._kv.barrier()
+            self._kv.barrier(admits=False)
+        self._collectives.declare("stepped", (len(slots),))
         self._refresh(new)
         for slot in slots:
             self._sender.watch(slot, slot.key)
@@ -103,8 +104,25 @@ class ServerUpdates:
         self.check(stepped)
         self._refresh(stepped)
 
-    def _refresh(self, slots: Sequence[Slot]) -> None:
-        self._kv.pull([slot.key for slot in slots], [slot.parameter for slot in slots], exact=True)
+    def mean_keys(self) -> list[str]:
+        return []
+
+    def progress(self) -> dict[str, Any]:
+        return {"stepped": sorted(slot.key for slot in self._stepped)}
+
+    def forget_state(self) -> None:
+        """The servers have all of it."""
+
+    def restore(self, slots: Sequence[Slot], progress: dict[str, Any]) -> None:
+        """A step leaves a parameter as compression lets workers see it, and a join exact."""
+        known = [slot for slot in slots if slot in self._fingerprints]
+        stepped = set(progress.get("stepped", []))
+        self._stepped = {slot for slot in known if slot.key in stepped}
+        self._refresh([slot for slot in known if slot not in self._stepped])
+        self._refresh([slot for slot in known if slot in self._stepped], exact=False)
+
+    def _refresh(self, slots: Sequence[Slot], exact: bool = True) -> None:
+        self._kv.pull([slot.key for slot in slots], [slot.parameter for slot in slots], exact=exact)
         self._note_arrival(slots, stale=False)
 
     def _note_arrival(self, slots: Sequence[Slot], stale: bool) -> None:

@@ -25,7 +25,7 @@ class TableStep:
         self.module = module
         self._optimizer = optimizer
         self._listed_in = _group_of(module.touched_rows, optimizer.param_groups)
-        self._highest_lr = float(self._group["lr"])
+        self.highest_lr = float(self._group["lr"])
         self._settings: optim.Optimizer | None = None
         self._withheld: RowSparse | None = None
         self._stand_in: tuple[torch.Tensor, float] | None = None
@@ -95,9 +95,9 @@ class TableStep:
         else:
             # The table's own rate stands for the highest that the group has had, or is to have.
             lr = float(group["lr"])
-            self._highest_lr = max(self._highest_lr, lr)
+            self.highest_lr = max(self.highest_lr, lr)
             peak = max(
-                self._highest_lr, *(float(group.get(name, 0)) for name in ("initial_lr", "max_lr"))
+                self.highest_lr, *(float(group.get(name, 0)) for name in ("initial_lr", "max_lr"))
             )
             settings = dataclasses.replace(own, lr=own.lr * (lr / peak if peak else 1))
         if settings != self._settings:

@@ -1,6 +1,7 @@
 """Steps that every worker takes alike, on gradients that the servers have averaged."""
 
 import contextlib
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -45,6 +46,12 @@ class WorkerUpdates:
         self._declared: set[Slot] = set()
         self._tables = tables
         self._rounds = 0
+        # Adagrad makes its state before the first step, and not again.
+        self._first_state = (
+            copy.deepcopy(optimizer.state_dict()["state"])
+            if isinstance(optimizer, torch.optim.Adagrad)
+            else {}
+        )
 
     def declare(self, slots: Sequence[Slot]) -> None:
         kv = self._collectives.kv
@@ -59,7 +66,10 @@ class WorkerUpdates:
         )
 
     def drop_residuals(self) -> None:
-        self._collectives.kv.drop_residuals([_key(slot) for slot in self._declared])
+        self._collectives.kv.drop_residuals(self.mean_keys())
+
+    def mean_keys(self) -> list[str]:
+        return sorted(map(_key, self._declared))
 
     def average(
         self, slots: Sequence[Slot], share: Share, loss: float, table_squares: Sequence[float]
@@ -113,23 +123,42 @@ class WorkerUpdates:
             for group, settings in zip(groups, own, strict=True):
                 group.update(settings)
 
-    def copy_state_from(self, source: int) -> None:
+    def copy_state_from(self, source: int) -> bool:
+        """False if that worker is lost."""
+        state = self._collectives.broadcast(self._optimizer_state(), source)
+        if state is not None and self._collectives.kv.rank != source:
+            self._take_state(*state)
+        return state is not None
+
+    def progress(self) -> dict[str, Any]:
+        return {"rounds": self._rounds, "optimizer": self._optimizer_state()}
+
+    def forget_state(self) -> None:
+        self._take_state(copy.deepcopy(self._first_state), [{}] * len(self._optimizer.param_groups))
+
+    def restore(self, slots: Sequence[Slot], progress: dict[str, Any]) -> None:
+        if "optimizer" in progress:
+            self._rounds = progress["rounds"]
+            self._take_state(*progress["optimizer"])
+
+    def _optimizer_state(self) -> tuple[dict[int, Any], list[Group]]:
         """Some optimizers keep state in their groups. What is scheduled stays each worker's own."""
         own = self._optimizer.state_dict()
         numbers = [
             {
                 name: value
                 for name, value in group.items()
-                if name not in _SCHEDULED and isinstance(value, int | float | torch.Tensor)
+                if name not in (*_SCHEDULED, *_SCHEDULERS_OWN)
+                and isinstance(value, int | float | torch.Tensor)
             }
             for group in own["param_groups"]
         ]
-        state, numbers = self._collectives.broadcast((own["state"], numbers), source)
-        if self._collectives.kv.rank != source:
-            groups = [
-                group | theirs for group, theirs in zip(own["param_groups"], numbers, strict=True)
-            ]
-            self._optimizer.load_state_dict({"state": state, "param_groups": groups})
+        return own["state"], numbers
+
+    def _take_state(self, state: dict[int, Any], numbers: list[Group]) -> None:
+        own = self._optimizer.state_dict()["param_groups"]
+        groups = [group | theirs for group, theirs in zip(own, numbers, strict=True)]
+        self._optimizer.load_state_dict({"state": state, "param_groups": groups})
 
     def _schedule(self) -> list[float]:
         return [number for group in self._optimizer.param_groups for number in _scheduled(group)]
@@ -145,6 +174,7 @@ class WorkerUpdates:
 
 # What torch's schedulers change.
 _SCHEDULED = ("lr", "momentum", "betas")
+_SCHEDULERS_OWN = ("initial_lr", "max_lr", "min_lr", "base_momentum", "max_momentum")
 
 
 def _key(slot: Slot) -> str:

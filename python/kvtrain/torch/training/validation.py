@@ -8,10 +8,16 @@ import torch
 import torch.nn.functional as F
 
 from kvtrain import _core
-from kvtrain.torch.batches import Batch
 from kvtrain.torch.collectives import Collectives, Doubles
+from kvtrain.torch.training.batches import Batch
 
 LossFunction = Callable[[Any, Any], torch.Tensor]
+
+_TOTALS = ["examples", "weight", "loss", "correct", "many classes", "one score"]
+
+
+def declare_totals(collectives: Collectives) -> None:
+    collectives.declare("valid", (len(_TOTALS),))
 
 
 @torch.no_grad()
@@ -22,9 +28,7 @@ def evaluate(
     collectives: Collectives,
 ) -> _core.Evaluation:
     """Every worker scores its own batches, and gets the figures for all of them."""
-    totals = dict.fromkeys(
-        ["examples", "weight", "loss", "correct", "many classes", "one score"], 0.0
-    )
+    totals = dict.fromkeys(_TOTALS, 0.0)
     scored = [np.empty((0, 2))]
     for inputs, target, size in batches:
         output = model(*inputs)
@@ -46,8 +50,9 @@ def evaluate(
         totals["weight"] += weight
         totals["loss"] += weight * float(loss_fn(output, target)) if weight else 0
 
-    totals = dict(zip(totals, collectives.sum("valid", list(totals.values())), strict=True))
     pairs = b"".join(collectives.gather_bytes(np.concatenate(scored).tobytes()))
+    # This comes last, so that the count of examples shows whether a worker was lost.
+    totals = dict(zip(totals, collectives.sum("valid", list(totals.values())), strict=True))
     scores, labels = np.frombuffer(pairs).reshape(-1, 2).T
     weight = totals["weight"] or 1
     accuracy = None

@@ -1,0 +1,81 @@
+"""Puts what wrapped models keep on a worker into its extra, beside the caller's."""
+
+import json
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+# Holds the caller's extra as text, so that an export can read the rest whatever that is.
+_ENVELOPE = "kvtrain_extra"
+
+Tensors = dict[str, dict[str, Any]]
+"""By name: `dtype`, `shape` and `base64`, from which `kvtrain checkpoint export` copies them."""
+
+
+@dataclass(frozen=True)
+class Saved:
+    tensors: Tensors
+    rest: str
+    # Keys that hold no part of the model.
+    omitted_keys: list[str]
+
+
+class Follower(Protocol):
+    """The part of a model's training that lives on this worker."""
+
+    has_stepped: bool
+
+    def saved(self) -> Saved: ...
+
+    def loaded(
+        self, tensors: Tensors, rest: str | None, optimizer_state: bool, strict: bool
+    ) -> None: ...
+
+
+class Followers:
+    """Those of one store, by a name that is the same in the next run. It keeps none alive."""
+
+    def __init__(self) -> None:
+        self._named = weakref.WeakValueDictionary[str, Follower]()
+
+    def add(self, name: str, follower: Follower) -> None:
+        self._named[name] = follower
+
+    def __iter__(self) -> Iterator[Follower]:
+        return iter(list(self._named.values()))
+
+    def __len__(self) -> int:
+        return len(self._named)
+
+    def pack(self, extra: Any) -> str:
+        text = json.dumps(extra)
+        if not self._named and not _is_envelope(extra):
+            return text
+        saved = {name: follower.saved() for name, follower in self._named.items()}
+        return json.dumps(
+            {
+                _ENVELOPE: text,
+                "model_metadata": extra.get("model_metadata", {}) if type(extra) is dict else {},
+                "omitted_keys": [key for each in saved.values() for key in each.omitted_keys],
+                "tensors": {
+                    name: tensor for each in saved.values() for name, tensor in each.tensors.items()
+                },
+                "wrapped": {name: each.rest for name, each in saved.items()},
+            }
+        )
+
+    def unpack(
+        self, text: str, refresh: bool, optimizer_state: bool = True, strict: bool = True
+    ) -> Any:
+        """Returns the caller's extra."""
+        extra = json.loads(text)
+        envelope = extra if _is_envelope(extra) else {"tensors": {}, "wrapped": {}}
+        for name, follower in list(self._named.items()) if refresh else []:
+            rest = envelope["wrapped"].get(name)
+            follower.loaded(envelope["tensors"], rest, optimizer_state, strict)
+        return json.loads(extra[_ENVELOPE]) if _is_envelope(extra) else extra
+
+
+def _is_envelope(extra: Any) -> bool:
+    return isinstance(extra, dict) and _ENVELOPE in extra

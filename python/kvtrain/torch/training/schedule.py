@@ -1,0 +1,65 @@
+"""Keeps a learning-rate scheduler in step with a run's progress."""
+
+from typing import Any, Literal
+
+import torch
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+
+
+class Schedule:
+    """Counts the scheduler's steps, so that work that is done twice advances it once."""
+
+    def __init__(
+        self,
+        optimizer: torch.optim.Optimizer,
+        scheduler: LRScheduler | None,
+        interval: Literal["epoch", "step"],
+    ) -> None:
+        intervals = ["epoch"] if isinstance(scheduler, ReduceLROnPlateau) else ["epoch", "step"]
+        if interval not in intervals:
+            raise ValueError(f"scheduler_interval must be in {intervals}, not {interval!r}")
+        self.name = type(scheduler).__name__ if scheduler else "constant"
+        # The rate of the latest step.
+        self.last_lr = 0.0
+        self._optimizer = optimizer
+        self._scheduler = scheduler
+        self._interval = interval
+        self._taken = 0
+
+    def note_step(self) -> None:
+        self.last_lr = float(self._optimizer.param_groups[0]["lr"])
+
+    def stand_at(self, epochs: int, steps: int) -> None:
+        """Takes the scheduler to be that far already."""
+        self._taken = epochs if self._interval == "epoch" else steps
+
+    def advance_to(self, epochs: int, steps: int, loss: float | None = None) -> None:
+        """`steps` are those that all workers together would have needed to come as far."""
+        while self._scheduler and self._taken < (epochs if self._interval == "epoch" else steps):
+            self._taken += 1
+            if not isinstance(self._scheduler, ReduceLROnPlateau):
+                self._scheduler.step()
+            elif loss is not None:
+                self._scheduler.step(loss)
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "taken": self._taken,
+            "last_lr": self.last_lr,
+            "scheduler": self._scheduler.state_dict() if self._scheduler else None,
+            "groups": [
+                {name: group[name] for name in ("lr", "momentum", "betas") if name in group}
+                for group in self._optimizer.param_groups
+            ],
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Without a scheduler, the rates stay those that the script has set."""
+        if state["name"] != self.name:
+            raise ValueError(f"the run's schedule is {state['name']}, not {self.name}")
+        self._taken, self.last_lr = state["taken"], state["last_lr"]
+        if self._scheduler:
+            self._scheduler.load_state_dict(state["scheduler"])
+            for group, settings in zip(self._optimizer.param_groups, state["groups"], strict=True):
+                group.update(settings)

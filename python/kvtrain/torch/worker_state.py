@@ -1,0 +1,124 @@
+"""What a wrapped model keeps on the worker, for a checkpoint or for a worker that comes late."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from kvtrain.checkpoints import Saved, Tensors
+from kvtrain.torch import packing
+from kvtrain.torch.collectives import Collectives
+from kvtrain.torch.export import as_entry, from_entry, is_exportable
+from kvtrain.torch.server_updates import ServerUpdates
+from kvtrain.torch.slots import Slots, cache_names, local_tensors
+from kvtrain.torch.table_steps import TableStep
+from kvtrain.torch.worker_updates import WorkerUpdates
+
+_VETERAN, _NEWCOMER = 1, 2
+
+
+class WorkerState:
+    def __init__(
+        self,
+        model: torch.nn.Module,
+        prefix: str,
+        slots: Slots,
+        updates: ServerUpdates | WorkerUpdates,
+        tables: Sequence[TableStep],
+        collectives: Collectives,
+    ) -> None:
+        self._model = model
+        self._prefix = prefix
+        self._slots = slots
+        self._updates = updates
+        self._tables = tables
+        self._collectives = collectives
+        self._kv = collectives.kv
+        # Until `welcome`, a restarted worker has nothing of what the others keep.
+        self.is_new = self._kv._outside
+        self.has_stepped = False
+        self.steps_since_join = 0
+
+        if self._kv.num_workers > 1:
+            collectives.declare("standing", (self._kv.num_workers, 1))
+            collectives.declare_bytes()
+        first_keys = [slot.key for slot in slots.listed()[:1]]
+        self._kv._followers.add("".join(first_keys) or prefix, self)
+
+    def welcome(self, more: Callable[[], Any] = lambda: None) -> Any:
+        """All call it after a boundary that admits. Newcomers get a veteran's state.
+
+        Returns that worker's `more()` on a newcomer, and None on the others or if none is left.
+        """
+        was_new, self.is_new = self.is_new, False
+        while self._kv.num_workers > 1:
+            standings = self._collectives.gather("standing", [_NEWCOMER if was_new else _VETERAN])
+            ranks = standings[:, 0].tolist()
+            if _NEWCOMER not in ranks or _VETERAN not in ranks:
+                break
+            source = ranks.index(_VETERAN)
+            own = (self._tensors(), self._progress(), more()) if source == self._kv.rank else None
+            if (state := self._collectives.broadcast(own, source)) is None:
+                continue
+            if was_new:
+                self._restore(state[0], state[1], strict=True)
+            return state[2] if was_new else None
+        if was_new:
+            self._restore({}, {}, strict=False)
+        return None
+
+    def saved(self) -> Saved:
+        tensors = self._tensors()
+        entries = {name: as_entry(each) for name, each in tensors.items() if is_exportable(each)}
+        others = {name: each for name, each in tensors.items() if name not in entries}
+        rest = packing.to_text((others, self._progress()))
+        return Saved(entries, rest, self._updates.mean_keys())
+
+    def loaded(
+        self, tensors: Tensors, rest: str | None, optimizer_state: bool, strict: bool
+    ) -> None:
+        others, progress = ({}, {}) if rest is None else packing.from_text(rest)
+        values = {name: from_entry(tensors[name]) for name in self._tensors() if name in tensors}
+        if not optimizer_state:
+            progress = {}
+            self._updates.forget_state()
+        self._restore(values | others, progress, strict)
+
+    def _tensors(self) -> dict[str, torch.Tensor]:
+        """The parameters and buffers that the servers do not hold."""
+        caches = cache_names(self._model)
+        return {
+            self._prefix + name: tensor.detach()
+            for name, tensor in local_tensors(self._model)
+            if name not in caches and self._prefix + name not in self._kv._keys
+        }
+
+    def _progress(self) -> dict[str, Any]:
+        return {
+            "steps_since_join": self.steps_since_join,
+            "highest_lrs": {table.module.table.name: table.highest_lr for table in self._tables},
+            **self._updates.progress(),
+        }
+
+    def _restore(
+        self, tensors: dict[str, torch.Tensor], progress: dict[str, Any], strict: bool
+    ) -> None:
+        own = self._tensors()
+        for name in own.keys() & tensors.keys():
+            if own[name].shape != tensors[name].shape:
+                raise ValueError(
+                    f"{name!r} has shape {tuple(own[name].shape)} here, "
+                    f"and {tuple(tensors[name].shape)} where it comes from"
+                )
+        for name in own.keys() & tensors.keys():
+            own[name].copy_(tensors[name])
+        if strict and (missing := sorted(own.keys() - tensors.keys())):
+            warnings.warn(f"these were not saved, and keep their values: {missing}", stacklevel=2)
+
+        self.steps_since_join = progress.get("steps_since_join", 0)
+        for table in self._tables:
+            table.discard()
+            name = table.module.table.name
+            table.highest_lr = progress.get("highest_lrs", {}).get(name, table.highest_lr)
+        self._updates.restore(self._slots.listed(), progress)
