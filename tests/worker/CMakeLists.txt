@@ -17,4 +17,7 @@ target_sources(threaded_tests PRIVATE
   trainer_test.cc
   ${PROJECT_SOURCE_DIR}/worker/predictor.cc)
 target_sources(process_tests PRIVATE
+  live_run.cc
+  resume_command_test.cc
+  survival_test.cc
   ../tools/train_test.cc)

@@ -1,0 +1,187 @@
+// `kvtrain train` while its processes are killed.
+#include <csignal>
+#include <random>
+#include <thread>
+
+#include "absl/strings/str_cat.h"
+#include "tests/support/generated_clicks.h"
+#include "tests/worker/live_run.h"
+
+namespace kvtrain {
+namespace {
+
+class Survival : public testing::Test {
+ protected:
+  static constexpr size_t kEpochs = 60;
+
+  std::string NewFolder() { return pad_.Path(absl::StrCat("run", ++runs_)); }
+
+  Args ArgsFor(const std::string& model) const {
+    const Args data =
+        model == "deepfm"
+            ? Args{"--train", pad_.Write("criteo", GeneratedClicks(1, 400)),
+                   "--ignore=c5,c6,c7,c8,c9,c10,c11,c12,c13,c14,c15,c16,c17,c18,c19,c20,c21,c22"}
+            : Args{"--train", WriteImages(pad_, "a", 1000, 1)};
+    return data + Args{"--model",
+                       model,
+                       "--valid-fraction=0.1",
+                       "--batch-size=32",
+                       "--threads=1",
+                       "--workers=2",
+                       "--compression=2bit-auto",
+                       absl::StrCat("--epochs=", kEpochs)};
+  }
+
+  std::string UndisturbedModel(const Args& args) {
+    LiveRun run(NewFolder(), args);
+    EXPECT_TRUE(run.Completes(kEpochs));
+    return run.Model();
+  }
+
+  // Sends the signal at a random moment of one of the next few epochs, and waits for training to go
+  // on. The time is at most that to the second report, as one may have been on its way.
+  void Strike(LiveRun& run, const std::string& role, int rank, int signal = SIGKILL) {
+    pid_t victim = 0;
+    ASSERT_TRUE(Eventually([&] { return (victim = run.Find(role, rank)) != 0; })) << role;
+    ASSERT_TRUE(run.Reaches(run.Epochs().size() + 1 + random_() % 3));
+    std::this_thread::sleep_for(std::chrono::microseconds(random_() % 50'000));
+    ASSERT_EQ(kill(victim, signal), 0);
+    const Time struck = Clock::now();
+    const size_t epochs = run.Epochs().size();
+    ASSERT_LT(epochs + 2, kEpochs) << "the " << role << " was struck too late";
+    ASSERT_TRUE(run.Reaches(epochs + 2));
+    std::cout << role << " got signal " << signal << " after epoch " << epochs << "; two more took "
+              << InSeconds(Clock::now() - struck) << std::endl;
+  }
+
+  // Until a lost server is back, and everything has two copies again. A worker is held up meanwhile
+  // if the run would otherwise get beyond `most_epochs`.
+  static void AwaitSecondCopies(LiveRun& run, pid_t worker, size_t most_epochs) {
+    ASSERT_TRUE(Eventually([&] {
+      if (run.Epochs().size() >= most_epochs) kill(worker, SIGSTOP);
+      nlohmann::json status = run.Status();
+      const bool whole = status["exposed_partitions"] == 0 &&
+                         std::ranges::all_of(status["nodes"], [](const nlohmann::json& node) {
+                           return node["alive"].get<bool>();
+                         });
+      if (whole) kill(worker, SIGCONT);
+      return whole;
+    })) << run.program().err();
+  }
+
+  const Scratchpad pad_;
+  int runs_ = 0;
+  std::random_device random_;
+};
+
+class SurvivalOf : public Survival, public testing::WithParamInterface<const char*> {};
+INSTANTIATE_TEST_SUITE_P(Models, SurvivalOf, testing::Values("mlp", "deepfm"),
+                         [](const auto& model) { return model.param; });
+
+TEST_P(SurvivalOf, KillingTwoServersAndTheSchedulerChangesNoByte) {
+  const Args args = ArgsFor(GetParam());
+  const std::string undisturbed = UndisturbedModel(args);
+  for (int trial = 0; trial < Trials(); ++trial) {
+    LiveRun run(NewFolder(), args + Args{"--servers=3", "--replicas=2", "--max-restarts=5"});
+    ASSERT_TRUE(run.Reaches(1));
+    const pid_t worker = run.Find("worker");
+    ASSERT_NE(worker, 0);
+    const auto first = static_cast<int>(random_() % 3);
+    ASSERT_NO_FATAL_FAILURE(Strike(run, "server", first));
+    ASSERT_NO_FATAL_FAILURE(AwaitSecondCopies(run, worker, kEpochs / 3));
+    ASSERT_NO_FATAL_FAILURE(Strike(run, "server", (first + 1 + trial % 2) % 3));
+    ASSERT_NO_FATAL_FAILURE(Strike(run, "scheduler", 0));
+    ASSERT_TRUE(run.Completes(kEpochs));
+    EXPECT_TRUE(run.Model() == undisturbed) << "trial " << trial;
+  }
+}
+
+// The liveness period is half of the timeout.
+TEST_F(Survival, FreezingAServerChangesNoByte) {
+  const Args args = ArgsFor("mlp");
+  const std::string undisturbed = UndisturbedModel(args);
+  for (int trial = 0; trial < Trials(); ++trial) {
+    LiveRun run(NewFolder(), args + Args{"--servers=3", "--replicas=2", "--timeout=10"});
+    ASSERT_NO_FATAL_FAILURE(Strike(run, "server", trial % 3, SIGSTOP));
+    ASSERT_TRUE(run.Completes(kEpochs));
+    EXPECT_TRUE(run.Model() == undisturbed) << "trial " << trial;
+  }
+}
+
+TEST_F(Survival, LosingTheOnlyCopyResumesFromTheCheckpointToTheSameBytes) {
+  const Args args = ArgsFor("deepfm");
+  const std::string undisturbed = UndisturbedModel(args);
+  for (int trial = 0; trial < Trials(); ++trial) {
+    LiveRun run(NewFolder(),
+                args + Args{"--servers=2", "--max-restarts=1", "--checkpoint-every=25"});
+    ASSERT_TRUE(run.Reaches(6));
+    ASSERT_NO_FATAL_FAILURE(Strike(run, "server", trial % 2));
+    ASSERT_TRUE(run.Completes(kEpochs));
+    EXPECT_THAT(run.program().out(), HasSubstr("resuming at step"));
+    EXPECT_TRUE(run.Model() == undisturbed) << "trial " << trial;
+  }
+}
+
+struct Loss {
+  int workers;
+  int rank;
+  Args flags;
+  // Of the output.
+  std::string sign;
+};
+
+// Each example has an id of its own, whose row is stored once as many steps as there are epochs
+// have pushed to it.
+TEST_F(Survival, WithAWorkerKilledEveryExampleIsTrainedOnInEveryEpoch) {
+  constexpr size_t kExamples = 600;
+  std::string lines;
+  for (size_t i = 0; i < kExamples; ++i) absl::StrAppend(&lines, i % 2, " ", i, ":1\n");
+  const std::string path = pad_.Write("a.libsvm", lines);
+  const Args args = {"--train",
+                     path,
+                     "--valid",
+                     path,
+                     "--batch-size=8",
+                     "--checkpoint-every=200",
+                     absl::StrCat("--epochs=", kEpochs),
+                     absl::StrCat("--min-count=", kEpochs)};
+  const std::vector<Loss> losses = {{3, 0, {"--min-workers=2"}, "worker 1 reports from here on"},
+                                    {2, 1, {"--min-workers=1", "--mode=async"}, "worker 1 is away"},
+                                    {2, 0, {"--max-restarts=1"}, "worker 0 reports from here on"},
+                                    {1, 0, {"--max-restarts=1"}, "worker 0 reports from here on"}};
+  for (int trial = 0; trial < Trials(); ++trial) {
+    for (const auto& [workers, rank, flags, sign] : losses) {
+      SCOPED_TRACE(absl::StrCat("worker ", rank, " of ", workers, " with ", flags[0]));
+      LiveRun run(NewFolder(), args + flags + Args{absl::StrCat("--workers=", workers)});
+      ASSERT_NO_FATAL_FAILURE(Strike(run, "worker", rank));
+      ASSERT_TRUE(run.Completes(kEpochs));
+      EXPECT_THAT(run.program().out(), HasSubstr(sign));
+      EXPECT_THAT(run.Model(), HasSubstr(absl::StrCat("\"I64\",\"shape\":[", kExamples, "]")));
+      const nlohmann::json summary = ReadJson(run.Path("summary.json"));
+      EXPECT_EQ(summary["train_examples"], kEpochs * kExamples);
+      EXPECT_EQ(summary["valid_examples"], kExamples);
+    }
+  }
+}
+
+// So slow a momentum would never make up for statistics that started again.
+TEST_F(Survival, ARestartedWorkerTakesTheRunningStatistics) {
+  const std::string layers =
+      pad_.Write("bn.txtpb", "layer { batch_norm { momentum: 0.001 } } layer { dense {} }");
+  const Args args = ArgsFor(layers) + Args{"--workers=1", "--max-restarts=1"};
+  const std::string undisturbed = UndisturbedModel(args);
+  LiveRun run(NewFolder(), args);
+  ASSERT_TRUE(run.Reaches(kEpochs / 2));
+  ASSERT_NO_FATAL_FAILURE(Strike(run, "worker", 0));
+  ASSERT_TRUE(run.Completes(kEpochs));
+  const auto running_mean = [](const std::string& model) {
+    const auto length = LoadAt<uint64_t>(model.data());
+    const auto header = nlohmann::json::parse(model.substr(8, length));
+    return LoadAt<float>(
+        &model.at(8 + length + header.at("bn1.running_mean").at("data_offsets")[0].get<size_t>()));
+  };
+  EXPECT_NEAR(running_mean(run.Model()) / running_mean(undisturbed), 1, 0.02);
+}
+
+}  // namespace
+}  // namespace kvtrain
