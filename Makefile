@@ -3,9 +3,10 @@
 FASHION := /usr/share/datasets/fashion-mnist
 VENV := build/venv
 PIP := $(VENV)/bin/pip --disable-pip-version-check
-# The editable package and the wheel share a build, whose commands clang-tidy reads.
+# The editable package and the wheel share a build, whose commands clang-tidy reads. It names the
+# compiler as the presets do, so that ccache has most of it already.
 PIP_BUILD := --no-build-isolation --no-deps -Cbuild-dir=build/python \
-  -Ccmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON
+  -Ccmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON -Ccmake.define.CMAKE_CXX_COMPILER=$${CXX:-c++}
 # The GPU library uses those of the host's CUDA.
 NOT_CARRIED := $(foreach library,libcu* libnccl* libnv*,--exclude '$(library)')
 
@@ -13,7 +14,7 @@ NOT_CARRIED := $(foreach library,libcu* libnccl* libnv*,--exclude '$(library)')
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
 
-.PHONY: build demo python wheel test test-cluster test-large gpu-bundle sanitize lint format clean
+.PHONY: build demo python wheel test test-cluster test-large bench gpu-bundle sanitize lint format clean
 
 build:
 	@scripts/install-packages.sh build
@@ -59,6 +60,10 @@ test-cluster: build wheel
 test-large: build
 	cmake --build --preset release --target large_tests
 	ctest --preset large
+
+bench: build python $(VENV)/bench.installed
+	cmake --build --preset release --target clicks
+	benchmarks/peers/run.sh
 
 gpu-bundle: build
 	cmake --build --preset release --target unit_tests threaded_tests device_codecs

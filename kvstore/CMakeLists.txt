@@ -1,5 +1,6 @@
 kvtrain_library(kvstore
   SOURCES
+    base/arena.cc
     base/id_merger.cc
     client/catalog.cc
     client/client_core.cc

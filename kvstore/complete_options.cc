@@ -40,8 +40,8 @@ absl::Status CompleteOptions(Options& options) {
     return Invalid("chunk_bytes and byte_budget must be above 0");
   }
   if (!options.network) {
-    options.network =
-        std::make_shared<Network>(Credentials{environment.secret, environment.same_host});
+    options.network = std::make_shared<Network>(
+        Credentials{environment.secret, environment.same_host, environment.shares_memory});
   }
   return absl::OkStatus();
 }

@@ -94,6 +94,11 @@ absl::StatusOr<PsLitePlace> ReadPsLitePlace() {
   return Invalid("DMLC_ROLE must be worker, server or scheduler, not ", Quoted(place.role));
 }
 
+absl::StatusOr<bool> TransportSharesMemory(const std::string& name, const std::string& source) {
+  if (name == "auto" || name == "tcp") return name == "auto";
+  return Invalid(source, ": unknown transport ", Quoted(name), "; use auto or tcp");
+}
+
 absl::StatusOr<Duration> TimeoutFromSeconds(double seconds, const std::string& source) {
   if (!(seconds >= 0.1 && seconds <= 1e7)) {
     return Invalid(source, " must be between 0.1 and 10000000 seconds, not ", seconds);
@@ -116,6 +121,9 @@ absl::StatusOr<Environment> ReadEnvironment() {
       return Invalid("KVTRAIN_TIMEOUT must be a number of seconds, not ", Quoted(text));
     }
     KVTRAIN_ASSIGN(environment.timeout, TimeoutFromSeconds(seconds, "KVTRAIN_TIMEOUT"));
+  }
+  if (const std::string name = Variable("KVTRAIN_TRANSPORT"); !name.empty()) {
+    KVTRAIN_ASSIGN(environment.shares_memory, TransportSharesMemory(name, "KVTRAIN_TRANSPORT"));
   }
   KVTRAIN_TRY(ReadSwitch("KVTRAIN_INSECURE", environment.insecure));
   KVTRAIN_TRY(ReadSwitch("KVTRAIN_SAME_HOST", environment.same_host));

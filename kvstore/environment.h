@@ -24,6 +24,8 @@ struct Environment {
   // The job's secret, if it has one, and whether all of it is on this host.
   std::string secret;
   bool same_host = false;
+  // The transport is "auto", not "tcp".
+  bool shares_memory = true;
   // A launcher has started the whole job again, which should go on from its last checkpoint.
   bool resume = false;
 };
@@ -53,7 +55,8 @@ struct TorchrunPlace {
 // From RANK and WORLD_SIZE, if both are set.
 absl::StatusOr<std::optional<TorchrunPlace>> ReadTorchrunPlace();
 
-// `source` names the flag or variable, for the error.
+// For these two, `source` names the flag or variable, for the error.
+absl::StatusOr<bool> TransportSharesMemory(const std::string& name, const std::string& source);
 absl::StatusOr<Duration> TimeoutFromSeconds(double seconds, const std::string& source);
 
 }  // namespace kvtrain

@@ -41,10 +41,13 @@ void SchedulerCore::Restore(const proto::SchedulerState& state, Time now) {
   awake_since_ = now;
 }
 
-// After a pause of the scheduler itself, the silence was its own.
+// After a pause of the scheduler itself, the silence was its own. That is no sign of life with
+// which a dead node could keep its replacement out, so the contest for a rank starts again too.
 void SchedulerCore::NoticePause(Time now) {
   if (now - last_tick_ <= liveness_ / 2 + kTickInterval) return;
-  for (auto& [incarnation, entry] : registry_.entries()) entry.last_heard = now;
+  for (auto& [incarnation, entry] : registry_.entries()) {
+    entry.last_heard = entry.rival_came = now;
+  }
   awake_since_ = last_change_ = now;
   last_tick_ = now - kTickInterval;
 }

@@ -4,6 +4,7 @@
 #   check   for the sanitizers, fuzzers and linters
 #   run     to install the wheel, and run the demonstration with it
 #   cluster for the tests on several hosts
+#   bench   for the comparison with other systems
 set -euo pipefail
 
 packages=()
@@ -20,6 +21,7 @@ for group in "$@"; do
       ;;
     check) packages+=(clang clang-format clang-tidy libclang-rt-dev shellcheck git) ;;
     run) packages+=(ca-certificates python3-venv dataset-fashion-mnist) ;;
+    bench) packages+=(iproute2) ;;
     cluster)
       packages+=(
         iproute2 nftables procps openssh-client openssh-server openssl rsync
@@ -27,7 +29,7 @@ for group in "$@"; do
       )
       ;;
     *)
-      echo "usage: $0 [build] [check] [run] [cluster]" >&2
+      echo "usage: $0 [build] [check] [run] [cluster] [bench]" >&2
       exit 2
       ;;
   esac

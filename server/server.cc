@@ -45,7 +45,8 @@ absl::Status Server::Run() {
                   {.memory = options_.limits.memory,
                    .threads = threads,
                    .run_together = [&crew](auto job) { crew.Run(job); },
-                   .run_file_task = RunFileTask},
+                   .run_file_task = RunFileTask,
+                   .arena = network_.data.arena()},
                   Clock::now());
   ServerDialers followers(network_, assignment->membership);
   self_.set_rank(assignment->rank);
@@ -58,12 +59,13 @@ absl::Status Server::Run() {
     member_.SetStep(core.step());
     if (reports.IsDue(Clock::now())) Report(core);
 
-    items = {member_.OutcomeItem(), member_.ChangeItem(), listener_.PollItem()};
+    items = {member_.OutcomeItem(), member_.ChangeItem(), listener_.PollItem(),
+             listener_.SharedPollItem()};
     followers.AddPollItems(items);
     Poll(items, std::min(core.NextFlush(), reports.next()));
     if (IsReadable(items[0])) return member_.AwaitOutcome();
     followers
-        .Receive(std::span(items).subspan(3),
+        .Receive(std::span(items).subspan(4),
                  [&](size_t /*server*/, const absl::StatusOr<Message>& answer) {
                    if (answer.ok()) core.OnFeedAnswer(*answer, Clock::now());
                    return absl::OkStatus();
@@ -74,7 +76,7 @@ absl::Status Server::Run() {
       followers.Revise(core.assignment().membership);
     }
     Send(core, followers);
-    if (IsReadable(items[2])) Serve(core, followers, threads);
+    if (IsReadable(items[2]) || IsReadable(items[3])) Serve(core, followers, threads);
   }
   member_.End(core.failure());
   return member_.AwaitOutcome();
@@ -84,7 +86,7 @@ void Server::Serve(ServerCore& core, ServerDialers& followers, size_t threads) {
   // Polling is a system call, so a busy server does it only now and then; but its replies may wait
   // for receipts, which only a poll finds.
   const int turns = core.assignment().membership.replicas() > 1 ? 4 : 64;
-  for (int turn = 0; turn < turns; ++turn, received_.clear()) {
+  for (int turn = 0; turn < turns; ++turn) {
     // A message may be one chunk, so it takes several to keep all threads busy.
     while (received_.size() < threads) {
       std::optional<RoutedMessage> next = listener_.Receive();
@@ -96,6 +98,8 @@ void Server::Serve(ServerCore& core, ServerDialers& followers, size_t threads) {
     core.Accept(received_, Clock::now());
     Send(core, followers);
     core.Work(Clock::now());
+    // Before the replies, so that a worker that has one finds its frames free for the next step.
+    received_.clear();
     Send(core, followers);
   }
 }

@@ -19,7 +19,7 @@ Workshop::Workshop(const proto::Membership& membership, ServerResources resource
       budget_(resources_.memory),
       partitions_(membership.placements_size()) {
   while (threads_.size() < resources_.threads) {
-    threads_.push_back({{budget_, resources_.run_file_task}});
+    threads_.push_back({{budget_, resources_.run_file_task, resources_.arena}});
   }
 }
 

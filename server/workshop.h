@@ -26,6 +26,7 @@ struct ServerResources {
   FileTaskRunner run_file_task;
   // How much of an image is on its way to a recruit at a time.
   size_t piece_bytes = 1 << 20;
+  Arena* arena = nullptr;
 };
 
 // A server's copies of partitions, and the threads that work on them.

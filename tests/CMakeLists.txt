@@ -31,6 +31,7 @@ kvtrain_tests(unit
   scheduler/recovery_test.cc
   scheduler/scheduler_core_test.cc
   scheduler/state_file_test.cc
+  server/row_index_test.cc
   server/row_store_test.cc
   server/server_core_test.cc)
 target_link_libraries(unit_tests PRIVATE hwy::hwy)
@@ -51,6 +52,7 @@ kvtrain_tests(threaded
   kvstore/compression_test.cc
   kvstore/late_worker_test.cc
   kvstore/rounds_test.cc
+  kvstore/shared_memory_test.cc
   kvstore/sparse_test.cc
   kvstore/start_test.cc
   kvstore/table_limits_test.cc

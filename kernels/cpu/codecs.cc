@@ -166,6 +166,22 @@ void EncodeDifferences(const float* exact, size_t count, float* view, void* out)
                                     HWY_ATTR { EncodeTwoBitAuto(jobs, blocks, subtract, show); });
 }
 
+void StreamBytes(const void* from, size_t bytes, void* out) {
+  const hn::ScalableTag<uint32_t> d;
+  const size_t step = hn::Lanes(d) * sizeof(uint32_t);
+  const auto* source = static_cast<const char*>(from);
+  auto* target = static_cast<char*>(out);
+  size_t i = std::min(bytes, -reinterpret_cast<uintptr_t>(out) % step);
+  std::copy_n(source, i, target);
+  for (; i + step <= bytes; i += step) {
+    HWY_ALIGN uint32_t lanes[hn::MaxLanes(d)];
+    std::memcpy(lanes, source + i, step);
+    hn::Stream(hn::Load(d, lanes), d, reinterpret_cast<uint32_t*>(target + i));
+  }
+  hwy::FlushStream();
+  std::copy_n(source + i, bytes - i, target + i);
+}
+
 const char* TargetInUse() { return hwy::TargetName(HWY_TARGET); }
 
 }  // namespace kvtrain::cpu::HWY_NAMESPACE
@@ -177,6 +193,7 @@ namespace kvtrain::cpu {
 HWY_EXPORT(EncodeValues);
 HWY_EXPORT(DecodeValues);
 HWY_EXPORT(EncodeDifferences);
+HWY_EXPORT(StreamBytes);
 HWY_EXPORT(TargetInUse);
 
 EncodeCounts Encode(const Codec& codec, const void* values, size_t count, float* residual,
@@ -191,6 +208,10 @@ void Decode(const Codec& codec, const void* in, size_t count, const DecodeOption
 
 void EncodeDifference(const float* exact, size_t count, float* view, void* out) {
   HWY_DYNAMIC_DISPATCH(EncodeDifferences)(exact, count, view, out);
+}
+
+void CopyPastCache(const void* from, size_t bytes, void* out) {
+  HWY_DYNAMIC_DISPATCH(StreamBytes)(from, bytes, out);
 }
 
 const char* InstructionSet() { return HWY_DYNAMIC_DISPATCH(TargetInUse)(); }

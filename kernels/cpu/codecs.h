@@ -22,6 +22,10 @@ void Decode(const Codec& codec, const void* in, size_t count, const DecodeOption
 // Encodes `exact - view` as kTwoBitAuto, and adds to `view` what Decode will make of it.
 void EncodeDifference(const float* exact, size_t count, float* view, void* out);
 
+// A memcpy for memory that will not be read again while the cache could still hold it. It does not
+// first fetch what it overwrites, which halves its traffic.
+void CopyPastCache(const void* from, size_t bytes, void* out);
+
 // The name of the instruction set in use, such as "AVX2".
 const char* InstructionSet();
 

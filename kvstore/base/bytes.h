@@ -33,14 +33,20 @@ bool IsLastOwner(const std::shared_ptr<T>& pointer) {
   return std::shared_ptr<T>(pointer) != nullptr;
 }
 
+class Arena;
+
+// What lies in an arena reaches the host's other processes without a copy. With no arena, or one
+// that is full, the memory is the heap's.
+std::shared_ptr<std::byte[]> AllocateFrame(size_t size, Arena* arena);
+
 // Memory that is filled and then handed out as Bytes, and reused once they are all gone.
 class Buffer {
  public:
   // Returns room for `size` bytes, with undefined contents.
-  std::byte* Prepare(size_t size) {
+  std::byte* Prepare(size_t size, Arena* arena = nullptr) {
     if (size > capacity_ || !IsLastOwner(memory_)) {
       if (size > capacity_) capacity_ = std::max(size, capacity_ + capacity_ / 2);
-      memory_.reset(new std::byte[capacity_]);
+      memory_ = AllocateFrame(capacity_, arena);
     }
     return memory_.get();
   }

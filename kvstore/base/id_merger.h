@@ -18,9 +18,11 @@ class IdMerger {
   // Starts a batch of at most `count` ids.
   void Reset(size_t count);
 
+  void Prefetch(uint64_t id) const { __builtin_prefetch(&slots_[HomeOf(id)]); }
+
   uint32_t Add(uint64_t id) {
     const size_t mask = slots_.size() - 1;
-    for (size_t i = Scramble(~id) & mask;; i = (i + 1) & mask) {
+    for (size_t i = HomeOf(id);; i = (i + 1) & mask) {
       if (slots_[i] == kEmpty) {
         slots_[i] = static_cast<uint32_t>(distinct_.size());
         distinct_.push_back(id);
@@ -33,6 +35,8 @@ class IdMerger {
 
  private:
   static constexpr uint32_t kEmpty = ~uint32_t{0};
+
+  size_t HomeOf(uint64_t id) const { return Scramble(~id) & (slots_.size() - 1); }
 
   std::vector<uint32_t> slots_;
   std::vector<uint64_t> distinct_;

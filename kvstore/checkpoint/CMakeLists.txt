@@ -1,4 +1,5 @@
 target_sources(kvtrain_kvstore PRIVATE
+  anchor.cc
   assembly.cc
   export.cc
   folder.cc

@@ -2,6 +2,7 @@
 // any value changes.
 #include <algorithm>
 
+#include "kvstore/checkpoint/anchor.h"
 #include "kvstore/checkpoint/assembly.h"
 #include "kvstore/checkpoint/folder.h"
 #include "kvstore/checkpoint/format/worker_file.h"
@@ -132,20 +133,27 @@ absl::StatusOr<std::string> KVStore::load(const std::string& folder, const LoadO
   KVTRAIN_ASSIGN(std::optional<std::string> extra,
                  checkpoint::LoadNewest(*session_, assembly, options));
   if (!extra) return Invalid("there is no checkpoint in ", assembly.folder().string());
+  KVTRAIN_TRY(checkpoint::SetAnchor(*this));
   return *std::move(extra);
 }
 
 absl::StatusOr<std::optional<std::string>> KVStore::resume(const std::string& folder) {
-  if (restarted()) return checkpoint::OnlyExtra(folder, rank());
+  if (restarted()) {
+    KVTRAIN_ASSIGN(std::optional<std::string> extra, checkpoint::OnlyExtra(folder, rank()));
+    if (extra) KVTRAIN_TRY(checkpoint::AwaitAnchor(*this, session_->catalog.options(), folder));
+    return extra;
+  }
   std::unique_lock lock = session_->Lock();
   const std::string trained = session_->catalog.has_trained() ? "trained" : "";
   lock.unlock();
   KVTRAIN_ASSIGN(auto assembly, checkpoint::Assembly::Meet(*this, "resume", folder, trained));
   const bool live = std::ranges::any_of(assembly.first_words(),
                                         [](const auto& word) { return !word.second.empty(); });
-  if (!live) return checkpoint::LoadNewest(*session_, assembly, {});
-  absl::StatusOr<std::optional<std::string>> extra = checkpoint::OnlyExtra(folder, rank());
-  if (extra.ok() && extra->has_value() && assembly.leads()) {
+  KVTRAIN_ASSIGN(std::optional<std::string> extra,
+                 live ? checkpoint::OnlyExtra(folder, rank())
+                      : checkpoint::LoadNewest(*session_, assembly, {}));
+  KVTRAIN_TRY(checkpoint::SetAnchor(*this));
+  if (live && extra && assembly.leads()) {
     session_->catalog.options().on_warning(
         "this job has trained already, so resume leaves its values alone; load would rewind it");
   }

@@ -7,6 +7,7 @@
 #include <sstream>
 #include <thread>
 
+#include "kvstore/checkpoint/anchor.h"
 #include "kvstore/checkpoint/assembly.h"
 #include "kvstore/checkpoint/folder.h"
 #include "kvstore/checkpoint/format/worker_file.h"
@@ -120,6 +121,7 @@ absl::Status KVStore::save(const std::string& folder, const SaveOptions& options
   absl::StatusOr<std::string> draft_name = checkpoint::RandomName();
   if (options.keep < 1) draft_name = Invalid("keep must be at least 1, not ", options.keep);
   KVTRAIN_ASSIGN(auto assembly, checkpoint::Assembly::Meet(*this, "save", folder, draft_name));
+  KVTRAIN_TRY(checkpoint::SetAnchor(*this));
   const std::filesystem::path draft =
       checkpoint::DraftIn(assembly.folder(), assembly.first_words().at(assembly.leader()));
   absl::Status status = checkpoint::SaveInto(*session_, assembly, draft, options);

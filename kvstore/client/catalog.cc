@@ -7,6 +7,7 @@
 #include "kvstore/base/status.h"
 #include "kvstore/client/dense_operation.h"
 #include "kvstore/client/row_operation.h"
+#include "kvstore/net/network.h"
 
 namespace kvtrain {
 namespace {
@@ -121,10 +122,9 @@ Catalog::Prepared Catalog::ClaimTable(std::string_view name, const TableOptions&
 
 absl::StatusOr<Catalog::Entry*> Catalog::Add(std::string_view name, const KeySpec& spec) {
   KVTRAIN_ASSIGN(KeyLayout layout, KeyLayout::Create(std::string(name), spec, partitions_));
-  Entry& entry =
-      entries_
-          .try_emplace(std::string(name), Entry{{next_key_id_++, layout, optimizer_, compression_}})
-          .first->second;
+  Arena* const arena = options_.network ? options_.network->data.arena() : nullptr;
+  Entry added{{next_key_id_++, layout, arena, optimizer_, compression_}};
+  Entry& entry = entries_.try_emplace(std::string(name), std::move(added)).first->second;
   KVTRAIN_TRY(entry.key.layout.CheckSameSpec(spec));
   return &entry;
 }

@@ -88,7 +88,11 @@ EncodeCounts DenseOperation::EncodePayload(const Codec& codec, ConstTensor value
   }
   const size_t bytes = EncodedBytes(codec.encoding, values.size);
   CountSaving(values.size, bytes);
-  std::byte* out = payload.Prepare(bytes);
+  std::byte* out = payload.Prepare(bytes, key->arena);
+  if (OutgrowsCache(values, codec.encoding, values.size)) {
+    cpu::CopyPastCache(values.data, bytes, out);
+    return {};
+  }
   const void* working = access_.Read(values);
   if (key->layout.doubles()) return cpu::Encode(codec, working, values.size, nullptr, out);
   return DeviceOrHost(values.device)

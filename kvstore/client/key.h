@@ -6,6 +6,7 @@
 
 #include "kernels/device.h"
 #include "kernels/optimizer.h"
+#include "kvstore/base/bytes.h"
 #include "kvstore/client/threshold_watch.h"
 #include "kvstore/options.h"
 #include "kvstore/wire/key_layout.h"
@@ -22,6 +23,8 @@ struct Key {
   // Never reused, not even by a later key of the same name.
   const uint64_t id;
   const KeyLayout layout;
+  // For its frames; it may be null.
+  Arena* const arena = nullptr;
 
   // These belong to the calling thread.
   std::optional<optim::Optimizer> optimizer;

@@ -10,6 +10,9 @@
 namespace kvtrain {
 namespace {
 
+// How many ids or rows ahead to prefetch.
+constexpr size_t kLookAhead = 16;
+
 struct RowEncodings {
   Encoding push;
   Encoding pull;
@@ -83,15 +86,19 @@ absl::StatusOr<std::byte*> RowOperation::PlaceIds(std::span<const uint64_t> ids,
     return Invalid(layout.Label(), ": a call takes at most ", IdMerger::kMostIds, " ids");
   }
   merger_.Reset(ids.size());
-  numbers_.clear();
-  for (const uint64_t id : ids) numbers_.push_back(merger_.Add(id));
+  numbers_.resize(ids.size());
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (i + kLookAhead < ids.size()) merger_.Prefetch(ids[i + kLookAhead]);
+    numbers_[i] = merger_.Add(ids[i]);
+  }
 
   id_counts_.assign(layout.partitions(), 0);
-  places_.clear();
-  for (const uint64_t id : merger_.distinct()) {
-    KVTRAIN_TRY(layout.CheckRow(id));
+  places_.resize(merger_.distinct().size());
+  for (size_t i = 0; i < places_.size(); ++i) {
+    const uint64_t id = merger_.distinct()[i];
+    if (!layout.is_table()) KVTRAIN_TRY(layout.CheckRow(id));
     const uint32_t partition = layout.PartitionOfRow(id);
-    places_.push_back({partition, static_cast<uint32_t>(id_counts_[partition]++)});
+    places_[i] = {partition, static_cast<uint32_t>(id_counts_[partition]++)};
   }
 
   const size_t most_rows =
@@ -107,7 +114,7 @@ absl::StatusOr<std::byte*> RowOperation::PlaceIds(std::span<const uint64_t> ids,
     offset += part.bytes;
   }
 
-  std::byte* frames = payload.Prepare(offset);
+  std::byte* frames = payload.Prepare(offset, key->arena);
   for (size_t i = 0; i < places_.size(); ++i) {
     StoreAt(frames + parts[places_[i].partition].offset, places_[i].index, merger_.distinct()[i]);
   }
@@ -120,6 +127,7 @@ void RowOperation::MergeRows(const std::byte* working_rows, Target target) const
   const size_t row_bytes = key->layout.WorkingBytes(width);
   uint32_t seen = 0;
   for (size_t i = 0; i < numbers_.size(); ++i) {
+    if (i + kLookAhead < numbers_.size()) __builtin_prefetch(target(numbers_[i + kLookAhead]), 1);
     const bool repeated = numbers_[i] < seen;
     if (!repeated) ++seen;
     cpu::Decode(key->layout.working(), working_rows + i * row_bytes, width, {.add = repeated},
@@ -174,10 +182,13 @@ absl::Status RowOperation::Absorb(const Part& part, const proto::Reply& reply, c
   replies_[part.partition] = frame;
   if (all_rows || open_parts > 1 || !status.ok()) return absl::OkStatus();
 
-  for (size_t i = 0; i < numbers_.size(); ++i) {
+  const auto row = [&](size_t i) {
     const auto [partition, index] = places_[numbers_[i]];
-    access_.Write(pull->encoding, replies_[partition].data() + index * row_bytes, width, out_,
-                  i * width);
+    return replies_[partition].data() + index * row_bytes;
+  };
+  for (size_t i = 0; i < numbers_.size(); ++i) {
+    if (i + kLookAhead < numbers_.size()) __builtin_prefetch(row(i + kLookAhead) + row_bytes - 1);
+    access_.Write(pull->encoding, row(i), width, out_, i * width);
   }
   std::fill(replies_.begin(), replies_.end(), Bytes());
   return absl::OkStatus();

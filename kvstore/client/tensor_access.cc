@@ -51,6 +51,15 @@ absl::Status CheckDevice(Device* device) {
   return error.empty() ? absl::OkStatus() : absl::InternalError("the device failed: " + error);
 }
 
+bool OutgrowsCache(ConstTensor tensor, Encoding encoding, size_t count) {
+  constexpr size_t kCacheBytes = 2 << 20;
+  constexpr size_t kLeastRunBytes = 4 << 10;
+  return encoding == WholeEncoding(tensor.dtype) && tensor.stride == 1 &&
+         EncodedBytes(encoding, count) >= kLeastRunBytes &&
+         EncodedBytes(encoding, tensor.size) >= kCacheBytes &&
+         &DeviceOrHost(tensor.device) == &HostDevice();
+}
+
 const void* TensorAccess::Read(ConstTensor tensor) {
   const void* values = tensor.data;
   if (tensor.stride != 1) {
@@ -68,6 +77,9 @@ void TensorAccess::Write(Encoding encoding, const std::byte* encoded, size_t cou
                          size_t first) {
   void* start = static_cast<std::byte*>(out.data) +
                 static_cast<ptrdiff_t>(first * SizeOf(out.dtype)) * out.stride;
+  if (OutgrowsCache(AsConst(out), encoding, count)) {
+    return cpu::CopyPastCache(encoded, EncodedBytes(encoding, count), start);
+  }
   if (out.dtype == DType::kFloat32 && out.stride == 1) {
     return DeviceOrHost(out.device)
         .Decode({encoding}, encoded, count, {}, static_cast<float*>(start));

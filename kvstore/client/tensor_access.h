@@ -22,6 +22,9 @@ inline Device& DeviceOrHost(Device* device) { return device == nullptr ? HostDev
 
 absl::Status CheckDevice(Device* device);
 
+// Whether a run of a tensor's values is a plain copy that is best written past the cache.
+bool OutgrowsCache(ConstTensor tensor, Encoding encoding, size_t count);
+
 // Holds the scratch memory that conversions need.
 class TensorAccess {
  public:

@@ -27,7 +27,7 @@ class ServerDialers {
     auto item = items.begin();
     for (size_t server = 0; server < peers_.size(); ++server) {
       std::optional<Dialer>& dialer = peers_[server].dialer;
-      if (!dialer || !IsReadable(*item++)) continue;
+      if (!dialer || item++->revents == 0) continue;
       while (const auto message = dialer->Receive()) {
         if (absl::Status taken = take(server, *message); !taken.ok()) return taken;
       }

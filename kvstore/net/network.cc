@@ -5,9 +5,14 @@
 #include <csignal>
 #include <utility>
 
+#include "kvstore/net/shared/connection.h"
+
 namespace kvtrain {
 
 Channel::Channel(Purpose purpose, const Credentials& credentials) : purpose_(purpose) {
+  if (purpose == Purpose::kData && credentials.shares_memory) {
+    shared_memory_ = std::make_unique<SharedMemory>();
+  }
   if (credentials.secret.empty()) return;
   const bool in_the_clear = purpose == Purpose::kData && credentials.same_host;
   keys_.emplace(credentials.secret,
@@ -19,6 +24,8 @@ Channel::~Channel() {
   context_.shutdown();
   zap_.join();
 }
+
+Arena* Channel::arena() { return shared_memory_ ? shared_memory_->arena.get() : nullptr; }
 
 void Channel::Guard(zmq::socket_t& socket, int port) {
   std::call_once(zap_started_, [this] {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -10,11 +11,16 @@
 
 namespace kvtrain {
 
+class Arena;
+struct SharedMemory;
+
 struct Credentials {
   // Without one, connections are open to all.
   std::string secret;
   // The whole job is on this host, so tensors need not be encrypted.
   bool same_host = false;
+  // Tensors go through shared memory between processes that find each other on one host.
+  bool shares_memory = false;
 };
 
 // A ZeroMQ context, and the keys that guard its TCP sockets. It must outlive them.
@@ -30,6 +36,9 @@ class Channel {
   Purpose purpose() const { return purpose_; }
   zmq::context_t& context() { return context_; }
   const std::optional<JobKeys>& keys() const { return keys_; }
+  // Both are null if the channel shares no memory.
+  SharedMemory* shared_memory() { return shared_memory_.get(); }
+  Arena* arena();
 
   // From now on `socket` admits only those who know the secret. The channel must have keys.
   void Guard(zmq::socket_t& socket, int port);
@@ -37,6 +46,7 @@ class Channel {
  private:
   const Purpose purpose_;
   std::optional<JobKeys> keys_;
+  std::unique_ptr<SharedMemory> shared_memory_;
   zmq::context_t context_;
   std::once_flag zap_started_;
   std::thread zap_;

@@ -31,10 +31,10 @@ class JobKeys {
   // ZeroMQ would accept any client key.
   void ServeZap(zmq::socket_t requests) const;
 
- private:
-  // Whoever takes over a dead server's port learns nothing that opens another.
+  // For a port or an address. Whoever takes over a dead server's learns nothing that opens another.
   std::string PasswordFor(const std::string& port) const;
 
+ private:
   Guard guard_;
   std::string listener_secret_;
   std::string listener_public_;

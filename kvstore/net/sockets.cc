@@ -14,6 +14,7 @@
 #include "absl/strings/match.h"
 #include "kvstore/base/status.h"
 #include "kvstore/net/handshake_check.h"
+#include "kvstore/net/shared/doorway.h"
 
 #ifdef ABSL_HAVE_THREAD_SANITIZER
 #include <sanitizer/tsan_interface.h>
@@ -88,11 +89,10 @@ std::vector<Bytes> ReceiveParts(zmq::socket_t& socket) {
   return parts;
 }
 
-// The header is parts[first].
-absl::StatusOr<Message> ParseParts(std::vector<Bytes> parts, ptrdiff_t first) {
-  if (std::ssize(parts) <= first) return Invalid("the message has no header");
-  const Bytes header = std::move(parts[first]);
-  parts.erase(parts.begin(), parts.begin() + first + 1);
+absl::StatusOr<Message> ParseParts(std::vector<Bytes> parts) {
+  if (parts.empty()) return Invalid("the message has no header");
+  const Bytes header = std::move(parts.front());
+  parts.erase(parts.begin());
   return ParseMessage(header, std::move(parts));
 }
 
@@ -111,6 +111,11 @@ bool UsesPasswords(const Channel& channel) {
   return channel.keys() && channel.keys()->guard() == JobKeys::Guard::kPassword;
 }
 
+std::string PasswordOf(const Channel& channel, const std::string& address) {
+  const std::optional<JobKeys>& keys = channel.keys();
+  return keys ? keys->PasswordFor(address) : "";
+}
+
 }  // namespace
 
 Listener::Listener(Channel& channel) : socket_(channel.context(), zmq::socket_type::router) {
@@ -122,6 +127,9 @@ Listener::Listener(Channel& channel) : socket_(channel.context(), zmq::socket_ty
                                             : int64_t{kMostFrameBytes} + kSealBytes);
   socket_.set(zmq::sockopt::backlog, kMostWorkers);
 }
+
+Listener::Listener(Listener&& other) noexcept = default;
+Listener::~Listener() = default;
 
 absl::StatusOr<Listener> Listener::Open(Channel& channel, const ListenOptions& options) {
   Listener listener(channel);
@@ -155,14 +163,34 @@ absl::StatusOr<Listener> Listener::Open(Channel& channel, const ListenOptions& o
   KVTRAIN_ASSIGN(const HostPort bound,
                  HostPort::Parse(listener.socket_.get(zmq::sockopt::last_endpoint)));
   listener.address_ = HostPort{IsWildcard(host) ? HostName() : asked.host, bound.port}.ToString();
+  if (SharedMemory* memory = channel.shared_memory()) {
+    listener.doorway_ =
+        Doorway::Open(*memory, listener.address_, PasswordOf(channel, listener.address_));
+  }
   return listener;
 }
 
-std::optional<RoutedMessage> Listener::Receive() {
+zmq::pollitem_t Listener::SharedPollItem() const {
+  return {nullptr, doorway_ ? doorway_->descriptor() : -1, ZMQ_POLLIN, 0};
+}
+
+// Leaves `route` empty if no message is here.
+std::vector<Bytes> Listener::ReceiveRouted(bool shared, Route& route) {
+  if (shared) return doorway_ ? doorway_->Receive(route) : std::vector<Bytes>();
   std::vector<Bytes> parts = ReceiveParts(socket_);
-  if (parts.empty()) return std::nullopt;
-  Route route(reinterpret_cast<const char*>(parts[0].data()), parts[0].size());
-  absl::StatusOr<Message> message = ParseParts(std::move(parts), 1);
+  if (parts.empty()) return parts;
+  route.assign(reinterpret_cast<const char*>(parts.front().data()), parts.front().size());
+  parts.erase(parts.begin());
+  return parts;
+}
+
+std::optional<RoutedMessage> Listener::Receive() {
+  Route route;
+  shared_first_ = !shared_first_;
+  std::vector<Bytes> parts = ReceiveRouted(shared_first_, route);
+  if (route.empty()) parts = ReceiveRouted(!shared_first_, route);
+  if (route.empty()) return std::nullopt;
+  absl::StatusOr<Message> message = ParseParts(std::move(parts));
   if (message.ok()) return RoutedMessage{std::move(route), *std::move(message)};
   // Returning, not reading on, keeps a flood of these from starving the caller's timers.
   Send(route, Refusal(message.status()));
@@ -170,6 +198,7 @@ std::optional<RoutedMessage> Listener::Receive() {
 }
 
 void Listener::Send(const Route& route, const Message& message) {
+  if (doorway_ && doorway_->Send(route, message)) return;
   if (SendPart(socket_, {route.data(), route.size()}, true)) SendMessage(socket_, message);
 }
 
@@ -190,6 +219,10 @@ Dialer::Dialer(Channel& channel, std::string address, int queue_limit)
     socket_.connect(address_);
     return;
   }
+  if (SharedMemory* memory = channel.shared_memory()) {
+    shared_ = SharedConnection::Dial(*memory, address_, PasswordOf(channel, address_));
+    if (shared_) return;
+  }
   // Whoever dials a server has already been admitted by the scheduler.
   if (channel.purpose() == Channel::Purpose::kControl) {
     handshake_ = std::make_unique<HandshakeCheck>(channel, socket_);
@@ -202,6 +235,7 @@ Dialer::Dialer(Dialer&& other) noexcept = default;
 Dialer& Dialer::operator=(Dialer&& other) noexcept {
   // The check goes before the socket that it watches.
   handshake_ = std::move(other.handshake_);
+  shared_ = std::move(other.shared_);
   channel_ = other.channel_;
   socket_ = std::move(other.socket_);
   address_ = std::move(other.address_);
@@ -214,7 +248,7 @@ Dialer::~Dialer() = default;
 
 // A lookup can take many seconds, which neither ZeroMQ's thread nor the caller's timers can spare.
 void Dialer::Refresh() {
-  if (IsInProcess(address_) || endpoint_ == "tcp://" + address_) return;
+  if (shared_ || IsInProcess(address_) || endpoint_ == "tcp://" + address_) return;
   if (lookup_.valid()) {
     if (lookup_.wait_for(Duration()) != std::future_status::ready) return;
     Connect(lookup_.get());
@@ -239,12 +273,28 @@ std::optional<absl::StatusOr<Message>> Dialer::Receive() {
     if (handshake_->passed() || !verdict.ok()) handshake_.reset();
     if (!verdict.ok()) return verdict;
   }
-  std::vector<Bytes> parts = ReceiveParts(socket_);
+  std::vector<Bytes> parts = shared_ ? shared_->Receive() : ReceiveParts(socket_);
+  LeaveSharedMemoryIfBroken();
   if (parts.empty()) return std::nullopt;
-  return ParseParts(std::move(parts), 0);
+  return ParseParts(std::move(parts));
 }
 
-void Dialer::Send(const Message& message) { SendMessage(socket_, message); }
+void Dialer::Send(const Message& message) {
+  shared_ ? shared_->Send(message) : SendMessage(socket_, message);
+  LeaveSharedMemoryIfBroken();
+}
+
+void Dialer::LeaveSharedMemoryIfBroken() {
+  if (!shared_ || !shared_->broken()) return;
+  shared_.reset();
+  Connect(Resolve(address_));
+}
+
+zmq::pollitem_t Dialer::PollItem() {
+  if (!shared_) return {socket_.handle(), 0, ZMQ_POLLIN, 0};
+  const auto events = static_cast<int16_t>(ZMQ_POLLIN | (shared_->has_backlog() ? ZMQ_POLLOUT : 0));
+  return {nullptr, shared_->descriptor(), events, 0};
+}
 
 Wakeup::Wakeup() : fd_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {}
 

@@ -1,5 +1,6 @@
-// Messages over ZeroMQ. A socket belongs to one thread at a time, and none of its calls block.
-// Messages may be lost when a connection breaks; the cores notice and repeat them.
+// Messages over ZeroMQ or, within a host, through shared memory. A socket belongs to one thread at
+// a time, and none of its calls block. Messages may be lost when a connection breaks; the cores
+// notice and repeat them.
 #pragma once
 
 #include <future>
@@ -17,7 +18,9 @@
 
 namespace kvtrain {
 
+class Doorway;
 class HandshakeCheck;
+class SharedConnection;
 
 struct ListenOptions {
   // Port 0 takes any free one.
@@ -29,6 +32,8 @@ struct ListenOptions {
 class Listener {
  public:
   static absl::StatusOr<Listener> Open(Channel& channel, const ListenOptions& options);
+  Listener(Listener&& other) noexcept;
+  ~Listener();
 
   // With the port that was taken, and this host's name in place of a wildcard.
   const std::string& address() const { return address_; }
@@ -38,11 +43,17 @@ class Listener {
   void Send(const Route& route, const Message& message);
 
   zmq::pollitem_t PollItem() { return {socket_.handle(), 0, ZMQ_POLLIN, 0}; }
+  // On a channel that shares memory, this one must be polled too.
+  zmq::pollitem_t SharedPollItem() const;
 
  private:
   explicit Listener(Channel& channel);
 
+  std::vector<Bytes> ReceiveRouted(bool shared, Route& route);
+
   zmq::socket_t socket_;
+  std::unique_ptr<Doorway> doorway_;
+  bool shared_first_ = false;
   std::string address_;
 };
 
@@ -63,14 +74,18 @@ class Dialer {
   std::optional<absl::StatusOr<Message>> Receive();
   void Send(const Message& message);
 
-  zmq::pollitem_t PollItem() { return {socket_.handle(), 0, ZMQ_POLLIN, 0}; }
+  // Any event on it calls for a Receive.
+  zmq::pollitem_t PollItem();
+  bool shares_memory() const { return shared_ != nullptr; }
 
  private:
   void Connect(const absl::StatusOr<HostPort>& peer);
+  void LeaveSharedMemoryIfBroken();
 
   Channel* channel_;
   zmq::socket_t socket_;
   std::unique_ptr<HandshakeCheck> handshake_;
+  std::unique_ptr<SharedConnection> shared_;
   std::string address_;
   std::string endpoint_;
   std::future<absl::StatusOr<HostPort>> lookup_;

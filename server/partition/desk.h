@@ -23,6 +23,8 @@ struct Desk {
 
   MemoryBudget& budget;
   const FileTaskRunner& run_file_task;
+  // For the frames of replies; it may be null.
+  Arena* arena = nullptr;
   Scratch scratch;
   // In order. The workshop takes them out.
   std::vector<Answer> answers;

@@ -207,9 +207,9 @@ absl::StatusOr<Partition::Shard*> Partition::AddShard(const std::string& name,
   if (!entry.shards.contains(chunk)) {
     std::unique_ptr<Store> store;
     if (layout.is_dense()) {
-      store = std::make_unique<DenseStore>(layout, chunk, desk_.budget);
+      store = std::make_unique<DenseStore>(layout, chunk, desk_.budget, desk_.arena);
     } else {
-      store = std::make_unique<RowStore>(layout, index_, desk_.budget);
+      store = std::make_unique<RowStore>(layout, index_, desk_.budget, desk_.arena);
     }
     entry.shards.emplace(chunk, Shard{layout, std::move(store),
                                       Rounds(layout.spec(), senders_.size()), layout.is_table()});

@@ -15,8 +15,8 @@ void AssignFloats(std::span<const std::byte> bytes, std::vector<float>& out) {
 
 }  // namespace
 
-DenseStore::DenseStore(const KeyLayout& layout, uint64_t chunk, MemoryBudget& budget)
-    : layout_(layout), count_(layout.ChunkValues(chunk)), budget_(budget) {}
+DenseStore::DenseStore(const KeyLayout& layout, uint64_t chunk, MemoryBudget& budget, Arena* arena)
+    : layout_(layout), count_(layout.ChunkValues(chunk)), budget_(budget), arena_(arena) {}
 
 absl::Status DenseStore::CheckValues(Encoding encoding, const Bytes& frame) const {
   if (frame.size() == EncodedBytes(encoding, count_)) return absl::OkStatus();
@@ -27,12 +27,22 @@ absl::Status DenseStore::CheckIds(const Bytes& ids) const {
   return ids.empty() ? absl::OkStatus() : Invalid("a dense key is not pulled by ids");
 }
 
+void DenseStore::OwnRow(size_t bytes, size_t kept_bytes) {
+  if (bytes != row_bytes_ || !IsLastOwner(row_)) {
+    std::shared_ptr<std::byte[]> own = AllocateFrame(bytes, arena_);
+    std::copy_n(row_.get(), kept_bytes, own.get());
+    row_ = std::move(own);
+    row_bytes_ = bytes;
+  }
+  std::fill_n(row_.get() + kept_bytes, bytes - kept_bytes, std::byte{0});
+}
+
 absl::Status DenseStore::Load(const Bytes& frame, Scratch& /*scratch*/) {
   const Codec whole{WholeEncoding(layout_.dtype())};
   KVTRAIN_TRY(CheckValues(whole.encoding, frame));
   KVTRAIN_TRY(budget_.Reserve(reserved_, layout_.WorkingBytes(count_)));
-  row_.resize(layout_.WorkingBytes(count_));
-  cpu::Decode(whole, frame.data(), count_, {}, row_.data());
+  OwnRow(layout_.WorkingBytes(count_), 0);
+  cpu::Decode(whole, frame.data(), count_, {}, row_.get());
   clock_ = {};
   view_.clear();
   residual_.clear();
@@ -73,31 +83,31 @@ void DenseStore::Sum(const Round& round, std::byte* out) const {
 }
 
 void DenseStore::Replace(const Round& round, bool compress) {
-  Sum(round, row_.data());
+  OwnRow(row_bytes_, row_bytes_);
+  Sum(round, row_.get());
   if (!compress) return;
   residual_.resize(count_);
   cpu::Encode({Encoding::kTwoBitAuto}, floats(), count_, residual_.data(),
-              encoded_.Prepare(EncodedBytes(Encoding::kTwoBitAuto, count_)));
+              encoded_.Prepare(EncodedBytes(Encoding::kTwoBitAuto, count_), arena_));
   broadcast_ = Broadcast::kSum;
 }
 
 void DenseStore::Step(const Round& round, bool compress, Scratch& scratch) {
   const size_t value_bytes = layout_.WorkingBytes(count_);
   const cpu::RowFormat format{count_, layout_.doubles()};
-  if (clock_.Advance(*round.optimizer, format)) {
-    row_.resize(value_bytes);
-    row_.resize(value_bytes + layout_.WorkingBytes(clock_.state_values()));
-  }
+  const bool new_state = clock_.Advance(*round.optimizer, format);
+  OwnRow(value_bytes + layout_.WorkingBytes(clock_.state_values()),
+         new_state ? value_bytes : row_bytes_);
   if (compress && view_.empty()) view_.assign(floats(), floats() + count_);
 
   if (scratch.sum.size() < value_bytes) scratch.sum.resize(value_bytes);
   Sum(round, scratch.sum.data());
-  std::byte* const row = row_.data();
+  std::byte* const row = row_.get();
   cpu::Update(*round.optimizer, clock_.step(), format, scratch.sum.data(), {&row, 1});
 
   if (!compress) return;
   cpu::EncodeDifference(floats(), count_, view_.data(),
-                        encoded_.Prepare(EncodedBytes(Encoding::kTwoBitAuto, count_)));
+                        encoded_.Prepare(EncodedBytes(Encoding::kTwoBitAuto, count_), arena_));
   broadcast_ = Broadcast::kDifference;
 }
 
@@ -105,8 +115,7 @@ Bytes DenseStore::Read(const PullSpec& pull, const Bytes& /*ids*/, uint64_t view
                        proto::Reply& reply) {
   if (pull.encoding == Encoding::kTwoBitAuto) return ReadCompressed(view_version, reply);
   const bool first_values = version_ == loaded_version_;
-  return Snapshot(row_.data(), first_values ? WholeEncoding(layout_.dtype()) : pull.encoding,
-                  reply);
+  return Snapshot(row_.get(), first_values ? WholeEncoding(layout_.dtype()) : pull.encoding, reply);
 }
 
 Bytes DenseStore::ReadCompressed(uint64_t view_version, proto::Reply& reply) {
@@ -125,15 +134,20 @@ Bytes DenseStore::ReadCompressed(uint64_t view_version, proto::Reply& reply) {
 
 Bytes DenseStore::Snapshot(const void* source, Encoding encoding, proto::Reply& reply) {
   const size_t bytes = EncodedBytes(encoding, count_);
+  reply.set_encoding(static_cast<proto::Encoding>(encoding));
+  // Workers have read a synchronous round's values before the next can close, so OwnRow seldom has
+  // to copy them.
+  if (source == row_.get() && encoding == layout_.working().encoding && layout_.is_sync()) {
+    return {row_, source, bytes};
+  }
   std::shared_ptr<std::byte[]> frame = snapshot_.lock();
   if (!frame || source != snapshot_source_ || encoding != snapshot_encoding_) {
-    frame.reset(new std::byte[bytes]);
+    frame = AllocateFrame(bytes, arena_);
     cpu::Encode({encoding}, source, count_, nullptr, frame.get());
     snapshot_ = frame;
     snapshot_source_ = source;
     snapshot_encoding_ = encoding;
   }
-  reply.set_encoding(static_cast<proto::Encoding>(encoding));
   return {frame, frame.get(), bytes};
 }
 
@@ -145,8 +159,9 @@ void DenseStore::Save(TensorStream& file, const std::string& prefix) const {
   counters.AddTo(file, prefix);
 
   const size_t value_bytes = layout_.WorkingBytes(count_);
-  file.AddVector(prefix + "values", WorkingType(layout_), std::span(row_).first(value_bytes));
-  file.AddVector(prefix + "state", WorkingType(layout_), std::span(row_).subspan(value_bytes));
+  const std::span<const std::byte> row(row_.get(), row_bytes_);
+  file.AddVector(prefix + "values", WorkingType(layout_), row.first(value_bytes));
+  file.AddVector(prefix + "state", WorkingType(layout_), row.subspan(value_bytes));
   if (!view_.empty()) file.AddVector(prefix + "view", "F32", std::as_bytes(std::span(view_)));
   if (!residual_.empty()) {
     file.AddVector(prefix + "residual", "F32", std::as_bytes(std::span(residual_)));
@@ -161,8 +176,8 @@ absl::Status DenseStore::Restore(std::span<const SavedShard> saved, Restoring wh
       what == Restoring::kValues ? SavedShard{.values = saved.front().values} : saved.front();
   KVTRAIN_TRY(budget_.Reserve(reserved_, shard.values.size() + shard.state.size() +
                                              std::max(shard.view.size(), shard.residual.size())));
-  row_.assign(shard.values.begin(), shard.values.end());
-  row_.insert(row_.end(), shard.state.begin(), shard.state.end());
+  OwnRow(shard.values.size() + shard.state.size(), 0);
+  std::ranges::copy(shard.state, std::ranges::copy(shard.values, row_.get()).out);
   clock_ = OptimizerClock(shard.counters);
   AssignFloats(shard.view, view_);
   AssignFloats(shard.residual, residual_);

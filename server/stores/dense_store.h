@@ -11,7 +11,7 @@ namespace kvtrain {
 // One chunk of a dense key. The layout and the budget must outlive it.
 class DenseStore final : public Store {
  public:
-  DenseStore(const KeyLayout& layout, uint64_t chunk, MemoryBudget& budget);
+  DenseStore(const KeyLayout& layout, uint64_t chunk, MemoryBudget& budget, Arena* arena = nullptr);
   ~DenseStore() override { budget_.Release(reserved_); }
 
   absl::Status CheckValues(Encoding encoding, const Bytes& frame) const override;
@@ -33,15 +33,20 @@ class DenseStore final : public Store {
   void Step(const Round& round, bool compress, Scratch& scratch);
   Bytes ReadCompressed(uint64_t view_version, proto::Reply& reply);
   Bytes Snapshot(const void* source, Encoding encoding, proto::Reply& reply);
-  const float* floats() const { return reinterpret_cast<const float*>(row_.data()); }
+  const float* floats() const { return reinterpret_cast<const float*>(row_.get()); }
+  // Makes the row `bytes` long and this store's alone to write. Its first `kept_bytes` stay, and
+  // zeros follow them.
+  void OwnRow(size_t bytes, size_t kept_bytes);
 
   const KeyLayout& layout_;
   const size_t count_;
   MemoryBudget& budget_;
+  Arena* const arena_;
   uint64_t reserved_ = 0;
 
-  // The exact values, followed by the optimizer's state.
-  std::vector<std::byte> row_;
+  // The exact values, followed by the optimizer's state. A reply may be a share in it.
+  std::shared_ptr<std::byte[]> row_;
+  size_t row_bytes_ = 0;
   OptimizerClock clock_;
   // One more with each change; a load is one.
   uint64_t version_ = 0;

@@ -3,51 +3,85 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "kernels/random.h"
 
 namespace kvtrain {
 
-// Maps ids to slots, and grows a little at a time.
-//
-// A hash map stops to move all of its entries when it doubles. So there are many small ones, whose
-// shares of the ids range over a factor of two: equal ones would all double at once.
+// Maps ids to slots, by extendible hashing. The first bits of an id's hash choose a page, and the
+// last its place there. So a lookup misses the cache once, at an address that can be prefetched,
+// and growth splits one page at a time. A general hash map offers neither.
 class RowIndex {
  public:
   static constexpr uint32_t kAbsent = UINT32_MAX;
-  // For each entry, on average over the maps' cycles of growth.
+  // For each entry, when the pages have just split.
   static constexpr size_t kEntryBytes = 28;
 
-  void Prefetch(uint64_t id) const { maps_[MapOf(id)].prefetch(id); }
+  RowIndex();
 
-  uint32_t Find(uint64_t id) const {
-    const Map& map = maps_[MapOf(id)];
-    const auto found = map.find(id);
-    return found == map.end() ? kAbsent : found->second;
+  void Prefetch(uint64_t id) const {
+    const uint64_t hash = HashOf(id);
+    if (!directory_.empty()) __builtin_prefetch(&PageOf(hash).entries[hash % kPageEntries]);
   }
 
-  void Add(uint64_t id, uint32_t slot) { maps_[MapOf(id)].emplace(id, slot); }
-  void Remove(uint64_t id) { maps_[MapOf(id)].erase(id); }
+  uint32_t Find(uint64_t id) const {
+    if (directory_.empty()) return kAbsent;
+    const uint64_t hash = HashOf(id);
+    const Page& page = PageOf(hash);
+    return page.entries[page.PlaceOf(id, hash)].slot;
+  }
+
+  // The id must be absent for the first, and present for the second.
+  void Add(uint64_t id, uint32_t slot);
+  void Remove(uint64_t id);
 
   template <typename Visit>
   void ForEach(Visit visit) const {
-    for (const Map& map : maps_) {
-      for (const auto& [id, slot] : map) visit(id, slot);
+    for (const std::unique_ptr<Page>& page : pages_) {
+      for (const Entry& entry : page->entries) {
+        if (entry.slot != kAbsent) visit(uint64_t{entry.id}, entry.slot);
+      }
     }
   }
 
  private:
-  using Map = absl::flat_hash_map<uint64_t, uint32_t>;
-  static constexpr size_t kMaps = 32;
+  static constexpr size_t kPageEntries = 1024;
+  static constexpr size_t kFullPage = kPageEntries * 7 / 8;
 
-  // A parabola through (0, 0) and (1, 1) whose slope falls from 4/3 to 2/3.
-  static size_t MapOf(uint64_t id) {
-    const uint64_t u = Scramble(id) >> 48;
-    return kMaps * u * ((4 << 16) - u) / (uint64_t{3} << 32);
-  }
+  struct __attribute__((packed, aligned(4))) Entry {
+    uint64_t id = 0;
+    uint32_t slot = kAbsent;
+  };
 
-  std::array<Map, kMaps> maps_;
+  struct Page {
+    // Where the id is, or would go.
+    size_t PlaceOf(uint64_t id, uint64_t hash) const {
+      size_t place = hash % kPageEntries;
+      while (entries[place].id != id && entries[place].slot != kAbsent) {
+        place = (place + 1) % kPageEntries;
+      }
+      return place;
+    }
+
+    // How many first bits its hashes share.
+    int depth = 0;
+    uint32_t size = 0;
+    std::array<Entry, kPageEntries> entries;
+  };
+
+  uint64_t HashOf(uint64_t id) const { return Scramble(id ^ salt_); }
+  size_t PrefixOf(uint64_t hash) const { return hash >> 1 >> (63 - depth_); }
+  Page& PageOf(uint64_t hash) const { return *directory_[PrefixOf(hash)]; }
+  void Insert(Entry entry);
+  void Split(uint64_t hash);
+
+  // Keeps any choice of ids from crowding one page.
+  uint64_t salt_;
+  int depth_ = 0;
+  std::vector<Page*> directory_;
+  std::vector<std::unique_ptr<Page>> pages_;
 };
 
 }  // namespace kvtrain

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -26,6 +28,8 @@ class RowSlab {
  public:
   // Slots are 32 bits wide.
   static constexpr size_t kMostRows = RowIndex::kAbsent;
+  // How many rows ahead to prefetch.
+  static constexpr size_t kLookAhead = 16;
 
   RowSlab(size_t row_bytes, RowLimits limits);
 
@@ -33,11 +37,26 @@ class RowSlab {
   // The memory that it takes with `more` rows, if all rows have `row_bytes`.
   uint64_t BytesWith(size_t more, size_t row_bytes) const;
 
-  void Prefetch(uint64_t id) const { index_.Prefetch(id); }
   uint32_t Find(uint64_t id) const { return index_.Find(id); }
+  // Calls visit(Find(id_at(i))) for each i below `count`, with the cache misses overlapped.
+  template <typename IdAt, typename Visit>
+  void FindEach(size_t count, IdAt id_at, Visit visit) const {
+    for (size_t i = 0; i < count + kLookAhead; ++i) {
+      if (i < count) index_.Prefetch(id_at(i));
+      if (i >= kLookAhead) visit(index_.Find(id_at(i - kLookAhead)));
+    }
+  }
+  // The processor fetches the rest of a long row by itself.
+  void Prefetch(uint32_t slot, size_t bytes) const {
+    for (size_t i = 0; i < std::min(bytes, 4 * sizeof(Line)); i += sizeof(Line)) {
+      __builtin_prefetch(At(slot) + i);
+    }
+  }
+
   std::byte* At(uint32_t slot) { return const_cast<std::byte*>(std::as_const(*this).At(slot)); }
   const std::byte* At(uint32_t slot) const {
-    return pages_[slot >> page_shift_].data() + (slot & (RowsPerPage() - 1)) * row_bytes_;
+    return reinterpret_cast<const std::byte*>(pages_[slot >> page_shift_].data()) +
+           (slot & (RowsPerPage() - 1)) * row_bytes_;
   }
 
   // The new row is all zeros, and must then be touched.
@@ -66,6 +85,10 @@ class RowSlab {
   void Save(TensorStream& file, const std::string& prefix, const char* dtype) const;
 
  private:
+  struct alignas(64) Line {
+    std::array<std::byte, 64> bytes;
+  };
+
   // Calls visit(slot) for those in use, in rising order.
   template <typename Visit>
   void ForEachSlot(Visit visit) const;
@@ -76,7 +99,7 @@ class RowSlab {
   RowLimits limits_;
   size_t row_bytes_;
   int page_shift_;
-  std::vector<std::vector<std::byte>> pages_;
+  std::vector<std::vector<Line>> pages_;
   uint32_t slots_ = 0;
   std::vector<uint32_t> free_slots_;
   RowIndex index_;

@@ -1,7 +1,6 @@
 #include "server/stores/row_store.h"
 
 #include <algorithm>
-#include <array>
 #include <numeric>
 
 #include "kernels/cpu/codecs.h"
@@ -11,8 +10,6 @@
 namespace kvtrain {
 namespace {
 
-// Lookups go in groups of this many, so that their cache misses overlap.
-constexpr size_t kLookupGroup = 16;
 // A count is much smaller than a row, so more of them are kept.
 constexpr uint64_t kCandidatesPerRow = 4;
 constexpr uint32_t kAbsent = RowIndex::kAbsent;
@@ -31,13 +28,14 @@ RowLimits LimitsOf(const KeyLayout& layout, uint32_t partition, uint64_t factor)
 
 }  // namespace
 
-RowStore::RowStore(const KeyLayout& layout, uint32_t partition, MemoryBudget& budget)
+RowStore::RowStore(const KeyLayout& layout, uint32_t partition, MemoryBudget& budget, Arena* arena)
     : layout_(layout),
       partition_(partition),
       width_(layout.row_width()),
       value_bytes_(layout.WorkingBytes(width_)),
       min_count_(layout.spec().min_count()),
       budget_(budget),
+      arena_(arena),
       limits_(LimitsOf(layout, partition, 1)),
       rows_(value_bytes_, limits_),
       candidates_(sizeof(uint32_t), LimitsOf(layout, partition, kCandidatesPerRow)) {}
@@ -60,7 +58,7 @@ absl::Status RowStore::CheckFrame(const Bytes& frame, size_t row_bytes) const {
   }
   for (size_t i = 0; i < frame.size() / entry_bytes; ++i) {
     const auto id = LoadAt<uint64_t>(frame.data(), i);
-    KVTRAIN_TRY(layout_.CheckRow(id));
+    if (!layout_.is_table()) KVTRAIN_TRY(layout_.CheckRow(id));
     if (layout_.PartitionOfRow(id) != partition_) {
       return Invalid("row ", id, " does not belong to partition ", partition_);
     }
@@ -130,9 +128,14 @@ absl::Status RowStore::LookUp(Scratch& scratch, size_t row_bytes) {
   size_t new_rows = 0;
   size_t new_candidates = 0;
   scratch.slots.clear();
+  rows_.FindEach(
+      ids.size(), [&](size_t i) { return ids[i]; },
+      [&](uint32_t slot) {
+        scratch.slots.push_back(slot);
+        if (slot != kAbsent) rows_.Prefetch(slot, row_bytes);
+      });
   for (size_t i = 0; i < ids.size(); ++i) {
-    if (i + kLookupGroup < ids.size()) rows_.Prefetch(ids[i + kLookupGroup]);
-    if (scratch.slots.emplace_back(rows_.Find(ids[i])) != kAbsent) continue;
+    if (scratch.slots[i] != kAbsent) continue;
     const uint32_t count = CountOf(ids[i]);
     new_rows += count + 1 >= min_count_ ? 1 : 0;
     new_candidates += count == 0 && min_count_ > 1 ? 1 : 0;
@@ -166,7 +169,7 @@ void RowStore::GatherRows(Scratch& scratch) {
     if (const size_t place = scratch.rows.size(); place < i) {
       std::copy_n(&scratch.sum[i * value_bytes_], value_bytes_, &scratch.sum[place * value_bytes_]);
     }
-    __builtin_prefetch(scratch.rows.emplace_back(rows_.At(scratch.slots[i])));
+    scratch.rows.push_back(rows_.At(scratch.slots[i]));
   }
 }
 
@@ -202,28 +205,26 @@ Bytes RowStore::ReadRows(const PullSpec& pull, const Bytes& ids) {
   const size_t count = ids.size() / sizeof(uint64_t);
   const size_t row_bytes = EncodedBytes(pull.encoding, width_);
   Buffer frame;
-  std::byte* out = frame.Prepare(count * row_bytes);
+  std::byte* out = frame.Prepare(count * row_bytes, arena_);
   // Stays all zeros unless first values are asked for.
   std::vector<std::byte> absent;
 
-  std::array<const std::byte*, kLookupGroup> found{};
-  for (size_t first = 0; first < count; first += kLookupGroup) {
-    const size_t group = std::min(kLookupGroup, count - first);
-    const auto id = [&](size_t i) { return LoadAt<uint64_t>(ids.data(), first + i); };
-    for (size_t i = 0; i < group; ++i) rows_.Prefetch(id(i));
-    for (size_t i = 0; i < group; ++i) {
-      const uint32_t slot = rows_.Find(id(i));
-      __builtin_prefetch(found[i] = slot == kAbsent ? nullptr : rows_.At(slot));
+  const auto id_at = [&](size_t i) { return LoadAt<uint64_t>(ids.data(), i); };
+  std::vector<uint32_t> slots;
+  slots.reserve(count);
+  rows_.FindEach(count, id_at, [&](uint32_t slot) { slots.push_back(slot); });
+  for (size_t i = 0; i < count; ++i, out += row_bytes) {
+    if (const size_t later = i + RowSlab::kLookAhead; later < count && slots[later] != kAbsent) {
+      rows_.Prefetch(slots[later], value_bytes_);
     }
-    for (size_t i = 0; i < group; ++i, out += row_bytes) {
-      if (found[i] == nullptr) {
-        absent.resize(value_bytes_);
-        if (pull.subject == proto::Pull::VALUES && min_count_ <= 1)
-          layout_.FirstRow(id(i), absent.data());
-        found[i] = absent.data();
+    if (slots[i] == kAbsent) {
+      absent.resize(value_bytes_);
+      if (pull.subject == proto::Pull::VALUES && min_count_ <= 1) {
+        layout_.FirstRow(id_at(i), absent.data());
       }
-      cpu::Encode({pull.encoding}, found[i], width_, nullptr, out);
     }
+    cpu::Encode({pull.encoding}, slots[i] == kAbsent ? absent.data() : rows_.At(slots[i]), width_,
+                nullptr, out);
   }
   return frame.Slice(0, count * row_bytes);
 }
@@ -232,7 +233,7 @@ Bytes RowStore::ReadAll(Encoding encoding) {
   const size_t row_bytes = EncodedBytes(encoding, width_);
   const size_t bytes = rows_.size() * (sizeof(uint64_t) + row_bytes);
   Buffer frame;
-  std::byte* ids = frame.Prepare(bytes);
+  std::byte* ids = frame.Prepare(bytes, arena_);
   std::byte* rows = ids + rows_.size() * sizeof(uint64_t);
   size_t i = 0;
   rows_.ForEach([&](uint64_t id, const std::byte* row) {

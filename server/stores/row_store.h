@@ -11,7 +11,8 @@ namespace kvtrain {
 // The layout and the budget must outlive it.
 class RowStore final : public Store {
  public:
-  RowStore(const KeyLayout& layout, uint32_t partition, MemoryBudget& budget);
+  RowStore(const KeyLayout& layout, uint32_t partition, MemoryBudget& budget,
+           Arena* arena = nullptr);
   ~RowStore() override { budget_.Release(reserved_); }
 
   absl::Status CheckValues(Encoding encoding, const Bytes& frame) const override;
@@ -51,6 +52,7 @@ class RowStore final : public Store {
   const size_t value_bytes_;
   const uint32_t min_count_;
   MemoryBudget& budget_;
+  Arena* const arena_;
   uint64_t reserved_ = 0;
   const RowLimits limits_;
   RowSlab rows_;

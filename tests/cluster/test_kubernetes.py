@@ -27,7 +27,9 @@ def restricted_namespace(plane, name):
 
 def install(plane, name, values):
     restricted_namespace(plane, name)
-    result = plane.run("helm", "install", name, CHART, "-n", name, "-f", "-", input=json.dumps(values))
+    result = plane.run(
+        "helm", "install", name, CHART, "-n", name, "-f", "-", input=json.dumps(values)
+    )
     assert "PodSecurity" not in result.stderr
 
 
@@ -106,7 +108,9 @@ def test_the_pods_train_although_a_server_is_replaced_at_a_new_address(
             with urllib.request.urlopen(probe, timeout=30) as response:
                 assert response.status == 200
         kubelet.started["run-server-1"][0][1].kill()
-        second = eventually(lambda: (now := server_at_work()) and now["pid"] != first["pid"] and now)
+        second = eventually(
+            lambda: (now := server_at_work()) and now["pid"] != first["pid"] and now
+        )
         assert second["address"].split(":")[0] != first["address"].split(":")[0]
         brakes.close()
 

@@ -19,7 +19,9 @@ def test_names_that_resolve_late_and_later_change(hosts, tmp_path):
     shape = ("--workers=1", "--servers=1", "--job-dir", tmp_path)
     with (
         hosts[0].start("kvtrain", "scheduler", *shape, "--bind=0.0.0.0", env=env) as scheduler,
-        hosts[1].start("kvtrain", "server", "--bind=0.0.0.0", "--advertise=store", env=env) as server,
+        hosts[1].start(
+            "kvtrain", "server", "--bind=0.0.0.0", "--advertise=store", env=env
+        ) as server,
         hosts[2].start("counting_worker", 1, tmp_path / "gate", env=env) as worker,
     ):
         time.sleep(10)
@@ -96,7 +98,9 @@ def test_ps_lites_variables_and_a_secret_run_a_job_across_hosts(hosts):
         (hosts[2], {"DMLC_ROLE": "worker", "DMLC_WORKER_ID": "0"}),
     ]
     with contextlib.ExitStack() as stack:
-        roles = [stack.enter_context(at.start(*bench, env=SECRET | env | own)) for at, own in places]
+        roles = [
+            stack.enter_context(at.start(*bench, env=SECRET | env | own)) for at, own in places
+        ]
         for role in roles:
             role.succeeds()
     listening = [re.search("listening on (.*):", role.output)[1] for role in roles[1:4]]

@@ -29,6 +29,20 @@ TEST_P(Codecs, NarrowEveryRoundingCaseAsThePlainLoopsDo) {
   CheckCodec(HostDevice(), {Encoding::kBFloat16}, values);
 }
 
+TEST_P(Codecs, CopyPastTheCacheAtAnyAlignment) {
+  std::vector<uint8_t> from(400);
+  for (size_t i = 0; i < from.size(); ++i) from[i] = 1 + i % 251;
+  for (size_t offset = 0; offset < 70; ++offset) {
+    for (const size_t bytes : {0, 1, 63, 64, 65, 300}) {
+      std::vector<uint8_t> copied(from.size());
+      std::vector<uint8_t> expected(from.size());
+      cpu::CopyPastCache(&from[3], bytes, &copied[offset]);
+      std::copy_n(&from[3], bytes, &expected[offset]);
+      ASSERT_EQ(copied, expected) << bytes << " bytes at " << offset;
+    }
+  }
+}
+
 TEST_P(Codecs, SumDoubles) {
   const std::vector<double> term = {1e-20, 2, 3, 4, 5, 6, 7, 8, 9, 1 + 0x1p-40, 11};
   std::vector<double> sum(term.size(), 1e-20);

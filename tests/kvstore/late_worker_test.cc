@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "kvstore/membership/member.h"
+#include "tests/support/files.h"
 #include "tests/support/job.h"
 #include "tools/launch/embedded_cluster.h"
 
@@ -20,8 +21,8 @@ class LateWorker : public testing::Test {
     return Join(0);
   }
 
-  std::unique_ptr<KVStore> Join(int rank) {
-    return Must(create("dist_sync", cluster_->ForWorker(rank, {.timeout = 60s})));
+  std::unique_ptr<KVStore> Join(int rank, std::chrono::milliseconds timeout = 60s) {
+    return Must(create("dist_sync", cluster_->ForWorker(rank, {.timeout = timeout})));
   }
 
   static float Sum(KVStore& kv, float own) {
@@ -70,6 +71,25 @@ TEST_F(LateWorker, IsWaitedForWhereTheJobNeedsAll) {
   ASSERT_OK(late->init("w", Floats(3)));
   EXPECT_EQ(Sum(*late, 10), 10);
   EXPECT_OK(late->close());
+}
+
+TEST_F(LateWorker, GetsNoSavedPositionUnlessTheValuesHaveBeenLoaded) {
+  const Scratchpad pad;
+  const std::string folder = pad.Path("checkpoints");
+  RunJob({}, [&](KVStore& kv) {
+    ASSERT_OK(kv.init("w", Floats(3, 7)));
+    ASSERT_OK(kv.save(folder, {.extra = "5"}));
+  });
+  const auto first = StartWithoutWorkerOne({.workers = 2, .servers = 2, .min_workers = 1});
+  ASSERT_OK(first->init("w", Floats(3)));
+  ASSERT_OK(first->barrier());
+
+  const auto late = Join(1, 2s);
+  ASSERT_OK(late->init("w", Floats(3)));
+  EXPECT_ERROR(late->resume(folder), "no worker has loaded the checkpoint");
+  EXPECT_EQ(Must(first->resume(folder)), "5");
+  EXPECT_EQ(Must(late->resume(folder)), "5");
+  EXPECT_THAT(Pulled(*late, "w", 3), Each(7));
 }
 
 }  // namespace

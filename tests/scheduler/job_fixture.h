@@ -63,6 +63,8 @@ class ScheduledJob {
     }
   }
 
+  void Pause(Duration duration) { now_ += duration; }
+
   const proto::Membership& membership() const {
     return saved ? saved->membership() : proto::Membership::default_instance();
   }

@@ -83,6 +83,17 @@ TEST(Recovery, ARestartedWorkerGetsItsRankAndTheOldOneIsRefused) {
   EXPECT_THAT(job.membership().worker_incarnations(), ElementsAre(20, 121));
 }
 
+TEST(Recovery, APauseOfTheSchedulerDoesNotKeepAReplacementOut) {
+  ScheduledJob job({.workers = 2, .max_restarts = 1});
+  job.Pass(1s);
+  job.speaking = {10, 20, 121};
+  job.Pass(1s);
+  job.Pause(20s);
+  EXPECT_FALSE(job.Beat(121).has_refusal());
+  job.Pass(12s);
+  EXPECT_THAT(job.membership().worker_incarnations(), ElementsAre(20, 121));
+}
+
 TEST(Recovery, ASecondProcessWithALiveOnesRankIsRefused) {
   ScheduledJob job({.workers = 2, .max_restarts = 1});
   job.Pass(1s);

@@ -3,8 +3,6 @@
 #include <thread>
 #include <vector>
 
-#include "tools/launch/embedded_cluster.h"
-
 namespace kvtrain {
 
 void InParallel(int count, const std::function<void(int)>& body) {
@@ -13,8 +11,8 @@ void InParallel(int count, const std::function<void(int)>& body) {
 }
 
 void RunJob(const Job& job, const std::function<void(KVStore&)>& worker) {
-  const auto cluster = Must(EmbeddedCluster::Start(
-      {job.workers, job.servers}, 60s, EmbeddedCluster::Transport::kLoopback, job.limits));
+  const auto cluster =
+      Must(EmbeddedCluster::Start({job.workers, job.servers}, 60s, job.transport, job.limits));
   InParallel(job.workers, [&](int rank) {
     const auto kv = create(job.type, cluster->ForWorker(rank, job.options));
     ASSERT_OK(kv);

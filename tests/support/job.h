@@ -6,8 +6,8 @@
 #include <string>
 
 #include "kvstore/kvstore.h"
-#include "server/server.h"
 #include "tests/support/checks.h"
+#include "tools/launch/embedded_cluster.h"
 
 namespace kvtrain {
 
@@ -21,6 +21,7 @@ struct Job {
   // The workers need not close cleanly.
   bool may_fail = false;
   ServerLimits limits;
+  EmbeddedCluster::Transport transport = EmbeddedCluster::Transport::kLoopback;
 };
 
 // Runs body(0) to body(count - 1) at once, and waits for them.

@@ -20,7 +20,8 @@ DEFINE_string(scheduler, "", "HOST:PORT: the scheduler's address (KVTRAIN_SCHEDU
 DEFINE_int32(rank, 0, "R: this server's rank (KVTRAIN_RANK, or the scheduler's choice)");
 DEFINE_string(job_dir, "", "DIR: the job's folder (KVTRAIN_JOB_DIR)");
 DEFINE_double(timeout, 0, "SECONDS: the longest that one wait may last (KVTRAIN_TIMEOUT, or 300)");
-DEFINE_string(transport, "auto", "NAME: auto or tcp; processes talk over TCP with either");
+DEFINE_string(transport, "auto",
+              "NAME: auto, with shared memory within a host, or tcp (KVTRAIN_TRANSPORT)");
 DEFINE_bool(insecure, false, "do without a secret, open to all who can reach the ports");
 DEFINE_string(mode, "sync", "MODE: sync (default), async or ssp");
 DEFINE_uint64(staleness, kvtrain::Options().staleness,
@@ -46,8 +47,8 @@ absl::StatusOr<Environment> ReadJobSettings(const Arguments& arguments) {
   if (arguments.Has("timeout")) {
     KVTRAIN_ASSIGN(settings.timeout, TimeoutFromSeconds(FLAGS_timeout, "--timeout"));
   }
-  if (FLAGS_transport != "auto" && FLAGS_transport != "tcp") {
-    return Invalid("unknown transport ", Quoted(FLAGS_transport), "; use auto or tcp");
+  if (arguments.Has("transport")) {
+    KVTRAIN_ASSIGN(settings.shares_memory, TransportSharesMemory(FLAGS_transport, "--transport"));
   }
   return settings;
 }

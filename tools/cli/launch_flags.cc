@@ -13,6 +13,7 @@ absl::StatusOr<LaunchOptions> ReadLaunchOptions(const Arguments& arguments,
                         .timeout = settings.timeout,
                         .secret = settings.secret,
                         .insecure = settings.insecure,
+                        .shares_memory = settings.shares_memory,
                         .cluster = cluster};
   KVTRAIN_ASSIGN(options.shape, ReadJobShape(settings));
   KVTRAIN_ASSIGN(const ServerLimits limits, ReadServerLimits(arguments, options.shape.servers));

@@ -13,7 +13,7 @@ namespace kvtrain {
 // A scheduler and servers on threads of this process. They run the same code as the processes do.
 class EmbeddedCluster {
  public:
-  enum class Transport : uint8_t { kInProcess, kLoopback };
+  enum class Transport : uint8_t { kInProcess, kLoopback, kSharedMemory };
 
   // In process, no port is opened and no tensor is copied on its way.
   static absl::StatusOr<std::unique_ptr<EmbeddedCluster>> Start(
@@ -27,11 +27,12 @@ class EmbeddedCluster {
   Options ForWorker(int rank, Options options = {}) const;
 
  private:
-  EmbeddedCluster(const JobShape& shape, Duration timeout) : shape_(shape), timeout_(timeout) {}
+  EmbeddedCluster(const JobShape& shape, Duration timeout, const Credentials& credentials)
+      : shape_(shape), timeout_(timeout), network_(std::make_shared<Network>(credentials)) {}
 
   const JobShape shape_;
   const Duration timeout_;
-  const std::shared_ptr<Network> network_ = std::make_shared<Network>();
+  const std::shared_ptr<Network> network_;
   std::unique_ptr<Scheduler> scheduler_;
   std::vector<std::unique_ptr<Server>> servers_;
   std::vector<std::thread> threads_;

@@ -25,6 +25,7 @@ struct LaunchOptions {
   // If there is none, the launcher makes one, unless the job is `insecure`.
   std::string secret;
   bool insecure = false;
+  bool shares_memory = true;
   Variables scheduler_environment;
   Variables server_environment;
   Variables worker_environment;

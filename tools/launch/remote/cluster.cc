@@ -20,7 +20,7 @@ namespace {
 constexpr int kMostStartsOnOneHost = 6;
 
 std::string ForShell(const std::string& word) {
-  return "'" + absl::StrReplaceAll(word, {{"'", R"('\'')"}}) + "'";
+  return absl::StrCat("'", absl::StrReplaceAll(word, {{"'", R"('\'')"}}), "'");
 }
 
 bool IsName(const std::string& text) {

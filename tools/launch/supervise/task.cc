@@ -29,6 +29,7 @@ Task TaskMaker::Make(proto::Role role, int rank) const {
                            {"KVTRAIN_JOB_DIR", options_.job_dir},
                            {"KVTRAIN_TIMEOUT", absl::StrCat(Seconds(options_.timeout))},
                            {"KVTRAIN_INSECURE", options_.insecure ? "1" : "0"},
+                           {"KVTRAIN_TRANSPORT", options_.shares_memory ? "auto" : "tcp"},
                            {"KVTRAIN_SAME_HOST", options_.cluster ? "0" : "1"}});
   task.environment["KVTRAIN_SECRET"] = options_.secret;
   task.environment["KVTRAIN_SECRET_FILE"] = "";

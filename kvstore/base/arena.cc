@@ -1,0 +1,118 @@
+#include "kvstore/base/arena.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "kvstore/base/bytes.h"
+
+namespace kvtrain {
+namespace {
+
+constexpr size_t kLeastBlockBytes = 256;
+constexpr size_t kFirstSegmentBytes = 32 << 20;
+constexpr size_t kMostWarmBytes = 256 << 20;
+// No smaller than any page, so that a block of this size or more shares none.
+constexpr size_t kLeastTrimmedBytes = 64 << 10;
+
+}  // namespace
+
+std::shared_ptr<std::byte[]> AllocateFrame(size_t size, Arena* arena) {
+  std::shared_ptr<std::byte[]> block = arena == nullptr ? nullptr : arena->Allocate(size);
+  return block ? block : std::shared_ptr<std::byte[]>(new std::byte[size]);
+}
+
+Arena::~Arena() {
+  for (const auto& [file, memory] : segments_) {
+    munmap(memory.data(), memory.size());
+    close(file);
+  }
+}
+
+std::shared_ptr<std::byte[]> Arena::Allocate(size_t size) {
+  const int size_class = std::countr_zero(std::bit_ceil(std::max(size, kLeastBlockBytes)));
+  std::byte* const block = Take(size_class);
+  if (block == nullptr) return nullptr;
+  return {block, [arena = shared_from_this(), size_class](std::byte* freed) {
+            const std::lock_guard lock(arena->mutex_);
+            arena->shelves_[size_class].warm.push_back(freed);
+            if (const size_t bytes = size_t{1} << size_class; bytes >= kLeastTrimmedBytes) {
+              arena->warm_bytes_ += bytes;
+            }
+          }};
+}
+
+std::byte* Arena::Take(int size_class) {
+  const std::lock_guard lock(mutex_);
+  const size_t bytes = size_t{1} << size_class;
+  auto& [warm, cold] = shelves_[size_class];
+  if (!warm.empty() && bytes >= kLeastTrimmedBytes) warm_bytes_ -= bytes;
+  std::byte* block = nullptr;
+  if (std::vector<std::byte*>& free = warm.empty() ? cold : warm; !free.empty()) {
+    block = free.back();
+    free.pop_back();
+  }
+  Trim();
+  if (block != nullptr) return block;
+
+  const size_t alignment = std::min(bytes, kLeastTrimmedBytes);
+  size_t offset = (used_ + alignment - 1) / alignment * alignment;
+  if (segments_.empty() || offset + bytes > segments_.back().memory.size()) {
+    if (!AddSegment(bytes)) return nullptr;
+    offset = 0;
+  }
+  used_ = offset + bytes;
+  return &segments_.back().memory[offset];
+}
+
+// Freeing never does this: at the end of a process, another may still be reading its blocks.
+void Arena::Trim() {
+  for (size_t size_class = shelves_.size() - 1; warm_bytes_ > kMostWarmBytes; --size_class) {
+    auto& [warm, cold] = shelves_[size_class];
+    for (; !warm.empty() && warm_bytes_ > kMostWarmBytes; warm.pop_back()) {
+      madvise(cold.emplace_back(warm.back()), size_t{1} << size_class, MADV_REMOVE);
+      warm_bytes_ -= size_t{1} << size_class;
+    }
+  }
+}
+
+bool Arena::AddSegment(size_t least_bytes) {
+  const size_t bytes = std::max(least_bytes, kFirstSegmentBytes << (segments_.size() / 2));
+  // Going past this limit would not fail, but end the process with a signal.
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) != 0 || bytes > limit.rlim_cur) return false;
+  const int file = memfd_create("kvtrain", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+  if (file < 0) return false;
+  void* memory = MAP_FAILED;
+  if (ftruncate(file, static_cast<off_t>(bytes)) == 0 &&
+      fcntl(file, F_ADD_SEALS, F_SEAL_SHRINK) == 0) {
+    memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  }
+  if (memory == MAP_FAILED) {
+    close(file);
+    return false;
+  }
+  segments_.push_back({file, {static_cast<std::byte*>(memory), bytes}});
+  return true;
+}
+
+std::optional<Arena::Place> Arena::Find(const std::byte* data) const {
+  const std::lock_guard lock(mutex_);
+  for (size_t segment = 0; segment < segments_.size(); ++segment) {
+    const std::span<std::byte> memory = segments_[segment].memory;
+    const uintptr_t offset =
+        reinterpret_cast<uintptr_t>(data) - reinterpret_cast<uintptr_t>(memory.data());
+    if (offset < memory.size()) return Place{segment, offset};
+  }
+  return std::nullopt;
+}
+
+int Arena::FileOf(size_t segment) const {
+  const std::lock_guard lock(mutex_);
+  return segments_[segment].file;
+}
+
+}  // namespace kvtrain

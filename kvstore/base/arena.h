@@ -1,0 +1,59 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <vector>
+
+namespace kvtrain {
+
+// Memory that other processes can map, in segments: files that have no name. Thread-safe.
+class Arena : public std::enable_shared_from_this<Arena> {
+ public:
+  struct Place {
+    uint64_t segment;
+    uint64_t offset;
+  };
+
+  Arena() = default;
+  Arena(const Arena&) = delete;
+  Arena& operator=(const Arena&) = delete;
+  ~Arena();
+
+  // Null if the system refuses. A block keeps the arena, which a shared_ptr must own, alive.
+  std::shared_ptr<std::byte[]> Allocate(size_t size);
+
+  std::optional<Place> Find(const std::byte* data) const;
+  int FileOf(size_t segment) const;
+
+ private:
+  struct Segment {
+    int file;
+    std::span<std::byte> memory;
+  };
+
+  // The free blocks of one size. The last to be freed is the first to be used, from the cache.
+  struct Shelf {
+    std::vector<std::byte*> warm;
+    // Their pages have gone back to the system.
+    std::vector<std::byte*> cold;
+  };
+
+  std::byte* Take(int size_class);
+  bool AddSegment(size_t least_bytes);
+  void Trim();
+
+  mutable std::mutex mutex_;
+  std::vector<Segment> segments_;
+  // Of the last segment.
+  size_t used_ = 0;
+  // A block of class n has 2^n bytes. Pages that it never touches cost nothing.
+  std::array<Shelf, 64> shelves_;
+  size_t warm_bytes_ = 0;
+};
+
+}  // namespace kvtrain

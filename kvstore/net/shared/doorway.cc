@@ -1,0 +1,90 @@
+#include "kvstore/net/shared/doorway.h"
+
+#include <sys/epoll.h>
+
+#include <array>
+#include <utility>
+
+#include "kernels/portable.h"
+
+namespace kvtrain {
+namespace {
+
+// Guests count from 1.
+constexpr uint64_t kOwnNumber = 0;
+// A zero and then the guest's number. ZeroMQ keeps the routes that start so to itself, and makes
+// only shorter ones.
+constexpr size_t kRouteBytes = 1 + sizeof(uint64_t);
+
+}  // namespace
+
+std::unique_ptr<Doorway> Doorway::Open(SharedMemory& memory, const std::string& address,
+                                       std::string password) {
+  auto doorway = std::make_unique<Doorway>(
+      memory, std::move(password), ListenForPackets(SharedConnection::SocketNameOf(address)));
+  const bool open = doorway->Watch(EPOLL_CTL_ADD, doorway->socket_.get(), kOwnNumber, false);
+  return open ? std::move(doorway) : nullptr;
+}
+
+Doorway::Doorway(SharedMemory& memory, std::string password, Descriptor socket)
+    : memory_(memory),
+      password_(std::move(password)),
+      socket_(std::move(socket)),
+      events_(epoll_create1(EPOLL_CLOEXEC)) {}
+
+bool Doorway::Watch(int operation, int descriptor, uint64_t number, bool for_room) {
+  epoll_event event{.events = EPOLLIN | (for_room ? EPOLLOUT : 0U), .data = {.u64 = number}};
+  return epoll_ctl(events_.get(), operation, descriptor, &event) == 0;
+}
+
+void Doorway::Admit() {
+  Descriptor socket = AcceptPackets(socket_);
+  if (!Watch(EPOLL_CTL_ADD, socket.get(), ++last_number_, false)) return;
+  guests_[last_number_].connection =
+      std::make_unique<SharedConnection>(memory_, std::move(socket), password_);
+}
+
+void Doorway::Review(Guests::iterator guest) {
+  auto& [connection, awaits_room] = guest->second;
+  if (connection->broken()) {
+    Watch(EPOLL_CTL_DEL, connection->descriptor(), guest->first, false);
+    guests_.erase(guest);
+  } else if (awaits_room != connection->has_backlog()) {
+    awaits_room = !awaits_room;
+    Watch(EPOLL_CTL_MOD, connection->descriptor(), guest->first, awaits_room);
+  }
+}
+
+std::vector<Bytes> Doorway::Receive(Route& route) {
+  if (ready_.empty()) {
+    std::array<epoll_event, 64> events;
+    for (int count = epoll_wait(events_.get(), events.data(), events.size(), 0); count-- > 0;) {
+      ready_.push_back(uint64_t{events[count].data.u64});
+    }
+  }
+  while (!ready_.empty()) {
+    const uint64_t number = ready_.back();
+    ready_.pop_back();
+    if (number == kOwnNumber) Admit();
+    const auto guest = guests_.find(number);
+    if (guest == guests_.end()) continue;
+    std::vector<Bytes> parts = guest->second.connection->Receive();
+    Review(guest);
+    if (parts.empty()) continue;
+    route.assign(kRouteBytes, 0);
+    StoreAt(route.data() + 1, 0, number);
+    return parts;
+  }
+  return {};
+}
+
+bool Doorway::Send(const Route& route, const Message& message) {
+  if (route.size() != kRouteBytes || route[0] != 0) return false;
+  const auto guest = guests_.find(LoadAt<uint64_t>(route.data() + 1, 0));
+  if (guest == guests_.end()) return true;
+  guest->second.connection->Send(message);
+  Review(guest);
+  return true;
+}
+
+}  // namespace kvtrain
