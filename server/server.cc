@@ -14,6 +14,11 @@
 #include "server/server_core.h"
 
 namespace kvtrain {
+namespace {
+
+constexpr size_t kMessagesAtOnce = 16;
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Open(Network& network,
                                                      const ServerOptions& options) {
@@ -85,22 +90,25 @@ absl::Status Server::Run() {
 void Server::Serve(ServerCore& core, ServerDialers& followers, size_t threads) {
   // Polling is a system call, so a busy server does it only now and then; but its replies may wait
   // for receipts, which only a poll finds.
-  const int turns = core.assignment().membership.replicas() > 1 ? 4 : 64;
+  const int turns = core.assignment().membership.replicas() > 1 ? 1 : 8;
   for (int turn = 0; turn < turns; ++turn) {
-    // A message may be one chunk, so it takes several to keep all threads busy.
-    while (received_.size() < threads) {
+    // A message may be one chunk, so it takes several to keep all threads busy. Replies that leave
+    // together also wake their worker only once.
+    while (received_.size() < std::max(threads, kMessagesAtOnce)) {
       std::optional<RoutedMessage> next = listener_.Receive();
       if (!next) break;
       bytes_received_ += next->message.WireBytes();
       received_.push_back(*std::move(next));
     }
     if (received_.empty()) return;
+    const bool drained = received_.size() < kMessagesAtOnce;
     core.Accept(received_, Clock::now());
     Send(core, followers);
     core.Work(Clock::now());
     // Before the replies, so that a worker that has one finds its frames free for the next step.
     received_.clear();
     Send(core, followers);
+    if (drained) return;
   }
 }
 

@@ -26,13 +26,22 @@ absl::Status Rounds::Add(size_t rank, uint64_t round, const PushSpec& push, Byte
 
 std::optional<absl::StatusOr<Round>> Rounds::Close(const Roster& roster) {
   const bool sync = mode_ == proto::KeySpec::SYNC;
-  if (idle() || (sync && workers_pending_ < roster.Count(Roster::kActive))) return std::nullopt;
+  if (idle()) return std::nullopt;
+  // Rounds that waited for the key's first values may be from before a worker's entry.
+  const auto done = [](const Worker& worker) { return worker.missed + worker.applied; };
+  uint64_t oldest = UINT64_MAX;
+  for (const Worker& worker : workers_) {
+    if (sync && !worker.pending.empty()) oldest = std::min(oldest, done(worker));
+  }
   for (size_t rank = 0; sync && rank < workers_.size(); ++rank) {
-    if (roster.IsActive(rank) && workers_[rank].pending.empty()) return std::nullopt;
+    const Worker& worker = workers_[rank];
+    if (roster.IsActive(rank) && worker.pending.empty() && done(worker) <= oldest) {
+      return std::nullopt;
+    }
   }
   std::vector<Contribution> contributions;
   for (Worker& worker : workers_) {
-    if (worker.pending.empty()) continue;
+    if (worker.pending.empty() || done(worker) > oldest) continue;
     contributions.push_back(TakeNext(worker));
     if (!sync) break;
   }
@@ -99,13 +108,15 @@ void Rounds::Forget(size_t rank) {
 
 void Rounds::Admit(std::span<const size_t> entrants, const Roster& roster) {
   const Worker* slowest = nullptr;
-  const auto done = [](const Worker& worker) { return worker.missed + worker.applied; };
+  const auto pushed = [](const Worker& worker) {
+    return worker.missed + worker.applied + worker.pending.size();
+  };
   for (size_t rank = 0; rank < workers_.size(); ++rank) {
     if (!roster.IsActive(rank) || std::count(entrants.begin(), entrants.end(), rank) > 0) continue;
-    if (slowest == nullptr || done(workers_[rank]) < done(*slowest)) slowest = &workers_[rank];
+    if (slowest == nullptr || pushed(workers_[rank]) < pushed(*slowest)) slowest = &workers_[rank];
   }
   for (size_t i = 0; slowest != nullptr && i < entrants.size(); ++i) {
-    workers_[entrants[i]].missed = done(*slowest);
+    workers_[entrants[i]].missed = pushed(*slowest);
     workers_[entrants[i]].steps = slowest->steps;
   }
 }

@@ -181,7 +181,7 @@ TEST(Arena, GivesBackPagesBeyondItsShare) {
 TEST(SharedMemoryJob, SumsDenseKeysAndRowsExactly) {
   static constexpr size_t kValues = 300'001;
   RunJob({.workers = 3, .transport = EmbeddedCluster::Transport::kSharedMemory}, [](KVStore& kv) {
-    ASSERT_OK(kv.set_optimizer(optim::SGD{.lr = -1}));
+    ASSERT_OK(kv.set_optimizer(optim::SGD{.lr = 1}));
     Floats values(kValues);
     ASSERT_OK(kv.init("w", values));
     Table table = Must(kv.table("t", {.dim = 1, .init = TableOptions::Init::kZeros}));
@@ -189,7 +189,7 @@ TEST(SharedMemoryJob, SumsDenseKeysAndRowsExactly) {
     std::iota(ids.begin(), ids.end(), 0);
     Floats rows(ids.size());
     for (int round = 1, total = 0; round <= 20; ++round) {
-      const auto own = static_cast<float>(round + kv.rank());
+      const auto own = -static_cast<float>(round + kv.rank());
       total += 3 * round + 3;
       ASSERT_OK(table.push(ids, Floats(ids.size(), own)));
       ASSERT_OK(kv.pushpull("w", Floats(kValues, own), values));

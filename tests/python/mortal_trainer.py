@@ -20,12 +20,14 @@ import kvtrain.torch as kvt
 EXAMPLES, EPOCHS = 200, 4
 
 
-def examples(count, seed=0):
+def examples(count, seed=0, margin=0):
+    """With a margin of 1 between the classes, a model that has learnt gets them all right."""
     x = torch.randn(count, 8, generator=torch.Generator().manual_seed(seed))
+    x[:, :2] += margin * x[:, :2].sum(1, keepdim=True).sign()
     return x, (x[:, 0] + x[:, 1] > 0).long()
 
 
-def fit(kv, folder, train_set=None, epochs=EPOCHS, **options):
+def fit(kv, folder, train_set=None, epochs=EPOCHS, margin=0, **options):
     layers = [nn.Linear(8, 128), nn.BatchNorm1d(128), nn.ReLU(), nn.Dropout(0.1)]
     model = nn.Sequential(*layers, nn.Linear(128, 2))
     optimizer = torch.optim.Adam(model.parameters())
@@ -34,7 +36,9 @@ def fit(kv, folder, train_set=None, epochs=EPOCHS, **options):
     options |= {"scheduler": scheduler, "scheduler_interval": "step"}
     trainer = kvt.Trainer(model, optimizer, nn.CrossEntropyLoss(), kv, folder, **options)
     train_set = train_set or TensorDataset(*examples(EXAMPLES))
-    return trainer.fit(train_set, TensorDataset(*examples(400, 1)), epochs, batch_size=8), model
+    return trainer.fit(
+        train_set, TensorDataset(*examples(400, 1, margin)), epochs, batch_size=8
+    ), model
 
 
 def main(folder, options, fates):

@@ -104,7 +104,7 @@ def test_a_killed_workers_examples_are_still_trained_on(
     folder, notes = tmp_path / "run", tmp_path / "run-notes"
     returns = "--max-restarts" in flags
     monkeypatch.setenv("AWAITS_RETURN", "1" * returns)
-    options = json.dumps({"update_on": update_on, "checkpoint_every": 20})
+    options = json.dumps({"update_on": update_on, "checkpoint_every": 20, "margin": 1})
     fates = json.dumps({victim: [130, "SIGKILL"]})
     launch(mortal.__file__, folder, options, fates, flags=[*flags, "--job-dir", folder])
 
@@ -112,7 +112,7 @@ def test_a_killed_workers_examples_are_still_trained_on(
     summary = json.loads((folder / "summary.json").read_text())
     assert summary["train_examples"] == mortal.EPOCHS * mortal.EXAMPLES
     assert summary["valid_examples"] == 400
-    assert summary["accuracy"] > 0.93
+    assert summary["accuracy"] >= 0.995
     assert [epoch for epoch, *_ in epochs_of(folder)] == [1, 2, 3, 4]
     reads = collections.Counter(
         line for path in notes.glob("read-*") for line in path.read_text().split()

@@ -1,6 +1,7 @@
 #include <deque>
 #include <memory>
 #include <set>
+#include <tuple>
 
 #include "tests/sim/cluster.h"
 #include "tests/support/checks.h"
@@ -40,7 +41,7 @@ class ElasticJob {
                                        .elastic = true});
     for (const Life& life : lives_) {
       for (const size_t step : life.finished ? life.steps : std::vector<size_t>()) {
-        EXPECT_FALSE(absent_.contains({step, life.rank}))
+        EXPECT_FALSE(absent_.contains({life.era, step, life.rank}))
             << "round " << step << " closed without worker " << life.rank;
       }
     }
@@ -73,6 +74,8 @@ class ElasticJob {
     Script& script;
     std::vector<size_t> steps;
     bool finished = false;
+    // Changes when the job loses all its workers, whose successors take some steps again.
+    uint64_t era = 0;
   };
 
   void Write(size_t rank, bool late, Script& script) {
@@ -86,6 +89,8 @@ class ElasticJob {
       ASSERT_TRUE(entry.control.admission);
       const proto::Admission& admission = *entry.control.admission;
       ++tally_[admission.deserted() ? "entries into an empty job" : "entries at a boundary"];
+      if (admission.deserted()) era_ = std::max(era_, admission.epoch());
+      life.era = admission.deserted() ? admission.epoch() : era_;
       WriteFrom(admission.generation(), admission.barriers(), life);
     };
   }
@@ -130,10 +135,10 @@ class ElasticJob {
 
     const auto out = std::make_shared<Floats>(kValues);
     const auto tag = static_cast<float>(step + 1);
-    const auto check = [this, rank, step, tag, out](Operation& /*push*/) {
+    const auto check = [this, era = life.era, rank, step, tag, out](Operation& /*push*/) {
       for (size_t i = 0; i < kValues; ++i) {
         if ((*out)[i] == 0 && OwnerOf(i) != rank) {
-          absent_.emplace(step, OwnerOf(i));
+          absent_.emplace(era, step, OwnerOf(i));
         } else {
           ASSERT_EQ((*out)[i], tag) << "worker " << OwnerOf(i) << " is in another round";
         }
@@ -166,8 +171,9 @@ class ElasticJob {
   std::vector<Rank> ranks_;
   std::vector<Stretch> plan_;
   std::deque<Life> lives_;
-  // The steps, and the ranks that some chunk's round went without.
-  std::set<std::pair<size_t, size_t>> absent_;
+  uint64_t era_ = 0;
+  // The eras and steps, and the ranks that some chunk's round went without.
+  std::set<std::tuple<uint64_t, size_t, size_t>> absent_;
   Tally tally_;
 };
 
@@ -177,6 +183,13 @@ TEST(Simulator, WorkersComeAndGoAndStayInTheSameRounds) {
                            "entries into an empty job"}) {
     EXPECT_GT(fired[kind], 0) << kind;
   }
+}
+
+// All workers die before rank 0's first values are in, so rounds pile up across a barrier.
+TEST(Simulator, AnEntrantStaysOutOfRoundsThatWaitedForTheFirstValues) {
+  Outcome outcome = ElasticJob(5509).Run();
+  EXPECT_GT(outcome.tally["entries into an empty job"], 0);
+  EXPECT_GT(outcome.tally["entries at a boundary"], 0);
 }
 
 }  // namespace
