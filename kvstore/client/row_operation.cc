@@ -1,6 +1,7 @@
 #include "kvstore/client/row_operation.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "kernels/cpu/codecs.h"
@@ -128,10 +129,12 @@ void RowOperation::MergeRows(const std::byte* working_rows, Target target) const
   uint32_t seen = 0;
   for (size_t i = 0; i < numbers_.size(); ++i) {
     if (i + kLookAhead < numbers_.size()) __builtin_prefetch(target(numbers_[i + kLookAhead]), 1);
-    const bool repeated = numbers_[i] < seen;
-    if (!repeated) ++seen;
-    cpu::Decode(key->layout.working(), working_rows + i * row_bytes, width, {.add = repeated},
-                target(numbers_[i]));
+    const std::byte* row = working_rows + i * row_bytes;
+    if (numbers_[i] < seen) {
+      cpu::Decode(key->layout.working(), row, width, {.add = true}, target(numbers_[i]));
+    } else {
+      std::memcpy(target(seen++), row, row_bytes);
+    }
   }
 }
 
@@ -186,9 +189,14 @@ absl::Status RowOperation::Absorb(const Part& part, const proto::Reply& reply, c
     const auto [partition, index] = places_[numbers_[i]];
     return replies_[partition].data() + index * row_bytes;
   };
+  const bool plain = pull->encoding == WholeEncoding(out_.dtype) && out_.stride == 1;
   for (size_t i = 0; i < numbers_.size(); ++i) {
     if (i + kLookAhead < numbers_.size()) __builtin_prefetch(row(i + kLookAhead) + row_bytes - 1);
-    access_.Write(pull->encoding, row(i), width, out_, i * width);
+    if (plain) {
+      std::memcpy(static_cast<std::byte*>(out_.data) + i * row_bytes, row(i), row_bytes);
+    } else {
+      access_.Write(pull->encoding, row(i), width, out_, i * width);
+    }
   }
   std::fill(replies_.begin(), replies_.end(), Bytes());
   return absl::OkStatus();

@@ -28,6 +28,8 @@ constexpr int kLingerMs = 200;
 constexpr int kReconnectMs = 20;
 constexpr int kSlowestReconnectMs = 500;
 constexpr int kDeadConnectionSeconds = 30;
+// Loopback has no delay for a buffer to cover, and a small one is read while still in the cache.
+constexpr int kLoopbackBufferBytes = 128 << 10;
 // Up to this size a copy is cheaper than sharing.
 constexpr size_t kMostCopiedBytes = 1024;
 constexpr int64_t kMostControlFrameBytes = 16 << 20;
@@ -104,6 +106,7 @@ absl::StatusOr<HostPort> Resolve(const std::string& address) {
 
 std::string TcpEndpoint(zmq::socket_t& socket, const HostPort& numeric) {
   socket.set(zmq::sockopt::ipv6, absl::StrContains(numeric.host, ':'));
+  socket.set(zmq::sockopt::sndbuf, IsLoopback(numeric.host) ? kLoopbackBufferBytes : -1);
   return "tcp://" + numeric.ToString();
 }
 

@@ -6,6 +6,7 @@
 #include <memory>
 #include <vector>
 
+#include "absl/base/attributes.h"
 #include "kernels/random.h"
 
 namespace kvtrain {
@@ -21,9 +22,13 @@ class RowIndex {
 
   RowIndex();
 
-  void Prefetch(uint64_t id) const {
+  // GCC drops a call whose only effect is to prefetch, unless it is inlined first.
+  ABSL_ATTRIBUTE_ALWAYS_INLINE void Prefetch(uint64_t id) const {
     const uint64_t hash = HashOf(id);
-    if (!directory_.empty()) __builtin_prefetch(&PageOf(hash).entries[hash % kPageEntries]);
+    if (directory_.empty()) return;
+    // A search often runs on into the next cache line.
+    __builtin_prefetch(&PageOf(hash).entries[hash % kPageEntries]);
+    __builtin_prefetch(&PageOf(hash).entries[(hash + 64 / sizeof(Entry)) % kPageEntries]);
   }
 
   uint32_t Find(uint64_t id) const {

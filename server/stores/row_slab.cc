@@ -47,7 +47,8 @@ void RowSlab::Trim(uint64_t step) {
 
 uint32_t RowSlab::Append() {
   if (slots_ == pages_.size() * RowsPerPage()) {
-    pages_.emplace_back(DivideRoundingUp(RowsPerPage() * row_bytes_, sizeof(Line)));
+    pages_.push_back(
+        std::make_unique<Line[]>(DivideRoundingUp(RowsPerPage() * row_bytes_, sizeof(Line))));
   }
   return slots_++;
 }
@@ -57,7 +58,7 @@ void RowSlab::Reshape(size_t kept_bytes, size_t row_bytes) {
   for (uint32_t slot = 0; slot < slots_; ++slot) {
     std::copy_n(At(slot), kept_bytes, reshaped.At(reshaped.Append()));
     // A page goes as soon as it is copied, so the rows are never held twice.
-    if ((slot + 1) % RowsPerPage() == 0) std::vector<Line>().swap(pages_[slot >> page_shift_]);
+    if ((slot + 1) % RowsPerPage() == 0) pages_[slot >> page_shift_].reset();
   }
   row_bytes_ = row_bytes;
   page_shift_ = reshaped.page_shift_;

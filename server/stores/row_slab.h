@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -47,7 +48,7 @@ class RowSlab {
     }
   }
   // The processor fetches the rest of a long row by itself.
-  void Prefetch(uint32_t slot, size_t bytes) const {
+  ABSL_ATTRIBUTE_ALWAYS_INLINE void Prefetch(uint32_t slot, size_t bytes) const {
     for (size_t i = 0; i < std::min(bytes, 4 * sizeof(Line)); i += sizeof(Line)) {
       __builtin_prefetch(At(slot) + i);
     }
@@ -55,7 +56,7 @@ class RowSlab {
 
   std::byte* At(uint32_t slot) { return const_cast<std::byte*>(std::as_const(*this).At(slot)); }
   const std::byte* At(uint32_t slot) const {
-    return reinterpret_cast<const std::byte*>(pages_[slot >> page_shift_].data()) +
+    return reinterpret_cast<const std::byte*>(pages_[slot >> page_shift_].get()) +
            (slot & (RowsPerPage() - 1)) * row_bytes_;
   }
 
@@ -99,7 +100,7 @@ class RowSlab {
   RowLimits limits_;
   size_t row_bytes_;
   int page_shift_;
-  std::vector<std::vector<Line>> pages_;
+  std::vector<std::unique_ptr<Line[]>> pages_;
   uint32_t slots_ = 0;
   std::vector<uint32_t> free_slots_;
   RowIndex index_;

@@ -1,6 +1,7 @@
 #include "server/stores/row_store.h"
 
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 
 #include "kernels/cpu/codecs.h"
@@ -111,13 +112,13 @@ void RowStore::Sum(const Round& round, Scratch& scratch) const {
     const size_t count = RowsIn(term);
     const size_t row_bytes = EncodedBytes(term.codec.encoding, width_);
     const std::byte* rows = term.frame.data() + count * sizeof(uint64_t);
+    // Made once: for a short row, writing them takes as long as decoding it.
+    const DecodeOptions first{false, term.scale, round.optimizer.has_value()};
+    const DecodeOptions again{true, term.scale, round.optimizer.has_value()};
     for (size_t i = 0; i < count; ++i) {
       const size_t seen = scratch.merger.distinct().size();
       const size_t number = scratch.merger.Add(LoadAt<uint64_t>(term.frame.data(), i));
-      cpu::Decode(term.codec, rows + i * row_bytes, width_,
-                  {.add = number < seen,
-                   .scale = term.scale,
-                   .marked_as_zero = round.optimizer.has_value()},
+      cpu::Decode(term.codec, rows + i * row_bytes, width_, number < seen ? again : first,
                   &scratch.sum[number * value_bytes_]);
     }
   }
@@ -223,8 +224,12 @@ Bytes RowStore::ReadRows(const PullSpec& pull, const Bytes& ids) {
         layout_.FirstRow(id_at(i), absent.data());
       }
     }
-    cpu::Encode({pull.encoding}, slots[i] == kAbsent ? absent.data() : rows_.At(slots[i]), width_,
-                nullptr, out);
+    const std::byte* row = slots[i] == kAbsent ? absent.data() : rows_.At(slots[i]);
+    if (pull.encoding == layout_.working().encoding) {
+      std::memcpy(out, row, row_bytes);
+    } else {
+      cpu::Encode({pull.encoding}, row, width_, nullptr, out);
+    }
   }
   return frame.Slice(0, count * row_bytes);
 }
