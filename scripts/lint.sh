@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the linters on every source file, tests included. With --format, only rewrites the layout.
-# clang-tidy reads the commands and generated headers of the release and Python builds.
+# clang-tidy reads the commands and generated headers of the tidy preset and the Python build.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -27,5 +27,14 @@ files '*.sh' '*.sbatch' .ci/run | xargs -0 shellcheck
 "$tools/ruff" format --check
 "$tools/ruff" check
 "$tools/mypy"
-files '*.cc' ':!python' | tidy build/release
+
+# Most of clang-tidy's time goes to libraries' headers, so it reads the sources in unity batches.
+cmake --preset tidy >/dev/null
+cmake --build build/tidy --target kvtrain_proto kvtrain_layers_proto >/dev/null
+mapfile -t batches < <(grep -o '"file": ".*/Unity/.*\.cxx"' build/tidy/compile_commands.json | cut -d '"' -f 4)
+batched() { sed -n "s|^#include \"$(pwd -P)/\(.*\)\"|\1|p" "${batches[@]}"; }
+{
+  printf '%s\0' "${batches[@]}"
+  files '*.cc' ':!python' | grep -zvxFf <(batched)
+} | tidy build/tidy
 files 'python/*.cc' | tidy build/python

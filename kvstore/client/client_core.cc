@@ -117,7 +117,8 @@ void ClientCore::Advance(Lane& lane) {
 }
 
 void ClientCore::Offer(Task task) {
-  links_[assignment_.PlacementOf(task.part().partition).primary()].Offer(std::move(task));
+  Link& link = links_[assignment_.PlacementOf(task.part().partition).primary()];
+  link.Offer(std::move(task));
 }
 
 std::vector<ClientCore::Outgoing> ClientCore::Flush(Time now) {

@@ -78,7 +78,7 @@ def _become(role: str) -> None:
     sys.stdout.flush()
     sys.stderr.flush()
     program = Path(_core.__file__).parent / "bin" / "kvtrain"
-    os.execv(program, [program, role])
+    os.execv(program, [str(program), role])
 
 
 def _scheduler_is_named() -> bool:

@@ -75,7 +75,8 @@ def test_the_first_failure_is_reported_with_its_last_lines(hosts, hostfile):
         r"  out of luck\n$",
         result.stderr,
     )
-    assert not leftovers(hosts)
+    # A login may still be under way, whose agent ends when it finds the launcher gone.
+    eventually(lambda: not leftovers(hosts), seconds=10)
 
 
 def test_what_keeps_a_process_from_starting_is_named(hosts, hostfile, tmp_path):

@@ -82,7 +82,7 @@ TEST(Simulator, AsyncAppliesEveryPushOnceAndWaitsForNobody) {
   float worst_excess = 0;
   ForManySeeds([&](uint64_t seed) {
     CountingJob job(seed, proto::KeySpec::ASYNC);
-    const Outcome outcome = job.Run();
+    Outcome outcome = job.Run();
     worst_excess = std::max(worst_excess, job.worst_excess());
     return outcome;
   });
@@ -92,7 +92,7 @@ TEST(Simulator, AsyncAppliesEveryPushOnceAndWaitsForNobody) {
 TEST(Simulator, SspAlsoKeepsItsBound) {
   ForManySeeds([](uint64_t seed) {
     CountingJob job(seed, proto::KeySpec::SSP);
-    const Outcome outcome = job.Run();
+    Outcome outcome = job.Run();
     EXPECT_EQ(job.worst_excess(), 0);
     return outcome;
   });
