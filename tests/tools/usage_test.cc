@@ -66,7 +66,8 @@ TEST(Usage, ABadHostFileGivesOneMessageWithItsLine) {
   const Scratchpad pad;
   for (const std::string line : {"-oProxyCommand=x", "a b", "a slots=4", "a:port", "@a", "a;b"}) {
     const std::string hosts = pad.Write("hosts", "# two\r\n\r\nme@localhost:22 # ok\r\n" + line);
-    ExpectRefusal({"launch", "-n", "1", "-H", hosts, "--", "true"}, hosts + ":4: '" + line);
+    ExpectRefusal({"launch", "-n", "1", "-H", hosts, "--", "true"},
+                  absl::StrCat(hosts, ":4: '", line));
   }
   ExpectRefusal({"launch", "-n", "1", "-H", pad.Write("hosts", "#\n"), "--", "true"}, "no host");
 }
