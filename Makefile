@@ -65,9 +65,9 @@ bench: build python $(VENV)/bench.installed
 	cmake --build --preset release --target clicks
 	benchmarks/peers/run.sh
 
-gpu-bundle: build
+gpu-bundle: build wheel
 	cmake --build --preset release --target unit_tests threaded_tests device_codecs
-	scripts/gpu-bundle/pack.sh
+	scripts/gpu-bundle/pack.sh build/unrepaired/*.whl
 
 sanitize:
 	@scripts/install-packages.sh build check

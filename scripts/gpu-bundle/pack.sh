@@ -1,6 +1,8 @@
 #!/usr/bin/env bash
-# Packs the release build into build/kvtrain-gpu-bundle.tar.gz, for a GPU host that has only CUDA.
+# pack.sh WHEEL packs the release build into build/kvtrain-gpu-bundle.tar.gz, for a GPU host that
+# has only CUDA. The wheel is one without its libraries, which the bundle has already.
 set -euo pipefail
+wheel=$(realpath "$1")
 cd "$(dirname "$0")/../.."
 
 build=build/release
@@ -21,7 +23,8 @@ cp "$build/lib/libkvtrain_cuda.so" "$bundle/lib"
 strip "$bundle"/bin/* "$bundle"/lib/*
 cp scripts/gpu-bundle/run.sh "$bundle"
 cp benchmarks/{compare_steps,torch_peers}.py "$bundle/benchmarks"
-cp tests/python/test_cnn_parity.py "$bundle/tests/python"
+cp tests/python/{conftest,test_cnn_parity,test_cuda,torch_cases}.py "$bundle/tests/python"
+python3 -m zipfile --extract "$wheel" "$bundle/python"
 
 # The C and C++ runtimes are the host's own, because its GPU driver was built against them.
 ldd "${programs[@]}" | awk '$2 == "=>" { print $3 }' | sort -u |

@@ -90,16 +90,22 @@ if [[ $device == cuda ]]; then
     bash -c '! "$@"' - env CUDA_FORCE_PTX_JIT=1 CUDA_DISABLE_PTX_JIT=1 "${train[@]}" "${images[@]}"
 fi
 
+pytest=(-m pytest -q -rsP -p no:cacheprovider)
 if "$python" -c 'import pytest, torch' 2>/dev/null; then
-  check "ten steps against PyTorch" 60 "$python" -m pytest -q -rsP -p no:cacheprovider \
-    tests/python -k "$device"
+  check "ten steps against PyTorch" 60 "$python" "${pytest[@]}" --noconftest \
+    tests/python/test_cnn_parity.py -k "$device"
   check "measuring steps against PyTorch (the figures are above)" 120 \
     "$python" benchmarks/compare_steps.py --kvtrain "$KVTRAIN_BINARY" --device "$device"
 else
   skip "the comparisons with PyTorch: $python lacks torch or pytest"
 fi
 
-skip "CUDA tensors from Python, which need the wheel and tests/python/test_cuda.py"
+with_package=("${bundled[@]}" "PYTHONPATH=$PWD/python" "$python")
+if [[ $device == cuda ]] && "${with_package[@]}" -c 'import pytest, kvtrain.torch'; then
+  check "CUDA tensors from Python" 90 "${with_package[@]}" "${pytest[@]}" tests/python/test_cuda.py
+else
+  skip "CUDA tensors from Python: they need a GPU, torch, pytest and a Python that the wheel fits"
+fi
 
 if [[ $device == cuda ]] && command -v compute-sanitizer >/dev/null; then
   # One test runs out of memory on purpose, and the libraries probe with calls that may fail.
