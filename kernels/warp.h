@@ -11,11 +11,12 @@
 
 #include "kernels/portable.h"
 
-// Vectors need this to be used where a kernel's output may be its input.
+// Vectors need this to be used where a kernel's output may be its input. A loop that was unrolled
+// first would lose the promise.
 #if defined(__CUDACC__) || defined(__clang__)
 #define KVTRAIN_INDEPENDENT_ITERATIONS
 #else
-#define KVTRAIN_INDEPENDENT_ITERATIONS _Pragma("GCC ivdep")
+#define KVTRAIN_INDEPENDENT_ITERATIONS _Pragma("GCC ivdep") _Pragma("GCC unroll 1")
 #endif
 
 namespace kvtrain {

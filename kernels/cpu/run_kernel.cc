@@ -9,19 +9,46 @@ HWY_BEFORE_NAMESPACE();
 namespace kvtrain::cpu::HWY_NAMESPACE {
 namespace {
 
+template <typename Kernel>
+void RunEach(const Kernel& kernel) {
+  const size_t items = kernel.Items();
+  for (size_t item = 0; item < items; ++item) kernel.template Run<HostWarp>(item);
+}
+
 // Flattening brings all of a kernel's loops under this instruction set. The kernel is copied so
 // that the compiler knows that no store changes its arguments.
 template <typename Kernel>
 HWY_FLATTEN HWY_NOINLINE void RunItems(const Kernel& given) {
   const Kernel kernel = given;
-  const size_t items = kernel.Items();
-  for (size_t item = 0; item < items; ++item) kernel.template Run<HostWarp>(item);
+  RunEach(kernel);
+}
+
+size_t& RowWidth(ops::SparseProduct& kernel) { return kernel.right.width; }
+size_t& RowWidth(ops::FactorPairs& kernel) { return kernel.width; }
+size_t& RowWidth(ops::FeatureGradient& kernel) { return kernel.width; }
+
+// Setting up a loop takes longer than a short row does, so the usual widths of a table's rows get
+// code in which they are constants.
+template <size_t kWidth, typename Kernel>
+HWY_FLATTEN HWY_NOINLINE void RunWithWidth(const Kernel& given) {
+  Kernel kernel = given;
+  RowWidth(kernel) = kWidth;
+  RunEach(kernel);
+}
+
+template <typename Kernel>
+void RunOne(Kernel kernel) {
+  if constexpr (requires { RowWidth(kernel); }) {
+    if (RowWidth(kernel) == 1) return RunWithWidth<1>(kernel);
+    if (RowWidth(kernel) == 16) return RunWithWidth<16>(kernel);
+  }
+  RunItems(kernel);
 }
 
 }  // namespace
 
 void RunAny(const ops::Kernel& kernel) {
-  std::visit([](const auto& one) { RunItems(one); }, kernel);
+  std::visit([](const auto& one) { RunOne(one); }, kernel);
 }
 
 }  // namespace kvtrain::cpu::HWY_NAMESPACE

@@ -20,9 +20,10 @@ Dataset ThreeExamples(size_t numbers) {
 
 class FactorNetworks : public OnEveryDevice {
  protected:
-  void CheckGradients(Kind kind, size_t numbers, size_t outputs, std::optional<Scale> target) {
+  void CheckGradients(Kind kind, size_t numbers, size_t outputs, std::optional<Scale> target,
+                      size_t dim = 3) {
     const Dataset data = ThreeExamples(numbers);
-    const FactorPlan plan = Must(FactorPlan::Create(kind, data, outputs, 3, target));
+    const FactorPlan plan = Must(FactorPlan::Create(kind, data, outputs, dim, target));
     FactorNetwork network(*compute_, plan, 3, 0);
     // No step may take a ReLU across 0, so every unit is put well to one side.
     for (const Parameter* parameter : network.parameters()) {
@@ -73,6 +74,10 @@ TEST_P(FactorNetworks, GradientsMatchFiniteDifferences) {
     CheckGradients(kind, 0, 3, std::nullopt);
     CheckGradients(kind, 1, 1, Scale{1, 2});
   }
+}
+
+TEST_P(FactorNetworks, TheWidthsThatHaveCodeOfTheirOwnMatchFiniteDifferences) {
+  for (const size_t width : {1, 16}) CheckGradients(Kind::kFm, 2, width, std::nullopt, width);
 }
 
 TEST_P(FactorNetworks, AnFmStartsAsTheSumOverAllPairsOfFeatures) {

@@ -120,7 +120,7 @@ KVTRAIN_ON_EVERY_DEVICE(Sparse);
 TEST_P(Sparse, AllProductsMatchDoublesAtEveryDensity) {
   for (const double density : {0.0, 0.01, 0.1, 1.0}) {
     const FullMatrix left = RandomMatrix(37, 53, density, 1, 1);
-    for (const size_t width : {1, 35}) {
+    for (const size_t width : {1, 16, 35}) {
       SCOPED_TRACE(testing::Message() << "density " << density << ", width " << width);
       CheckProducts(left, width, 1, /*sparse=*/false);
       for (const double rows : {0.0, 0.01, 0.1, 1.0}) CheckProducts(left, width, rows, true);
