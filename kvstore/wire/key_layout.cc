@@ -9,7 +9,6 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
-#include "kernels/random.h"
 #include "kvstore/base/status.h"
 #include "kvstore/wire/limits.h"
 
@@ -125,11 +124,6 @@ size_t KeyLayout::ChunkValues(uint64_t chunk) const {
 
 uint32_t KeyLayout::PartitionOfChunk(uint64_t chunk) const {
   return static_cast<uint32_t>((name_hash_ % partitions_ + chunk) % partitions_);
-}
-
-uint32_t KeyLayout::PartitionOfRow(uint64_t id) const {
-  if (!is_table()) return PartitionOfChunk(id / rows_per_chunk_);
-  return static_cast<uint32_t>(((Scramble(id ^ name_hash_) >> 32) * partitions_) >> 32);
 }
 
 absl::Status KeyLayout::CheckRow(uint64_t id) const {

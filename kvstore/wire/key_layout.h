@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/codec.h"
+#include "kernels/random.h"
 #include "kernels/tensor.h"
 #include "proto/data.pb.h"
 
@@ -56,7 +57,10 @@ class KeyLayout {
 
   // Row-sparse keys and tables.
   size_t row_width() const { return row_width_; }
-  uint32_t PartitionOfRow(uint64_t id) const;
+  uint32_t PartitionOfRow(uint64_t id) const {
+    if (!is_table()) return PartitionOfChunk(id / rows_per_chunk_);
+    return static_cast<uint32_t>(((Scramble(id ^ name_hash_) >> 32) * partitions_) >> 32);
+  }
   absl::Status CheckRow(uint64_t id) const;
   // Writes the working values that a row has before its first push.
   void FirstRow(uint64_t id, std::byte* row) const;

@@ -108,20 +108,40 @@ void RowStore::Sum(const Round& round, Scratch& scratch) const {
   scratch.merger.Reset(total);
   if (scratch.sum.size() < total * value_bytes_) scratch.sum.resize(total * value_bytes_);
 
-  for (const Round::Term& term : round.terms) {
-    const size_t count = RowsIn(term);
-    const size_t row_bytes = EncodedBytes(term.codec.encoding, width_);
-    const std::byte* rows = term.frame.data() + count * sizeof(uint64_t);
-    // Made once: for a short row, writing them takes as long as decoding it.
-    const DecodeOptions first{false, term.scale, round.optimizer.has_value()};
-    const DecodeOptions again{true, term.scale, round.optimizer.has_value()};
-    for (size_t i = 0; i < count; ++i) {
-      const size_t seen = scratch.merger.distinct().size();
-      const size_t number = scratch.merger.Add(LoadAt<uint64_t>(term.frame.data(), i));
-      cpu::Decode(term.codec, rows + i * row_bytes, width_, number < seen ? again : first,
+  for (const Round::Term& term : round.terms) AddTerm(term, round.optimizer.has_value(), scratch);
+}
+
+void RowStore::AddTerm(const Round::Term& term, bool marked_as_zero, Scratch& scratch) const {
+  const size_t count = RowsIn(term);
+  const size_t row_bytes = EncodedBytes(term.codec.encoding, width_);
+  const std::byte* rows = term.frame.data() + count * sizeof(uint64_t);
+  const std::vector<uint64_t>& ids = scratch.merger.distinct();
+  const DecodeOptions first{false, term.scale, marked_as_zero};
+  const DecodeOptions again{true, term.scale, marked_as_zero};
+
+  // The rows of new ids lie end to end here and in the sum, and are decoded together: a call takes
+  // longer than a short row does.
+  size_t run = 0;
+  const auto end_run = [&](size_t end) {
+    if (run == 0) return;
+    cpu::Decode(term.codec, rows + (end - run) * row_bytes, run * width_, first,
+                &scratch.sum[(ids.size() - run) * value_bytes_]);
+    run = 0;
+  };
+  for (size_t i = 0; i < count; ++i) {
+    const size_t seen = ids.size();
+    const size_t number = scratch.merger.Add(LoadAt<uint64_t>(term.frame.data(), i));
+    if (number < seen) {
+      end_run(i);
+      cpu::Decode(term.codec, rows + i * row_bytes, width_, again,
                   &scratch.sum[number * value_bytes_]);
+    } else {
+      ++run;
+      // Each of these has a scale of its own.
+      if (term.codec.encoding == Encoding::kTernaryRow) end_run(i + 1);
     }
   }
+  end_run(count);
 }
 
 absl::Status RowStore::LookUp(Scratch& scratch, size_t row_bytes) {

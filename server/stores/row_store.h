@@ -31,6 +31,7 @@ class RowStore final : public Store {
   size_t RowsIn(const Round::Term& term) const;
   // Leaves the distinct ids in scratch.merger, and their sums in scratch.sum.
   void Sum(const Round& round, Scratch& scratch) const;
+  void AddTerm(const Round::Term& term, bool marked_as_zero, Scratch& scratch) const;
   // Leaves those ids' slots in scratch.slots, and reserves memory for what the round will add.
   absl::Status LookUp(Scratch& scratch, size_t row_bytes);
   // Stores the rows that are new and admitted. Leaves the stored ones in scratch.rows, and their

@@ -58,12 +58,12 @@ class PlainTable {
   std::map<uint64_t, Entry> candidates_;
 };
 
-// With SGD at a rate of 1, it adds 1 to each row.
-Round::Term MinusOnes(const Ids& ids) {
+// Each row has one value.
+Round::Term TermOf(const Ids& ids, const Floats& rows) {
   const auto frame = std::make_shared<std::vector<std::byte>>(ids.size() * 12);
   for (size_t i = 0; i < ids.size(); ++i) {
     StoreAt(frame->data(), i, ids[i]);
-    StoreAt(frame->data() + ids.size() * 8, i, -1.0F);
+    StoreAt(frame->data() + ids.size() * 8, i, rows[i]);
   }
   return {{}, {frame, frame->data(), frame->size()}};
 }
@@ -99,13 +99,41 @@ TEST(RowStore, AdmitsExpiresAndEvictsByTheRules) {
       for (uint64_t& id : ids) id = Scramble(random.Below(50));
       const std::set<uint64_t> distinct(ids.begin(), ids.end());
       ids.assign(distinct.rbegin(), distinct.rend());
-      ASSERT_OK(store.Apply({{MinusOnes(ids)}, optim::SGD{.lr = 1}}, scratch));
+      // This adds 1 to each row.
+      ASSERT_OK(store.Apply({{TermOf(ids, Floats(ids.size(), -1))}, optim::SGD{.lr = 1}}, scratch));
       plain.Step(distinct);
       ASSERT_EQ(StoredRows(store), plain.rows()) << "seed " << seed << ", step " << step;
     }
     dropped += plain.dropped;
   }
   EXPECT_GT(dropped, 1000);
+}
+
+TEST(RowStore, SumsRowsWhereverTheirIdsRecur) {
+  proto::KeySpec spec;
+  spec.set_layout(proto::KeySpec::TABLE);
+  spec.add_shape(1);
+  const KeyLayout layout = Must(KeyLayout::Create("t", spec, 1));
+  MemoryBudget budget(std::nullopt);
+  Scratch scratch;
+  for (uint64_t seed = 0; seed < 200; ++seed) {
+    Random random(seed);
+    Round round;
+    std::map<uint64_t, float> sums;
+    for (int worker = 0; worker < 3; ++worker) {
+      Ids ids(random.Below(20));
+      Floats rows(ids.size());
+      for (size_t i = 0; i < ids.size(); ++i) {
+        ids[i] = random.Below(30);
+        rows[i] = static_cast<float>(random.Below(1000));
+        sums[ids[i]] += rows[i];
+      }
+      round.terms.push_back(TermOf(ids, rows));
+    }
+    RowStore store(layout, 0, budget);
+    ASSERT_OK(store.Apply(round, scratch));
+    ASSERT_EQ(StoredRows(store), sums) << "seed " << seed;
+  }
 }
 
 }  // namespace
