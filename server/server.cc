@@ -91,17 +91,18 @@ void Server::Serve(ServerCore& core, ServerDialers& followers, size_t threads) {
   // Polling is a system call, so a busy server does it only now and then; but its replies may wait
   // for receipts, which only a poll finds.
   const int turns = core.assignment().membership.replicas() > 1 ? 1 : 8;
+  // A message may be one chunk, so it takes several to keep all threads busy. Replies that leave
+  // together also wake their worker only once.
+  const size_t most = std::max(threads, kMessagesAtOnce);
   for (int turn = 0; turn < turns; ++turn) {
-    // A message may be one chunk, so it takes several to keep all threads busy. Replies that leave
-    // together also wake their worker only once.
-    while (received_.size() < std::max(threads, kMessagesAtOnce)) {
+    while (received_.size() < most) {
       std::optional<RoutedMessage> next = listener_.Receive();
       if (!next) break;
       bytes_received_ += next->message.WireBytes();
       received_.push_back(*std::move(next));
     }
     if (received_.empty()) return;
-    const bool drained = received_.size() < kMessagesAtOnce;
+    const bool drained = received_.size() < most;
     core.Accept(received_, Clock::now());
     Send(core, followers);
     core.Work(Clock::now());
