@@ -40,8 +40,7 @@ absl::Status CompleteOptions(Options& options) {
     return Invalid("chunk_bytes and byte_budget must be above 0");
   }
   if (!options.network) {
-    options.network = std::make_shared<Network>(
-        Credentials{environment.secret, environment.same_host, environment.shares_memory});
+    options.network = std::make_shared<Network>(CredentialsOf(environment));
   }
   return absl::OkStatus();
 }

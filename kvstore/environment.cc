@@ -9,6 +9,7 @@
 #include "absl/strings/numbers.h"
 #include "kvstore/base/status.h"
 #include "kvstore/net/address.h"
+#include "kvstore/net/network.h"
 
 namespace kvtrain {
 namespace {
@@ -80,6 +81,10 @@ absl::StatusOr<std::string> ReadSecretFile(const std::string& path) {
   if (secret.empty()) return Invalid(path, " is empty");
   // A launcher passes it on in a variable, which cannot hold every byte.
   return secret.find('\0') == std::string::npos ? secret : absl::BytesToHexString(secret);
+}
+
+Credentials CredentialsOf(const Environment& environment) {
+  return {environment.secret, environment.same_host, environment.shares_memory};
 }
 
 absl::StatusOr<PsLitePlace> ReadPsLitePlace() {

@@ -9,6 +9,8 @@
 
 namespace kvtrain {
 
+struct Credentials;
+
 constexpr Duration kDefaultTimeout = std::chrono::seconds(300);
 
 struct Environment {
@@ -31,6 +33,8 @@ struct Environment {
 };
 
 absl::StatusOr<Environment> ReadEnvironment();
+
+Credentials CredentialsOf(const Environment& environment);
 
 // A file's secret, without the white space around it.
 absl::StatusOr<std::string> ReadSecretFile(const std::string& path);

@@ -64,7 +64,7 @@ absl::Status RunScheduler(const Arguments& arguments) {
     PrintWarning("a secret this short can be guessed; `openssl rand -hex 32` makes a good one");
   }
 
-  Network network({settings.secret, settings.same_host, settings.shares_memory});
+  Network network(CredentialsOf(settings));
   KVTRAIN_ASSIGN(const std::unique_ptr<Scheduler> scheduler, Scheduler::Open(network, options));
   const std::string address = Advertised(scheduler->address(), FLAGS_advertise);
   KVTRAIN_TRY(job_folder::PublishSchedulerAddress(settings.job_dir, address));
@@ -90,7 +90,7 @@ absl::Status RunServer(const Arguments& arguments) {
     if (metrics) metrics->Show(node);
   };
 
-  Network network({settings.secret, settings.same_host, settings.shares_memory});
+  Network network(CredentialsOf(settings));
   KVTRAIN_ASSIGN(const std::unique_ptr<Server> server, Server::Open(network, options));
   PrintLine(kListeningPrefix + server->address());
   return server->Run();

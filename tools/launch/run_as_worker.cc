@@ -53,8 +53,7 @@ absl::Status RunAsWorker(const Arguments& arguments, const Environment& settings
                                                    EmbeddedCluster::Transport::kInProcess, limits));
     choice.options = cluster->ForWorker(0, choice.options);
   } else {
-    choice.options.network = std::make_shared<Network>(
-        Credentials{settings.secret, settings.same_host, settings.shares_memory});
+    choice.options.network = std::make_shared<Network>(CredentialsOf(settings));
   }
   // Where every role gets this command, the servers have read their flags from it.
   KVTRAIN_ASSIGN(const PsLitePlace place, ReadPsLitePlace());
