@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 import datasets
+import gloo_exit
 import torch
 import torch.distributed as dist
 import work
@@ -89,7 +90,7 @@ def main() -> None:
     examples = work.WORKERS * sum(len(batch[0]) for batch in batches[UNTIMED_STEPS:])
     if rank == 0:
         work.report(rank, examples / seconds, [score(network, valid)])
-    dist.destroy_process_group()
+    gloo_exit.leave()
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Dense rounds as all-reduces, each followed by its SGD step. The keys lie in flat buckets."""
 
+import gloo_exit
 import torch
 import torch.distributed as dist
 import work
@@ -28,4 +29,4 @@ def one_round(_: int) -> None:
 
 took = work.median_ms(job.rounds, one_round, restore_gradient)
 work.report(rank, took, work.sample(values[-job.values :].numpy()))
-dist.destroy_process_group()
+gloo_exit.leave()

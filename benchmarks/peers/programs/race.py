@@ -4,6 +4,7 @@ import os
 import time
 
 import datasets
+import gloo_exit
 import torch
 import torch.distributed as dist
 import work
@@ -39,7 +40,7 @@ if job.through == "kvtrain":
         kv.pushpull("right", count)
 else:
     dist.init_process_group("gloo")
-    rank, close, add_up = int(os.environ["RANK"]), dist.destroy_process_group, dist.all_reduce
+    rank, close, add_up = int(os.environ["RANK"]), gloo_exit.leave, dist.all_reduce
     # PowerSGD's hook waits for collectives, which Gloo can finish only with one bucket.
     bucket_mb = 100 if job.through == "powersgd" else 25
     model = nn.parallel.DistributedDataParallel(
