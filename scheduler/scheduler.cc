@@ -72,7 +72,7 @@ void Scheduler::SaveAndSend(SchedulerCore& core) {
           absl::StrCat(saved.message(), "; the job will not survive the loss of its scheduler"));
     }
   }
-  for (const auto& [route, message] : core.TakeOutgoing()) listener_.Send(route, message);
+  for (const RoutedMessage& out : core.TakeOutgoing()) listener_.Send(out.route, out.message);
 }
 
 }  // namespace kvtrain

@@ -6,7 +6,7 @@ namespace kvtrain {
 
 Message& ReplyBox::OpenMessage(size_t rank) {
   Worker& worker = workers_[rank];
-  if (!worker.open || worker.bytes >= kBatchBytes) {
+  if (!worker.open || worker.bytes >= BatchBytes(worker.shares_memory)) {
     worker.open = messages_.size();
     worker.bytes = 0;
     messages_.push_back({worker.route, {}});

@@ -15,7 +15,10 @@ class ReplyBox {
 
   // Replies go to the connection on which the worker last spoke. Until it has, they are dropped,
   // and it asks for them again.
-  void SetRoute(size_t rank, const Route& route) { workers_[rank].route = route; }
+  void SetRoute(size_t rank, const Route& route, bool shares_memory = false) {
+    workers_[rank].route = route;
+    workers_[rank].shares_memory = shares_memory;
+  }
 
   void Add(size_t rank, proto::Reply reply, Bytes frame);
   // A receipt must follow every reply that came before it, so it ends its message.
@@ -26,6 +29,7 @@ class ReplyBox {
  private:
   struct Worker {
     Route route;
+    bool shares_memory = false;
     // Its latest message in `messages_`, and that one's frame bytes.
     std::optional<size_t> open;
     size_t bytes = 0;

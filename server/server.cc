@@ -91,18 +91,9 @@ void Server::Serve(ServerCore& core, ServerDialers& followers, size_t threads) {
   // Polling is a system call, so a busy server does it only now and then; but its replies may wait
   // for receipts, which only a poll finds.
   const int turns = core.assignment().membership.replicas() > 1 ? 1 : 8;
-  // A message may be one chunk, so it takes several to keep all threads busy. Replies that leave
-  // together also wake their worker only once.
-  const size_t most = std::max(threads, kMessagesAtOnce);
   for (int turn = 0; turn < turns; ++turn) {
-    while (received_.size() < most) {
-      std::optional<RoutedMessage> next = listener_.Receive();
-      if (!next) break;
-      bytes_received_ += next->message.WireBytes();
-      received_.push_back(*std::move(next));
-    }
+    const bool drained = ReceiveSome(threads);
     if (received_.empty()) return;
-    const bool drained = received_.size() < most;
     core.Accept(received_, Clock::now());
     Send(core, followers);
     core.Work(Clock::now());
@@ -113,14 +104,28 @@ void Server::Serve(ServerCore& core, ServerDialers& followers, size_t threads) {
   }
 }
 
+// A message may be one chunk, so it takes several to keep all threads busy. Replies that leave
+// together also wake their worker only once. But workers are idle while too much waits here.
+bool Server::ReceiveSome(size_t threads) {
+  const size_t most_messages = std::max(threads, kMessagesAtOnce);
+  const uint64_t most_bytes = bytes_received_ + 2 * most_messages * kBatchBytes;
+  while (received_.size() < most_messages && bytes_received_ < most_bytes) {
+    std::optional<RoutedMessage> next = listener_.Receive();
+    if (!next) return true;
+    bytes_received_ += next->message.WireBytes();
+    received_.push_back(*std::move(next));
+  }
+  return false;
+}
+
 void Server::Send(ServerCore& core, ServerDialers& followers) {
   for (const auto& [server, message] : core.Flush(Clock::now())) {
     bytes_sent_ += message.WireBytes();
     followers.Send(server, message, message.header.feed().probe() != 0 && core.IsSilent(server));
   }
-  for (const auto& [route, reply] : core.TakeReplies()) {
-    bytes_sent_ += reply.WireBytes();
-    listener_.Send(route, reply);
+  for (const RoutedMessage& reply : core.TakeReplies()) {
+    bytes_sent_ += reply.message.WireBytes();
+    listener_.Send(reply.route, reply.message);
   }
 }
 

@@ -52,6 +52,8 @@ class Server {
   Server(Network& network, Listener listener, MemberConfig config, ServerOptions options);
 
   void Serve(ServerCore& core, ServerDialers& followers, size_t threads);
+  // Returns whether that was all.
+  bool ReceiveSome(size_t threads);
   void Send(ServerCore& core, ServerDialers& followers);
   void Report(const ServerCore& core);
 

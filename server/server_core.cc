@@ -79,7 +79,7 @@ absl::StatusOr<ServerCore::Verdict> ServerCore::Admit(const proto::Header& heade
 
 void ServerCore::Accept(std::span<const RoutedMessage> messages, Time now) {
   if (!failure_.ok()) return;
-  for (const auto& [route, message] : messages) {
+  for (const auto& [route, message, shared] : messages) {
     if (message.header.has_feed()) {
       if (auto receipt = follower_.Take(message)) answers_.push_back({route, *std::move(receipt)});
       continue;
@@ -88,7 +88,7 @@ void ServerCore::Accept(std::span<const RoutedMessage> messages, Time now) {
     if (!verdict.ok()) answers_.push_back({route, Refusal(verdict.status())});
     if (verdict.value_or(Verdict::kIgnore) == Verdict::kIgnore) continue;
     const proto::RequestBatch& batch = message.header.requests();
-    replies_.SetRoute(batch.rank(), route);
+    replies_.SetRoute(batch.rank(), route, shared);
     leader_.Forward(message, now);
     workshop_.Deal(batch, message.frames, [](uint32_t /*partition*/) { return true; });
     if (batch.probe() != 0) probes_.push_back(&batch);

@@ -44,6 +44,7 @@ class ClientCore {
   // Only a caller's wait can time out: a push that nobody waits for may stay open for long.
   absl::Status CheckWait(Time waiting_since, Time now) const;
 
+  void SetSharesMemory(size_t server, bool shares) { links_[server].SetSharesMemory(shares); }
   // Returns what to send. Call it after any of the above, and at NextFlush().
   std::vector<Outgoing> Flush(Time now);
   Time NextFlush() const;

@@ -138,6 +138,7 @@ absl::Status ClientDriver::Turn(std::vector<zmq::pollitem_t>& items) {
 
   const Time now = Clock::now();
   KVTRAIN_TRY(servers_.Receive(std::span(items).subspan(3), [&](size_t server, auto& message) {
+    core_.SetSharesMemory(server, servers_.SharesMemory(server));
     return core_.OnMessage(server, message, now);
   }));
   if (IsReadable(items[2])) {

@@ -71,7 +71,7 @@ std::vector<Task> Link::TakeQueued() {
 }
 
 void Link::Write(uint32_t partition, uint64_t sequence, Sent& sent) {
-  if (!batch_open_ || batch_bytes_ >= kBatchBytes) StartBatch();
+  if (!batch_open_ || batch_bytes_ >= BatchBytes(shares_memory_)) StartBatch();
   Message& message = outbox_.back();
   auto& requests = *message.header.mutable_requests()->mutable_requests();
   const Operation& operation = *sent.task.operation;

@@ -44,6 +44,7 @@ class Link {
   Time NextProbe() const { return open_ == 0 ? kNever : audits_.next(); }
 
   void SetEpoch(uint64_t epoch) { sender_.set_epoch(epoch); }
+  void SetSharesMemory(bool shares) { shares_memory_ = shares; }
   // Takes over a partition's open parts from the link to a server that is lost. The next receipt
   // shows which of them this link's server has.
   void Adopt(uint32_t partition, Link& lost, Time now);
@@ -97,6 +98,7 @@ class Link {
 
   proto::RequestBatch sender_;
   size_t byte_budget_;
+  bool shares_memory_ = false;
 
   std::priority_queue<Queued> queue_;
   // Tasks that need no credit.

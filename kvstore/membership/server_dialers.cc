@@ -24,6 +24,11 @@ void ServerDialers::Send(size_t server, const Message& message, bool silent) {
   peer.dialer->Send(message);
 }
 
+bool ServerDialers::SharesMemory(size_t server) const {
+  const std::optional<Dialer>& dialer = peers_[server].dialer;
+  return dialer && dialer->shares_memory();
+}
+
 void ServerDialers::AddPollItems(std::vector<zmq::pollitem_t>& items) {
   for (Peer& peer : peers_) {
     if (peer.dialer) items.push_back(peer.dialer->PollItem());

@@ -18,6 +18,7 @@ class ServerDialers {
 
   // If the server has been `silent`, its name is looked up again.
   void Send(size_t server, const Message& message, bool silent);
+  bool SharesMemory(size_t server) const;
 
   // Adds an item for each connection. Receive takes them as Poll has left them, and must come
   // before any other call. It calls take(server, message), and returns the first error of that.

@@ -190,11 +190,15 @@ std::vector<Bytes> Listener::ReceiveRouted(bool shared, Route& route) {
 std::optional<RoutedMessage> Listener::Receive() {
   Route route;
   shared_first_ = !shared_first_;
-  std::vector<Bytes> parts = ReceiveRouted(shared_first_, route);
-  if (route.empty()) parts = ReceiveRouted(!shared_first_, route);
+  bool shared = shared_first_;
+  std::vector<Bytes> parts = ReceiveRouted(shared, route);
+  if (route.empty()) {
+    shared = !shared;
+    parts = ReceiveRouted(shared, route);
+  }
   if (route.empty()) return std::nullopt;
   absl::StatusOr<Message> message = ParseParts(std::move(parts));
-  if (message.ok()) return RoutedMessage{std::move(route), *std::move(message)};
+  if (message.ok()) return RoutedMessage{std::move(route), *std::move(message), shared};
   // Returning, not reading on, keeps a flood of these from starving the caller's timers.
   Send(route, Refusal(message.status()));
   return std::nullopt;

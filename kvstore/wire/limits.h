@@ -24,5 +24,11 @@ constexpr size_t kRoundWindow = 4;
 // ZeroMQ delivers a message only when all of it has arrived, so one is closed at this many frame
 // bytes. That lets a key's first chunks be summed while its last are on their way.
 constexpr size_t kBatchBytes = 256 << 10;
+// Through shared memory all of a message arrives at once, and fewer of them mean fewer wake-ups.
+constexpr size_t kSharedBatchBytes = 1 << 20;
+
+constexpr size_t BatchBytes(bool shares_memory) {
+  return shares_memory ? kSharedBatchBytes : kBatchBytes;
+}
 
 }  // namespace kvtrain

@@ -28,6 +28,8 @@ using Route = std::string;
 struct RoutedMessage {
   Route route;
   Message message;
+  // Of one that has arrived.
+  bool through_shared_memory = false;
 };
 
 // Checks what all messages have in common: the version, and the number of frames.

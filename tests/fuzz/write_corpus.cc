@@ -31,7 +31,8 @@ class Recorder {
       now_ += std::chrono::seconds(1);
       for (const auto& sent : clients_[rank].Flush(now_)) {
         AppendMessage(sent.message, bytes_);
-        for (const auto& [route, reply] : server_.OnMessage(std::to_string(rank), sent.message)) {
+        for (const auto& [route, reply, shared] :
+             server_.OnMessage(std::to_string(rank), sent.message)) {
           AppendMessage(reply, bytes_);
           clients_[std::stoul(route)].OnMessage(0, reply, now_).IgnoreError();
         }

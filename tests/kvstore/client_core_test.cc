@@ -132,5 +132,37 @@ TEST_F(ClientCoreTest, AWaitForASilentServerNamesIt) {
                "server 0 at server:1 has not answered a push to key 'b'");
 }
 
+TEST(Messages, HoldFourWholeChunksThroughSharedMemoryAndOneOtherwise) {
+  for (const bool shared : {false, true}) {
+    const Assignment job = OneServerJob(0, 1, 4);
+    Catalog catalog(proto::KeySpec::SYNC, {}, job);
+    ClientCore client(job, 64 << 20, 1h);
+    client.SetSharesMemory(0, shared);
+    ServerCore server(job);
+    Floats values(8 * kBatchBytes / sizeof(float));
+    client.Submit(Must(catalog.ClaimKey("a", values, {})));
+    client.Submit(Must(catalog.Init("a", values)));
+
+    std::vector<size_t> frames_out;
+    std::vector<size_t> frames_back;
+    for (int turn = 0; turn < 5; ++turn) {
+      if (turn == 4) client.Submit(Must(catalog.Pull("a", values, {})));
+      for (const auto& [to, message] : client.Flush(Time())) {
+        if (!message.frames.empty()) frames_out.push_back(message.frames.size());
+        const RoutedMessage arrived{"route", message, shared};
+        server.Accept({&arrived, 1}, Time());
+        server.Work(Time());
+        for (const RoutedMessage& reply : server.TakeReplies()) {
+          if (!reply.message.frames.empty()) frames_back.push_back(reply.message.frames.size());
+          EXPECT_OK(client.OnMessage(0, reply.message, Time()));
+        }
+      }
+    }
+    const std::vector<size_t> expected(shared ? 2 : 8, shared ? 4 : 1);
+    EXPECT_EQ(frames_out, expected);
+    EXPECT_EQ(frames_back, expected);
+  }
+}
+
 }  // namespace
 }  // namespace kvtrain

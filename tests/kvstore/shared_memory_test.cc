@@ -63,6 +63,7 @@ TEST_F(SharedMemoryTest, AFrameInTheArenaIsNotCopied) {
   const Bytes frame = FrameOf('a', worker_.arena());
   dialer_.Send(Carrying(1, frame));
   const RoutedMessage arrived = Arrival(dialer_).value_or(RoutedMessage());
+  EXPECT_TRUE(arrived.through_shared_memory);
   ASSERT_EQ(arrived.message.frames.size(), 1);
   std::memset(const_cast<std::byte*>(frame.data()), 'b', kFrameBytes);
   EXPECT_TRUE(IsAll(arrived.message.frames[0], 'b'));
@@ -148,7 +149,9 @@ TEST_F(SharedMemoryTest, ASideThatHasNoMemoryMovesBothToTcp) {
   EXPECT_FALSE(dialer_.Receive());
   EXPECT_FALSE(dialer_.shares_memory());
   dialer_.Send(Carrying(3, FrameOf('c', worker_.arena())));
-  EXPECT_TRUE(IsAll(Arrival(dialer_).value_or(RoutedMessage()).message.frames.at(0), 'c'));
+  const RoutedMessage arrived = Arrival(dialer_).value_or(RoutedMessage());
+  EXPECT_FALSE(arrived.through_shared_memory);
+  EXPECT_TRUE(IsAll(arrived.message.frames.at(0), 'c'));
 }
 
 TEST(Envelope, IsRefusedIfItPointsOutsideTheSegments) {

@@ -69,7 +69,7 @@ void SchedulerProcess::OnMessage(size_t from, const Message& message) {
 Time SchedulerProcess::Step() {
   if (unsynced_ && world_.now < synced_at_) return synced_at_;
   if (unsynced_) Sync();
-  for (const auto& [route, message] : unsent_) Send(std::stoul(route), message);
+  for (const auto& [route, message, shared] : unsent_) Send(std::stoul(route), message);
   core_.Tick(world_.now);
   unsynced_ = core_.TakeUnsaved();
   unsent_ = core_.TakeOutgoing();
@@ -125,7 +125,7 @@ void ServerProcess::OnData(size_t from, const Message& message) {
 Time ServerProcess::StepData() {
   EXPECT_OK(core_->failure());
   for (const auto& [server, message] : core_->Flush(world_.now)) SendToServer(server, message);
-  for (const auto& [route, message] : core_->TakeReplies()) {
+  for (const auto& [route, message, shared] : core_->TakeReplies()) {
     // A receipt may be for a worker that has since been replaced.
     if (route.empty()) continue;
     world_.auditor.OnAnswer(*this, std::stoul(route), message);
