@@ -1,46 +1,16 @@
 import contextlib
 import copy
 import functools
-import pickle
 
 import pytest
 import torch
 import torch_cases as cases
 from jobs import run_job
+from optimizer_cases import assert_close, distributed, every_way, plain_steps, sgd
 from torch import nn
 from torch_cases import batch, flat, joined, loss_of, network
 
 import kvtrain.torch as kvt
-
-assert_close = functools.partial(torch.testing.assert_close, atol=1e-5, rtol=0)
-
-every_way = pytest.mark.parametrize(
-    "way",
-    [
-        {"update_on": side, "overlap": overlap}
-        for side in ("server", "worker")
-        for overlap in (False, True)
-    ],
-    ids=["server", "server-overlap", "worker", "worker-overlap"],
-)
-
-
-def sgd(model):
-    return torch.optim.SGD(model.parameters(), 0.05, momentum=0.9, weight_decay=0.01)
-
-
-def distributed(model, kv, make=sgd, **options):
-    return kvt.DistributedOptimizer(make(model), model, kv, **options)
-
-
-def plain_steps(batches, make=sgd):
-    model = network()
-    optimizer = make(model)
-    for x, y in batches:
-        optimizer.zero_grad()
-        loss_of(model, x, y).backward()
-        optimizer.step()
-    return flat(model)
 
 
 @every_way
@@ -139,65 +109,6 @@ def test_batch_norm_starts_from_rank_zero_and_ends_as_the_busiest_workers(way):
     assert end["1.num_batches_tracked"] == 3
 
 
-@every_way
-@pytest.mark.parametrize("compression", [None, "2bit-auto"])
-def test_a_worker_that_overflows_contributes_nothing_and_its_scale_falls(way, compression):
-    def worker(kv, scales=True):
-        model = network()
-        optimizer = distributed(model, kv, compression=compression, **way)
-        scaler = torch.amp.GradScaler("cpu", init_scale=1024, enabled=scales)
-        for step in range(5):
-            x, y = batch(step, kv.rank)
-            overflows = step == 3 or (step, kv.rank) == (1, 1)
-            optimizer.zero_grad()
-            if scales or not overflows:
-                scaler.scale(loss_of(model, x, y) * (1e38 if overflows else 1)).backward()
-            scaler.step(optimizer, weight=len(y) if scales or not overflows else 0)
-            scaler.update()
-        optimizer.join()
-        return scaler.get_scale(), flat(model)
-
-    (scale, values), (other_scale, other_values) = run_job(worker)
-    assert (scale, other_scale) == (512, 256)
-    assert torch.equal(values, other_values)
-    whole = plain_steps([joined(0), batch(1, 0), joined(2), joined(4)])
-    unscaled = run_job(functools.partial(worker, scales=False))[0][1] if compression else whole
-    if compression and way["overlap"]:
-        # Residuals are then kept at the old scale, which must cost less than compression itself.
-        assert (values - unscaled).norm() < (unscaled - whole).norm()
-    else:
-        assert_close(values, unscaled)
-
-
-@pytest.mark.parametrize("compression", [None, "2bit-auto"])
-@pytest.mark.parametrize("unscale_first", [False, True])
-def test_an_overflow_that_synchronize_spreads_skips_the_step_on_all_workers(
-    compression, unscale_first
-):
-    def worker(kv):
-        model = network()
-        optimizer = distributed(model, kv, compression=compression, update_on="worker")
-        scaler = torch.amp.GradScaler("cpu", init_scale=1024)
-        history = []
-        for step in range(2):
-            optimizer.zero_grad()
-            factor = 1e38 if (step, kv.rank) == (0, 1) else 1
-            scaler.scale(loss_of(model, *batch(step, kv.rank)) * factor).backward()
-            calls = [optimizer.synchronize, lambda: scaler.unscale_(optimizer)]
-            for call in reversed(calls) if unscale_first else calls:
-                call()
-            scaler.step(optimizer)
-            scaler.update()
-            history.append(flat(model))
-        return scaler.get_scale(), history
-
-    (scale, history), (other_scale, other_history) = run_job(worker)
-    assert (scale, other_scale) == (1024 if unscale_first else 512, 512)
-    torch.testing.assert_close(history, other_history, atol=0, rtol=0)
-    assert torch.equal(history[0], flat(network()))
-    assert 0 < (history[1] - history[0]).abs().max() < 1
-
-
 def test_synchronize_lets_any_optimizer_clip_the_mean():
     def trained(model, optimizer, batch_at, synchronize):
         def clip(weight):
@@ -246,31 +157,6 @@ def test_a_closure_is_averaged_each_time_that_lbfgs_calls_it():
         )
 
     assert_close(run_job(worker)[0], trained(lambda optimizer, model: optimizer, *joined(0)))
-
-
-@pytest.mark.parametrize("update_on", ["server", "worker"])
-@pytest.mark.parametrize("make", [torch.optim.Adagrad, torch.optim.SparseAdam])
-def test_a_sparse_embedding_travels_as_rows(update_on, make):
-    rows = torch.randn(200_000, 4, generator=torch.Generator().manual_seed(0))
-
-    def worker(kv):
-        model = cases.plain_lookup(rows + kv.rank)
-        model.head.requires_grad_(False)
-        optimizer = kvt.DistributedOptimizer(
-            make(model.embedding.parameters(), lr=0.05), model, kv, update_on=update_on
-        )
-        kv.barrier()
-        before = kv.stats()
-        cases.train(model, [optimizer], functools.partial(batch, rank=kv.rank, ids=True), steps=10)
-        moved = sum(kv.stats()[name] - before[name] for name in ("bytes_pushed", "bytes_pulled"))
-        return moved, model.state_dict()["embedding.weight"]
-
-    model = cases.plain_lookup(rows)
-    optimizer = make(model.embedding.parameters(), lr=0.05)
-    cases.train(model, [optimizer], functools.partial(joined, ids=True), steps=10)
-    for moved, trained in run_job(worker):
-        assert moved < rows.nbytes / 10
-        assert_close(trained, model.embedding.weight.detach())
 
 
 @pytest.mark.parametrize("store", ["dist_async", "dist_ssp"])
@@ -325,63 +211,6 @@ def test_with_overlap_gradients_leave_during_the_backward_pass(kv):
     assert_close(flat(model), plain_steps([batch(0, 0)]))
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda model: nn.utils.clip_grad_norm_(model.parameters(), 1e6),
-        lambda model: model[2].bias.grad.data.add_(1),
-        lambda model: setattr(model[2].bias, "grad", None),
-        lambda model: loss_of(model, *batch(1, 0)).backward(),
-    ],
-)
-def test_changing_a_gradient_after_it_has_left_is_an_error(kv, change):
-    model = network()
-    optimizer = distributed(model, kv, overlap=True)
-    loss_of(model, *batch(0, 0)).backward()
-    with pytest.raises(RuntimeError, match=r"(weight|bias)' was changed after it had left"):
-        change(model), optimizer.step()
-    assert kv.stats().pushes == 0
-
-
-def test_what_the_servers_cannot_do_names_the_next_option(kv):
-    model = network()
-    with pytest.raises(ValueError, match=r'lack Adamax.*update_on="worker"'):
-        kvt.DistributedOptimizer(torch.optim.Adamax(model.parameters()), model, kv)
-
-    used = sgd(model)
-    loss_of(model, *batch(0, 0)).backward()
-    used.step()
-    with pytest.raises(ValueError, match=r'has state.*update_on="worker"'):
-        kvt.DistributedOptimizer(used, model, kv)
-
-    optimizer = distributed(model, kv)
-    with pytest.raises(ValueError, match=r'has state.*update_on="worker"'):
-        optimizer.load_state_dict(used.state_dict())
-    with pytest.warns(UserWarning, match="the servers hold"):
-        optimizer.state_dict()
-    with pytest.raises(ValueError, match='update_on="worker"'):
-        optimizer.synchronize()
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda model: model.load_state_dict(network(1).state_dict()),
-        lambda model: model[0].weight.data.clamp_(-0.1, 0.1),
-    ],
-)
-@pytest.mark.parametrize("call", ["step", "join"])
-def test_the_servers_never_undo_a_change_to_a_parameter(kv, change, call):
-    model = network()
-    optimizer = distributed(model, kv)
-    cases.train(model, [optimizer], joined, steps=1)
-    change(model)
-    changed = flat(model)
-    with pytest.raises(RuntimeError, match=r"'0.weight' was changed.*update_on=\"worker\""):
-        getattr(optimizer, call)()
-    assert torch.equal(flat(model), changed)
-
-
 @pytest.mark.parametrize("compression", [None, "2bit-auto"])
 def test_a_new_optimizer_starts_from_the_models_values_with_new_state(compression):
     def worker(kv, phases):
@@ -406,16 +235,6 @@ def test_a_new_optimizer_starts_from_the_models_values_with_new_state(compressio
     assert torch.equal(run_job(functools.partial(worker, phases=[1, 2]))[1], fresh[1])
 
 
-def test_a_graph_from_before_a_step_is_refused(kv):
-    model = network()
-    optimizer = distributed(model, kv)
-    loss = loss_of(model, *batch(0, 0))
-    loss.backward(retain_graph=True)
-    optimizer.step()
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        loss.backward()
-
-
 @every_way
 def test_a_model_that_is_thawed_only_for_its_backward_passes_trains(way):
     def worker(kv):
@@ -432,40 +251,6 @@ def test_a_model_that_is_thawed_only_for_its_backward_passes_trains(way):
     assert_close(run_job(worker)[0], plain_steps([batch(step, 1) for step in range(3)]))
 
 
-@pytest.mark.parametrize("way", ["overlap", "discard", "synchronize"])
-def test_nothing_of_a_skipped_step_stays_in_a_residual(kv, way):
-    model = network()
-    options = {"update_on": "worker"} if way == "synchronize" else {"overlap": True}
-    optimizer = distributed(model, kv, compression="2bit-auto", **options)
-    scaler = torch.amp.GradScaler("cpu", init_scale=1)
-    for step in range(4):
-        optimizer.zero_grad()
-        loss = loss_of(model, *batch(step, 0))
-        # Only the last bias overflows; the other gradients are huge, but finite.
-        scaler.scale(1e9 * loss + torch.inf * model[2].bias.sum() if step == 1 else loss).backward()
-        if way == "synchronize":
-            optimizer.synchronize()
-        if (way, step) != ("discard", 1):
-            scaler.step(optimizer)
-            scaler.update()
-    assert (flat(model) - flat(network())).abs().max() < 1
-
-
-def test_a_step_that_is_skipped_after_synchronize_leaves_the_next_averaged():
-    def worker(kv):
-        model = network()
-        optimizer = distributed(model, kv, update_on="worker")
-        for step in range(2):
-            model.zero_grad()
-            x, y = batch(step, kv.rank)
-            loss_of(model, x, y).backward()
-            optimizer.synchronize(weight=len(y))
-        optimizer.step()
-        return flat(model)
-
-    assert_close(run_job(worker)[0], plain_steps([joined(1)]))
-
-
 def test_a_join_mends_workers_that_have_drifted_and_copies_state_kept_in_groups(recwarn):
     def worker(kv):
         model = network()
@@ -480,55 +265,6 @@ def test_a_join_mends_workers_that_have_drifted_and_copies_state_kept_in_groups(
     assert torch.equal(values, flat(network()))
     assert count == 5
     assert "different parameters" in str(recwarn.pop(UserWarning).message)
-
-
-class Shifted(nn.Embedding):
-    def forward(self, ids):
-        return super().forward(ids + 1)
-
-
-class Bare(nn.Module):
-    def __init__(self, rows, width, sparse):
-        super().__init__()
-        self.weight = nn.Parameter(torch.empty(rows, width))
-
-    def forward(self, ids):
-        return nn.functional.embedding(ids, self.weight, sparse=True)
-
-
-@pytest.mark.parametrize("kind", [nn.Embedding, Shifted, Bare])
-def test_every_kind_of_sparse_lookup_matches_torch_and_can_be_pickled(kind):
-    def trained(wrap, batch_at):
-        model = cases.seeded(cases.Lookup(kind(cases.IDS + 1, 4, sparse=True)), 0)
-        optimizer = wrap(torch.optim.SparseAdam(model.embedding.parameters(), 0.05), model)
-        cases.train(model, [optimizer], functools.partial(batch_at, ids=True), steps=5)
-        model.state_dict()
-        return pickle.loads(pickle.dumps(model)).embedding.weight.detach()
-
-    def worker(kv):
-        return trained(
-            functools.partial(kvt.DistributedOptimizer, kv=kv),
-            functools.partial(batch, rank=kv.rank),
-        )
-
-    assert_close(run_job(worker)[0], trained(lambda optimizer, model: optimizer, joined))
-
-
-def test_models_are_kept_apart(kv):
-    first, second = network(0), network(1)
-    distributed(first, kv)
-    with pytest.raises(ValueError, match=r"'0.weight' belongs to another model.*prefix="):
-        distributed(second, kv)
-    with pytest.raises(ValueError, match=r"shape \(160, 8\) that is not in the model"):
-        kvt.DistributedOptimizer(sgd(first), second, kv)
-    distributed(second, kv, prefix="second.")
-    assert torch.equal(flat(second), flat(network(1)))
-
-
-@pytest.mark.parametrize("update_on", ["server", "worker"])
-def test_workers_with_different_models_are_told(update_on):
-    with pytest.raises(ValueError, match=r"'weight.*3, 2"):
-        run_job(lambda kv: distributed(nn.Linear(2, 3 + kv.rank), kv, update_on=update_on))
 
 
 def test_state_larger_than_one_piece_reaches_the_other_workers():
