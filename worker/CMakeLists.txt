@@ -13,28 +13,6 @@ kvtrain_library(report
 
 kvtrain_library(worker
   SOURCES
-    data/batches/batches.cc
-    data/batches/dealer.cc
-    data/batches/read_ahead.cc
-    data/batches/share_reader.cc
-    data/dataset.cc
-    data/formats/cells.cc
-    data/formats/files.cc
-    data/formats/idx.cc
-    data/formats/input_file.cc
-    data/formats/libsvm.cc
-    data/formats/line_reader.cc
-    data/formats/splitter.cc
-    data/labels.cc
-    data/load.cc
-    data/merged_ids.cc
-    data/tabular/column_profile.cc
-    data/tabular/corpus.cc
-    data/tabular/layout.cc
-    data/tabular/load_tables.cc
-    data/tabular/row_reader.cc
-    data/tabular/schema.cc
-    data/tabular/table_source.cc
     evaluation.cc
     layers/layer.cc
     layers/layer_file.cc
@@ -62,7 +40,8 @@ kvtrain_library(worker
     resume/saved_run.cc
     trainer.cc
   PUBLIC kvtrain::compute kvtrain::report
-  PRIVATE kvtrain::layers_proto ${CSV_LIBRARY} PkgConfig::xxhash ZLIB::ZLIB)
+  PRIVATE kvtrain::layers_proto PkgConfig::xxhash)
+add_subdirectory(data)
 
 # Shared, so that a program that links it need find none of the libraries behind it.
 add_library(kvtrain_predictor SHARED predictor.cc)

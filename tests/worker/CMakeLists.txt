@@ -1,14 +1,12 @@
+add_subdirectory(data)
+
 target_sources(unit_tests PRIVATE
-  data_test.cc
   factor_network_test.cc
   layer_file_test.cc
   layers_test.cc
-  libsvm_test.cc
   ranking_test.cc
   report_test.cc
-  roll_plan_test.cc
-  table_reading_test.cc
-  table_streaming_test.cc)
+  roll_plan_test.cc)
 target_sources(threaded_tests PRIVATE
   absence_test.cc
   device_store_test.cc

@@ -1,0 +1,5 @@
+target_sources(unit_tests PRIVATE
+  data_test.cc
+  libsvm_test.cc
+  table_reading_test.cc
+  table_streaming_test.cc)
