@@ -269,6 +269,8 @@ absl::Status KVStore::join(const BoundaryOptions& options) {
   return session_->driver.Wait(*join);
 }
 
+void KVStore::report_progress() { session_->member->ReportProgress(); }
+
 Stats KVStore::stats() const {
   const std::unique_lock lock = session_->Lock();
   Stats stats = session_->driver.stats();

@@ -177,6 +177,10 @@ class KVStore {
   // since the job is past that checkpoint.
   absl::StatusOr<std::optional<std::string>> resume(const std::string& folder);
 
+  // Tells the job that this worker is getting on with long work that does not use the store, such
+  // as reading its data, so that the others' waits do not time out. It costs one atomic addition.
+  void report_progress();
+
   Stats stats() const;
 
   // Delivers the remaining pushes and leaves the job, which no longer waits for this worker.

@@ -37,6 +37,7 @@ class Member {
                                         const InterruptCheck& check_interrupt = {});
 
   void SetStep(uint64_t step) { step_.store(step, std::memory_order_relaxed); }
+  void ReportProgress() { progress_.fetch_add(1, std::memory_order_relaxed); }
   void SetVitals(proto::Vitals vitals);
   void SetRebuilt(std::vector<proto::Rebuilt> rebuilt);
 
@@ -62,6 +63,7 @@ class Member {
   Wakeup concluded_;
   Wakeup revised_;
   std::atomic<uint64_t> step_ = 0;
+  std::atomic<uint64_t> progress_ = 0;
 
   std::mutex mutex_;
   std::condition_variable changed_;

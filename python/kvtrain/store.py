@@ -394,6 +394,13 @@ class KVStore:
         live = any(follower.has_stepped for follower in self._followers)
         return self._followers.unpack(text, refresh=not live)
 
+    def report_progress(self) -> None:
+        """Tells the job that this worker is getting on with long work that does not use the store.
+
+        The other workers' waits then do not time out.
+        """
+        self._native.report_progress()
+
     def stats(self) -> Stats:
         """This worker's traffic so far."""
         return Stats(**self._native.stats())

@@ -76,6 +76,7 @@ void BindMembership(nb::class_<Store>& store) {
       .def("drop_residuals", Forward<Keys>(&KVStore::drop_residuals))
       .def("barrier", Forward<bool>([](KVStore& kv, bool admits) { return kv.barrier({admits}); }))
       .def("join", Forward<bool>([](KVStore& kv, bool admits) { return kv.join({admits}); }))
+      .def("report_progress", [](const Store& self) { self.kv().report_progress(); })
       .def("stats", StatsOf)
       .def("close", Forward<>(&KVStore::close))
       .def("abort", Forward<std::string>([](KVStore& kv, const std::string& cause) {
