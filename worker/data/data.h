@@ -9,6 +9,7 @@
 
 #include "worker/data/batches/batches.h"
 #include "worker/data/moments.h"
+#include "worker/data/progress.h"
 #include "worker/data/tabular/corpus.h"
 #include "worker/data/tabular/schema.h"
 
@@ -28,6 +29,8 @@ struct DataOptions {
   std::string valid;
   std::string valid_labels;
   double valid_fraction = 0;
+  // With neither `valid` nor `valid_fraction`: validate on HeldOutCount of the training examples.
+  bool hold_out = false;
   std::string format;
   std::string label_map;
   uint64_t seed = 0;
@@ -43,6 +46,9 @@ struct DataOptions {
 
   // Takes the place of what would be found from the training data.
   std::optional<Preprocessing> inherited;
+
+  // LoadData calls it. What it returns keeps no copy.
+  OnProgress on_progress;
 
   // Tests shrink these. Tables with no more records than the buffer are held in memory.
   size_t most_buffer_records = 1 << 15;
@@ -67,6 +73,8 @@ struct Data {
   std::optional<Scale> target;
   // It was read by an earlier run's rules.
   bool inherits = false;
+  // DataOptions::hold_out took the validation examples from the training data.
+  bool held_out = false;
 
   // For tables.
   std::shared_ptr<const Source> train_stream;

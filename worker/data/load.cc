@@ -8,6 +8,7 @@
 #include "worker/data/formats/files.h"
 #include "worker/data/formats/idx.h"
 #include "worker/data/formats/libsvm.h"
+#include "worker/data/tabular/holdout.h"
 #include "worker/data/tabular/load_tables.h"
 
 namespace kvtrain {
@@ -35,7 +36,8 @@ absl::StatusOr<std::string> FormatOf(const std::string& pattern, const DataOptio
 }
 
 absl::Status ReadImages(std::vector<std::string> files, const std::string& labels,
-                        const char* labels_flag, Labels& classes, Dataset& data) {
+                        const char* labels_flag, const OnProgress& on_progress, Labels& classes,
+                        Dataset& data) {
   files = WithoutLabelFiles(std::move(files));
   std::vector<std::string> label_files;
   if (labels.empty()) {
@@ -54,34 +56,40 @@ absl::Status ReadImages(std::vector<std::string> files, const std::string& label
                    " files of images");
   }
   for (size_t i = 0; i < files.size(); ++i) {
-    KVTRAIN_TRY(ReadIdx(files[i], label_files[i], classes, data));
+    KVTRAIN_TRY(ReadIdx(files[i], label_files[i], classes, data, on_progress));
   }
   return absl::OkStatus();
 }
 
 absl::StatusOr<Dataset> ReadFiles(const std::string& pattern, const std::string& labels,
                                   const char* labels_flag, const std::string& format,
-                                  Labels& classes) {
+                                  const DataOptions& options, Labels& classes) {
   KVTRAIN_ASSIGN(const std::vector<std::string> files, ListFiles(pattern));
   Dataset data;
   if (format == "idx") {
-    KVTRAIN_TRY(ReadImages(files, labels, labels_flag, classes, data));
+    KVTRAIN_TRY(ReadImages(files, labels, labels_flag, options.on_progress, classes, data));
   } else {
     if (!labels.empty()) return Invalid(labels_flag, " is for IDX; LibSVM files hold their labels");
-    for (const std::string& file : files) KVTRAIN_TRY(ReadLibSvm(file, classes, data));
+    for (const std::string& file : files)
+      KVTRAIN_TRY(ReadLibSvm(file, classes, data, options.on_progress));
   }
   if (data.size() == 0) return Invalid(pattern, ": there are no examples in it");
   return data;
 }
 
-absl::Status HoldOut(double fraction, uint64_t seed, Data& data) {
+absl::Status HoldOut(const DataOptions& options, Data& data) {
   const size_t total = data.train.size();
-  const auto count = static_cast<size_t>(std::round(fraction * static_cast<double>(total)));
-  if (count == 0 || count == total) {
+  const double fraction = options.valid_fraction;
+  auto count = static_cast<size_t>(std::round(fraction * static_cast<double>(total)));
+  if (fraction == 0) {
+    count = options.hold_out && options.valid.empty() ? HeldOutCount(total) : 0;
+    data.held_out = count > 0;
+    if (count == 0) return absl::OkStatus();
+  } else if (count == 0 || count == total) {
     return Invalid("--valid-fraction ", fraction, " of ", total, " examples leaves one side empty");
   }
   std::vector<size_t> order(total);
-  Shuffle(Random(seed), order);
+  Shuffle(Random(options.seed), order);
   data.valid = data.train.Subset(std::span(order).first(count));
   data.train = data.train.Subset(std::span(order).subspan(count));
   return absl::OkStatus();
@@ -100,19 +108,19 @@ absl::StatusOr<Data> LoadIntoMemory(const DataOptions& options, const std::strin
                                 regress ? Labels::Kind::kTargets : Labels::Kind::kWholeNumbers));
   if (options.inherited) KVTRAIN_TRY(classes.Inherit(options.inherited->classes));
   Data data;
-  KVTRAIN_ASSIGN(data.train,
-                 ReadFiles(options.train, options.train_labels, "--train-labels", format, classes));
+  KVTRAIN_ASSIGN(data.train, ReadFiles(options.train, options.train_labels, "--train-labels",
+                                       format, options, classes));
   classes.Freeze(data.train.labels);
   data.classes = classes.classes();
   Moments targets;
   for (const double target : data.train.targets) targets.Add(target);
   if (regress) data.target = targets.scale();
 
-  if (options.valid_fraction > 0) KVTRAIN_TRY(HoldOut(options.valid_fraction, options.seed, data));
+  KVTRAIN_TRY(HoldOut(options, data));
   if (options.valid.empty() || data.classes.size() == 1) return data;
   KVTRAIN_ASSIGN(const std::string valid_format, FormatOf(options.valid, options, format));
   KVTRAIN_ASSIGN(data.valid, ReadFiles(options.valid, options.valid_labels, "--valid-labels",
-                                       valid_format, classes));
+                                       valid_format, options, classes));
   if (data.valid.width != data.train.width) {
     return Invalid(options.valid, ": its examples are ", DescribeExamples(data.valid),
                    ", but those for training are ", DescribeExamples(data.train));

@@ -6,8 +6,8 @@
 
 namespace kvtrain {
 
-ShareReader::ShareReader(const Source& source, uint64_t seed, Wrap wrap)
-    : source_(source), seed_(seed), wrap_(std::move(wrap)) {}
+ShareReader::ShareReader(const Source& source, uint64_t seed, Wrap wrap, OnProgress on_progress)
+    : source_(source), seed_(seed), wrap_(std::move(wrap)), on_progress_(std::move(on_progress)) {}
 
 absl::Status ShareReader::Seek(size_t epoch, const Share& share, uint64_t batch) {
   if (batches_ && epoch == epoch_ && share.rank == rank_ && batch >= next_) return SkipTo(batch);
@@ -30,7 +30,10 @@ absl::StatusOr<Batch> ShareReader::Next() {
 }
 
 absl::Status ShareReader::SkipTo(uint64_t batch) {
-  while (next_ < batch) KVTRAIN_TRY(Next().status());
+  while (next_ < batch) {
+    KVTRAIN_TRY(Next().status());
+    if (on_progress_) on_progress_();
+  }
   return absl::OkStatus();
 }
 

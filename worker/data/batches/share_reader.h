@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "worker/data/batches/batches.h"
+#include "worker/data/progress.h"
 
 namespace kvtrain {
 
@@ -15,8 +16,8 @@ class ShareReader {
  public:
   using Wrap = std::function<std::unique_ptr<Batches>(std::unique_ptr<Batches>)>;
 
-  // `source` must outlive it. Batches come through `wrap`.
-  ShareReader(const Source& source, uint64_t seed, Wrap wrap);
+  // `source` must outlive it. Batches come through `wrap`. Seek reports each batch that it skips.
+  ShareReader(const Source& source, uint64_t seed, Wrap wrap, OnProgress on_progress = {});
 
   absl::Status Seek(size_t epoch, const Share& share, uint64_t batch);
   // The share must have one more.
@@ -30,6 +31,7 @@ class ShareReader {
   const Source& source_;
   const uint64_t seed_;
   const Wrap wrap_;
+  const OnProgress on_progress_;
   std::unique_ptr<Batches> batches_;
   size_t epoch_ = 0;
   size_t rank_ = 0;

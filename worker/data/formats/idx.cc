@@ -22,8 +22,8 @@ struct IdxShape {
 };
 
 // Memory grows only as bytes arrive, so a header cannot claim more than the file has.
-absl::Status AppendBytes(InputFile& file, size_t count, const char* what,
-                         std::vector<uint8_t>& out) {
+absl::Status AppendBytes(InputFile& file, size_t count, const char* what, std::vector<uint8_t>& out,
+                         const OnProgress& on_progress = {}) {
   constexpr size_t kStepBytes = 1 << 20;
   for (size_t done = 0; done < count;) {
     const size_t start = out.size();
@@ -35,11 +35,13 @@ absl::Status AppendBytes(InputFile& file, size_t count, const char* what,
       return Invalid("the file is cut off: it has ", done, " of ", count, " bytes of ", what);
     }
     done += read;
+    if (on_progress) on_progress();
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<IdxShape> AppendItems(const std::string& path, std::vector<uint8_t>& out) {
+absl::StatusOr<IdxShape> AppendItems(const std::string& path, std::vector<uint8_t>& out,
+                                     const OnProgress& on_progress = {}) {
   KVTRAIN_ASSIGN(InputFile file, InputFile::Open(path));
   std::vector<uint8_t> header;
   KVTRAIN_TRY(AppendBytes(file, 4, "header", header));
@@ -64,7 +66,7 @@ absl::StatusOr<IdxShape> AppendItems(const std::string& path, std::vector<uint8_
   shape.image = {shape.item_bytes};
   if (dimensions == 3) shape.image = {1, size_of(1), size_of(2)};
   if (dimensions == 4) shape.image = {size_of(3), size_of(1), size_of(2)};
-  KVTRAIN_TRY(AppendBytes(file, shape.items * shape.item_bytes, "data", out));
+  KVTRAIN_TRY(AppendBytes(file, shape.items * shape.item_bytes, "data", out, on_progress));
   // Reading to the end is also what checks a gzip file's checksum.
   KVTRAIN_ASSIGN(const size_t extra, file.Read(header.data(), 1));
   if (extra != 0) return Invalid("the file goes on after its ", shape.items, " items");
@@ -74,8 +76,8 @@ absl::StatusOr<IdxShape> AppendItems(const std::string& path, std::vector<uint8_
 }  // namespace
 
 absl::Status ReadIdx(const std::string& images_path, const std::string& labels_path,
-                     Labels& classes, Dataset& data) {
-  const absl::StatusOr<IdxShape> images = AppendItems(images_path, data.pixels);
+                     Labels& classes, Dataset& data, const OnProgress& on_progress) {
+  const absl::StatusOr<IdxShape> images = AppendItems(images_path, data.pixels, on_progress);
   KVTRAIN_TRY(Within(images_path, images.status()));
   std::vector<uint8_t> bytes;
   const absl::StatusOr<IdxShape> labels = AppendItems(labels_path, bytes);

@@ -80,11 +80,14 @@ absl::Status ForEachInLibSvm(const std::string& path, Visit visit) {
   return Within(absl::StrCat(path, ":", lines->line_number()), status);
 }
 
-absl::Status ReadLibSvm(const std::string& path, Labels& labels, Dataset& data) {
+absl::Status ReadLibSvm(const std::string& path, Labels& labels, Dataset& data,
+                        const OnProgress& on_progress) {
+  ProgressCounter progress(on_progress);
   return ForEachInLibSvm(path, [&](absl::string_view label, Example& example) {
     if (label.empty()) return Invalid("the line has no label");
     KVTRAIN_TRY(labels.Read(label, example));
     data.Append(example);
+    progress.Add();
     return absl::OkStatus();
   });
 }

@@ -6,6 +6,7 @@
 #include "absl/status/status.h"
 #include "worker/data/dataset.h"
 #include "worker/data/labels.h"
+#include "worker/data/progress.h"
 
 namespace kvtrain {
 
@@ -15,6 +16,7 @@ absl::Status ForEachInLibSvm(const std::string& path,
                              absl::FunctionRef<absl::Status(absl::string_view, Example&)> visit);
 
 // Appends those lines to `data`.
-absl::Status ReadLibSvm(const std::string& path, Labels& labels, Dataset& data);
+absl::Status ReadLibSvm(const std::string& path, Labels& labels, Dataset& data,
+                        const OnProgress& on_progress = {});
 
 }  // namespace kvtrain

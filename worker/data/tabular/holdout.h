@@ -1,11 +1,20 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 
 #include "kernels/random.h"
 
 namespace kvtrain {
+
+// How many examples to validate on when the user names none: a tenth, but enough to judge a model
+// by and no more than that takes. None, if there are too few to spare any.
+inline uint64_t HeldOutCount(uint64_t examples) {
+  constexpr uint64_t kLeast = 40;
+  constexpr uint64_t kMost = 20'000;
+  return examples < 5 * kLeast ? 0 : std::clamp(examples / 10, kLeast, kMost);
+}
 
 // One side of a split of records by their numbers, which needs no memory for each of them. Each run
 // of 1 / fraction records has one held out, at random.

@@ -159,7 +159,9 @@ absl::StatusOr<LabelledCorpus> SurveyTraining(const DataOptions& options, Roles&
   for (const std::string& name : features) profiles.emplace_back(name, roles.KindOf(name));
   Moments targets;
   Doubts doubts;
+  ProgressCounter progress(options.on_progress);
   const auto observe = [&](size_t file, const RowReader& row) {
+    progress.Add();
     for (size_t i = 0; i < profiles.size(); ++i)
       profiles[i].Observe(row.cells()[places[file][i]], row);
     Example example;
@@ -198,7 +200,9 @@ absl::StatusOr<LabelledCorpus> SurveyValidation(const DataOptions& options, cons
                         .features_each = training.features_each};
   KVTRAIN_ASSIGN(const auto places, PlacesIn(files, tables.schema.names(), tables.schema.label()));
   Example example;
+  ProgressCounter progress(options.on_progress);
   const auto check = [&](size_t file, const RowReader& row) {
+    progress.Add();
     KVTRAIN_TRY(ReadLabel(row.cells()[places[file].back()], tables.labels, example));
     return tables.schema.Encode(row.cells(), places[file], example);
   };
@@ -207,10 +211,11 @@ absl::StatusOr<LabelledCorpus> SurveyValidation(const DataOptions& options, cons
   return tables;
 }
 
-// Gives a stream, or nothing if `held` has taken all the examples.
+// Gives a stream, or nothing if `held` has taken all the examples. It does if the whole corpus fits
+// the buffer or, with `by_side`, if this side does.
 absl::StatusOr<std::shared_ptr<const Source>> StreamOrHold(
     const DataOptions& options, const std::shared_ptr<const LabelledCorpus>& tables,
-    const Holdout& side, Dataset& held) {
+    const Holdout& side, Dataset& held, bool by_side = false) {
   held = tables->Form();
   const size_t buffer_records =
       std::clamp<size_t>(static_cast<size_t>(kMostBufferFeatures / tables->features_each), 1,
@@ -220,11 +225,14 @@ absl::StatusOr<std::shared_ptr<const Source>> StreamOrHold(
     return Invalid("--valid-fraction ", options.valid_fraction, " of ", tables->corpus.records(),
                    " examples leaves one side empty");
   }
-  if (tables->corpus.records() > buffer_records) return stream;
-  const std::unique_ptr<Batches> batches = stream->InOrder({.batch_size = stream->size()});
-  KVTRAIN_ASSIGN(const Batch all, batches->Next());
-  held = *all.data;
-  return nullptr;
+  if ((by_side ? stream->size() : tables->corpus.records()) > buffer_records) return stream;
+  // A side's examples may lie far apart, so each is progress.
+  for (const std::unique_ptr<Batches> batches = stream->InOrder({});;) {
+    KVTRAIN_ASSIGN(const Batch batch, batches->Next());
+    if (batch.examples.empty()) return nullptr;
+    held.Append(*batch.data, batch.examples);
+    if (options.on_progress) options.on_progress();
+  }
 }
 
 }  // namespace
@@ -254,14 +262,19 @@ absl::StatusOr<Data> LoadTables(const DataOptions& options, bool criteo) {
   data.schema = training->schema;
   data.classes = training->labels.classes();
 
-  const double fraction = options.valid_fraction;
+  double fraction = options.valid_fraction;
+  if (options.hold_out && fraction == 0 && options.valid.empty()) {
+    const uint64_t records = training->corpus.records();
+    fraction = static_cast<double>(HeldOutCount(records)) / static_cast<double>(records);
+    data.held_out = fraction > 0;
+  }
   KVTRAIN_ASSIGN(
       data.train_stream,
       StreamOrHold(options, training, {fraction, options.seed, /*held_side=*/false}, data.train));
   if (fraction > 0) {
-    KVTRAIN_ASSIGN(
-        data.valid_stream,
-        StreamOrHold(options, training, {fraction, options.seed, /*held_side=*/true}, data.valid));
+    KVTRAIN_ASSIGN(data.valid_stream,
+                   StreamOrHold(options, training, {fraction, options.seed, /*held_side=*/true},
+                                data.valid, /*by_side=*/data.held_out));
   } else if (!options.valid.empty()) {
     KVTRAIN_ASSIGN(surveyed, SurveyValidation(options, roles, *training, data));
     KVTRAIN_ASSIGN(
