@@ -12,6 +12,8 @@ DEFINE_string(valid, "", "PATH: the validation data");
 DEFINE_string(valid_labels, "", "PATH: its labels, for IDX");
 DEFINE_double(valid_fraction, 0, "F: validate on this share of the training data instead");
 DEFINE_string(format, "", "NAME: idx, libsvm, csv or criteo (by default from the file's name)");
+DEFINE_string(encoding, "", "NAME: that of text files, such as cp1252 or utf-16 (UTF-8)");
+DEFINE_string(decimal, "", "MARK: point or comma, in a table's numbers (by default as found)");
 DEFINE_string(task, "classify", "NAME: classify (default) or regress");
 DEFINE_string(label, "", "COLUMN: the one to predict (that named label, target or class)");
 DEFINE_string(label_map, "", "FROM:TO,...: labels to replace, in all files");

@@ -15,11 +15,15 @@
 
 namespace kvtrain {
 
+// The version of the rules by which data is read. A model keeps those that it was trained by.
+inline constexpr int kReadingRules = 1;
+
 // How an earlier run read its data. Its parameters mean nothing under other rules.
 struct Preprocessing {
   std::vector<std::string> classes;
   std::optional<Scale> target;
   std::optional<Schema> schema;
+  int rules = kReadingRules;
 };
 
 // The data flags, under their names. Paths may be files, globs or folders.
@@ -35,6 +39,7 @@ struct DataOptions {
   std::string label_map;
   uint64_t seed = 0;
   std::string task = "classify";
+  std::string encoding;
 
   // For tables.
   std::string label;
@@ -73,6 +78,7 @@ struct Data {
   std::optional<Scale> target;
   // It was read by an earlier run's rules.
   bool inherits = false;
+  int rules = kReadingRules;
   // DataOptions::hold_out took the validation examples from the training data.
   bool held_out = false;
 

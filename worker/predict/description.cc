@@ -8,6 +8,16 @@ namespace kvtrain {
 
 using Json = nlohmann::json;
 
+ModelDescription ModelDescription::Of(std::string model, const Data& data) {
+  return {.model = std::move(model),
+          .classes = data.classes,
+          .target = data.target,
+          .schema = data.schema,
+          .rules = data.rules};
+}
+
+Preprocessing ModelDescription::ToPreprocessing() const { return {classes, target, schema, rules}; }
+
 ModelDescription::Metadata ModelDescription::ToMetadata() const {
   Metadata metadata = {{"model", model}, {"classes", Json(classes).dump()}};
   if (target)

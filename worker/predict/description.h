@@ -6,8 +6,7 @@
 #include <vector>
 
 #include "kernels/ops/primitive.h"
-#include "worker/data/moments.h"
-#include "worker/data/tabular/schema.h"
+#include "worker/data/data.h"
 
 namespace kvtrain {
 
@@ -15,8 +14,14 @@ namespace kvtrain {
 struct ModelDescription {
   using Metadata = std::map<std::string, std::string>;
 
+  // All but the layers and the image.
+  static ModelDescription Of(std::string model, const Data& data);
   static absl::StatusOr<ModelDescription> FromMetadata(const Metadata& metadata);
   Metadata ToMetadata() const;
+
+  Preprocessing ToPreprocessing() const;
+  // The data would not give these rules again, so a run that resumes must inherit them.
+  bool has_earlier_rules() const { return rules != kReadingRules; }
 
   std::string model;
   std::vector<std::string> classes;
@@ -26,6 +31,7 @@ struct ModelDescription {
   // For images. The first exports of mlp and linear have neither.
   std::string layers;
   std::optional<Shape> image;
+  int rules = kReadingRules;
 };
 
 }  // namespace kvtrain
