@@ -185,6 +185,8 @@ Command TrainCommand() {
                              "text",
                              "ignore",
                              "delimiter",
+                             "encoding",
+                             "decimal",
                              "workers",
                              "servers",
                              "mode",

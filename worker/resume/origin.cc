@@ -32,8 +32,10 @@ absl::StatusOr<Origin> Origin::Find(const TrainOptions& options) {
 }
 
 std::optional<Preprocessing> Origin::Inherited() const {
-  if (!run || (kind == Kind::kOwnCheckpoint && !run->inherits)) return std::nullopt;
-  return Preprocessing{run->description.classes, run->description.target, run->description.schema};
+  if (!run) return std::nullopt;
+  if (kind == Kind::kOwnCheckpoint && !run->inherits && !run->description.has_earlier_rules())
+    return std::nullopt;
+  return run->description.ToPreprocessing();
 }
 
 absl::StatusOr<std::string> LocateCheckpoints(const std::string& path, const std::string& job_dir) {

@@ -35,7 +35,7 @@ absl::StatusOr<std::optional<SavedRun>> SavedRun::FromJson(const std::string& ex
 
 std::string SavedRun::ToJson() const {
   ModelDescription::Metadata metadata = description.ToMetadata();
-  metadata["kvtrain_format"] = "1";
+  metadata.emplace("kvtrain_format", "1");
   auto tensors = nlohmann::ordered_json::object();
   for (const auto& [name, shape, values] : mean_statistics) {
     tensors[name] = {{"shape", shape}, {"values", std::get<std::vector<float>>(values)}};
@@ -52,7 +52,7 @@ std::string SavedRun::ToJson() const {
 }
 
 ModelDescription DescribeModel(const Recipe& recipe, const Data& data) {
-  ModelDescription description{recipe.model, data.classes, data.target, data.schema};
+  ModelDescription description = ModelDescription::Of(recipe.model, data);
   if (recipe.network) {
     description.layers = recipe.network->text;
     description.image = data.train.shape;
