@@ -6,8 +6,12 @@
 
 #include "absl/status/status.h"
 #include "kvstore/net/network.h"
+#include "kvstore/net/socket_monitor.h"
 
 namespace kvtrain {
+
+// The error for a peer that was started with --insecure begins with this.
+constexpr const char* kPeerHasNoSecret = "it runs without a secret";
 
 // Finds out whether a dialer's secret keeps it from connecting, about which ZeroMQ stays silent.
 //
@@ -24,14 +28,12 @@ class HandshakeCheck {
   bool passed() const { return passed_; }
 
  private:
-  class Monitor;
-
   void StartProbe(const std::string& endpoint);
 
   Channel& channel_;
   zmq::socket_t probe_;
-  std::unique_ptr<Monitor> probe_events_;
-  std::unique_ptr<Monitor> own_events_;
+  std::unique_ptr<SocketMonitor> probe_events_;
+  std::unique_ptr<SocketMonitor> own_events_;
   bool passed_ = false;
   bool peer_has_keys_ = false;
   int hangups_since_ = 0;

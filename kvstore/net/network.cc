@@ -6,10 +6,19 @@
 #include <utility>
 
 #include "kvstore/net/shared/connection.h"
+#include "kvstore/wire/limits.h"
 
 namespace kvtrain {
+namespace {
 
-Channel::Channel(Purpose purpose, const Credentials& credentials) : purpose_(purpose) {
+// A dialer for each of the most servers, and two more sockets to monitor it.
+constexpr int kMaxSockets = 3 * kMostPartitions + 64;
+
+}  // namespace
+
+Channel::Channel(Purpose purpose, const Credentials& credentials)
+    : purpose_(purpose), has_private_secret_(credentials.is_private) {
+  context_.set(zmq::ctxopt::max_sockets, kMaxSockets);
   if (purpose == Purpose::kData && credentials.shares_memory) {
     shared_memory_ = std::make_unique<SharedMemory>();
   }

@@ -21,6 +21,8 @@ struct Credentials {
   bool same_host = false;
   // Tensors go through shared memory between processes that find each other on one host.
   bool shares_memory = false;
+  // The secret is the user's private one, which other hosts cannot be expected to have.
+  bool is_private = false;
 };
 
 // A ZeroMQ context, and the keys that guard its TCP sockets. It must outlive them.
@@ -36,6 +38,7 @@ class Channel {
   Purpose purpose() const { return purpose_; }
   zmq::context_t& context() { return context_; }
   const std::optional<JobKeys>& keys() const { return keys_; }
+  bool has_private_secret() const { return has_private_secret_; }
   // Both are null if the channel shares no memory.
   SharedMemory* shared_memory() { return shared_memory_.get(); }
   Arena* arena();
@@ -45,6 +48,7 @@ class Channel {
 
  private:
   const Purpose purpose_;
+  const bool has_private_secret_;
   std::optional<JobKeys> keys_;
   std::unique_ptr<SharedMemory> shared_memory_;
   zmq::context_t context_;

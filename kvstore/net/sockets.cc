@@ -13,8 +13,11 @@
 #include "absl/base/config.h"
 #include "absl/strings/match.h"
 #include "kvstore/base/status.h"
+#include "kvstore/net/connection_reaper.h"
 #include "kvstore/net/handshake_check.h"
 #include "kvstore/net/shared/doorway.h"
+#include "kvstore/net/silence_watch.h"
+#include "kvstore/net/tcp_activity.h"
 
 #ifdef ABSL_HAVE_THREAD_SANITIZER
 #include <sanitizer/tsan_interface.h>
@@ -74,8 +77,8 @@ void SendMessage(zmq::socket_t& socket, const Message& message) {
   }
 }
 
-// All parts of the next message, or none.
-std::vector<Bytes> ReceiveParts(zmq::socket_t& socket) {
+// All parts of the next message, or none. `source` gets the descriptor of its connection.
+std::vector<Bytes> ReceiveParts(zmq::socket_t& socket, int* source = nullptr) {
   std::vector<Bytes> parts;
   for (bool more = true; more;) {
     zmq::message_t received;
@@ -85,6 +88,7 @@ std::vector<Bytes> ReceiveParts(zmq::socket_t& socket) {
     }
     NoteTakenOver(received.data());
     more = received.more();
+    if (source != nullptr && !more) *source = zmq_msg_get(received.handle(), ZMQ_SRCFD);
     const auto part = std::make_shared<zmq::message_t>(std::move(received));
     parts.emplace_back(part, part->data(), part->size());
   }
@@ -129,6 +133,15 @@ Listener::Listener(Channel& channel) : socket_(channel.context(), zmq::socket_ty
                                             ? kMostControlFrameBytes
                                             : int64_t{kMostFrameBytes} + kSealBytes);
   socket_.set(zmq::sockopt::backlog, kMostWorkers);
+  socket_.set(zmq::sockopt::tcp_keepalive, 1);
+  socket_.set(zmq::sockopt::tcp_keepalive_idle, kDeadConnectionSeconds);
+  if (channel.purpose() == Channel::Purpose::kControl) return;
+  // ZeroMQ's own timeout would cut a slow link, on which a pong waits behind the tensors.
+  socket_.set(zmq::sockopt::heartbeat_ivl, kPingIntervalMs);
+  socket_.set(zmq::sockopt::heartbeat_timeout, 0);
+  // ZeroMQ aborts if it pings a connection that broke while its queue was full. Clients' byte
+  // budgets bound the queue instead.
+  socket_.set(zmq::sockopt::rcvhwm, 0);
 }
 
 Listener::Listener(Listener&& other) noexcept = default;
@@ -148,6 +161,11 @@ absl::StatusOr<Listener> Listener::Open(Channel& channel, const ListenOptions& o
 
   KVTRAIN_ASSIGN(const HostPort asked, HostPort::Parse(options.address));
   KVTRAIN_ASSIGN(const std::string host, ResolveHost(asked.host));
+  if (!IsLoopback(host) && channel.has_private_secret()) {
+    return Invalid("refusing to listen on ", options.address,
+                   " without a secret that other hosts can share; give the job "
+                   "a KVTRAIN_SECRET or, on a network that you trust, pass --insecure");
+  }
   if (!IsLoopback(host) && !channel.keys() && !options.insecure) {
     return Invalid("refusing to listen on ", options.address,
                    ", where anyone who can reach it could read and change the model; give the job "
@@ -156,6 +174,10 @@ absl::StatusOr<Listener> Listener::Open(Channel& channel, const ListenOptions& o
   if (!IsLoopback(host) && UsesPasswords(channel)) {
     return Invalid("cannot listen on ", options.address, " in a job that is confined to one host");
   }
+  listener.reaper_ = std::make_unique<ConnectionReaper>(
+      channel.context(), listener.socket_,
+      ConnectionReaper::Limits{.max_unproven = DescriptorLimit() / 4,
+                               .pings = channel.purpose() == Channel::Purpose::kData});
   absl::Status listening = absl::UnavailableError("");
   for (int attempt = 0; attempt < kPortAttempts && !listening.ok(); ++attempt) {
     const int port = asked.port == 0 && UsesPasswords(channel) ? FreePort() : asked.port;
@@ -180,8 +202,11 @@ zmq::pollitem_t Listener::SharedPollItem() const {
 // Leaves `route` empty if no message is here.
 std::vector<Bytes> Listener::ReceiveRouted(bool shared, Route& route) {
   if (shared) return doorway_ ? doorway_->Receive(route) : std::vector<Bytes>();
-  std::vector<Bytes> parts = ReceiveParts(socket_);
+  int source = -1;
+  const bool any_unproven = reaper_ && reaper_->has_unproven();
+  std::vector<Bytes> parts = ReceiveParts(socket_, any_unproven ? &source : nullptr);
   if (parts.empty()) return parts;
+  if (any_unproven) reaper_->Prove(source);
   route.assign(reinterpret_cast<const char*>(parts.front().data()), parts.front().size());
   parts.erase(parts.begin());
   return parts;
@@ -230,6 +255,7 @@ Dialer::Dialer(Channel& channel, std::string address, int queue_limit)
     shared_ = SharedConnection::Dial(*memory, address_, PasswordOf(channel, address_));
     if (shared_) return;
   }
+  silence_ = std::make_unique<SilenceWatch>(channel, socket_);
   // Whoever dials a server has already been admitted by the scheduler.
   if (channel.purpose() == Channel::Purpose::kControl) {
     handshake_ = std::make_unique<HandshakeCheck>(channel, socket_);
@@ -240,8 +266,9 @@ Dialer::Dialer(Channel& channel, std::string address, int queue_limit)
 Dialer::Dialer(Dialer&& other) noexcept = default;
 
 Dialer& Dialer::operator=(Dialer&& other) noexcept {
-  // The check goes before the socket that it watches.
+  // These two go before the socket that they watch.
   handshake_ = std::move(other.handshake_);
+  silence_ = std::move(other.silence_);
   shared_ = std::move(other.shared_);
   channel_ = other.channel_;
   socket_ = std::move(other.socket_);
@@ -255,6 +282,7 @@ Dialer::~Dialer() = default;
 
 // A lookup can take many seconds, which neither ZeroMQ's thread nor the caller's timers can spare.
 void Dialer::Refresh() {
+  if (silence_ && !endpoint_.empty() && silence_->ShouldRedial(Clock::now())) Redial();
   if (shared_ || IsInProcess(address_) || endpoint_ == "tcp://" + address_) return;
   if (lookup_.valid()) {
     if (lookup_.wait_for(Duration()) != std::future_status::ready) return;
@@ -274,6 +302,11 @@ void Dialer::Connect(const absl::StatusOr<HostPort>& peer) {
   endpoint_ = zmq_connect(socket_.handle(), endpoint.c_str()) == 0 ? endpoint : "";
 }
 
+void Dialer::Redial() {
+  zmq_disconnect(socket_.handle(), endpoint_.c_str());
+  if (zmq_connect(socket_.handle(), endpoint_.c_str()) != 0) endpoint_.clear();
+}
+
 std::optional<absl::StatusOr<Message>> Dialer::Receive() {
   if (handshake_) {
     absl::Status verdict = handshake_->Update(endpoint_);
@@ -283,6 +316,7 @@ std::optional<absl::StatusOr<Message>> Dialer::Receive() {
   std::vector<Bytes> parts = shared_ ? shared_->Receive() : ReceiveParts(socket_);
   LeaveSharedMemoryIfBroken();
   if (parts.empty()) return std::nullopt;
+  if (silence_) silence_->OnAnswer();
   return ParseParts(std::move(parts));
 }
 
@@ -294,6 +328,7 @@ void Dialer::Send(const Message& message) {
 void Dialer::LeaveSharedMemoryIfBroken() {
   if (!shared_ || !shared_->broken()) return;
   shared_.reset();
+  silence_ = std::make_unique<SilenceWatch>(*channel_, socket_);
   Connect(Resolve(address_));
 }
 

@@ -18,9 +18,11 @@
 
 namespace kvtrain {
 
+class ConnectionReaper;
 class Doorway;
 class HandshakeCheck;
 class SharedConnection;
+class SilenceWatch;
 
 struct ListenOptions {
   // Port 0 takes any free one.
@@ -52,6 +54,7 @@ class Listener {
   std::vector<Bytes> ReceiveRouted(bool shared, Route& route);
 
   zmq::socket_t socket_;
+  std::unique_ptr<ConnectionReaper> reaper_;
   std::unique_ptr<Doorway> doorway_;
   bool shared_first_ = false;
   std::string address_;
@@ -65,8 +68,10 @@ class Dialer {
   Dialer& operator=(Dialer&& other) noexcept;
   ~Dialer();
 
-  // Follows the peer if the last lookup of its name shows that it has moved, and starts another.
-  // Only the constructor waits for a lookup. Until one succeeds, messages are dropped.
+  // Call it now and then while the peer leaves messages unanswered. It replaces a connection that
+  // has gone silent. It also follows the peer if the last lookup of its name shows that it has
+  // moved, and starts another. Only the constructor waits for a lookup. Until one succeeds,
+  // messages are dropped.
   void Refresh();
 
   // On the control channel, a peer that does not share the secret gives one error. That does not
@@ -80,11 +85,13 @@ class Dialer {
 
  private:
   void Connect(const absl::StatusOr<HostPort>& peer);
+  void Redial();
   void LeaveSharedMemoryIfBroken();
 
   Channel* channel_;
   zmq::socket_t socket_;
   std::unique_ptr<HandshakeCheck> handshake_;
+  std::unique_ptr<SilenceWatch> silence_;
   std::unique_ptr<SharedConnection> shared_;
   std::string address_;
   std::string endpoint_;

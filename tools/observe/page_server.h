@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "kvstore/net/address.h"
+#include "kvstore/net/connection_reaper.h"
 #include "kvstore/net/sockets.h"
 
 namespace kvtrain {
@@ -32,6 +33,8 @@ class PageServer {
   const std::function<std::string()> render_;
   zmq::context_t context_;
   zmq::socket_t socket_{context_, zmq::socket_type::stream};
+  // Scrapers are few, and nothing proves a connection to be one's.
+  ConnectionReaper reaper_{context_, socket_, {.max_unproven = 64}};
   Wakeup stop_;
   std::thread thread_;
 };

@@ -45,6 +45,8 @@ class SharedConnection {
   int descriptor() const;
   bool has_backlog() const { return !backlog_.empty(); }
   // The peer has gone, or one side has had no memory. Messages may have been lost.
+  // Whether the peer has shown the password.
+  bool trusted() const { return trusted_; }
   bool broken() const { return broken_; }
 
  private:

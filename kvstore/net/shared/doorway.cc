@@ -15,6 +15,8 @@ constexpr uint64_t kOwnNumber = 0;
 // A zero and then the guest's number. ZeroMQ keeps the routes that start so to itself, and makes
 // only shorter ones.
 constexpr size_t kRouteBytes = 1 + sizeof(uint64_t);
+// A dialer shows the password at once, so only idle connections add up to this many.
+constexpr size_t kMaxUntrusted = 64;
 
 }  // namespace
 
@@ -42,13 +44,21 @@ void Doorway::Admit() {
   if (!Watch(EPOLL_CTL_ADD, socket.get(), ++last_number_, false)) return;
   guests_[last_number_].connection =
       std::make_unique<SharedConnection>(memory_, std::move(socket), password_);
+  untrusted_.insert(last_number_);
+  if (untrusted_.size() > kMaxUntrusted) Remove(guests_.find(*untrusted_.begin()));
+}
+
+void Doorway::Remove(Guests::iterator guest) {
+  Watch(EPOLL_CTL_DEL, guest->second.connection->descriptor(), guest->first, false);
+  untrusted_.erase(guest->first);
+  guests_.erase(guest);
 }
 
 void Doorway::Review(Guests::iterator guest) {
   auto& [connection, awaits_room] = guest->second;
+  if (connection->trusted()) untrusted_.erase(guest->first);
   if (connection->broken()) {
-    Watch(EPOLL_CTL_DEL, connection->descriptor(), guest->first, false);
-    guests_.erase(guest);
+    Remove(guest);
   } else if (awaits_room != connection->has_backlog()) {
     awaits_room = !awaits_room;
     Watch(EPOLL_CTL_MOD, connection->descriptor(), guest->first, awaits_room);

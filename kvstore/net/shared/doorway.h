@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -35,6 +36,7 @@ class Doorway {
 
   bool Watch(int operation, int descriptor, uint64_t number, bool for_room);
   void Admit();
+  void Remove(Guests::iterator guest);
   // Acts on what a call has done to the connection.
   void Review(Guests::iterator guest);
 
@@ -43,6 +45,8 @@ class Doorway {
   const Descriptor socket_;
   const Descriptor events_;
   Guests guests_;
+  // The numbers of those that have yet to show the password.
+  std::set<uint64_t> untrusted_;
   uint64_t last_number_ = 0;
   std::vector<uint64_t> ready_;
 };
