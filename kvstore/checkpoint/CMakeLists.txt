@@ -3,6 +3,7 @@ target_sources(kvtrain_kvstore PRIVATE
   assembly.cc
   export.cc
   folder.cc
+  folder_locks.cc
   format/manifest.cc
   format/part_file.cc
   format/saved_shard.cc

@@ -12,6 +12,7 @@
 #include "kvstore/base/status.h"
 #include "kvstore/checkpoint/format/saved_shard.h"
 #include "kvstore/checkpoint/format/worker_file.h"
+#include "kvstore/files/model_checksums.h"
 
 namespace kvtrain::checkpoint {
 namespace {
@@ -20,14 +21,20 @@ namespace {
 struct ExportPlan {
   std::vector<TensorFile> files;
   TensorStream tensors;
-  std::map<std::string, std::string> metadata = {{"kvtrain_format", "1"}};
+  std::map<std::string, std::string> metadata;
   std::set<std::string> omitted;
+  // The names under which a key or an extra's tensor is written, where that is not its own.
+  std::map<std::string, std::vector<std::string>> exported_names;
   std::set<std::string> names;
 
-  absl::Status Add(const std::string& name, std::string dtype, std::vector<uint64_t> shape,
-                   TensorStream::Producer producer) {
-    if (!names.insert(name).second) return Invalid("two tensors would be named ", Quoted(name));
-    tensors.Add(name, std::move(dtype), std::move(shape), std::move(producer));
+  absl::Status Add(const std::string& name, const std::string& dtype,
+                   const std::vector<uint64_t>& shape, const TensorStream::Producer& producer) {
+    const auto found = exported_names.find(name);
+    for (const std::string& each :
+         found == exported_names.end() ? std::vector{name} : found->second) {
+      if (!names.insert(each).second) return Invalid("two tensors would be named ", Quoted(each));
+      tensors.Add(each, dtype, shape, producer);
+    }
     return absl::OkStatus();
   }
 };
@@ -119,7 +126,8 @@ absl::Status AddTensorOfExtra(const std::string& name, const nlohmann::json& ent
 absl::Status AddExtra(const std::string& text, ExportPlan& plan) try {
   const auto extra = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!extra.is_object()) return absl::OkStatus();
-  plan.metadata.merge(extra.value("model_metadata", std::map<std::string, std::string>()));
+  plan.metadata = extra.value("model_metadata", plan.metadata);
+  plan.exported_names = extra.value("exported_names", plan.exported_names);
   plan.omitted = extra.value("omitted_keys", std::set<std::string>());
   if (!extra.contains("tensors")) return absl::OkStatus();
   for (const auto& [name, entry] : extra.at("tensors").items()) {
@@ -147,19 +155,14 @@ absl::Status Export(const std::filesystem::path& checkpoint, const std::filesyst
     KVTRAIN_TRY(
         Within(checkpoint, layout.is_dense() ? AddDense(layout, plan) : AddRows(layout, plan)));
   }
+  plan.metadata.emplace(kModelFormatKey, "1");
   try {
     plan.tensors.Seal(plan.metadata);
   } catch (const nlohmann::json::exception&) {
     return Invalid("a key's name is not UTF-8, as the names in a safetensors file must be");
   }
-
-  const std::filesystem::path draft = absl::StrCat(out.string(), ".", RandomName(), ".partial");
-  absl::Status status = plan.tensors.WriteFile(draft);
-  std::error_code error;
-  if (status.ok()) std::filesystem::rename(draft, out, error);
-  if (error) status = Invalid("cannot write ", out.string(), ": ", error.message());
-  std::filesystem::remove(draft, error);
-  return status;
+  const absl::Status written = plan.tensors.ReplaceFile(out);
+  return written.ok() ? written : Invalid(written.message());
 }
 
 }  // namespace kvtrain::checkpoint

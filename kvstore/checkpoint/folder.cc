@@ -1,14 +1,17 @@
 #include "kvstore/checkpoint/folder.h"
 
+#include <algorithm>
 #include <functional>
 #include <map>
 #include <set>
 
 #include "absl/strings/numbers.h"
+#include "kvstore/base/progress.h"
 #include "kvstore/base/status.h"
 #include "kvstore/checkpoint/format/manifest.h"
 #include "kvstore/checkpoint/format/worker_file.h"
 #include "kvstore/files/output_file.h"
+#include "kvstore/files/read_start.h"
 
 namespace kvtrain {
 namespace checkpoint {
@@ -18,17 +21,7 @@ namespace fs = std::filesystem;
 
 constexpr const char* kDraftPrefix = ".draft-";
 
-std::string CheckpointName(uint64_t number) {
-  return absl::StrCat("checkpoint-", absl::Dec(number, absl::kZeroPad6));
-}
-
-// 0 for a name that kvtrain would not give.
-uint64_t CheckpointNumber(const fs::path& path) {
-  const std::string name = path.filename();
-  uint64_t number = 0;
-  const bool ours = absl::SimpleAtoi(name.substr(name.find('-') + 1), &number);
-  return ours && name == CheckpointName(number) ? number : 0;
-}
+constexpr std::string_view kManifestStart = "{\n \"format\": \"kvtrain checkpoint\"";
 
 absl::Status Cannot(const char* verb, const fs::path& path, const std::error_code& error) {
   return absl::InternalError(
@@ -46,18 +39,91 @@ absl::StatusOr<std::vector<fs::path>> EntriesOf(const fs::path& folder) {
   return Invalid(Cannot("read", folder, error).message());
 }
 
+bool IsRandomName(std::string_view text) {
+  return text.size() == 16 && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
+// "partition-P-RANDOM.safetensors".
+bool IsPartitionFile(const fs::path& path) {
+  const std::string stem = path.stem();
+  return path.extension() == ".safetensors" && stem.starts_with("partition-") &&
+         IsRandomName(stem.substr(stem.rfind('-') + 1));
+}
+
+bool IsOwnManifest(const fs::path& path) {
+  return path.filename() == kManifestName &&
+         ReadStart(path, kManifestStart.size()) == kManifestStart;
+}
+
+// Either kind of file will do, so that a damaged checkpoint is still known as one. So is a folder
+// that cannot be read, which a load must report rather than pass by.
+bool HasCheckpointFiles(const fs::path& path) {
+  std::error_code ignored;
+  if (!fs::is_directory(path, ignored)) return false;
+  if (IsOwnManifest(path / kManifestName)) return true;
+  const absl::StatusOr<std::vector<fs::path>> entries = EntriesOf(path);
+  return !entries.ok() || std::ranges::any_of(*entries, IsPartitionFile);
+}
+
+// The manifest says which files were saved. Where it is damaged, their names must.
+bool WasSaved(const fs::path& file, const absl::StatusOr<Manifest>& manifest) {
+  const std::string name = file.filename();
+  if (name == kManifestName) return true;
+  if (manifest.ok()) return std::ranges::count(manifest->Files(), name, &PartFile::name) > 0;
+  const std::string stem = file.stem();
+  uint32_t rank = 0;
+  return IsPartitionFile(file) || (absl::SimpleAtoi(stem.substr(stem.find('-') + 1), &rank) &&
+                                   name == absl::StrCat("worker-", rank, ".safetensors"));
+}
+
+absl::Status RemoveCheckpoint(const fs::path& path) {
+  KVTRAIN_ASSIGN(std::vector<fs::path> files, EntriesOf(path));
+  const absl::StatusOr<Manifest> manifest = Manifest::Read(path);
+  std::error_code error;
+  const size_t others = std::erase_if(files, [&](const fs::path& file) {
+    return !fs::is_regular_file(fs::symlink_status(file, error)) || !WasSaved(file, manifest);
+  });
+  // One that is half removed must not pass for a checkpoint, but others' files must stay in place.
+  const fs::path doomed = others == 0 ? DraftIn(path.parent_path(), RandomName()) : path;
+  fs::rename(path, doomed, error);
+  for (auto file = files.begin(); !error && file != files.end(); ++file) {
+    fs::remove(doomed / file->filename(), error);
+    NoteProgress();
+  }
+  if (!error && others == 0) fs::remove(doomed, error);
+  return error ? Cannot("remove", path, error) : absl::OkStatus();
+}
+
+// 0 if there is no mark.
+uint64_t BestNumber(const fs::path& folder) {
+  std::error_code ignored;
+  if (fs::is_symlink(folder / kBestFile, ignored)) return 0;
+  const std::string text = ReadStart(folder / kBestFile, 64);
+  const uint64_t number = CheckpointNumber(text.substr(0, text.find('\n')));
+  return text == CheckpointName(number) + "\n" ? number : 0;
+}
+
 }  // namespace
+
+std::string CheckpointName(uint64_t number) {
+  return absl::StrCat("checkpoint-", absl::Dec(number, absl::kZeroPad6));
+}
+
+uint64_t CheckpointNumber(const fs::path& path) {
+  const std::string name = path.filename();
+  uint64_t number = 0;
+  const bool ours = absl::SimpleAtoi(name.substr(name.find('-') + 1), &number);
+  return ours && name == CheckpointName(number) ? number : 0;
+}
 
 absl::StatusOr<std::vector<fs::path>> Find(const fs::path& folder) {
   KVTRAIN_ASSIGN(const std::vector<fs::path> entries, EntriesOf(folder));
   std::map<uint64_t, fs::path, std::greater<>> numbered;
-  bool has_own_files = false;
   for (const fs::path& entry : entries) {
-    if (const uint64_t number = CheckpointNumber(entry)) numbered[number] = entry;
-    has_own_files |=
-        entry.filename().string().starts_with("partition-") && entry.extension() == ".safetensors";
+    const uint64_t number = CheckpointNumber(entry);
+    if (number != 0 && HasCheckpointFiles(entry)) numbered[number] = entry;
   }
-  if (numbered.empty() && has_own_files) return std::vector{folder};
+  if (numbered.empty() && std::ranges::any_of(entries, IsPartitionFile)) return std::vector{folder};
   std::vector<fs::path> newest_first;
   newest_first.reserve(numbered.size());
   for (const auto& [number, path] : numbered) newest_first.push_back(path);
@@ -68,7 +134,10 @@ fs::path DraftIn(const fs::path& folder, const std::string& name) {
   return folder / (kDraftPrefix + name);
 }
 
-bool IsDraft(const fs::path& path) { return path.filename().string().starts_with(kDraftPrefix); }
+bool IsDraft(const fs::path& path) {
+  const std::string name = path.filename();
+  return name.starts_with(kDraftPrefix) && IsRandomName(name.substr(name.find('-') + 1));
+}
 
 absl::Status StartDraft(const fs::path& draft) {
   const fs::path folder = draft.parent_path();
@@ -105,8 +174,9 @@ absl::Status Publish(const fs::path& draft, const Manifest& manifest) {
 
   const fs::path folder = draft.parent_path();
   KVTRAIN_ASSIGN(const std::vector<fs::path> earlier, Find(folder));
-  const fs::path path =
-      folder / CheckpointName(earlier.empty() ? 1 : CheckpointNumber(earlier.front()) + 1);
+  uint64_t number = earlier.empty() ? 1 : CheckpointNumber(earlier.front()) + 1;
+  while (fs::exists(fs::symlink_status(folder / CheckpointName(number), error))) ++number;
+  const fs::path path = folder / CheckpointName(number);
   fs::rename(draft, path, error);
   if (error) return Cannot("make", path, error);
   KVTRAIN_TRY(SyncFolder(folder));
@@ -117,15 +187,38 @@ absl::Status Publish(const fs::path& draft, const Manifest& manifest) {
 
 absl::Status Prune(const fs::path& folder, size_t keep) {
   KVTRAIN_ASSIGN(const std::vector<fs::path> all, Find(folder));
-  for (size_t i = keep; i < all.size(); ++i) {
-    // One that is half removed must not pass for a checkpoint.
-    const fs::path doomed = DraftIn(folder, RandomName());
-    std::error_code error;
-    fs::rename(all[i], doomed, error);
-    if (!error) fs::remove_all(doomed, error);
-    if (error) return Cannot("remove", all[i], error);
+  const uint64_t best = BestNumber(folder);
+  std::error_code ignored;
+  for (size_t i = all.size(); i-- > keep;) {
+    if (all[i] == folder || CheckpointNumber(all[i]) == best || fs::is_symlink(all[i], ignored)) {
+      continue;
+    }
+    KVTRAIN_TRY(RemoveCheckpoint(all[i]));
   }
   return absl::OkStatus();
+}
+
+absl::Status MarkBest(const fs::path& folder, uint64_t number) {
+  const fs::path mark = folder / kBestFile;
+  std::error_code error;
+  if (number == 0) {
+    if (HasBestMark(folder)) fs::remove(mark, error);
+    return error ? Cannot("remove", mark, error) : absl::OkStatus();
+  }
+  if (!HasBestMark(folder) && fs::exists(fs::symlink_status(mark, error))) {
+    return Invalid(mark.string(), " was not written by kvtrain, and is in the way; move it");
+  }
+  const std::string text = CheckpointName(number) + "\n";
+  return OutputFile::Replace(mark, {{std::string_view(text)}});
+}
+
+bool HasBestMark(const fs::path& folder) { return BestNumber(folder) != 0; }
+
+std::optional<fs::path> FindBest(const fs::path& folder) {
+  const uint64_t number = BestNumber(folder);
+  fs::path path = folder / CheckpointName(number);
+  if (number == 0 || !HasCheckpointFiles(path)) return std::nullopt;
+  return path;
 }
 
 }  // namespace checkpoint

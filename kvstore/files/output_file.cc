@@ -7,6 +7,7 @@
 #include <cstring>
 #include <utility>
 
+#include "kvstore/base/progress.h"
 #include "kvstore/base/status.h"
 
 namespace kvtrain {
@@ -33,12 +34,11 @@ absl::StatusOr<OutputFile> OutputFile::Open(const std::filesystem::path& path, M
 
 absl::Status OutputFile::Replace(const std::filesystem::path& path,
                                  std::span<const std::string_view> pieces) {
-  const std::filesystem::path draft = path.string() + ".partial";
-  KVTRAIN_ASSIGN(OutputFile file, Open(draft, Mode::kTruncate));
-  for (const std::string_view piece : pieces) KVTRAIN_TRY(file.Write(piece));
-  KVTRAIN_TRY(file.Sync());
-  if (std::rename(draft.c_str(), path.c_str()) != 0) return WriteError(path);
-  return SyncFolder(path.has_parent_path() ? path.parent_path() : ".");
+  return ReplaceThroughDraft(path, [&](const std::filesystem::path& draft) {
+    KVTRAIN_ASSIGN(OutputFile file, Open(draft, Mode::kTruncate));
+    for (const std::string_view piece : pieces) KVTRAIN_TRY(file.Write(piece));
+    return file.Sync();
+  });
 }
 
 OutputFile OutputFile::StandardOutput() {
@@ -53,11 +53,26 @@ absl::Status OutputFile::Write(std::string_view bytes) {
       std::fflush(file_.get()) != 0) {
     return WriteError(path_);
   }
+  NoteProgress();
   return absl::OkStatus();
 }
 
 absl::Status OutputFile::Sync() {
-  return fsync(fileno(file_.get())) == 0 ? absl::OkStatus() : WriteError(path_);
+  if (fsync(fileno(file_.get())) != 0) return WriteError(path_);
+  NoteProgress();
+  return absl::OkStatus();
+}
+
+absl::Status ReplaceThroughDraft(
+    const std::filesystem::path& path,
+    const std::function<absl::Status(const std::filesystem::path& draft)>& write) {
+  // Always the same name, so that the next write takes the place of what a killed one has left.
+  const std::filesystem::path draft = path.string() + ".kvtrain-partial";
+  absl::Status status = write(draft);
+  if (status.ok() && std::rename(draft.c_str(), path.c_str()) != 0) status = WriteError(path);
+  if (status.ok()) return SyncFolder(path.has_parent_path() ? path.parent_path() : ".");
+  unlink(draft.c_str());
+  return status;
 }
 
 absl::Status SyncFolder(const std::filesystem::path& folder) {
@@ -67,6 +82,7 @@ absl::Status SyncFolder(const std::filesystem::path& folder) {
   absl::Status status =
       fsync(descriptor) == 0 || errno == EINVAL ? absl::OkStatus() : WriteError(folder);
   close(descriptor);
+  NoteProgress();
   return status;
 }
 

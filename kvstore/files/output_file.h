@@ -2,6 +2,7 @@
 
 #include <cstdio>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -34,6 +35,11 @@ class OutputFile {
   std::filesystem::path path_;
   std::unique_ptr<FILE, int (*)(FILE*)> file_;
 };
+
+// Has `write` make and sync a file beside `path`, which then takes that name, durably.
+absl::Status ReplaceThroughDraft(
+    const std::filesystem::path& path,
+    const std::function<absl::Status(const std::filesystem::path& draft)>& write);
 
 // Makes the names in a folder durable.
 absl::Status SyncFolder(const std::filesystem::path& folder);

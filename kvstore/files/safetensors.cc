@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "kernels/portable.h"
-#include "kvstore/files/output_file.h"
+#include "kvstore/files/tensor_stream.h"
 
 namespace kvtrain {
 
@@ -31,17 +31,18 @@ std::string SafetensorsHeader(std::span<const TensorExtent> tensors,
 
 absl::Status WriteSafetensors(const std::filesystem::path& path,
                               std::span<const SafeTensor> tensors,
-                              const std::map<std::string, std::string>& metadata) {
-  std::vector<TensorExtent> extents;
-  // The first will be the header.
-  std::vector<std::string_view> pieces(1);
-  for (const auto& [name, dtype, shape, bytes] : tensors) {
-    extents.push_back({name, dtype, shape, bytes.size()});
-    pieces.emplace_back(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+                              const std::map<std::string, std::string>& metadata,
+                              const std::function<void()>& on_progress) {
+  TensorStream stream;
+  for (const SafeTensor& tensor : tensors) {
+    stream.Add(tensor.name, tensor.dtype, tensor.shape,
+               [&tensor](ByteSink& sink) { sink.Append(tensor.bytes); });
   }
-  const std::string header = SafetensorsHeader(extents, metadata);
-  pieces[0] = header;
-  return OutputFile::Replace(path, pieces);
+  const auto observe = [&](std::string_view /*piece*/) {
+    if (on_progress) on_progress();
+  };
+  stream.Seal(metadata, observe);
+  return stream.ReplaceFile(path, observe);
 }
 
 }  // namespace kvtrain

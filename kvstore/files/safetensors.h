@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <span>
 #include <string>
@@ -34,10 +35,11 @@ size_t BytesPerValue(const std::string& dtype);
 std::string SafetensorsHeader(std::span<const TensorExtent> tensors,
                               const std::map<std::string, std::string>& metadata);
 
-// The same tensors and metadata give the same bytes. Wider types must come first, because the
-// format allows no padding and readers want values aligned.
+// The same tensors and metadata give the same bytes. If the metadata is a model's, it gets
+// checksums. `on_progress` is called about every megabyte.
 absl::Status WriteSafetensors(const std::filesystem::path& path,
                               std::span<const SafeTensor> tensors,
-                              const std::map<std::string, std::string>& metadata);
+                              const std::map<std::string, std::string>& metadata,
+                              const std::function<void()>& on_progress = {});
 
 }  // namespace kvtrain

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <nlohmann/json.hpp>
@@ -13,6 +14,7 @@
 #include "absl/strings/str_join.h"
 #include "kernels/portable.h"
 #include "kvstore/base/status.h"
+#include "kvstore/files/tensor_stream.h"
 
 namespace kvtrain {
 
@@ -62,6 +64,21 @@ absl::Status TensorFile::ReadHeader(std::span<const std::byte> file) try {
   return absl::OkStatus();
 } catch (const nlohmann::json::exception&) {
   return Invalid("its header is damaged, or it is not a safetensors file");
+}
+
+void TensorFile::ReadOnce(std::span<const std::byte> part, ByteSink& sink) const {
+  // A multiple of every page size.
+  constexpr size_t kWindowBytes = 4 << 20;
+  while (!part.empty()) {
+    const auto offset = static_cast<size_t>(part.data() - bytes_.data());
+    const size_t window = offset - offset % kWindowBytes;
+    const size_t count = std::min(part.size(), window + kWindowBytes - offset);
+    sink.Append(part.first(count));
+    part = part.subspan(count);
+    if (!mapping_) continue;
+    madvise(static_cast<std::byte*>(mapping_.get()) + window, offset + count - window,
+            MADV_DONTNEED);
+  }
 }
 
 std::vector<uint64_t> TensorFile::ShapeOf(const std::string& name) const {

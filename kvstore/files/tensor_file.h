@@ -12,6 +12,8 @@
 
 namespace kvtrain {
 
+class ByteSink;
+
 // A safetensors file, mapped into memory, so that a table costs only the rows that are read.
 // Errors give only the cause.
 class TensorFile {
@@ -23,6 +25,7 @@ class TensorFile {
   // The whole file.
   std::span<const std::byte> bytes() const { return bytes_; }
   const std::map<std::string, std::string>& metadata() const { return metadata_; }
+  const std::map<std::string, SafeTensor>& tensors() const { return tensors_; }
   // Empty if there is no such tensor.
   std::vector<uint64_t> ShapeOf(const std::string& name) const;
 
@@ -33,6 +36,9 @@ class TensorFile {
   // These may have any alignment.
   absl::StatusOr<std::span<const std::byte>> BytesOf(const std::string& name, const char* dtype,
                                                      const std::vector<uint64_t>& shape) const;
+
+  // Gives some of the file's bytes to `sink`, and lets their pages go as it proceeds.
+  void ReadOnce(std::span<const std::byte> part, ByteSink& sink) const;
 
  private:
   absl::Status ReadHeader(std::span<const std::byte> file);

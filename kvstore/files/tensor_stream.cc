@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "kvstore/base/status.h"
+#include "kvstore/files/hasher.h"
+#include "kvstore/files/model_checksums.h"
 #include "kvstore/files/output_file.h"
 #include "kvstore/files/safetensors.h"
 
@@ -54,7 +56,7 @@ void TensorStream::AddCounters(std::string name, std::vector<uint64_t> counters)
   });
 }
 
-uint64_t TensorStream::Seal(const std::map<std::string, std::string>& metadata) {
+uint64_t TensorStream::Seal(std::map<std::string, std::string> metadata, const Observer& observe) {
   // The format allows no padding, so only this order leaves every value aligned.
   std::stable_sort(entries_.begin(), entries_.end(), [](const Entry& a, const Entry& b) {
     return BytesPerValue(a.dtype) > BytesPerValue(b.dtype);
@@ -67,6 +69,20 @@ uint64_t TensorStream::Seal(const std::map<std::string, std::string>& metadata) 
     extents.push_back({entry.name, entry.dtype, entry.shape, bytes});
     total += bytes;
   }
+  if (metadata.contains(kModelFormatKey)) {
+    std::vector<uint64_t> hashes;
+    Hasher hasher;
+    PieceSink sink([&](std::string_view piece) {
+      hasher.Append(std::as_bytes(std::span(piece)));
+      if (observe) observe(piece);
+    });
+    for (const Entry& entry : entries_) {
+      entry.producer(sink);
+      sink.Flush();
+      hashes.push_back(hasher.TakeDigest());
+    }
+    AddModelChecksums(extents, hashes, metadata);
+  }
   header_ = SafetensorsHeader(extents, metadata);
   return header_.size() + total;
 }
@@ -77,17 +93,30 @@ void TensorStream::WriteTo(ByteSink& sink) const {
 }
 
 absl::Status TensorStream::WriteFile(const std::filesystem::path& path,
-                                     const std::function<void(std::string_view)>& observe) const {
+                                     const Observer& observe) const {
   KVTRAIN_ASSIGN(OutputFile file, OutputFile::Open(path, OutputFile::Mode::kTruncate));
+  // The last sync must not take so long that it passes for a hang.
+  constexpr size_t kMaxUnsyncedBytes = 256 << 20;
+  size_t unsynced = 0;
   absl::Status status;
   PieceSink sink([&](std::string_view piece) {
     if (!status.ok()) return;
     if (observe) observe(piece);
     status = file.Write(piece);
+    unsynced += piece.size();
+    if (unsynced < kMaxUnsyncedBytes) return;
+    unsynced = 0;
+    status.Update(file.Sync());
   });
   WriteTo(sink);
   sink.Flush();
   return status.ok() ? file.Sync() : status;
+}
+
+absl::Status TensorStream::ReplaceFile(const std::filesystem::path& path,
+                                       const Observer& observe) const {
+  return ReplaceThroughDraft(
+      path, [&](const std::filesystem::path& draft) { return WriteFile(draft, observe); });
 }
 
 }  // namespace kvtrain

@@ -31,18 +31,24 @@ class TensorStream {
  public:
   // Appends exactly the tensor's bytes.
   using Producer = std::function<void(ByteSink&)>;
+  using Observer = std::function<void(std::string_view piece)>;
 
   void Add(std::string name, std::string dtype, std::vector<uint64_t> shape, Producer producer);
   void AddVector(std::string name, std::string dtype, std::span<const std::byte> bytes);
   // These are copied.
   void AddCounters(std::string name, std::vector<uint64_t> counters);
 
-  // Ends the adding. Returns the size of the file.
-  uint64_t Seal(const std::map<std::string, std::string>& metadata = {});
+  // Ends the adding. Returns the size of the file. If the metadata is a model's, it gets checksums,
+  // for which the values are produced a first time here, and shown to `observe`.
+  uint64_t Seal(std::map<std::string, std::string> metadata = {},
+                const Observer& observe = nullptr);
   void WriteTo(ByteSink& sink) const;
   // Writes and syncs it, and shows `observe` its bytes on their way.
   absl::Status WriteFile(const std::filesystem::path& path,
-                         const std::function<void(std::string_view)>& observe = nullptr) const;
+                         const Observer& observe = nullptr) const;
+  // The same, so that `path` has either the whole file or what it had before.
+  absl::Status ReplaceFile(const std::filesystem::path& path,
+                           const Observer& observe = nullptr) const;
 
  private:
   struct Entry {

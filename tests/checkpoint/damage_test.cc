@@ -97,7 +97,7 @@ TEST(FileTask, WritesOnlyIntoADraftThatItSeesAndOnlyBetweenRounds) {
     return RunFileTask(proto::Request::USE_FILES, TaskText(checkpoint::Task::kWrite, folder),
                        {0, 1, {&shard, 1}});
   };
-  const fs::path draft = checkpoint::DraftIn(pad.Path(""), "x");
+  const fs::path draft = checkpoint::DraftIn(pad.Path(""), checkpoint::RandomName());
   EXPECT_ERROR(write(pad.Path("")), "is no draft");
   EXPECT_ERROR(write(draft), "a file system that all hosts share");
   ASSERT_OK(checkpoint::StartDraft(draft));

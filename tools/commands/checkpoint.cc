@@ -5,8 +5,10 @@
 #include "kvstore/checkpoint/export.h"
 #include "kvstore/checkpoint/folder.h"
 #include "kvstore/checkpoint/format/worker_file.h"
+#include "kvstore/files/model_checksums.h"
 #include "tools/cli/console.h"
 #include "tools/commands/commands.h"
+#include "worker/report/job_folder.h"
 #include "worker/report/progress.h"
 
 #include <gflags/gflags.h>
@@ -20,11 +22,24 @@ namespace fs = std::filesystem;
 
 using checkpoint::Manifest;
 
-absl::StatusOr<fs::path> NewestIn(const fs::path& folder) {
+// In a job's folder, the best checkpoint is the one that the run would have exported.
+absl::StatusOr<fs::path> ChooseIn(const fs::path& folder, bool wants_best) {
   KVTRAIN_ASSIGN(std::vector<fs::path> found, checkpoint::Find(folder));
-  if (found.empty()) found = ListCheckpoints(folder / "checkpoints");
+  if (found.empty()) {
+    const fs::path checkpoints = folder / job_folder::kCheckpoints;
+    if (const auto best = checkpoint::FindBest(checkpoints); best && wants_best) return *best;
+    found = ListCheckpoints(checkpoints);
+  }
   if (found.empty()) return Invalid("there is no checkpoint in ", folder.string());
   return found.front();
+}
+
+absl::Status VerifyModelFile(const std::string& path) {
+  KVTRAIN_ASSIGN(const TensorFile file, TensorFile::Open(path));
+  if (!HasModelChecksums(file)) return Invalid("it has no checksums to verify it by");
+  KVTRAIN_TRY(VerifyModel(file));
+  PrintLine(absl::StrCat(path, " is whole: ", FormatBytes(file.bytes().size())));
+  return absl::OkStatus();
 }
 
 std::string DescribeFiles(const Manifest& manifest) {
@@ -89,7 +104,11 @@ absl::Status RunCheckpoint(const Arguments& arguments) {
   }
   if (FLAGS_out.empty() == (verb == "export"))
     return Invalid("export, and only it, needs --out FILE");
-  KVTRAIN_ASSIGN(const fs::path path, NewestIn(arguments.words[1]));
+  const std::string& given = arguments.words[1];
+  if (std::error_code ignored; verb == "verify" && fs::is_regular_file(given, ignored)) {
+    return Within(given, VerifyModelFile(given));
+  }
+  KVTRAIN_ASSIGN(const fs::path path, ChooseIn(given, /*wants_best=*/verb == "export"));
   const absl::Status status = run(path);
   return absl::IsDataLoss(status) ? Invalid(status.message()) : status;
 }
@@ -99,7 +118,7 @@ absl::Status RunCheckpoint(const Arguments& arguments) {
 Command CheckpointCommand() {
   return {"checkpoint",
           "Inspects, verifies or exports a checkpoint, or the newest in a folder of them.",
-          "inspect|verify DIR, or export DIR --out FILE",
+          "inspect DIR, verify DIR|MODEL_FILE, or export DIR --out FILE",
           {"out"},
           Command::Words::kTwo,
           RunCheckpoint};

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "kvstore/files/folder_lock.h"
 
 namespace kvtrain {
 
@@ -22,6 +23,8 @@ class FolderClaim {
   FolderClaim& operator=(const FolderClaim&) = delete;
   ~FolderClaim();
 
+  // The id under which the folder is held, and which the job's scheduler must be given.
+  uint64_t job() const { return job_; }
   std::string state_file() const { return folder_ / kSchedulerStateFile; }
   // This file holds mark(), by which another host knows that it sees the same folder.
   std::string mark_file() const;
@@ -35,6 +38,7 @@ class FolderClaim {
  private:
   FolderClaim() = default;
 
+  const uint64_t job_ = NewJobId();
   std::filesystem::path folder_;
   bool is_private_ = false;
   int lock_ = -1;

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "kvstore/base/status.h"
+#include "kvstore/files/model_checksums.h"
 #include "worker/models/recipes.h"
 #include "worker/report/job_folder.h"
 
@@ -18,6 +19,7 @@ absl::StatusOr<std::unique_ptr<ExportedModel>> ExportedModel::Open(const std::st
                                : path;
   const auto open = [&]() -> absl::StatusOr<std::unique_ptr<ExportedModel>> {
     KVTRAIN_ASSIGN(TensorFile file, TensorFile::Open(name));
+    KVTRAIN_TRY(VerifyModel(file));
     KVTRAIN_ASSIGN(ModelDescription description, ModelDescription::FromMetadata(file.metadata()));
     std::unique_ptr<ExportedModel> model(
         new ExportedModel(std::move(file), std::move(description)));

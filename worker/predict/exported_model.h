@@ -13,10 +13,11 @@ namespace kvtrain {
 // A model.safetensors of `kvtrain train`, ready to predict. Thread-safe.
 class ExportedModel {
  public:
-  // `path` is the file, or a job's folder.
+  // `path` is the file, or a job's folder. It is read once, to check it against its checksums.
   static absl::StatusOr<std::unique_ptr<ExportedModel>> Open(const std::string& path);
 
   const std::string& path() const { return path_; }
+  const TensorFile& file() const { return file_; }
   const ModelDescription& description() const { return description_; }
   // No examples, in the form that Predict takes.
   const Dataset& form() const { return form_; }

@@ -1,4 +1,4 @@
-// The names in a job's folder. docs/training.md describes the files.
+// The names in a job's folder, and who may replace them. docs/training.md describes the files.
 #pragma once
 
 #include <filesystem>
@@ -6,6 +6,10 @@
 #include <string>
 
 #include "absl/status/status.h"
+
+namespace kvtrain {
+class KVStore;
+}  // namespace kvtrain
 
 namespace kvtrain::job_folder {
 
@@ -20,6 +24,12 @@ std::string NewName();
 
 // As an absolute path, since the servers write there too.
 std::string CheckpointsOf(const std::filesystem::path& folder);
+
+// Keeps other jobs out of the folder and its checkpoints, until Unlock or the store's end. Every
+// worker calls it before it touches either. An error if another job is running there, or if the run
+// would replace a file that kvtrain did not write.
+absl::Status Lock(KVStore& store, const std::filesystem::path& folder);
+void Unlock(KVStore& store, const std::filesystem::path& folder);
 
 // An error if the folder holds the results or the checkpoints of a run.
 absl::Status CheckUnused(const std::filesystem::path& folder);

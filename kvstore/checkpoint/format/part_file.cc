@@ -2,10 +2,12 @@
 
 #include <xxhash.h>
 
-#include <memory>
+#include <algorithm>
 #include <random>
 
+#include "kvstore/base/progress.h"
 #include "kvstore/base/status.h"
+#include "kvstore/files/hasher.h"
 
 namespace kvtrain::checkpoint {
 namespace {
@@ -25,14 +27,11 @@ std::string RandomName() {
 
 absl::StatusOr<PartFile> WritePart(const std::filesystem::path& path, TensorStream& tensors) {
   const uint64_t bytes = tensors.Seal();
-  const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> hash(XXH3_createState(),
-                                                                      XXH3_freeState);
-  XXH3_64bits_reset(hash.get());
-  const absl::Status written = tensors.WriteFile(path, [&](std::string_view piece) {
-    XXH3_64bits_update(hash.get(), piece.data(), piece.size());
-  });
+  Hasher hasher;
+  const absl::Status written = tensors.WriteFile(
+      path, [&](std::string_view piece) { hasher.Append(std::as_bytes(std::span(piece))); });
   if (!written.ok()) return absl::InternalError(written.message());
-  return PartFile{path.filename(), bytes, Hexadecimal(XXH3_64bits_digest(hash.get()))};
+  return PartFile{path.filename(), bytes, Hexadecimal(hasher.TakeDigest())};
 }
 
 absl::StatusOr<TensorFile> OpenPart(const std::filesystem::path& checkpoint, const PartFile& part) {
@@ -46,8 +45,14 @@ absl::StatusOr<TensorFile> OpenPart(const std::filesystem::path& checkpoint, con
 absl::StatusOr<TensorFile> OpenVerifiedPart(const std::filesystem::path& checkpoint,
                                             const PartFile& part) {
   KVTRAIN_ASSIGN(TensorFile file, OpenPart(checkpoint, part));
-  const std::string checksum =
-      ChecksumOf({reinterpret_cast<const char*>(file.bytes().data()), file.bytes().size()});
+  constexpr size_t kPieceBytes = 1 << 20;
+  Hasher hasher;
+  for (std::span rest = file.bytes(); !rest.empty(); NoteProgress()) {
+    const size_t count = std::min(rest.size(), kPieceBytes);
+    hasher.Append(rest.first(count));
+    rest = rest.subspan(count);
+  }
+  const std::string checksum = Hexadecimal(hasher.TakeDigest());
   if (checksum == part.checksum) return file;
   return Damaged(checkpoint / part.name,
                  absl::StrCat("its checksum is ", checksum, ", not ", part.checksum));
