@@ -10,20 +10,30 @@ namespace kvtrain {
 namespace {
 
 std::atomic<unsigned> grace_seconds = 0;
-std::atomic<bool> terminated = false;
+// The first that came, or 0.
+std::atomic<int> put_off = 0;
 
-void DieOfSigterm(int /*signal*/) {
-  std::signal(SIGTERM, SIG_DFL);
-  std::raise(SIGTERM);
+void DieOf(int signal) {
+  std::signal(signal, SIG_DFL);
+  std::raise(signal);
   // A container's first process is spared the signals that it does not handle.
-  if (getpid() == 1) _exit(128 + SIGTERM);
+  if (getpid() == 1) _exit(128 + signal);
 }
 
-void OnSigterm(int signal) {
-  if (terminated.exchange(true)) return DieOfSigterm(signal);
+void OnStopSignal(int signal) {
+  if (int none = 0; !put_off.compare_exchange_strong(none, signal)) {
+    // A terminal that closes sends two.
+    if (signal != SIGHUP) DieOf(signal);
+    return;
+  }
+  const std::string_view name = signal == SIGTERM  ? "got SIGTERM"
+                                : signal == SIGINT ? "got SIGINT"
+                                                   : "got SIGHUP";
   constexpr std::string_view kNote =
-      "got SIGTERM; staying so that the workers can save (a second one ends this at once)\n";
-  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kNote.data(), kNote.size());
+      "; staying so that the workers can save (a second one ends this at once)\n";
+  for (const std::string_view text : {name, kNote}) {
+    [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, text.data(), text.size());
+  }
   alarm(grace_seconds);
 }
 
@@ -33,12 +43,16 @@ void OutlastSigterm(Duration grace) {
   const auto seconds =
       static_cast<unsigned>(std::chrono::ceil<std::chrono::seconds>(grace).count());
   if (seconds == 0 || grace_seconds.exchange(seconds) != 0) return;
-  std::signal(SIGALRM, DieOfSigterm);
-  std::signal(SIGTERM, OnSigterm);
+  std::signal(SIGALRM, [](int /*signal*/) { DieOf(put_off); });
+  std::signal(SIGTERM, OnStopSignal);
+  for (const int signal : {SIGINT, SIGHUP}) {
+    // As under nohup.
+    if (std::signal(signal, OnStopSignal) == SIG_IGN) std::signal(signal, SIG_IGN);
+  }
 }
 
 void HonourSigterm() {
-  if (terminated) DieOfSigterm(SIGTERM);
+  if (put_off != 0) DieOf(put_off);
 }
 
 }  // namespace kvtrain
