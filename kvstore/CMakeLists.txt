@@ -1,6 +1,7 @@
 kvtrain_library(kvstore
   SOURCES
     base/arena.cc
+    base/exit_status.cc
     base/id_merger.cc
     client/catalog.cc
     client/client_core.cc
@@ -19,6 +20,7 @@ kvtrain_library(kvstore
     membership/member_core.cc
     membership/server_dialers.cc
     options.cc
+    private_secret.cc
     wire/key_layout.cc
     wire/message.cc
     wire/request_specs.cc

@@ -10,6 +10,7 @@
 #include "kvstore/base/status.h"
 #include "kvstore/net/address.h"
 #include "kvstore/net/network.h"
+#include "kvstore/private_secret.h"
 
 namespace kvtrain {
 namespace {
@@ -87,6 +88,14 @@ Credentials CredentialsOf(const Environment& environment) {
   return {environment.secret, environment.same_host, environment.shares_memory};
 }
 
+absl::StatusOr<Credentials> FindCredentials(const Environment& environment) {
+  Credentials credentials{environment.secret, environment.same_host, environment.shares_memory};
+  if (!credentials.secret.empty() || environment.insecure) return credentials;
+  KVTRAIN_ASSIGN(credentials.secret, PrivateSecret());
+  credentials.is_private = true;
+  return credentials;
+}
+
 absl::StatusOr<PsLitePlace> ReadPsLitePlace() {
   PsLitePlace place{.role = Variable("DMLC_ROLE"),
                     .names_scheduler = Variable("KVTRAIN_SCHEDULER").empty() &&
@@ -135,6 +144,7 @@ absl::StatusOr<Environment> ReadEnvironment() {
   KVTRAIN_ASSIGN(environment.secret, ReadSecret());
   KVTRAIN_TRY(ReadPsLiteVariables(environment));
   environment.resume = Variable("KVTRAIN_RESUME") == "1";
+  if (uint64_t id = 0; absl::SimpleAtoi(Variable("KVTRAIN_JOB_ID"), &id)) environment.job_id = id;
   return environment;
 }
 

@@ -1,6 +1,7 @@
 // The variables through which a launcher describes the job to its processes.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -30,11 +31,16 @@ struct Environment {
   bool shares_memory = true;
   // A launcher has started the whole job again, which should go on from its last checkpoint.
   bool resume = false;
+  // Under which a launcher holds the job's folder; its scheduler gives it to the job.
+  std::optional<uint64_t> job_id;
 };
 
 absl::StatusOr<Environment> ReadEnvironment();
 
 Credentials CredentialsOf(const Environment& environment);
+
+// With no secret, and unless the job is insecure, they have the user's private one.
+absl::StatusOr<Credentials> FindCredentials(const Environment& environment);
 
 // A file's secret, without the white space around it.
 absl::StatusOr<std::string> ReadSecretFile(const std::string& path);

@@ -3,16 +3,14 @@
 #include "tools/cli/job_flags.h"
 #include "tools/commands/commands.h"
 #include "tools/observe/find_job.h"
-#include "tools/observe/scheduler_line.h"
 #include "tools/observe/status_text.h"
 
 namespace kvtrain {
 namespace {
 
 absl::Status RunStatus(const Arguments& arguments) {
-  KVTRAIN_ASSIGN(const JobContact job, FindJob(arguments));
-  KVTRAIN_ASSIGN(const proto::StatusReport report,
-                 AskScheduler(job.scheduler, job.credentials.secret, job.patience));
+  KVTRAIN_ASSIGN(JobContact job, FindJob(arguments));
+  KVTRAIN_ASSIGN(const proto::StatusReport report, AskJob(job));
   PrintLine(FLAGS_json ? StatusAsJson(report) : StatusAsTable(report));
   return absl::OkStatus();
 }

@@ -7,10 +7,10 @@
 
 #include "absl/strings/str_format.h"
 #include "kvstore/base/status.h"
+#include "kvstore/net/sockets.h"
 #include "tools/cli/job_flags.h"
 #include "tools/observe/find_job.h"
 #include "tools/observe/findings.h"
-#include "tools/observe/scheduler_line.h"
 #include "tools/observe/status_text.h"
 
 namespace kvtrain {
@@ -20,6 +20,19 @@ using Level = Finding::Level;
 
 Finding Problem(const std::string& subject, const absl::Status& status, const std::string& fix) {
   return {Level::kProblem, subject, std::string(status.message()), fix};
+}
+
+Finding Secret(const Environment& settings) {
+  const absl::StatusOr<Credentials> credentials = FindCredentials(settings);
+  if (!credentials.ok())
+    return Problem("settings", credentials.status(), "jobs started by hand need it");
+  if (credentials->secret.empty()) {
+    return {Level::kNote, "settings", "no secret is set, and jobs are open to all",
+            "unset KVTRAIN_INSECURE"};
+  }
+  return {Level::kOk, "settings",
+          credentials->is_private ? "no secret is set, so this user's private one is used"
+                                  : "a secret is set"};
 }
 
 Finding Folder(const std::string& path) {
@@ -89,20 +102,19 @@ void ExamineServers(const JobContact& job, const proto::StatusReport& report,
 std::vector<Finding> ExamineJob(const Arguments& arguments) {
   const absl::StatusOr<Environment> settings = ReadJobSettings(arguments);
   if (!settings.ok()) return {Problem("settings", settings.status(), "correct it, or unset it")};
-  std::vector<Finding> findings = {
-      {Level::kOk, "settings", settings->secret.empty() ? "no secret is set" : "a secret is set"}};
+  std::vector<Finding> findings = {Secret(*settings)};
   if (!settings->job_dir.empty()) findings.push_back(Folder(settings->job_dir));
   if (settings->job_dir.empty() && settings->scheduler.empty()) {
     findings.push_back({Level::kNote, "scheduler", "none is named",
                         "pass --job-dir or --scheduler to check a running job"});
     return findings;
   }
-  const absl::StatusOr<JobContact> job = FindJob(arguments);
+  absl::StatusOr<JobContact> job = FindJob(arguments);
   if (!job.ok()) {
     findings.push_back(Problem("scheduler", job.status(), "name a job of yours that is running"));
     return findings;
   }
-  const auto report = AskScheduler(job->scheduler, job->credentials.secret, job->patience);
+  const auto report = AskJob(*job);
   if (absl::IsUnavailable(report.status())) {
     findings.push_back(
         Unreachable("scheduler", job->scheduler, std::string(report.status().message())));

@@ -2,9 +2,12 @@
 
 #include <filesystem>
 
+#include "absl/strings/match.h"
 #include "kvstore/base/status.h"
+#include "kvstore/net/handshake_check.h"
 #include "tools/cli/job_flags.h"
 #include "tools/launch/folder_claim.h"
+#include "tools/observe/scheduler_line.h"
 
 namespace kvtrain {
 
@@ -13,16 +16,27 @@ absl::StatusOr<JobContact> FindJob(const Arguments& arguments) {
   constexpr Duration kPatience = std::chrono::seconds(5);
   KVTRAIN_ASSIGN(Environment settings, ReadJobSettings(arguments));
   if (arguments.Has("job_dir") && !arguments.Has("scheduler")) settings.scheduler.clear();
-  JobContact job{.credentials = {settings.secret, settings.same_host},
-                 .patience = arguments.Has("timeout") ? settings.timeout : kPatience};
-  KVTRAIN_ASSIGN(job.scheduler, FindScheduler(settings, /*patience=*/{}));
+  KVTRAIN_ASSIGN(const std::string scheduler, FindScheduler(settings, /*patience=*/{}));
 
   const std::filesystem::path stored = std::filesystem::path(settings.job_dir) / kSecretFile;
   const bool goes_by_folder = arguments.Has("job_dir") || settings.scheduler.empty();
   if (std::error_code ignored; goes_by_folder && std::filesystem::exists(stored, ignored)) {
-    KVTRAIN_ASSIGN(job.credentials.secret, ReadSecretFile(stored));
+    KVTRAIN_ASSIGN(settings.secret, ReadSecretFile(stored));
   }
-  return job;
+  settings.shares_memory = false;
+  KVTRAIN_ASSIGN(const Credentials credentials, FindCredentials(settings));
+  return JobContact{scheduler, credentials,
+                    arguments.Has("timeout") ? settings.timeout : kPatience};
+}
+
+absl::StatusOr<proto::StatusReport> AskJob(JobContact& job) {
+  SchedulerLine::Answer answer = AskScheduler(job.scheduler, job.credentials, job.patience);
+  if (!job.credentials.is_private ||
+      !absl::StrContains(answer.status().message(), kPeerHasNoSecret)) {
+    return answer;
+  }
+  job.credentials = {};
+  return AskScheduler(job.scheduler, job.credentials, job.patience);
 }
 
 }  // namespace kvtrain

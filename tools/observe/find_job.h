@@ -4,6 +4,7 @@
 
 #include "kvstore/base/time.h"
 #include "kvstore/net/network.h"
+#include "proto/control.pb.h"
 #include "tools/cli/arguments.h"
 
 namespace kvtrain {
@@ -16,7 +17,11 @@ struct JobContact {
 };
 
 // From --scheduler, --job-dir, --timeout and the environment. A secret that a launcher has left in
-// the job's folder comes before the environment's.
+// the job's folder comes before the environment's, and the user's private one comes last.
 absl::StatusOr<JobContact> FindJob(const Arguments& arguments);
+
+// A question gives nothing away. So if the job turns out to have no secret, and none was set, this
+// drops the user's private one from `job` and asks again.
+absl::StatusOr<proto::StatusReport> AskJob(JobContact& job);
 
 }  // namespace kvtrain

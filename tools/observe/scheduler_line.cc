@@ -17,10 +17,13 @@ constexpr Duration kLookInterval = std::chrono::milliseconds(20);
 }  // namespace
 
 SchedulerLine::SchedulerLine(std::string address, const std::string& secret)
-    : address_(std::move(address)), channel_(Channel::Purpose::kControl, {secret}) {}
+    : SchedulerLine(std::move(address), Credentials{secret}) {}
 
-void SchedulerLine::Ask() {
-  question_.emplace().header.mutable_status_query();
+SchedulerLine::SchedulerLine(std::string address, const Credentials& credentials)
+    : address_(std::move(address)), channel_(Channel::Purpose::kControl, credentials) {}
+
+void SchedulerLine::Ask(const proto::StatusQuery& query) {
+  *question_.emplace().header.mutable_status_query() = query;
   patience_ = kFirstPatience;
   Send();
 }
@@ -59,9 +62,9 @@ std::optional<SchedulerLine::Answer> SchedulerLine::TakeAnswer() {
   return Within(who, FromProto(header.refusal()));
 }
 
-SchedulerLine::Answer AskScheduler(const std::string& address, const std::string& secret,
+SchedulerLine::Answer AskScheduler(const std::string& address, const Credentials& credentials,
                                    Duration timeout) {
-  SchedulerLine line(address, secret);
+  SchedulerLine line(address, credentials);
   line.Ask();
   for (const Time deadline = Clock::now() + timeout; Clock::now() < deadline;) {
     std::array items = {line.PollItem()};

@@ -16,8 +16,9 @@ class SchedulerLine {
   using Answer = absl::StatusOr<proto::StatusReport>;
 
   SchedulerLine(std::string address, const std::string& secret);
+  SchedulerLine(std::string address, const Credentials& credentials);
 
-  void Ask();
+  void Ask(const proto::StatusQuery& query = {});
   // Reports the death of whichever process holds the rank.
   void Mourn(proto::Role role, int rank, const std::string& cause);
 
@@ -37,7 +38,7 @@ class SchedulerLine {
   Duration patience_{};
 };
 
-SchedulerLine::Answer AskScheduler(const std::string& address, const std::string& secret,
+SchedulerLine::Answer AskScheduler(const std::string& address, const Credentials& credentials,
                                    Duration timeout);
 
 }  // namespace kvtrain
