@@ -141,6 +141,7 @@ void Registry::Save(proto::SchedulerState& state) const {
     proto::SchedulerState::Member& member = *state.add_members();
     *member.mutable_node() = entry.node;
     member.mutable_node()->clear_vitals();
+    member.mutable_node()->clear_progress();
     member.set_loss(entry.loss);
   }
   state.mutable_retired()->Add(retired_.begin(), retired_.end());

@@ -26,11 +26,17 @@ absl::StatusOr<std::unique_ptr<Scheduler>> Scheduler::Open(Network& network,
 Scheduler::Scheduler(Listener listener, SchedulerOptions options)
     : listener_(std::move(listener)), options_(std::move(options)) {}
 
+uint64_t Scheduler::job() const {
+  const uint64_t earlier = earlier_state_ ? earlier_state_->membership().job() : 0;
+  return earlier != 0 ? earlier : options_.job;
+}
+
 absl::Status Scheduler::Run() {
   proto::Node self = DescribeSelf(proto::ROLE_SCHEDULER, 0);
   self.set_address(address());
   SchedulerCore core(options_.shape, options_.timeout, self, Clock::now());
   if (earlier_state_) core.Restore(*earlier_state_, Clock::now());
+  core.SetJob(job());
 
   Ticker warnings(StartReportInterval(options_.timeout), Clock::now());
   Ticker reports(kReportInterval, Time());

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "kvstore/environment.h"
+#include "kvstore/files/folder_lock.h"
 #include "kvstore/net/sockets.h"
 #include "kvstore/options.h"
 #include "scheduler/scheduler_core.h"
@@ -23,6 +24,8 @@ struct SchedulerOptions {
   std::string state_file;
   // Hears, on the scheduler's thread, the job's status about once a second.
   std::function<void(const proto::StatusReport&)> on_report;
+  // Tells the job from all others, unless the state file has an id for it already.
+  uint64_t job = NewJobId();
 };
 
 // Runs a SchedulerCore over ZeroMQ.
@@ -32,6 +35,7 @@ class Scheduler {
                                                          SchedulerOptions options);
 
   const std::string& address() const { return listener_.address(); }
+  uint64_t job() const;
 
   // Returns how the job ended.
   absl::Status Run();

@@ -31,11 +31,16 @@ SchedulerCore::SchedulerCore(const JobShape& shape, Duration timeout, proto::Nod
       phase_began_(now),
       last_tick_(now),
       awake_since_(now - liveness_),
-      last_change_(now) {}
+      last_change_(now),
+      last_progress_(now) {}
 
 void SchedulerCore::Restore(const proto::SchedulerState& state, Time now) {
   phase_ = state.phase();
   failure_ = state.failure();
+  restartable_ = state.restartable();
+  // Counts that the last scheduler cannot have had, so that its replacement is progress too.
+  progress_.set_any(now.time_since_epoch().count());
+  progress_.set_servers(progress_.any());
   membership_ = state.membership();
   registry_.Restore(state, now);
   awake_since_ = now;
@@ -48,7 +53,7 @@ void SchedulerCore::NoticePause(Time now) {
   for (auto& [incarnation, entry] : registry_.entries()) {
     entry.last_heard = entry.rival_came = now;
   }
-  awake_since_ = last_change_ = now;
+  awake_since_ = last_change_ = last_progress_ = now;
   last_tick_ = now - kTickInterval;
 }
 
@@ -63,7 +68,9 @@ void SchedulerCore::OnMessage(const Route& route, const Message& message, Time n
         (obituary.pid() == 0 || obituary.pid() == entry->node.pid())) {
       Lose(*entry, obituary.cause(), now);
     }
-  } else if (!header.has_status_query()) {
+  } else if (header.has_status_query()) {
+    if (header.status_query().starting()) CountProgress(proto::ROLE_WORKER, now);
+  } else {
     outgoing_.push_back({route, Refusal(Invalid("this is the scheduler, not a server"))});
     return;
   }
@@ -84,6 +91,11 @@ void SchedulerCore::OnHeartbeat(const Route& route, const proto::Heartbeat& hear
   entry->epoch = std::max(entry->epoch, heartbeat.epoch());
   entry->node.set_step(std::max(entry->node.step(), node.step()));
   *entry->node.mutable_vitals() = node.vitals();
+  entry->node.set_stage(node.stage());
+  if (node.progress() > entry->node.progress()) {
+    entry->node.set_progress(node.progress());
+    CountProgress(node.role(), now);
+  }
   OnPhase(*entry, heartbeat, now);
 
   if (node.role() == proto::ROLE_SERVER && !heartbeat.rebuilt().empty()) {
@@ -131,6 +143,7 @@ SchedulerCore::Entry* SchedulerCore::Welcome(const Route& route, const proto::He
   }
   Entry& entry = registry_.Add(node);
   last_change_ = now;
+  CountProgress(node.role(), now);
   Revise(now, [this](proto::Membership& /*membership*/) { registry_.SettleRanks(); });
   return &entry;
 }
@@ -142,7 +155,12 @@ void SchedulerCore::OnPhase(Entry& entry, const proto::Heartbeat& heartbeat, Tim
   if (!HasEnded(node.phase())) return;
   unsaved_ = true;
   if (node.phase() == proto::PHASE_FAILED) {
-    Fail(absl::StrCat(NameNode(node), " failed: ", heartbeat.error()), now);
+    const std::string cause = absl::StrCat(NameNode(node), " failed: ", heartbeat.error());
+    const auto code = static_cast<absl::StatusCode>(heartbeat.error_code());
+    // A worker's wait for a lost one may time out just before this scheduler's does.
+    const bool for_loss = code == absl::StatusCode::kUnavailable ||
+                          (code == absl::StatusCode::kDeadlineExceeded && !Awaited().empty());
+    for_loss ? FailForLoss(cause, now) : Fail(cause, now);
   } else if (node.role() == proto::ROLE_SERVER || phase_ == proto::PHASE_STARTING) {
     Fail(NameNode(node) + " left early", now);
   } else {
@@ -162,16 +180,24 @@ void SchedulerCore::Tick(Time now) {
     all_know &= !entry.alive();
   }
   if (CanStart(now)) Start(now);
-  const Time waiting_since = phase_ == proto::PHASE_STARTING ? phase_began_ : last_change_;
-  if (now - waiting_since >= timeout_ && !Awaited().empty()) {
-    Fail(absl::StrCat("gave up waiting for ", Awaited(), " after ", InSeconds(timeout_)), now);
+  if (now - last_progress_ >= timeout_ && !Awaited().empty()) {
+    FailForLoss(absl::StrCat("gave up waiting for ", Awaited(), " after ", InSeconds(timeout_)),
+                now);
   }
+  // A launcher learns only by asking that it may start the job again.
+  if (restartable_ && shape_.max_restarts > 0) all_know = false;
   if (HasEnded(phase_) && (all_know || now - phase_began_ >= std::min(kFarewell, liveness_))) {
     outcome_ = phase_ == proto::PHASE_FAILED ? absl::AbortedError(failure_) : absl::OkStatus();
   }
 }
 
 Time SchedulerCore::NextTick() const { return last_tick_ + kTickInterval; }
+
+void SchedulerCore::CountProgress(proto::Role role, Time now) {
+  last_progress_ = now;
+  progress_.set_any(progress_.any() + 1);
+  if (role == proto::ROLE_SERVER) progress_.set_servers(progress_.servers() + 1);
+}
 
 // A server that is only silent may come back. So it gets longer if giving it up would lose values,
 // or leave them with a server that may be gone too.
@@ -194,20 +220,23 @@ void SchedulerCore::Lose(Entry& entry, const std::string& how, Time now) {
   entry.loss = absl::StrCat(NameNode(entry.node), " ", how);
   last_change_ = now;
   unsaved_ = true;
-  if (!shape_.resilient()) return Fail(entry.loss, now);
+  // The waits for the node begin again, as waits for what takes its place.
+  CountProgress(entry.node.role(), now);
+  if (!shape_.resilient()) return FailForLoss(entry.loss, now);
   if (phase_ != proto::PHASE_RUNNING) return;
 
   const uint32_t rank = entry.node.rank();
   if (entry.node.role() == proto::ROLE_WORKER) {
     if (HasEnoughWorkers() || shape_.max_restarts > 0) return Revise(now, [](auto& /*same*/) {});
-    return Fail(absl::StrCat(entry.loss, ", which leaves fewer than the ", shape_.least_workers(),
-                             " workers that the job needs"),
-                now);
+    return FailForLoss(absl::StrCat(entry.loss, ", which leaves fewer than the ",
+                                    shape_.least_workers(), " workers that the job needs"),
+                       now);
   }
   if (const size_t last = CountLastCopies(rank, membership_); last > 0) {
-    return Fail(absl::StrCat(entry.loss, ", and it had the last copy of ", last, " partitions",
-                             shape_.replicas > 1 ? ": both copies are lost" : ""),
-                now);
+    return FailForLoss(
+        absl::StrCat(entry.loss, ", and it had the last copy of ", last, " partitions",
+                     shape_.replicas > 1 ? ": both copies are lost" : ""),
+        now);
   }
   Revise(now, [rank](proto::Membership& membership) { RemoveServer(rank, membership); });
 }
@@ -235,6 +264,7 @@ void SchedulerCore::Start(Time now) {
   registry_.SettleRanks();
   membership_.set_epoch(1);
   membership_.set_replicas(shape_.replicas);
+  membership_.set_restarts(shape_.max_restarts > 0);
   membership_.mutable_worker_incarnations()->Resize(shape_.workers, 0);
   membership_.mutable_server_incarnations()->Resize(shape_.servers, 0);
   for (int rank = 0; rank < shape_.servers; ++rank) membership_.add_server_addresses();
@@ -289,6 +319,11 @@ void SchedulerCore::Fail(const std::string& cause, Time now) {
   EnterPhase(proto::PHASE_FAILED, now);
 }
 
+void SchedulerCore::FailForLoss(const std::string& cause, Time now) {
+  if (!HasEnded(phase_)) restartable_ = true;
+  Fail(cause, now);
+}
+
 void SchedulerCore::EnterPhase(proto::Phase phase, Time now) {
   phase_ = phase;
   phase_began_ = now;
@@ -308,6 +343,7 @@ Message SchedulerCore::State(proto::Phase phase, const std::string& detail) cons
   proto::JobState& job = *message.header.mutable_job();
   job.set_phase(phase);
   job.set_detail(detail);
+  *job.mutable_progress() = progress_;
   job.set_liveness_ms(Milliseconds(liveness_));
   if (shape_.resilient()) job.set_patience_ms(Milliseconds(timeout_));
   return message;
@@ -333,6 +369,8 @@ std::string SchedulerCore::Awaited() const {
 proto::StatusReport SchedulerCore::Report() const {
   proto::StatusReport report = DescribeNodes(self_, registry_, membership_);
   report.set_phase(phase_);
+  report.set_restartable(restartable_);
+  *report.mutable_progress() = progress_;
   report.set_detail(HasEnded(phase_) ? failure_ : Awaited());
   return report;
 }
@@ -344,6 +382,7 @@ std::optional<proto::SchedulerState> SchedulerCore::TakeUnsaved() {
   state.set_version(kStateVersion);
   state.set_phase(phase_);
   state.set_failure(failure_);
+  state.set_restartable(restartable_);
   *state.mutable_membership() = membership_;
   registry_.Save(state);
   return state;

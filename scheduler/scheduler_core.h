@@ -17,13 +17,15 @@ namespace kvtrain {
 // whether the job survives that, and ends it when its workers have finished. It does no I/O.
 class SchedulerCore {
  public:
-  // `timeout` bounds the start, and the wait for a worker's replacement. A node is lost after half
-  // of it, and after 10 s at the most, so that a wait for a lost node ends with its name rather
-  // than with a timeout.
+  // The start, and the wait for a worker's replacement, may go for `timeout` without progress. A
+  // node is lost after half of that, and after 10 s at the most, so that a wait for a lost node
+  // ends with its name rather than with a timeout.
   SchedulerCore(const JobShape& shape, Duration timeout, proto::Node self, Time now);
 
   // Takes up a job from its last state, as ReadStateFile gives it.
   void Restore(const proto::SchedulerState& state, Time now);
+  // Gives the membership the job's id. Call it after Restore, and before any message.
+  void SetJob(uint64_t job) { membership_.set_job(job); }
 
   void OnMessage(const Route& route, const Message& message, Time now);
   void Tick(Time now);
@@ -49,6 +51,10 @@ class SchedulerCore {
   Entry* Welcome(const Route& route, const proto::Heartbeat& heartbeat, Time now);
   void OnPhase(Entry& entry, const proto::Heartbeat& heartbeat, Time now);
 
+  void CountProgress(proto::Role role, Time now);
+  // For a failure that starting the job again may mend.
+  void FailForLoss(const std::string& cause, Time now);
+
   bool IsOverdue(const Entry& entry, Time now);
   void Lose(Entry& entry, const std::string& how, Time now);
 
@@ -73,6 +79,8 @@ class SchedulerCore {
 
   proto::Phase phase_ = proto::PHASE_STARTING;
   std::string failure_;
+  bool restartable_ = false;
+  proto::JobProgress progress_;
   Registry registry_;
   proto::Membership membership_;
   bool unsaved_ = false;
@@ -83,6 +91,7 @@ class SchedulerCore {
   Time awake_since_;
   // When a node last came or was lost.
   Time last_change_;
+  Time last_progress_;
   std::vector<RoutedMessage> outgoing_;
   std::optional<absl::Status> outcome_;
 };

@@ -46,11 +46,17 @@ absl::Status Server::Run() {
       std::clamp<size_t>(DivideRoundingUp(assignment->partitions(), assignment->servers()), 1,
                          options_.limits.threads);
   Crew crew(threads);
+  const auto run_file_task = [this](auto action, const auto& task, const auto& contents) {
+    const ProgressScope progress = member_.TrackProgress();
+    absl::StatusOr<std::string> result = RunFileTask(action, task, contents);
+    NoteProgress();
+    return result;
+  };
   ServerCore core(*assignment,
                   {.memory = options_.limits.memory,
                    .threads = threads,
                    .run_together = [&crew](auto job) { crew.Run(job); },
-                   .run_file_task = RunFileTask,
+                   .run_file_task = run_file_task,
                    .arena = network_.data.arena()},
                   Clock::now());
   ServerDialers followers(network_, assignment->membership);
@@ -113,6 +119,7 @@ bool Server::ReceiveSome(size_t threads) {
     std::optional<RoutedMessage> next = listener_.Receive();
     if (!next) return true;
     bytes_received_ += next->message.WireBytes();
+    if (next->message.header.feed().has_piece()) member_.ReportProgress();
     received_.push_back(*std::move(next));
   }
   return false;

@@ -130,13 +130,9 @@ void ServerCore::AddReceipt(const proto::RequestBatch& batch) {
   proto::Receipt& receipt = replies_.AddReceipt(batch.rank());
   receipt.set_probe(batch.probe());
   receipt.set_audit(batch.audit());
-  uint64_t steps = 0;
   for (size_t index = 0; index < workshop_.size(); ++index) {
-    if (!Serves(index)) continue;
-    workshop_.Find(index)->AddToReceipt(batch.rank(), receipt);
-    steps += workshop_.Find(index)->step();
+    if (Serves(index)) workshop_.Find(index)->AddToReceipt(batch.rank(), receipt);
   }
-  if (batch.audit()) receipt.set_step(steps);
 }
 
 absl::Status ServerCore::failure() const {

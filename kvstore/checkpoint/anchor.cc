@@ -1,11 +1,12 @@
 #include "kvstore/checkpoint/anchor.h"
 
+#include <algorithm>
 #include <array>
 #include <thread>
 
 #include "kvstore/base/status.h"
 #include "kvstore/base/time.h"
-#include "kvstore/environment.h"
+#include "kvstore/client/session.h"
 
 namespace kvtrain::checkpoint {
 namespace {
@@ -26,18 +27,20 @@ absl::Status SetAnchor(KVStore& kv) {
   return table.push(kAnchorRow, mark);
 }
 
-absl::Status AwaitAnchor(KVStore& kv, const Options& options, const std::string& folder) {
+absl::Status AwaitAnchor(KVStore& kv, Session& session, const std::string& folder) {
   KVTRAIN_ASSIGN(Table table, AnchorTable(kv));
-  const Time deadline = Clock::now() + (options.timeout ? *options.timeout : kDefaultTimeout);
-  for (std::array<float, 1> mark{}; Clock::now() < deadline;) {
+  const Options& options = session.catalog.options();
+  const Time start = Clock::now();
+  while (Clock::now() - std::max(start, session.member->job_progress().any) < *options.timeout) {
+    std::array<float, 1> mark{};
     KVTRAIN_TRY(table.pull(kAnchorRow, mark));
     if (mark[0] != 0) return absl::OkStatus();
     if (options.check_interrupt) KVTRAIN_TRY(options.check_interrupt());
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }
-  return absl::AbortedError(absl::StrCat("worker ", kv.rank(), " was restarted, and no worker has ",
-                                         "loaded the checkpoint in ", folder,
-                                         "; start the job again"));
+  return absl::UnavailableError(
+      absl::StrCat("worker ", kv.rank(), " was restarted, and no worker has ",
+                   "loaded the checkpoint in ", folder, "; start the job again"));
 }
 
 }  // namespace kvtrain::checkpoint

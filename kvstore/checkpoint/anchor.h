@@ -11,7 +11,8 @@ namespace kvtrain::checkpoint {
 // All workers of an assembly call it.
 absl::Status SetAnchor(KVStore& kv);
 
-// Other workers may still be loading from `folder`, so this waits for up to the timeout.
-absl::Status AwaitAnchor(KVStore& kv, const Options& options, const std::string& folder);
+// Other workers may still be loading from `folder`, so this waits while the job makes progress. If
+// none is, the error is Unavailable, since only starting the job again can help.
+absl::Status AwaitAnchor(KVStore& kv, Session& session, const std::string& folder);
 
 }  // namespace kvtrain::checkpoint

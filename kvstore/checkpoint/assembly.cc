@@ -45,6 +45,10 @@ bool LeftStoreUsable(const absl::Status& status) {
   return status.GetPayload(kUsableMark).has_value();
 }
 
+bool IsLossOfWorker(const absl::Status& status) {
+  return absl::IsUnavailable(status) && LeftStoreUsable(status);
+}
+
 std::string PackOutcome(const absl::StatusOr<std::string>& outcome) {
   return static_cast<char>(outcome.status().code()) +
          (outcome.ok() ? *outcome : std::string(outcome.status().message()));

@@ -54,6 +54,9 @@ class Assembly {
   Words first_words_;
 };
 
+// Whether the error is Assembly::Lost. All who are left have had it, and may meet again.
+bool IsLossOfWorker(const absl::Status& status);
+
 // A word or an error as text, and back.
 std::string PackOutcome(const absl::StatusOr<std::string>& outcome);
 absl::StatusOr<std::string> UnpackOutcome(const std::string& text);

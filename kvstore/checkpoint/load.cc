@@ -119,6 +119,19 @@ absl::StatusOr<std::optional<std::string>> LoadNewest(Session& session, Assembly
   return *std::move(extra);
 }
 
+// If the leader is lost, the next one loads all values again.
+absl::StatusOr<std::optional<std::string>> LoadDespiteLosses(KVStore& kv, Session& session,
+                                                             Assembly& assembly,
+                                                             const LoadOptions& options) {
+  const ProgressScope progress = session.member->TrackProgress();
+  session.driver.OnLoad();
+  for (;;) {
+    absl::StatusOr<std::optional<std::string>> extra = LoadNewest(session, assembly, options);
+    if (!IsLossOfWorker(extra.status())) return extra;
+    KVTRAIN_ASSIGN(assembly, Assembly::Meet(kv, "load", assembly.folder(), ""));
+  }
+}
+
 absl::StatusOr<std::optional<std::string>> OnlyExtra(const std::string& folder, int rank) {
   absl::StatusOr<std::optional<std::string>> extra = ReadExtra(folder, rank);
   if (extra.ok()) return extra;
@@ -131,7 +144,7 @@ absl::StatusOr<std::optional<std::string>> OnlyExtra(const std::string& folder, 
 absl::StatusOr<std::string> KVStore::load(const std::string& folder, const LoadOptions& options) {
   KVTRAIN_ASSIGN(auto assembly, checkpoint::Assembly::Meet(*this, "load", folder, ""));
   KVTRAIN_ASSIGN(std::optional<std::string> extra,
-                 checkpoint::LoadNewest(*session_, assembly, options));
+                 checkpoint::LoadDespiteLosses(*this, *session_, assembly, options));
   if (!extra) return Invalid("there is no checkpoint in ", assembly.folder().string());
   KVTRAIN_TRY(checkpoint::SetAnchor(*this));
   return *std::move(extra);
@@ -140,7 +153,7 @@ absl::StatusOr<std::string> KVStore::load(const std::string& folder, const LoadO
 absl::StatusOr<std::optional<std::string>> KVStore::resume(const std::string& folder) {
   if (restarted()) {
     KVTRAIN_ASSIGN(std::optional<std::string> extra, checkpoint::OnlyExtra(folder, rank()));
-    if (extra) KVTRAIN_TRY(checkpoint::AwaitAnchor(*this, session_->catalog.options(), folder));
+    if (extra) KVTRAIN_TRY(checkpoint::AwaitAnchor(*this, *session_, folder));
     return extra;
   }
   std::unique_lock lock = session_->Lock();
@@ -151,7 +164,7 @@ absl::StatusOr<std::optional<std::string>> KVStore::resume(const std::string& fo
                                         [](const auto& word) { return !word.second.empty(); });
   KVTRAIN_ASSIGN(std::optional<std::string> extra,
                  live ? checkpoint::OnlyExtra(folder, rank())
-                      : checkpoint::LoadNewest(*session_, assembly, {}));
+                      : checkpoint::LoadDespiteLosses(*this, *session_, assembly, {}));
   KVTRAIN_TRY(checkpoint::SetAnchor(*this));
   if (live && extra && assembly.leads()) {
     session_->catalog.options().on_warning(

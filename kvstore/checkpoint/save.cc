@@ -59,7 +59,8 @@ absl::StatusOr<std::string> AwaitReceipt(Session& session, const Assembly& assem
                                          const fs::path& draft, uint32_t rank) {
   // The other workers give up on this one after the whole timeout.
   const auto patience = *session.catalog.options().timeout / 2;
-  for (const Time deadline = Clock::now() + patience; Clock::now() < deadline;) {
+  const Time start = Clock::now();
+  while (Clock::now() - std::max(start, session.member->job_progress().any) < patience) {
     if (const std::ifstream file(ReceiptOf(draft, rank), std::ios::binary); file) {
       std::ostringstream text;
       text << file.rdbuf();
@@ -69,7 +70,7 @@ absl::StatusOr<std::string> AwaitReceipt(Session& session, const Assembly& assem
     if (std::ranges::count(roll.joined, rank) == 0) return assembly.Lost(rank);
     std::this_thread::sleep_for(kReceiptPoll);
   }
-  return absl::UnavailableError(absl::StrCat(
+  return absl::DeadlineExceededError(absl::StrCat(
       "the save was given up, since worker ", rank, ", which has joined, wrote nothing to ",
       draft.string(), " within half of the timeout; all hosts must share that folder"));
 }
@@ -114,27 +115,38 @@ absl::Status SaveInto(Session& session, Assembly& assembly, const fs::path& draf
       .status();
 }
 
+absl::Status SaveOnce(KVStore& kv, Session& session, const std::string& folder,
+                      const SaveOptions& options) {
+  absl::StatusOr<std::string> draft_name = RandomName();
+  if (options.keep < 1) draft_name = Invalid("keep must be at least 1, not ", options.keep);
+  KVTRAIN_ASSIGN(auto assembly, Assembly::Meet(kv, "save", folder, draft_name));
+  KVTRAIN_TRY(SetAnchor(kv));
+  const fs::path draft = DraftIn(assembly.folder(), assembly.first_words().at(assembly.leader()));
+  absl::Status status = SaveInto(session, assembly, draft, options);
+  // It may be what has filled the disk.
+  std::error_code ignored;
+  if (!status.ok() && assembly.leads()) fs::remove_all(draft, ignored);
+  return status;
+}
+
 }  // namespace
 }  // namespace checkpoint
 
+// Nobody enters the job between two attempts, so each has fewer workers than the last.
 absl::Status KVStore::save(const std::string& folder, const SaveOptions& options) {
-  absl::StatusOr<std::string> draft_name = checkpoint::RandomName();
-  if (options.keep < 1) draft_name = Invalid("keep must be at least 1, not ", options.keep);
-  KVTRAIN_ASSIGN(auto assembly, checkpoint::Assembly::Meet(*this, "save", folder, draft_name));
-  KVTRAIN_TRY(checkpoint::SetAnchor(*this));
-  const std::filesystem::path draft =
-      checkpoint::DraftIn(assembly.folder(), assembly.first_words().at(assembly.leader()));
-  absl::Status status = checkpoint::SaveInto(*session_, assembly, draft, options);
-  // It may be what has filled the disk.
-  std::error_code ignored;
-  if (!status.ok() && assembly.leads()) std::filesystem::remove_all(draft, ignored);
-  return status;
+  const ProgressScope progress = session_->member->TrackProgress();
+  for (;;) {
+    absl::Status status = checkpoint::SaveOnce(*this, *session_, folder, options);
+    if (!checkpoint::IsLossOfWorker(status) || !session_->assignment.membership.restarts())
+      return status;
+  }
 }
 
 void AnswerSummons(Session& session, const std::string& summons) {
   // One that is gone belongs to a save that is over.
   std::error_code ignored;
   if (!checkpoint::IsDraft(summons) || !std::filesystem::is_directory(summons, ignored)) return;
+  const ProgressScope progress = session.member->TrackProgress();
   const std::string outcome =
       checkpoint::PackOutcome(checkpoint::WriteOwnFile(session, summons, std::nullopt));
   const absl::Status told = OutputFile::Replace(

@@ -1,9 +1,12 @@
 #include "kvstore/client/client_core.h"
 
 #include <algorithm>
+#include <functional>
 #include <map>
+#include <string_view>
 
 #include "kvstore/base/status.h"
+#include "kvstore/checkpoint/format/manifest.h"
 
 namespace kvtrain {
 
@@ -14,7 +17,8 @@ ClientCore::ClientCore(const Assignment& assignment, size_t byte_budget, Duratio
       byte_budget_(byte_budget),
       timeout_(timeout),
       links_(assignment.servers(), Link(assignment, byte_budget)),
-      outside_(assignment.is_late()) {}
+      outside_(assignment.is_late()),
+      stage_(assignment.is_late()) {}
 
 void ClientCore::Submit(std::shared_ptr<Operation> operation) {
   held_.push_back(std::move(operation));
@@ -76,24 +80,42 @@ bool ClientCore::PrepareEntry() {
   return true;
 }
 
+// In training a push comes between two pulls, so no ids are hashed there.
+bool ClientCore::RepeatsLastPull(const Operation& operation, Flow& flow) {
+  if (operation.push) flow.pulls = 0;
+  if (!operation.pull || operation.push || operation.pull->subject == proto::Pull::ALL_ROWS ||
+      ++flow.pulls == 1) {
+    return false;
+  }
+  size_t hash = 0;
+  for (const Operation::Part& part : operation.parts) {
+    if (part.bytes == 0) continue;
+    const Bytes ids = operation.payload.Slice(part.offset, part.bytes);
+    hash ^= std::hash<std::string_view>()({reinterpret_cast<const char*>(ids.data()), ids.size()});
+  }
+  return std::exchange(flow.pulled_ids, hash) == hash;
+}
+
 void ClientCore::StartOnLanes(const std::shared_ptr<Operation>& operation) {
   Flow& flow = flows_[operation->key->id];
   if (operation->push) {
     ++flow.round;
     step_ = std::max(step_, ++flow.pushes);
     ++stats_.pushes;
+    if (!checkpoint::IsScratch(operation->key->layout.name())) stage_.OnPush();
   }
   if (operation->pull) {
     ++open_pulls_;
     ++stats_.pulls;
   }
   operation->round = flow.round;
+  const bool polls = RepeatsLastPull(*operation, flow);
   for (size_t i = 0; i < operation->parts.size(); ++i) {
     const Operation::Part& part = operation->parts[i];
     const size_t index = operation->key->layout.is_dense() ? part.chunk : part.partition;
     if (index >= flow.lanes.size()) flow.lanes.resize(index + 1);
     Lane& lane = flow.lanes[index];
-    lane.waiting.push_back({operation, i, &lane});
+    lane.waiting.push_back({operation, i, &lane, polls});
     Advance(lane);
   }
   if (operation->parts.empty()) Finish(operation);
@@ -102,7 +124,8 @@ void ClientCore::StartOnLanes(const std::shared_ptr<Operation>& operation) {
 void ClientCore::StartFence(const std::shared_ptr<Operation>& operation) {
   fence_ = operation.get();
   operation->round = operation->action == Request::BARRIER ? ++barriers_ : 0;
-  for (size_t i = 0; i < operation->parts.size(); ++i) Offer({operation, i});
+  const bool polls = operation->action == Request::SUMMON;
+  for (size_t i = 0; i < operation->parts.size(); ++i) Offer({operation, i, nullptr, polls});
 }
 
 void ClientCore::Advance(Lane& lane) {
@@ -165,6 +188,7 @@ absl::Status ClientCore::OnMessage(size_t server, const absl::StatusOr<Message>&
     const Bytes frame = reply.has_frame() ? *next_frame++ : Bytes();
     if (const std::optional<Task> task = links_[server].Complete(reply, now)) {
       last_progress_ = now;
+      if (!task->polls) ++progress_;
       OnReply(*task, reply, frame);
     }
   }
@@ -174,14 +198,12 @@ absl::Status ClientCore::OnMessage(size_t server, const absl::StatusOr<Message>&
 }
 
 void ClientCore::OnReceipt(size_t server, const proto::Receipt& receipt, Time now) {
-  if (links_[server].OnReceipt(receipt)) last_progress_ = now;
+  if (links_[server].OnReceipt(receipt, now)) {
+    last_progress_ = now;
+    ++progress_;
+  }
   if (fence_ == nullptr || !receipt.audit()) return;
   if (fence_->action == Request::JOIN && !receipt.summons().empty()) summons_ = receipt.summons();
-  // The next boundary may be further off than the timeout, which must not fail a healthy job.
-  if (fence_->action == Request::KNOCK &&
-      std::exchange(job_step_, receipt.step()) != receipt.step()) {
-    last_progress_ = now;
-  }
 }
 
 void ClientCore::OnReply(const Task& task, const proto::Reply& reply, const Bytes& frame) {
@@ -205,6 +227,9 @@ void ClientCore::OnReply(const Task& task, const proto::Reply& reply, const Byte
 
 bool ClientCore::EndFence(const std::shared_ptr<Operation>& operation) {
   fence_ = nullptr;
+  const bool is_boundary =
+      operation->action == Request::BARRIER || operation->action == Request::JOIN;
+  if (is_boundary && !operation->control.closed) stage_.OnBoundary();
   if (operation->action == Request::JOIN) {
     // Workers come out of a join having pushed different numbers of rounds, so all count anew.
     ++generation_;
@@ -231,7 +256,17 @@ void ClientCore::Finish(const std::shared_ptr<Operation>& operation) {
   if (operation->pull) --open_pulls_;
   if (operation->key == nullptr && (!EndFence(operation) || operation->control.internal)) return;
   stats_.bytes_saved += operation->bytes_saved;
-  completed_.push_back(operation);
+  if (operation->action == Request::LEAVE) {
+    leave_ = operation;
+  } else {
+    completed_.push_back(operation);
+  }
+  if (leave_ && open_operations_ == 0) completed_.push_back(std::exchange(leave_, nullptr));
+}
+
+bool ClientCore::AwaitsSilentServer() const {
+  return std::ranges::any_of(
+      links_, [](const Link& link) { return link.silent() && link.AnyOpen() != nullptr; });
 }
 
 std::string ClientCore::Stall() const {
@@ -241,12 +276,15 @@ std::string ClientCore::Stall() const {
   return "";
 }
 
-absl::Status ClientCore::CheckWait(Time waiting_since, Time now) const {
-  if (now - std::max(waiting_since, last_progress_) < timeout_) return absl::OkStatus();
+absl::Status ClientCore::CheckWait(Time waiting_since, Time now, const ProgressTimes& job) const {
+  if (now - std::max(waiting_since, job.servers) < timeout_) return absl::OkStatus();
+  const bool job_stands_still = now - std::max(last_progress_, job.any) >= timeout_;
   std::string cause;
   for (size_t server = 0; server < links_.size(); ++server) {
     const Link& link = links_[server];
-    const Operation* open = link.AnyOpen();
+    const bool overdue =
+        job_stands_still || (link.silent() && now - link.quiet_since() >= timeout_);
+    const Operation* open = overdue ? link.AnyOpen() : nullptr;
     if (open == nullptr) continue;
     if (link.silent() || link.stall().empty()) {
       // A silent server explains the stalls on the others.

@@ -10,6 +10,7 @@
 
 #include "absl/container/node_hash_map.h"
 #include "kvstore/client/link.h"
+#include "kvstore/client/stage_tracker.h"
 
 namespace kvtrain {
 
@@ -41,8 +42,11 @@ class ClientCore {
   void OnMembership(const proto::Membership& membership, Time now);
   // An error from these two is the end of the core.
   absl::Status OnMessage(size_t server, const absl::StatusOr<Message>& message, Time now);
-  // Only a caller's wait can time out: a push that nobody waits for may stay open for long.
-  absl::Status CheckWait(Time waiting_since, Time now) const;
+  // Only a caller's wait can time out: a push that nobody waits for may stay open for long. It does
+  // when nothing in the job has advanced, or when a server is silent though none is at work.
+  absl::Status CheckWait(Time waiting_since, Time now, const ProgressTimes& job = {}) const;
+  // The program has asked for a checkpoint, whether or not there was one.
+  void OnLoad() { stage_.OnLoad(); }
 
   void SetSharesMemory(size_t server, bool shares) { links_[server].SetSharesMemory(shares); }
   // Returns what to send. Call it after any of the above, and at NextFlush().
@@ -54,7 +58,12 @@ class ClientCore {
   Stats stats() const;
   // The most pushes to any one key.
   uint64_t step() const { return step_; }
+  // Rises as this worker's calls advance, unless they only poll.
+  uint64_t progress() const { return progress_; }
+  proto::Stage stage() const { return stage_.stage(); }
   bool IsSilent(size_t server) const { return links_[server].silent(); }
+  // Whether any server that owes an answer is silent.
+  bool AwaitsSilentServer() const;
   // What a server says that this worker waits for. Empty if none does.
   std::string Stall() const;
   // What other workers ask of this one while it waits in a join; usually nothing.
@@ -65,8 +74,12 @@ class ClientCore {
     uint64_t round = 0;
     uint64_t pushes = 0;
     std::deque<Lane> lanes;
+    // The pulls since the last push, and a hash of the ids of the latest.
+    uint64_t pulls = 0;
+    size_t pulled_ids = 0;
   };
 
+  static bool RepeatsLastPull(const Operation& operation, Flow& flow);
   // Starts held operations, up to one that must wait.
   void Admit();
   // Returns false if the first held operation must wait.
@@ -100,12 +113,14 @@ class ClientCore {
   uint64_t barriers_ = 0;
   // This worker came late, and has yet to be admitted.
   bool outside_;
-  // How far the others had come, when a server last said.
-  uint64_t job_step_ = 0;
   std::string summons_;
+  // A LEAVE that has been answered. It completes once this worker's pushes have been applied.
+  std::shared_ptr<Operation> leave_;
 
   std::vector<std::shared_ptr<Operation>> completed_;
   Time last_progress_;
+  uint64_t progress_ = 0;
+  StageTracker stage_;
   Stats stats_;
   uint64_t step_ = 0;
 };

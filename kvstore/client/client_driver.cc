@@ -61,7 +61,11 @@ absl::Status ClientDriver::Wait(const Operation& operation) {
   std::unique_lock lock(mutex_);
   Await(lock, [&] { return operation.done; });
   if (!operation.done) return failure_;
+  std::erase_if(failed_pushes_, [&](const auto& push) { return push.get() == &operation; });
   if (!operation.status.ok()) return operation.status;
+  if (operation.action == proto::Request::LEAVE && !failed_pushes_.empty()) {
+    detached_error_.Update(failed_pushes_.front()->status);
+  }
   return std::exchange(detached_error_, absl::OkStatus());
 }
 
@@ -75,7 +79,13 @@ std::optional<std::string> ClientDriver::AwaitSummons(const Operation& join,
 void ClientDriver::Abandon(const Operation& operation) {
   std::unique_lock lock(mutex_);
   Await(lock, [&] { return operation.done; });
+  std::erase_if(failed_pushes_, [&](const auto& push) { return push.get() == &operation; });
   if (operation.done) detached_error_.Update(operation.status);
+}
+
+void ClientDriver::OnLoad() {
+  const std::lock_guard lock(mutex_);
+  loaded_ = true;
 }
 
 void ClientDriver::Hold() {
@@ -121,7 +131,10 @@ void ClientDriver::Run() {
 
   const std::lock_guard lock(mutex_);
   // Whoever asks for a stop tells the scheduler why.
-  if (stop_reason_.ok()) member_.End(status);
+  if (stop_reason_.ok()) {
+    const bool lost_server = absl::IsDeadlineExceeded(status) && core_.AwaitsSilentServer();
+    member_.End(lost_server ? absl::UnavailableError(status.message()) : status);
+  }
   failure_ = status;
   progress_.notify_all();
 }
@@ -149,15 +162,23 @@ absl::Status ClientDriver::Turn(std::vector<zmq::pollitem_t>& items) {
   KVTRAIN_TRY(MeetCallers(now));
   for (std::shared_ptr<Operation>& operation : taken_) core_.Submit(std::move(operation));
   taken_.clear();
+  ShareProgress();
 
   for (const auto& [server, message] : core_.Flush(now)) {
     servers_.Send(server, message, message.header.requests().audit() && core_.IsSilent(server));
   }
   // An operation with nothing to send completes at once.
   if (!core_.completed().empty()) wakeup_.Signal();
-  member_.SetStep(core_.step());
   if (reports_.IsDue(now)) Report();
   return absl::OkStatus();
+}
+
+void ClientDriver::ShareProgress() {
+  member_.SetStep(core_.step());
+  if (std::exchange(shared_progress_, core_.progress()) != core_.progress()) {
+    member_.ReportProgress();
+  }
+  if (std::exchange(shared_stage_, core_.stage()) != core_.stage()) member_.SetStage(core_.stage());
 }
 
 void ClientDriver::Report() {
@@ -175,6 +196,7 @@ absl::Status ClientDriver::MeetCallers(Time now) {
   std::unique_lock lock(mutex_);
   if (!stop_reason_.ok()) return stop_reason_;
   if (holds_ == 0 || waiters_ > 0) submitted_.swap(taken_);
+  if (std::exchange(loaded_, false)) core_.OnLoad();
   stats_ = core_.stats();
 
   const bool progressed = !core_.completed().empty() || summons_ != core_.summons();
@@ -182,14 +204,18 @@ absl::Status ClientDriver::MeetCallers(Time now) {
   for (const std::shared_ptr<Operation>& operation : core_.completed()) {
     operation->done = true;
     if (operation->key != nullptr) --operation->key->open_operations;
-    if (operation->detached) detached_error_.Update(operation->status);
+    if (operation->detached) {
+      detached_error_.Update(operation->status);
+    } else if (operation->push && !operation->status.ok()) {
+      failed_pushes_.push_back(operation);
+    }
   }
   // Under the lock, so that a caller who wakes finds its operation free to reuse.
   core_.completed().clear();
 
   // Time that this process spent stopped is nobody else's delay.
   if (now - std::exchange(last_turn_, now) > kPause) waiting_since_ = now;
-  if (waiters_ > 0) KVTRAIN_TRY(core_.CheckWait(waiting_since_, now));
+  if (waiters_ > 0) KVTRAIN_TRY(core_.CheckWait(waiting_since_, now, member_.job_progress()));
   lock.unlock();
   if (progressed) progress_.notify_all();
   return absl::OkStatus();

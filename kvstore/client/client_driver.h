@@ -26,8 +26,8 @@ class ClientDriver {
   ~ClientDriver();
 
   absl::Status Submit(const std::shared_ptr<Operation>& operation);
-  // Returns the operation's error, or else that of a detached one. From then on, the operation's
-  // output is not written to.
+  // Returns the operation's error, or else that of a detached one. For a LEAVE, that may also be
+  // the error of a push that nobody has waited for. From then on, the output is not written to.
   absl::Status Wait(const Operation& operation);
 
   // Waits for a summons other than `answered`. Returns nothing once `join` is over.
@@ -39,6 +39,9 @@ class ClientDriver {
   // Between these two, submitted operations leave only when a caller waits.
   void Hold();
   void Release();
+
+  // As ClientCore::OnLoad, in order with the operations that are submitted later.
+  void OnLoad();
 
   bool IsOver(const Operation& operation);
 
@@ -57,6 +60,7 @@ class ClientDriver {
   void Run();
   absl::Status Turn(std::vector<zmq::pollitem_t>& items);
   void Report();
+  void ShareProgress();
   // Trades submitted operations for completed ones.
   absl::Status MeetCallers(Time now);
 
@@ -70,6 +74,8 @@ class ClientDriver {
   Ticker reports_{kReportInterval, Time()};
   std::vector<std::shared_ptr<Operation>> taken_;
   Time last_turn_;
+  uint64_t shared_progress_ = 0;
+  proto::Stage shared_stage_ = proto::STAGE_SETTING_UP;
 
   std::mutex mutex_;
   std::condition_variable progress_;
@@ -81,6 +87,9 @@ class ClientDriver {
   // Set when the thread has let go of every operation.
   absl::Status failure_;
   absl::Status detached_error_;
+  // The pushes that have failed and whose callers have yet to wait for them.
+  std::vector<std::shared_ptr<const Operation>> failed_pushes_;
+  bool loaded_ = false;
   Stats stats_;
   std::string summons_;
 

@@ -40,7 +40,10 @@ std::optional<Task> Link::Dispatch(Time now) {
   } else {
     return std::nullopt;
   }
-  if (open_++ == 0) audits_.Restart(now);
+  if (open_++ == 0) {
+    audits_.Restart(now);
+    quiet_since_ = now;
+  }
   const uint32_t partition = task.part().partition;
   Stream& stream = streams_[partition];
   ++stream.sent;
@@ -61,6 +64,7 @@ void Link::Adopt(uint32_t partition, Link& lost, Time now) {
   }
   open_ += stream.open.size();
   audits_.Expire(now);
+  quiet_since_ = now;
 }
 
 std::vector<Task> Link::TakeQueued() {
@@ -93,7 +97,7 @@ void Link::Write(uint32_t partition, uint64_t sequence, Sent& sent) {
     batch_bytes_ += source.bytes;
   }
   sent.probe = probes_ + 1;
-  // A file can take long, and each reply shows that the wait is not in vain.
+  // A file can take long, and the replies to a message wait for all of its parts.
   if (!operation.control.task.empty()) batch_open_ = false;
 }
 
@@ -135,6 +139,7 @@ std::optional<Task> Link::Complete(const proto::Reply& reply, Time now) {
   batch_operation_ = nullptr;
 
   stall_.clear();
+  quiet_since_ = now;
   audits_.OnAnswer();
   audits_.Restart(now);
   return task;
@@ -148,7 +153,8 @@ void Link::MarkReceived(Stream& stream, uint64_t sequence) {
   stream.received = std::max(stream.received, std::min(sequence, stream.sent));
 }
 
-bool Link::OnReceipt(const proto::Receipt& receipt) {
+bool Link::OnReceipt(const proto::Receipt& receipt, Time now) {
+  quiet_since_ = now;
   audits_.OnAnswer();
   if (receipt.audit()) stall_ = receipt.stall();
   const size_t in_flight = bytes_in_flight_;

@@ -25,6 +25,8 @@ struct Task {
   size_t index = 0;
   // Null for an operation with no key.
   Lane* lane = nullptr;
+  // It only asks again what this worker has asked before, so its reply is no progress.
+  bool polls = false;
 };
 
 // Gets tasks to one server: by priority, within the byte budget, and once each.
@@ -54,7 +56,7 @@ class Link {
   // Returns the task that `reply` completes, or nothing if it is a repeat.
   std::optional<Task> Complete(const proto::Reply& reply, Time now);
   // Returns whether the receipt shows anything new to have arrived.
-  bool OnReceipt(const proto::Receipt& receipt);
+  bool OnReceipt(const proto::Receipt& receipt, Time now);
 
   // An operation that waits for this server, if any does.
   const Operation* AnyOpen() const;
@@ -62,6 +64,8 @@ class Link {
   const std::string& stall() const { return stall_; }
   // Whether the last probes have gone unanswered.
   bool silent() const { return audits_.silent(); }
+  // When the server last answered, or else when it was first expected to.
+  Time quiet_since() const { return quiet_since_; }
   uint64_t retries() const { return retries_; }
 
  private:
@@ -119,6 +123,7 @@ class Link {
 
   uint64_t probes_ = 0;
   ProbeTimer audits_;
+  Time quiet_since_;
   std::string stall_;
   uint64_t retries_ = 0;
 };

@@ -76,6 +76,12 @@ absl::StatusOr<Assignment> Member::AwaitStart(const WarningHandler& on_delay,
   return *core_.assignment();
 }
 
+void Member::SetStage(proto::Stage stage) {
+  const std::lock_guard lock(mutex_);
+  core_.SetStage(stage, Clock::now());
+  wakeup_.Signal();
+}
+
 void Member::SetVitals(proto::Vitals vitals) {
   const std::lock_guard lock(mutex_);
   core_.SetVitals(std::move(vitals));
@@ -116,6 +122,9 @@ void Member::Run() {
       const uint64_t before = std::exchange(epoch, now->membership.epoch());
       if (before != 0 && before != epoch) revised_.Signal();
     }
+    job_progress_ = core_.job_progress().any;
+    server_progress_ = core_.job_progress().servers;
+    core_.SetProgress(progress_.load(std::memory_order_relaxed));
     const bool in_touch = core_.in_touch();
     core_.SetStep(step_.load(std::memory_order_relaxed));
     const std::optional<Message> heartbeat = core_.Tick(Clock::now());

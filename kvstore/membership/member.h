@@ -7,6 +7,7 @@
 #include <thread>
 #include <vector>
 
+#include "kvstore/base/progress.h"
 #include "kvstore/membership/member_core.h"
 #include "kvstore/net/sockets.h"
 #include "kvstore/options.h"
@@ -38,6 +39,10 @@ class Member {
 
   void SetStep(uint64_t step) { step_.store(step, std::memory_order_relaxed); }
   void ReportProgress() { progress_.fetch_add(1, std::memory_order_relaxed); }
+  // While the result lives, NoteProgress() on this thread is as ReportProgress().
+  ProgressScope TrackProgress() { return ProgressScope(progress_); }
+  ProgressTimes job_progress() const { return {job_progress_.load(), server_progress_.load()}; }
+  void SetStage(proto::Stage stage);
   void SetVitals(proto::Vitals vitals);
   void SetRebuilt(std::vector<proto::Rebuilt> rebuilt);
 
@@ -64,6 +69,8 @@ class Member {
   Wakeup revised_;
   std::atomic<uint64_t> step_ = 0;
   std::atomic<uint64_t> progress_ = 0;
+  std::atomic<Time> job_progress_;
+  std::atomic<Time> server_progress_;
 
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -67,6 +67,9 @@ void MemberCore::OnJobState(const proto::JobState& job, Time now) {
   liveness_ = FromMilliseconds(job.liveness_ms());
   patience_ = FromMilliseconds(std::max(job.liveness_ms(), job.patience_ms()));
   if (job.phase() == proto::PHASE_STARTING) awaited_ = job.detail();
+  if (job.progress().any() != progress_counts_.any()) progress_times_.any = now;
+  if (job.progress().servers() != progress_counts_.servers()) progress_times_.servers = now;
+  progress_counts_ = job.progress();
 
   if (job.has_membership() &&
       (!assignment_ || job.membership().epoch() > assignment_->membership.epoch())) {
@@ -108,8 +111,17 @@ std::optional<Message> MemberCore::Tick(Time now) {
   heartbeat.set_expected_workers(config_.expected_workers);
   if (assignment_) heartbeat.set_epoch(assignment_->membership.epoch());
   heartbeat.mutable_rebuilt()->Add(rebuilt_.begin(), rebuilt_.end());
-  if (own_end_) heartbeat.set_error(std::string(own_end_->message()));
+  if (own_end_) {
+    heartbeat.set_error(std::string(own_end_->message()));
+    heartbeat.set_error_code(own_end_->raw_code());
+  }
   return message;
+}
+
+void MemberCore::SetStage(proto::Stage stage, Time now) {
+  if (stage == config_.node.stage() || outcome_) return;
+  config_.node.set_stage(stage);
+  next_heartbeat_ = now;
 }
 
 void MemberCore::SetRebuilt(std::vector<proto::Rebuilt> rebuilt, Time now) {
@@ -137,8 +149,10 @@ void MemberCore::Conclude(const absl::Status& outcome, Time now) {
 
 Duration MemberCore::HeartbeatInterval() const {
   if (!liveness_) return kEagerInterval;
-  const Duration steady =
-      std::max<Duration>(*liveness_ / kHeartbeatsPerLiveness, std::chrono::milliseconds(1));
+  // The answers bring news of progress, which a worker with a short timeout of its own needs
+  // sooner.
+  const Duration steady = std::max<Duration>(
+      std::min(*liveness_, config_.timeout) / kHeartbeatsPerLiveness, std::chrono::milliseconds(1));
   return own_end_ ? std::min(steady, kEagerInterval) : steady;
 }
 

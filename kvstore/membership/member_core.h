@@ -43,6 +43,12 @@ struct Assignment {
   proto::Membership membership;
 };
 
+// When a node last heard that the job had advanced, in the two senses of proto::JobProgress.
+struct ProgressTimes {
+  Time any;
+  Time servers;
+};
+
 // A worker's or server's side of the talk with the scheduler. It does no I/O.
 class MemberCore {
  public:
@@ -54,10 +60,14 @@ class MemberCore {
   Time NextTick() const { return next_heartbeat_; }
 
   void SetStep(uint64_t step) { config_.node.set_step(step); }
+  void SetProgress(uint64_t count) { config_.node.set_progress(count); }
+  // The scheduler hears of a change at once.
+  void SetStage(proto::Stage stage, Time now);
   void SetVitals(proto::Vitals vitals) { *config_.node.mutable_vitals() = std::move(vitals); }
   // The copies that this server has completed as a recruit. The scheduler hears of them soon.
   void SetRebuilt(std::vector<proto::Rebuilt> rebuilt, Time now);
-  // This node has finished or, if `status` is an error, failed.
+  // This node has finished or, if `status` is an error, failed. Unavailable says that the loss of
+  // another process is to blame, so that a launcher may start the job again.
   void End(const absl::Status& status, Time now);
 
   // Set once the job runs, and kept up to date.
@@ -66,6 +76,7 @@ class MemberCore {
   const std::optional<absl::Status>& outcome() const { return outcome_; }
   // Who the job waits for, while it starts.
   const std::string& awaited() const { return awaited_; }
+  const ProgressTimes& job_progress() const { return progress_times_; }
   // Whether the last heartbeat has been answered.
   bool in_touch() const { return answered_; }
 
@@ -84,6 +95,8 @@ class MemberCore {
   Time next_heartbeat_;
   bool answered_ = false;
   std::string awaited_;
+  proto::JobProgress progress_counts_;
+  ProgressTimes progress_times_;
   std::optional<absl::Status> own_end_;
   std::optional<Assignment> assignment_;
   std::optional<absl::Status> outcome_;

@@ -4,6 +4,7 @@
 #include <map>
 #include <vector>
 
+#include "kvstore/base/progress.h"
 #include "kvstore/base/status.h"
 #include "kvstore/checkpoint/folder.h"
 #include "kvstore/checkpoint/format/manifest.h"
@@ -114,6 +115,7 @@ absl::Status ReadShards(Task task, const fs::path& folder, const PartitionConten
                    saved.SourcesOf(shard, contents.partition));
     if (task == Task::kCheck || sources.empty()) continue;
     KVTRAIN_TRY(Within("loading " + shard.layout.Label(), shard.store.Restore(sources, what)));
+    NoteProgress();
   }
   return absl::OkStatus();
 }

@@ -132,6 +132,39 @@ TEST_F(ClientCoreTest, AWaitForASilentServerNamesIt) {
                "server 0 at server:1 has not answered a push to key 'b'");
 }
 
+TEST_F(ClientCoreTest, ProgressElsewhereProlongsAWaitForAWorker) {
+  Declare("b", 1);
+  Push("b", 1);
+  Settle();
+  now_ += 5h;
+  Settle();
+  EXPECT_OK(client_.CheckWait(Time(), now_, {.any = now_ - 59min}));
+  EXPECT_ERROR(client_.CheckWait(Time(), now_, {.any = now_ - 1h}), "waits for worker 1");
+}
+
+TEST_F(ClientCoreTest, OnlyTheWorkOfServersProlongsAWaitForASilentOne) {
+  Declare("b", 1);
+  Push("b", 1);
+  for (int minute = 0; minute < 60; ++minute, now_ += 1min) Exchange(/*lose_requests=*/true);
+  EXPECT_OK(client_.CheckWait(Time(), now_, {.any = now_, .servers = now_}));
+  EXPECT_ERROR(client_.CheckWait(Time(), now_, {.any = now_}), "server 0 at server:1 has not");
+  EXPECT_TRUE(client_.AwaitsSilentServer());
+}
+
+TEST(Stage, AProgramThatResumesIsReplaceableOnceItPassesABoundaryBetweenSteps) {
+  StageTracker tracker(/*is_late=*/false);
+  tracker.OnLoad();
+  tracker.OnBoundary();
+  EXPECT_EQ(tracker.stage(), proto::STAGE_SETTING_UP);
+  tracker.OnPush();
+  tracker.OnBoundary();
+  EXPECT_EQ(tracker.stage(), proto::STAGE_NEEDS_CHECKPOINT);
+  tracker.OnPush();
+  EXPECT_EQ(tracker.stage(), proto::STAGE_REPLACEABLE);
+  tracker.OnLoad();
+  EXPECT_EQ(tracker.stage(), proto::STAGE_NEEDS_CHECKPOINT);
+}
+
 TEST(Messages, HoldFourWholeChunksThroughSharedMemoryAndOneOtherwise) {
   for (const bool shared : {false, true}) {
     const Assignment job = OneServerJob(0, 1, 4);

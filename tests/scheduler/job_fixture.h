@@ -36,6 +36,8 @@ class ScheduledJob {
     node.set_pid(incarnation);
     node.set_host(absl::StrCat("host", node.rank() / 2));
     node.set_phase(phase);
+    if (working.contains(incarnation)) node.set_progress(++progress_);
+    heartbeat.set_error_code(static_cast<uint32_t>(error_code));
     for (int index = 0; rebuilds && index < membership().placements_size(); ++index) {
       proto::Rebuilt& rebuilt = *heartbeat.add_rebuilt();
       rebuilt.set_partition(index);
@@ -74,6 +76,10 @@ class ScheduledJob {
   std::optional<proto::SchedulerState> saved;
   // Those that send heartbeats as time passes.
   std::set<uint64_t> speaking;
+  // Those whose heartbeats show progress.
+  std::set<uint64_t> working;
+  // Of a node that says it has failed.
+  absl::StatusCode error_code = absl::StatusCode::kAborted;
   // Whether recruits say that their copies are complete.
   bool rebuilds = true;
 
@@ -99,6 +105,7 @@ class ScheduledJob {
 
   const JobShape shape_;
   Time now_;
+  uint64_t progress_ = 0;
 };
 
 }  // namespace kvtrain

@@ -113,6 +113,36 @@ TEST(Recovery, TheJobWaitsForAWorkerThatItNeedsButNotForever) {
   EXPECT_EQ(job.failure(), "gave up waiting for worker 1 to come back after 300 s");
 }
 
+TEST(Recovery, TheWaitForAWorkerLastsWhileAnotherMakesProgress) {
+  ScheduledJob job({.workers = 2, .max_restarts = 1});
+  job.Pass(1s);
+  job.Kill(21);
+  job.working = {20};
+  job.Pass(20min);
+  EXPECT_EQ(job.failure(), "");
+  job.working.clear();
+  job.Pass(6min);
+  EXPECT_THAT(job.failure(), HasSubstr("gave up waiting for worker 1"));
+  job.Restart();
+  EXPECT_TRUE(job.core->Report().restartable());
+}
+
+TEST(Recovery, OnlyAFailureThatALossExplainsIsRestartable) {
+  const auto is_restartable = [](absl::StatusCode code, bool after_loss) {
+    ScheduledJob job({.workers = 2, .max_restarts = 1});
+    job.Pass(1s);
+    if (after_loss) job.Kill(21);
+    job.error_code = code;
+    job.Beat(20, proto::PHASE_FAILED);
+    EXPECT_THAT(job.failure(), HasSubstr("worker 0"));
+    return job.core->Report().restartable();
+  };
+  EXPECT_TRUE(is_restartable(absl::StatusCode::kUnavailable, false));
+  EXPECT_TRUE(is_restartable(absl::StatusCode::kDeadlineExceeded, true));
+  EXPECT_FALSE(is_restartable(absl::StatusCode::kDeadlineExceeded, false));
+  EXPECT_FALSE(is_restartable(absl::StatusCode::kAborted, true));
+}
+
 TEST(Recovery, TheJobGoesOnDownToItsLeastWorkers) {
   ScheduledJob job({.workers = 3, .min_workers = 2});
   job.Pass(1s);
