@@ -27,6 +27,7 @@ add_executable(kvtrain
   launch/run_as_worker.cc
   launch/supervise/job_process.cc
   launch/supervise/process_group.cc
+  launch/supervise/process_tree.cc
   launch/supervise/run_command.cc
   launch/supervise/supervisor.cc
   launch/supervise/task.cc

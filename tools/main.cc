@@ -1,5 +1,8 @@
+#include <fcntl.h>
 #include <malloc.h>
+#include <unistd.h>
 
+#include <csignal>
 #include <new>
 #include <span>
 #include <string>
@@ -23,8 +26,24 @@ std::string Overview(const std::vector<Command>& commands) {
   return text + "\n`kvtrain COMMAND --help` lists a command's flags.";
 }
 
+// A job goes on when nobody reads its output any more. Unlike SIG_IGN, a handler does not pass to
+// the programs that it starts.
+void OutliveClosedPipes() {
+  std::signal(SIGPIPE, [](int /*signal*/) {});
+}
+
+// Otherwise the next file to be opened would take a closed stream's number, and get its output.
+void FillClosedStreams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDWR);
+  }
+}
+
 // ps-lite's launchers give every role the workers' command.
 absl::Status Run(const Command& command, const Arguments& arguments) {
+  for (const char* runs_a_job : {"train", "launch", "scheduler", "server"}) {
+    if (arguments.command == runs_a_job) OutliveClosedPipes();
+  }
   if (arguments.command == "train" || arguments.command == "bench") {
     KVTRAIN_ASSIGN(const PsLitePlace place, ReadPsLitePlace());
     if (place.role == "scheduler") return SchedulerCommand().run(arguments);
@@ -64,6 +83,7 @@ void KeepFreedMemory() {
 }  // namespace kvtrain
 
 int main(int argc, char** argv) {
+  kvtrain::FillClosedStreams();
   kvtrain::KeepFreedMemory();
   absl::Status status;
   try {

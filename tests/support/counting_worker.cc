@@ -3,7 +3,8 @@
 //   counting_worker ROUNDS [GATE]
 //
 // With GATE it goes on until that file exists too. With COUNT_ANY_WORKERS set, a round may lack
-// workers. With COUNT_HEEDS_SIGTERM set, that signal ends the count in good order.
+// workers. With COUNT_HEEDS_SIGTERM set, that signal ends the count in good order. With
+// COUNT_FORGETS_TO_CLOSE set, it exits with 0 right after one more push.
 #include <array>
 #include <atomic>
 #include <chrono>
@@ -55,7 +56,9 @@ absl::Status Count(KVStore& kv, int rounds, const std::string& gate) {
     if (!gate.empty()) std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
   std::printf("%s %.0f rounds\n", terminated ? "stopped after" : "counted", tally[0]);
-  return kv.close();
+  if (std::getenv("COUNT_FORGETS_TO_CLOSE") == nullptr) return kv.close();
+  KVTRAIN_TRY(kv.push("sums", share));
+  std::_Exit(0);
 }
 
 }  // namespace

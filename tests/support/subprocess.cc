@@ -29,7 +29,7 @@ bool Eventually(const std::function<bool()>& condition, Duration patience) {
 
 Program::Program(const Args& args, const std::string& terminal, const Args& variables)
     : mark_("KVTRAIN_TEST_MARK=" + pad_.Path("")) {
-  Args words = Args{"env", "--default-signal=INT", "-C", pad_.Path(""), mark_, "TERM=xterm"} +
+  Args words = Args{"env", "--default-signal=INT,PIPE", "-C", pad_.Path(""), mark_, "TERM=xterm"} +
                variables + Args{KVTRAIN_PROGRAM} + args;
   std::vector<char*> argv(words.size() + 1);
   for (size_t i = 0; i < words.size(); ++i) argv[i] = words[i].data();

@@ -52,6 +52,24 @@ TEST(Launch, AWorkerThatExitsWithoutJoiningIsNotWaitedFor) {
   EXPECT_EQ(launch.err(), "kvtrain: error: worker 1 exited without joining the job\n");
 }
 
+TEST(Launch, AWorkerThatExitsWithoutClosingItsStoreFailsTheJob) {
+  for (const char* flag : {"--max-restarts=0", "--max-restarts=3", "--min-workers=1"}) {
+    Program launch({"launch", "-n", "2", flag, "--env", "COUNT_FORGETS_TO_CLOSE=1", "--",
+                    KVTRAIN_COUNTING_WORKER, "3"});
+    EXPECT_EQ(launch.Wait(30s), 1) << flag;
+    EXPECT_THAT(launch.err(),
+                testing::ContainsRegex("error: worker . exited without closing its store"));
+  }
+}
+
+TEST(Launch, AWorkerMayReadItsInputForLongerThanTheTimeoutBeforeItJoins) {
+  Program launch({"launch", "-n", "2", "--timeout=2", "--", "sh", "-c",
+                  "[ $RANK = 0 ] || for i in $(seq 15); do sleep 0.2; cksum $0; done; exec $0 3",
+                  KVTRAIN_COUNTING_WORKER});
+  EXPECT_EQ(launch.Wait(30s), 0) << launch.err();
+  EXPECT_THAT(launch.err(), HasSubstr("waiting for worker 1"));
+}
+
 TEST(Launch, TheTerminalCannotStopTheJob) {
   // These are the signals with which a terminal stops a background group that touches it.
   Program launch(
@@ -61,7 +79,7 @@ TEST(Launch, TheTerminalCannotStopTheJob) {
 }
 
 TEST(Launch, NoProcessSurvivesASignalToTheLauncher) {
-  for (const int signal : {SIGINT, SIGTERM, SIGKILL}) {
+  for (const int signal : {SIGINT, SIGHUP, SIGTERM, SIGKILL}) {
     // Each worker has a child, and neither heeds SIGTERM.
     Program launch(
         {"launch", "-n", "2", "-s", "2", "--", "sh", "-c", "trap '' TERM; sleep 100 & wait"});

@@ -111,11 +111,11 @@ TEST(Restarts, AWorkerThatFailsAfterClosingItsStoreFailsTheJob) {
 
 TEST(Restarts, AReplacementThatComesTooLateDoesNotSpoilTheJob) {
   const Scratchpad pad;
-  // Worker 1 kills itself once it is at work, and its replacement lets the other finish.
+  // Worker 1 kills itself once the job has trained, and its replacement lets the other finish.
   const std::string script = R"(
     [ $RANK = 0 ] && exec $0 1 "$1"
     mkdir "$1.once" 2>/dev/null || { touch "$1"; exec sleep 100; }
-    (until "$2" status | grep -q running; do sleep 0.1; done; kill -9 $$) &
+    (until "$2" status --json | grep -Eq '"step": *[1-9]'; do sleep 0.1; done; kill -9 $$) &
     exec $0 1 "$1")";
   Program launch(
       Args{"launch", "-n", "2", "--min-workers=1", "--max-restarts=1"} + kAnyWorkers +
@@ -136,41 +136,6 @@ TEST(Restarts, ADeadJobsStateIsDroppedButALiveOnesIsKept) {
   ASSERT_TRUE(std::filesystem::exists(job.folder() + "/scheduler.state"));
   Program next(another);
   EXPECT_EQ(next.Wait(), 0) << next.err();
-}
-
-TEST(Sigterm, ReachesWorkersThatHandleItWhileTheServersStay) {
-  for (const bool to_every_process : {false, true}) {
-    CountingJob job({"-s", "2", "--env", "COUNT_HEEDS_SIGTERM=1"});
-    job.AwaitAtWork("worker", 0);
-    // Servers and the scheduler take up the signal within a second of the start.
-    std::vector<pid_t> others;
-    for (const nlohmann::json status = job.Status(); const nlohmann::json& node : status["nodes"]) {
-      if (node["role"] != "worker" && to_every_process) others.push_back(node["pid"]);
-    }
-    for (const pid_t pid : others) {
-      ASSERT_TRUE(Eventually([&] {
-        return testing::Value(ReadFile(absl::StrCat("/proc/", pid, "/status")),
-                              ContainsRegex("SigCgt:.[0-9a-f]{12}[4-7]"));
-      }));
-      kill(pid, SIGTERM);
-    }
-    kill(job.launcher().pid(), SIGTERM);
-    EXPECT_EQ(job.launcher().Wait(30s), 128 + SIGTERM);
-    EXPECT_THAT(job.launcher().out(), HasSubstr("[worker 0] stopped after"));
-    EXPECT_THAT(job.launcher().out(), HasSubstr("[worker 1] stopped after"));
-    EXPECT_THAT(job.launcher().Family(), IsEmpty());
-  }
-}
-
-TEST(Sigterm, ASecondSignalEndsTheWait) {
-  Program launch({"launch", "-n", "1", "--", "sh", "-c",
-                  "trap 'echo heard' TERM; echo ready; while :; do sleep 0.1; done"});
-  ASSERT_TRUE(Eventually([&] { return absl::StrContains(launch.out(), "ready"); }));
-  kill(launch.pid(), SIGTERM);
-  ASSERT_TRUE(Eventually([&] { return absl::StrContains(launch.out(), "heard"); }));
-  EXPECT_EQ(launch.Wait(1500ms), -1);
-  kill(launch.pid(), SIGTERM);
-  EXPECT_EQ(launch.Wait(30s), 128 + SIGTERM);
 }
 
 }  // namespace

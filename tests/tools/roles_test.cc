@@ -9,7 +9,9 @@
 #include <numeric>
 #include <thread>
 
+#include "kvstore/environment.h"
 #include "kvstore/net/address.h"
+#include "kvstore/net/security.h"
 #include "kvstore/net/sockets.h"
 #include "tests/support/cutting_proxy.h"
 #include "tests/support/subprocess.h"
@@ -137,6 +139,8 @@ TEST(Roles, MalformedMessagesAreRefusedAndStopNobody) {
     zmq::socket_t socket(context, zmq::socket_type::dealer);
     socket.set(zmq::sockopt::linger, 0);
     socket.set(zmq::sockopt::rcvtimeo, 30'000);
+    JobKeys(Must(FindCredentials(Must(ReadEnvironment()))).secret, JobKeys::Guard::kCurve)
+        .GuardDialer(socket, 0);
     socket.connect("tcp://" + role->ListeningAddress());
     for (const std::string junk : {"", "\xff\xff\xff", "\x08\x09", "\x08\x01"}) {
       ASSERT_TRUE(socket.send(zmq::buffer(junk)));

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "kvstore/base/status.h"
+#include "kvstore/net/security.h"
 
 namespace kvtrain {
 
@@ -12,8 +13,11 @@ absl::StatusOr<std::unique_ptr<EmbeddedCluster>> EmbeddedCluster::Start(
     return ListenOptions{transport == Transport::kInProcess ? "inproc://" + name : "127.0.0.1:0"};
   };
   // The workers hear how the job ended, so the roles' own results add nothing.
-  std::unique_ptr<EmbeddedCluster> cluster(new EmbeddedCluster(
-      shape, timeout, {.shares_memory = transport == Transport::kSharedMemory}));
+  std::unique_ptr<EmbeddedCluster> cluster(
+      new EmbeddedCluster(shape, timeout,
+                          {.secret = NewSecret(),
+                           .same_host = true,
+                           .shares_memory = transport == Transport::kSharedMemory}));
   KVTRAIN_ASSIGN(cluster->scheduler_,
                  Scheduler::Open(*cluster->network_, {listen("scheduler"), shape, timeout}));
   cluster->threads_.emplace_back([role = cluster->scheduler_.get()] { role->Run().IgnoreError(); });

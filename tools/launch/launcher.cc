@@ -4,7 +4,6 @@
 #include <filesystem>
 #include <memory>
 
-#include "absl/strings/match.h"
 #include "kvstore/base/status.h"
 #include "kvstore/net/security.h"
 #include "tools/cli/console.h"
@@ -19,13 +18,15 @@ Supervisor::Outcome RunUntilDone(LaunchOptions& options, const FolderClaim& clai
   for (int restarts_left = options.shape.max_restarts;; --restarts_left) {
     Supervisor::Outcome outcome = Supervisor(options, claim, restarts_left).Run();
     claim.ForgetScheduler();
-    if (outcome.interruption != 0 || restarts_left == 0 ||
-        !absl::StrContains(outcome.status.message(), "last copy")) {
+    if (outcome.interruption != 0 || restarts_left == 0 || !absl::IsUnavailable(outcome.status)) {
       return outcome;
     }
-    PrintWarning(absl::StrCat(outcome.status.message(),
-                              "; starting the job again, from its last checkpoint if it has one"));
-    options.worker_environment["KVTRAIN_RESUME"] = "1";
+    // Until the job has trained, any checkpoint in its folder is an earlier run's.
+    if (outcome.trained) options.worker_environment["KVTRAIN_RESUME"] = "1";
+    const int most = options.shape.max_restarts;
+    PrintWarning(absl::StrCat(outcome.status.message(), "; starting the job again",
+                              outcome.trained ? ", from its last checkpoint if it has one" : "",
+                              " (restart ", most - restarts_left + 1, " of ", most, ")"));
   }
 }
 

@@ -6,7 +6,7 @@
 namespace kvtrain {
 
 // Runs a job, and returns its first failure. Whatever happens, none of its processes is left
-// running. On SIGINT or SIGTERM it ends them and then takes the signal itself.
+// running. On SIGINT, SIGTERM or SIGHUP it lets the workers save, and then takes the signal itself.
 absl::Status Launch(LaunchOptions options);
 
 }  // namespace kvtrain

@@ -53,7 +53,8 @@ absl::Status RunAsWorker(const Arguments& arguments, const Environment& settings
                                                    EmbeddedCluster::Transport::kInProcess, limits));
     choice.options = cluster->ForWorker(0, choice.options);
   } else {
-    choice.options.network = std::make_shared<Network>(CredentialsOf(settings));
+    KVTRAIN_ASSIGN(const Credentials credentials, FindCredentials(settings));
+    choice.options.network = std::make_shared<Network>(credentials);
   }
   // Where every role gets this command, the servers have read their flags from it.
   KVTRAIN_ASSIGN(const PsLitePlace place, ReadPsLitePlace());

@@ -15,6 +15,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "kvstore/base/status.h"
 #include "kvstore/environment.h"
 #include "kvstore/net/address.h"
@@ -22,6 +23,7 @@
 #include "tools/cli/console.h"
 #include "tools/launch/cores.h"
 #include "tools/launch/supervise/process_group.h"
+#include "tools/launch/supervise/process_tree.h"
 
 namespace kvtrain {
 namespace {
@@ -115,6 +117,19 @@ absl::Status Prepare(const AgentOrders& orders) {
   return absl::OkStatus();
 }
 
+void Obey(absl::string_view line, ProcessTree& tree) {
+  if (line == kAgentInspect) {
+    tree.EndIdleWrapper();
+    const ProcessTree::Activity activity = tree.Sample();
+    Report(activity.stopped ? kAgentStopped : absl::StrCat(kAgentRunning, activity.bytes_read));
+  }
+  pid_t program = 0;
+  if (absl::ConsumePrefix(&line, kAgentTerminate) && absl::SimpleAtoi(line, &program) &&
+      !tree.Terminate(program)) {
+    Report(kAgentUnheeded);
+  }
+}
+
 // Returns the process's wait status, or nothing if the launcher has let go of it.
 absl::StatusOr<std::optional<int>> Attend(const AgentOrders& orders, InputLines& input) {
   KVTRAIN_TRY(Prepare(orders));
@@ -131,19 +146,17 @@ absl::StatusOr<std::optional<int>> Attend(const AgentOrders& orders, InputLines&
   // The alarm kills this process even while it is stuck in a write, and the group goes with it.
   const auto patience = static_cast<unsigned>(Seconds(orders.patience));
   alarm(patience);
-  // A SIGTERM is left to the process, which Slurm sends one too.
-  while (!ended && group->TakeInterruption() != SIGINT) {
+  for (ProcessTree tree(pid);;) {
     group->Pump(kNever, {InputLines::PollItem()});
+    // A SIGTERM is left to the process, which Slurm sends one too.
+    const int signal = group->TakeInterruption();
+    if (ended || (signal != 0 && signal != SIGTERM)) break;
     std::array items = {InputLines::PollItem()};
     Poll(items, Clock::now());
     if (items[0].revents == 0) continue;
     if (!input.Read()) break;
     alarm(patience);
-    while (const std::optional<std::string> line = input.Take()) {
-      if (line != kAgentTerminate) continue;
-      if (!HandlesSigterm(pid)) Report(kAgentUnheeded);
-      group->Signal(pid, SIGTERM);
-    }
+    while (const std::optional<std::string> line = input.Take()) Obey(*line, tree);
   }
   // Only a worker has anything to do on its way out.
   if (!orders.environment.contains("LOCAL_RANK")) group->Signal(pid, SIGKILL);

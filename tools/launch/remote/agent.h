@@ -26,14 +26,18 @@ struct AgentOrders {
   Duration patience{};
 };
 
-// Lines that may follow the orders.
+// Lines that may follow the orders. The last is followed by the id of the worker's program, or 0.
 constexpr const char* kAgentStillHere = "here\n";
-constexpr const char* kAgentTerminate = "terminate\n";
+constexpr const char* kAgentInspect = "inspect\n";
+constexpr const char* kAgentTerminate = "terminate ";
 
 // The agent's own lines on standard error. The first two are followed by a number: the process's
 // id, and the status that waitpid gave.
 constexpr const char* kAgentStarted = "kvtrain: agent: started ";
 constexpr const char* kAgentEnded = "kvtrain: agent: ended ";
+// These two answer kAgentInspect. The first is followed by the count of bytes read.
+constexpr const char* kAgentRunning = "kvtrain: agent: running ";
+constexpr const char* kAgentStopped = "kvtrain: agent: stopped";
 constexpr const char* kAgentUnheeded = "kvtrain: agent: SIGTERM has no handler";
 
 absl::Status RunAgent();

@@ -44,6 +44,7 @@ absl::StatusOr<std::unique_ptr<JobProcess>> JobProcess::Start(const Task& task, 
   KVTRAIN_ASSIGN(process->child_, context.group->Spawn(process->Describe(task)));
   if (task.host == nullptr) {
     process->pid_ = process->child_;
+    process->tree_.emplace(process->child_);
     return process;
   }
   const AgentOrders orders{.argv = task.argv,
@@ -87,6 +88,12 @@ bool JobProcess::OnAgentLine(const std::string& line) {
   if (absl::ConsumePrefix(&text, kAgentStarted)) return absl::SimpleAtoi(text, &pid_);
   if (absl::ConsumePrefix(&text, kAgentEnded))
     return absl::SimpleAtoi(text, &wait_status_.emplace());
+  ProcessTree::Activity activity{bytes_read_, line == kAgentStopped};
+  if (activity.stopped ||
+      (absl::ConsumePrefix(&text, kAgentRunning) && absl::SimpleAtoi(text, &activity.bytes_read))) {
+    OnActivity(activity);
+    return true;
+  }
   if (line == kAgentUnheeded) heeds_ = false;
   return line == kAgentUnheeded;
 }
@@ -107,7 +114,7 @@ void JobProcess::OnLine(const std::string& line, bool is_stderr) {
   } else if (absl::ConsumePrefix(&text, kWarningPrefix)) {
     if (context_.shown_warnings.emplace(text).second) PrintWarning(std::string(text));
   } else if (absl::ConsumePrefix(&text, kErrorPrefix)) {
-    ShowSurvivedError();
+    ShowOwnError();
     own_account_ = std::string(text);
   } else if (IsShown()) {
     PrintLineTo(is_stderr ? stderr : stdout, absl::StrCat("[", name_, "] ", line));
@@ -116,13 +123,13 @@ void JobProcess::OnLine(const std::string& line, bool is_stderr) {
 
 void JobProcess::OnExit(int wait_status) {
   ended_ = true;
+  tree_.reset();
   child_status_ = wait_status;
   if (host_ == nullptr) wait_status_ = wait_status;
-  if (wait_status_ == 0) ShowSurvivedError();
+  if (wait_status_ == 0) ShowOwnError();
 }
 
-// For an error that turned out not to be the process's last word.
-void JobProcess::ShowSurvivedError() const {
+void JobProcess::ShowOwnError() const {
   if (!own_account_.empty()) PrintWarning(name_ + ": " + own_account_);
 }
 
@@ -130,14 +137,21 @@ bool JobProcess::IsShown() const {
   return role_ == proto::ROLE_WORKER && !context_.options.as_one_program;
 }
 
-void JobProcess::Terminate() {
-  if (host_ != nullptr) {
-    heeds_ = started();
-    return context_.group->Tell(child_, kAgentTerminate);
-  }
-  heeds_ = HandlesSigterm(child_);
-  // One without a handler gets the signal soon enough, along with its children.
-  if (heeds_) context_.group->Signal(child_, SIGTERM);
+void JobProcess::Inspect() {
+  if (!tree_) return context_.group->Tell(child_, kAgentInspect);
+  tree_->EndIdleWrapper();
+  OnActivity(tree_->Sample());
+}
+
+void JobProcess::OnActivity(const ProcessTree::Activity& activity) {
+  has_read_ |= std::exchange(bytes_read_, activity.bytes_read) != activity.bytes_read;
+  stopped_since_ = activity.stopped ? std::min(stopped_since_, Clock::now()) : kNever;
+}
+
+// One without a handler gets the signal soon enough, along with its children.
+void JobProcess::Terminate(pid_t program) {
+  heeds_ = tree_ ? tree_->Terminate(program) : started();
+  if (!tree_) context_.group->Tell(child_, absl::StrCat(kAgentTerminate, program, "\n"));
 }
 
 void JobProcess::Kill(const std::string& cause) {

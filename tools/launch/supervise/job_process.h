@@ -5,9 +5,11 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
 
 #include "kvstore/files/output_file.h"
 #include "tools/launch/supervise/process_group.h"
+#include "tools/launch/supervise/process_tree.h"
 #include "tools/launch/supervise/task.h"
 
 namespace kvtrain {
@@ -32,10 +34,18 @@ class JobProcess {
   // False while its host is still being reached.
   bool started() const { return pid_ != 0; }
   bool ended() const { return ended_; }
-  bool stopped() const { return host_ == nullptr && IsStopped(pid_); }
+  // On its own host.
+  pid_t pid() const { return pid_; }
 
-  // Sends SIGTERM. If the process has no handler for it, heeds() turns false.
-  void Terminate();
+  // Brings the next two up to date; for a process on another host, a moment later.
+  void Inspect();
+  // Since when it has been seen stopped by a signal, or kNever.
+  Time stopped_since() const { return stopped_since_; }
+  // Whether it has been seen to read anything since the last call.
+  bool TakeHasRead() { return std::exchange(has_read_, false); }
+
+  // As ProcessTree::Terminate. If there is no handler, heeds() turns false.
+  void Terminate(pid_t program);
   bool heeds() const { return heeds_; }
   // `cause` then stands for how it ended, as in "has been silent for 10 s".
   void Kill(const std::string& cause);
@@ -54,6 +64,8 @@ class JobProcess {
   std::string Obituary() const;
   // Its own account of its failure, or else the obituary with its last lines.
   absl::Status Explain() const;
+  // Prints its own account as a warning, for an error that will not be the job's.
+  void ShowOwnError() const;
 
  private:
   JobProcess(const Task& task, Context& context);
@@ -62,7 +74,7 @@ class JobProcess {
   void OnLine(const std::string& line, bool is_stderr);
   bool OnAgentLine(const std::string& line);
   void OnExit(int wait_status);
-  void ShowSurvivedError() const;
+  void OnActivity(const ProcessTree::Activity& activity);
   bool IsShown() const;
 
   Context& context_;
@@ -73,8 +85,12 @@ class JobProcess {
   pid_t child_ = 0;
   std::string child_name_;
   int child_status_ = 0;
-  // On its own host.
   pid_t pid_ = 0;
+  // Set while it runs on this host.
+  std::optional<ProcessTree> tree_;
+  uint64_t bytes_read_ = 0;
+  bool has_read_ = false;
+  Time stopped_since_ = kNever;
   std::optional<int> wait_status_;
   bool ended_ = false;
   bool heeds_ = true;

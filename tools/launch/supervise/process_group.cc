@@ -9,10 +9,8 @@
 
 #include <array>
 #include <cerrno>
-#include <cstdlib>
 #include <cstring>
 #include <filesystem>
-#include <fstream>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -69,14 +67,6 @@ absl::StatusOr<pid_t> StartProcess(const ProcessSpec& spec, const std::map<int, 
   return pid;
 }
 
-// The first word after `name` in the kernel's account of a process.
-std::string ProcessField(pid_t pid, const std::string& name) {
-  std::ifstream status(absl::StrCat("/proc/", pid, "/status"));
-  std::string word;
-  while (status >> word && word != name) continue;
-  return status >> word ? word : "";
-}
-
 }  // namespace
 
 // The reading end of one of a child's outputs.
@@ -119,6 +109,9 @@ absl::StatusOr<std::unique_ptr<ProcessGroup>> ProcessGroup::Create() {
   sigset_t taken;
   sigemptyset(&taken);
   for (const int signal : {SIGINT, SIGTERM, SIGTSTP, SIGCHLD}) sigaddset(&taken, signal);
+  struct sigaction on_hangup {};
+  sigaction(SIGHUP, nullptr, &on_hangup);
+  if (on_hangup.sa_handler != SIG_IGN) sigaddset(&taken, SIGHUP);
   sigprocmask(SIG_BLOCK, &taken, &group->old_mask_);
   // If SIGCHLD were ignored, children would leave no exit status.
   std::signal(SIGCHLD, SIG_DFL);
@@ -138,6 +131,13 @@ absl::StatusOr<std::unique_ptr<ProcessGroup>> ProcessGroup::Create() {
 }
 
 ProcessGroup::~ProcessGroup() {
+  End();
+  close(lifeline_);
+  close(signals_);
+  sigprocmask(SIG_SETMASK, &old_mask_, nullptr);
+}
+
+void ProcessGroup::End() {
   for (auto& [pid, child] : children_) child.spec = {};
   // The watchdog is reaped last, so the group's id cannot have passed to anyone else.
   if (watchdog_ != 0) {
@@ -152,11 +152,9 @@ ProcessGroup::~ProcessGroup() {
       waitpid(pid, nullptr, 0);
       CloseInput(pid);
     }
-    waitpid(watchdog_, nullptr, 0);
+    children_.clear();
+    waitpid(std::exchange(watchdog_, 0), nullptr, 0);
   }
-  close(lifeline_);
-  close(signals_);
-  sigprocmask(SIG_SETMASK, &old_mask_, nullptr);
 }
 
 absl::StatusOr<pid_t> ProcessGroup::Spawn(ProcessSpec spec) {
@@ -249,13 +247,6 @@ void ProcessGroup::Reap() {
     it = children_.erase(it);
   }
 }
-
-bool HandlesSigterm(pid_t pid) {
-  const uint64_t caught = std::strtoull(ProcessField(pid, "SigCgt:").c_str(), nullptr, 16);
-  return (caught >> (SIGTERM - 1) & 1) != 0;
-}
-
-bool IsStopped(pid_t pid) { return ProcessField(pid, "State:") == "T"; }
 
 std::string DescribeExit(int wait_status) {
   if (WIFEXITED(wait_status)) return absl::StrCat("exited with status ", WEXITSTATUS(wait_status));

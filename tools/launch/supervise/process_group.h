@@ -32,13 +32,16 @@ struct ProcessSpec {
 // Child processes that cannot outlive this one, even if it is killed: they share a process group
 // with a watchdog, which kills the group when its pipe from this process closes.
 //
-// It takes over SIGINT, SIGTERM and SIGCHLD, and passes on Ctrl-Z, so any other threads of the
-// process must block those signals.
+// It takes over SIGINT, SIGTERM, SIGCHLD and, unless that is ignored as under nohup, SIGHUP, and it
+// passes on Ctrl-Z. So any other threads of the process must block those signals.
 class ProcessGroup {
  public:
   static absl::StatusOr<std::unique_ptr<ProcessGroup>> Create();
-  // Asks what is left to end, and soon kills it. No more callbacks are made.
   ~ProcessGroup();
+
+  // Asks what is left to end, and soon kills it. No more callbacks are made. The destructor calls
+  // it too.
+  void End();
 
   absl::StatusOr<pid_t> Spawn(ProcessSpec spec);
 
@@ -53,7 +56,7 @@ class ProcessGroup {
   void Pump(Time deadline, const std::vector<zmq::pollitem_t>& others = {});
 
   size_t running() const { return children_.size(); }
-  // The SIGINT or SIGTERM that has arrived since the last call, or 0.
+  // The SIGINT, SIGTERM or SIGHUP that has arrived since the last call, or 0.
   int TakeInterruption() { return std::exchange(interruption_, 0); }
 
  private:
@@ -75,11 +78,6 @@ class ProcessGroup {
   int interruption_ = 0;
   std::map<pid_t, Child> children_;
 };
-
-// Whether the process has a handler for SIGTERM, and so may have something to finish.
-bool HandlesSigterm(pid_t pid);
-// Whether it is stopped by a signal.
-bool IsStopped(pid_t pid);
 
 // "exited with status 3", or "was ended by signal 9 (Killed)".
 std::string DescribeExit(int wait_status);

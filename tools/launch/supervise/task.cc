@@ -48,6 +48,7 @@ Task TaskMaker::Make(proto::Role role, int rank) const {
 void TaskMaker::DescribeScheduler(Task& task) const {
   const JobShape& shape = options_.shape;
   task.environment = options_.scheduler_environment;
+  task.environment["KVTRAIN_JOB_ID"] = absl::StrCat(claim_.job());
   task.argv = {OwnProgram(),
                "scheduler",
                absl::StrCat("--partitions=", shape.partitions),
