@@ -40,7 +40,8 @@ absl::Status CompleteOptions(Options& options) {
     return Invalid("chunk_bytes and byte_budget must be above 0");
   }
   if (!options.network) {
-    options.network = std::make_shared<Network>(CredentialsOf(environment));
+    KVTRAIN_ASSIGN(const Credentials credentials, FindCredentials(environment));
+    options.network = std::make_shared<Network>(credentials);
   }
   return absl::OkStatus();
 }

@@ -84,10 +84,6 @@ absl::StatusOr<std::string> ReadSecretFile(const std::string& path) {
   return secret.find('\0') == std::string::npos ? secret : absl::BytesToHexString(secret);
 }
 
-Credentials CredentialsOf(const Environment& environment) {
-  return {environment.secret, environment.same_host, environment.shares_memory};
-}
-
 absl::StatusOr<Credentials> FindCredentials(const Environment& environment) {
   Credentials credentials{environment.secret, environment.same_host, environment.shares_memory};
   if (!credentials.secret.empty() || environment.insecure) return credentials;

@@ -37,8 +37,6 @@ struct Environment {
 
 absl::StatusOr<Environment> ReadEnvironment();
 
-Credentials CredentialsOf(const Environment& environment);
-
 // With no secret, and unless the job is insecure, they have the user's private one.
 absl::StatusOr<Credentials> FindCredentials(const Environment& environment);
 

@@ -138,6 +138,8 @@ spec:
             - {name: KVTRAIN_TIMEOUT, value: "600"}
             - {name: KVTRAIN_JOB_DIR, value: /srv/jobs/kvtrain}
             - {name: KVTRAIN_SECRET_FILE, value: /srv/kvtrain/secret}
+            # New pods need not wait until the locks of those that they replace have lapsed.
+            - {name: KVTRAIN_JOB_ID, value: "1"}
           resources:
             requests:
               cpu: 250m

@@ -67,15 +67,15 @@ uint64_t NewJobId() {
 absl::StatusOr<std::unique_ptr<FolderLock>> FolderLock::Take(const std::filesystem::path& folder,
                                                              uint64_t job, Holder holder) {
   std::error_code error;
-  std::filesystem::create_directories(folder, error);
-  if (error) return Invalid("cannot make ", folder.string(), ": ", error.message());
   const std::filesystem::path path = std::filesystem::absolute(folder / kFolderLockFile, error);
   std::random_device entropy;
   for (const Time deadline = Clock::now() + kLockPatience;;) {
     const bool last_try = Clock::now() >= deadline;
     std::unique_ptr<FolderLock> lock(new FolderLock(path));
-    KVTRAIN_TRY(lock->Open());
-    if (lock->TryLock(job, holder)) return lock;
+    // A holder that leaves may remove the folder meanwhile, so even this is tried again.
+    const absl::Status opened = lock->Open();
+    if (!opened.ok() && (last_try || !absl::IsNotFound(opened))) return Invalid(opened.message());
+    if (opened.ok() && lock->TryLock(job, holder)) return lock;
     lock.reset();
     if (last_try) return Invalid("another job is running in ", folder.string());
     std::this_thread::sleep_for(std::chrono::milliseconds(entropy() % kLongestLockPauseMs));
@@ -83,15 +83,28 @@ absl::StatusOr<std::unique_ptr<FolderLock>> FolderLock::Take(const std::filesyst
 }
 
 absl::Status FolderLock::Open() {
+  const auto cannot = [&](const char* verb, int cause) {
+    return absl::Status(
+        cause == ENOENT ? absl::StatusCode::kNotFound : absl::StatusCode::kInvalidArgument,
+        absl::StrCat("cannot ", verb, " ", path_.parent_path().string(), ": ",
+                     std::strerror(cause)));
+  };
+  for (std::filesystem::path each = path_.parent_path();
+       access(each.c_str(), F_OK) != 0 && errno == ENOENT && each.has_relative_path();
+       each = each.parent_path()) {
+    made_.push_back(each);
+  }
+  std::error_code error;
+  std::filesystem::create_directories(path_.parent_path(), error);
+  if (error) return cannot("make", error.value());
+
   OpenLocks& locks = OpenLocks::Get();
   const std::lock_guard guard(locks.mutex);
   descriptor_ = open(path_.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
   const int cause = errno;
   // The file may be another user's, and a shared lock needs only the right to read.
   if (descriptor_ < 0) descriptor_ = open(path_.c_str(), O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
-  if (descriptor_ < 0) {
-    return Invalid("cannot write in ", path_.parent_path().string(), ": ", std::strerror(cause));
-  }
+  if (descriptor_ < 0) return cannot("write in", cause);
   locks.all.insert(&descriptor_);
   return absl::OkStatus();
 }
@@ -121,6 +134,7 @@ FolderLock::~FolderLock() {
   const bool can_write = (fcntl(descriptor_, F_GETFL) & O_ACCMODE) == O_RDWR;
   if (can_write && SetLock(descriptor_, F_WRLCK, 0, kToTheEnd) && IsIntact()) unlink(path_.c_str());
   close(descriptor_);
+  for (const std::filesystem::path& folder : made_) rmdir(folder.c_str());
 }
 
 }  // namespace kvtrain

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <memory>
 #include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
 
@@ -31,7 +32,7 @@ class FolderLock {
                                                           Holder holder = Holder::kAny);
   FolderLock(const FolderLock&) = delete;
   FolderLock& operator=(const FolderLock&) = delete;
-  // The last holder removes the file.
+  // The last holder removes the file, and the folders that it made if they are still empty.
   ~FolderLock();
 
   // False once someone has removed the lock file, or the folder with it.
@@ -40,11 +41,14 @@ class FolderLock {
  private:
   explicit FolderLock(std::filesystem::path path) : path_(std::move(path)) {}
 
+  // NotFound if a folder on the way has gone.
   absl::Status Open();
   bool TryLock(uint64_t job, Holder holder) const;
 
   const std::filesystem::path path_;
   int descriptor_ = -1;
+  // The deepest first.
+  std::vector<std::filesystem::path> made_;
 };
 
 }  // namespace kvtrain

@@ -1,6 +1,8 @@
 #include <array>
 #include <csignal>
 #include <filesystem>
+#include <map>
+#include <thread>
 
 #include "kvstore/net/sockets.h"
 #include "tests/support/counting_job.h"
@@ -28,7 +30,7 @@ bool GetsAnswer(const std::string& address, const Credentials& credentials, Dura
 TEST(Security, TheRightfulUserIsToldWhatIsWrongWithTheSecret) {
   const Args roles = {"scheduler", "-n", "1", "-s", "1"};
   const Program guarded(roles, "", {"KVTRAIN_SECRET=" + kSecret});
-  const Program open(roles);
+  const Program open(roles + Args{"--insecure"});
   for (const auto& [scheduler, secret, message] :
        std::vector<std::tuple<const Program*, std::string, std::string>>{
            {&guarded, "0123456789abcdef-rihgt", "the secret is wrong"},
@@ -118,6 +120,28 @@ TEST(Security, ABadSecretFileIsRefused) {
     EXPECT_EQ(scheduler.Wait(), 2);
     EXPECT_THAT(scheduler.err(), HasSubstr(message));
   }
+}
+
+TEST(Connections, APeerThatIsBusyForLongerThanAnyPatienceKeepsItsOwn) {
+  Channel channel(Channel::Purpose::kData, {kSecret});
+  Listener listener = Must(Listener::Open(channel, {"127.0.0.1:0"}));
+  Dialer peer(channel, listener.address(), 0);
+  Message query;
+  query.header.mutable_status_query();
+  // More than ZeroMQ queues by default.
+  constexpr int kMessages = 3000;
+  for (int sent = 1; sent < kMessages; ++sent) peer.Send(query);
+  for (const Time end = Clock::now() + 8s; Clock::now() < end; peer.Refresh()) {
+    std::this_thread::sleep_for(100ms);
+  }
+  peer.Send(query);
+  std::map<Route, int> counts;
+  int total = 0;
+  EXPECT_TRUE(Eventually([&] {
+    for (; const auto received = listener.Receive(); ++total) ++counts[received->route];
+    return total == kMessages;
+  }));
+  EXPECT_EQ(counts.size(), 1);
 }
 
 TEST(Security, AControlFrameOverTheLimitIsDropped) {

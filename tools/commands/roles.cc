@@ -1,6 +1,10 @@
+#include <sys/resource.h>
+
 #include <filesystem>
+#include <memory>
 
 #include "kvstore/base/status.h"
+#include "kvstore/files/folder_lock.h"
 #include "kvstore/net/address.h"
 #include "scheduler/scheduler.h"
 #include "server/server.h"
@@ -23,6 +27,24 @@ namespace {
 // A stranger who has recorded a handshake can try guesses at leisure.
 constexpr size_t kShortestSafeSecret = 16;
 
+// A role has a connection for each worker, and the usual soft limit is 1024.
+void RaiseDescriptorLimit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+// Whoever gives the job an id also sees to it that the job has one scheduler at a time. The lock of
+// one whose host has died may outlast it, and must not keep its successor out.
+absl::StatusOr<std::unique_ptr<FolderLock>> LockJobFolder(const Environment& settings,
+                                                          uint64_t job) {
+  if (settings.job_dir.empty()) return nullptr;
+  return FolderLock::Take(
+      settings.job_dir, job,
+      settings.job_id ? FolderLock::Holder::kAny : FolderLock::Holder::kScheduler);
+}
+
 absl::StatusOr<Duration> ReadGrace() {
   KVTRAIN_TRY(CheckRange("grace", FLAGS_grace, 0, 86'400));
   return std::chrono::seconds(FLAGS_grace);
@@ -40,6 +62,7 @@ absl::StatusOr<SchedulerOptions> ReadSchedulerOptions(const Arguments& arguments
     KVTRAIN_ASSIGN(named, HostPort::Parse(settings.scheduler));
   }
   SchedulerOptions options{.timeout = settings.timeout, .on_warning = PrintWarning};
+  if (settings.job_id) options.job = *settings.job_id;
   KVTRAIN_ASSIGN(options.shape, ReadJobShape(settings));
   KVTRAIN_ASSIGN(options.listen,
                  ReadListenOptions(arguments, settings, settings.scheduler, named.port));
@@ -64,8 +87,11 @@ absl::Status RunScheduler(const Arguments& arguments) {
     PrintWarning("a secret this short can be guessed; `openssl rand -hex 32` makes a good one");
   }
 
-  Network network(CredentialsOf(settings));
+  KVTRAIN_ASSIGN(const Credentials credentials, FindCredentials(settings));
+  RaiseDescriptorLimit();
+  Network network(credentials);
   KVTRAIN_ASSIGN(const std::unique_ptr<Scheduler> scheduler, Scheduler::Open(network, options));
+  KVTRAIN_ASSIGN(const auto lock, LockJobFolder(settings, scheduler->job()));
   const std::string address = Advertised(scheduler->address(), FLAGS_advertise);
   KVTRAIN_TRY(job_folder::PublishSchedulerAddress(settings.job_dir, address));
   PrintLine(kListeningPrefix + address);
@@ -90,7 +116,9 @@ absl::Status RunServer(const Arguments& arguments) {
     if (metrics) metrics->Show(node);
   };
 
-  Network network(CredentialsOf(settings));
+  KVTRAIN_ASSIGN(const Credentials credentials, FindCredentials(settings));
+  RaiseDescriptorLimit();
+  Network network(credentials);
   KVTRAIN_ASSIGN(const std::unique_ptr<Server> server, Server::Open(network, options));
   PrintLine(kListeningPrefix + server->address());
   return server->Run();

@@ -1,15 +1,17 @@
 #include "tools/launch/folder_claim.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
 
 #include "absl/cleanup/cleanup.h"
+#include "kernels/portable.h"
 #include "kvstore/base/status.h"
+#include "kvstore/files/read_start.h"
 #include "kvstore/net/security.h"
 #include "worker/report/job_folder.h"
 
@@ -18,17 +20,23 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kLockFile = "launcher.lock";
+constexpr const char* kMarkFile = "launcher.lock";
 
-// File systems without locks go unguarded.
-bool IsHeldByAnother(int fd) { return flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK; }
-
-absl::Status Fill(int fd, const fs::path& path, const std::string& text) {
-  if (fd >= 0 && ftruncate(fd, 0) == 0 && write(fd, text.data(), text.size()) == std::ssize(text) &&
-      fsync(fd) == 0) {
+absl::Status WriteSynced(const fs::path& path, int flags, mode_t mode, const std::string& text) {
+  const int fd = open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | flags, mode);
+  const absl::Cleanup closer = [fd] { close(fd); };
+  if (fd >= 0 && write(fd, text.data(), text.size()) == std::ssize(text) && fsync(fd) == 0) {
     return absl::OkStatus();
   }
   return Invalid("cannot write ", path.string(), ": ", std::strerror(errno));
+}
+
+// A script may keep a learning rate scheduler's state under the same name. Ours ends in a checksum.
+bool IsSchedulerState(const fs::path& path) {
+  const std::string bytes = ReadStart(path, 64 << 20);
+  if (bytes.size() < sizeof(uint64_t)) return false;
+  const size_t size = bytes.size() - sizeof(uint64_t);
+  return LoadAt<uint64_t>(&bytes[size]) == XXH3_64bits(bytes.data(), size);
 }
 
 void RemoveFile(const fs::path& path) {
@@ -52,46 +60,39 @@ absl::StatusOr<std::unique_ptr<FolderClaim>> FolderClaim::Take(const std::string
   }
 
   claim->folder_ = job_dir;
-  fs::create_directories(job_dir, error);
-  if (error) return Invalid("cannot make ", job_dir, ": ", error.message());
-  // A scheduler that was started by hand holds the folder itself.
-  const int folder = open(job_dir.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  const absl::Cleanup release = [folder] { close(folder); };
-  if (IsHeldByAnother(folder)) return Invalid("another job is running in ", job_dir);
-  const int lock = open(claim->mark_file().c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-  if (lock >= 0 && IsHeldByAnother(lock)) {
-    close(lock);
-    return Invalid("another job is running in ", job_dir);
+  KVTRAIN_ASSIGN(claim->lock_, FolderLock::Take(job_dir, claim->job_));
+  // A launcher that was killed has left its mark and its secret. Any other secret is the user's.
+  const char* given = std::getenv("KVTRAIN_SECRET_FILE");
+  const fs::path secret = claim->folder_ / kSecretFile;
+  if (fs::exists(claim->mark_file(), error) &&
+      (given == nullptr || !fs::equivalent(given, secret, error))) {
+    RemoveFile(secret);
   }
-  claim->lock_ = lock;
   claim->mark_ = NewSecret();
-  KVTRAIN_TRY(Fill(lock, claim->mark_file(), claim->mark_));
+  KVTRAIN_TRY(WriteSynced(claim->mark_file(), O_TRUNC | O_NOFOLLOW, 0666, claim->mark_));
   claim->ForgetScheduler();
-  RemoveFile(claim->folder_ / kSecretFile);
   return claim;
 }
 
 FolderClaim::~FolderClaim() {
   std::error_code ignored;
   if (is_private_) fs::remove_all(folder_, ignored);
-  if (lock_ < 0) return;
-  RemoveFile(folder_ / kSecretFile);
+  if (!lock_) return;
+  if (keeps_secret_) RemoveFile(folder_ / kSecretFile);
   RemoveFile(mark_file());
-  close(lock_);
 }
 
-std::string FolderClaim::mark_file() const { return is_private_ ? "" : folder_ / kLockFile; }
+std::string FolderClaim::mark_file() const { return is_private_ ? "" : folder_ / kMarkFile; }
 
-absl::Status FolderClaim::KeepSecret(const std::string& secret) const {
+absl::Status FolderClaim::KeepSecret(const std::string& secret) {
   if (is_private_) return absl::OkStatus();
-  const fs::path path = folder_ / kSecretFile;
-  const int fd = open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-  const absl::Cleanup closer = [fd] { close(fd); };
-  return Fill(fd, path, secret + "\n");
+  KVTRAIN_TRY(WriteSynced(folder_ / kSecretFile, O_EXCL, 0600, secret + "\n"));
+  keeps_secret_ = true;
+  return absl::OkStatus();
 }
 
 void FolderClaim::ForgetScheduler() const {
-  RemoveFile(state_file());
+  if (IsSchedulerState(state_file())) RemoveFile(state_file());
   job_folder::RemoveSchedulerAddress(folder_);
 }
 

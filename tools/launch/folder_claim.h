@@ -31,7 +31,7 @@ class FolderClaim {
   const std::string& mark() const { return mark_; }
 
   // Leaves the secret where only this user can read it, for `kvtrain status`.
-  absl::Status KeepSecret(const std::string& secret) const;
+  absl::Status KeepSecret(const std::string& secret);
   // Removes what a scheduler that was killed leaves behind.
   void ForgetScheduler() const;
 
@@ -41,7 +41,8 @@ class FolderClaim {
   const uint64_t job_ = NewJobId();
   std::filesystem::path folder_;
   bool is_private_ = false;
-  int lock_ = -1;
+  bool keeps_secret_ = false;
+  std::unique_ptr<FolderLock> lock_;
   std::string mark_;
 };
 

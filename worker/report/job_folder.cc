@@ -1,11 +1,8 @@
 #include "worker/report/job_folder.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <fstream>
 #include <nlohmann/json.hpp>
 #include <vector>
@@ -176,13 +173,6 @@ absl::Status MarkIncomplete(const fs::path& folder) {
 
 absl::Status PublishSchedulerAddress(const fs::path& folder, const std::string& address) {
   if (folder.empty()) return absl::OkStatus();
-  // If the folder cannot be made, the write says why. File systems without locks go unguarded.
-  std::error_code ignored;
-  fs::create_directories(folder, ignored);
-  const int held = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (flock(held, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    return Invalid("another job is running in ", folder.string());
-  }
   return OutputFile::Replace(folder / kSchedulerAddress, {{std::string_view(address), "\n"}});
 }
 

@@ -45,8 +45,7 @@ absl::Status SetAsideResults(const std::filesystem::path& folder);
 // Removes the summary, for a run that goes on.
 absl::Status MarkIncomplete(const std::filesystem::path& folder);
 
-// Notes where the job's scheduler listens, and holds the folder until this process exits. An error
-// if another scheduler holds it. These three do nothing for an empty path.
+// Notes where the job's scheduler listens. These three do nothing for an empty path.
 absl::Status PublishSchedulerAddress(const std::filesystem::path& folder,
                                      const std::string& address);
 std::optional<std::string> ReadSchedulerAddress(const std::filesystem::path& folder);

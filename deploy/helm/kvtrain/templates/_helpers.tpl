@@ -62,6 +62,10 @@ env:
   - {name: KVTRAIN_TIMEOUT, value: "{{ int $job.timeout }}"}
   - {name: KVTRAIN_JOB_DIR, value: /srv/jobs/{{ $root.Release.Name }}}
   - {name: KVTRAIN_SECRET_FILE, value: /srv/kvtrain/secret}
+  {{- if eq .role "scheduler" }}
+  # New pods need not wait until the locks of those that they replace have lapsed.
+  - {name: KVTRAIN_JOB_ID, value: "1"}
+  {{- end }}
   {{- if eq .role "worker" }}
   # A pod cannot tell whether the whole job has been started again.
   - {name: KVTRAIN_RESUME, value: "1"}
