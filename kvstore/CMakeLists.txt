@@ -11,10 +11,12 @@ kvtrain_library(kvstore
     client/link.cc
     client/operation.cc
     client/row_operation.cc
+    client/state_operations.cc
     client/tensor_access.cc
     client/threshold_watch.cc
     complete_options.cc
     environment.cc
+    key_state.cc
     kvstore.cc
     membership/member.cc
     membership/member_core.cc

@@ -3,6 +3,7 @@
 #include <exception>
 #include <utility>
 
+#include "kvstore/base/exit_status.h"
 #include "kvstore/checkpoint/summons.h"
 #include "kvstore/client/row_operation.h"
 #include "kvstore/client/session.h"
@@ -29,18 +30,20 @@ absl::Status Declare(Session& session, std::string_view name, ConstTensor value,
   KVTRAIN_TRY(session.CheckOpen());
   const auto run = [&](const Catalog::Prepared& operation) {
     KVTRAIN_TRY(operation.status());
-    KVTRAIN_TRY(session.driver.Submit(*operation));
-    return session.driver.Wait(**operation);
+    KVTRAIN_TRY(session.Tell(session.driver.Submit(*operation)));
+    return session.Wait(**operation);
   };
   absl::Status status = run(claim(session.catalog));
   if (status.ok()) status = run(session.catalog.Init(name, value, replace));
-  if (!status.ok()) session.catalog.Forget(name);
+  if (status.ok()) return session.Announce(/*only_first=*/true);
+  session.catalog.Forget(name);
   return status;
 }
 
 Catalog::Prepared SubmitControl(Session& session, Request::Action action,
                                 const BoundaryOptions& options = {}) {
   return session.Submit([&](Catalog& catalog) -> Catalog::Prepared {
+    KVTRAIN_TRY(session.Announce(/*only_first=*/false));
     const std::shared_ptr<Operation> operation = catalog.Control(action);
     operation->control.closed = !options.admits;
     return operation;
@@ -51,14 +54,13 @@ absl::Status RunControl(Session& session, Request::Action action,
                         const BoundaryOptions& options = {}) {
   KVTRAIN_ASSIGN(const std::shared_ptr<Operation> operation,
                  SubmitControl(session, action, options));
-  return session.driver.Wait(*operation);
+  return session.Wait(*operation);
 }
 
 absl::StatusOr<std::shared_ptr<RowOperation>> RunSurvey(Session& session, const std::string& name,
                                                         proto::Pull::Subject subject) {
   KVTRAIN_ASSIGN(const std::shared_ptr<Operation> operation,
-                 session.Submit([&](Catalog& catalog) { return catalog.Survey(name, subject); }));
-  KVTRAIN_TRY(session.driver.Wait(*operation));
+                 session.Run([&](Catalog& catalog) { return catalog.Survey(name, subject); }));
   return std::static_pointer_cast<RowOperation>(operation);
 }
 
@@ -91,7 +93,7 @@ Future::~Future() {
 
 absl::Status Future::wait() {
   if (operation_) {
-    status_ = session_->driver.Wait(*operation_);
+    status_ = session_->Wait(*operation_);
     operation_.reset();
     session_.reset();
   }
@@ -137,9 +139,14 @@ KVStore::KVStore(std::shared_ptr<Session> session)
 KVStore::~KVStore() {
   if (std::uncaught_exceptions() > exceptions_at_start_) {
     abort(absl::AbortedError("it threw an exception"));
-  } else {
-    close().IgnoreError();
+    return;
   }
+  const bool told = session_->told_of_failure;
+  const absl::Status closed = close();
+  if (closed.ok() || told || stats().pushes == 0) return;
+  session_->catalog.options().on_warning(
+      absl::StrCat("the store could not be closed: ", closed.message()));
+  FailExitStatus();
 }
 
 int KVStore::rank() const { return static_cast<int>(session_->assignment.rank); }
@@ -152,7 +159,8 @@ const std::string& KVStore::type() const { return session_->type; }
 
 absl::Status KVStore::set_optimizer(const optim::Optimizer& optimizer, const Keys& keys) {
   const std::unique_lock lock = session_->Lock();
-  return session_->catalog.SetOptimizer(optimizer, keys);
+  KVTRAIN_TRY(session_->catalog.SetOptimizer(optimizer, keys));
+  return session_->Announce(/*only_first=*/true);
 }
 
 absl::Status KVStore::set_learning_rate(double lr, const Keys& keys) {
@@ -241,6 +249,21 @@ absl::Status KVStore::stage(std::string_view key, ConstTensor gradient, int prio
   return session_->Detach([&](Catalog& catalog) { return catalog.Stage(key, gradient, priority); });
 }
 
+absl::Status KVStore::stage(std::string_view key, const RowSparse& gradient, int priority) {
+  return session_->Detach([&](Catalog& catalog) { return catalog.Stage(key, gradient, priority); });
+}
+
+absl::Status KVStore::push_staged(std::string_view key, const PushOptions& options, double scale) {
+  return session_->Detach(
+      [&](Catalog& catalog) { return catalog.PushStaged(key, options, scale, std::nullopt); });
+}
+
+Future KVStore::measure_staged(std::string_view key, double& squared_norm,
+                               const PushOptions& options, double scale) {
+  return session_->Start(
+      [&](Catalog& catalog) { return catalog.MeasureStaged(key, options, scale, squared_norm); });
+}
+
 Future KVStore::pushpull_staged(std::string_view key, Tensor out, const PushOptions& options,
                                 double scale) {
   return session_->Start(
@@ -266,7 +289,7 @@ absl::Status KVStore::join(const BoundaryOptions& options) {
   while ((summons = session_->driver.AwaitSummons(*join, *summons))) {
     AnswerSummons(*session_, *summons);
   }
-  return session_->driver.Wait(*join);
+  return session_->Wait(*join);
 }
 
 void KVStore::report_progress() { session_->member->ReportProgress(); }
@@ -284,14 +307,17 @@ absl::Status KVStore::close() {
   session_->driver.Stop(Session::Closed());
   session_->member->End(status);
   status.Update(session_->member->AwaitOutcome(session_->check_interrupt));
-  return status;
+  session_->folder_locks.Clear();
+  return session_->Tell(status);
 }
 
 void KVStore::abort(const absl::Status& cause) {
   const absl::Status failure = cause.ok() ? absl::AbortedError("it was aborted") : cause;
+  session_->told_of_failure = true;
   session_->driver.Stop(failure);
   session_->member->End(failure);
   session_->member->AwaitOutcome(session_->check_interrupt).IgnoreError();
+  session_->folder_locks.Clear();
 }
 
 }  // namespace kvtrain

@@ -71,6 +71,9 @@ class Table {
 
   absl::StatusOr<uint64_t> size();
   absl::StatusOr<TableContents> contents();
+  // Makes these the table's only rows. Those that it had keep their optimizer state. The rules of
+  // KVStore::assign apply.
+  absl::Status replace(std::span<const uint64_t> ids, ConstTensor rows);
 
  private:
   friend class KVStore;
@@ -101,7 +104,8 @@ class KVStore {
   // tables that have an optimizer of their own, and for the compression of any table.
   using Keys = std::vector<std::string>;
 
-  // Closes the store. While an exception unwinds the stack, it fails the job instead.
+  // Closes the store. If that finds a push lost, and no call has said so, the process will not exit
+  // with 0. While an exception unwinds the stack, it fails the job instead.
   ~KVStore();
 
   int rank() const;
@@ -112,8 +116,8 @@ class KVStore {
   // first push, lasts until the others reach their next barrier or join.
   bool restarted() const;
 
-  // These apply from the next push on. The servers keep an optimizer's state for as long as its
-  // kind, and which of its state is in use, stay the same.
+  // These apply from the next push on, and also to workers that do not call them. The servers keep
+  // an optimizer's state for as long as its kind, and which of its state is in use, stay the same.
   absl::Status set_optimizer(const optim::Optimizer& optimizer, const Keys& keys = {});
   absl::Status set_learning_rate(double lr, const Keys& keys = {});
   absl::Status set_gradient_compression(const Compression& compression, const Keys& keys = {});
@@ -122,7 +126,7 @@ class KVStore {
   absl::Status drop_residuals(const Keys& keys = {});
 
   // Every worker declares the keys that it uses, in any order. Rank 0's value is kept.
-  // Declaring a key again checks its shape, and leaves its value alone.
+  // Declaring a key again leaves its value and settings alone, and is an error if it names others.
   absl::Status init(std::string_view key, ConstTensor value, const InitOptions& options = {});
   absl::Status broadcast(std::string_view key, ConstTensor value, Tensor out,
                          const InitOptions& options = {});
@@ -151,12 +155,34 @@ class KVStore {
   Future pushpull_async(std::string_view key, std::optional<ConstTensor> gradient, Tensor out,
                         const PushOptions& options = {});
 
-  // A pushpull in two halves, so that a dense gradient can travel before its weight and the
-  // optimizer's settings are known. The servers multiply it by `scale`. Any other push or stage of
-  // the key discards it, and the key's residual.
+  // A push in two halves, so that a gradient can travel before its weight and the optimizer's
+  // settings are known. The servers multiply it by `scale`. Any other push or stage of the key
+  // discards it, and the key's residual. Only a dense key is pulled in the same call.
   absl::Status stage(std::string_view key, ConstTensor gradient, int priority = 0);
+  absl::Status stage(std::string_view key, const RowSparse& gradient, int priority = 0);
+  absl::Status push_staged(std::string_view key, const PushOptions& options = {}, double scale = 1);
   Future pushpull_staged(std::string_view key, Tensor out, const PushOptions& options = {},
                          double scale = 1);
+  // A synchronous round that changes nothing, and gives the squared norm that the round of the
+  // staged gradients would have. A worker that has staged none brings only its weight.
+  Future measure_staged(std::string_view key, double& squared_norm, const PushOptions& options = {},
+                        double scale = 1);
+
+  // The rows of a row-sparse key that any worker may have changed since the last call, or since its
+  // first values. They are in rising order.
+  absl::StatusOr<std::vector<uint64_t>> changed_rows(std::string_view key);
+
+  // These read the state after this worker's last push, and need no other worker.
+  absl::StatusOr<OptimizerState> optimizer_state(std::string_view key);
+  absl::StatusOr<Residuals> residuals(std::string_view key);
+
+  // These change a key outside any round, once this worker's pushes to it have been applied. Other
+  // workers see that at any moment, unless barriers keep them away. `assign` keeps the optimizer's
+  // state, and takes rows of any key, along its first dimension. No id may come twice.
+  absl::Status assign(std::string_view key, ConstTensor value);
+  absl::Status assign(std::string_view key, const RowSparse& rows);
+  absl::Status set_optimizer_state(std::string_view key, const OptimizerState& state);
+  absl::Status set_residuals(std::string_view key, const Residuals& residuals);
 
   CallGroup group_calls();
 
@@ -177,13 +203,19 @@ class KVStore {
   // since the job is past that checkpoint.
   absl::StatusOr<std::optional<std::string>> resume(const std::string& folder);
 
+  // Keeps other jobs out of a folder until unlock_folder or close, as `save` does with its own.
+  // An error if another job is running there. Each worker calls it for itself.
+  absl::Status lock_folder(const std::string& folder);
+  void unlock_folder(const std::string& folder);
+
   // Tells the job that this worker is getting on with long work that does not use the store, such
   // as reading its data, so that the others' waits do not time out. It costs one atomic addition.
   void report_progress();
 
   Stats stats() const;
 
-  // Delivers the remaining pushes and leaves the job, which no longer waits for this worker.
+  // Leaves the job, which no longer waits for this worker, and waits until its pushes have been
+  // applied. An error if one was not.
   absl::Status close();
 
   // Fails the job, giving every process `cause`.

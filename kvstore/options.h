@@ -58,6 +58,8 @@ struct Compression {
   // `name` is "none", "2bit", "2bit-auto", "bf16" or "fp16".
   static absl::StatusOr<Compression> named(std::string_view name, float threshold = 0.5);
 
+  bool operator==(const Compression&) const = default;
+
   Type type = Type::kNone;
   // For kTwoBit.
   float pos_threshold = 0.5;
@@ -140,6 +142,26 @@ struct LoadOptions {
 struct TableContents {
   std::vector<uint64_t> ids;  // Ascending.
   std::vector<float> rows;
+};
+
+// What the servers' optimizer has accumulated for a key.
+struct OptimizerState {
+  // Only its kind matters. Nothing before the first step.
+  std::optional<optim::Optimizer> optimizer;
+  uint64_t steps = 0;
+  // A dense key has `width` arrays of its own size, one after another. Other keys have `width`
+  // values for each of `ids`, and zeros for any other row.
+  size_t width = 0;
+  std::vector<uint64_t> ids;
+  // Doubles for an fp64 key, and floats for all others.
+  std::vector<std::byte> values;
+};
+
+// What a 2-bit codec has yet to send of a dense key. Each is empty, or has the key's size.
+struct Residuals {
+  std::vector<float> worker;
+  // Of the servers' sums. Only rank 0 reads and writes it.
+  std::vector<float> server;
 };
 
 struct Stats {

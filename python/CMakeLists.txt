@@ -3,6 +3,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS
   native/array.cc
+  native/bind_key_state.cc
   native/bind_report.cc
   native/bind_roll_call.cc
   native/bind_settings.cc

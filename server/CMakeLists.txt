@@ -1,6 +1,7 @@
 kvtrain_library(server
   SOURCES
     crew.cc
+    partition/job_settings.cc
     partition/meeting.cc
     partition/partition.cc
     partition/partition_image.cc

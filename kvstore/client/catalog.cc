@@ -7,6 +7,7 @@
 #include "kvstore/base/status.h"
 #include "kvstore/client/dense_operation.h"
 #include "kvstore/client/row_operation.h"
+#include "kvstore/client/state_operations.h"
 #include "kvstore/net/network.h"
 
 namespace kvtrain {
@@ -40,6 +41,28 @@ void DropResidual(Key& key) {
   key.residual_dropped = true;
 }
 
+void Revise(std::optional<OptimizerSetting>& setting, const optim::Optimizer& optimizer) {
+  if (setting && SameOptimizer(setting->optimizer, optimizer)) return;
+  setting = {optimizer, setting ? setting->revision + 1 : 1};
+}
+
+// Turns a push into the first half of one.
+void HoldBack(Operation& push) {
+  Key& key = *push.key;
+  key.staged = push.push->codec;
+  key.residual_dropped = push.push->drops_residual;
+  push.action = Request::STAGE;
+  push.push.reset();
+}
+
+PushSpec DescribeStaged(const Key& key, const PushOptions& options, double scale) {
+  PushSpec push = key.DescribePush(key.staged.has_value(), options.weight,
+                                   key.staged.value_or(key.layout.working()));
+  push.staged = key.staged.has_value();
+  push.scale = scale;
+  return push;
+}
+
 void PlaceLoadedResidual(Key& key, Device& device) {
   if (key.loaded_residual.empty()) return;
   const std::vector<float> values = std::exchange(key.loaded_residual, {});
@@ -63,17 +86,15 @@ Catalog::Catalog(KeySpec::Mode mode, Options options, const Assignment& assignme
     : mode_(mode),
       options_(std::move(options)),
       rank_(assignment.rank),
+      alone_(assignment.workers() == 1),
       partitions_(assignment.partitions()) {}
 
-void Catalog::Entry::Reduce() {
-  if (declared) return;
-  shares_optimizer = shares_compression = false;
-  key.optimizer.reset();
-  key.compression = {};
-}
-
-KeySpec Catalog::CommonSpec() const {
+KeySpec Catalog::CommonSpec(std::string_view name, bool reduction) const {
   KeySpec spec;
+  const auto found = entries_.find(name);
+  spec.set_reduction(reduction ||
+                     (found != entries_.end() && found->second.key.layout.spec().reduction()));
+  if (spec.reduction()) return spec;
   spec.set_mode(mode_);
   if (mode_ == KeySpec::SSP) spec.set_staleness(options_.staleness);
   return spec;
@@ -81,7 +102,7 @@ KeySpec Catalog::CommonSpec() const {
 
 Catalog::Prepared Catalog::ClaimKey(std::string_view name, ConstTensor value,
                                     const InitOptions& options) {
-  KeySpec spec = options.reduction ? KeySpec() : CommonSpec();
+  KeySpec spec = CommonSpec(name, options.reduction);
   spec.set_layout(options.row_sparse ? KeySpec::ROW_SPARSE : KeySpec::DENSE);
   spec.set_dtype(static_cast<proto::Encoding>(value.dtype));
   spec.mutable_shape()->Add(options.shape.begin(), options.shape.end());
@@ -91,13 +112,12 @@ Catalog::Prepared Catalog::ClaimKey(std::string_view name, ConstTensor value,
   KVTRAIN_ASSIGN(Entry* const entry, Add(name, spec));
   Key& key = entry->key;
   KVTRAIN_TRY(CheckTensor(key.layout, "the value", value, key.layout.values()));
-  if (options.reduction) entry->Reduce();
   return Claim(key);
 }
 
 Catalog::Prepared Catalog::ClaimTable(std::string_view name, const TableOptions& options) {
   if (options.optimizer) KVTRAIN_TRY(CheckOptimizer(*options.optimizer));
-  KeySpec spec = options.reduction ? KeySpec() : CommonSpec();
+  KeySpec spec = CommonSpec(name, options.reduction);
   spec.set_layout(KeySpec::TABLE);
   spec.add_shape(options.dim);
   spec.set_row_init(static_cast<KeySpec::RowInit>(options.init));
@@ -110,20 +130,42 @@ Catalog::Prepared Catalog::ClaimTable(std::string_view name, const TableOptions&
   spec.set_ttl_steps(options.ttl_steps.value_or(0));
   spec.set_max_rows(options.max_rows.value_or(0));
   KVTRAIN_ASSIGN(Entry* const entry, Add(name, spec));
-  if (options.reduction) entry->Reduce();
+  Key& key = entry->key;
+  const bool compressed = options.compression.type != Compression::Type::kNone;
+  if (entry->declared) {
+    const std::optional<optim::Optimizer>& first = entry->declared_optimizer;
+    if (options.optimizer && !(first && SameOptimizer(*first, *options.optimizer))) {
+      return Invalid(key.layout.Label(), " was declared with another optimizer; ",
+                     "to change it, use set_optimizer");
+    }
+    if (compressed && options.compression != entry->declared_compression) {
+      return Invalid(key.layout.Label(), " was declared with another compression; ",
+                     "to change it, use set_gradient_compression");
+    }
+    return Claim(key);
+  }
+  entry->declared_optimizer = options.optimizer;
+  entry->declared_compression = options.compression;
   entry->shares_compression = false;
-  entry->key.compression = options.compression;
+  key.chosen_compression = compressed ? std::optional(options.compression) : std::nullopt;
   if (options.optimizer) {
     entry->shares_optimizer = false;
-    entry->key.optimizer = options.optimizer;
+    Revise(key.setting, *options.optimizer);
   }
-  return Claim(entry->key);
+  return Claim(key);
 }
 
 absl::StatusOr<Catalog::Entry*> Catalog::Add(std::string_view name, const KeySpec& spec) {
   KVTRAIN_ASSIGN(KeyLayout layout, KeyLayout::Create(std::string(name), spec, partitions_));
   Arena* const arena = options_.network ? options_.network->data.arena() : nullptr;
-  Entry added{{next_key_id_++, layout, arena, optimizer_, compression_}};
+  Entry added{{next_key_id_++, layout, arena}};
+  if (!alone_) added.key.job_compression = std::make_unique<JobCompression>();
+  if (spec.reduction()) {
+    added.shares_optimizer = added.shares_compression = false;
+  } else {
+    added.key.setting = setting_;
+    added.key.chosen_compression = compression_;
+  }
   Entry& entry = entries_.try_emplace(std::string(name), std::move(added)).first->second;
   KVTRAIN_TRY(entry.key.layout.CheckSameSpec(spec));
   return &entry;
@@ -172,6 +214,22 @@ absl::StatusOr<Catalog::Entry*> Catalog::Find(std::string_view name) {
   return absl::NotFoundError(absl::StrCat("unknown key ", Quoted(name), "; init it first"));
 }
 
+absl::StatusOr<Key*> Catalog::FindKey(std::string_view name) {
+  KVTRAIN_ASSIGN(Entry* const entry, Find(name));
+  return &entry->key;
+}
+
+// In a larger job another worker may have set the optimizer, so the servers decide.
+absl::Status Catalog::CheckHasOptimizer(const Key& key) const {
+  if (!alone_ || key.setting || key.layout.is_sync()) return absl::OkStatus();
+  return Invalid(key.layout.Label(), " needs an optimizer, because its pushes are applied singly");
+}
+
+void Catalog::NotePush(Key& key, const PushSpec& push) {
+  key.sent_revision = push.optimizer_revision;
+  has_trained_ |= push.has_gradient && push.optimizer;
+}
+
 absl::StatusOr<Catalog::Entry*> Catalog::FindRows(std::string_view name) {
   KVTRAIN_ASSIGN(Entry* const entry, Find(name));
   if (!entry->key.layout.is_dense()) return entry;
@@ -194,8 +252,8 @@ absl::StatusOr<std::vector<Catalog::Entry*>> Catalog::Select(const Keys& names,
 absl::Status Catalog::SetOptimizer(const optim::Optimizer& optimizer, const Keys& names) {
   KVTRAIN_TRY(CheckOptimizer(optimizer));
   KVTRAIN_ASSIGN(const std::vector<Entry*> selected, Select(names, &Entry::shares_optimizer));
-  for (Entry* entry : selected) entry->key.optimizer = optimizer;
-  if (names.empty()) optimizer_ = optimizer;
+  for (Entry* entry : selected) Revise(entry->key.setting, optimizer);
+  if (names.empty()) Revise(setting_, optimizer);
   return absl::OkStatus();
 }
 
@@ -206,18 +264,19 @@ absl::Status Catalog::SetLearningRate(double lr, const Keys& names) {
   }
   for (const std::string& name : names) {
     KVTRAIN_ASSIGN(const Entry* entry, Find(name));
-    if (!entry->key.optimizer) return Invalid(entry->key.layout.Label(), " has no optimizer");
+    if (!entry->key.setting) return Invalid(entry->key.layout.Label(), " has no optimizer");
   }
   bool any = false;
-  const auto set = [&](std::optional<optim::Optimizer>& optimizer) {
-    if (optimizer) optim::LearningRate(*optimizer) = lr;
-    any |= optimizer.has_value();
+  const auto set = [&](std::optional<OptimizerSetting>& setting) {
+    if (!setting) return;
+    any = true;
+    if (std::exchange(optim::LearningRate(setting->optimizer), lr) != lr) ++setting->revision;
   };
-  for (const std::string& name : names) set(entries_.find(name)->second.key.optimizer);
+  for (const std::string& name : names) set(entries_.find(name)->second.key.setting);
   if (!names.empty()) return absl::OkStatus();
-  set(optimizer_);
+  set(setting_);
   for (auto& [name, entry] : entries_) {
-    if (entry.shares_optimizer) set(entry.key.optimizer);
+    if (entry.shares_optimizer) set(entry.key.setting);
   }
   return any ? absl::OkStatus() : Invalid("there is no learning rate to set: set an optimizer");
 }
@@ -227,9 +286,22 @@ absl::Status Catalog::SetCompression(const Compression& compression, const Keys&
     KVTRAIN_TRY(CheckThresholds(compression.pos_threshold, compression.neg_threshold));
   }
   KVTRAIN_ASSIGN(const std::vector<Entry*> selected, Select(names, &Entry::shares_compression));
-  for (Entry* entry : selected) entry->key.compression = compression;
+  for (Entry* entry : selected) entry->key.chosen_compression = compression;
   if (names.empty()) compression_ = compression;
   return absl::OkStatus();
+}
+
+std::vector<std::shared_ptr<Operation>> Catalog::Announce(bool only_first) {
+  std::vector<std::shared_ptr<Operation>> announcements;
+  if (alone_ || (only_first && mode_ == KeySpec::SYNC)) return announcements;
+  for (auto& [name, entry] : entries_) {
+    Key& key = entry.key;
+    if (!key.setting || key.sent_revision == key.setting->revision) continue;
+    if (only_first && key.sent_revision != 0) continue;
+    key.sent_revision = key.setting->revision;
+    announcements.push_back(std::make_shared<Announcement>(key));
+  }
+  return announcements;
 }
 
 absl::Status Catalog::DropResiduals(const Keys& names) {
@@ -242,6 +314,7 @@ Catalog::Prepared Catalog::Push(std::string_view name, const std::optional<Const
                                 const PushOptions& options, const std::optional<Tensor>& out) {
   KVTRAIN_ASSIGN(Entry* const entry, Find(name));
   Key& key = entry->key;
+  KVTRAIN_TRY(CheckHasOptimizer(key));
   if (out) KVTRAIN_TRY(CheckTensor(key.layout, "the output", AsConst(*out), key.layout.values()));
   if (!key.layout.is_dense()) {
     if (!gradient) return PushRows(name, std::nullopt, options);
@@ -259,8 +332,8 @@ Catalog::Prepared Catalog::Push(std::string_view name, const std::optional<Const
   if (gradient) PlaceLoadedResidual(key, DeviceOrHost(gradient->device));
   KVTRAIN_ASSIGN(const EncodeCounts counts, operation->AddPush(gradient, options.weight));
   operation->push->drops_residual = std::exchange(key.residual_dropped, false);
+  NotePush(key, *operation->push);
   if (!gradient) return operation;
-  has_trained_ |= key.optimizer.has_value();
   nonfinite_blocks_ += counts.marked_blocks;
   if (const auto warning = key.watch.Observe(key.layout, operation->push->codec, counts)) {
     options_.on_warning(*warning);
@@ -269,30 +342,46 @@ Catalog::Prepared Catalog::Push(std::string_view name, const std::optional<Const
 }
 
 Catalog::Prepared Catalog::Stage(std::string_view name, ConstTensor gradient, int priority) {
-  KVTRAIN_ASSIGN(Entry* const entry, Find(name));
-  Key& key = entry->key;
-  if (!key.layout.is_dense()) return Invalid(key.layout.Label(), ": rows cannot be staged");
   KVTRAIN_ASSIGN(std::shared_ptr<Operation> operation,
                  Push(name, gradient, {.priority = priority}));
-  key.staged = operation->push->codec;
-  key.residual_dropped = operation->push->drops_residual;
-  operation->action = Request::STAGE;
-  operation->push.reset();
+  HoldBack(*operation);
+  return operation;
+}
+
+Catalog::Prepared Catalog::Stage(std::string_view name, const RowSparse& gradient, int priority) {
+  KVTRAIN_ASSIGN(std::shared_ptr<Operation> operation,
+                 PushRows(name, gradient, {.priority = priority}));
+  HoldBack(*operation);
   return operation;
 }
 
 Catalog::Prepared Catalog::PushStaged(std::string_view name, const PushOptions& options,
-                                      double scale, Tensor out) {
+                                      double scale, const std::optional<Tensor>& out) {
   KVTRAIN_ASSIGN(Entry* const entry, Find(name));
   Key& key = entry->key;
   if (!key.staged) return Invalid(key.layout.Label(), " has no staged gradient");
-  const PushSpec push{true,  options.weight,      *key.staged, key.optimizer, /*staged=*/true,
-                      scale, key.residual_dropped};
+  PushSpec push = DescribeStaged(key, options, scale);
+  push.drops_residual = key.residual_dropped;
   KVTRAIN_TRY(CheckPush(key.layout, push));
-  KVTRAIN_TRY(CheckTensor(key.layout, "the output", AsConst(out), key.layout.values()));
+  if (out) {
+    if (!key.layout.is_dense()) return Invalid(key.layout.Label(), ": use push_staged for rows");
+    KVTRAIN_TRY(CheckTensor(key.layout, "the output", AsConst(*out), key.layout.values()));
+  }
   key.staged.reset();
   KVTRAIN_ASSIGN(std::shared_ptr<Operation> operation, Push(name, std::nullopt, options, out));
   operation->push = push;
+  return operation;
+}
+
+Catalog::Prepared Catalog::MeasureStaged(std::string_view name, const PushOptions& options,
+                                         double scale, double& squared_norm) {
+  KVTRAIN_ASSIGN(Key* const key, FindKey(name));
+  PushSpec push = DescribeStaged(*key, options, scale);
+  push.measures = true;
+  push.shares_codec = false;
+  KVTRAIN_TRY(CheckPush(key->layout, push));
+  auto operation = std::make_shared<Measurement>(*key, push, squared_norm);
+  operation->priority = options.priority;
   return operation;
 }
 
@@ -313,6 +402,7 @@ Catalog::Prepared Catalog::Pull(std::string_view name, Tensor out, const PullOpt
 Catalog::Prepared Catalog::PushRows(std::string_view name, const std::optional<RowSparse>& gradient,
                                     const PushOptions& options) {
   KVTRAIN_ASSIGN(Entry* const entry, FindRows(name));
+  KVTRAIN_TRY(CheckHasOptimizer(entry->key));
   const KeyLayout& layout = entry->key.layout;
   if (gradient) {
     KVTRAIN_TRY(CheckTensor(layout, "the gradient", gradient->rows,
@@ -323,7 +413,8 @@ Catalog::Prepared Catalog::PushRows(std::string_view name, const std::optional<R
   const Random rounding = Random(options_.seed).Fork(rank_).Fork(entry->key.row_pushes);
   KVTRAIN_ASSIGN(const uint64_t marked, operation->AddPush(gradient, options.weight, rounding));
   ++entry->key.row_pushes;
-  has_trained_ |= gradient && entry->key.optimizer;
+  entry->key.staged.reset();
+  NotePush(entry->key, *operation->push);
   nonfinite_blocks_ += marked;
   return operation;
 }

@@ -38,13 +38,21 @@ class Catalog {
   absl::Status SetLearningRate(double lr, const Keys& names);
   absl::Status SetCompression(const Compression& compression, const Keys& names);
 
+  // The operations that tell the servers of the optimizers that no push has brought them. With
+  // `only_first`, those of the keys that cannot take another worker's push without one.
+  std::vector<std::shared_ptr<Operation>> Announce(bool only_first);
+
   absl::Status DropResiduals(const Keys& names);
 
   // With `out`, a push to a dense key is also a pull.
   Prepared Push(std::string_view name, const std::optional<ConstTensor>& gradient,
                 const PushOptions& options, const std::optional<Tensor>& out = std::nullopt);
   Prepared Stage(std::string_view name, ConstTensor gradient, int priority);
-  Prepared PushStaged(std::string_view name, const PushOptions& options, double scale, Tensor out);
+  Prepared Stage(std::string_view name, const RowSparse& gradient, int priority);
+  Prepared PushStaged(std::string_view name, const PushOptions& options, double scale,
+                      const std::optional<Tensor>& out);
+  Prepared MeasureStaged(std::string_view name, const PushOptions& options, double scale,
+                         double& squared_norm);
   Prepared Pull(std::string_view name, Tensor out, const PullOptions& options);
   Prepared PushRows(std::string_view name, const std::optional<RowSparse>& gradient,
                     const PushOptions& options);
@@ -59,40 +67,45 @@ class Catalog {
   // Whether any push has brought a gradient for an optimizer.
   bool has_trained() const { return has_trained_; }
   std::vector<Key*> DeclaredKeys();
+  absl::StatusOr<Key*> FindKey(std::string_view name);
   // Any thread may read these.
   const Options& options() const { return options_; }
 
  private:
   struct Entry {
-    // Keeps the settings for all keys from a new one.
-    void Reduce();
-
     Key key;
     bool declared = false;
     // Whether settings for all keys reach this one.
     bool shares_optimizer = true;
     bool shares_compression = true;
+    // As a table was first declared.
+    std::optional<optim::Optimizer> declared_optimizer;
+    Compression declared_compression;
     // Pushes and pulls apart, since their buffers differ in size.
     std::vector<std::shared_ptr<Operation>> pushes;
     std::vector<std::shared_ptr<Operation>> pulls;
   };
 
-  proto::KeySpec CommonSpec() const;
+  proto::KeySpec CommonSpec(std::string_view name, bool reduction) const;
   absl::StatusOr<Entry*> Add(std::string_view name, const proto::KeySpec& spec);
   absl::StatusOr<Entry*> Find(std::string_view name);
   absl::StatusOr<Entry*> FindRows(std::string_view name);
+  absl::Status CheckHasOptimizer(const Key& key) const;
+  void NotePush(Key& key, const PushSpec& push);
   // The named entries or, with no names, those that have `shares` set.
   absl::StatusOr<std::vector<Entry*>> Select(const Keys& names, bool Entry::*shares);
 
   const proto::KeySpec::Mode mode_;
   const Options options_;
   const uint32_t rank_;
+  const bool alone_;
   const size_t partitions_;
 
   std::map<std::string, Entry, std::less<>> entries_;
   uint64_t next_key_id_ = 0;
-  std::optional<optim::Optimizer> optimizer_;
-  Compression compression_;
+  // The settings for all keys.
+  std::optional<OptimizerSetting> setting_;
+  std::optional<Compression> compression_;
   uint64_t nonfinite_blocks_ = 0;
   bool has_trained_ = false;
 };

@@ -12,11 +12,12 @@ Codec PushCodec(const Key& key) {
   const Codec whole{WholeEncoding(key.layout.dtype())};
   if (key.layout.doubles()) return whole;
   const bool narrow_already = key.layout.dtype() != DType::kFloat32;
-  switch (key.compression.type) {
+  const Compression compression = key.compression();
+  switch (compression.type) {
     case Compression::Type::kNone:
       break;
     case Compression::Type::kTwoBit:
-      return {Encoding::kTwoBit, key.compression.pos_threshold, key.compression.neg_threshold};
+      return {Encoding::kTwoBit, compression.pos_threshold, compression.neg_threshold};
     case Compression::Type::kTwoBitAuto:
       return key.layout.values() < kLeastAutoValues ? whole : Codec{Encoding::kTwoBitAuto};
     case Compression::Type::kBFloat16:
@@ -50,9 +51,13 @@ void DenseOperation::AddFirstValues(ConstTensor values) {
 
 void DenseOperation::AddPull(Tensor out, bool exact) {
   out_ = out;
-  pull = PullSpec{.encoding = PullEncoding(*key, exact)};
-  // Without an optimizer a round's value has nothing to do with the last one's.
-  if (pull->encoding != Encoding::kTwoBitAuto || !key->optimizer) return;
+  pull = PullSpec{.encoding = PullEncoding(*key, exact),
+                  .wants_codec = key->follows_job_compression()};
+  // Without an optimizer a round's value has nothing to do with the last one's. Another worker
+  // may have set one.
+  const bool may_be_stepped =
+      key->setting || (key->job_compression && !key->layout.spec().reduction());
+  if (pull->encoding != Encoding::kTwoBitAuto || !may_be_stepped) return;
   Device& device = DeviceOrHost(out.device);
   if (key->view_versions.empty()) {
     key->view = DeviceArray<float>(device, key->layout.values());
@@ -63,7 +68,7 @@ void DenseOperation::AddPull(Tensor out, bool exact) {
 
 absl::StatusOr<EncodeCounts> DenseOperation::AddPush(const std::optional<ConstTensor>& gradient,
                                                      std::optional<double> weight) {
-  push = PushSpec{gradient.has_value(), weight, PushCodec(*key), key->optimizer};
+  push = key->DescribePush(gradient.has_value(), weight, PushCodec(*key));
   KVTRAIN_TRY(CheckPush(key->layout, *push));
   if (!gradient) return EncodeCounts{};
 
@@ -106,6 +111,7 @@ uint64_t DenseOperation::ViewVersion(const Part& part) const {
 absl::Status DenseOperation::Absorb(const Part& part, const proto::Reply& reply,
                                     const Bytes& frame) {
   absl::Status absorbed = Write(part, reply, frame);
+  absorbed.Update(FollowCodec(reply));
   // A device only queues its writes, and the caller may look once the last part is in.
   if (open_parts == 1) DeviceOrHost(out_.device).Synchronize();
   absorbed.Update(CheckDevice(out_.device));

@@ -1,15 +1,17 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
 #include "kernels/device.h"
-#include "kernels/optimizer.h"
 #include "kvstore/base/bytes.h"
+#include "kvstore/client/job_compression.h"
 #include "kvstore/client/threshold_watch.h"
 #include "kvstore/options.h"
 #include "kvstore/wire/key_layout.h"
+#include "kvstore/wire/request_specs.h"
 
 namespace kvtrain {
 
@@ -20,15 +22,34 @@ struct Key {
     loaded_residual = std::vector<float>();
   }
 
+  bool follows_job_compression() const { return job_compression && !chosen_compression; }
+  Compression compression() const {
+    return follows_job_compression() ? job_compression->Get()
+                                     : chosen_compression.value_or(Compression());
+  }
+
+  // The key's next push, with the settings that travel in it.
+  PushSpec DescribePush(bool has_gradient, std::optional<double> weight, const Codec& codec) const {
+    PushSpec push{has_gradient, weight, codec};
+    if (setting) push.optimizer = setting->optimizer;
+    push.optimizer_revision = setting ? setting->revision : 0;
+    push.shares_codec = job_compression && chosen_compression;
+    return push;
+  }
+
   // Never reused, not even by a later key of the same name.
   const uint64_t id;
   const KeyLayout layout;
   // For its frames; it may be null.
   Arena* const arena = nullptr;
+  // Null in a job of one worker.
+  std::unique_ptr<JobCompression> job_compression;
 
   // These belong to the calling thread.
-  std::optional<optim::Optimizer> optimizer;
-  Compression compression;
+  std::optional<OptimizerSetting> setting;
+  // The last revision of `setting` that has left for the servers.
+  uint64_t sent_revision = 0;
+  std::optional<Compression> chosen_compression;
   DeviceArray<float> residual;
   // From a checkpoint. It becomes the residual when a gradient shows on which device that lives.
   std::vector<float> loaded_residual;
@@ -41,7 +62,8 @@ struct Key {
   uint64_t row_pushes = 0;
 
   // The values that 2bit-auto lets workers see, and each chunk's version of them. The calling
-  // thread allocates them once; their contents belong to the thread that runs the core.
+  // thread allocates them once; their contents belong to the thread that runs the core. A
+  // row-sparse key has no view, and a version for each partition's changed rows.
   DeviceArray<float> view;
   std::vector<uint64_t> view_versions;
 

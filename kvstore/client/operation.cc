@@ -1,5 +1,7 @@
 #include "kvstore/client/operation.h"
 
+#include "kvstore/base/status.h"
+
 namespace kvtrain {
 
 void Operation::Reset(proto::Request::Action new_action, Key* new_key) {
@@ -30,7 +32,8 @@ void Operation::Describe(proto::Request& request) const {
     return;
   }
   request.set_key(key->layout.name());
-  if (action != proto::Request::EXCHANGE && action != proto::Request::STAGE) {
+  if (action == proto::Request::DECLARE || action == proto::Request::INIT ||
+      action == proto::Request::REPLACE) {
     *request.mutable_spec() = key->layout.spec();
   }
   if (push) ToProto(*push, *request.mutable_push());
@@ -43,6 +46,10 @@ std::string Operation::Label() const {
       return (push ? "a push to " : "a pull of ") + key->layout.Label();
     case proto::Request::STAGE:
       return "a staged gradient of " + key->layout.Label();
+    case proto::Request::WRITE:
+      return "a write to " + key->layout.Label();
+    case proto::Request::CONFIGURE:
+      return "the optimizer of " + key->layout.Label();
     case proto::Request::BARRIER:
       return "a barrier";
     case proto::Request::JOIN:
@@ -59,6 +66,13 @@ std::string Operation::Label() const {
     default:
       return "the init of " + key->layout.Label();
   }
+}
+
+absl::Status Operation::FollowCodec(const proto::Reply& reply) const {
+  if (!reply.has_codec() || !pull->wants_codec) return absl::OkStatus();
+  KVTRAIN_ASSIGN(const Codec codec, FromProto(reply.codec()));
+  key->job_compression->Set(codec);
+  return absl::OkStatus();
 }
 
 absl::Status Operation::Absorb(const Part& /*part*/, const proto::Reply& /*reply*/,

@@ -48,7 +48,7 @@ class Operation {
   void AddPartForEachPartition(size_t partitions);
 
   // Fills in all of a request but its parts.
-  void Describe(proto::Request& request) const;
+  virtual void Describe(proto::Request& request) const;
   // "a pull of key 'w'", "a barrier", and so on.
   std::string Label() const;
 
@@ -77,6 +77,10 @@ class Operation {
 
   // Guarded by the driver's mutex.
   bool done = false;
+
+ protected:
+  // Takes note of the codec that a reply says another worker has chosen.
+  absl::Status FollowCodec(const proto::Reply& reply) const;
 };
 
 }  // namespace kvtrain

@@ -21,7 +21,7 @@ struct RowEncodings {
 
 RowEncodings EncodingsOf(const Key& key) {
   using Type = Compression::Type;
-  const Type type = key.layout.is_table() ? key.compression.type : Type::kNone;
+  const Type type = key.layout.is_table() ? key.compression().type : Type::kNone;
   if (type == Type::kTwoBitAuto) return {Encoding::kTernaryRow, Encoding::kBFloat16};
   if (type == Type::kBFloat16) return {Encoding::kBFloat16, Encoding::kBFloat16};
   if (type == Type::kFloat16) return {Encoding::kFloat16, Encoding::kFloat16};
@@ -53,7 +53,7 @@ absl::Status RowOperation::AddFirstValues(ConstTensor matrix) {
 
 absl::StatusOr<uint64_t> RowOperation::AddPush(const std::optional<RowSparse>& gradient,
                                                std::optional<double> weight, Random rounding) {
-  push = PushSpec{gradient.has_value(), weight, {EncodingsOf(*key).push}, key->optimizer};
+  push = key->DescribePush(gradient.has_value(), weight, {EncodingsOf(*key).push});
   KVTRAIN_TRY(CheckPush(key->layout, *push));
   if (!gradient) return 0;
   const auto* rows = static_cast<const std::byte*>(access_.Read(gradient->rows));
@@ -68,7 +68,7 @@ absl::Status RowOperation::AddPull(std::span<const uint64_t> ids, Tensor out, bo
                                    bool exact) {
   const Encoding whole = WholeEncoding(key->layout.dtype());
   pull = PullSpec{create ? proto::Pull::VALUES : proto::Pull::STORED_VALUES,
-                  exact ? whole : EncodingsOf(*key).pull};
+                  exact ? whole : EncodingsOf(*key).pull, key->follows_job_compression()};
   out_ = out;
   KVTRAIN_TRY(PlaceIds(ids, 0).status());
   const size_t width = key->layout.row_width();
@@ -172,6 +172,7 @@ absl::StatusOr<uint64_t> RowOperation::PlaceCompressedRows(std::span<const uint6
 }
 
 absl::Status RowOperation::Absorb(const Part& part, const proto::Reply& reply, const Bytes& frame) {
+  KVTRAIN_TRY(FollowCodec(reply));
   row_count_ += reply.row_count();
   if (pull->subject == proto::Pull::ROW_COUNT) return absl::OkStatus();
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -7,6 +8,7 @@
 #include <utility>
 
 #include "kvstore/base/status.h"
+#include "kvstore/checkpoint/folder_locks.h"
 #include "kvstore/client/catalog.h"
 #include "kvstore/client/client_driver.h"
 #include "kvstore/kvstore.h"
@@ -41,9 +43,25 @@ struct Session : std::enable_shared_from_this<Session> {
     return std::unique_lock(mutex);
   }
 
+  // For an outcome that is on its way to the caller.
+  absl::Status Tell(absl::Status outcome) {
+    if (!outcome.ok() && !driver.failure().ok()) told_of_failure = true;
+    return outcome;
+  }
+
+  absl::Status Wait(const Operation& operation) { return Tell(driver.Wait(operation)); }
+
+  // Needs the mutex. See Catalog::Announce.
+  absl::Status Announce(bool only_first) {
+    for (const std::shared_ptr<Operation>& announcement : catalog.Announce(only_first)) {
+      KVTRAIN_TRY(Tell(driver.Submit(announcement)));
+    }
+    return absl::OkStatus();
+  }
+
   // Needs the mutex.
   absl::Status CheckOpen() {
-    KVTRAIN_TRY(driver.failure());
+    KVTRAIN_TRY(Tell(driver.failure()));
     return left ? Closed() : absl::OkStatus();
   }
 
@@ -55,7 +73,15 @@ struct Session : std::enable_shared_from_this<Session> {
     KVTRAIN_ASSIGN(std::shared_ptr<Operation> operation, prepare(catalog));
     left = operation->action == proto::Request::LEAVE;
     operation->detached = detached;
-    KVTRAIN_TRY(driver.Submit(operation));
+    KVTRAIN_TRY(Tell(driver.Submit(operation)));
+    return operation;
+  }
+
+  // Submits it, and waits until it is done.
+  template <typename Prepare>
+  Catalog::Prepared Run(Prepare prepare) {
+    KVTRAIN_ASSIGN(std::shared_ptr<Operation> operation, Submit(prepare));
+    KVTRAIN_TRY(Wait(*operation));
     return operation;
   }
 
@@ -87,7 +113,10 @@ struct Session : std::enable_shared_from_this<Session> {
   Catalog catalog;
   // Other threads may call while close() still waits.
   bool left = false;
+  // A call has returned the error that ended the job, or has ended it.
+  std::atomic<bool> told_of_failure = false;
 
+  FolderLocks folder_locks;
   ClientDriver driver;
 };
 

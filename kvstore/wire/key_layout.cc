@@ -23,6 +23,7 @@ std::string DescribeSpec(const KeySpec& spec) {
                                   absl::StrJoin(spec.shape(), ", "), "] (",
                                   absl::AsciiStrToLower(KeySpec::Mode_Name(spec.mode())));
   if (spec.mode() == KeySpec::SSP) absl::StrAppend(&text, ", staleness ", spec.staleness());
+  if (spec.reduction()) absl::StrAppend(&text, ", reduction");
   if (spec.min_count() != 0) absl::StrAppend(&text, ", min_count ", spec.min_count());
   if (spec.ttl_steps() != 0) absl::StrAppend(&text, ", ttl_steps ", spec.ttl_steps());
   if (spec.max_rows() != 0) absl::StrAppend(&text, ", max_rows ", spec.max_rows());
@@ -124,6 +125,11 @@ size_t KeyLayout::ChunkValues(uint64_t chunk) const {
 
 uint32_t KeyLayout::PartitionOfChunk(uint64_t chunk) const {
   return static_cast<uint32_t>((name_hash_ % partitions_ + chunk) % partitions_);
+}
+
+uint64_t KeyLayout::MostRowsIn(uint32_t partition) const {
+  if (spec_.max_rows() == 0) return UINT64_MAX;
+  return spec_.max_rows() / partitions_ + (partition < spec_.max_rows() % partitions_ ? 1 : 0);
 }
 
 absl::Status KeyLayout::CheckRow(uint64_t id) const {

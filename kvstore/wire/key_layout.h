@@ -61,6 +61,8 @@ class KeyLayout {
     if (!is_table()) return PartitionOfChunk(id / rows_per_chunk_);
     return static_cast<uint32_t>(((Scramble(id ^ name_hash_) >> 32) * partitions_) >> 32);
   }
+  // A partition's share of a table's max_rows.
+  uint64_t MostRowsIn(uint32_t partition) const;
   absl::Status CheckRow(uint64_t id) const;
   // Writes the working values that a row has before its first push.
   void FirstRow(uint64_t id, std::byte* row) const;

@@ -6,7 +6,7 @@
 
 namespace kvtrain {
 
-constexpr uint32_t kProtocolVersion = 2;
+constexpr uint32_t kProtocolVersion = 3;
 
 constexpr size_t kMostFrameBytes = size_t{256} << 20;
 constexpr size_t kMostKeyBytes = 1024;
@@ -14,6 +14,8 @@ constexpr size_t kMostDimensions = 32;
 constexpr uint64_t kMostKeyValues = uint64_t{1} << 48;
 constexpr uint64_t kMostRowValues = uint64_t{1} << 20;
 constexpr uint64_t kMostChunkValues = uint64_t{1} << 24;
+// No optimizer keeps more values of state than this for one value.
+constexpr uint64_t kMostStatePerValue = 3;
 
 constexpr int kMostWorkers = 4096;
 constexpr int kMostPartitions = 4096;

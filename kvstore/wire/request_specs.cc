@@ -1,14 +1,27 @@
 #include "kvstore/wire/request_specs.h"
 
+#include <array>
 #include <cmath>
 #include <type_traits>
 
 #include "kvstore/base/status.h"
+#include "kvstore/wire/limits.h"
 
 namespace kvtrain {
 namespace {
 
-absl::StatusOr<optim::Optimizer> ReadOptimizer(const proto::Optimizer& in) {
+// On the stack, since every change of the learning rate compares settings.
+auto SettingsOf(const optim::Optimizer& optimizer) {
+  std::array<double, sizeof(optim::Optimizer) / sizeof(double)> settings{};
+  size_t count = 0;
+  optim::ForEachSetting(optimizer,
+                        [&](const char* /*name*/, double value) { settings.at(count++) = value; });
+  return settings;
+}
+
+}  // namespace
+
+absl::StatusOr<OptimizerSetting> FromProto(const proto::Optimizer& in) {
   std::optional<optim::Optimizer> optimizer = optim::OptimizerAt(in.kind());
   if (!optimizer) return Invalid("unknown optimizer ", in.kind());
   int count = 0;
@@ -21,10 +34,26 @@ absl::StatusOr<optim::Optimizer> ReadOptimizer(const proto::Optimizer& in) {
     return Invalid(NameOf(*optimizer), " has ", count, " settings, not ", in.settings_size());
   }
   KVTRAIN_TRY(CheckOptimizer(*optimizer));
-  return *optimizer;
+  return OptimizerSetting{*optimizer, in.revision()};
 }
 
-}  // namespace
+void ToProto(const OptimizerSetting& setting, proto::Optimizer& out) {
+  out.set_kind(static_cast<uint32_t>(setting.optimizer.index()));
+  out.set_revision(setting.revision);
+  optim::ForEachSetting(setting.optimizer,
+                        [&](const char* /*name*/, double value) { out.add_settings(value); });
+}
+
+void ToProto(const Codec& codec, proto::Codec& out) {
+  out.set_encoding(static_cast<proto::Encoding>(codec.encoding));
+  out.set_positive_threshold(codec.positive);
+  out.set_negative_threshold(codec.negative);
+}
+
+absl::StatusOr<Codec> FromProto(const proto::Codec& codec) {
+  KVTRAIN_ASSIGN(const Encoding encoding, FromProto(codec.encoding()));
+  return Codec{encoding, codec.positive_threshold(), codec.negative_threshold()};
+}
 
 void ToProto(const PushSpec& push, proto::Push& out) {
   out.set_has_gradient(push.has_gradient);
@@ -35,16 +64,15 @@ void ToProto(const PushSpec& push, proto::Push& out) {
   out.set_staged(push.staged);
   out.set_drops_residual(push.drops_residual);
   if (push.scale != 1) out.set_scale(push.scale);
-  if (!push.optimizer) return;
-  proto::Optimizer& optimizer = *out.mutable_optimizer();
-  optimizer.set_kind(static_cast<uint32_t>(push.optimizer->index()));
-  optim::ForEachSetting(*push.optimizer,
-                        [&](const char* /*name*/, double value) { optimizer.add_settings(value); });
+  out.set_measures(push.measures);
+  out.set_shares_codec(push.shares_codec);
+  if (push.optimizer) ToProto({*push.optimizer, push.optimizer_revision}, *out.mutable_optimizer());
 }
 
 void ToProto(const PullSpec& pull, proto::Pull& out) {
   out.set_subject(pull.subject);
   out.set_encoding(static_cast<proto::Encoding>(pull.encoding));
+  out.set_wants_codec(pull.wants_codec);
 }
 
 absl::StatusOr<PushSpec> FromProto(const proto::Push& push) {
@@ -57,8 +85,12 @@ absl::StatusOr<PushSpec> FromProto(const proto::Push& push) {
   spec.staged = push.staged();
   spec.drops_residual = push.drops_residual();
   if (push.has_scale()) spec.scale = push.scale();
+  spec.measures = push.measures();
+  spec.shares_codec = push.shares_codec();
   if (push.has_optimizer()) {
-    KVTRAIN_ASSIGN(spec.optimizer, ReadOptimizer(push.optimizer()));
+    KVTRAIN_ASSIGN(const OptimizerSetting setting, FromProto(push.optimizer()));
+    spec.optimizer = setting.optimizer;
+    spec.optimizer_revision = setting.revision;
   }
   return spec;
 }
@@ -66,12 +98,16 @@ absl::StatusOr<PushSpec> FromProto(const proto::Push& push) {
 absl::StatusOr<PullSpec> FromProto(const proto::Pull& pull) {
   if (!proto::Pull::Subject_IsValid(pull.subject())) return Invalid("unknown subject of a pull");
   KVTRAIN_ASSIGN(const Encoding encoding, FromProto(pull.encoding()));
-  return PullSpec{pull.subject(), encoding};
+  return PullSpec{pull.subject(), encoding, pull.wants_codec()};
 }
 
 absl::StatusOr<Encoding> FromProto(proto::Encoding encoding) {
   if (!proto::Encoding_IsValid(encoding)) return Invalid("unknown encoding ", encoding);
   return static_cast<Encoding>(encoding);
+}
+
+bool SameOptimizer(const optim::Optimizer& a, const optim::Optimizer& b) {
+  return a.index() == b.index() && SettingsOf(a) == SettingsOf(b);
 }
 
 absl::Status CheckOptimizer(const optim::Optimizer& optimizer) {
@@ -105,8 +141,8 @@ absl::Status CheckPush(const KeyLayout& layout, const PushSpec& push) {
   if (!std::isfinite(push.scale)) {
     return Invalid(layout.Label(), ": a scale must be finite, not ", push.scale);
   }
-  if (!layout.is_sync() && !push.optimizer) {
-    return Invalid(layout.Label(), " needs an optimizer, because its pushes are applied singly");
+  if (push.measures && !layout.is_sync()) {
+    return Invalid(layout.Label(), ": only synchronous rounds can be measured");
   }
   if (push.codec.encoding == Encoding::kTwoBit) {
     KVTRAIN_TRY(CheckThresholds(push.codec.positive, push.codec.negative));
@@ -118,10 +154,30 @@ absl::Status CheckPull(const KeyLayout& layout, const PullSpec& pull) {
   if (pull.encoding == Encoding::kTwoBit || pull.encoding == Encoding::kTernaryRow) {
     return Invalid("that encoding is for pushes only");
   }
-  if (layout.is_dense() && pull.subject != proto::Pull::VALUES) {
-    return Invalid(layout.Label(), " has no rows");
+  using proto::Pull;
+  if (pull.subject == Pull::RESIDUAL && !layout.is_dense()) {
+    return Invalid(layout.Label(), " has no residual");
   }
+  if (pull.subject == Pull::CHANGED_IDS && layout.spec().layout() != proto::KeySpec::ROW_SPARSE) {
+    return Invalid(layout.Label(), " is not row-sparse");
+  }
+  const bool of_rows = pull.subject == Pull::STORED_VALUES || pull.subject == Pull::ALL_ROWS ||
+                       pull.subject == Pull::ROW_COUNT;
+  if (layout.is_dense() && of_rows) return Invalid(layout.Label(), " has no rows");
   return CheckEncoding(layout, pull.encoding);
+}
+
+absl::Status CheckWrite(const KeyLayout& layout, const proto::Write& write) {
+  if (!proto::Write::Subject_IsValid(write.subject())) return Invalid("unknown subject of a write");
+  if (write.subject() == proto::Write::RESIDUAL && (!layout.is_dense() || layout.doubles())) {
+    return Invalid(layout.Label(), " has no residual");
+  }
+  const proto::StateHeader& state = write.state();
+  if (!optim::OptimizerAt(state.kind())) return Invalid("unknown optimizer ", state.kind());
+  if (state.width() > kMostStatePerValue * (layout.is_dense() ? 1 : layout.row_width())) {
+    return Invalid(layout.Label(), ": no optimizer keeps state of width ", state.width());
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace kvtrain

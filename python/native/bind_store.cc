@@ -9,17 +9,16 @@
 #include <filesystem>
 #include <functional>
 
+#include "python/native/bind_key_state.h"
 #include "python/native/bindings.h"
 #include "python/native/store.h"
+#include "python/native/vectors.h"
 
 namespace kvtrain::python {
 namespace {
 
-using Ids = nb::ndarray<const uint64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using Shared = std::shared_ptr<Store>;
 using Weight = std::optional<double>;
-
-std::span<const uint64_t> SpanOf(const Ids& ids) { return {ids.data(), ids.size()}; }
 
 std::optional<ConstTensor> InputOf(Array* array) {
   return array == nullptr ? std::nullopt : std::optional(array->Input());
@@ -38,14 +37,6 @@ std::unique_ptr<Pending> Start(const Shared& store, const Array& out,
                                absl::FunctionRef<Future(KVStore&, Tensor)> start) {
   KVStore& kv = store->kv();
   return std::make_unique<Pending>(store, out, [&](Tensor tensor) { return start(kv, tensor); });
-}
-
-template <typename T>
-nb::ndarray<nb::numpy, T> ToNumpy(std::vector<T> values) {
-  auto* owned = new std::vector<T>(std::move(values));
-  const nb::capsule owner(
-      owned, [](void* vector) noexcept { delete static_cast<std::vector<T>*>(vector); });
-  return {owned->data(), {owned->size()}, owner};
 }
 
 nb::dict StatsOf(const Store& store) {
@@ -67,6 +58,7 @@ void BindMembership(nb::class_<Store>& store) {
   using Keys = KVStore::Keys;
   store.def(nb::init<const std::string&, Options>())
       .def_prop_ro("forked", &Store::forked)
+      .def_prop_ro("seed", &Store::seed)
       .def_prop_ro("rank", [](const Store& self) { return self.kv().rank(); })
       .def_prop_ro("num_workers", [](const Store& self) { return self.kv().num_workers(); })
       .def_prop_ro("restarted", [](const Store& self) { return self.kv().restarted(); })
@@ -79,10 +71,13 @@ void BindMembership(nb::class_<Store>& store) {
       .def("report_progress", [](const Store& self) { self.kv().report_progress(); })
       .def("stats", StatsOf)
       .def("close", Forward<>(&KVStore::close))
-      .def("abort", Forward<std::string>([](KVStore& kv, const std::string& cause) {
-             kv.abort(absl::AbortedError(cause));
+      .def("abort",
+           Forward<std::string, bool>([](KVStore& kv, const std::string& cause, bool lost) {
+             // A launcher starts a job again if it has failed for a loss.
+             kv.abort(lost ? absl::UnavailableError(cause) : absl::AbortedError(cause));
              return absl::OkStatus();
-           }));
+           }),
+           nb::arg("cause"), nb::arg("lost") = false);
 }
 
 void BindCheckpoints(nb::class_<Store>& store) {
@@ -137,6 +132,25 @@ void BindKeys(nb::class_<Store>& store) {
            [](const Store& self, const std::string& key, Array& gradient, int priority) {
              KVStore& kv = self.kv();
              Call([&] { return kv.stage(key, gradient.Input(), priority); });
+           })
+      .def(
+          "stage_rows",
+          [](const Store& self, const std::string& key, const Ids& ids, Array& rows, int priority) {
+            KVStore& kv = self.kv();
+            Call([&] { return kv.stage(key, RowSparse{SpanOf(ids), rows.Input()}, priority); });
+          })
+      .def("push_staged",
+           Forward<std::string, int, double, double>(
+               [](KVStore& kv, const std::string& key, int priority, double weight, double scale) {
+                 return kv.push_staged(key, {priority, weight}, scale);
+               }))
+      .def("measure_staged",
+           [](const Shared& self, const std::string& key, const Array& out, double weight,
+              double scale) {
+             return Start(self, out, [&](KVStore& kv, Tensor square) {
+               return kv.measure_staged(key, *static_cast<double*>(square.data), {.weight = weight},
+                                        scale);
+             });
            })
       .def("pull",
            [](const Shared& self, const std::string& key, const Array& out, int priority,
@@ -210,6 +224,10 @@ void BindTables(nb::module_& module) {
                return self.table.pull_async(SpanOf(ids), tensor, create, {.exact = exact});
              });
            })
+      .def("replace",
+           [](BoundTable& self, const Ids& ids, Array& rows) {
+             Call([&, &table = self.get()] { return table.replace(SpanOf(ids), rows.Input()); });
+           })
       .def("size",
            [](BoundTable& self) {
              return CallForValue([&table = self.get()] { return table.size(); });
@@ -238,6 +256,7 @@ void BindStore(nb::module_& module) {
   BindCheckpoints(store);
   BindKeys(store);
   BindTables(module);
+  BindKeyState(module, store);
 }
 
 }  // namespace kvtrain::python

@@ -10,7 +10,7 @@
 
 namespace kvtrain::python {
 
-Store::Store(const std::string& type, Options options) : process_(getpid()) {
+Store::Store(const std::string& type, Options options) : process_(getpid()), seed_(options.seed) {
   options.on_warning = LogWarning;
   options.check_interrupt = RunSignalHandlers;
   Call([&]() -> absl::Status {

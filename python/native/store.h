@@ -29,6 +29,7 @@ class Store {
   ~Store();
 
   bool forked() const;
+  uint64_t seed() const { return seed_; }
   // Raises in a forked child.
   KVStore& kv() const;
 
@@ -43,6 +44,7 @@ class Store {
   };
 
   const pid_t process_;
+  const uint64_t seed_;
   std::unique_ptr<Owned> owned_ = std::make_unique<Owned>();
 };
 

@@ -50,6 +50,18 @@ absl::Status Partition::Shard::CheckPull(const PullSpec& pull, const Bytes& ids)
   return AboutKey(layout, store->CheckIds(ids));
 }
 
+Bytes Partition::Shard::Read(const Waiter& waiter, proto::Reply& reply) const {
+  const PullSpec& pull = *waiter.pull;
+  if (const std::optional<Codec>& codec = rounds.settings().codec(); codec && pull.wants_codec) {
+    ToProto(*codec, *reply.mutable_codec());
+  }
+  if (pull.subject != proto::Pull::SQUARED_NORM) {
+    return store->Read(pull, waiter.ids, waiter.view_version, reply);
+  }
+  reply.set_squared_norm(squared_norm);
+  return {};
+}
+
 Partition::Partition(uint32_t index, const proto::Membership& membership, Desk& desk)
     : index_(index),
       partitions_(membership.placements_size()),
@@ -149,10 +161,9 @@ absl::Status Partition::Handle(const Call& call, const proto::Part& part, const 
       if (fresh) KVTRAIN_TRY(Declare(call, part.chunk(), frame));
       break;
     case Request::STAGE:
-      if (fresh) {
-        KVTRAIN_ASSIGN(Shard* const shard, FindShard(call, part));
-        shard->staged[call.rank] = frame;
-      }
+    case Request::WRITE:
+    case Request::CONFIGURE:
+      if (fresh) KVTRAIN_TRY(Amend(call, part, frame));
       break;
     case Request::USE_FILES:
     case Request::LOAD:
@@ -237,8 +248,9 @@ absl::Status Partition::Exchange(const Call& call, const proto::Part& part, cons
   if (call.pull) KVTRAIN_TRY(shard.CheckPull(*call.pull, ids));
   const uint64_t round = call.request.round();
   if (call.push && fresh) {
-    const auto staged = shard.staged.extract(call.rank);
-    const Bytes& values = call.push->staged && staged ? staged.mapped() : frame;
+    const auto staged = shard.staged.find(call.rank);
+    const Bytes values = call.push->staged && staged != shard.staged.end() ? staged->second : frame;
+    if (!call.push->measures) shard.staged.erase(call.rank);
     KVTRAIN_TRY(shard.CheckPush(*call.push, values));
     KVTRAIN_TRY(AboutKey(shard.layout, shard.rounds.Add(call.rank, round, *call.push, values)));
   }
@@ -247,6 +259,24 @@ absl::Status Partition::Exchange(const Call& call, const proto::Part& part, cons
   senders_[call.rank].waiting[part.sequence()] = &shard;
   Advance(shard);
   return absl::OkStatus();
+}
+
+absl::Status Partition::Amend(const Call& call, const proto::Part& part, const Bytes& frame) {
+  KVTRAIN_ASSIGN(Shard* const shard, FindShard(call, part));
+  const Request& request = call.request;
+  if (request.action() == Request::STAGE) {
+    shard->staged[call.rank] = frame;
+    return absl::OkStatus();
+  }
+  if (request.action() == Request::CONFIGURE) {
+    KVTRAIN_ASSIGN(const OptimizerSetting setting, FromProto(request.optimizer()));
+    shard->rounds.Configure(call.rank, setting, meeting_.roster());
+    Advance(*shard);
+    return absl::OkStatus();
+  }
+  KVTRAIN_TRY(CheckWrite(shard->layout, request.write()));
+  if (!shard->loaded) return Invalid(shard->layout.Label(), " has no first values yet");
+  return AboutKey(shard->layout, shard->store->Write(request.write(), frame));
 }
 
 absl::StatusOr<std::string> Partition::UseFiles(const Request& request) {
@@ -281,8 +311,12 @@ void Partition::Advance(Shard& shard) {
   Answer(shard, absl::OkStatus());
   while (const std::optional<absl::StatusOr<Round>> round = shard.rounds.Close(meeting_.roster())) {
     absl::Status status = round->status();
-    if (status.ok() && !(*round)->terms.empty())
+    if (status.ok() && (*round)->measures) {
+      shard.squared_norm =
+          (*round)->terms.empty() ? 0 : shard.store->SquaredNorm(**round, desk_.scratch);
+    } else if (status.ok() && !(*round)->terms.empty()) {
       status = shard.store->Apply(**round, desk_.scratch);
+    }
     step_ = std::max(step_, ++shard.closed);
     Answer(shard, status);
   }
@@ -300,8 +334,7 @@ void Partition::Answer(Shard& shard, const absl::Status& last_round) {
     }
     proto::Reply reply;
     Bytes frame;
-    if (waiter.pull && is_primary_)
-      frame = shard.store->Read(*waiter.pull, waiter.ids, waiter.view_version, reply);
+    if (waiter.pull && is_primary_) frame = shard.Read(waiter, reply);
     Finish(waiter.rank, waiter.sequence, absl::OkStatus(), std::move(reply), std::move(frame));
     return true;
   });
@@ -362,6 +395,9 @@ std::string Partition::DescribeStall(size_t rank) const {
   const Shard* shard = sender.waiting.begin()->second;
   if (shard == nullptr) return meeting_.DescribeStall(rank);
   if (!shard->loaded) return shard->layout.Label() + " waits for its init by worker 0";
+  if (shard->rounds.AwaitsOptimizer()) {
+    return shard->layout.Label() + " needs an optimizer, and no worker has set one";
+  }
   const auto waiter = std::find_if(shard->waiters.begin(), shard->waiters.end(), [&](auto& each) {
     return each.rank == rank && each.sequence == sequence;
   });

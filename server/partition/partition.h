@@ -72,6 +72,7 @@ class Partition {
   struct Shard {
     absl::Status CheckPush(const PushSpec& push, const Bytes& values) const;
     absl::Status CheckPull(const PullSpec& pull, const Bytes& ids) const;
+    Bytes Read(const Waiter& waiter, proto::Reply& reply) const;
 
     const KeyLayout& layout;
     std::unique_ptr<Store> store;
@@ -79,6 +80,8 @@ class Partition {
     // Nothing is applied or read before rank 0's first values are in.
     bool loaded = false;
     uint64_t closed = 0;
+    // Of the last round that measured its sum.
+    double squared_norm = 0;
     std::vector<Waiter> waiters;
     // By rank: gradients that came ahead of their pushes.
     std::map<size_t, Bytes> staged;
@@ -107,6 +110,8 @@ class Partition {
                                   uint64_t chunk);
   absl::StatusOr<Shard*> FindShard(const Call& call, const proto::Part& part);
   absl::Status Exchange(const Call& call, const proto::Part& part, const Bytes& frame, bool fresh);
+  // Applies a STAGE, a WRITE or a CONFIGURE, none of which is part of a round.
+  absl::Status Amend(const Call& call, const proto::Part& part, const Bytes& frame);
   absl::StatusOr<std::string> UseFiles(const proto::Request& request);
 
   template <typename Visit>

@@ -48,6 +48,7 @@ Sections Partition::Image() {
 void Partition::SaveShard(const Shard& shard, proto::ShardState& state, Sections& sections) {
   state.set_loaded(shard.loaded);
   state.set_closed(shard.closed);
+  state.set_squared_norm(shard.squared_norm);
   shard.rounds.Save(*state.mutable_rounds(), sections);
   for (const Waiter& waiter : shard.waiters) {
     proto::ShardState::Waiter& saved = *state.add_waiters();
@@ -99,6 +100,7 @@ absl::Status Partition::RestoreShard(const proto::ShardState& state, const Secti
                                      Shard& shard) {
   shard.loaded = state.loaded();
   shard.closed = state.closed();
+  shard.squared_norm = state.squared_norm();
   step_ = std::max(step_, shard.closed);
   KVTRAIN_TRY(shard.rounds.Restore(
       state.rounds(), sections,

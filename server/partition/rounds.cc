@@ -9,7 +9,7 @@
 namespace kvtrain {
 
 Rounds::Rounds(const proto::KeySpec& spec, size_t workers)
-    : mode_(spec.mode()), staleness_(spec.staleness()), workers_(workers) {}
+    : mode_(spec.mode()), staleness_(spec.staleness()), workers_(workers), settings_(workers) {}
 
 absl::Status Rounds::Add(size_t rank, uint64_t round, const PushSpec& push, Bytes frame) {
   Worker& worker = workers_[rank];
@@ -21,31 +21,74 @@ absl::Status Rounds::Add(size_t rank, uint64_t round, const PushSpec& push, Byte
   }
   if (worker.pending.empty()) ++workers_pending_;
   worker.pending.push_back({push, std::move(frame), ++worker.steps});
+  settings_.DropAnnouncement(rank);
+  // The key's first optimizer also serves the lower ranks' pushes that have waited for one.
+  if (push.optimizer && AwaitsOptimizer()) {
+    settings_.Announce(rank, {*push.optimizer, push.optimizer_revision});
+    settings_.TakeAnnouncement(rank);
+  }
   return absl::OkStatus();
 }
 
-std::optional<absl::StatusOr<Round>> Rounds::Close(const Roster& roster) {
+void Rounds::Configure(size_t rank, const OptimizerSetting& setting, const Roster& roster) {
+  // A restarted worker runs its program from the start, which must not rewind a schedule.
+  if (roster.Of(rank) == Roster::kOutside && settings_.HasOptimizer(rank)) return;
+  settings_.Announce(rank, setting);
+  if (mode_ != proto::KeySpec::SYNC) settings_.TakeAnnouncement(rank);
+}
+
+bool Rounds::AwaitsOptimizer() const {
+  return mode_ != proto::KeySpec::SYNC && !settings_.HasAnyOptimizer();
+}
+
+std::vector<size_t> Rounds::NextPushers(const Roster& roster) const {
   const bool sync = mode_ == proto::KeySpec::SYNC;
-  if (idle()) return std::nullopt;
+  // Once every worker has pushed without an optimizer, all of those pushes fail together.
+  const bool together = sync || AwaitsOptimizer();
   // Rounds that waited for the key's first values may be from before a worker's entry.
   const auto done = [](const Worker& worker) { return worker.missed + worker.applied; };
   uint64_t oldest = UINT64_MAX;
   for (const Worker& worker : workers_) {
     if (sync && !worker.pending.empty()) oldest = std::min(oldest, done(worker));
   }
-  for (size_t rank = 0; sync && rank < workers_.size(); ++rank) {
-    const Worker& worker = workers_[rank];
-    if (roster.IsActive(rank) && worker.pending.empty() && done(worker) <= oldest) {
-      return std::nullopt;
+  std::vector<size_t> pushers;
+  for (size_t rank = 0; rank < workers_.size(); ++rank) {
+    if (done(workers_[rank]) > oldest) continue;
+    if (workers_[rank].pending.empty()) {
+      if (together && roster.IsActive(rank)) return {};
+      continue;
     }
+    pushers.push_back(rank);
+    if (!together) break;
+  }
+  return pushers;
+}
+
+std::optional<absl::StatusOr<Round>> Rounds::Close(const Roster& roster) {
+  if (idle()) return std::nullopt;
+  const std::vector<size_t> pushers = NextPushers(roster);
+  if (pushers.empty()) return std::nullopt;
+
+  const bool sync = mode_ == proto::KeySpec::SYNC;
+  const auto is_present = [&](size_t rank) {
+    return sync ? std::ranges::binary_search(pushers, rank) : roster.IsActive(rank);
+  };
+  for (size_t rank = 0; rank < workers_.size(); ++rank) {
+    if (workers_[rank].pending.empty()) settings_.TakeAnnouncement(rank);
   }
   std::vector<Contribution> contributions;
-  for (Worker& worker : workers_) {
-    if (worker.pending.empty() || done(worker) > oldest) continue;
-    contributions.push_back(TakeNext(worker));
-    if (!sync) break;
+  contributions.reserve(pushers.size());
+  for (const size_t rank : pushers) contributions.push_back(TakeNext(workers_[rank]));
+  // Downwards, so that the lowest rank's codec is the one that stays.
+  for (size_t i = pushers.size(); i-- > 0;) {
+    settings_.TakePush(pushers[i], contributions[i].push, contributions[i].steps, is_present);
   }
-  return Combine(contributions);
+
+  absl::StatusOr<Round> round = Combine(contributions);
+  if (!round.ok()) return round;
+  round->optimizer = settings_.OptimizerFor(pushers);
+  if (sync || round->optimizer) return round;
+  return Invalid("it needs an optimizer, because its pushes are applied singly");
 }
 
 Rounds::Contribution Rounds::TakeNext(Worker& worker) {
@@ -57,13 +100,15 @@ Rounds::Contribution Rounds::TakeNext(Worker& worker) {
 }
 
 absl::StatusOr<Round> Rounds::Combine(const std::vector<Contribution>& contributions) {
-  const Contribution* leader = &contributions.front();
+  Round round{.measures = contributions.front().push.measures};
   double total_weight = 0;
   bool weighted = false;
   bool unweighted = false;
   for (const Contribution& contribution : contributions) {
     const PushSpec& push = contribution.push;
-    if (contribution.steps > leader->steps) leader = &contribution;
+    if (push.measures != round.measures) {
+      return Invalid("some workers clip the norm of a round's gradient and some do not");
+    }
     total_weight += push.weight.value_or(0);
     weighted |= push.weight.has_value();
     unweighted |= !push.weight && push.has_gradient;
@@ -72,7 +117,6 @@ absl::StatusOr<Round> Rounds::Combine(const std::vector<Contribution>& contribut
     return Invalid("some pushes of a round have a weight and some have none; it changed nothing");
   }
 
-  Round round{.optimizer = leader->push.optimizer};
   for (const auto& [push, frame, steps] : contributions) {
     round.drops_residual |= push.drops_residual;
     if (!push.has_gradient || push.weight == 0.0) continue;
@@ -122,6 +166,7 @@ void Rounds::Admit(std::span<const size_t> entrants, const Roster& roster) {
 }
 
 void Rounds::Save(proto::RoundsState& state, Sections& sections) const {
+  settings_.Save(*state.mutable_settings());
   for (const Worker& worker : workers_) {
     proto::RoundsState::Worker& saved = *state.add_workers();
     saved.set_applied(worker.applied);
@@ -151,7 +196,7 @@ absl::Status Rounds::Restore(const proto::RoundsState& state, const Sections& se
     }
     if (!worker.pending.empty()) ++workers_pending_;
   }
-  return absl::OkStatus();
+  return settings_.Restore(state.settings());
 }
 
 }  // namespace kvtrain

@@ -11,6 +11,7 @@
 #include "absl/status/status.h"
 #include "kvstore/base/bytes.h"
 #include "kvstore/wire/request_specs.h"
+#include "server/partition/job_settings.h"
 #include "server/partition/roster.h"
 #include "server/partition/sections.h"
 #include "server/stores/store.h"
@@ -25,6 +26,12 @@ class Rounds {
 
   // `round` must be the worker's next.
   absl::Status Add(size_t rank, uint64_t round, const PushSpec& push, Bytes frame);
+
+  // For a worker's change of its optimizer that no push has brought.
+  void Configure(size_t rank, const OptimizerSetting& setting, const Roster& roster);
+  const JobSettings& settings() const { return settings_; }
+  // Outside sync mode, pushes wait for as long as another worker may yet bring an optimizer.
+  bool AwaitsOptimizer() const;
 
   // Takes out the next round that is complete. An error is a round that changes nothing.
   std::optional<absl::StatusOr<Round>> Close(const Roster& roster);
@@ -64,6 +71,8 @@ class Rounds {
     uint64_t missed = 0;
   };
 
+  // The workers whose next pushes make up a complete round, in rising order.
+  std::vector<size_t> NextPushers(const Roster& roster) const;
   static absl::StatusOr<Round> Combine(const std::vector<Contribution>& contributions);
   Contribution TakeNext(Worker& worker);
 
@@ -71,6 +80,7 @@ class Rounds {
   const uint64_t staleness_;
   std::vector<Worker> workers_;
   size_t workers_pending_ = 0;
+  JobSettings settings_;
 };
 
 }  // namespace kvtrain

@@ -4,6 +4,7 @@
 
 #include "kernels/cpu/codecs.h"
 #include "kvstore/base/status.h"
+#include "server/stores/sum_of_squares.h"
 
 namespace kvtrain {
 namespace {
@@ -82,6 +83,12 @@ void DenseStore::Sum(const Round& round, std::byte* out) const {
   }
 }
 
+double DenseStore::SquaredNorm(const Round& round, Scratch& scratch) const {
+  scratch.sum.resize(std::max(scratch.sum.size(), layout_.WorkingBytes(count_)));
+  Sum(round, scratch.sum.data());
+  return SumOfSquares(scratch.sum.data(), count_, layout_.doubles());
+}
+
 void DenseStore::Replace(const Round& round, bool compress) {
   OwnRow(row_bytes_, row_bytes_);
   Sum(round, row_.get());
@@ -113,6 +120,14 @@ void DenseStore::Step(const Round& round, bool compress, Scratch& scratch) {
 
 Bytes DenseStore::Read(const PullSpec& pull, const Bytes& /*ids*/, uint64_t view_version,
                        proto::Reply& reply) {
+  if (pull.subject == proto::Pull::RESIDUAL) {
+    return CopyOf(residual_.data(), residual_.size() * sizeof(float));
+  }
+  if (pull.subject == proto::Pull::OPTIMIZER_STATE) {
+    clock_.ToHeader(count_, *reply.mutable_state());
+    const size_t value_bytes = layout_.WorkingBytes(count_);
+    return CopyOf(row_.get() + value_bytes, row_bytes_ - value_bytes);
+  }
   if (pull.encoding == Encoding::kTwoBitAuto) return ReadCompressed(view_version, reply);
   const bool first_values = version_ == loaded_version_;
   return Snapshot(row_.get(), first_values ? WholeEncoding(layout_.dtype()) : pull.encoding, reply);

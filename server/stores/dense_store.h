@@ -18,6 +18,8 @@ class DenseStore final : public Store {
   absl::Status CheckIds(const Bytes& ids) const override;
   absl::Status Load(const Bytes& frame, Scratch& scratch) override;
   absl::Status Apply(const Round& round, Scratch& scratch) override;
+  double SquaredNorm(const Round& round, Scratch& scratch) const override;
+  absl::Status Write(const proto::Write& write, const Bytes& frame) override;
   Bytes Read(const PullSpec& pull, const Bytes& ids, uint64_t view_version,
              proto::Reply& reply) override;
   size_t rows() const override { return 0; }
@@ -31,6 +33,12 @@ class DenseStore final : public Store {
   void Sum(const Round& round, std::byte* out) const;
   void Replace(const Round& round, bool compress);
   void Step(const Round& round, bool compress, Scratch& scratch);
+  absl::Status WriteAll(const Bytes& frame);
+  absl::Status WriteSome(const Bytes& frame);
+  absl::Status WriteState(const proto::StateHeader& header, const Bytes& frame);
+  absl::Status WriteResidual(const Bytes& frame);
+  // After a change outside a round, which no difference can bring to the workers' views.
+  void InvalidateViews();
   Bytes ReadCompressed(uint64_t view_version, proto::Reply& reply);
   Bytes Snapshot(const void* source, Encoding encoding, proto::Reply& reply);
   const float* floats() const { return reinterpret_cast<const float*>(row_.get()); }

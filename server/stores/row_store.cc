@@ -7,6 +7,7 @@
 #include "kernels/cpu/codecs.h"
 #include "kvstore/base/status.h"
 #include "kvstore/wire/limits.h"
+#include "server/stores/sum_of_squares.h"
 
 namespace kvtrain {
 namespace {
@@ -20,9 +21,8 @@ RowLimits LimitsOf(const KeyLayout& layout, uint32_t partition, uint64_t factor)
   RowLimits limits;
   if (spec.ttl_steps() != 0) limits.most_idle_steps = spec.ttl_steps();
   if (spec.max_rows() != 0) {
-    const uint64_t share = spec.max_rows() / layout.partitions() +
-                           (partition < spec.max_rows() % layout.partitions() ? 1 : 0);
-    limits.most_rows = factor * std::min<uint64_t>(share, RowSlab::kMostRows);
+    limits.most_rows =
+        factor * std::min<uint64_t>(layout.MostRowsIn(partition), RowSlab::kMostRows);
   }
   return limits;
 }
@@ -71,7 +71,9 @@ absl::Status RowStore::Load(const Bytes& frame, Scratch& scratch) {
   KVTRAIN_TRY(CheckValues(layout_.working().encoding, frame));
   rows_.Clear(value_bytes_);
   clock_ = {};
-  return Apply({.terms = {{layout_.working(), frame}}}, scratch);
+  KVTRAIN_TRY(Apply({.terms = {{layout_.working(), frame}}}, scratch));
+  changes_.Reset(changes_.version());
+  return absl::OkStatus();
 }
 
 absl::Status RowStore::Apply(const Round& round, Scratch& scratch) {
@@ -95,7 +97,14 @@ absl::Status RowStore::Apply(const Round& round, Scratch& scratch) {
   }
   rows_.Trim(step_);
   candidates_.Trim(step_);
+  if (!layout_.is_table()) changes_.Record(scratch.merger.distinct(), rows_.size());
   return absl::OkStatus();
+}
+
+double RowStore::SquaredNorm(const Round& round, Scratch& scratch) const {
+  Sum(round, scratch);
+  return SumOfSquares(scratch.sum.data(), scratch.merger.distinct().size() * width_,
+                      layout_.doubles());
 }
 
 size_t RowStore::RowsIn(const Round::Term& term) const {
@@ -161,6 +170,10 @@ absl::Status RowStore::LookUp(Scratch& scratch, size_t row_bytes) {
     new_rows += count + 1 >= min_count_ ? 1 : 0;
     new_candidates += count == 0 && min_count_ > 1 ? 1 : 0;
   }
+  return Reserve(new_rows, row_bytes, new_candidates);
+}
+
+absl::Status RowStore::Reserve(size_t new_rows, size_t row_bytes, size_t new_candidates) {
   if (std::max(rows_.size() + new_rows, candidates_.size() + new_candidates) > RowSlab::kMostRows) {
     return absl::ResourceExhaustedError(
         absl::StrCat("a partition holds at most ", RowSlab::kMostRows, " rows of a key"));
@@ -207,19 +220,33 @@ uint32_t RowStore::Admit(uint64_t id) {
     candidates_.Touch(slot, id, step_);
     return kAbsent;
   }
-  if (before > 0) candidates_.Remove(id);
+  return AddRow(id);
+}
+
+uint32_t RowStore::AddRow(uint64_t id) {
+  if (CountOf(id) > 0) candidates_.Remove(id);
   const uint32_t slot = rows_.Add(id);
   layout_.FirstRow(id, rows_.At(slot));
   return slot;
 }
 
-Bytes RowStore::Read(const PullSpec& pull, const Bytes& ids, uint64_t /*view_version*/,
+Bytes RowStore::Read(const PullSpec& pull, const Bytes& ids, uint64_t view_version,
                      proto::Reply& reply) {
   reply.set_encoding(static_cast<proto::Encoding>(pull.encoding));
-  if (pull.subject == proto::Pull::ALL_ROWS) return ReadAll(pull.encoding);
-  if (pull.subject != proto::Pull::ROW_COUNT) return ReadRows(pull, ids);
-  reply.set_row_count(rows_.size());
-  return {};
+  switch (pull.subject) {
+    case proto::Pull::ALL_ROWS:
+      return ReadAll(pull.encoding, 0, width_);
+    case proto::Pull::ROW_COUNT:
+      reply.set_row_count(rows_.size());
+      return {};
+    case proto::Pull::CHANGED_IDS:
+      return ReadChangedIds(view_version, reply);
+    case proto::Pull::OPTIMIZER_STATE:
+      clock_.ToHeader(1, *reply.mutable_state());
+      return ReadAll(layout_.working().encoding, width_, clock_.state_values());
+    default:
+      return ReadRows(pull, ids);
+  }
 }
 
 Bytes RowStore::ReadRows(const PullSpec& pull, const Bytes& ids) {
@@ -254,8 +281,8 @@ Bytes RowStore::ReadRows(const PullSpec& pull, const Bytes& ids) {
   return frame.Slice(0, count * row_bytes);
 }
 
-Bytes RowStore::ReadAll(Encoding encoding) {
-  const size_t row_bytes = EncodedBytes(encoding, width_);
+Bytes RowStore::ReadAll(Encoding encoding, size_t first, size_t count) {
+  const size_t row_bytes = EncodedBytes(encoding, count);
   const size_t bytes = rows_.size() * (sizeof(uint64_t) + row_bytes);
   Buffer frame;
   std::byte* ids = frame.Prepare(bytes, arena_);
@@ -263,9 +290,19 @@ Bytes RowStore::ReadAll(Encoding encoding) {
   size_t i = 0;
   rows_.ForEach([&](uint64_t id, const std::byte* row) {
     StoreAt(ids, i, id);
-    cpu::Encode({encoding}, row, width_, nullptr, rows + i++ * row_bytes);
+    cpu::Encode({encoding}, row + layout_.WorkingBytes(first), count, nullptr,
+                rows + i++ * row_bytes);
   });
   return frame.Slice(0, bytes);
+}
+
+Bytes RowStore::ReadChangedIds(uint64_t view_version, proto::Reply& reply) {
+  reply.set_view_version(changes_.version());
+  // A worker that has not asked before has the first values, which are version 1.
+  const std::optional<std::vector<uint64_t>> ids =
+      changes_.Since(std::max<uint64_t>(view_version, 1));
+  if (!ids) return ReadAll(layout_.working().encoding, 0, 0);
+  return CopyOf(ids->data(), ids->size() * sizeof(uint64_t));
 }
 
 }  // namespace kvtrain

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "server/stores/change_log.h"
 #include "server/stores/row_slab.h"
 #include "server/stores/store.h"
 
@@ -19,6 +20,8 @@ class RowStore final : public Store {
   absl::Status CheckIds(const Bytes& ids) const override;
   absl::Status Load(const Bytes& frame, Scratch& scratch) override;
   absl::Status Apply(const Round& round, Scratch& scratch) override;
+  double SquaredNorm(const Round& round, Scratch& scratch) const override;
+  absl::Status Write(const proto::Write& write, const Bytes& frame) override;
   Bytes Read(const PullSpec& pull, const Bytes& ids, uint64_t view_version,
              proto::Reply& reply) override;
   size_t rows() const override { return rows_.size(); }
@@ -34,6 +37,7 @@ class RowStore final : public Store {
   void AddTerm(const Round::Term& term, bool marked_as_zero, Scratch& scratch) const;
   // Leaves those ids' slots in scratch.slots, and reserves memory for what the round will add.
   absl::Status LookUp(Scratch& scratch, size_t row_bytes);
+  absl::Status Reserve(size_t new_rows, size_t row_bytes, size_t new_candidates);
   // Stores the rows that are new and admitted. Leaves the stored ones in scratch.rows, and their
   // sums at the start of scratch.sum.
   void GatherRows(Scratch& scratch);
@@ -41,8 +45,13 @@ class RowStore final : public Store {
   uint32_t CountOf(uint64_t id);
   // Counts this step, and returns the row's slot if that admits it.
   uint32_t Admit(uint64_t id);
+  // Stores a row with its first values, and returns its slot.
+  uint32_t AddRow(uint64_t id);
   Bytes ReadRows(const PullSpec& pull, const Bytes& ids);
-  Bytes ReadAll(Encoding encoding);
+  // Every stored id, and then `count` values of each row, from its value `first` on.
+  Bytes ReadAll(Encoding encoding, size_t first, size_t count);
+  Bytes ReadChangedIds(uint64_t view_version, proto::Reply& reply);
+  void DropAllBut(std::span<const uint64_t> sorted_ids);
   // Fills `slab` with those of the saved rows that belong to this partition.
   absl::Status Refill(RowSlab& slab, size_t row_bytes, std::span<const SavedShard> saved,
                       SavedRows SavedShard::*which);
@@ -61,6 +70,8 @@ class RowStore final : public Store {
   RowSlab candidates_;
   uint64_t step_ = 0;
   OptimizerClock clock_;
+  // Kept for a row-sparse key, of which workers hold whole copies.
+  ChangeLog changes_;
 };
 
 }  // namespace kvtrain

@@ -3,14 +3,21 @@
 #include <tuple>
 #include <vector>
 
+#include "kvstore/base/progress.h"
 #include "kvstore/base/status.h"
 #include "server/stores/row_store.h"
 
 namespace kvtrain {
+namespace {
+
+constexpr size_t kRowsPerProgress = 1 << 14;
+
+}  // namespace
 
 void RowStore::Save(TensorStream& file, const std::string& prefix) const {
   ShardCounters counters = clock_.ToCounters();
   counters.changes = step_;
+  counters.first_version = changes_.version();
   counters.AddTo(file, prefix);
   rows_.Save(file, prefix, WorkingType(layout_));
   candidates_.Save(file, prefix + "candidate_", "I32");
@@ -23,6 +30,9 @@ absl::Status RowStore::Restore(std::span<const SavedShard> saved, Restoring what
         return a.counters.changes < b.counters.changes;
       })->counters;
   step_ = latest.changes;
+  if (!layout_.is_table()) {
+    changes_.Reset(what == Restoring::kReplica ? latest.first_version : changes_.version() + 1);
+  }
   clock_ = what == Restoring::kValues ? OptimizerClock() : OptimizerClock(latest);
   const size_t row_bytes = value_bytes_ + layout_.WorkingBytes(clock_.state_values());
   rows_.Clear(row_bytes);
@@ -45,6 +55,7 @@ absl::Status RowStore::Refill(RowSlab& slab, size_t row_bytes, std::span<const S
   for (const SavedShard& shard : saved) {
     const SavedRows& rows = shard.*which;
     for (size_t i = 0; i < rows.count; ++i) {
+      if (i % kRowsPerProgress == 0) NoteProgress();
       const uint64_t id = rows.id(i);
       KVTRAIN_TRY(layout_.CheckRow(id));
       if (layout_.PartitionOfRow(id) != partition_) continue;
@@ -69,6 +80,7 @@ absl::Status RowStore::Refill(RowSlab& slab, size_t row_bytes, std::span<const S
     });
   }
   for (const auto& [touched, id, row] : found) {
+    if (slab.size() % kRowsPerProgress == 0) NoteProgress();
     if (slab.Find(id) != RowIndex::kAbsent) return Invalid("row ", id, " is saved twice");
     const uint32_t slot = slab.Add(id);
     std::copy(row.begin(), row.end(), slab.At(slot));

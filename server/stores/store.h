@@ -30,6 +30,8 @@ struct Round {
   std::vector<Term> terms;
   std::optional<optim::Optimizer> optimizer;
   bool drops_residual = false;
+  // The round is not applied: only the norm of its sum is wanted.
+  bool measures = false;
 };
 
 // Memory that the stores of one thread share, so that it stays in the cache.
@@ -68,6 +70,10 @@ class Store {
   virtual absl::Status Load(const Bytes& frame, Scratch& scratch) = 0;
   // The round has at least one term.
   virtual absl::Status Apply(const Round& round, Scratch& scratch) = 0;
+  // Of the sum that Apply would take.
+  virtual double SquaredNorm(const Round& round, Scratch& scratch) const = 0;
+  // Checks the frame, and changes nothing if it returns an error.
+  virtual absl::Status Write(const proto::Write& write, const Bytes& frame) = 0;
   // Fills in `reply` and returns its frame.
   virtual Bytes Read(const PullSpec& pull, const Bytes& ids, uint64_t view_version,
                      proto::Reply& reply) = 0;
@@ -91,6 +97,15 @@ class OptimizerClock {
         state_values_(saved.state_values),
         step_(saved.optimizer_steps) {}
 
+  // `count` is 1 for a row, and a dense chunk's number of values.
+  OptimizerClock(const proto::StateHeader& header, size_t count)
+      : kind_(header.kind()), state_values_(header.width() * count), step_(header.steps()) {}
+
+  void ToHeader(size_t count, proto::StateHeader& header) const {
+    header.set_kind(static_cast<uint32_t>(kind_));
+    header.set_width(count == 0 ? 0 : state_values_ / count);
+    header.set_steps(step_);
+  }
   ShardCounters ToCounters() const { return {kind_, state_values_, step_}; }
 
   // Starts a step. Returns true if the state must first be replaced by state_values() zeros.
