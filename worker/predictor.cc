@@ -28,13 +28,14 @@ Predictor::Predictions Predictor::predict(std::span<const Row> rows) const {
   std::vector<size_t> places(schema->columns().size());
   std::iota(places.begin(), places.end(), 0);
   std::vector<absl::string_view> cells(places.size());
+  const std::vector<DecimalMark> marks = schema->marks();
   Dataset data = model_->form();
   for (Example example; const Row& row : rows) {
     if (row.size() != cells.size())
       return Invalid("row ", data.size(), " has ", row.size(), " cells, not ", cells.size());
     std::transform(row.begin(), row.end(), cells.begin(),
                    [](const std::string& cell) { return absl::StripAsciiWhitespace(cell); });
-    if (const absl::Status status = schema->Encode(cells, places, example); !status.ok()) {
+    if (const absl::Status status = schema->Encode(cells, places, marks, example); !status.ok()) {
       return Within(absl::StrCat("row ", data.size()), status);
     }
     data.Append(example);
@@ -46,6 +47,7 @@ Predictor::Predictions Predictor::predict(std::span<const Features> examples) co
   Dataset data = model_->form();
   if (!data.is_sparse() || model_->description().schema)
     return Invalid("the model was not trained on LibSVM data");
+  const std::optional<FeatureScales>& scales = model_->description().feature_scales;
   for (const Features& features : examples) {
     Example example;
     for (const auto& [id, value] : features) {
@@ -53,6 +55,7 @@ Predictor::Predictions Predictor::predict(std::span<const Features> examples) co
         return Invalid("example ", data.size(), ": the value of id ", id, " is not finite");
       example.features.push_back({id, value, 0});
     }
+    if (scales) scales->Apply(example);
     data.Append(example);
   }
   return model_->Predict(data);

@@ -22,7 +22,8 @@ class Predictor {
  public:
   // For each example in turn, the probability of each of classes(); or for regression one value.
   using Predictions = absl::StatusOr<std::vector<double>>;
-  // A cell for each of columns(), as a file would spell it.
+  // A cell for each of columns(), as a file would spell it, in UTF-8. A number like "1,234" has
+  // the decimal mark that its column had in training.
   using Row = std::vector<std::string>;
   using Features = std::vector<std::pair<uint64_t, float>>;
 

@@ -1,5 +1,5 @@
-// The input is read as LibSVM, as IDX images and as IDX labels. Each must give an error or a
-// consistent data set.
+// The input is read as a table, in a format that it must show itself, as LibSVM, as IDX images and
+// as IDX labels. Each must give an error or a consistent data set.
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -47,13 +47,10 @@ void CheckReader(Read read) {
 }
 
 // What passes the first reading must be read again whole, by blocks.
-void CheckTable(const std::string& path, const char* columns) {
-  const absl::StatusOr<Data> data = LoadData({.train = path,
-                                              .format = "csv",
-                                              .label = "y",
-                                              .columns = columns,
-                                              .most_buffer_records = 1,
-                                              .corpus = {1, 3}});
+void CheckLoad(DataOptions options) {
+  options.most_buffer_records = 1;
+  options.corpus = {1, 3};
+  const absl::StatusOr<Data> data = LoadData(options);
   if (!data.ok()) {
     if (!absl::IsInvalidArgument(data.status())) std::abort();
     return;
@@ -69,7 +66,15 @@ void Fuzz(std::string_view input) {
   const MemoryFile file(input);
   const MemoryFile images("\0\0\x08\x02\0\0\0\x02\0\0\0\x02wxyz"sv);
   const MemoryFile labels("\0\0\x08\x01\0\0\0\x02\x01\x02"sv);
-  CheckTable(file.path(), input.size() % 2 == 0 ? "" : "x,y");
+  CheckLoad({.train = file.path(),
+             .valid = file.path(),
+             .format = "csv",
+             .task = input.size() % 3 == 0 ? "regress" : "classify",
+             .label = "y",
+             .columns = input.size() % 2 == 0 ? "" : "x,y"});
+  CheckLoad({.train = file.path()});
+  if (input.starts_with("\xff\xfe"))
+    CheckLoad({.train = file.path(), .encoding = "utf-16", .label = "y"});
   CheckReader([&](Labels& c, Dataset& d) { return ReadLibSvm(file.path(), c, d); });
   CheckReader([&](Labels& c, Dataset& d) { return ReadIdx(file.path(), labels.path(), c, d); });
   CheckReader([&](Labels& c, Dataset& d) { return ReadIdx(images.path(), file.path(), c, d); });

@@ -147,8 +147,11 @@ void WriteCorpus(const std::filesystem::path& corpus) {
   const std::string text = "\xEF\xBB\xBF+1 qid:3 7:0.5\t2:-1e3 # note\r\n\n-1.0\r0 1:1";
   const std::string images = IdxFile({2, 1, 3}, "abcdef");
   const std::string table = "Title\r\nx;Y\r\n\"a\r\n\"\"b\";1\r\n;\r\n2.5;no\r\n?;1";
-  WriteFolder(corpus / "file", {table, Gzip(table), "1,a\n2,b\n", text, Gzip(text), images,
-                                Gzip(images), IdxFile({2}, "\1\2")});
+  const std::string amounts = "x;É;y\n1.234;Straße;$1,5\n(2 000,5 €);STRASSE;2\n9e99;NA;-3\n";
+  const std::string utf16("\xff\xfex\0,\0y\0\n\0\xe9\0,\0a\0\n\0b\0,\0b\0", 24);
+  WriteFolder(corpus / "file",
+              {amounts, amounts + "\n", amounts + "\n\n", utf16, table, Gzip(table), "1,a\n2,b\n",
+               text, Gzip(text), images, Gzip(images), IdxFile({2}, "\1\2")});
 }
 
 }  // namespace

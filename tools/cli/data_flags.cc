@@ -11,9 +11,10 @@ DEFINE_string(train_labels, "", "PATH: its labels, for IDX (found by name beside
 DEFINE_string(valid, "", "PATH: the validation data");
 DEFINE_string(valid_labels, "", "PATH: its labels, for IDX");
 DEFINE_double(valid_fraction, 0, "F: validate on this share of the training data instead");
-DEFINE_string(format, "", "NAME: idx, libsvm, csv or criteo (by default from the file's name)");
+DEFINE_string(format, "",
+              "NAME: idx, libsvm, csv or criteo (by default from its name and content)");
 DEFINE_string(encoding, "", "NAME: that of text files, such as cp1252 or utf-16 (UTF-8)");
-DEFINE_string(decimal, "", "MARK: point or comma, in a table's numbers (by default as found)");
+DEFINE_string(decimal, "", "MARK: point or comma, where a table's numbers do not show which");
 DEFINE_string(task, "classify", "NAME: classify (default) or regress");
 DEFINE_string(label, "", "COLUMN: the one to predict (that named label, target or class)");
 DEFINE_string(label_map, "", "FROM:TO,...: labels to replace, in all files");
@@ -51,12 +52,14 @@ absl::StatusOr<DataOptions> ReadDataOptions(const Arguments& arguments, bool man
                             .label_map = FLAGS_label_map,
                             .seed = FLAGS_seed,
                             .task = FLAGS_task,
+                            .encoding = FLAGS_encoding,
                             .label = FLAGS_label,
                             .numeric = arguments.IfGiven("numeric", FLAGS_numeric),
                             .text = FLAGS_text,
                             .ignore = FLAGS_ignore,
                             .columns = FLAGS_columns,
-                            .delimiter = FLAGS_delimiter};
+                            .delimiter = FLAGS_delimiter,
+                            .decimal = FLAGS_decimal};
   KVTRAIN_TRY(CheckDataOptions(options));
   return options;
 }

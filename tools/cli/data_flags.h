@@ -7,7 +7,9 @@
 #include "worker/data/data.h"
 
 DECLARE_string(columns);
+DECLARE_string(decimal);
 DECLARE_string(delimiter);
+DECLARE_string(encoding);
 
 namespace kvtrain {
 

@@ -16,6 +16,7 @@ DEFINE_string(data, "",
               "PATH: a file, a glob or a folder like the training data; labels may be absent");
 DEFINE_string(output, "", "FILE: where the CSV goes (standard output)");
 DEFINE_string(keep, "", "COLUMNS: those of the input to copy, ahead of the prediction");
+DEFINE_string(allow_unknown, "", "COLUMNS: those whose values may all be new, as for new users");
 
 namespace kvtrain {
 namespace {
@@ -24,13 +25,19 @@ namespace fs = std::filesystem;
 
 absl::Status PredictInto(OutputFile& file, const ExportedModel& model) {
   return PredictFiles(
-      model, {FLAGS_data, FLAGS_keep, FLAGS_columns, FLAGS_delimiter},
+      model,
+      {FLAGS_data, FLAGS_keep, FLAGS_columns, FLAGS_delimiter, FLAGS_decimal, FLAGS_encoding,
+       FLAGS_allow_unknown},
       [&](std::string_view text) { return file.Write(text); }, PrintWarning);
 }
 
 // The file appears only when it is whole, and an earlier one outlives a failure.
-absl::Status PredictIntoFile(const fs::path& path, const ExportedModel& model) {
+absl::Status PredictIntoFile(fs::path path, const ExportedModel& model) {
   std::error_code error;
+  // A link such as /dev/stdout stands for a file that is open already, and must not be replaced.
+  const bool is_open = path.native().starts_with("/dev/") || path.native().starts_with("/proc/");
+  if (!is_open && fs::is_regular_file(path, error) && fs::is_symlink(path, error))
+    path = fs::canonical(path, error);
   if (fs::equivalent(model.path(), path, error)) return Invalid("--output is the model itself");
   KVTRAIN_ASSIGN(const std::vector<std::string> inputs, ListFiles(FLAGS_data));
   for (const std::string& input : inputs) {
@@ -51,7 +58,7 @@ absl::Status PredictIntoFile(const fs::path& path, const ExportedModel& model) {
 }
 
 absl::Status RunPredict(const Arguments& arguments) {
-  for (const char* flag : {"data", "keep", "columns"}) {
+  for (const char* flag : {"data", "keep", "columns", "allow_unknown"}) {
     if (arguments.All(flag).size() > 1) return Invalid(Spelled(flag), " is given twice");
   }
   KVTRAIN_ASSIGN(const Environment settings, ReadJobSettings(arguments));
@@ -69,7 +76,8 @@ Command PredictCommand() {
   return {"predict",
           "Writes a trained model's predictions as CSV, in the order of the examples.",
           "--job-dir DIR --data PATH [--output FILE] [--keep COLUMNS]",
-          {"job_dir", "data", "output", "keep", "columns", "delimiter"},
+          {"job_dir", "data", "output", "keep", "columns", "delimiter", "decimal", "encoding",
+           "allow_unknown"},
           Command::Words::kNone,
           RunPredict};
 }

@@ -4,21 +4,33 @@ target_sources(kvtrain_worker PRIVATE
   batches/read_ahead.cc
   batches/share_reader.cc
   dataset.cc
+  feature_scales.cc
   formats/cells.cc
+  formats/decoder.cc
+  formats/file_format.cc
   formats/files.cc
   formats/idx.cc
   formats/input_file.cc
   formats/libsvm.cc
   formats/line_reader.cc
+  formats/numbers.cc
   formats/splitter.cc
+  formats/unicode.cc
   labels.cc
   load.cc
   merged_ids.cc
+  number_profile.cc
   tabular/column_profile.cc
+  tabular/column_roles.cc
   tabular/corpus.cc
   tabular/layout.cc
   tabular/load_tables.cc
+  tabular/notation.cc
+  tabular/record_checker.cc
   tabular/row_reader.cc
   tabular/schema.cc
-  tabular/table_source.cc)
-target_link_libraries(kvtrain_worker PRIVATE ${CSV_LIBRARY} ZLIB::ZLIB)
+  tabular/table_source.cc
+  tabular/training_survey.cc
+  tabular/unknown_values.cc
+  tabular/value_ids.cc)
+target_link_libraries(kvtrain_worker PRIVATE ${CSV_LIBRARY} PkgConfig::utf8proc ZLIB::ZLIB)

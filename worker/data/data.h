@@ -8,15 +8,14 @@
 #include <vector>
 
 #include "worker/data/batches/batches.h"
+#include "worker/data/feature_scales.h"
 #include "worker/data/moments.h"
 #include "worker/data/progress.h"
+#include "worker/data/rules.h"
 #include "worker/data/tabular/corpus.h"
 #include "worker/data/tabular/schema.h"
 
 namespace kvtrain {
-
-// The version of the rules by which data is read. A model keeps those that it was trained by.
-inline constexpr int kReadingRules = 1;
 
 // How an earlier run read its data. Its parameters mean nothing under other rules.
 struct Preprocessing {
@@ -24,6 +23,7 @@ struct Preprocessing {
   std::optional<Scale> target;
   std::optional<Schema> schema;
   int rules = kReadingRules;
+  std::optional<FeatureScales> feature_scales;
 };
 
 // The data flags, under their names. Paths may be files, globs or folders.
@@ -48,6 +48,7 @@ struct DataOptions {
   std::string ignore;
   std::string columns;
   std::string delimiter;
+  std::string decimal;
 
   // Takes the place of what would be found from the training data.
   std::optional<Preprocessing> inherited;
@@ -81,6 +82,9 @@ struct Data {
   int rules = kReadingRules;
   // DataOptions::hold_out took the validation examples from the training data.
   bool held_out = false;
+
+  // For LibSVM. The examples have been through them.
+  std::optional<FeatureScales> feature_scales;
 
   // For tables.
   std::shared_ptr<const Source> train_stream;

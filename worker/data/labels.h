@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <span>
 #include <string>
 #include <variant>
@@ -11,11 +12,14 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "worker/data/example.h"
+#include "worker/data/formats/numbers.h"
+#include "worker/data/rules.h"
 
 namespace kvtrain {
 
 // Reads the labels of a data set, and numbers its classes. Whole numbers are compared by value:
-// "+1" is "1.0".
+// "+1" is "1.0". Texts are compared in any case and Unicode form, unless the label map or an
+// earlier run tells them apart.
 class Labels {
  public:
   static constexpr size_t kMostClasses = 1 << 16;
@@ -24,7 +28,7 @@ class Labels {
 
   // `label_map` is empty or "FROM:TO,...", and applies to every label read.
   static absl::StatusOr<Labels> Create(const std::string& label_map,
-                                       Kind kind = Kind::kWholeNumbers);
+                                       Kind kind = Kind::kWholeNumbers, int rules = kReadingRules);
 
   // Before any label is read: these are the classes, whichever of them the data has.
   absl::Status Inherit(std::span<const std::string> classes);
@@ -32,11 +36,17 @@ class Labels {
   // Before Freeze a new label gets a provisional number; after it, a new label is an error.
   absl::StatusOr<int32_t> Number(absl::string_view label);
   // Sets the example's class number or its target.
-  absl::Status Read(absl::string_view label, Example& example);
+  absl::Status Read(absl::string_view label, Example& example,
+                    DecimalMark mark = DecimalMark::kPlain);
 
-  // Whether the label map replaces this very spelling.
+  // Whether the label map replaces this text.
   bool Replaces(absl::string_view label) const {
-    return replacements_.contains(std::string(label));
+    return replacements_.contains(TextValue(label, distinct_sources_));
+  }
+
+  // Whether this text is one of the classes so far.
+  bool HasClass(absl::string_view label) const {
+    return numbers_.contains(TextValue(label, distinct_classes_));
   }
 
   // Renumbers the classes, and the `labels` read so far: numbers by value, and then text.
@@ -44,18 +54,28 @@ class Labels {
 
   // By number, as first spelled. Empty for targets.
   const std::vector<std::string>& classes() const { return classes_; }
+  // For people: the first two spellings that were taken for one class, or nothing.
+  const std::string& joined() const { return joined_; }
 
  private:
   using Value = std::variant<int64_t, std::string>;
 
-  absl::StatusOr<Value> Parse(absl::string_view label) const;
-  absl::StatusOr<int32_t> AddClass(const Value& value, const std::string& spelling);
+  // The folded forms of texts whose spellings are to be told apart.
+  using Distinct = std::set<std::string>;
+
+  Value TextValue(absl::string_view text, const Distinct& distinct) const;
+  absl::StatusOr<Value> Parse(absl::string_view label, const Distinct& distinct) const;
+  absl::Status ReadMap(const std::string& label_map);
+  absl::StatusOr<int32_t> AddClass(const std::string& spelling);
 
   Kind kind_ = Kind::kWholeNumbers;
-  std::map<Value, Value> replacements_;
+  int rules_ = kReadingRules;
+  Distinct distinct_sources_;
+  Distinct distinct_classes_;
+  std::map<Value, std::string> replacements_;
   std::map<Value, int32_t> numbers_;
   absl::flat_hash_map<std::string, int32_t> by_spelling_;
-  absl::flat_hash_map<std::string, std::string> by_lower_case_;
+  std::string joined_;
   std::vector<std::string> classes_;
   bool inherited_ = false;
   bool frozen_ = false;

@@ -2,37 +2,52 @@
 
 #include <cmath>
 #include <filesystem>
+#include <utility>
 
 #include "kvstore/base/status.h"
 #include "worker/data/batches/dealer.h"
+#include "worker/data/formats/decoder.h"
+#include "worker/data/formats/file_format.h"
 #include "worker/data/formats/files.h"
 #include "worker/data/formats/idx.h"
 #include "worker/data/formats/libsvm.h"
 #include "worker/data/tabular/holdout.h"
 #include "worker/data/tabular/load_tables.h"
+#include "worker/data/targets.h"
 
 namespace kvtrain {
 namespace {
 
 bool NamesColumns(const DataOptions& options) {
-  return options.numeric ||
-         !(options.label + options.text + options.ignore + options.columns + options.delimiter)
-              .empty();
+  return options.numeric || !(options.label + options.text + options.ignore + options.columns +
+                              options.delimiter + options.decimal)
+                                 .empty();
 }
 
-// Or `otherwise`, if the name does not say.
+// Or `otherwise`, if neither the first file's name nor the content says.
 absl::StatusOr<std::string> FormatOf(const std::string& pattern, const DataOptions& options,
                                      const std::string& otherwise) {
   if (!options.format.empty()) return options.format;
   KVTRAIN_ASSIGN(const std::vector<std::string> files, ListFiles(pattern));
-  const std::string by_name = FormatByName(files.front());
+  std::string format = FormatByName(files.front());
+  absl::StatusOr<std::string> by_content = "";
+  for (size_t i = 0; i < files.size() && by_content.ok() && by_content->empty(); ++i)
+    by_content = FormatByContent(files[i], options.encoding);
+  if (format.empty()) format = otherwise;
+  if (format.empty()) {
+    KVTRAIN_ASSIGN(format, by_content);
+  } else if (options.train_labels.empty() && by_content.ok() && !by_content->empty() &&
+             *by_content != "csv") {
+    // These formats are unmistakable. Where the file cannot be read, its reader says why.
+    format = *by_content;
+  }
   // Only Criteo's own names go with its layout.
   const bool other_label = !options.label.empty() && options.label != "label";
-  if (by_name == "criteo" ? other_label : NamesColumns(options)) return "csv";
-  if (!by_name.empty() || !otherwise.empty()) return by_name.empty() ? otherwise : by_name;
-  return Invalid(
-      files.front(),
-      ": its name does not say which format it has; pass --format idx, libsvm, csv or criteo");
+  if (format == "criteo" ? other_label : NamesColumns(options)) return "csv";
+  if (!format.empty()) return format;
+  return Invalid(files.front(),
+                 ": its format cannot be told, since it is a pipe or has no records; pass --format "
+                 "idx, libsvm, csv or criteo");
 }
 
 absl::Status ReadImages(std::vector<std::string> files, const std::string& labels,
@@ -71,7 +86,7 @@ absl::StatusOr<Dataset> ReadFiles(const std::string& pattern, const std::string&
   } else {
     if (!labels.empty()) return Invalid(labels_flag, " is for IDX; LibSVM files hold their labels");
     for (const std::string& file : files)
-      KVTRAIN_TRY(ReadLibSvm(file, classes, data, options.on_progress));
+      KVTRAIN_TRY(ReadLibSvm(file, classes, data, options.on_progress, options.encoding));
   }
   if (data.size() == 0) return Invalid(pattern, ": there are no examples in it");
   return data;
@@ -99,6 +114,23 @@ std::string DescribeExamples(const Dataset& data) {
   return data.is_sparse() ? "sparse" : absl::StrCat("images of ", data.width, " values");
 }
 
+void SettleTargetInMemory(Data& data) {
+  NumberProfile targets;
+  for (const double target : data.train.targets) targets.Add(target);
+  if (const std::optional<Fences> fences = SettleTarget(targets, data.rules, data)) {
+    for (double& target : data.train.targets) target = fences->Limit(target);
+  }
+}
+
+void ScaleFeatures(const DataOptions& options, Data& data) {
+  data.feature_scales = options.inherited ? options.inherited->feature_scales
+                                          : FeatureScales::Fit(data.train, options.on_progress);
+  if (!data.feature_scales) return;
+  data.feature_scales->Apply(data.train, options.on_progress);
+  if (std::string note = data.feature_scales->Describe(); !note.empty())
+    data.notes.push_back(std::move(note));
+}
+
 absl::StatusOr<Data> LoadIntoMemory(const DataOptions& options, const std::string& format) {
   const bool regress = options.task == "regress";
   if (regress && format == "idx")
@@ -108,13 +140,13 @@ absl::StatusOr<Data> LoadIntoMemory(const DataOptions& options, const std::strin
                                 regress ? Labels::Kind::kTargets : Labels::Kind::kWholeNumbers));
   if (options.inherited) KVTRAIN_TRY(classes.Inherit(options.inherited->classes));
   Data data;
+  if (options.inherited) data.rules = options.inherited->rules;
   KVTRAIN_ASSIGN(data.train, ReadFiles(options.train, options.train_labels, "--train-labels",
                                        format, options, classes));
   classes.Freeze(data.train.labels);
   data.classes = classes.classes();
-  Moments targets;
-  for (const double target : data.train.targets) targets.Add(target);
-  if (regress) data.target = targets.scale();
+  if (regress) SettleTargetInMemory(data);
+  if (data.train.is_sparse()) ScaleFeatures(options, data);
 
   KVTRAIN_TRY(HoldOut(options, data));
   if (options.valid.empty() || data.classes.size() == 1) return data;
@@ -125,6 +157,7 @@ absl::StatusOr<Data> LoadIntoMemory(const DataOptions& options, const std::strin
     return Invalid(options.valid, ": its examples are ", DescribeExamples(data.valid),
                    ", but those for training are ", DescribeExamples(data.train));
   }
+  if (data.feature_scales) data.feature_scales->Apply(data.valid, options.on_progress);
   data.train.shape = data.valid.shape = data.train.shape.CommonWith(data.valid.shape);
   return data;
 }
@@ -150,7 +183,8 @@ absl::Status CheckDataOptions(const DataOptions& options) {
   if (options.valid.empty() && !options.valid_labels.empty()) {
     return Invalid("--valid-labels needs --valid");
   }
-  return absl::OkStatus();
+  if (!options.encoding.empty()) KVTRAIN_TRY(Decoder::Open(options.encoding).status());
+  return ParseDecimalMark(options.decimal).status();
 }
 
 absl::StatusOr<Data> LoadData(const DataOptions& options) {
@@ -163,6 +197,8 @@ absl::StatusOr<Data> LoadData(const DataOptions& options) {
     return Invalid(
         "--train-labels and --valid-labels are for IDX; in a table, --label names a column");
   }
+  if (format == "idx" && !options.encoding.empty())
+    return Invalid("--encoding is for text, and IDX files are binary");
   const std::optional<Preprocessing>& inherited = options.inherited;
   if (inherited && inherited->schema.has_value() != tables) {
     return Invalid(options.train, " is read as ", format, ", but the checkpoint was ",

@@ -16,10 +16,11 @@ struct Scale {
 // Welford's running mean and variance, which a large mean does not spoil.
 class Moments {
  public:
-  void Add(double value) {
+  void Add(double value, double weight = 1) {
     const double before = value - mean_;
-    mean_ += before / ++count_;
-    squares_ += before * (value - mean_);
+    count_ += weight;
+    mean_ += before * weight / count_;
+    squares_ += weight * before * (value - mean_);
   }
 
   Scale scale() const { return {mean_, squares_ > 0 ? std::sqrt(squares_ / count_) : 1}; }

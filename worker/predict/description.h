@@ -31,7 +31,10 @@ struct ModelDescription {
   // For images. The first exports of mlp and linear have neither.
   std::string layers;
   std::optional<Shape> image;
+  // The version of the rules by which its data is read.
   int rules = kReadingRules;
+  // For LibSVM.
+  std::optional<FeatureScales> feature_scales;
 };
 
 }  // namespace kvtrain

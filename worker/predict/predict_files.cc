@@ -1,10 +1,16 @@
 #include "worker/predict/predict_files.h"
 
+#include <algorithm>
+
 #include "kvstore/base/status.h"
+#include "worker/data/formats/decoder.h"
 #include "worker/data/formats/files.h"
 #include "worker/data/formats/idx.h"
 #include "worker/data/formats/libsvm.h"
 #include "worker/data/tabular/load_tables.h"
+#include "worker/data/tabular/record_checker.h"
+#include "worker/data/tabular/unknown_values.h"
+#include "worker/models/factor_plan.h"
 
 namespace kvtrain {
 namespace {
@@ -13,7 +19,8 @@ absl::StatusOr<LayoutHints> HintsFrom(const Schema& schema, const PredictOptions
   LayoutHints hints{.header_has = {schema.names()},
                     .remedy =
                         "it needs the columns that the model was trained on; name those of a file "
-                        "without a header with --columns"};
+                        "without a header with --columns",
+                    .encoding = options.encoding};
   KVTRAIN_ASSIGN(hints.delimiter, ParseDelimiter(options.delimiter));
   KVTRAIN_ASSIGN(const Names given, ParseNames("--columns", options.columns));
   if (!given.empty()) {
@@ -25,7 +32,58 @@ absl::StatusOr<LayoutHints> HintsFrom(const Schema& schema, const PredictOptions
   return hints;
 }
 
-absl::Status PredictTable(const Schema& schema, const Layout& layout, const Names& kept,
+absl::StatusOr<UnknownValues> WatchUnknownValues(const ExportedModel& model, const Schema& schema,
+                                                 const PredictOptions& options) {
+  KVTRAIN_ASSIGN(const Names allowed, ParseNames("--allow-unknown", options.allow_unknown));
+  const Layout columns{.path = "--allow-unknown: the model", .names = schema.names()};
+  KVTRAIN_ASSIGN(const std::vector<size_t> excused, columns.Places(allowed));
+  KVTRAIN_ASSIGN(const std::span<const int64_t> ids,
+                 model.file().Ids(absl::StrCat(kWeightTable, ".ids")));
+  const auto knows = [ids](uint64_t id) {
+    return std::binary_search(ids.begin(), ids.end(), static_cast<int64_t>(id));
+  };
+  return UnknownValues(schema, knows, excused);
+}
+
+absl::Status RefuseIfCertain(const std::string& path,
+                             const std::vector<UnknownValues::Finding>& findings) {
+  for (const auto& [message, is_certain] : findings) {
+    if (is_certain) {
+      return Invalid(path, ": ", message,
+                     "; write them as the training data did or, if they are really new, name the "
+                     "column in --allow-unknown");
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Reads the tables once without predicting. Returns each file's decimal marks.
+absl::StatusOr<std::vector<std::vector<DecimalMark>>> CheckTables(
+    const ExportedModel& model, const Schema& schema, const std::vector<Layout>& layouts,
+    const PredictOptions& options, const WarningHandler& on_note) {
+  KVTRAIN_ASSIGN(const DecimalMark given, ParseDecimalMark(options.decimal));
+  RecordChecker checker(schema, layouts.size(), given);
+  KVTRAIN_ASSIGN(UnknownValues unknown, WatchUnknownValues(model, schema, options));
+  for (size_t file = 0; file < layouts.size(); ++file) {
+    const Layout& layout = layouts[file];
+    KVTRAIN_ASSIGN(const std::vector<size_t> places, layout.Places(schema.names()));
+    KVTRAIN_ASSIGN(RowReader rows, RowReader::Open(layout, layout.start));
+    for (Example example;;) {
+      KVTRAIN_ASSIGN(const bool found, rows.Next());
+      if (!found) break;
+      KVTRAIN_TRY(rows.Here(checker.Check(file, rows, places, example)));
+      unknown.Observe(rows.cells(), places, example);
+    }
+    KVTRAIN_TRY(RefuseIfCertain(layout.path, unknown.EndFile()));
+  }
+  const std::vector<UnknownValues::Finding> findings = unknown.OverAllFiles();
+  KVTRAIN_TRY(RefuseIfCertain(options.data, findings));
+  for (const UnknownValues::Finding& finding : findings) on_note(finding.message);
+  return checker.Finish();
+}
+
+absl::Status PredictTable(const Schema& schema, const Layout& layout,
+                          std::span<const DecimalMark> marks, const Names& kept,
                           PredictionWriter& writer, const WarningHandler& on_note) {
   KVTRAIN_ASSIGN(const std::vector<size_t> places, layout.Places(schema.names()));
   KVTRAIN_ASSIGN(const std::vector<size_t> kept_places, layout.Places(kept));
@@ -34,7 +92,7 @@ absl::Status PredictTable(const Schema& schema, const Layout& layout, const Name
   for (Example example;;) {
     KVTRAIN_ASSIGN(const bool found, rows.Next());
     if (!found) break;
-    KVTRAIN_TRY(rows.Here(schema.Encode(rows.cells(), places, example)));
+    KVTRAIN_TRY(rows.Here(schema.Encode(rows.cells(), places, marks, example)));
     for (size_t i = 0; i < kept.size(); ++i) kept_cells[i] = rows.cells()[kept_places[i]];
     KVTRAIN_TRY(writer.Add(example, kept_cells));
   }
@@ -53,11 +111,12 @@ absl::Status PredictTables(const ExportedModel& model, const PredictOptions& opt
   std::vector<std::string> notes;
   KVTRAIN_ASSIGN(const std::vector<Layout> layouts, FindLayouts(options.data, hints, notes));
   for (const std::string& note : notes) on_note(note);
+  KVTRAIN_ASSIGN(const auto marks, CheckTables(model, schema, layouts, options, on_note));
 
   KVTRAIN_ASSIGN(const Names headings, SplitNames("--keep", options.keep));
   PredictionWriter writer(model, headings, sink);
-  for (const Layout& layout : layouts)
-    KVTRAIN_TRY(PredictTable(schema, layout, kept, writer, on_note));
+  for (size_t file = 0; file < layouts.size(); ++file)
+    KVTRAIN_TRY(PredictTable(schema, layouts[file], marks[file], kept, writer, on_note));
   return writer.Flush();
 }
 
@@ -72,18 +131,28 @@ absl::Status PredictImages(const std::string& path, const Dataset& form, Predict
 
 absl::Status PredictFiles(const ExportedModel& model, const PredictOptions& options,
                           const PredictionWriter::Sink& sink, const WarningHandler& on_note) {
+  if (!options.encoding.empty()) KVTRAIN_TRY(Decoder::Open(options.encoding).status());
   if (model.description().schema) return PredictTables(model, options, sink, on_note);
-  if (!(options.keep + options.columns + options.delimiter).empty()) {
-    return Invalid("--keep, --columns and --delimiter are for a model that was trained on a table");
+  if (!(options.keep + options.columns + options.delimiter + options.decimal +
+        options.allow_unknown)
+           .empty()) {
+    return Invalid(
+        "--keep, --columns, --delimiter, --decimal and --allow-unknown are for a model that was "
+        "trained on a table");
   }
   KVTRAIN_ASSIGN(const std::vector<std::string> files, ListFiles(options.data));
   PredictionWriter writer(model, {}, sink);
-  const auto add = [&](absl::string_view /*label*/, const Example& example) {
+  const std::optional<FeatureScales>& scales = model.description().feature_scales;
+  const auto add = [&](absl::string_view /*label*/, Example& example) {
+    if (scales) scales->Apply(example);
     return writer.Add(example, {});
   };
   const bool sparse = model.form().is_sparse();
+  if (!sparse && !options.encoding.empty())
+    return Invalid("--encoding is for text, and IDX files are binary");
   for (const std::string& path : sparse ? files : WithoutLabelFiles(files)) {
-    KVTRAIN_TRY(sparse ? ForEachInLibSvm(path, add) : PredictImages(path, model.form(), writer));
+    KVTRAIN_TRY(sparse ? ForEachInLibSvm(path, options.encoding, add)
+                       : PredictImages(path, model.form(), writer));
   }
   return writer.Flush();
 }

@@ -13,9 +13,13 @@ struct PredictOptions {
   std::string keep;
   std::string columns;
   std::string delimiter;
+  std::string decimal;
+  std::string encoding;
+  std::string allow_unknown;
 };
 
-// Reads files like those that the model was trained on, with or without their labels.
+// Reads files like those that the model was trained on, with or without their labels. Tables are
+// checked whole before anything is written.
 absl::Status PredictFiles(const ExportedModel& model, const PredictOptions& options,
                           const PredictionWriter::Sink& sink, const WarningHandler& on_note);
 

@@ -1,5 +1,8 @@
 target_sources(unit_tests PRIVATE
   data_test.cc
   libsvm_test.cc
+  notation_test.cc
+  scaling_test.cc
+  spelling_test.cc
   table_reading_test.cc
   table_streaming_test.cc)

@@ -1,9 +1,13 @@
+#include <functional>
 #include <set>
 
 #include "tests/support/checks.h"
 #include "tests/support/files.h"
+#include "tests/support/generated_clicks.h"
 #include "worker/data/batches/dealer.h"
+#include "worker/data/batches/share_reader.h"
 #include "worker/data/load.h"
+#include "worker/data/tabular/holdout.h"
 
 namespace kvtrain {
 namespace {
@@ -71,7 +75,7 @@ TEST_F(DataTest, FilesThatCannotBeTrainedOnAreRefused) {
   EXPECT_ERROR(LoadData({.train = pad_.Path("no.libsvm")}), "no.libsvm: there is no such file");
   EXPECT_ERROR(LoadData({.train = pad_.Write("a.libsvm", "\n")}), "there are no examples");
   EXPECT_ERROR(LoadData({.train = pad_.Write("b.libsvm", "1 1:1")}), "every example has the label");
-  EXPECT_ERROR(LoadData({.train = pad_.Write("c.txt", "1 1:1")}), "pass --format");
+  EXPECT_ERROR(LoadData({.train = pad_.Write("c.txt", "# 1 1:1")}), "pass --format");
   EXPECT_ERROR(LoadData({.train = WriteImages(pad_, "d", 30, 1), .valid = pad_.Path("b.libsvm")}),
                "are sparse, but those for training are images of 64 values");
 }
@@ -86,6 +90,53 @@ TEST_F(DataTest, AValidationFractionSplitsWithoutOverlap) {
   EXPECT_EQ(data.valid.size(), 20);
   EXPECT_EQ(ids.size(), 100);
   for (size_t i = 0; i < 20; ++i) EXPECT_EQ(data.valid.labels[i], data.valid.ids[i] % 2);
+}
+
+TEST_F(DataTest, TheContentTellsTheFormatWhereTheNameDoesNot) {
+  const auto fields = [&](const char* name, const std::string& bytes) {
+    const Data data = Must(LoadData({.train = pad_.Write(name, bytes)}));
+    return data.schema ? data.train.fields : 0;
+  };
+  for (const char* name : {"train.txt", "a9a", "day_3.txt", "sparse.csv"})
+    EXPECT_EQ(fields(name, "# made by hand\n-1\n+1 qid:1 3:1\n"), 0) << name;
+  EXPECT_EQ(fields("part-0.gz", Gzip("0\t2:1\n1\t3:1\n")), 0);
+  for (const char* name : {"train.txt", "svm_scores.csv", "idx_values"})
+    EXPECT_EQ(fields(name, "Opening hours\nopens;shop;label\n9:30;a;0\n10:00;b;1\n"), 2) << name;
+  for (const char* name : {"train.txt", "clicks.tsv"})
+    EXPECT_EQ(fields(name, GeneratedClicks(1, 100)), 39) << name;
+  EXPECT_EQ(Must(LoadData({.train = pad_.Write("images", Gzip(images_)),
+                           .train_labels = pad_.Write("y", labels_)}))
+                .train.width,
+            3);
+}
+
+TEST_F(DataTest, SomeExamplesAreHeldOutInEveryFormatUnlessTooFew) {
+  const auto sizes = [&](const std::string& path, size_t buffer = 1 << 15) {
+    size_t reports = 0;
+    const Data data = Must(LoadData({.train = path,
+                                     .hold_out = true,
+                                     .on_progress = [&] { ++reports; },
+                                     .most_buffer_records = buffer}));
+    EXPECT_GT(reports, 0);
+    EXPECT_EQ(data.held_out, data.ValidationSource()->size() > 0);
+    return std::vector{data.TrainingSource()->size(), data.ValidationSource()->size()};
+  };
+  EXPECT_THAT(sizes(WriteImages(pad_, "a", 600, 1)), ElementsAre(540, 60));
+  EXPECT_THAT(sizes(pad_.Write("a.libsvm", SparseExamples(200, 2, 1))), ElementsAre(160, 40));
+  EXPECT_THAT(sizes(pad_.Write("b.libsvm", SparseExamples(199, 2, 1))), ElementsAre(199, 0));
+  const std::string clicks = pad_.Write("day_0", GeneratedClicks(1, 1000));
+  for (const size_t buffer : {10, 500, 5000})
+    EXPECT_THAT(sizes(clicks, buffer), ElementsAre(900, 100));
+  EXPECT_EQ(HeldOutCount(1'000'000'000), 20'000);
+}
+
+TEST_F(DataTest, SkippingAheadInAShareReportsProgress) {
+  const Data data = Must(LoadData({.train = pad_.Write("a.libsvm", SparseExamples(100, 2, 1))}));
+  const std::shared_ptr<const Source> source = data.TrainingSource();
+  size_t reports = 0;
+  ShareReader reader(*source, 0, std::identity(), [&] { ++reports; });
+  ASSERT_OK(reader.Seek(0, {.batch_size = 10}, 7));
+  EXPECT_EQ(reports, 7);
 }
 
 TEST(Dealer, ShufflesByEpochAndSeedAlone) {

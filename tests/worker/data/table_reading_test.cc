@@ -6,7 +6,7 @@
 #include "tests/support/checks.h"
 #include "tests/support/files.h"
 #include "tests/support/generated_clicks.h"
-#include "worker/data/load.h"
+#include "tests/worker/data/table_texts.h"
 #include "worker/data/tabular/layout.h"
 
 namespace kvtrain {
@@ -18,28 +18,13 @@ constexpr const char* kRows =
     ",Köln,b,no\n"
     "41.5,,c,yes\n";
 
-absl::StatusOr<Data> LoadTable(const std::string& text, DataOptions options = {},
-                               const std::string& name = "a.csv") {
-  const Scratchpad pad;
-  options.train = pad.Write(name, text);
-  if (!options.valid.empty()) options.valid = pad.Write("valid", options.valid);
-  return LoadData(options);
-}
-
-auto Contents(const Data& data) {
-  const Dataset& set = data.train;
-  return std::tuple(data.classes, set.labels, set.offsets, set.ids, set.values, set.numbers);
-}
-
 std::string Replaced(const std::string& text, const char* from, const char* to) {
   return absl::StrReplaceAll(text, {{from, to}});
 }
 
 Column::Kind KindOfCells(const std::vector<std::string>& cells, const std::string& name = "x",
                          const DataOptions& options = {}) {
-  std::string text = name + ";label\n";
-  for (size_t i = 0; i < cells.size(); ++i) absl::StrAppend(&text, cells[i], ";", i % 2, "\n");
-  return Must(LoadTable(text, options)).schema->columns().at(0).kind;
+  return Must(LoadTable(TableOf(cells, ";", name), options)).schema->columns().at(0).kind;
 }
 
 TEST(Tables, ACleanFileGivesStandardisedNumbersAndAnIdForEachCell) {
@@ -111,7 +96,7 @@ TEST(Tables, WrappedHeadingsAndCodesWithAZeroFractionAreRead) {
   const Data data = Must(LoadTable("\"User\nID\",label\n12,NA\n12.0,1.5\n13,None\n",
                                    {.label_map = "NA:america,1.5:half"}, "day_1.csv"));
   EXPECT_THAT(data.schema->names(), ElementsAre("user id"));
-  EXPECT_THAT(data.classes, ElementsAre("None", "america", "half"));
+  EXPECT_THAT(data.classes, ElementsAre("america", "half", "None"));
   EXPECT_EQ(data.train.ids[0], data.train.ids[1]);
   EXPECT_NE(data.train.ids[0], data.train.ids[2]);
 }
@@ -144,21 +129,26 @@ TEST(Tables, MistakesAreNamedWithTheirLines) {
   }
   const std::string small = "x,label\n1,a\n2,b\n";
   const std::vector<std::tuple<std::string, DataOptions, std::string>> mistakes = {
-      {"x;label\n1;a\n2,5;b\n",
+      {"x;label\n1.5;a\n2,5;b\n",
        {},
-       "a.csv:3: column 'x' holds numbers, but '2,5' has a decimal comma"},
-      {"x,label\n$1,a\n$2,b\n", {}, "a.csv:2: column 'x' holds numbers, but '$1' has a unit"},
+       "a.csv:3: in column 'x', '2,5' needs a decimal comma, but '1.5'"},
+      {"x,label\n1%,a\n2%,b\n", {}, "a.csv:2: column 'x' holds numbers, but '1%' has a unit"},
+      {"x,label\n$1,a\n€2,b\n",
+       {},
+       "a.csv:3: column 'x' holds amounts in $, but '€2' is in another"},
       {mostly_numbers + "n.a.,1\n", {}, "a.csv:22: column 'x' holds numbers, but 'n.a.' is not"},
       {small + "inf,a\n", {.numeric = "x"}, "a.csv:4: column 'x' holds numbers, but 'inf'"},
       {small + "2,5,a\n", {}, "a.csv:4: the record has 3 cells, not 2"},
       {small + "3\n", {}, "a.csv:4: the record has 1 cells, not 2"},
       {small + "3,\n", {}, "a.csv:4: the label is missing"},
-      {small + "3,A\n", {}, "a.csv:4: the labels 'a' and 'A' differ only in case"},
+      {small + "3,NA\n", {}, "a.csv:4: the label is missing"},
       {small + "3,0.5\n", {}, "a.csv:4: the label '0.5' is not a whole number; to predict amounts"},
       {small, {.task = "regress"}, "a.csv:2: the label 'a' is not a number"},
       {small + "\"3,a\n4,b\n", {}, "a.csv:4: a quote is never closed"},
       {small + "\"3,a\n\"4,b\n", {}, "a.csv:4: a quote is not closed"},
-      {small + "caf\xe9,a\n", {}, "a.csv:4: the line is not UTF-8"},
+      {small + "caf\xe9,a\n",
+       {},
+       "a.csv:4: the line is not UTF-8; name the file's encoding, as in --encoding"},
       {std::string("\xff\xfex\0,\0", 6), {}, "a.csv:1: the line holds a zero byte"},
       {"x,X,label\n1,2,3\n", {}, "two columns are named 'x'"},
       {"x,price\n1,2\n", {}, "no header has the column 'label'; see --label"},
@@ -175,7 +165,7 @@ TEST(Tables, MistakesAreNamedWithTheirLines) {
       {"a,1,x\nb,2,x\nclass,3,y\nd,4,y\n", {}, "a.csv:1: the line"},
       {"colour,size,label\nred,1,a\n", {.columns = "a,b,label"}, "a.csv:1: the line"},
       {dashes, {}, "a.csv:3: column 'x' holds numbers, but '-' is not a number"},
-      {Replaced(Replaced(dashes, ",", ";"), ";a", ",5;a"), {}, "'0,5' has a decimal comma"},
+      {Replaced(Replaced(dashes, ",", ";"), ";a", ",5;a"), {}, "'-' is not a number"},
       {"x;label\n594;a\n2.174;b\n", {}, "a.csv:3: in column 'x', the point of '2.174' may part"},
       {amounts, {}, "101 different labels; to predict amounts, pass --task regress"},
       {small, {.numeric = "x", .text = "x"}, "in both --numeric and --text"},

@@ -6,8 +6,6 @@
 #include <filesystem>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "kvstore/base/status.h"
 
@@ -38,17 +36,6 @@ absl::StatusOr<std::vector<std::string>> ListFiles(const std::string& pattern) {
   }
   std::sort(files.begin(), files.end());
   return files;
-}
-
-std::string FormatByName(const std::string& path) {
-  const std::string name = absl::AsciiStrToLower(fs::path(path).filename().string());
-  const auto has = [&](const char* part) { return absl::StrContains(name, part); };
-  if (has("svm")) return "libsvm";
-  if (has("ubyte")) return "idx";
-  if (has(".csv")) return "csv";
-  if (has("criteo") || name.starts_with("day_")) return "criteo";
-  if (has(".tsv")) return "csv";
-  return has("idx") ? "idx" : "";
 }
 
 std::string LabelsBeside(const std::string& images) {

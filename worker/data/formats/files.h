@@ -11,9 +11,6 @@ namespace kvtrain {
 // in the same order.
 absl::StatusOr<std::vector<std::string>> ListFiles(const std::string& pattern);
 
-// "idx", "libsvm", "csv" or "criteo"; or empty, if the file's name does not say.
-std::string FormatByName(const std::string& path);
-
 // MNIST and its like name the labels of "train-images-idx3-ubyte" "train-labels-idx1-ubyte".
 std::string LabelsBeside(const std::string& images);
 

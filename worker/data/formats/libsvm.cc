@@ -38,7 +38,7 @@ absl::StatusOr<Feature> ParseFeature(absl::string_view word) {
 
 absl::Status ParseLine(absl::string_view line, Example& example, Visit visit) {
   if (absl::StrContains(line, '\0')) {
-    return Invalid("the line holds a zero byte, so the file is binary or UTF-16, not UTF-8 text");
+    return Invalid("the line holds a zero byte, so the file is binary, or needs --encoding utf-16");
   }
   line = line.substr(0, line.find('#'));
   absl::string_view rest = line;
@@ -73,17 +73,17 @@ absl::Status ReadLines(LineReader& lines, Visit visit) {
 
 }  // namespace
 
-absl::Status ForEachInLibSvm(const std::string& path, Visit visit) {
-  absl::StatusOr<LineReader> lines = LineReader::Open(path);
+absl::Status ForEachInLibSvm(const std::string& path, const std::string& encoding, Visit visit) {
+  absl::StatusOr<LineReader> lines = LineReader::Open(path, encoding);
   KVTRAIN_TRY(Within(path, lines.status()));
   const absl::Status status = ReadLines(*lines, visit);
   return Within(absl::StrCat(path, ":", lines->line_number()), status);
 }
 
 absl::Status ReadLibSvm(const std::string& path, Labels& labels, Dataset& data,
-                        const OnProgress& on_progress) {
+                        const OnProgress& on_progress, const std::string& encoding) {
   ProgressCounter progress(on_progress);
-  return ForEachInLibSvm(path, [&](absl::string_view label, Example& example) {
+  return ForEachInLibSvm(path, encoding, [&](absl::string_view label, Example& example) {
     if (label.empty()) return Invalid("the line has no label");
     KVTRAIN_TRY(labels.Read(label, example));
     data.Append(example);

@@ -12,11 +12,11 @@ namespace kvtrain {
 
 // Calls visit(label, example) for each line "LABEL ID:VALUE ...", with the ids rising. The label is
 // empty where a line has none. An error names the file and line.
-absl::Status ForEachInLibSvm(const std::string& path,
+absl::Status ForEachInLibSvm(const std::string& path, const std::string& encoding,
                              absl::FunctionRef<absl::Status(absl::string_view, Example&)> visit);
 
 // Appends those lines to `data`.
 absl::Status ReadLibSvm(const std::string& path, Labels& labels, Dataset& data,
-                        const OnProgress& on_progress = {});
+                        const OnProgress& on_progress = {}, const std::string& encoding = {});
 
 }  // namespace kvtrain

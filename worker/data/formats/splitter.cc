@@ -38,9 +38,11 @@ bool IsUtf8(absl::string_view line) {
 
 absl::Status CheckText(absl::string_view line) {
   if (absl::StrContains(line, '\0')) {
-    return Invalid("the line holds a zero byte, so the file is binary or UTF-16; save it as UTF-8");
+    return Invalid("the line holds a zero byte, so the file is binary, or needs --encoding utf-16");
   }
-  return IsUtf8(line) ? absl::OkStatus() : Invalid("the line is not UTF-8; save the file as UTF-8");
+  return IsUtf8(line)
+             ? absl::OkStatus()
+             : Invalid("the line is not UTF-8; name the file's encoding, as in --encoding cp1252");
 }
 
 }  // namespace

@@ -5,13 +5,14 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "kernels/random.h"
-#include "worker/data/formats/cells.h"
+#include "worker/data/tabular/value_ids.h"
 
 namespace kvtrain {
 namespace {
@@ -28,6 +29,10 @@ constexpr double kZeroLed = 0.01;
 constexpr double kRecurring = 4;
 // Text that does not recur is taken word by word if cells have this many spaces, on average.
 constexpr double kSpacesOfProse = 2;
+// How many values are remembered with their spellings: in all columns together, and in each.
+constexpr size_t kTrackedValues = 1 << 19;
+constexpr size_t kMinTrackedValues = 64;
+constexpr size_t kMaxTrackedValues = 1 << 17;
 
 // Names are in lower case, so "userId" is told from "paid" only by how it starts.
 bool NamesIds(absl::string_view name) {
@@ -43,21 +48,29 @@ bool NamesIds(absl::string_view name) {
 
 }  // namespace
 
-void ColumnProfile::Observe(absl::string_view cell, const RowReader& row) {
-  if (IsMissing(cell)) {
-    ++missing_;
-    return;
+ColumnProfile::ColumnProfile(std::string name, uint64_t seed, Declared declared, size_t columns)
+    : name_(std::move(name)),
+      seed_(seed),
+      declared_(declared),
+      text_spellings_(std::clamp(kTrackedValues / columns, kMinTrackedValues, kMaxTrackedValues)) {}
+
+void ColumnProfile::ObserveMissing(absl::string_view cell) {
+  ++missing_;
+  const uint64_t spelling = SpellingId(cell, seed_);
+  if (!first_missing_spelling_) first_missing_spelling_ = spelling;
+  missing_is_respelled_ |= first_missing_spelling_ != spelling;
+}
+
+void ColumnProfile::Observe(absl::string_view cell, std::optional<double> number,
+                            const RowReader& row) {
+  if (std::has_single_bit(++filled_)) {
+    sample_text_ids_.push_back(TextId(cell, seed_, kReadingRules));
+    if (number) sample_number_ids_.push_back(NumberId(*number, seed_));
   }
-  ++filled_;
-  if (const auto number = declared_ == Declared::kText ? std::nullopt : ParseNumber(cell)) {
-    ++numbers_;
-    moments_.Add(*number);
-    if (row.layout().dialect.delimiter == ';') ObservePoints(cell, *number, row);
-    all_whole_ &= *number == std::floor(*number);
-    beyond_doubles_ |= std::abs(*number) >= 0x1p53;
-    zero_led_ += cell.size() > 1 && cell[0] == '0' && absl::ascii_isdigit(cell[1]) ? 1 : 0;
-    return CountDistinct(Scramble(std::bit_cast<uint64_t>(*number) + 1));
-  }
+  // Among codes, "1e5" and "1E5" are two spellings.
+  if (!number || std::any_of(cell.begin(), cell.end(), absl::ascii_isalpha))
+    text_spellings_.Observe(TextId(cell, seed_, kReadingRules), SpellingId(cell, seed_));
+  if (number) return ObserveNumber(cell, *number);
   CountDistinct(XXH3_64bits(cell.data(), cell.size()));
   spaces_ += std::count_if(cell.begin(), cell.end(), absl::ascii_isspace);
   if (declared_ == Declared::kText) return;
@@ -70,45 +83,55 @@ void ColumnProfile::Observe(absl::string_view cell, const RowReader& row) {
   if (!first_near_number_) first_near_number_ = {row.Place(), std::string(cell)};
 }
 
-// Where semicolons part the cells, a point may well part the thousands.
-void ColumnProfile::ObservePoints(absl::string_view cell, double number, const RowReader& row) {
-  const size_t point = cell.find('.');
-  const bool small = std::abs(number) < 1000;
-  if (point == absl::string_view::npos) {
-    has_small_whole_ |= small && number != 0;
-    points_are_decimal_ |= !small;
-  } else if (point + 4 != cell.size() || !small || std::abs(number) < 1) {
-    points_are_decimal_ = true;
-  } else if (!first_point_) {
-    first_point_ = {row.Place(), std::string(cell)};
-  }
+void ColumnProfile::ObserveNumber(absl::string_view cell, double number) {
+  ++numbers_;
+  values_.Add(number);
+  all_whole_ &= number == std::floor(number);
+  beyond_doubles_ +=
+      std::abs(number) >= 0x1p53 && cell.find_first_of(".eE") == absl::string_view::npos ? 1 : 0;
+  zero_led_ += cell.size() > 1 && cell[0] == '0' && absl::ascii_isdigit(cell[1]) ? 1 : 0;
+  CountDistinct(Scramble(std::bit_cast<uint64_t>(number) + 1));
 }
 
 absl::StatusOr<Column> ColumnProfile::Decide() const {
-  if (declared_ == Declared::kNothing && !first_text_ && first_point_ && has_small_whole_ &&
-      !points_are_decimal_) {
-    return Invalid(first_point_->place, ": in column ", Quoted(name_), ", the point of ",
-                   Quoted(first_point_->cell),
-                   " may part thousands; save the numbers without that or, if it is a decimal "
-                   "point, pass --numeric");
+  KVTRAIN_ASSIGN(Column column, DecideKind());
+  if (column.is_numeric()) {
+    const NumberProfile::Summary summary = values_.AsFeature();
+    column.scale = summary.scale;
+    column.fences = summary.fences;
+  } else if (column.kind == Column::Kind::kText) {
+    column.respelled = text_spellings_.Result();
+    std::vector<uint64_t>& ids = column.respelled.ids;
+    if (missing_is_respelled_) ids.insert(std::lower_bound(ids.begin(), ids.end(), seed_), seed_);
   }
+  if (filled_ > 0 && Recurs() && column.kind != Column::Kind::kNumber) {
+    column.recurring_values = static_cast<uint64_t>(std::round(Distinct()));
+    column.sample_ids = column.is_numeric() ? sample_number_ids_ : sample_text_ids_;
+  }
+  return column;
+}
+
+bool ColumnProfile::Recurs() const {
+  return Distinct() * kRecurring <= static_cast<double>(filled_);
+}
+
+absl::StatusOr<Column> ColumnProfile::DecideKind() const {
   const auto filled = static_cast<double>(filled_);
   const bool mostly_numbers =
       static_cast<double>(numbers_ + near_numbers_) >= kMostlyNumbers * filled ||
       (spellings_.size() <= kFewSpellings && Distinct() > kManyNumbers);
-  const bool recurs = Distinct() * kRecurring <= filled;
+  const bool recurs = Recurs();
   if (declared_ == Declared::kNumeric ||
       (declared_ == Declared::kNothing && filled_ > 0 && mostly_numbers && !HoldsCodes())) {
     if (first_text_) {
       const auto& [place, cell] = first_near_number_.value_or(*first_text_);
       return Invalid(place, ": column ", Quoted(name_), " holds numbers, but ", Quoted(cell), " ",
-                     WhyNoNumber(cell),
+                     WhyNoNumber(cell, DecimalMark::kUnknown),
                      "; write numbers as 1234.5 and leave missing ones empty, or name the column "
                      "in --text or --ignore");
     }
     return Column{name_,
-                  all_whole_ && recurs ? Column::Kind::kRecurringNumber : Column::Kind::kNumber,
-                  moments_.scale()};
+                  all_whole_ && recurs ? Column::Kind::kRecurringNumber : Column::Kind::kNumber};
   }
   const bool prose =
       !recurs && filled_ > 0 && static_cast<double>(spaces_) >= kSpacesOfProse * filled;
@@ -121,22 +144,31 @@ std::string ColumnProfile::Describe(const Column& column) const {
   if (column.is_numeric()) {
     text = absl::StrFormat("number: mean %.4g, deviation %.4g", column.scale.mean,
                            column.scale.deviation);
+    if (column.fences && values_.HasOutliers(*column.fences)) {
+      absl::StrAppendFormat(&text, ", but for outliers beyond %.6g to %.6g", column.fences->low,
+                            column.fences->high);
+    }
   } else if (column.kind == Column::Kind::kWords) {
     text = "words";
   } else {
     text = absl::StrFormat("text: about %.0f different%s", distinct,
                            HoldsCodes() && numbers_ > 0 ? " codes" : "");
-    if (filled_ > 100 && distinct > 0.9 * static_cast<double>(filled_))
-      text += ", so nearly all; consider --ignore";
+    if (NearlyAllDiffer()) text += ", so nearly all; consider --ignore";
   }
   if (missing_ > 0) absl::StrAppend(&text, "; ", missing_, " missing");
   return text;
 }
 
+bool ColumnProfile::NearlyAllDiffer() const {
+  return filled_ > 100 && Distinct() > 0.9 * static_cast<double>(filled_);
+}
+
 bool ColumnProfile::HoldsCodes() const {
   const bool zero_led =
       zero_led_ > 0 && static_cast<double>(zero_led_) >= kZeroLed * static_cast<double>(numbers_);
-  return all_whole_ && near_numbers_ == 0 && (NamesIds(name_) || zero_led || beyond_doubles_);
+  // A few are outliers. Many that never recur are measurements, such as times in nanoseconds.
+  const bool long_codes = 2 * beyond_doubles_ > numbers_ && !NearlyAllDiffer();
+  return all_whole_ && near_numbers_ == 0 && (NamesIds(name_) || zero_led || long_codes);
 }
 
 double ColumnProfile::Features(const Column& column) const {

@@ -5,6 +5,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "worker/data/tabular/row_reader.h"
 #include "worker/data/tabular/schema.h"
@@ -16,11 +17,15 @@ class ColumnProfile {
  public:
   enum class Declared : uint8_t { kNothing, kNumeric, kText };
 
-  ColumnProfile(std::string name, Declared declared)
-      : name_(std::move(name)), declared_(declared) {}
+  // The table's number of `columns` divides the memory for spellings.
+  ColumnProfile(std::string name, uint64_t seed, Declared declared, size_t columns);
 
+  // Whether Observe is to be told a cell's number.
+  bool takes_numbers() const { return declared_ != Declared::kText; }
+
+  void ObserveMissing(absl::string_view cell);
   // `row` is asked where a cell is that may be at fault.
-  void Observe(absl::string_view cell, const RowReader& row);
+  void Observe(absl::string_view cell, std::optional<double> number, const RowReader& row);
 
   // An error if it is mostly numbers, since it would be a guess to drop the rest or to make it
   // text.
@@ -34,17 +39,16 @@ class ColumnProfile {
   // 2^12 registers estimate a count within about 2%.
   static constexpr int kRegisterBits = 12;
 
-  struct Sighting {
-    std::string place;
-    std::string cell;
-  };
-
-  void ObservePoints(absl::string_view cell, double number, const RowReader& row);
+  void ObserveNumber(absl::string_view cell, double number);
+  absl::StatusOr<Column> DecideKind() const;
+  bool Recurs() const;
+  bool NearlyAllDiffer() const;
   void CountDistinct(uint64_t hash);
   double Distinct() const;
   bool HoldsCodes() const;
 
   std::string name_;
+  uint64_t seed_;
   Declared declared_;
   uint64_t missing_ = 0;
   uint64_t filled_ = 0;
@@ -53,13 +57,17 @@ class ColumnProfile {
   uint64_t spaces_ = 0;
   bool all_whole_ = true;
   uint64_t zero_led_ = 0;
-  bool beyond_doubles_ = false;
-  bool has_small_whole_ = false;
-  bool points_are_decimal_ = false;
-  std::optional<Sighting> first_point_;
+  // Whole numbers, written in full, that a double does not hold exactly.
+  uint64_t beyond_doubles_ = 0;
   // The first few that look like no number.
   std::set<std::string, std::less<>> spellings_;
-  Moments moments_;
+  NumberProfile values_;
+  SpellingTracker text_spellings_;
+  std::optional<uint64_t> first_missing_spelling_;
+  bool missing_is_respelled_ = false;
+  // The ids of the 1st, 2nd, 4th, 8th... cell that is filled, as a text and as a number.
+  std::vector<uint64_t> sample_text_ids_;
+  std::vector<uint64_t> sample_number_ids_;
   std::optional<Sighting> first_text_;
   std::optional<Sighting> first_near_number_;
   std::array<uint8_t, 1 << kRegisterBits> registers_{};

@@ -9,6 +9,8 @@
 #include "absl/strings/str_join.h"
 #include "kvstore/base/status.h"
 #include "worker/data/formats/cells.h"
+#include "worker/data/formats/numbers.h"
+#include "worker/data/formats/unicode.h"
 
 namespace kvtrain {
 namespace {
@@ -51,11 +53,12 @@ absl::StatusOr<Cut> CutRecord(std::span<const Line> lines, char delimiter) {
   return cut;
 }
 
-absl::StatusOr<std::vector<Line>> ReadOpening(const std::string& path) {
+absl::StatusOr<std::vector<Line>> ReadOpening(const std::string& path,
+                                              const std::string& encoding) {
   if (std::error_code ignored; std::filesystem::is_other(path, ignored)) {
     return Invalid(path, ": a table is read more than once, so it cannot be a pipe or a device");
   }
-  absl::StatusOr<LineReader> reader = LineReader::Open(path, {}, /*keeps_marks=*/true);
+  absl::StatusOr<LineReader> reader = LineReader::Open(path, encoding, {}, /*keeps_marks=*/true);
   KVTRAIN_TRY(Within(path, reader.status()));
   std::vector<Line> lines;
   for (size_t bytes = 0; lines.size() < kMostOpeningLines && bytes < LineReader::kMostLineBytes;) {
@@ -127,10 +130,12 @@ class Finder {
   }
 
   bool IsHeader(const Cut& cut) const {
-    const absl::flat_hash_set<absl::string_view> cells(cut.cells.begin(), cut.cells.end());
+    absl::flat_hash_set<std::string> cells;
+    for (const std::string& cell : cut.cells) cells.insert(Folded(cell));
     return !cut.goes_on && absl::c_any_of(hints_.header_has, [&](const Names& names) {
-      return cut.filled() >= 1 &&
-             absl::c_all_of(names, [&](const std::string& name) { return cells.contains(name); });
+      return cut.filled() >= 1 && absl::c_all_of(names, [&](const std::string& name) {
+               return cells.contains(Folded(name));
+             });
     });
   }
 
@@ -231,24 +236,45 @@ const Names& CriteoColumns() {
   return names;
 }
 
+std::vector<std::optional<size_t>> Layout::Find(std::span<const std::string> wanted) const {
+  const absl::flat_hash_set<absl::string_view> asked(wanted.begin(), wanted.end());
+  absl::flat_hash_map<absl::string_view, size_t> as_spelled;
+  absl::flat_hash_map<std::string, std::vector<size_t>> as_folded;
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (asked.contains(names[i])) {
+      as_spelled[names[i]] = i;
+    } else {
+      as_folded[Folded(names[i])].push_back(i);
+    }
+  }
+  std::vector<std::optional<size_t>> places(wanted.size());
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    if (const auto found = as_spelled.find(wanted[i]); found != as_spelled.end()) {
+      places[i] = found->second;
+    } else if (std::vector<size_t>& alike = as_folded[Folded(wanted[i])]; alike.size() == 1) {
+      places[i] = alike.front();
+      alike.clear();
+    }
+  }
+  return places;
+}
+
 absl::StatusOr<std::vector<size_t>> Layout::Places(std::span<const std::string> wanted) const {
-  absl::flat_hash_map<absl::string_view, size_t> place_of;
-  for (size_t i = 0; i < names.size(); ++i) place_of[names[i]] = i;
   std::vector<size_t> places;
-  for (const std::string& name : wanted) {
-    const auto found = place_of.find(name);
-    if (found == place_of.end()) {
-      return Invalid(path, ": it has no column ", Quoted(name), ", only ",
+  for (const std::optional<size_t>& place : Find(wanted)) {
+    if (!place) {
+      return Invalid(path, ": it has no column ", Quoted(wanted[places.size()]), ", only ",
                      Quoted(absl::StrJoin(names, ", ")));
     }
-    places.push_back(found->second);
+    places.push_back(*place);
   }
   return places;
 }
 
 absl::StatusOr<Layout> FindLayout(const std::string& path, const LayoutHints& hints) {
-  KVTRAIN_ASSIGN(std::vector<Line> lines, ReadOpening(path));
+  KVTRAIN_ASSIGN(std::vector<Line> lines, ReadOpening(path, hints.encoding));
   KVTRAIN_ASSIGN(Layout layout, Finder(path, hints, std::move(lines)).Find());
+  layout.encoding = hints.encoding;
   const std::string repeated = RepeatedName(layout.names);
   if (repeated.empty()) return layout;
   return Invalid(path, ": two columns are named ", Quoted(repeated));

@@ -25,10 +25,15 @@ struct LayoutHints {
   std::vector<Names> without_header;
   // Ends the error for a file in which neither is found.
   std::string remedy;
+  // For iconv, or empty for UTF-8.
+  std::string encoding;
 };
 
 struct Layout {
-  // Of each of `wanted` among the names.
+  // The place of each of `wanted` among the names. One that is not there as it is spelled may be
+  // there in another case or Unicode form.
+  std::vector<std::optional<size_t>> Find(std::span<const std::string> wanted) const;
+  // The same, but each must be there.
   absl::StatusOr<std::vector<size_t>> Places(std::span<const std::string> wanted) const;
 
   std::string path;
@@ -39,6 +44,7 @@ struct Layout {
   // The lines with text that come before the header or the first record, such as a title.
   size_t skipped_lines = 0;
   LineReader::Bookmark start;
+  std::string encoding;
 };
 
 absl::StatusOr<Layout> FindLayout(const std::string& path, const LayoutHints& hints);

@@ -8,7 +8,8 @@ namespace kvtrain {
 
 absl::StatusOr<RowReader> RowReader::Open(const Layout& layout, const LineReader::Bookmark& start,
                                           bool keeps_marks) {
-  absl::StatusOr<LineReader> lines = LineReader::Open(layout.path, start, keeps_marks);
+  absl::StatusOr<LineReader> lines =
+      LineReader::Open(layout.path, layout.encoding, start, keeps_marks);
   KVTRAIN_TRY(Within(layout.path, lines.status()));
   return RowReader(layout, *std::move(lines));
 }

@@ -9,6 +9,12 @@
 
 namespace kvtrain {
 
+// A cell that an error may have to name.
+struct Sighting {
+  std::string place;
+  std::string cell;
+};
+
 // The records of a table, each checked to have the layout's columns. Blank ones are passed over,
 // and so is a header that comes again. Its errors name the file and the line.
 class RowReader {

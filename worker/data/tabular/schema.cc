@@ -1,79 +1,89 @@
 #include "worker/data/tabular/schema.h"
 
-#include <xxhash.h>
-
 #include <algorithm>
 #include <array>
-#include <bit>
-#include <cmath>
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/strip.h"
-#include "kernels/random.h"
 #include "kvstore/base/status.h"
 #include "worker/data/formats/cells.h"
+#include "worker/data/number_json.h"
+#include "worker/data/tabular/value_ids.h"
 
 namespace kvtrain {
 namespace {
 
 constexpr std::array kKindNames = {"number", "recurring number", "text", "words"};
-// In standard deviations. One outlier would otherwise throw the dense layers off.
-constexpr double kFurthest = 8;
 
-uint64_t HashText(absl::string_view text, uint64_t seed) {
-  return XXH3_64bits_withSeed(text.data(), text.size(), seed);
-}
-
-// pandas writes the code 123 as 123.0, in a column that lacks a value.
-absl::string_view WithoutZeroFraction(absl::string_view cell) {
-  absl::string_view whole = cell;
-  return absl::ConsumeSuffix(&whole, ".0") && ParseNumber(whole) ? whole : cell;
-}
-
-// Ranges end at each quarter of a standard deviation, and at each quarter between powers of two.
-// So both a narrow band of large values and a long tail of counts are told apart.
-uint64_t RangeOf(double value, double standard) {
-  const uint64_t leading_bits = std::bit_cast<uint64_t>(value) >> 50;
-  return leading_bits << 8 | static_cast<uint64_t>(4 * (standard + kFurthest));
-}
-
-void AddWords(absl::string_view text, uint64_t seed, uint32_t field,
-              std::vector<Feature>& features) {
-  const auto in_word = [](char c) { return absl::ascii_isalnum(c) || !absl::ascii_isascii(c); };
-  std::string word;
-  uint64_t previous = 0;
-  for (const char* start = text.begin();
-       (start = std::find_if(start, text.end(), in_word)) != text.end(); start += word.size()) {
-    word.assign(start, std::find_if_not(start, text.end(), in_word));
-    absl::AsciiStrToLower(&word);
-    const uint64_t id = HashText(word, seed);
-    features.push_back({id, 1, field});
-    if (previous != 0) features.push_back({HashText(word, previous), 1, field});
-    previous = id;
+void AddNumber(const Column& column, double value, uint64_t seed, uint32_t field,
+               Example& example) {
+  const bool outlier = column.fences && column.fences->Excludes(value);
+  // Adding 0 makes -0 into 0.
+  const double ordinary = (column.fences ? column.fences->Limit(value) : value) + 0.0;
+  const double standard =
+      std::clamp(column.scale.Standardise(ordinary), -kMaxDeviations, kMaxDeviations);
+  uint64_t id = 0;
+  if (column.kind == Column::Kind::kRecurringNumber) {
+    id = NumberId(value, seed);
+  } else {
+    id = outlier ? OutlierId(value, seed) : RangeId(value, standard, seed);
   }
+  example.features.push_back({id, 1, field});
+  example.numbers.push_back(static_cast<float>(standard));
 }
 
-// However long a text is, its features together weigh as much as these many others.
-void Normalise(std::span<Feature> words) {
-  constexpr double kLength = 4;
-  for (Feature& word : words)
-    word.value = static_cast<float>(std::min(1.0, kLength / std::sqrt(words.size())));
+// What a column lacks is left out. So one of kLiteralRules keeps its text, which resuming compares.
+nlohmann::json ColumnToJson(const Column& column) {
+  nlohmann::json json = ScaleToJson(column.scale, column.fences);
+  json["name"] = column.name;
+  json["kind"] = kKindNames[static_cast<size_t>(column.kind)];
+  const Notation& notation = column.notation;
+  if (notation.mark != DecimalMark::kUnknown) {
+    json["decimal"] = notation.mark == DecimalMark::kComma ? "comma" : "point";
+    json["delimiter"] = static_cast<unsigned char>(notation.delimiter);
+  }
+  if (!notation.currency.empty()) json["currency"] = notation.currency;
+  if (column.respelled.all) json["all_respelled"] = true;
+  if (!column.respelled.ids.empty()) json["respelled"] = column.respelled.ids;
+  if (column.recurring_values > 0) {
+    json["recurring_values"] = column.recurring_values;
+    json["sample_ids"] = column.sample_ids;
+  }
+  return json;
+}
+
+absl::StatusOr<Column> ColumnFromJson(const nlohmann::json& json) {
+  using Ids = std::vector<uint64_t>;
+  const auto* kind =
+      std::find(kKindNames.begin(), kKindNames.end(), json.at("kind").get<std::string>());
+  const Scale scale = ScaleFromJson(json);
+  if (kind == kKindNames.end() || !(scale.deviation > 0))
+    return Invalid("a column is of an unknown kind, or has no spread");
+  KVTRAIN_ASSIGN(const DecimalMark mark, ParseDecimalMark(json.value("decimal", "")));
+  return Column{.name = json.at("name"),
+                .kind = static_cast<Column::Kind>(kind - kKindNames.begin()),
+                .scale = scale,
+                .fences = FencesFromJson(json),
+                .notation = {mark, static_cast<char>(json.value("delimiter", int{','})),
+                             json.value("currency", "")},
+                .respelled = {json.value("respelled", Ids()), json.value("all_respelled", false)},
+                .recurring_values = json.value("recurring_values", uint64_t{0}),
+                .sample_ids = json.value("sample_ids", Ids())};
 }
 
 }  // namespace
 
 Schema::Schema(std::vector<Column> columns, std::string label,
-               std::vector<std::string> file_columns)
+               std::vector<std::string> file_columns, int rules)
     : columns_(std::move(columns)),
+      seeds_(SeedsOf(names(), rules)),
       label_(std::move(label)),
-      file_columns_(std::move(file_columns)) {
-  for (const Column& column : columns_) seeds_.push_back(HashText(column.name, 0));
-}
+      file_columns_(std::move(file_columns)),
+      rules_(rules) {}
 
 absl::Status Schema::Encode(std::span<const absl::string_view> cells,
-                            std::span<const size_t> places, Example& example) const {
+                            std::span<const size_t> places, std::span<const DecimalMark> marks,
+                            Example& example) const {
   std::vector<Feature>& features = example.features;
   features.clear();
   example.numbers.clear();
@@ -81,29 +91,34 @@ absl::Status Schema::Encode(std::span<const absl::string_view> cells,
     const Column& column = columns_[field];
     const absl::string_view cell = cells[places[field]];
     const uint64_t seed = seeds_[field];
-    if (IsMissing(cell)) {
+    const bool missing = IsMissing(cell);
+    if (column.kind == Column::Kind::kText) {
+      const uint64_t id = missing ? seed : TextId(cell, seed, rules_);
+      features.push_back({id, 1, field});
+      if (column.respelled.Has(id)) features.push_back({SpellingId(cell, seed), 1, field});
+    } else if (missing) {
       features.push_back({seed, 1, field});
       if (column.is_numeric()) example.numbers.push_back(0);
-    } else if (column.kind == Column::Kind::kText) {
-      features.push_back({HashText(WithoutZeroFraction(cell), seed), 1, field});
     } else if (column.kind == Column::Kind::kWords) {
-      const size_t before = features.size();
-      AddWords(cell, seed, field, features);
-      Normalise(std::span(features).subspan(before));
-    } else if (const std::optional<double> number = ParseNumber(cell)) {
-      // Adding 0 makes -0 into 0.
-      const double value = *number + 0.0;
-      const double standard = std::clamp(column.scale.Standardise(value), -kFurthest, kFurthest);
-      const uint64_t key = column.kind == Column::Kind::kNumber ? RangeOf(value, standard)
-                                                                : std::bit_cast<uint64_t>(value);
-      features.push_back({Scramble(seed ^ Scramble(key + 1)), 1, field});
-      example.numbers.push_back(static_cast<float>(standard));
+      AddWords(cell, seed, rules_, field, features);
     } else {
-      return Invalid("column ", Quoted(column.name), " holds numbers, but ", Quoted(cell), " ",
-                     WhyNoNumber(cell));
+      const DecimalMark mark = rules_ == kLiteralRules ? DecimalMark::kPlain : marks[field];
+      const std::optional<double> number = ReadNumber(cell, mark);
+      if (!number) {
+        return Invalid("column ", Quoted(column.name), " holds numbers, but ", Quoted(cell), " ",
+                       WhyNoNumber(cell, mark));
+      }
+      AddNumber(column, *number, seed, field, example);
     }
   }
   return absl::OkStatus();
+}
+
+std::vector<DecimalMark> Schema::marks() const {
+  std::vector<DecimalMark> marks;
+  marks.reserve(columns_.size());
+  for (const Column& column : columns_) marks.push_back(column.notation.mark);
+  return marks;
 }
 
 std::vector<std::string> Schema::names() const {
@@ -120,29 +135,18 @@ size_t Schema::numeric_columns() const {
 
 std::string Schema::ToJson() const {
   nlohmann::json columns = nlohmann::json::array();
-  for (const auto& [name, kind, scale] : columns_) {
-    columns.push_back({{"name", name},
-                       {"kind", kKindNames[static_cast<size_t>(kind)]},
-                       {"mean", scale.mean},
-                       {"deviation", scale.deviation}});
-  }
+  for (const Column& column : columns_) columns.push_back(ColumnToJson(column));
   return nlohmann::json{{"columns", columns}, {"label", label_}, {"file_columns", file_columns_}}
       .dump();
 }
 
-absl::StatusOr<Schema> Schema::FromJson(const std::string& text) try {
+absl::StatusOr<Schema> Schema::FromJson(const std::string& text, int rules) try {
   const auto json = nlohmann::json::parse(text);
   std::vector<Column> columns;
   for (const nlohmann::json& column : json.at("columns")) {
-    const auto* kind =
-        std::find(kKindNames.begin(), kKindNames.end(), column.at("kind").get<std::string>());
-    const Scale scale{column.at("mean"), column.at("deviation")};
-    if (kind == kKindNames.end() || !(scale.deviation > 0))
-      return Invalid("a column is of an unknown kind, or has no spread");
-    columns.push_back(
-        {column.at("name"), static_cast<Column::Kind>(kind - kKindNames.begin()), scale});
+    KVTRAIN_ASSIGN(columns.emplace_back(), ColumnFromJson(column));
   }
-  return Schema(std::move(columns), json.at("label"), json.at("file_columns"));
+  return Schema(std::move(columns), json.at("label"), json.at("file_columns"), rules);
 } catch (const nlohmann::json::exception& error) {
   return Invalid("its columns cannot be read: ", error.what());
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -10,7 +11,10 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "worker/data/example.h"
-#include "worker/data/moments.h"
+#include "worker/data/number_profile.h"
+#include "worker/data/rules.h"
+#include "worker/data/tabular/notation.h"
+#include "worker/data/tabular/spellings.h"
 
 namespace kvtrain {
 
@@ -33,24 +37,37 @@ struct Column {
   std::string name;
   Kind kind = Kind::kText;
   Scale scale;
+
+  // A schema of kLiteralRules has none of the rest.
+  std::optional<Fences> fences;
+  Notation notation;
+  RespelledValues respelled;
+  // Where the training values recurred: about how many there were, and the ids of a few cells.
+  uint64_t recurring_values = 0;
+  std::vector<uint64_t> sample_ids;
 };
 
 class Schema {
  public:
   Schema() = default;
   // `file_columns` are those of a file that has no header, the label among them; or none.
-  Schema(std::vector<Column> columns, std::string label, std::vector<std::string> file_columns);
+  Schema(std::vector<Column> columns, std::string label, std::vector<std::string> file_columns,
+         int rules = kReadingRules);
 
-  static absl::StatusOr<Schema> FromJson(const std::string& text);
+  static absl::StatusOr<Schema> FromJson(const std::string& text, int rules);
   std::string ToJson() const;
 
-  // Column i is cells[places[i]], and becomes field i. Leaves the label alone. Thread-safe.
+  // Column i is cells[places[i]], has the decimal mark marks[i], and becomes field i. Its first
+  // feature stands for its value. Leaves the label alone. Thread-safe.
   absl::Status Encode(std::span<const absl::string_view> cells, std::span<const size_t> places,
-                      Example& example) const;
+                      std::span<const DecimalMark> marks, Example& example) const;
 
   const std::vector<Column>& columns() const { return columns_; }
   std::vector<std::string> names() const;
   size_t numeric_columns() const;
+  // The columns' decimal marks in the training data.
+  std::vector<DecimalMark> marks() const;
+  int rules() const { return rules_; }
   const std::string& label() const { return label_; }
   const std::vector<std::string>& file_columns() const { return file_columns_; }
 
@@ -60,6 +77,7 @@ class Schema {
   std::vector<uint64_t> seeds_;
   std::string label_;
   std::vector<std::string> file_columns_;
+  int rules_ = kReadingRules;
 };
 
 }  // namespace kvtrain

@@ -47,10 +47,12 @@ class PieceReader {
     wanted.push_back(tables.schema.label());
     KVTRAIN_ASSIGN(std::vector<size_t> places, layout.Places(wanted));
     KVTRAIN_ASSIGN(RowReader rows, RowReader::Open(layout, piece.block->start));
-    return PieceReader{std::move(rows), std::move(places), piece, piece.block->first};
+    return PieceReader{std::move(rows), std::move(places), tables.marks[piece.block->file], piece,
+                       piece.block->first};
   }
 
-  absl::Status Read(const Schema& schema, const Holdout& side, Labels& labels, Example& example) {
+  absl::Status Read(const LabelledCorpus& tables, const Holdout& side, Labels& labels,
+                    Example& example) {
     for (;;) {
       KVTRAIN_ASSIGN(const bool found, rows.Next());
       if (!found) return rows.Here(Invalid("the file has become shorter since training began"));
@@ -59,13 +61,15 @@ class PieceReader {
       --left.skip;
     }
     --left.take;
-    KVTRAIN_TRY(rows.Here(labels.Read(rows.cells()[places.back()], example)));
-    return rows.Here(schema.Encode(rows.cells(), places, example));
+    KVTRAIN_TRY(rows.Here(labels.Read(rows.cells()[places.back()], example, marks.back())));
+    if (tables.target_fences) example.target = tables.target_fences->Limit(example.target);
+    return rows.Here(tables.schema.Encode(rows.cells(), places, marks, example));
   }
 
   RowReader rows;
   // Of the schema's columns, and then of the label.
   std::vector<size_t> places;
+  std::span<const DecimalMark> marks;
   Piece left;
   uint64_t record;
 };
@@ -111,7 +115,7 @@ class StreamedBatches final : public Batches {
       readers_.push_back(std::move(reader));
     }
     const auto reader = readers_.begin() + static_cast<ptrdiff_t>(turn_++ % readers_.size());
-    KVTRAIN_TRY(reader->Read(tables_.schema, side_, labels_, example));
+    KVTRAIN_TRY(reader->Read(tables_, side_, labels_, example));
     if (reader->left.take == 0) readers_.erase(reader);
     return absl::OkStatus();
   }

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <vector>
 
 #include "worker/data/batches/batches.h"
 #include "worker/data/labels.h"
@@ -21,6 +23,11 @@ struct LabelledCorpus {
   Labels labels;
   // Of a record, on average.
   double features_each = 0;
+  // By file: the decimal marks of the schema's columns, and then of the label.
+  std::vector<std::vector<DecimalMark>> marks;
+  Notation label_notation;
+  // For regression, in training data.
+  std::optional<Fences> target_fences;
 };
 
 // Reads the files anew for each pass. A worker reads only its share of the blocks, several at a

@@ -1,0 +1,126 @@
+#include "worker/data/number_profile.h"
+
+#include <algorithm>
+#include <cmath>
+#include <iterator>
+#include <utility>
+
+namespace kvtrain {
+namespace {
+
+constexpr size_t kSampleSize = 1024;
+// One value in this many, at each end, may be an outlier however near the others it is.
+constexpr size_t kTailOneIn = 50;
+// How far fences stand from the range of the rest, in lengths of that range.
+constexpr double kFeatureReach = 8;
+constexpr double kTargetReach = 50;
+// The same from the middle half, which up to a quarter of wild values at each end cannot move.
+constexpr double kQuartileReach = 200;
+// Fewer different values than this cannot spare one at each end.
+constexpr size_t kMinVaried = 5;
+
+struct Interval {
+  // A single value has no spread, so its size stands in.
+  Interval Widened(double lengths) const {
+    const double length = high > low ? high - low : std::abs(low);
+    return {low - lengths * length, high + lengths * length};
+  }
+
+  double low;
+  double high;
+};
+
+Interval Trimmed(const std::vector<double>& sorted, size_t at_each_end) {
+  return {sorted[at_each_end], sorted[sorted.size() - 1 - at_each_end]};
+}
+
+// From `min_size` values on, at least one goes from each end.
+Interval WithoutTails(const std::vector<double>& sorted, size_t min_size) {
+  return Trimmed(sorted,
+                 sorted.size() < min_size ? 0 : std::max<size_t>(1, sorted.size() / kTailOneIn));
+}
+
+// The sample in order, and its different values. Among those a sentinel counts only once.
+struct SortedSample {
+  explicit SortedSample(std::vector<double> sample) : all(std::move(sample)) {
+    std::sort(all.begin(), all.end());
+    std::unique_copy(all.begin(), all.end(), std::back_inserter(distinct));
+  }
+
+  Interval Common() const { return WithoutTails(all, 20); }
+  Interval Varied() const { return WithoutTails(distinct, kMinVaried); }
+  Interval MiddleHalf() const { return Trimmed(distinct, distinct.size() / 4); }
+
+  std::vector<double> all;
+  std::vector<double> distinct;
+};
+
+}  // namespace
+
+void NumberProfile::Add(double value) {
+  moments_.Add(value);
+  min_ = std::min(min_, value);
+  max_ = std::max(max_, value);
+  if (value == 0) {
+    ++zeros_;
+  } else if (++others_ <= kSampleSize) {
+    sample_.push_back(value);
+  } else if (const uint64_t place = random_.Below(others_); place < kSampleSize) {
+    sample_[place] = value;
+  }
+}
+
+NumberProfile::Summary NumberProfile::AsFeature() const {
+  if (sample_.empty()) return {};
+  const SortedSample sample(sample_);
+  const Interval varied = sample.Varied().Widened(kFeatureReach);
+  const Interval middle = sample.MiddleHalf().Widened(kQuartileReach);
+  Fences fences{std::max(varied.low, middle.low), std::min(varied.high, middle.high), 0, 0};
+  // With few different values, only rarity shows an outlier.
+  if (sample.distinct.size() < kMinVaried) {
+    const Interval common = sample.Common().Widened(kFeatureReach);
+    fences = {common.low, common.high, 0, 0};
+  }
+  Summary summary = Inside(fences);
+
+  // Where one value is nearly all, the deviation is too small a unit for the others.
+  constexpr double kMaxQuartileDeviations = 4;
+  const auto [low, high] = sample.MiddleHalf();
+  for (const double quartile : {low, high}) {
+    if (summary.is_constant || fences.Excludes(quartile)) continue;
+    summary.scale.deviation = std::max(
+        summary.scale.deviation, std::abs(quartile - summary.scale.mean) / kMaxQuartileDeviations);
+  }
+  return summary;
+}
+
+NumberProfile::Summary NumberProfile::AsTarget() const {
+  if (sample_.empty()) return {};
+  Interval common = SortedSample(sample_).Common();
+  if (zeros_ * kTailOneIn > others_)
+    common = {std::min(common.low, 0.0), std::max(common.high, 0.0)};
+  const auto [low, high] = common.Widened(kTargetReach);
+  return Inside({low, high, 0, 0});
+}
+
+// Some of the sample must be inside the fences.
+NumberProfile::Summary NumberProfile::Inside(Fences fences) const {
+  Moments ordinary;
+  fences.min_ordinary = HUGE_VAL;
+  fences.max_ordinary = -HUGE_VAL;
+  const auto add = [&](double value, double weight) {
+    if (fences.Excludes(value)) return;
+    if (weight > 0) ordinary.Add(value, weight);
+    fences.min_ordinary = std::min(fences.min_ordinary, value);
+    fences.max_ordinary = std::max(fences.max_ordinary, value);
+  };
+  for (const double value : sample_)
+    add(value, static_cast<double>(others_) / static_cast<double>(sample_.size()));
+  if (zeros_ > 0) add(0, static_cast<double>(zeros_));
+  add(min_, 0);
+  add(max_, 0);
+  return {(HasOutliers(fences) ? ordinary : moments_).scale(), fences,
+          fences.min_ordinary == fences.max_ordinary};
+}
+
+}  // namespace kvtrain
