@@ -5,6 +5,9 @@ kvtrain_library(report
     report/job_folder.cc
     report/progress.cc
     report/reporter.cc
+    roll_call/async_dealing.cc
+    roll_call/checkpoints.cc
+    roll_call/epochs.cc
     roll_call/plan.cc
     roll_call/position.cc
     roll_call/roll_call.cc
@@ -38,6 +41,7 @@ kvtrain_library(worker
     resume/origin.cc
     resume/run_identity.cc
     resume/saved_run.cc
+    stop_signals.cc
     trainer.cc
   PUBLIC kvtrain::compute kvtrain::report
   PRIVATE kvtrain::layers_proto PkgConfig::xxhash)

@@ -86,9 +86,11 @@ absl::Status DeclareEvaluation(KVStore& store, const Data& data) {
 }
 
 absl::StatusOr<std::optional<Evaluation>> Evaluate(Model& model, const ModelContext& context,
-                                                   const Data& data, size_t part, size_t parts) {
+                                                   const Data& data,
+                                                   std::optional<roll::Part> part) {
+  if (!part) return Tally(data, /*first=*/0).OverAllWorkers(context.store);
   const std::shared_ptr<const Source> source = data.ValidationSource();
-  const Share share{part, parts, model.scoring_batch()};
+  const Share share{part->index, part->count, model.scoring_batch()};
   const std::unique_ptr<Batches> batches = model.Prepare(source->InOrder(share));
 
   Tally tally(data, share.RunOf(source->size()).first);
@@ -98,6 +100,7 @@ absl::StatusOr<std::optional<Evaluation>> Evaluate(Model& model, const ModelCont
     if (batch.examples.empty()) return tally.OverAllWorkers(context.store);
     KVTRAIN_TRY(model.Predict(*batch.data, batch.examples, logits.data()));
     tally.Add(batch, logits.data(), context.outputs);
+    context.store.report_progress();
   }
 }
 

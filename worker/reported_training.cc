@@ -35,10 +35,9 @@ RunDescription DescribeRun(const TrainOptions& options, const RunFacts& facts, c
                         [&](const char* name, auto value) { optimizer[name] = value; });
   return {
       .headline = Headline(recipe, facts, data, store),
-      .epochs = options.epochs,
+      .length = options.length(),
       .settings = {{"model", recipe.model},
                    {"classes", data.classes},
-                   {"epochs", options.epochs},
                    {"batch_size", options.batch_size},
                    {"seed", options.seed},
                    {"optimizer", optimizer},
@@ -66,7 +65,7 @@ std::vector<SafeTensor> ViewAsSafeTensors(const std::vector<NamedTensor>& model)
 class ReportingObserver final : public TrainObserver {
  public:
   ReportingObserver(const ReportOptions& report, const TrainOptions& options, RunDescription run,
-                    const KVStore& store)
+                    KVStore& store)
       : report_(report),
         options_(options),
         run_(std::move(run)),
@@ -78,9 +77,9 @@ class ReportingObserver final : public TrainObserver {
   absl::Status OnPlan(const roll::Plan& plan) override {
     if (plan.task == roll::Task::kFinished || plan.task == roll::Task::kStopped)
       return absl::OkStatus();
-    const bool first = !std::exchange(has_had_a_plan_, true);
+    const bool first = std::exchange(beginning_, plan.task == roll::Task::kBegin);
+    if (beginning_) return absl::OkStatus();
     const bool leads = plan.Leader() == static_cast<size_t>(store_.rank());
-    if (plan.task == roll::Task::kBegin) return leads ? ReadyFolder() : absl::OkStatus();
     if (!leads) reporter_.reset();
     if (leads && !reporter_) KVTRAIN_TRY(Lead(plan.position, first));
     for (size_t rank = 0; rank < present_.size(); ++rank) {
@@ -93,6 +92,8 @@ class ReportingObserver final : public TrainObserver {
     return absl::OkStatus();
   }
 
+  absl::Status OnBegin(bool resumed) override { return resumed ? absl::OkStatus() : ReadyFolder(); }
+
   absl::Status OnStep(const StepReport& report) override {
     return reporter_ ? reporter_->OnStep(report) : absl::OkStatus();
   }
@@ -100,7 +101,8 @@ class ReportingObserver final : public TrainObserver {
   absl::Status OnEpoch(const EpochReport& report) override { return reporter_->OnEpoch(report); }
 
   absl::Status OnFinish(const TrainResult& result) override {
-    return reporter_->Finish(ViewAsSafeTensors(result.model), result.traffic);
+    return reporter_->Finish(ViewAsSafeTensors(result.model), result.exported, result.end,
+                             result.traffic);
   }
 
   absl::Status OnSaved(const roll::Plan& plan) override {
@@ -123,9 +125,10 @@ class ReportingObserver final : public TrainObserver {
 
   absl::Status Lead(const roll::Position& position, bool first_plan) {
     RunDescription run = run_;
-    if (first_plan && !store_.restarted()) {
-      absl::StrAppendFormat(&run.headline, "\nresuming at step %d, in epoch %d", position.step,
-                            position.epoch + 1);
+    if (first_plan && position.step > 0) {
+      absl::StrAppendFormat(&run.headline, "\nresuming at step %d, %s epoch %d", position.step,
+                            position.IsBetweenEpochs() ? "after" : "in",
+                            position.epoch + (position.IsBetweenEpochs() ? 0 : 1));
     } else if (position.step > 0) {
       run.headline =
           absl::StrFormat("step %d: worker %d reports from here on", position.step, store_.rank());
@@ -137,10 +140,11 @@ class ReportingObserver final : public TrainObserver {
   const ReportOptions& report_;
   const TrainOptions& options_;
   const RunDescription run_;
-  const KVStore& store_;
+  KVStore& store_;
   // By rank, as of the last plan.
   std::vector<uint8_t> present_;
-  bool has_had_a_plan_ = false;
+  // The last plan was kBegin.
+  bool beginning_ = false;
   // While this worker leads.
   std::unique_ptr<Reporter> reporter_;
 };

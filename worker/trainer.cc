@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <memory>
+#include <new>
 #include <numbers>
 #include <optional>
 #include <utility>
@@ -10,13 +11,11 @@
 #include "kvstore/base/status.h"
 #include "worker/data/batches/share_reader.h"
 #include "worker/resume/checkpointer.h"
+#include "worker/roll_call/checkpoints.h"
 #include "worker/roll_call/roll_call.h"
 
 namespace kvtrain {
 namespace {
-
-// Of a save that the loss of a process has cut short.
-constexpr int kMostSaveAttempts = 3;
 
 // No loss shows the last step's values, nor those of a row that is never read again.
 absl::Status CheckFinite(const std::vector<NamedTensor>& model) {
@@ -40,12 +39,15 @@ class Trainer {
         model_(model),
         observer_(observer),
         source_(data.TrainingSource()),
+        rank_(store_.rank()),
         workers_(store_.num_workers()),
         steps_(DivideRoundingUp(source_->size(), workers_ * options.batch_size)),
-        reader_(*source_, options.seed,
-                [&model](std::unique_ptr<Batches> batches) {
-                  return model.Prepare(std::move(batches));
-                }),
+        reader_(
+            *source_, options.seed,
+            [&model](std::unique_ptr<Batches> batches) {
+              return model.Prepare(std::move(batches));
+            },
+            [this] { store_.report_progress(); }),
         statistics_(context, model),
         checkpointer_(options, data, std::move(identity), store_, statistics_) {}
 
@@ -56,8 +58,7 @@ class Trainer {
       KVTRAIN_TRY(observer_.OnPlan(plan));
       result_.stopped = plan.task == roll::Task::kStopped;
       if (result_.stopped || plan.task == roll::Task::kFinished) return std::move(result_);
-      if (roll_->missed_steps() && plan.task != roll::Task::kReview)
-        KVTRAIN_TRY(model_.Refresh(/*exact=*/false));
+      needs_refresh_ |= roll_->missed_steps();
       KVTRAIN_ASSIGN(const bool finished, Do(plan));
       const bool saved_to_stop = finished && plan.task == roll::Task::kSave && plan.stopping;
       const absl::Status held = roll_->Hold(finished, observer_.WantsToStop());
@@ -74,31 +75,47 @@ class Trainer {
   absl::Status Enter() {
     KVTRAIN_TRY(statistics_.Declare());
     KVTRAIN_TRY(DeclareEvaluation(store_, data_));
-    std::optional<roll::Plan> start;
-    if (!store_.restarted()) {
-      std::vector<std::string> changes;
-      KVTRAIN_ASSIGN(start, checkpointer_.Start(changes));
-      for (const std::string& change : changes) {
-        if (store_.rank() == 0) observer_.OnWarning("since the checkpoint, " + change);
-      }
-      if (options_.resume || !options_.init_from.empty())
-        KVTRAIN_TRY(model_.Refresh(/*exact=*/false));
-      KVTRAIN_TRY(statistics_.Publish());
-    }
-    roll::Course course{{}, options_.epochs, options_.checkpoint_every, options_.stretch};
+    roll::Course course{.length = options_.length(),
+                        .checkpoint_every = options_.checkpoint_every,
+                        .stretch = options_.stretch,
+                        .saves = !options_.checkpoints.empty(),
+                        .min_save_interval = options_.min_save_interval,
+                        .streamed = data_.train_stream != nullptr};
     for (size_t rank = 0; rank < workers_; ++rank)
       course.batches.push_back(source_->ShuffledCount(ShareOf(rank)));
-    KVTRAIN_ASSIGN(roll_, RollCall::Open(store_, std::move(course), std::move(start)));
+    KVTRAIN_ASSIGN(roll_, RollCall::Open(store_, std::move(course), store_.restarted()));
     KVTRAIN_TRY(roll_->Hold(/*finished=*/false, observer_.WantsToStop()));
     return store_.restarted() ? statistics_.Adopt() : absl::OkStatus();
   }
 
   // Returns false if the task has to be done again.
   absl::StatusOr<bool> Do(const roll::Plan& plan) {
+    if (plan.task == roll::Task::kBegin) return Begin();
     if (plan.task == roll::Task::kSave) return Save(plan);
     if (plan.task == roll::Task::kReview) return Review(plan);
-    if (plan.task == roll::Task::kTrain) KVTRAIN_TRY(TrainStint(plan));
+    if (plan.task == roll::Task::kExport) return Export(plan);
+    KVTRAIN_TRY(TrainStint(plan));
     return true;
+  }
+
+  absl::StatusOr<bool> Begin() {
+    const absl::StatusOr<Checkpointer::Beginning> beginning = checkpointer_.Begin(roll_->course());
+    if (WasCutShort(beginning.status())) return false;
+    KVTRAIN_TRY(beginning.status());
+    KVTRAIN_TRY(statistics_.PublishFirst());
+    roll_->outcome().start = beginning->position;
+    if (!roll_->leads()) return true;
+    for (const std::string& change : beginning->changes)
+      observer_.OnWarning("since the checkpoint, " + change);
+    KVTRAIN_TRY(observer_.OnBegin(beginning->resumed));
+    return true;
+  }
+
+  // Whether a save or a load is to be tried again, since the loss of a process has ended it.
+  bool WasCutShort(const absl::Status& status) {
+    if (absl::IsUnavailable(status) && ++attempts_ < roll::kMaxAttempts) return true;
+    attempts_ = 0;
+    return false;
   }
 
   // `steps` are those that all workers together would have taken to come as far.
@@ -112,9 +129,11 @@ class Trainer {
 
   absl::Status TrainStint(const roll::Plan& plan) {
     const roll::Stint& stint = roll_->stint();
-    if (stint.count > 0)
+    if (stint.count > 0) {
       KVTRAIN_TRY(reader_.Seek(plan.position.epoch, ShareOf(stint.share), stint.first));
-    for (uint64_t taken = 0; taken < stint.count; ++taken) KVTRAIN_TRY(TakeStep(plan, taken));
+      if (std::exchange(needs_refresh_, false)) KVTRAIN_TRY(model_.Refresh(/*exact=*/false));
+    }
+    for (uint64_t taken = 0; roll_->HasNextBatch(); ++taken) KVTRAIN_TRY(TakeStep(plan, taken));
     KVTRAIN_TRY(model_.Settle());
     return statistics_.Publish();
   }
@@ -125,7 +144,7 @@ class Trainer {
     KVTRAIN_ASSIGN(const Batch batch, reader_.Next());
     KVTRAIN_TRY(store_.set_learning_rate(LearningRate(
         static_cast<double>(epoch * steps_) +
-        static_cast<double>(plan.BatchesAfter(taken)) / static_cast<double>(workers_))));
+        static_cast<double>(plan.BatchesAfter(rank_, taken)) / static_cast<double>(workers_))));
     KVTRAIN_ASSIGN(const double loss, model_.Step(*batch.data, batch.examples, steps_before));
     if (!std::isfinite(loss)) {
       return absl::AbortedError(
@@ -134,19 +153,19 @@ class Trainer {
     roll_->Count(batch.examples.size(), loss);
     statistics_.Count(batch.examples.size());
     const size_t size = source_->size();
-    const size_t dealt = std::min(size, plan.BatchesAfter(taken + 1) * options_.batch_size);
-    return observer_.OnStep({epoch + 1, steps_before + 1, epoch * size + dealt,
-                             options_.epochs * size,
+    const size_t dealt = std::min(size, plan.BatchesAfter(rank_, taken + 1) * options_.batch_size);
+    return observer_.OnStep({epoch + 1, steps_before + 1, epoch * size + dealt, size,
                              loss / static_cast<double>(batch.examples.size())});
   }
 
   // A run goes on without a checkpoint that it cannot save, unless it was to stop there.
   absl::StatusOr<bool> Save(const roll::Plan& plan) {
-    const absl::Status saved = checkpointer_.Save(plan.position);
-    if (absl::IsUnavailable(saved) && ++save_attempts_ < kMostSaveAttempts) return false;
-    save_attempts_ = 0;
-    const absl::Status status = Within(
-        absl::StrCat("the checkpoint of step ", plan.position.step, " was not saved"), saved);
+    const absl::StatusOr<uint64_t> saved = checkpointer_.Save(plan.position, roll_->leads());
+    if (WasCutShort(saved.status())) return false;
+    roll_->outcome().checkpoint = saved.value_or(0);
+    const absl::Status status =
+        Within(absl::StrCat("the checkpoint of step ", plan.position.step, " was not saved"),
+               saved.status());
     if (plan.stopping) KVTRAIN_TRY(status);
     if (!roll_->leads()) return true;
     if (status.ok()) KVTRAIN_TRY(observer_.OnSaved(plan));
@@ -156,37 +175,61 @@ class Trainer {
 
   absl::StatusOr<bool> Review(const roll::Plan& plan) {
     const roll::Position& position = plan.position;
-    const bool last = position.epoch + 1 == options_.epochs;
     reader_.Close();
-    // The final figures are those of the exported model, not of the workers' view of it.
-    KVTRAIN_TRY(model_.Refresh(/*exact=*/last));
     KVTRAIN_TRY(statistics_.Adopt());
-
-    EpochReport& report = result_.last_epoch;
-    report = {.epoch = position.epoch + 1,
-              .step = position.step,
-              .lr = LearningRate(static_cast<double>((position.epoch + 1) * steps_ - 1)),
-              .train_loss = position.MeanLoss(),
-              .train_examples = position.examples,
-              .train_seconds = position.seconds};
+    EpochReport report{.epoch = position.epoch + 1,
+                       .step = position.step,
+                       .lr = LearningRate(static_cast<double>((position.epoch + 1) * steps_ - 1)),
+                       .train_loss = position.MeanLoss(),
+                       .train_examples = position.examples,
+                       .train_seconds = position.seconds};
     if (data_.ValidationSource()->size() > 0) {
-      KVTRAIN_ASSIGN(report.valid,
-                     Evaluate(model_, context_, data_, plan.PresentBelow(store_.rank()),
-                              plan.PresentBelow(workers_)));
+      // Any epoch may be the one exported, so its figures are those of the servers' own values.
+      needs_refresh_ = true;
+      KVTRAIN_TRY(model_.Refresh(/*exact=*/true));
+      KVTRAIN_ASSIGN(report.valid, Evaluate(model_, context_, data_, plan.ValidationPart(rank_)));
       if (!report.valid) return false;
     }
+    roll_->outcome().valid = report.valid;
     if (roll_->leads()) KVTRAIN_TRY(observer_.OnEpoch(report));
-    if (last) KVTRAIN_TRY(Finish());
     return true;
   }
 
-  absl::Status Finish() {
-    if (roll_->leads()) {
-      KVTRAIN_ASSIGN(result_.model, model_.Export());
-      KVTRAIN_TRY(CheckFinite(result_.model));
+  absl::StatusOr<bool> Export(const roll::Plan& plan) {
+    const roll::EpochHistory& history = plan.position.history;
+    KVTRAIN_TRY(statistics_.Adopt());
+    bool of_best = false;
+    if (const auto best = roll::BestToLoad(options_.checkpoints, plan)) {
+      const absl::Status loaded = checkpointer_.Rewind(*best);
+      if (WasCutShort(loaded)) return false;
+      of_best = loaded.ok();
+      if (!of_best && roll_->leads()) {
+        observer_.OnWarning(absl::StrCat(
+            "the best epoch cannot be loaded, so the last is exported: ", loaded.message()));
+      }
     }
+    result_.end = plan.position;
+    result_.exported = of_best ? history.best : history.last;
+
+    const auto advised = [&](const absl::Status& status) {
+      if (status.ok()) return status;
+      return absl::Status(
+          status.code(),
+          absl::StrCat(status.message(), roll::ExportAdvice(options_.checkpoints, plan, of_best)));
+    };
+    if (roll_->leads()) KVTRAIN_TRY(advised(GatherModel()));
+    KVTRAIN_TRY(CheckFinite(result_.model));
     KVTRAIN_ASSIGN(result_.traffic, roll_->SumTraffic());
-    return roll_->leads() ? observer_.OnFinish(result_) : absl::OkStatus();
+    if (roll_->leads()) KVTRAIN_TRY(advised(observer_.OnFinish(result_)));
+    return true;
+  }
+
+  absl::Status GatherModel() try {
+    KVTRAIN_TRY(model_.Refresh(/*exact=*/true));
+    KVTRAIN_ASSIGN(result_.model, model_.Export());
+    return absl::OkStatus();
+  } catch (const std::bad_alloc&) {
+    return absl::ResourceExhaustedError("the model does not fit in this worker's memory");
   }
 
   const TrainOptions& options_;
@@ -196,6 +239,7 @@ class Trainer {
   Model& model_;
   TrainObserver& observer_;
   const std::shared_ptr<const Source> source_;
+  const size_t rank_;
   const size_t workers_;
   // In an epoch from which no worker is missing.
   const size_t steps_;
@@ -203,7 +247,9 @@ class Trainer {
   RunningStatistics statistics_;
   Checkpointer checkpointer_;
   std::unique_ptr<RollCall> roll_;
-  int save_attempts_ = 0;
+  // The model's parameters may not be those from which training goes on.
+  bool needs_refresh_ = true;
+  int attempts_ = 0;
   TrainResult result_;
 };
 

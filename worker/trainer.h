@@ -12,7 +12,9 @@ namespace kvtrain {
 struct TrainResult {
   // The run was saved and stopped on request, and the rest means nothing.
   bool stopped = false;
-  EpochReport last_epoch;
+  roll::Position end;
+  // The epoch whose model this is.
+  roll::EpochResult exported;
   // The byte counts and the counts of faults, summed over all workers.
   Stats traffic;
   // On the leader only.
@@ -29,6 +31,7 @@ class TrainObserver {
   virtual absl::Status OnStep(const StepReport& /*report*/) { return absl::OkStatus(); }
 
   // Only the plan's leader gets these. If it dies, the next leader may get the same again.
+  virtual absl::Status OnBegin(bool /*resumed*/) { return absl::OkStatus(); }
   virtual absl::Status OnEpoch(const EpochReport& /*report*/) { return absl::OkStatus(); }
   virtual absl::Status OnFinish(const TrainResult& /*result*/) { return absl::OkStatus(); }
   virtual absl::Status OnSaved(const roll::Plan& /*plan*/) { return absl::OkStatus(); }

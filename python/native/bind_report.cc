@@ -34,34 +34,36 @@ void Write(absl::FunctionRef<absl::Status()> write) {
 class BoundReporter {
  public:
   BoundReporter(std::shared_ptr<Store> store, const fs::path& folder, const std::string& headline,
-                size_t epochs, const std::string& settings,
+                const roll::RunLength& length, const std::string& settings,
                 const std::map<std::string, std::string>& model_metadata,
                 const roll::Position& from)
       : store_(std::move(store)) {
-    const RunDescription run{headline, epochs, nlohmann::ordered_json::parse(settings),
+    const RunDescription run{headline, length, nlohmann::ordered_json::parse(settings),
                              model_metadata};
-    const KVStore& kv = store_->kv();
+    KVStore& kv = store_->kv();
     Write([&]() -> absl::Status {
       KVTRAIN_ASSIGN(reporter_, Reporter::Open(folder, run, kv, from));
       return absl::OkStatus();
     });
   }
 
-  void OnStep(size_t epoch, uint64_t step, uint64_t examples, uint64_t total, double loss) {
-    Write([&] { return reporter_->OnStep({epoch, step, examples, total, loss}); });
+  void OnStep(size_t epoch, uint64_t step, uint64_t examples, uint64_t size, double loss) {
+    Write([&] { return reporter_->OnStep({epoch, step, examples, size, loss}); });
   }
 
   void OnEpoch(const EpochReport& report) {
     Write([&] { return reporter_->OnEpoch(report); });
   }
 
-  void Finish(const std::vector<Exported>& model, const Stats& traffic) {
+  void Finish(const std::vector<Exported>& model, const roll::Position& end, bool of_best,
+              const Stats& traffic) {
     std::vector<SafeTensor> tensors;
     tensors.reserve(model.size());
     for (const auto& [name, dtype, shape, bytes] : model) {
       tensors.push_back({name, dtype, shape, std::as_bytes(std::span(bytes.data(), bytes.size()))});
     }
-    Write([&] { return reporter_->Finish(tensors, traffic); });
+    const roll::EpochResult& exported = of_best ? end.history.best : end.history.last;
+    Write([&] { return reporter_->Finish(tensors, exported, end, traffic); });
   }
 
   void Say(const std::string& line) {
@@ -91,9 +93,9 @@ void BindReport(nb::module_& module) {
       .def_rw("train_seconds", &EpochReport::train_seconds)
       .def_rw("valid", &EpochReport::valid);
   nb::class_<BoundReporter>(module, "Reporter")
-      .def(nb::init<std::shared_ptr<Store>, const fs::path&, const std::string&, size_t,
-                    const std::string&, const std::map<std::string, std::string>&,
-                    const roll::Position&>())
+      .def(nb::init<std::shared_ptr<Store>, const fs::path&, const std::string&,
+                    const roll::RunLength&, const std::string&,
+                    const std::map<std::string, std::string>&, const roll::Position&>())
       .def("on_step", &BoundReporter::OnStep)
       .def("on_epoch", &BoundReporter::OnEpoch)
       .def("say", &BoundReporter::Say)
@@ -107,6 +109,12 @@ void BindReport(nb::module_& module) {
   });
   module.def("set_aside_results", [](const fs::path& folder) {
     Write([&] { return job_folder::SetAsideResults(folder); });
+  });
+  module.def("lock_job_dir", [](const std::shared_ptr<Store>& store, const fs::path& folder) {
+    Call([&, &kv = store->kv()] { return job_folder::Lock(kv, folder); });
+  });
+  module.def("unlock_job_dir", [](const std::shared_ptr<Store>& store, const fs::path& folder) {
+    job_folder::Unlock(store->kv(), folder);
   });
   module.def("new_job_dir", job_folder::NewName);
 }

@@ -1,5 +1,6 @@
 import json
 import math
+import re
 
 import pytest
 import torch
@@ -89,7 +90,7 @@ def test_the_job_folder_is_that_of_kvtrain_train(kv, tmp_path, capfd):
         with safe_open(folder / "model.safetensors", "np") as model:
             version = model.metadata()["kvtrain_format"]
         return (
-            sorted(path.name.split(".")[0] for path in folder.rglob("*")),
+            {re.split("[.-]", path.name)[0] for path in folder.rglob("*")},
             [
                 name
                 for name in json.loads((folder / "summary.json").read_text())
@@ -115,7 +116,7 @@ def test_a_compressed_run_exports_tables_and_buffers_alike_on_any_number_of_serv
             dataset = TensorDataset(ids, (ids.sum(1) > 0).long())
             model = cases.seeded(nn.Sequential(*layers), kv.rank)
             trainer(kv, tmp_path, model, compression="2bit-auto", overwrite=True).fit(
-                dataset, dataset
+                dataset, dataset, epochs=1
             )
             return kv.pull("2.0.weight", exact=True), model[0].table.pull(range(-20, 20))
 
@@ -154,7 +155,7 @@ def test_ignored_labels_do_not_count_and_batch_norm_never_gets_one_example(kv, t
     x, y = examples(65).tensors
     y[:11] = -100
     model = nn.Sequential(nn.BatchNorm1d(8), cases.network())
-    summary = trainer(kv, tmp_path, model).fit(examples(65), TensorDataset(x, y), batch_size=8)
+    summary = trainer(kv, tmp_path, model).fit(examples(65), TensorDataset(x, y), 1, batch_size=8)
     assert summary["train_examples"] == summary["valid_examples"] == 65
     assert summary["loss"] == pytest.approx(cases.loss_of(model, x, y).item())
 

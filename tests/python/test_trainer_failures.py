@@ -1,5 +1,6 @@
 import collections
 import json
+import shutil
 import sys
 
 import mortal_trainer as mortal
@@ -74,6 +75,7 @@ def test_init_from_starts_a_new_run_from_the_values_of_another(tmp_path):
     assert second["train_examples"] == 8
     assert second["accuracy"] == pytest.approx(first["accuracy"], abs=0.03)
     assert fit_alone(tmp_path / "scratch", seed=1, **few)["accuracy"] < first["accuracy"] - 0.1
+    shutil.rmtree(tmp_path / "scratch" / "checkpoints")
     with pytest.raises(ValueError, match="holds another run"):
         fit_alone(tmp_path / "scratch", resume=True)
 

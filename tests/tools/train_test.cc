@@ -86,13 +86,15 @@ TEST_F(TrainCommand, WritesTheJobFolderAndPlainLines) {
       absl::StrSplit(ReadFile(folder + "metrics.jsonl"), '\n', absl::SkipEmpty());
   ASSERT_EQ(lines.size(), 3);
   EXPECT_EQ(nlohmann::json::parse(lines[2])["loss"], summary["loss"]);
+  EXPECT_EQ(summary["best_epoch"], 3);
 
   std::vector<std::string> names;
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
     names.push_back(entry.path().filename());
   }
   EXPECT_THAT(names, testing::UnorderedElementsAre("summary.json", "metrics.jsonl", "logs",
-                                                   "model.safetensors", HasSubstr("tfevents")));
+                                                   "model.safetensors", "checkpoints",
+                                                   HasSubstr("tfevents")));
   EXPECT_EQ(ReadFile(folder + "logs/train.log"), output_);
   EXPECT_THAT(output_, HasSubstr("\nepoch 3/3  train loss"));
   EXPECT_EQ(output_.find_first_of("\r\x1b"), std::string::npos);

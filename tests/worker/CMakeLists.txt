@@ -1,6 +1,7 @@
 add_subdirectory(data)
 
 target_sources(unit_tests PRIVATE
+  async_dealing_test.cc
   factor_network_test.cc
   layer_file_test.cc
   layers_test.cc
@@ -9,6 +10,7 @@ target_sources(unit_tests PRIVATE
   roll_plan_test.cc)
 target_sources(threaded_tests PRIVATE
   absence_test.cc
+  best_epoch_test.cc
   device_store_test.cc
   predictor_test.cc
   resume_test.cc

@@ -51,7 +51,7 @@ TEST(Absence, WhereverAWorkerLeavesTheOthersTrainOnItsExamplesAndExport) {
       const Witness& leader = witnesses[rank == 0 ? 1 : 0];
       ASSERT_OK(leader.status);
       EXPECT_EQ(leader.result.model.at(0).shape, std::vector<uint64_t>{kExamples});
-      EXPECT_EQ(leader.result.last_epoch.train_examples, 3 * kExamples);
+      EXPECT_EQ(leader.result.end.examples, 3 * kExamples);
       for (const EpochReport& epoch : leader.epochs) {
         EXPECT_EQ(epoch.train_examples, epoch.epoch * kExamples);
         EXPECT_EQ(epoch.valid.value().examples, kExamples);
@@ -77,8 +77,7 @@ TEST(Absence, IsMadeUpForInTheOtherModesToo) {
   std::vector<Witness> witnesses(2);
   witnesses[0].leaves_at = "step 1";
   for (const char* type : {"dist_async", "dist_ssp"}) {
-    EXPECT_EQ(Watch(witnesses, data, options, {.type = type})[1].result.last_epoch.train_examples,
-              400);
+    EXPECT_EQ(Watch(witnesses, data, options, {.type = type})[1].result.end.examples, 400);
   }
 }
 

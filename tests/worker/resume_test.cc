@@ -19,6 +19,12 @@ class ResumedRun : public testing::Test {
             .stretch = 0s};
   }
 
+  static TrainOptions WithoutCheckpoints(TrainOptions options) {
+    options.checkpoints.clear();
+    options.resume = false;
+    return options;
+  }
+
   const Scratchpad pad_;
   // Two workers take 11 steps in an epoch, and the second has no batch in the last.
   const Data images_ = Must(LoadData({.train = WriteImages(pad_, "a", 330, 1)}));
@@ -28,7 +34,7 @@ class ResumedRun : public testing::Test {
 TEST_F(ResumedRun, EndsOnTheSameBitsWithAdamTablesCompressionAndBatchNorm) {
   for (const auto& [data, model] : {std::pair{&images_, "cnn"}, {&clicks_, "deepfm"}}) {
     TrainOptions options = OptionsFor(*data, {model, "adam"});
-    const Witness undisturbed = WatchFirst(2, *data, options);
+    const Witness undisturbed = WatchFirst(2, *data, WithoutCheckpoints(options));
     int servers = 0;
     for (const uint64_t step : {0, 4, 11, 12, 22}) {
       std::vector<Witness> witnesses(2);
@@ -42,14 +48,14 @@ TEST_F(ResumedRun, EndsOnTheSameBitsWithAdamTablesCompressionAndBatchNorm) {
     const Witness resumed = WatchFirst(2, *data, options);
     EXPECT_EQ(resumed.step, 0);
     EXPECT_TRUE(SameModel(resumed.result, undisturbed.result)) << model;
-    EXPECT_EQ(resumed.result.last_epoch.train_loss, undisturbed.result.last_epoch.train_loss);
-    EXPECT_EQ(resumed.result.last_epoch.train_examples, 660);
+    EXPECT_EQ(resumed.result.exported.train_loss, undisturbed.result.exported.train_loss);
+    EXPECT_EQ(resumed.result.end.examples, 660);
   }
 }
 
 TEST_F(ResumedRun, WithMoreEpochsEqualsALongerRunThatSavedNothing) {
   TrainOptions options = OptionsFor(images_, {.model = "cnn", .schedule = "constant"});
-  const Witness longer = WatchFirst(2, images_, options);
+  const Witness longer = WatchFirst(2, images_, WithoutCheckpoints(options));
   options.epochs = 1;
   options.checkpoint_every = 4;
   WatchFirst(2, images_, options);
@@ -58,6 +64,30 @@ TEST_F(ResumedRun, WithMoreEpochsEqualsALongerRunThatSavedNothing) {
   const Witness extended = WatchFirst(2, images_, options);
   EXPECT_TRUE(SameModel(extended.result, longer.result));
   EXPECT_THAT(extended.warnings, ElementsAre(HasSubstr("--epochs was 1 and is now 2")));
+}
+
+TEST_F(ResumedRun, GoesOnFromASaveByTheClockAfterItsWorkersAreGone) {
+  TrainOptions options = OptionsFor(images_, {"mlp"});
+  const Witness undisturbed = WatchFirst(1, images_, WithoutCheckpoints(options));
+  options.min_save_interval = 0s;
+  std::vector<Witness> witnesses(1);
+  witnesses[0].leaves_at = "step 30";
+  EXPECT_ERROR(Watch(witnesses, images_, options)[0].status, "it left");
+  ASSERT_GT(Must(Origin::Find(options)).run.value().position.step, 0);
+  EXPECT_TRUE(SameModel(WatchFirst(1, images_, options).result, undisturbed.result));
+}
+
+TEST_F(ResumedRun, OrOneThatTakesItsValuesIsToldOfEachSettingThatDiffers) {
+  TrainOptions options = OptionsFor(clicks_, {"fm"});
+  WatchFirst(1, clicks_, options);
+  options.tables.max_rows = 100'000;
+  EXPECT_THAT(WatchFirst(1, clicks_, options).warnings,
+              ElementsAre(HasSubstr("--max-rows was 0 and is now 100000")));
+
+  options.init_from = std::exchange(options.checkpoints, pad_.Path("next"));
+  options.recipe = Must(ChooseRecipe({"fm", "rowadagrad"}, clicks_, 16));
+  options.epochs = 1;
+  EXPECT_THAT(WatchFirst(1, clicks_, options).warnings, ElementsAre(HasSubstr("--optimizer was")));
 }
 
 TEST_F(ResumedRun, IsRefusedWithTheSettingThatDiffers) {

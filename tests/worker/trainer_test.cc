@@ -93,7 +93,7 @@ TEST(Trainer, TwoWorkersOf64MatchOneOf128OverTwentySteps) {
           TrainOnCpu({.workers = 2}, data, {.epochs = 1, .batch_size = 64, .seed = seed});
       const TrainResult one =
           TrainOnCpu({.workers = 1}, data, {.epochs = 1, .batch_size = 128, .seed = seed});
-      ASSERT_EQ(one.last_epoch.step, 20);
+      ASSERT_EQ(one.end.step, 20);
       gaps.push_back(LargestGap(AllWeights(two), AllWeights(one)));
     }
     std::sort(gaps.begin(), gaps.end());
@@ -106,19 +106,19 @@ TEST(Trainer, AThousandAndOneExamplesCountAsThatOnAnyNumberOfWorkers) {
   for (const int workers : {1, 3, 8}) {
     // All three take the same examples in each step, and so learn the same model.
     const TrainOptions options{.epochs = 2, .batch_size = static_cast<size_t>(48 / workers)};
-    const EpochReport report = TrainOnCpu({.workers = workers}, data, options).last_epoch;
-    EXPECT_EQ(report.train_examples, 2002);
-    EXPECT_EQ(report.valid.value().examples, 1001);
-    EXPECT_EQ(report.valid.value().auc, 1);
+    const TrainResult result = TrainOnCpu({.workers = workers}, data, options);
+    EXPECT_EQ(result.end.examples, 2002);
+    EXPECT_EQ(result.exported.valid.value().examples, 1001);
+    EXPECT_EQ(result.exported.valid.value().auc, 1);
   }
 }
 
 TEST(Trainer, LearnsInEveryMode) {
   for (const char* type : {"dist_sync", "dist_async", "dist_ssp"}) {
     const Job job{.workers = 2, .type = type};
-    EXPECT_GT(TrainOnCpu(job, Sparse(600, 200, 5), {.epochs = 2}).last_epoch.valid->accuracy, 0.95);
+    EXPECT_GT(TrainOnCpu(job, Sparse(600, 200, 5), {.epochs = 2}).exported.valid->accuracy, 0.95);
     EXPECT_GT(TrainOnCpu(job, Images(600, 200), {.recipe = {"linear"}, .epochs = 4})
-                  .last_epoch.valid->accuracy,
+                  .exported.valid->accuracy,
               0.95);
   }
 }
@@ -180,8 +180,8 @@ TEST(Trainer, ThreeGpusShareEachBatchAndLearnWhatOneDoes) {
     const TrainResult one = TrainOnCpu({}, data, options);
     const TrainResult three = TrainOn(Distant(3), {}, data, options);
     EXPECT_LT(LargestGap(AllWeights(three), AllWeights(one)), 1e-5);
-    EXPECT_NEAR(three.last_epoch.train_loss, one.last_epoch.train_loss, 1e-6);
-    EXPECT_NEAR(three.last_epoch.valid->loss, one.last_epoch.valid->loss, 1e-6);
+    EXPECT_NEAR(three.exported.train_loss, one.exported.train_loss, 1e-6);
+    EXPECT_NEAR(three.exported.valid->loss, one.exported.valid->loss, 1e-6);
     // It pushes once, not once for each GPU.
     EXPECT_LT(three.traffic.bytes_pushed, 2 * one.traffic.bytes_pushed);
   }
@@ -211,7 +211,7 @@ TEST_P(Training, TheMlpLearnsWithEveryCodec) {
   for (const char* name : {"none", "2bit", "2bit-auto", "bf16", "fp16"}) {
     const TrainOptions options{.compression = Must(Compression::named(name, 0.02)), .epochs = 6};
     const Job job{.workers = 2, .options = {.on_warning = [](const std::string& /*text*/) {}}};
-    EXPECT_GT(TrainOn(Named(GetParam()), job, data, options).last_epoch.valid->accuracy, 0.95)
+    EXPECT_GT(TrainOn(Named(GetParam()), job, data, options).exported.valid->accuracy, 0.95)
         << name;
   }
 }
@@ -222,7 +222,7 @@ TEST_P(Training, TheCnnAndTheLinearModelLearnAndGiveTheSameBitsOnAnyNumberOfServ
     const TrainOptions options{.recipe = {model}, .epochs = 3, .batch_size = 32};
     const TrainResult one = TrainOn(Named(GetParam()), {.workers = 2, .servers = 1}, data, options);
     const TrainResult two = TrainOn(Named(GetParam()), {.workers = 2, .servers = 3}, data, options);
-    EXPECT_GT(one.last_epoch.valid->accuracy, 0.95) << model;
+    EXPECT_GT(one.exported.valid->accuracy, 0.95) << model;
     EXPECT_TRUE(SameBits(AllWeights(one), AllWeights(two))) << model;
   }
 }
@@ -235,9 +235,9 @@ TEST_P(Training, ModelsWithFactorsFindWhatOnlyTwoColumnsTogetherShow) {
         .recipe = {model}, .compression = small, .epochs = 2, .tables = {.compression = small}};
     return TrainOn(Named(GetParam()), {.workers = 2, .servers = servers}, data, options);
   };
-  const double linear = train("linear", 1).last_epoch.valid->auc.value();
+  const double linear = train("linear", 1).exported.valid->auc.value();
   for (const char* model : {"fm", "deepfm", "dlrm"}) {
-    EXPECT_GT(train(model, 1).last_epoch.valid->auc, linear + 0.03) << model;
+    EXPECT_GT(train(model, 1).exported.valid->auc, linear + 0.03) << model;
   }
   EXPECT_TRUE(SameBits(AllWeights(train("deepfm", 1)), AllWeights(train("deepfm", 3))));
 }

@@ -1,11 +1,10 @@
 #include <array>
-#include <atomic>
-#include <csignal>
 #include <filesystem>
 #include <vector>
 
 #include "kernels/open_compute.h"
 #include "kvstore/base/status.h"
+#include "kvstore/environment.h"
 #include "tools/cli/console.h"
 #include "tools/cli/data_flags.h"
 #include "tools/commands/commands.h"
@@ -15,6 +14,7 @@
 #include "worker/report/job_folder.h"
 #include "worker/reported_training.h"
 #include "worker/resume/origin.h"
+#include "worker/stop_signals.h"
 
 DEFINE_string(model, "",
               "NAME: mlp, cnn or a file of layers for images; fm, deepfm or dlrm; linear");
@@ -28,7 +28,9 @@ DEFINE_string(row_compression, "", "NAME: the compression of table rows (as --co
 DEFINE_int64(min_count, 1, "N: store an id's row once this many steps have had it (1)");
 DEFINE_int64(ttl_steps, 0, "N: drop a row after this many steps without it");
 DEFINE_int64(max_rows, 0, "N: keep at most this many rows in each table, the most recent");
-DEFINE_int32(epochs, 10, "N: passes over the training data (5 for fm, deepfm and dlrm, else 10)");
+DEFINE_int32(
+    epochs, 10,
+    "N: passes over the training data (by default until the validation loss stops falling)");
 DEFINE_int32(batch_size, 64, "N: examples in each worker's batch (64)");
 DEFINE_string(device, "cpu", "NAME: cpu (default), cuda, cuda:N or cuda:N,M,...");
 DEFINE_bool(force_nccl, false, "go through NCCL even with one GPU, to try it out");
@@ -36,7 +38,7 @@ DEFINE_int32(threads, 0,
              "N: each worker's threads for arithmetic (an equal share of the host's cores)");
 DEFINE_bool(overwrite, false,
             "replace the results and checkpoints of an earlier run in the job's folder");
-DEFINE_int64(checkpoint_every, 0, "STEPS: save a checkpoint this often, and at the end");
+DEFINE_int64(checkpoint_every, 0, "STEPS: also save a checkpoint this often");
 DEFINE_bool(resume, false, "go on from the newest checkpoint in the job's folder, if it has one");
 DEFINE_string(init_from, "",
               "DIR: start from the values and optimizer state of another run's checkpoint");
@@ -59,6 +61,8 @@ absl::StatusOr<TableOptions> ReadTableOptions(const Arguments& arguments,
   TableOptions options{.compression = dense};
   if (arguments.Has("row_compression")) {
     KVTRAIN_ASSIGN(options.compression, Compression::named(FLAGS_row_compression));
+    if (options.compression.type == Compression::Type::kTwoBit)
+      return Invalid("--row-compression cannot be 2bit, which leaves rows whole; use 2bit-auto");
   }
   KVTRAIN_TRY(CheckRange("min_count", FLAGS_min_count, 1, INT32_MAX));
   options.min_count = FLAGS_min_count;
@@ -78,7 +82,24 @@ absl::Status CheckHasTables(const Arguments& arguments, const Recipe& recipe) {
   return absl::OkStatus();
 }
 
-std::atomic<bool> asked_to_stop = false;
+// A worker can do nothing with those that shape a job, and nor can a run in one process.
+absl::Status CheckJobFlags(const Arguments& arguments, const Environment& settings) {
+  KVTRAIN_ASSIGN(const PsLitePlace place, ReadPsLitePlace());
+  // Where every role gets this command, the scheduler reads them.
+  if (WantsCluster(arguments) || !place.role.empty()) return absl::OkStatus();
+  if (settings.scheduler.empty()) {
+    for (const char* flag : {"min_workers", "max_restarts", "transport"}) {
+      if (arguments.Has(flag)) return Invalid(Spelled(flag), " needs a cluster; add --workers 1");
+    }
+    return absl::OkStatus();
+  }
+  for (const char* flag :
+       {"replicas", "min_workers", "max_restarts", "partitions", "metrics_port"}) {
+    if (arguments.Has(flag))
+      return Invalid("under a launcher, give ", Spelled(flag), " to the launcher");
+  }
+  return absl::OkStatus();
+}
 
 // Names the folder if need be, and checks it as far as can be done before the job.
 absl::Status ReadCheckpointOptions(const Arguments& arguments, Environment& settings,
@@ -110,111 +131,121 @@ absl::StatusOr<std::string> FolderOfFirstWorker(KVStore& store, const std::strin
   return std::string(letters.begin(), letters.end());
 }
 
+// What the flags ask of one worker.
+struct TrainRequest {
+  RecipeChoices choices;
+  DataOptions data;
+  TrainOptions options;
+  ReportOptions report;
+  bool folder_is_made_up = false;
+};
+
+// Without --epochs, a resumed run ends as it was going to.
+roll::RunLength ChooseLength(const Arguments& arguments, const Origin& origin, const Recipe& recipe,
+                             const Data& data) {
+  const auto asked = arguments.IfGiven<uint64_t>("epochs", FLAGS_epochs);
+  if (const SavedRun* own = origin.own_run(); own != nullptr && !asked) return own->length;
+  return roll::RunLength::Choose(asked, data.ValidationSource()->size() > 0, recipe.usual_epochs,
+                                 recipe.schedule == Schedule::kCosine,
+                                 recipe.network ? roll::kNetworkPatience : roll::kTablePatience);
+}
+
+// The data is read within the job, so that the others hear of the progress and do not time out.
+absl::StatusOr<Data> ReadData(const Arguments& arguments, const Origin& origin, DataOptions options,
+                              KVStore& store) {
+  options.inherited = origin.Inherited();
+  const SavedRun* own = origin.own_run();
+  options.hold_out =
+      own != nullptr ? own->held_out : !arguments.Has("epochs") && !arguments.Has("valid_fraction");
+  // A launcher lets the other workers save only if every one of them catches the signal.
+  if (store.restarted()) stop_signals::Catch();
+  options.on_progress = [&store] {
+    if (stop_signals::WereCaught()) stop_signals::Raise();
+    store.report_progress();
+  };
+  return LoadData(options);
+}
+
+// Returns whether the run is complete, rather than saved and stopped.
+absl::StatusOr<bool> TrainAsWorker(const Arguments& arguments, TrainRequest request,
+                                   ComputeGroup& computes, KVStore& store) {
+  TrainOptions& options = request.options;
+  if (!request.folder_is_made_up) KVTRAIN_TRY(job_folder::Lock(store, request.report.folder));
+  KVTRAIN_ASSIGN(const Origin origin, Origin::Find(options));
+  KVTRAIN_ASSIGN(const Data data, ReadData(arguments, origin, request.data, store));
+  KVTRAIN_ASSIGN(options.recipe, ChooseRecipe(request.choices, data, options.batch_size));
+  KVTRAIN_TRY(CheckHasTables(arguments, options.recipe));
+  const roll::RunLength length = ChooseLength(arguments, origin, options.recipe, data);
+  options.epochs = length.epochs;
+  options.patience = length.patience;
+
+  stop_signals::Catch();
+  KVTRAIN_ASSIGN(const std::string first, FolderOfFirstWorker(store, request.report.folder));
+  if (request.folder_is_made_up && store.rank() != 0) {
+    request.report.folder = first;
+    options.checkpoints = job_folder::CheckpointsOf(first);
+  }
+  KVTRAIN_TRY(job_folder::Lock(store, request.report.folder));
+  return TrainWithReport(request.report, options, data, computes, store);
+}
+
 absl::Status RunTrain(const Arguments& arguments) {
   KVTRAIN_ASSIGN(Environment settings, ReadJobSettings(arguments));
   KVTRAIN_ASSIGN(const StoreChoice choice, ReadStoreChoice(arguments));
+  KVTRAIN_TRY(CheckJobFlags(arguments, settings));
   KVTRAIN_TRY(CheckRange("epochs", FLAGS_epochs, 1, 1'000'000));
   KVTRAIN_TRY(CheckRange("batch_size", FLAGS_batch_size, 1, 1 << 24));
   if (arguments.Has("threads")) KVTRAIN_TRY(CheckRange("threads", FLAGS_threads, 1, 1024));
-  const RecipeChoices choices = ReadRecipeChoices(arguments);
-  KVTRAIN_TRY(CheckChoices(choices));
+  TrainRequest request{.choices = ReadRecipeChoices(arguments),
+                       .options = {.batch_size = static_cast<size_t>(FLAGS_batch_size),
+                                   .seed = FLAGS_seed,
+                                   .staleness = choice.options.staleness},
+                       .folder_is_made_up = settings.job_dir.empty()};
+  TrainOptions& options = request.options;
+  KVTRAIN_TRY(CheckChoices(request.choices));
   KVTRAIN_TRY(CheckRange("embedding_dim", FLAGS_embedding_dim, 1, kMostFactorDim));
-  KVTRAIN_ASSIGN(DataOptions data_options, ReadDataOptions(arguments, WantsCluster(arguments)));
-  TrainOptions options{.epochs = static_cast<size_t>(FLAGS_epochs),
-                       .batch_size = static_cast<size_t>(FLAGS_batch_size),
-                       .seed = FLAGS_seed};
+  KVTRAIN_ASSIGN(request.data, ReadDataOptions(arguments, WantsCluster(arguments)));
   KVTRAIN_ASSIGN(options.compression, ReadCompression(arguments));
   KVTRAIN_ASSIGN(options.tables, ReadTableOptions(arguments, options.compression));
-
-  const bool folder_is_made_up = settings.job_dir.empty();
   KVTRAIN_TRY(ReadCheckpointOptions(arguments, settings, options));
   if (WantsCluster(arguments)) return RelaunchAsCluster(arguments, settings);
 
-  // All input is read before the job is joined, so that bad input is never a failed job.
   const RunFacts facts{FLAGS_compression, FLAGS_device,
                        arguments.IfGiven("threads", FLAGS_threads)
                            .value_or(CoresPerWorker(settings.local_workers.value_or(1)))};
   KVTRAIN_ASSIGN(const std::unique_ptr<ComputeGroup> computes,
                  OpenComputeGroup(facts.device, facts.threads, FLAGS_force_nccl));
-  KVTRAIN_ASSIGN(const Origin origin, Origin::Find(options));
-  data_options.inherited = origin.Inherited();
-  KVTRAIN_ASSIGN(const Data data, LoadData(data_options));
-  KVTRAIN_ASSIGN(options.recipe, ChooseRecipe(choices, data, options.batch_size));
-  KVTRAIN_TRY(CheckHasTables(arguments, options.recipe));
-  if (!arguments.Has("epochs")) options.epochs = options.recipe.usual_epochs;
-
-  ReportOptions report{settings.job_dir, FLAGS_overwrite, facts,
-                       [] { return asked_to_stop.load(); }, PrintWarning};
+  request.report = {settings.job_dir, FLAGS_overwrite, facts, stop_signals::WereCaught,
+                    PrintWarning};
   bool complete = true;
   absl::Status status = RunAsWorker(arguments, settings, choice, [&](KVStore& store) {
-    std::signal(SIGTERM, [](int /*signal*/) { asked_to_stop = true; });
-    KVTRAIN_ASSIGN(const std::string first, FolderOfFirstWorker(store, settings.job_dir));
-    if (folder_is_made_up && store.rank() != 0) {
-      report.folder = first;
-      options.checkpoints = job_folder::CheckpointsOf(first);
-    }
-    KVTRAIN_ASSIGN(complete, TrainWithReport(report, options, data, *computes, store));
+    KVTRAIN_ASSIGN(complete, TrainAsWorker(arguments, request, *computes, store));
     return complete ? absl::OkStatus()
-                    : absl::AbortedError("stopped by SIGTERM; a checkpoint was saved");
+                    : absl::AbortedError("stopped by a signal; a checkpoint was saved");
   });
-  if (complete) return status;
-  // Whatever started the job must not take it for done.
-  std::signal(SIGTERM, SIG_DFL);
-  std::raise(SIGTERM);
+  if (!complete) stop_signals::Raise();
   return status;
 }
 
 }  // namespace
 
 Command TrainCommand() {
-  return {"train",
-          "Trains a built-in model: in one process, on a local cluster, or as one worker.",
-          "--train PATH [--valid PATH] [--workers N --servers M] [FLAGS]",
-          WithLauncherFlags({"model",
-                             "train",
-                             "train_labels",
-                             "valid",
-                             "valid_labels",
-                             "valid_fraction",
-                             "format",
-                             "task",
-                             "label",
-                             "label_map",
-                             "columns",
-                             "numeric",
-                             "text",
-                             "ignore",
-                             "delimiter",
-                             "encoding",
-                             "decimal",
-                             "workers",
-                             "servers",
-                             "mode",
-                             "staleness",
-                             "compression",
-                             "threshold",
-                             "optimizer",
-                             "lr",
-                             "momentum",
-                             "weight_decay",
-                             "schedule",
-                             "embedding_dim",
-                             "row_compression",
-                             "min_count",
-                             "ttl_steps",
-                             "max_rows",
-                             "epochs",
-                             "batch_size",
-                             "seed",
-                             "device",
-                             "force_nccl",
-                             "threads",
-                             "checkpoint_every",
-                             "resume",
-                             "init_from",
-                             "overwrite"}),
-          Command::Words::kNone,
-          RunTrain};
+  return {
+      "train",
+      "Trains a built-in model: in one process, on a local cluster, or as one worker.",
+      "--train PATH [--valid PATH] [--workers N --servers M] [FLAGS]",
+      WithLauncherFlags(
+          {"model",          "train",        "train_labels", "valid",         "valid_labels",
+           "valid_fraction", "format",       "task",         "label",         "label_map",
+           "columns",        "numeric",      "text",         "ignore",        "delimiter",
+           "encoding",       "decimal",      "workers",      "servers",       "mode",
+           "staleness",      "compression",  "threshold",    "optimizer",     "lr",
+           "momentum",       "weight_decay", "schedule",     "embedding_dim", "row_compression",
+           "min_count",      "ttl_steps",    "max_rows",     "epochs",        "batch_size",
+           "seed",           "device",       "force_nccl",   "threads",       "checkpoint_every",
+           "resume",         "init_from",    "overwrite"}),
+      Command::Words::kNone,
+      RunTrain};
 }
 
 }  // namespace kvtrain

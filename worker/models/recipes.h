@@ -35,6 +35,7 @@ struct Recipe {
   // One of these: for images, or for sparse examples.
   std::optional<NetworkPlan> network;
   std::optional<FactorPlan> factors;
+  // Without validation data, or on a cosine schedule.
   size_t usual_epochs = 10;
 };
 

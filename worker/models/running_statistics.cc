@@ -34,14 +34,23 @@ void RunningStatistics::Count(size_t batch_size) {
     examples_[i] += BatchPart{i, examples_.size()}.Size(batch_size);
 }
 
-absl::Status RunningStatistics::Publish() {
+absl::Status RunningStatistics::Publish() { return Push(/*weighted=*/true); }
+
+absl::Status RunningStatistics::PublishFirst() {
+  // A weighted round in which none has had examples leaves the mean alone.
+  KVTRAIN_TRY(Push(/*weighted=*/false));
+  return Publish();
+}
+
+absl::Status RunningStatistics::Push(bool weighted) {
   if (count_ == 0) return absl::OkStatus();
   const std::vector<double> state = Save();
   KVTRAIN_TRY(CheckDevices(group_));
   std::vector<double> sums(1 + count_);
   for (size_t first = 0; first < state.size(); first += sums.size()) {
-    sums[0] += state[first];
-    for (size_t i = 1; i < sums.size(); ++i) sums[i] += state[first] * state[first + i];
+    const double weight = weighted ? state[first] : 1;
+    sums[0] += weight;
+    for (size_t i = 1; i < sums.size(); ++i) sums[i] += weight * state[first + i];
   }
   // If none has had any examples, the last mean stands.
   if (sums[0] == 0) return store_.push(kStatisticsKey, std::nullopt);

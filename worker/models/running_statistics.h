@@ -21,6 +21,8 @@ class RunningStatistics {
   void Count(size_t batch_size);
   // Every worker calls it, to renew the mean.
   absl::Status Publish();
+  // Publish, for the start of a run: where no copy has had any examples, they count alike.
+  absl::Status PublishFirst();
   // Every copy takes the mean, if there is one yet.
   absl::Status Adopt();
 
@@ -35,6 +37,8 @@ class RunningStatistics {
   absl::StatusOr<bool> Restore(std::span<const double> state);
 
  private:
+  absl::Status Push(bool weighted);
+
   KVStore& store_;
   ComputeGroup& group_;
   const std::vector<std::vector<const Parameter*>> copies_;

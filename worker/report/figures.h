@@ -12,14 +12,16 @@ struct StepReport {
   // Both count from 1, and steps run on through the epochs.
   size_t epoch;
   uint64_t step;
-  // What all workers have been dealt so far, and will be in the end.
+  // What all workers have been dealt so far, and are in each epoch.
   uint64_t examples;
-  uint64_t total_examples;
+  uint64_t epoch_size;
   // Of this worker's batch.
   double loss;
 };
 
 struct Evaluation {
+  bool operator==(const Evaluation&) const = default;
+
   uint64_t examples = 0;
   double loss = 0;
   // For classes.

@@ -1,5 +1,6 @@
 #include "worker/report/progress.h"
 
+#include <poll.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -39,11 +40,16 @@ std::string FormatBytes(uint64_t bytes) {
   return absl::StrFormat("%.3g %s", amount, kUnits[unit]);
 }
 
-Progress::Progress(FILE* out, size_t epochs, uint64_t examples, const KVStore& store)
+std::string FormatEpoch(size_t epoch, const roll::RunLength& length) {
+  return length.is_open() ? absl::StrCat("epoch ", epoch)
+                          : absl::StrCat("epoch ", epoch, "/", length.epochs);
+}
+
+Progress::Progress(FILE* out, roll::RunLength length, uint64_t examples, const KVStore& store)
     : out_(out),
       terminal_(CanRedraw(out)),
       interval_(std::chrono::milliseconds(terminal_ ? 100 : 10'000)),
-      epochs_(epochs),
+      length_(length),
       examples_at_start_(examples),
       store_(store),
       start_(Clock::now()),
@@ -54,21 +60,24 @@ void Progress::OnStep(const StepReport& report) {
       (report.loss - smooth_loss_) / static_cast<double>(std::min(++steps_, kSmoothedSteps));
   if (const Time now = Clock::now(); now >= next_draw_) {
     next_draw_ = now + interval_;
-    Draw(report, now);
+    if (CanWrite()) Draw(report, now);
   }
 }
 
 void Progress::Draw(const StepReport& report, Time now) {
   const auto examples = static_cast<double>(report.examples);
-  const double done = examples / static_cast<double>(report.total_examples);
+  // With an open end, the bar and the time left are the epoch's.
+  const auto size = static_cast<double>(report.epoch_size);
+  const double total =
+      size * static_cast<double>(length_.is_open() ? report.epoch : length_.epochs);
+  const double done = 1 - (total - examples) / (length_.is_open() ? size : total);
   const double rate =
       std::max(1.0, examples - static_cast<double>(examples_at_start_)) / Seconds(now - start_);
-  const auto left =
-      static_cast<int64_t>((static_cast<double>(report.total_examples) - examples) / rate);
+  const auto left = static_cast<int64_t>((total - examples) / rate);
 
-  std::array<char, 48> head{};
+  const std::string head = FormatEpoch(report.epoch, length_);
   std::array<char, 128> figures{};
-  const int used = absl::SNPrintF(head.data(), head.size(), "epoch %d/%d", report.epoch, epochs_) +
+  const int used = static_cast<int>(head.size()) +
                    absl::SNPrintF(figures.data(), figures.size(),
                                   "%3.0f%%  loss %.3f  %.0f ex/s  %d:%02d left  %s saved",
                                   100 * done, smooth_loss_, rate, left / 60, left % 60,
@@ -81,16 +90,17 @@ void Progress::Draw(const StepReport& report, Time now) {
     std::fill_n(bar.begin(), width, '-');
     std::fill_n(bar.begin(), static_cast<int>(done * width), '#');
     std::array<char, 256> line{};
-    absl::SNPrintF(line.data(), line.size(), "%s [%s] %s", head.data(), bar.data(), figures.data());
+    absl::SNPrintF(line.data(), line.size(), "%s [%s] %s", head, bar.data(), figures.data());
     absl::FPrintF(out_, "\r%.*s\x1b[K", room, line.data());
     drawn_ = true;
   } else {
-    absl::FPrintF(out_, "%s %s\n", head.data(), figures.data());
+    absl::FPrintF(out_, "%s %s\n", head, figures.data());
   }
   std::fflush(out_);
 }
 
 void Progress::Print(const std::string& line) {
+  if (!CanWrite()) return;
   Erase();
   absl::FPrintF(out_, "%s\n", line);
   std::fflush(out_);
@@ -98,9 +108,17 @@ void Progress::Print(const std::string& line) {
 }
 
 void Progress::Erase() {
-  if (!std::exchange(drawn_, false)) return;
+  if (!std::exchange(drawn_, false) || !CanWrite()) return;
   std::fputs("\r\x1b[K", out_);
   std::fflush(out_);
+}
+
+// A reader that has stopped reading holds the run up once, and briefly.
+bool Progress::CanWrite() {
+  constexpr int kWaitMilliseconds = 1000;
+  pollfd out{fileno(out_), POLLOUT, 0};
+  blocked_ = poll(&out, 1, blocked_ ? 0 : kWaitMilliseconds) == 0;
+  return !blocked_;
 }
 
 }  // namespace kvtrain

@@ -6,18 +6,22 @@
 #include "kvstore/base/time.h"
 #include "kvstore/kvstore.h"
 #include "worker/report/figures.h"
+#include "worker/roll_call/epochs.h"
 
 namespace kvtrain {
 
 // "1.5 GB", "320 kB", and so on.
 std::string FormatBytes(uint64_t bytes);
 
+// "epoch 2/10", or "epoch 2" where the run's end is open.
+std::string FormatEpoch(size_t epoch, const roll::RunLength& length);
+
 // Shows how training goes: on a terminal as one line that is redrawn, and otherwise as a plain
-// line every ten seconds.
+// line every ten seconds. What the output cannot take is dropped, so that training goes on.
 class Progress {
  public:
   // `store` gives the bytes saved. The run has had `examples` already.
-  Progress(FILE* out, size_t epochs, uint64_t examples, const KVStore& store);
+  Progress(FILE* out, roll::RunLength length, uint64_t examples, const KVStore& store);
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   ~Progress() { Erase(); }
@@ -29,16 +33,18 @@ class Progress {
  private:
   void Draw(const StepReport& report, Time now);
   void Erase();
+  bool CanWrite();
 
   FILE* const out_;
   const bool terminal_;
   const Duration interval_;
-  const size_t epochs_;
+  const roll::RunLength length_;
   const uint64_t examples_at_start_;
   const KVStore& store_;
   const Time start_;
   Time next_draw_;
   bool drawn_ = false;
+  bool blocked_ = false;
   double smooth_loss_ = 0;
   uint64_t steps_ = 0;
 };

@@ -47,7 +47,7 @@ absl::Status KeepEpochs(const std::filesystem::path& metrics, uint64_t epochs) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Reporter>> Reporter::Open(const std::filesystem::path& folder,
-                                                         RunDescription run, const KVStore& store,
+                                                         RunDescription run, KVStore& store,
                                                          const roll::Position& from) {
   KVTRAIN_ASSIGN(OutputFile log, OutputFile::Open(folder / job_folder::kLogs / "train.log",
                                                   OutputFile::Mode::kAppend));
@@ -65,14 +65,15 @@ absl::StatusOr<std::unique_ptr<Reporter>> Reporter::Open(const std::filesystem::
   return reporter;
 }
 
-Reporter::Reporter(std::filesystem::path folder, RunDescription run, const KVStore& store,
+Reporter::Reporter(std::filesystem::path folder, RunDescription run, KVStore& store,
                    uint64_t examples, OutputFile log, OutputFile metrics, EventFile events)
     : folder_(std::move(folder)),
       run_(std::move(run)),
+      store_(store),
       log_(std::move(log)),
       metrics_(std::move(metrics)),
       events_(std::move(events)),
-      progress_(stdout, run_.epochs, examples, store) {}
+      progress_(stdout, run_.length, examples, store) {}
 
 absl::Status Reporter::OnStep(const StepReport& report) {
   progress_.OnStep(report);
@@ -85,7 +86,6 @@ absl::Status Reporter::OnStep(const StepReport& report) {
 }
 
 absl::Status Reporter::OnEpoch(const EpochReport& report) {
-  last_epoch_ = report;
   Json record = {{"epoch", report.epoch}, {"step", report.step}, {"lr", report.lr}};
   record.update(Figures(report));
   KVTRAIN_TRY(metrics_.Write(record.dump() + "\n"));
@@ -103,8 +103,8 @@ absl::Status Reporter::OnEpoch(const EpochReport& report) {
     if (record[name].is_number()) KVTRAIN_TRY(events_.AddScalar(tag, report.step, record[name]));
   }
 
-  std::string line =
-      absl::StrFormat("epoch %d/%d  train loss %.4f", report.epoch, run_.epochs, report.train_loss);
+  std::string line = absl::StrFormat("%s  train loss %.4f", FormatEpoch(report.epoch, run_.length),
+                                     report.train_loss);
   if (const std::optional<Evaluation>& valid = report.valid) {
     absl::StrAppendFormat(&line, "  valid loss %.4f", valid->loss);
     if (valid->accuracy) absl::StrAppendFormat(&line, "  accuracy %.4f", *valid->accuracy);
@@ -114,23 +114,34 @@ absl::Status Reporter::OnEpoch(const EpochReport& report) {
   return Say(absl::StrFormat("%s  %.0f ex/s", line, ExamplesPerSecond(report)));
 }
 
-absl::Status Reporter::Finish(std::span<const SafeTensor> model, const Stats& traffic) {
+absl::Status Reporter::Finish(std::span<const SafeTensor> model, const roll::EpochResult& exported,
+                              const roll::Position& end, const Stats& traffic) {
   run_.model_metadata.emplace("kvtrain_format", "1");
-  KVTRAIN_TRY(WriteSafetensors(folder_ / job_folder::kModel, model, run_.model_metadata));
+  KVTRAIN_TRY(WriteSafetensors(folder_ / job_folder::kModel, model, run_.model_metadata,
+                               [this] { store_.report_progress(); }));
 
-  Json summary = Figures(last_epoch_);
+  Json summary = Figures({.train_loss = exported.train_loss,
+                          .train_examples = end.examples,
+                          .train_seconds = end.seconds,
+                          .valid = exported.valid});
   summary.update({
+      {"best_epoch", exported.valid ? Json(exported.epoch) : Json()},
+      {"epochs", end.epoch},
       {"bytes_pushed", traffic.bytes_pushed},
       {"bytes_pulled", traffic.bytes_pulled},
       {"bytes_saved", traffic.bytes_saved},
       {"retries", traffic.retries},
       {"nonfinite_blocks", traffic.nonfinite_blocks},
-      {"train_seconds", last_epoch_.train_seconds},
+      {"train_seconds", end.seconds},
   });
   summary.update(run_.settings);
   const std::string text = summary.dump(2) + "\n";
   KVTRAIN_TRY(OutputFile::Replace(folder_ / job_folder::kSummary, {{std::string_view(text)}}));
 
+  if (const std::optional<Evaluation>& valid = exported.valid) {
+    KVTRAIN_TRY(Say(absl::StrFormat("the model is that of epoch %d of %d, with valid loss %.4f",
+                                    exported.epoch, end.epoch, valid->loss)));
+  }
   return Say(absl::StrFormat("pushed %s, pulled %s, saved %s; the results are in %s",
                              FormatBytes(traffic.bytes_pushed), FormatBytes(traffic.bytes_pulled),
                              FormatBytes(traffic.bytes_saved), folder_.string()));

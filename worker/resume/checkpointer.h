@@ -9,22 +9,33 @@
 
 namespace kvtrain {
 
-// One worker's part in loading and saving a run. All workers of the job make the same calls, but
-// one that was restarted does not Start.
+// One worker's part in loading and saving a run. All workers that are present make the same calls.
+// Those that the loss of a worker has cut short return Unavailable, and may be made again.
 class Checkpointer {
  public:
+  struct Beginning {
+    roll::Position position;
+    bool resumed = false;
+    // The settings that differ from the checkpoint's.
+    std::vector<std::string> changes = {};
+  };
+
   // The references must outlive it.
   Checkpointer(const TrainOptions& options, const Data& data, RunIdentity identity, KVStore& store,
                RunningStatistics& statistics);
 
-  // Loads what the options ask for, and returns the plan from which the run starts. Adds to
-  // `changes` the settings that differ from those of a run that is resumed.
-  absl::StatusOr<roll::Plan> Start(std::vector<std::string>& changes);
+  // Loads what the options ask for.
+  absl::StatusOr<Beginning> Begin(const roll::Course& course);
 
-  absl::Status Save(const roll::Position& position);
+  // Returns the checkpoint's number on the leader, and 0 on the others.
+  absl::StatusOr<uint64_t> Save(const roll::Position& position, bool leads);
+
+  // Goes back to one of the run's checkpoints, for the export.
+  absl::Status Rewind(const std::string& checkpoint);
 
  private:
-  absl::StatusOr<roll::Plan> Resume();
+  absl::StatusOr<SavedRun> LoadOwn(const std::string& path);
+  absl::StatusOr<Beginning> Resume(const roll::Course& course);
 
   const TrainOptions& options_;
   KVStore& store_;

@@ -5,6 +5,7 @@
 #include "kvstore/base/status.h"
 #include "kvstore/checkpoint/folder.h"
 #include "worker/report/job_folder.h"
+#include "worker/roll_call/checkpoints.h"
 
 namespace kvtrain {
 
@@ -17,9 +18,7 @@ absl::StatusOr<Origin> Origin::Find(const TrainOptions& options) {
   }
   if (!extra && !options.init_from.empty()) {
     KVTRAIN_ASSIGN(extra, ReadExtra(options.init_from, /*rank=*/0));
-    if (!extra)
-      return Invalid("--init-from: there is no checkpoint in ", options.init_from,
-                     "; a run saves them with --checkpoint-every");
+    if (!extra) return Invalid("--init-from: there is no checkpoint in ", options.init_from);
     origin.kind = Kind::kOtherCheckpoint;
   }
   if (!extra) return origin;
@@ -41,9 +40,7 @@ std::optional<Preprocessing> Origin::Inherited() const {
 absl::StatusOr<std::string> LocateCheckpoints(const std::string& path, const std::string& job_dir) {
   namespace fs = std::filesystem;
   std::error_code ignored;
-  fs::path folder = path;
-  if (fs::is_directory(folder / job_folder::kCheckpoints, ignored))
-    folder /= job_folder::kCheckpoints;
+  const fs::path folder = roll::CheckpointToStartFrom(path);
   const fs::path own = fs::path(job_dir) / job_folder::kCheckpoints;
   if (fs::equivalent(folder, own, ignored) || fs::equivalent(folder / "..", own, ignored)) {
     return Invalid(

@@ -16,6 +16,9 @@ struct Origin {
   // The rules by which the run must read its data, where they do not follow from that data.
   std::optional<Preprocessing> Inherited() const;
 
+  // What the run itself saved, if it resumes.
+  const SavedRun* own_run() const { return kind == Kind::kOwnCheckpoint && run ? &*run : nullptr; }
+
   enum class Kind : uint8_t { kNothing, kOwnCheckpoint, kOtherCheckpoint };
   Kind kind = Kind::kNothing;
   // Unless another program saved it.

@@ -12,6 +12,8 @@
 namespace kvtrain {
 namespace {
 
+using Json = nlohmann::ordered_json;
+
 // Of a stream, whose schema and size speak for the rest.
 constexpr size_t kExamplesHashed = 1024;
 
@@ -21,11 +23,16 @@ uint64_t HashOfArrays(uint64_t hash, const Arrays&... arrays) {
   return hash;
 }
 
-absl::StatusOr<std::string> DescribeData(const Data& data) {
-  const Dataset* examples = &data.train;
+constexpr const char* kValidationData = "the validation data";
+
+// `source` is that of `in_memory`, unless it is `streamed`.
+absl::StatusOr<std::string> DescribeData(const Data& data, const Dataset& in_memory,
+                                         const Source& source, bool streamed) {
+  if (source.size() == 0) return "none";
+  const Dataset* examples = &in_memory;
   std::unique_ptr<Batches> stream;
-  if (data.train_stream) {
-    stream = data.train_stream->InOrder({.batch_size = kExamplesHashed});
+  if (streamed) {
+    stream = source.InOrder({.batch_size = kExamplesHashed});
     KVTRAIN_ASSIGN(const Batch first, stream->Next());
     examples = first.data;
   }
@@ -33,7 +40,7 @@ absl::StatusOr<std::string> DescribeData(const Data& data) {
       absl::StrCat(absl::StrJoin(data.classes, ","), data.schema ? data.schema->ToJson() : "");
   const uint64_t hash = HashOfArrays(0, form, examples->labels, examples->targets, examples->pixels,
                                      examples->ids, examples->values, examples->numbers);
-  return absl::StrFormat("%d examples with hash %016x", data.TrainingSource()->size(), hash);
+  return absl::StrFormat("%d examples with hash %016x", source.size(), hash);
 }
 
 std::string DescribeCompression(const Compression& compression) {
@@ -43,8 +50,7 @@ std::string DescribeCompression(const Compression& compression) {
   return kNames.at(static_cast<size_t>(compression.type));
 }
 
-std::vector<std::string> Differences(const nlohmann::ordered_json& now,
-                                     const nlohmann::ordered_json& before) {
+std::vector<std::string> Differences(const Json& now, const Json& before) {
   std::vector<std::string> differences;
   for (const auto& [name, value] : now.items()) {
     if (!before.contains(name) || before[name] == value) continue;
@@ -59,7 +65,11 @@ std::vector<std::string> Differences(const nlohmann::ordered_json& now,
 absl::StatusOr<RunIdentity> RunIdentity::Of(const TrainOptions& options, const Data& data,
                                             const KVStore& store) {
   const Recipe& recipe = options.recipe;
-  KVTRAIN_ASSIGN(const std::string examples, DescribeData(data));
+  KVTRAIN_ASSIGN(const std::string examples, DescribeData(data, data.train, *data.TrainingSource(),
+                                                          data.train_stream != nullptr));
+  KVTRAIN_ASSIGN(
+      const std::string validation,
+      DescribeData(data, data.valid, *data.ValidationSource(), data.valid_stream != nullptr));
   RunIdentity identity{
       .fixed = {{"--workers", store.num_workers()},
                 {"--batch-size", options.batch_size},
@@ -67,9 +77,11 @@ absl::StatusOr<RunIdentity> RunIdentity::Of(const TrainOptions& options, const D
                 {"--model", recipe.model},
                 {"--optimizer", NameOf(recipe.optimizer)},
                 {"the training data", examples}},
-      .adjustable = {{"--epochs", options.epochs},
+      .adjustable = {{"--epochs", options.patience == 0 ? Json(options.epochs) : Json("not given")},
+                     {kValidationData, validation},
                      {"--schedule", recipe.schedule == Schedule::kCosine ? "cosine" : "constant"},
                      {"the store", store.type()},
+                     {"--staleness", options.staleness},
                      {"--compression", DescribeCompression(options.compression)},
                      {"--checkpoint-every", options.checkpoint_every}}};
   if (recipe.network) {
@@ -78,6 +90,9 @@ absl::StatusOr<RunIdentity> RunIdentity::Of(const TrainOptions& options, const D
   } else {
     identity.fixed["--embedding-dim"] = recipe.factors->dim;
     identity.adjustable["--row-compression"] = DescribeCompression(options.tables.compression);
+    identity.adjustable["--min-count"] = options.tables.min_count;
+    identity.adjustable["--ttl-steps"] = options.tables.ttl_steps.value_or(0);
+    identity.adjustable["--max-rows"] = options.tables.max_rows.value_or(0);
   }
   optim::ForEachSetting(recipe.optimizer, [&](const char* name, auto value) {
     identity.adjustable[absl::StrCat("the optimizer's ", name)] = value;
@@ -86,14 +101,15 @@ absl::StatusOr<RunIdentity> RunIdentity::Of(const TrainOptions& options, const D
 }
 
 absl::Status RunIdentity::CheckSameOnAllWorkers(KVStore& store) const {
-  const std::string plan = absl::StrCat(
-      fixed["the training data"].dump(), fixed["--seed"].dump(), ",", fixed["--batch-size"].dump(),
-      ",", adjustable["--epochs"].dump(), ",", adjustable["--checkpoint-every"].dump());
+  const std::string plan =
+      absl::StrCat(fixed["the training data"].dump(), fixed["--seed"].dump(), ",",
+                   fixed["--batch-size"].dump(), ",", adjustable["--epochs"].dump(), ",",
+                   adjustable["--checkpoint-every"].dump(), adjustable[kValidationData].dump());
   const std::array own = {static_cast<double>(HashOfArrays(0, plan) >> 12)};
   std::array<double, 1> first{};
   KVTRAIN_TRY(store.broadcast("kvtrain/plan", own, first, {.reduction = true}));
   if (own == first) return absl::OkStatus();
-  return Invalid("worker ", store.rank(), "'s training data, seed, epochs, batch size or ",
+  return Invalid("worker ", store.rank(), "'s data, seed, epochs, batch size or ",
                  "steps between checkpoints differ from worker 0's");
 }
 
@@ -103,6 +119,19 @@ absl::StatusOr<std::vector<std::string>> RunIdentity::ChangesSince(
   if (conflicts.empty()) return Differences(adjustable, earlier.adjustable);
   return Invalid("the checkpoint is of another run: ", absl::StrJoin(conflicts, "; "),
                  ". To start from its values, pass --init-from and a new --job-dir");
+}
+
+std::vector<std::string> RunIdentity::TrainingChangesSince(const RunIdentity& earlier) const {
+  Json now = adjustable;
+  for (const char* name : {"--epochs", "--checkpoint-every", kValidationData}) now.erase(name);
+  for (const char* name : {"--model", "--optimizer", "--batch-size"}) now[name] = fixed[name];
+  Json before = earlier.adjustable;
+  before.update(earlier.fixed);
+  return Differences(now, before);
+}
+
+bool RunIdentity::HasValidationOf(const RunIdentity& earlier) const {
+  return earlier.adjustable.value(kValidationData, Json()) == adjustable[kValidationData];
 }
 
 }  // namespace kvtrain

@@ -21,6 +21,9 @@ struct RunIdentity {
 
   // An error if this cannot go on from a checkpoint of `earlier`. Otherwise, what has changed.
   absl::StatusOr<std::vector<std::string>> ChangesSince(const RunIdentity& earlier) const;
+  // For a run that only takes the values of `earlier`: the settings with which it trains otherwise.
+  std::vector<std::string> TrainingChangesSince(const RunIdentity& earlier) const;
+  bool HasValidationOf(const RunIdentity& earlier) const;
 
   // With any other, a position or an optimizer's state would mean something else.
   nlohmann::ordered_json fixed;

@@ -18,9 +18,13 @@ absl::StatusOr<std::optional<SavedRun>> SavedRun::FromJson(const std::string& ex
   if (json[kSavedRunMark] != kSavedRunVersion)
     return Invalid("the checkpoint needs a newer kvtrain");
 
-  SavedRun run{.identity = {json.at("fixed"), json.at("adjustable")},
-               .inherits = json.at("inherits"),
-               .own_statistics = json.at("statistics")};
+  SavedRun run{
+      .identity = {json.at("fixed"), json.at("adjustable")},
+      .inherits = json.at("inherits"),
+      .held_out = json.value("held_out", false),
+      .length = {json.contains("epochs") ? json["epochs"] : json.at("adjustable").at("--epochs"),
+                 json.value("patience", uint64_t{0})},
+      .own_statistics = json.at("statistics")};
   KVTRAIN_ASSIGN(run.position,
                  roll::Position::FromJson(json.at("position"), json.at("fixed").at("--workers")));
   KVTRAIN_ASSIGN(run.description, ModelDescription::FromMetadata(json.at("model_metadata")));
@@ -45,6 +49,9 @@ std::string SavedRun::ToJson() const {
                                 {"fixed", identity.fixed},
                                 {"adjustable", identity.adjustable},
                                 {"inherits", inherits},
+                                {"held_out", held_out},
+                                {"epochs", length.epochs},
+                                {"patience", length.patience},
                                 {"statistics", own_statistics},
                                 {"model_metadata", metadata},
                                 {"tensors", tensors}}

@@ -22,6 +22,9 @@ struct SavedRun {
   roll::Position position;
   // The data was read by the rules of the checkpoint from which the run started.
   bool inherits = false;
+  // The validation examples were held out unasked.
+  bool held_out = false;
+  roll::RunLength length = {};
   // From RunningStatistics::Save.
   std::vector<double> own_statistics;
 

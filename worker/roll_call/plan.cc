@@ -1,13 +1,19 @@
 #include "worker/roll_call/plan.h"
 
 #include <algorithm>
+#include <functional>
+#include <limits>
 #include <numeric>
-#include <utility>
 
 #include "kernels/portable.h"
+#include "worker/roll_call/async_dealing.h"
 
 namespace kvtrain::roll {
 namespace {
+
+void AddTraffic(const Traffic& more, Position& position) {
+  std::ranges::transform(position.traffic, more, position.traffic.begin(), std::plus());
+}
 
 // A share's count passes only batches with no gap before them. So the work of those who followed a
 // lost worker in one share is done again too.
@@ -22,11 +28,11 @@ void CreditStints(const Plan& last, std::span<const Answer> answers, Plan& next)
   for (const size_t rank : ranks) {
     const Stint& stint = last.stints[rank];
     const Answer& answer = answers[rank];
-    if (!answer.finished || stint.count == 0) continue;
-    steps = std::max(steps, stint.count);
+    if (!answer.finished || answer.batches == 0) continue;
+    steps = std::max(steps, answer.batches);
     seconds = std::max(seconds, answer.seconds);
     if (position.batches[stint.share] != stint.first) continue;
-    position.batches[stint.share] += stint.count;
+    position.batches[stint.share] += answer.batches;
     position.losses[rank] = answer.loss;
     position.epoch_examples += answer.examples;
     position.examples += answer.examples;
@@ -36,38 +42,86 @@ void CreditStints(const Plan& last, std::span<const Answer> answers, Plan& next)
   if (steps > 0) next.seconds_per_step = seconds / static_cast<double>(steps);
 }
 
-void CloseEpoch(Position& position) {
+void CloseEpoch(const Outcome& outcome, Position& position) {
   ++position.epoch;
+  position.history.Add({position.epoch, position.step, position.MeanLoss(), outcome.valid});
   std::ranges::fill(position.batches, 0);
   std::ranges::fill(position.losses, 0);
   position.epoch_examples = 0;
 }
 
-bool IsSaveDue(const Course& course, const Position& before, const Position& now) {
-  if (course.checkpoint_every == 0 || now.step == before.step) return false;
-  return now.step % course.checkpoint_every == 0 ||
-         (now.epoch + 1 == course.epochs && now.batches == course.batches);
+void CreditSave(const Outcome& outcome, double seconds, Plan& next) {
+  next.checkpoint = outcome.checkpoint;
+  next.timer.AddSave(seconds, /*succeeded=*/outcome.checkpoint != 0);
+  if (outcome.checkpoint == 0 || !next.position.IsNewBest()) return;
+  EpochHistory& history = next.position.history;
+  history.best = history.last;
+  history.best_checkpoint = outcome.checkpoint;
 }
 
-Task ChooseTask(const Course& course, const Plan& last, bool leader_finished, const Plan& next) {
+bool IsTaskDone(const Plan& last, std::span<const Answer> answers) {
+  if (last.task == Task::kTrain) return true;
+  if (last.Leader() == answers.size() || !answers[last.Leader()].finished) return false;
+  // A worker that came too late for the load would lack its own part of the checkpoint.
+  return last.task != Task::kBegin || std::ranges::all_of(answers, [](const Answer& answer) {
+           return answer.finished || !answer.present;
+         });
+}
+
+void CreditTask(const Course& course, const Plan& last, std::span<const Answer> answers,
+                const Outcome& outcome, Plan& next) {
+  double seconds = 0;
+  for (const Answer& answer : answers) {
+    if (answer.finished) seconds = std::max(seconds, answer.seconds);
+  }
+  if (last.task == Task::kBegin) {
+    next.position = outcome.start;
+    AddTraffic(last.position.traffic, next.position);
+  } else if (last.task == Task::kSave) {
+    CreditSave(outcome, seconds, next);
+  } else if (last.task == Task::kReview) {
+    CloseEpoch(outcome, next.position);
+    next.timer.AddWork(seconds);
+  } else if (last.task == Task::kTrain) {
+    CreditStints(last, answers, next);
+    if (course.async) MeasurePaces(course, answers, next);
+    next.timer.AddWork(seconds);
+  }
+}
+
+bool IsTrainingOver(const Course& course, const Position& position) {
+  return position.IsBetweenEpochs() && (position.epoch >= course.length.epochs ||
+                                        position.history.HasStalled(course.length.patience));
+}
+
+bool IsSaveDue(const Course& course, const Plan& last, const Plan& next) {
+  if (!course.saves || last.task == Task::kSave) return false;
   const Position& position = next.position;
+  if (IsTrainingOver(course, position) || position.IsNewBest()) return true;
+  if (last.task != Task::kTrain) return false;
+  const uint64_t steps = position.step - last.position.step;
+  return steps >= StepsToCheckpoint(course, last.position) ||
+         next.timer.IsDue(course.min_save_interval);
+}
+
+// What follows a task that is done.
+Task ChooseTask(const Course& course, const Plan& last, const Plan& next) {
   if (last.task == Task::kStopped || last.task == Task::kFinished) return last.task;
-  if (position.epoch == course.epochs) return Task::kFinished;
-  if ((last.task == Task::kBegin || last.task == Task::kSave) && !leader_finished) return last.task;
+  if (last.task == Task::kExport) return Task::kFinished;
   if (last.task == Task::kSave && last.stopping) return Task::kStopped;
-  if (next.stopping || IsSaveDue(course, last.position, position)) return Task::kSave;
-  return position.batches == course.batches ? Task::kReview : Task::kTrain;
+  if (next.stopping || IsSaveDue(course, last, next)) return Task::kSave;
+  if (IsTrainingOver(course, next.position)) return Task::kExport;
+  return next.position.batches == course.batches ? Task::kReview : Task::kTrain;
 }
 
 uint64_t StretchSteps(const Course& course, const Plan& plan, std::span<const uint64_t> left) {
-  const uint64_t even = DivideRoundingUp(std::accumulate(left.begin(), left.end(), uint64_t{0}),
-                                         plan.PresentBelow(left.size()));
+  const uint64_t even =
+      DivideRoundingUp(std::accumulate(left.begin(), left.end(), uint64_t{0}),
+                       static_cast<uint64_t>(std::ranges::count(plan.present, 1)));
   const double timely =
       plan.seconds_per_step > 0 ? Seconds(course.stretch) / plan.seconds_per_step : 1;
   auto steps = static_cast<uint64_t>(std::clamp(timely, 1.0, static_cast<double>(even)));
-  if (const uint64_t every = course.checkpoint_every; every > 0) {
-    steps = std::min(steps, every - plan.position.step % every);
-  }
+  steps = std::min(steps, StepsToCheckpoint(course, plan.position));
   // One that is about to run out should help the others rather than wait for them.
   for (size_t rank = 0; rank < left.size(); ++rank) {
     if (plan.present[rank] != 0 && left[rank] > 0 && left[rank] + 1 < even) {
@@ -103,38 +157,68 @@ void DealStints(const Course& course, Plan& plan) {
 
 size_t Plan::Leader() const { return std::ranges::find(present, 1) - present.begin(); }
 
-size_t Plan::PresentBelow(size_t rank) const {
-  return std::ranges::count(std::span(present).first(rank), 1);
-}
-
-uint64_t Plan::BatchesAfter(uint64_t steps_taken) const {
+uint64_t Plan::BatchesAfter(size_t rank, uint64_t steps_taken) const {
   uint64_t done = std::accumulate(position.batches.begin(), position.batches.end(), uint64_t{0});
-  for (const Stint& stint : stints) done += std::min(stint.count, steps_taken);
+  for (size_t other = 0; other < stints.size(); ++other) {
+    const double ratio = paces[rank] > 0 && paces[other] > 0 ? paces[rank] / paces[other] : 1;
+    done += std::min(stints[other].count,
+                     static_cast<uint64_t>(ratio * static_cast<double>(steps_taken)));
+  }
   return done;
 }
 
-Plan PlanBefore(Position start, bool resumed) {
-  const size_t workers = start.batches.size();
-  return {resumed ? Task::kTrain : Task::kBegin, std::move(start), std::vector<uint8_t>(workers),
-          std::vector<Stint>(workers)};
+std::optional<Part> Plan::ValidationPart(size_t rank) const {
+  double speeds = 0;
+  double measured = 0;
+  for (size_t other = 0; other < present.size(); ++other) {
+    if (present[other] == 0 || paces[other] == 0) continue;
+    speeds += 1 / paces[other];
+    ++measured;
+  }
+  // Those with less than half of the mean speed would keep the others waiting.
+  const auto scores = [&](size_t other) {
+    return present[other] != 0 && paces[other] * speeds <= 2 * measured;
+  };
+  if (!scores(rank)) return std::nullopt;
+  Part part{.count = 0};
+  for (size_t other = 0; other < present.size(); ++other) {
+    if (other == rank) part.index = part.count;
+    if (scores(other)) ++part.count;
+  }
+  return part;
 }
 
-Plan NextPlan(const Course& course, const Plan& last, std::span<const Answer> answers) {
-  Plan next{.position = last.position,
-            .stints = std::vector<Stint>(answers.size()),
-            .seconds_per_step = last.seconds_per_step,
-            .stopping = last.stopping};
-  Traffic& traffic = next.position.traffic;
-  for (const Answer& answer : answers) {
-    next.present.push_back(answer.present ? 1 : 0);
-    next.stopping |= answer.asks_to_stop;
-    std::ranges::transform(traffic, answer.traffic, traffic.begin(), std::plus());
+uint64_t StepsToCheckpoint(const Course& course, const Position& position) {
+  const uint64_t every = course.checkpoint_every;
+  return every == 0 ? std::numeric_limits<uint64_t>::max() : every - position.step % every;
+}
+
+Plan PlanBefore(size_t workers) {
+  return {.position = Position::AtStart(workers),
+          .present = std::vector<uint8_t>(workers),
+          .stints = std::vector<Stint>(workers),
+          .paces = std::vector<double>(workers)};
+}
+
+Plan NextPlan(const Course& course, const Plan& last, std::span<const Answer> answers,
+              const Outcome& outcome) {
+  Plan next = last;
+  std::ranges::fill(next.stints, Stint());
+  next.steps = 0;
+  for (size_t rank = 0; rank < answers.size(); ++rank) {
+    next.present[rank] = answers[rank].present ? 1 : 0;
+    next.stopping |= answers[rank].asks_to_stop;
   }
-  const bool leader_finished = last.Leader() < answers.size() && answers[last.Leader()].finished;
-  if (last.task == Task::kTrain) CreditStints(last, answers, next);
-  if (last.task == Task::kReview && leader_finished) CloseEpoch(next.position);
-  next.task = ChooseTask(course, last, leader_finished, next);
-  if (next.task == Task::kTrain) DealStints(course, next);
+  const bool done = IsTaskDone(last, answers);
+  if (done) {
+    next.checkpoint = 0;
+    CreditTask(course, last, answers, outcome, next);
+  }
+  for (const Answer& answer : answers) AddTraffic(answer.traffic, next.position);
+  // With only the export left, finishing keeps more than stopping would.
+  if (IsTrainingOver(course, next.position)) next.stopping = false;
+  if (done) next.task = ChooseTask(course, last, next);
+  if (next.task == Task::kTrain && !DealByPace(course, last, next)) DealStints(course, next);
   return next;
 }
 

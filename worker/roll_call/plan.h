@@ -4,11 +4,13 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "kvstore/base/time.h"
 #include "worker/roll_call/position.h"
+#include "worker/roll_call/save_timer.h"
 
 namespace kvtrain::roll {
 
@@ -18,24 +20,34 @@ constexpr Duration kUsualStretch = std::chrono::milliseconds(250);
 struct Course {
   // In an epoch. There is a share for each rank, which others take over while it is away.
   std::vector<uint64_t> batches;
-  uint64_t epochs = 0;
-  // In steps, or 0 for never. With it, the run also saves after its last step.
+  RunLength length;
+  // In steps, or 0 for only when the run would save anyway.
   uint64_t checkpoint_every = 0;
   // About how long the workers train between roll calls.
   Duration stretch = kUsualStretch;
+  // Whether the run has a folder to save to: by the clock, after each best epoch and at the end.
+  bool saves = false;
+  Duration min_save_interval = kMinSaveInterval;
+  // No worker waits for another's steps, so each is dealt batches by its pace.
+  bool async = false;
+  // To begin in the middle of a share, a worker must read all that comes before.
+  bool streamed = false;
 };
 
-// kBegin, kSave and kReview are set again until their leader has finished them.
+// kBegin is set again until all have finished it, and kSave, kReview and kExport until their leader
+// has.
 enum class Task : uint8_t {
-  // The leader readies the job's folder. A resumed run skips it.
+  // All load the checkpoint that the run starts from, if any, and the leader readies the folder.
   kBegin,
   // Each takes a step for each batch of its stint.
   kTrain,
   // All save a checkpoint.
   kSave,
-  // An epoch's batches are done: all evaluate, and the leader reports. After the last epoch it also
-  // writes the results.
+  // An epoch's batches are done: the workers validate, and the leader reports.
   kReview,
+  // Training is over: all load the best epoch, if that was an earlier one, and the leader writes
+  // the results.
+  kExport,
   // The run is over: saved on request, or complete.
   kStopped,
   kFinished,
@@ -48,15 +60,24 @@ struct Stint {
   uint64_t share = 0;
   uint64_t first = 0;
   uint64_t count = 0;
+  // Unless it is 0, the worker leaves the batches that it cannot do within this time.
+  double seconds = 0;
+};
+
+// One of the equal parts into which work is divided.
+struct Part {
+  size_t index = 0;
+  size_t count = 1;
 };
 
 struct Plan {
   // The lowest rank that is present.
   size_t Leader() const;
-  // How many of the ranks below `rank` are present.
-  size_t PresentBelow(size_t rank) const;
-  // In kTrain: the epoch's batches that are done after this many of the stretch's steps.
-  uint64_t BatchesAfter(uint64_t steps_taken) const;
+  // In kTrain: about how many of the epoch's batches are done once `rank` has taken this many of
+  // the stretch's steps. It is exact unless the run is asynchronous.
+  uint64_t BatchesAfter(size_t rank, uint64_t steps_taken) const;
+  // In kReview: the validation data that `rank` scores. A slow asynchronous worker gets none.
+  std::optional<Part> ValidationPart(size_t rank) const;
 
   bool operator==(const Plan&) const = default;
 
@@ -71,6 +92,15 @@ struct Plan {
   double seconds_per_step = 0;
   // A worker has asked that the run be saved and stopped.
   bool stopping = false;
+
+  SaveTimer timer = {};
+  // The number of the checkpoint that the task before this one saved, or 0.
+  uint64_t checkpoint = 0;
+
+  // In an asynchronous run: by rank, the seconds that a batch takes, or 0 where that is unknown,
+  // and how long the busiest worker waits in a stretch.
+  std::vector<double> paces = {};
+  double lag = 0;
 };
 
 // What a worker says at a roll call.
@@ -82,15 +112,33 @@ struct Answer {
   // Its sum in this epoch, so that the rounding does not depend on where stretches end.
   double loss = 0;
   // Since the last roll call.
+  uint64_t batches = 0;
   uint64_t examples = 0;
   double seconds = 0;
+  // Those in which it did not wait for the roll call.
+  double busy_seconds = 0;
   Traffic traffic{};
 };
 
-// What stands for the last plan at the first roll call.
-Plan PlanBefore(Position start, bool resumed);
+// What came of a task, as its leader tells it.
+struct Outcome {
+  // Of kBegin: where the run starts.
+  Position start;
+  // Of kSave: the checkpoint's number, or 0 if the save failed.
+  uint64_t checkpoint = 0;
+  // Of kReview.
+  std::optional<Evaluation> valid = {};
+};
 
-// `answers` is by rank, and at least one is present.
-Plan NextPlan(const Course& course, const Plan& last, std::span<const Answer> answers);
+// The most steps that a stretch from `position` may have, if it is to end at `checkpoint_every`.
+uint64_t StepsToCheckpoint(const Course& course, const Position& position);
+
+// What stands for the last plan at the first roll call.
+Plan PlanBefore(size_t workers);
+
+// `answers` is by rank, and at least one is present. `outcome` counts only if the last plan's
+// leader has finished.
+Plan NextPlan(const Course& course, const Plan& last, std::span<const Answer> answers,
+              const Outcome& outcome);
 
 }  // namespace kvtrain::roll

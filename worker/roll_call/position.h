@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "kvstore/options.h"
+#include "worker/roll_call/epochs.h"
 
 namespace kvtrain::roll {
 
@@ -26,6 +27,9 @@ struct Position {
 
   // Of an example, in this epoch.
   double MeanLoss() const;
+  bool IsBetweenEpochs() const;
+  // Whether the parameters are those of an epoch that is better than any that has been saved.
+  bool IsNewBest() const { return IsBetweenEpochs() && history.LastBeatsBest(); }
 
   bool operator==(const Position&) const = default;
 
@@ -42,6 +46,7 @@ struct Position {
   uint64_t examples = 0;
   double seconds = 0;
   Traffic traffic{};
+  EpochHistory history = {};
 };
 
 }  // namespace kvtrain::roll

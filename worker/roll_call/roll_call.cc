@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <optional>
 #include <span>
 #include <type_traits>
 #include <utility>
@@ -12,31 +13,73 @@
 namespace kvtrain {
 namespace {
 
-// The board is the sum of what the workers pushed at the last roll call: a count of those who knew
-// the plan before it, that plan as many times over, and each rank's answer in a place of its own.
+// The board is the sum of what the workers pushed at the last roll call: a count of them, the plan
+// before it as many times over, the leader's outcome, and each rank's answer in a place of its own.
 constexpr const char* kBoardKey = "kvtrain/roll";
 constexpr const char* kTrafficKey = "kvtrain/traffic";
 
+// Calls `visit` with each number in a record, in an order that depends only on the count of
+// workers.
 template <typename Visit>
-void ForEachField(roll::Plan& plan, const Visit& visit) {
-  const auto all = [&](auto&... fields) { (visit(fields), ...); };
-  roll::Position& position = plan.position;
-  all(plan.task, plan.steps, plan.seconds_per_step, plan.stopping);
-  all(position.epoch, position.step, position.epoch_examples, position.examples, position.seconds);
-  for (uint64_t& counter : position.traffic) visit(counter);
-  for (size_t rank = 0; rank < plan.present.size(); ++rank) {
-    roll::Stint& stint = plan.stints[rank];
-    all(position.batches[rank], position.losses[rank], plan.present[rank]);
-    all(stint.share, stint.first, stint.count);
+struct FieldWalker {
+  template <typename... Fields>
+  void All(Fields&... fields) const {
+    (Walk(fields), ...);
   }
-}
 
-template <typename Visit>
-void ForEachField(roll::Answer& answer, const Visit& visit) {
-  const auto all = [&](auto&... fields) { (visit(fields), ...); };
-  all(answer.present, answer.finished, answer.asks_to_stop);
-  all(answer.loss, answer.examples, answer.seconds);
-  for (uint64_t& counter : answer.traffic) visit(counter);
+  template <typename Field>
+  void Walk(Field& field) const {
+    if constexpr (std::is_scalar_v<Field>) {
+      visit(field);
+    } else {
+      for (auto& element : field) Walk(element);
+    }
+  }
+
+  template <typename Value>
+  void Walk(std::optional<Value>& field) const {
+    bool has_value = field.has_value();
+    Value value = field.value_or(Value());
+    All(has_value, value);
+    field = has_value ? std::optional(value) : std::nullopt;
+  }
+
+  void Walk(Evaluation& valid) const {
+    All(valid.examples, valid.loss, valid.accuracy, valid.auc, valid.rmse);
+  }
+
+  void Walk(roll::EpochResult& result) const {
+    All(result.epoch, result.step, result.train_loss, result.valid);
+  }
+
+  void Walk(roll::Position& position) const {
+    All(position.epoch, position.step, position.batches, position.losses, position.epoch_examples);
+    All(position.examples, position.seconds, position.traffic);
+    roll::EpochHistory& history = position.history;
+    All(history.last, history.best, history.best_checkpoint, history.last_gain);
+  }
+
+  void Walk(roll::Stint& stint) const { All(stint.share, stint.first, stint.count, stint.seconds); }
+
+  void Walk(roll::Plan& plan) const {
+    All(plan.task, plan.position, plan.present, plan.stints, plan.steps, plan.seconds_per_step);
+    All(plan.stopping, plan.timer.unsaved_seconds, plan.timer.interval, plan.checkpoint);
+    All(plan.paces, plan.lag);
+  }
+
+  void Walk(roll::Answer& answer) const {
+    All(answer.present, answer.finished, answer.asks_to_stop, answer.loss, answer.batches);
+    All(answer.examples, answer.seconds, answer.busy_seconds, answer.traffic);
+  }
+
+  void Walk(roll::Outcome& outcome) const { All(outcome.start, outcome.checkpoint, outcome.valid); }
+
+  const Visit& visit;
+};
+
+template <typename Record, typename Visit>
+void ForEachField(Record& record, const Visit& visit) {
+  FieldWalker<Visit>{visit}.Walk(record);
 }
 
 // A field of 64 bits goes as its two halves, whose sums over the workers are exact.
@@ -64,42 +107,27 @@ void ReadCells(const double*& cell, double copies, Record& record) {
   });
 }
 
-roll::Plan BlankPlan(size_t workers) {
-  return roll::PlanBefore(roll::Position::AtStart(workers), /*resumed=*/false);
-}
-
-std::vector<double> Contribution(size_t workers, const std::optional<roll::Plan>& plan, size_t rank,
-                                 const roll::Answer& answer) {
-  std::vector<double> cells = {1};
-  AppendCells(plan ? *plan : BlankPlan(workers), cells);
-  if (!plan) std::ranges::fill(cells, 0);
-  for (size_t i = 0; i < workers; ++i) AppendCells(i == rank ? answer : roll::Answer(), cells);
-  return cells;
-}
+// All of its fields are 0.
+roll::Outcome BlankOutcome(size_t workers) { return {roll::Position::AtStart(workers)}; }
 
 }  // namespace
 
-RollCall::RollCall(KVStore& store, roll::Course course, std::optional<roll::Plan> start)
+RollCall::RollCall(KVStore& store, roll::Course course, bool restarted)
     : store_(store),
       rank_(store.rank()),
       course_(std::move(course)),
-      plan_(std::move(start)),
-      board_(Contribution(course_.batches.size(), std::nullopt, rank_, {})) {}
+      restarted_(restarted),
+      plan_(roll::PlanBefore(course_.batches.size())),
+      outcome_(BlankOutcome(course_.batches.size())) {
+  board_.resize(Contribution().size());
+}
 
 absl::StatusOr<std::unique_ptr<RollCall>> RollCall::Open(KVStore& store, roll::Course course,
-                                                         std::optional<roll::Plan> start) {
-  const auto workers = static_cast<size_t>(store.num_workers());
-  if (course.batches.size() != workers || (start && start->present.size() != workers)) {
-    return Invalid("a run of ", workers, " workers needs as many shares");
-  }
-  if (start && start->position.epoch >= course.epochs) {
-    return Invalid("the run is in epoch ", start->position.epoch + 1, ", so it cannot end after ",
-                   course.epochs);
-  }
-  if (start && !std::ranges::equal(start->position.batches, course.batches, std::less_equal())) {
-    return Invalid("the run has had more batches in this epoch than the data holds");
-  }
-  std::unique_ptr<RollCall> roll(new RollCall(store, std::move(course), std::move(start)));
+                                                         bool restarted) {
+  if (std::cmp_not_equal(course.batches.size(), store.num_workers()))
+    return Invalid("a run of ", store.num_workers(), " workers needs as many shares");
+  course.async = store.type() == "dist_async" && store.num_workers() > 1;
+  std::unique_ptr<RollCall> roll(new RollCall(store, std::move(course), restarted));
   KVTRAIN_TRY(store.init(kBoardKey, roll->board_, {.reduction = true}));
   const std::array<double, roll::kTrafficFields.size()> zeros{};
   KVTRAIN_TRY(store.init(kTrafficKey, zeros, {.reduction = true}));
@@ -107,15 +135,15 @@ absl::StatusOr<std::unique_ptr<RollCall>> RollCall::Open(KVStore& store, roll::C
 }
 
 absl::Status RollCall::Hold(bool finished, bool asks_to_stop) {
+  answer_.busy_seconds = Seconds(Clock::now() - task_start_);
   KVTRAIN_TRY(store_.join());
   const bool newcomer = !std::exchange(entered_, true);
-  const bool uninformed = !plan_;
-  if (uninformed) {
+  if (newcomer && restarted_) {
     // The next round cannot close without this worker, so the board is still the last one's.
     KVTRAIN_TRY(store_.pull(kBoardKey, board_));
     plan_ = ReadBoard();
   }
-  missed_steps_ = uninformed || stint().count < plan_->steps;
+  missed_steps_ = newcomer || answer_.batches < (course_.async ? 1 : plan_.steps);
 
   const Time now = Clock::now();
   answer_.present = true;
@@ -124,17 +152,24 @@ absl::Status RollCall::Hold(bool finished, bool asks_to_stop) {
   answer_.seconds = Seconds(now - std::exchange(last_join_, now));
   answer_.traffic = UntoldTraffic();
   std::ranges::transform(told_traffic_, answer_.traffic, told_traffic_.begin(), std::plus());
-  KVTRAIN_TRY(store_.pushpull(kBoardKey,
-                              Contribution(course_.batches.size(), plan_, rank_, answer_), board_));
+  KVTRAIN_TRY(store_.pushpull(kBoardKey, Contribution(), board_));
 
   plan_ = ReadBoard();
-  if (!plan_)
-    return absl::AbortedError("the workers that started the run were lost before it began");
-  answer_ = {.loss = plan_->position.losses[rank_]};
+  answer_ = {.loss = plan_.position.losses[rank_]};
+  outcome_ = BlankOutcome(course_.batches.size());
+  task_start_ = Clock::now();
   return absl::OkStatus();
 }
 
+bool RollCall::HasNextBatch() const {
+  if (answer_.batches >= stint().count) return false;
+  if (stint().seconds == 0 || answer_.batches == 0) return true;
+  const auto batches = static_cast<double>(answer_.batches);
+  return Seconds(Clock::now() - task_start_) / batches * (batches + 1) <= stint().seconds;
+}
+
 void RollCall::Count(uint64_t examples, double loss) {
+  ++answer_.batches;
   answer_.examples += examples;
   answer_.loss += loss;
 }
@@ -145,7 +180,7 @@ absl::StatusOr<Stats> RollCall::SumTraffic() {
   KVTRAIN_TRY(store_.pushpull(kTrafficKey, untold, untold));
   Stats all;
   for (size_t i = 0; i < untold.size(); ++i) {
-    all.*roll::kTrafficFields[i] = plan_->position.traffic[i] + static_cast<uint64_t>(untold[i]);
+    all.*roll::kTrafficFields[i] = plan_.position.traffic[i] + static_cast<uint64_t>(untold[i]);
   }
   return all;
 }
@@ -158,15 +193,27 @@ roll::Traffic RollCall::UntoldTraffic() const {
   return untold;
 }
 
-std::optional<roll::Plan> RollCall::ReadBoard() const {
+std::vector<double> RollCall::Contribution() const {
+  const size_t workers = course_.batches.size();
+  std::vector<double> cells = {1};
+  AppendCells(plan_, cells);
+  AppendCells(leads() ? outcome_ : BlankOutcome(workers), cells);
+  for (size_t i = 0; i < workers; ++i) AppendCells(i == rank_ ? answer_ : roll::Answer(), cells);
+  return cells;
+}
+
+roll::Plan RollCall::ReadBoard() const {
+  const size_t workers = course_.batches.size();
   const double* cell = board_.data();
   const double copies = *cell++;
-  if (copies == 0) return std::nullopt;
-  roll::Plan last = BlankPlan(course_.batches.size());
+  roll::Plan last = roll::PlanBefore(workers);
+  if (copies == 0) return last;
   ReadCells(cell, copies, last);
-  std::vector<roll::Answer> answers(course_.batches.size());
+  roll::Outcome outcome = BlankOutcome(workers);
+  ReadCells(cell, 1, outcome);
+  std::vector<roll::Answer> answers(workers);
   for (roll::Answer& answer : answers) ReadCells(cell, 1, answer);
-  return roll::NextPlan(course_, last, answers);
+  return roll::NextPlan(course_, last, answers, outcome);
 }
 
 }  // namespace kvtrain

@@ -7,7 +7,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -19,22 +18,28 @@ namespace kvtrain {
 
 class RollCall {
  public:
-  // `start` comes from roll::PlanBefore. A worker that comes to a run under way passes nothing.
-  // `store` must outlive this object.
+  // A `restarted` worker learns from the servers where the run is. `store` must outlive this
+  // object.
   static absl::StatusOr<std::unique_ptr<RollCall>> Open(KVStore& store, roll::Course course,
-                                                        std::optional<roll::Plan> start);
+                                                        bool restarted);
 
   // Joins, and agrees on the next plan with all who are there. `finished` says whether this worker
   // has done its part of the last one; in kTrain it must have.
   absl::Status Hold(bool finished, bool asks_to_stop);
 
-  // After each of this worker's steps, with the sum of the batch's losses.
+  // In kTrain: whether this worker is to take another batch of its stint.
+  bool HasNextBatch() const;
+  // After each batch, with the sum of its losses.
   void Count(uint64_t examples, double loss);
+  // To be filled in before the Hold() that ends the task. Only the leader's counts.
+  roll::Outcome& outcome() { return outcome_; }
+
+  const roll::Course& course() const { return course_; }
 
   // These are valid after the first Hold().
-  const roll::Plan& plan() const { return *plan_; }
-  const roll::Stint& stint() const { return plan_->stints[rank_]; }
-  bool leads() const { return plan_->Leader() == rank_; }
+  const roll::Plan& plan() const { return plan_; }
+  const roll::Stint& stint() const { return plan_.stints[rank_]; }
+  bool leads() const { return plan_.Leader() == rank_; }
   // Whether steps may have been taken without this worker, which should then pull the parameters.
   bool missed_steps() const { return missed_steps_; }
 
@@ -42,22 +47,26 @@ class RollCall {
   absl::StatusOr<Stats> SumTraffic();
 
  private:
-  RollCall(KVStore& store, roll::Course course, std::optional<roll::Plan> start);
+  RollCall(KVStore& store, roll::Course course, bool restarted);
 
   roll::Traffic UntoldTraffic() const;
-  // The plan that follows from the board, unless that is blank.
-  std::optional<roll::Plan> ReadBoard() const;
+  std::vector<double> Contribution() const;
+  // The plan that follows from the board.
+  roll::Plan ReadBoard() const;
 
   KVStore& store_;
   const size_t rank_;
   const roll::Course course_;
-  std::optional<roll::Plan> plan_;
+  const bool restarted_;
+  roll::Plan plan_;
   std::vector<double> board_;
   bool entered_ = false;
   bool missed_steps_ = false;
 
   roll::Answer answer_;
+  roll::Outcome outcome_;
   Time last_join_ = Clock::now();
+  Time task_start_ = last_join_;
   roll::Traffic told_traffic_{};
 };
 

@@ -1,34 +1,32 @@
 """A run's account in its job folder, which the lowest rank that is present keeps."""
 
 import json
+import logging
 import math
-import sys
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from kvtrain import _core
 from kvtrain.torch.optimizer import DistributedOptimizer
+from kvtrain.torch.training.terminal import flush_output
+from kvtrain.torch.training.work import Work
 
 
 class RunReport:
-    def __init__(
-        self, optimizer: DistributedOptimizer, examples: int, settings: dict[str, Any]
-    ) -> None:
-        """`settings` has the run's `epochs`, `batch_size`, `seed` and `schedule`."""
+    def __init__(self, optimizer: DistributedOptimizer, work: Work, schedule: str) -> None:
         kv, inner = optimizer.kv, optimizer.optimizer
-        self.model_name = type(optimizer.model).__name__
+        self._model_name = type(optimizer.model).__name__
         numbers = {
             name: value
             for name, value in inner.defaults.items()
             if isinstance(value, int | float) and math.isfinite(value)
         }
         self._settings = {
-            "model": self.model_name,
-            **{name: settings[name] for name in ("epochs", "batch_size", "seed")},
+            "model": self._model_name,
+            **{name: work.identity[name] for name in ("batch_size", "seed")},
             "optimizer": {"name": type(inner).__name__, **numbers},
-            "schedule": settings["schedule"],
+            "schedule": schedule,
             "store": kv.type,
             "compression": optimizer.compression,
             "workers": kv.num_workers,
@@ -37,9 +35,12 @@ class RunReport:
         }
         workers = f"{kv.num_workers} worker{'s' if kv.num_workers > 1 else ''}"
         self._headline = (
-            f"training {self.model_name} on {examples} examples: {workers}, {kv.type}, "
+            f"training {self._model_name} on {work.size} examples: {workers}, {kv.type}, "
             f"{type(inner).__name__}, compression {optimizer.compression}"
         )
+        if work.held_out:
+            self._headline += f"\n{work.held_out} more are held out, to choose when to stop"
+        self._length = work.length
         self._kv = kv
         self._present = [1] * kv.num_workers
         # While this worker leads.
@@ -53,14 +54,14 @@ class RunReport:
             self.reporter = None
             return
         if self.reporter is None:
-            sys.stdout.flush()
+            flush_output()
             self.reporter = _core.Reporter(
                 self._kv._native,
                 folder,
                 self._headline + (f"\ngoing on at step {step}" if step else ""),
-                self._settings["epochs"],
+                self._length,
                 json.dumps(self._settings),
-                {"model": self.model_name},
+                {"model": self._model_name},
                 plan.position,
             )
         for rank, (was, now) in enumerate(zip(before, self._present, strict=True)):
@@ -70,5 +71,9 @@ class RunReport:
 
     def say(self, line: str) -> None:
         if self.reporter:
-            sys.stdout.flush()
+            flush_output()
             self.reporter.say(line)
+
+
+def warn(text: str) -> None:
+    logging.getLogger("kvtrain").warning("kvtrain: warning: %s", text)

@@ -1,5 +1,7 @@
 """Keeps a learning-rate scheduler in step with a run's progress."""
 
+import warnings
+from collections import Counter
 from typing import Any, Literal
 
 import torch
@@ -18,13 +20,33 @@ class Schedule:
         intervals = ["epoch"] if isinstance(scheduler, ReduceLROnPlateau) else ["epoch", "step"]
         if interval not in intervals:
             raise ValueError(f"scheduler_interval must be in {intervals}, not {interval!r}")
+        if scheduler is None and interval != "epoch":
+            raise ValueError("scheduler_interval needs a scheduler")
+        if scheduler and scheduler.optimizer.param_groups is not optimizer.param_groups:
+            raise ValueError("scheduler is that of another optimizer")
         self.name = type(scheduler).__name__ if scheduler else "constant"
+        self.settings = {"the scheduler": self.name, "scheduler_interval": interval}
+        # One that has been stepped no longer shows what the script chose.
+        if scheduler is None or scheduler.last_epoch <= 0:
+            self.settings |= _first_settings(optimizer, scheduler)
+        # Without a gain, after which the scheduler lowers the rate, and so may yet bring one.
+        self.epochs_to_react = (
+            scheduler.patience + 1 if isinstance(scheduler, ReduceLROnPlateau) else 0
+        )
         # The rate of the latest step.
         self.last_lr = 0.0
         self._optimizer = optimizer
         self._scheduler = scheduler
         self._interval = interval
         self._taken = 0
+
+    def planned_epochs(self, steps_per_epoch: int) -> int | None:
+        """The whole epochs in the scheduler's own length, if it has one."""
+        length: int | None = getattr(self._scheduler, "total_steps", None)
+        length = length or getattr(self._scheduler, "T_max", None)
+        if length is None:
+            return None
+        return max(1, int(length) // (steps_per_epoch if self._interval == "step" else 1))
 
     def note_step(self) -> None:
         self.last_lr = float(self._optimizer.param_groups[0]["lr"])
@@ -41,6 +63,12 @@ class Schedule:
                 self._scheduler.step()
             elif loss is not None:
                 self._scheduler.step(loss)
+
+    def replay_to(self, epochs: int, steps: int) -> None:
+        """Brings the script's own scheduler that far, where a saved one would undo its settings."""
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Detected call of `lr_scheduler.step")
+            self.advance_to(epochs, steps)
 
     def state(self) -> dict[str, Any]:
         return {
@@ -63,3 +91,16 @@ class Schedule:
             self._scheduler.load_state_dict(state["scheduler"])
             for group, settings in zip(self._optimizer.param_groups, state["groups"], strict=True):
                 group.update(settings)
+
+
+def _first_settings(
+    optimizer: torch.optim.Optimizer, scheduler: LRScheduler | None
+) -> dict[str, str]:
+    """By a name for people."""
+    groups = enumerate(optimizer.param_groups)
+    rates = {f"lr of group {index}": str(float(group["lr"])) for index, group in groups}
+    return rates | {
+        f"the scheduler's {name}": str(value)
+        for name, value in (scheduler.state_dict() if scheduler else {}).items()
+        if isinstance(value, int | float | str | Counter) and not name.startswith("_")
+    }

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 from kvtrain import _core
 from kvtrain.torch.collectives import Collectives, Doubles
-from kvtrain.torch.training.batches import Batch
+from kvtrain.torch.training.loader import Batch
 
 LossFunction = Callable[[Any, Any], torch.Tensor]
 
@@ -46,6 +46,7 @@ def evaluate(
             scored.append(
                 torch.stack([output.flatten().double(), target.flatten()], 1).cpu().numpy()
             )
+        collectives.kv.report_progress()
         totals["examples"] += size
         totals["weight"] += weight
         totals["loss"] += weight * float(loss_fn(output, target)) if weight else 0

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+
+#include "kvstore/base/time.h"
+
+namespace kvtrain::roll {
+
+constexpr Duration kMinSaveInterval = std::chrono::seconds(5);
+
+// Says when a run should save by the clock, so that those saves take a twentieth of its time.
+struct SaveTimer {
+  void AddWork(double seconds) { unsaved_seconds += seconds; }
+
+  // A save that keeps failing is tried half as often each time.
+  void AddSave(double seconds, bool succeeded) {
+    constexpr double kWorkPerSave = 19;
+    interval =
+        std::max(kWorkPerSave * seconds, succeeded ? 0 : std::max(interval, 2 * unsaved_seconds));
+    unsaved_seconds = 0;
+  }
+
+  bool IsDue(Duration min_interval) const {
+    return unsaved_seconds >= std::max(interval, Seconds(min_interval));
+  }
+
+  bool operator==(const SaveTimer&) const = default;
+
+  double unsaved_seconds = 0;
+  // In seconds.
+  double interval = 0;
+};
+
+}  // namespace kvtrain::roll
