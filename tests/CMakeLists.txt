@@ -50,8 +50,10 @@ kvtrain_tests(sim
 
 kvtrain_tests(threaded
   kvstore/compression_test.cc
+  kvstore/key_state_test.cc
   kvstore/late_worker_test.cc
   kvstore/rounds_test.cc
+  kvstore/settings_test.cc
   kvstore/shared_memory_test.cc
   kvstore/sparse_test.cc
   kvstore/start_test.cc

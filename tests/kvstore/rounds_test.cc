@@ -174,9 +174,12 @@ TEST(Rounds, AJoinedWorkerPassesBarriersAndOneThatEndsIsNotWaitedFor) {
 }
 
 TEST(Rounds, AsyncNeedsAnOptimizerAndABarrierShowsEveryPush) {
-  RunJob({.workers = 3, .type = "dist_async"}, [](KVStore& kv) {
+  RunJob({.type = "dist_async"}, [](KVStore& kv) {
     ASSERT_OK(kv.init("w", Floats{0}));
     EXPECT_ERROR(kv.push("w", Floats{-1}), "key 'w' needs an optimizer");
+  });
+  RunJob({.workers = 3, .type = "dist_async"}, [](KVStore& kv) {
+    ASSERT_OK(kv.init("w", Floats{0}));
     ASSERT_OK(kv.set_optimizer(kAdd));
     for (int i = 0; i < 100 * kv.rank(); ++i) ASSERT_OK(kv.push("w", Floats{-1}));
     ASSERT_OK(kv.barrier());
