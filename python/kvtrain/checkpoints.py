@@ -25,6 +25,8 @@ class Follower(Protocol):
     """The part of a model's training that lives on this worker."""
 
     has_stepped: bool
+    # Whether a restarted worker needs its state from the others, and so enters only at its join.
+    admits_workers: bool
 
     def saved(self) -> Saved: ...
 
@@ -45,18 +47,21 @@ class Followers:
     def __iter__(self) -> Iterator[Follower]:
         return iter(list(self._named.values()))
 
-    def __len__(self) -> int:
-        return len(self._named)
+    def may_admit(self) -> bool:
+        """Whether restarted workers may enter at any barrier or join of the store."""
+        return not any(follower.admits_workers for follower in self)
 
     def pack(self, extra: Any) -> str:
         text = json.dumps(extra)
         if not self._named and not _is_envelope(extra):
             return text
         saved = {name: follower.saved() for name, follower in self._named.items()}
+        own = extra if type(extra) is dict else {}
         return json.dumps(
             {
                 _ENVELOPE: text,
-                "model_metadata": extra.get("model_metadata", {}) if type(extra) is dict else {},
+                "model_metadata": own.get("model_metadata", {}),
+                "exported_names": own.get("exported_names", {}),
                 "omitted_keys": [key for each in saved.values() for key in each.omitted_keys],
                 "tensors": {
                     name: tensor for each in saved.values() for name, tensor in each.tensors.items()

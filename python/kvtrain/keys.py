@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from kvtrain import _core
+from kvtrain import _core, optim
 from kvtrain.values import Form, Ids, Value, as_ids, as_input, as_rows
 
 Key: TypeAlias = str | int
@@ -23,6 +23,8 @@ class Declared:
     name: str
     form: Form
     layout: Literal["dense", "row_sparse", "table"]
+    # A table's own, as it was first declared.
+    optimizer: optim.Optimizer | None = None
 
     def row_ids(self, ids: Value) -> Ids:
         label = self.form.label

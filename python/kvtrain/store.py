@@ -65,6 +65,8 @@ class KVStore:
         self._outside = self._restarted
         self._followers = Followers()
         self._keys: dict[str, Declared] = {}
+        # As it was set for all keys.
+        self._compression: codecs.Compression = None
         self._ending = Ending(native)
         weakref.finalize(self, self._ending.end_unasked)
 
@@ -94,6 +96,7 @@ class KVStore:
         """Makes the servers treat each round as a gradient, from the next push on.
 
         Without `keys` it holds for all keys, also later ones, but for tables that have their own.
+        It also holds for the workers that do not call it.
         """
         native = optim.to_native(optimizer)
         if (names := self._chosen(keys)) is not None:
@@ -114,6 +117,8 @@ class KVStore:
         native = codecs.to_native(compression)
         if (names := self._chosen(keys)) is not None:
             self._native.set_compression(native, names)
+        if keys is None:
+            self._compression = compression
 
     def drop_residuals(self, keys: Keys | None = None) -> None:
         """Forgets what compression has yet to send of earlier gradients, as of a skipped step."""
@@ -176,6 +181,8 @@ class KVStore:
     ) -> Table:
         """Declares a table of rows under any 64-bit ids.
 
+        Declaring it again keeps its optimizer and compression, and is an error if it names others.
+
         Args:
             optimizer: By default the store's.
             init: "normal", "uniform" or "zeros". A row's first value depends only on the store's
@@ -205,8 +212,8 @@ class KVStore:
             options.optimizer = optim.to_native(optimizer)
         native = _core.Table(self._native, name, options)
         form = Form(f"table {name!r}", (0, options.dim), "float32")
-        self._keys[name] = Declared(name, form, "table")
-        return Table(self, self._keys[name], native)
+        declared = self._keys.setdefault(name, Declared(name, form, "table", optimizer))
+        return Table(self, declared, native, options)
 
     def push(
         self, key: Keys, value: Value | None, priority: int = 0, weight: float | None = None
@@ -351,12 +358,12 @@ class KVStore:
         `admits` lets restarted workers enter here. It is true by default, unless the store has a
         `DistributedOptimizer`, whose `join` lets them in.
         """
-        self._native.barrier(not self._followers if admits is None else bool(admits))
+        self._native.barrier(self._followers.may_admit() if admits is None else bool(admits))
         self._outside = False
 
     def join(self, *, admits: bool | None = None) -> None:
         """For a worker that is out of data: rounds close without it until all have joined."""
-        self._native.join(not self._followers if admits is None else bool(admits))
+        self._native.join(self._followers.may_admit() if admits is None else bool(admits))
         self._outside = False
 
     def save(self, folder: str | os.PathLike[str], extra: Any = None, keep: int = 3) -> None:
@@ -406,7 +413,7 @@ class KVStore:
         return Stats(**self._native.stats())
 
     def close(self) -> None:
-        """Delivers the remaining pushes and leaves the job. It also happens at exit."""
+        """Leaves the job, and raises if a push was not applied. It also happens at exit."""
         self._ending.end()
 
     def abort(self, cause: str) -> None:

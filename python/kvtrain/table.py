@@ -7,7 +7,7 @@ import numpy as np
 from kvtrain import _core
 from kvtrain.future import Future
 from kvtrain.keys import Declared
-from kvtrain.values import RowSparse, Value, as_output
+from kvtrain.values import RowSparse, Value, as_input, as_output
 
 if TYPE_CHECKING:
     from kvtrain.store import KVStore
@@ -19,10 +19,13 @@ class Table:
     Ids are integers in any shape. Signed and unsigned ids with the same 64 bits are one row.
     """
 
-    def __init__(self, kv: "KVStore", key: Declared, native: _core.Table) -> None:
+    def __init__(
+        self, kv: "KVStore", key: Declared, native: _core.Table, options: _core.TableOptions
+    ) -> None:
         self._kv = kv
         self._key = key
         self._native = native
+        self._options = options
 
     @property
     def name(self) -> str:
@@ -63,6 +66,16 @@ class Table:
         ids = bits.view(np.int64)
         order = np.argsort(ids, kind="stable")
         return RowSparse(ids[order], rows.reshape(-1, self.dim)[order])
+
+    def replace(self, ids: Value, rows: Value) -> None:
+        """Makes these the table's only rows. Those that it had keep their optimizer state.
+
+        Other workers see the change at any moment, so put a barrier before and after.
+        """
+        wanted = self._key.row_ids(ids)
+        self._native.replace(
+            wanted.reshape(-1), as_input(rows, self._key.form.of_rows(wanted), "the rows")
+        )
 
     def __len__(self) -> int:
         return self._native.size()

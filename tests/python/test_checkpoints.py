@@ -138,8 +138,52 @@ def test_an_export_has_the_whole_state_dict_and_the_tables(kv, tmp_path, update_
     kv.save(tmp_path / "saved", {"loss": math.nan})
     run(PROGRAM, "checkpoint", "export", tmp_path / "saved", "--out", tmp_path / "model")
     contents = model[0].table.contents()
-    expected = dict(model.state_dict()) | {
+    dense = {name: each for name, each in model.state_dict().items() if not name.startswith("0.")}
+    expected = dense | {
         "words.ids": torch.from_numpy(contents.ids),
         "words.rows": torch.from_numpy(contents.rows),
     }
     torch.testing.assert_close(load_file(tmp_path / "model"), expected, atol=0, rtol=0)
+
+
+def test_a_load_leaves_the_scripts_settings_alone(tmp_path):
+    def build(kv, lr, weight_decay):
+        model = cases.Lookup(kvt.Embedding(kv, "t", 4, kvtrain.optim.SGD(lr=1), init="zeros"))
+        inner = torch.optim.Adam(model.parameters(), lr, weight_decay=weight_decay)
+        return model, kvt.DistributedOptimizer(inner, model, kv, update_on="worker")
+
+    def step(model, optimizer, row):
+        model.embedding(torch.tensor([row])).sum().backward()
+        optimizer.step()
+        return model.embedding.table.pull([row])[0, 0]
+
+    with kvtrain.create("local") as kv:
+        step(*(kept := build(kv, 0.1, 0.5)), row=1)
+        kv.save(tmp_path)
+    with kvtrain.create("local") as kv:
+        kept = build(kv, 0.001, 0.25)
+        kv.load(tmp_path)
+        assert kept[1].param_groups[0]["weight_decay"] == 0.25
+        assert step(*kept, row=2) == -1
+
+
+def test_a_strict_load_refuses_a_checkpoint_that_lacks_a_buffer(kv, tmp_path):
+    model, optimizer = wrapped(kv, 0)
+    kv.save(tmp_path)
+    model.register_buffer("added", torch.ones(1))
+    with pytest.raises(ValueError, match=r"lacks \['added'\]"):
+        kv.load(tmp_path)
+    kv.load(tmp_path, strict=False)
+    train(model, optimizer, range(1))
+
+
+def test_a_save_has_what_was_loaded_into_the_model_since_its_last_step(kv, tmp_path):
+    model = cases.network()
+    model[0].requires_grad_(False)
+    optimizer = kvt.DistributedOptimizer(torch.optim.SGD(model.parameters()), model, kv)
+    model.load_state_dict(cases.network(seed=1).state_dict())
+    kv.save(tmp_path)
+    model.load_state_dict(cases.network(seed=2).state_dict())
+    kv.load(tmp_path)
+    optimizer.join()
+    assert torch.equal(cases.flat(model), cases.flat(cases.network(seed=1)))

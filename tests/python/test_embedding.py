@@ -89,16 +89,12 @@ def test_an_overflow_in_a_table_alone_skips_the_step(kv):
 
 
 def test_global_clipping_reaches_tables_and_keeps_the_workers_together():
-    def ids_apart(rank):
-        x, y = batch(0, rank, ids=True)
-        return x // 2 * 2 + rank, y
-
     def worker(kv):
         (model, optimizer), (twin, plain) = with_twin(kv, update_on="worker")
-        x, y = ids_apart(kv.rank)
+        x, y = batch(0, kv.rank, ids=True)
         loss_of(model, x, y).backward()
         optimizer.synchronize(weight=len(y))
-        loss_of(twin, *map(torch.cat, zip(ids_apart(0), ids_apart(1), strict=True))).backward()
+        loss_of(twin, *cases.joined(0, ids=True)).backward()
         norms = [nn.utils.clip_grad_norm_(each.parameters(), 0.05) for each in (model, twin)]
         optimizer.step()
         plain.step()
@@ -169,9 +165,8 @@ def test_a_table_that_nothing_steps_is_an_error_unless_it_is_frozen(kv):
     assert model.head.weight.grad.any()
 
 
-def test_a_table_is_no_part_of_the_state_dict_and_follows_the_models_type(kv):
+def test_a_table_follows_the_models_type(kv):
     model = cases.Lookup(kvt.Embedding(kv, "t", 4)).double()
-    assert list(model.state_dict()) == ["head.weight", "head.bias"]
     model.load_state_dict(model.state_dict())
     assert model(torch.zeros(0, 2, dtype=torch.int32)).dtype == torch.float64
     with pytest.raises(RuntimeError, match=r"Unexpected.*embedding\.weight"):
@@ -205,3 +200,21 @@ def test_a_cyclic_schedule_never_takes_a_table_past_its_own_rate(kv):
         optimizer.step()
         scheduler.step()
     assert table.table.pull(range(4)).flatten().tolist() == pytest.approx([-1, -1, -0.01, -1])
+
+
+def test_clipping_values_after_synchronize_is_refused_for_a_table(kv):
+    (model, optimizer), _ = with_twin(kv, update_on="worker")
+    backward(model, 0)
+    optimizer.synchronize()
+    nn.utils.clip_grad_value_(model.parameters(), 1e-4)
+    with pytest.raises(RuntimeError, match=r"table 't'.*clip_gradient"):
+        optimizer.step()
+
+
+def test_a_second_module_of_a_table_keeps_its_optimizer(kv):
+    kv.table("t", 1, optim.SGD(lr=1), init="zeros")
+    table = kvt.Embedding(kv, "t", 1, init="zeros")
+    optimizer = kvt.DistributedOptimizer(torch.optim.SGD(table.parameters(), 0.001), table, kv)
+    table(torch.tensor([3])).sum().backward()
+    optimizer.step()
+    assert table.table.pull([3]).tolist() == [[-1]]

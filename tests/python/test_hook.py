@@ -1,5 +1,6 @@
 """As a script, this file is a worker that trains under DistributedDataParallel."""
 
+import copy
 import sys
 
 import pytest
@@ -38,6 +39,38 @@ def train(kv, model, ids=False, bucket_cap_mb=0.0005, overflow_at=None, **hook_o
     return torch.nn.utils.parameters_to_vector(model.parameters()).detach(), layouts
 
 
+def interrupted(kv, folder, carry):
+    """Trains for 10 steps, and again from step 5 with a new model and a new hook."""
+
+    def build():
+        ddp = torch.nn.parallel.DistributedDataParallel(cases.network())
+        state, hook = kvt.comm_hook(kv, "2bit-auto")
+        ddp.register_comm_hook(state, hook)
+        return ddp, state
+
+    def steps(ddp, numbers):
+        optimizer = torch.optim.SGD(ddp.parameters(), 0.1)
+        for step in numbers:
+            optimizer.zero_grad()
+            cases.loss_of(ddp, *cases.batch(step, kv.rank)).backward()
+            optimizer.step()
+        return cases.flat(ddp)
+
+    ddp, state = build()
+    steps(ddp, range(5))
+    values, residuals = copy.deepcopy(ddp.state_dict()), state.state_dict()
+    kv.save(folder)
+    unbroken = steps(ddp, range(5, 10))
+    if carry == "kv.load":
+        kv.load(folder)
+    else:
+        ddp, state = build()
+    if carry == "state_dict":
+        state.load_state_dict(residuals)
+    ddp.load_state_dict(values)
+    return torch.equal(steps(ddp, range(5, 10)), unbroken)
+
+
 def work(kv):
     def lookup():
         return cases.plain_lookup(torch.linspace(-1, 1, 4 * cases.IDS).view(-1, 4))
@@ -50,6 +83,9 @@ def work(kv):
             kv, cases.network(), bucket_cap_mb=25, compression="2bit-auto"
         ),
         "overflow": train(kv, cases.network(), overflow_at=3, compression="2bit-auto"),
+        "same bits": {
+            carry: interrupted(kv, sys.argv[1], carry) for carry in ("kv.load", "state_dict", None)
+        },
         "sparse ddp": train(kv, lookup(), ids=True),
         "sparse": train(kv, lookup(), ids=True, compression=None),
     }
@@ -75,6 +111,11 @@ def test_residuals_survive_the_rebuilding_of_buckets(workers):
     assert torch.equal(values, other_values)
     whole = workers[0]["whole"][0]
     assert 0 < (values - whole).norm() < 0.2 * (cases.flat(cases.network()) - whole).norm()
+
+
+def test_residuals_are_saved_so_that_a_run_resumes_on_the_same_bits(workers):
+    for worker in workers:
+        assert worker["same bits"] == {"kv.load": True, "state_dict": True, None: False}
 
 
 def test_an_overflow_reaches_all_workers_and_leaves_nothing_behind(workers):

@@ -2,7 +2,7 @@
 
 import functools
 import zlib
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,8 @@ Doubles = npt.NDArray[np.float64]
 # Bytes travel as table rows, two in each float. Servers keep each worker's last piece.
 _ROW_BYTES = 1024
 _PIECE_ROWS = 4096
+
+_SUCCEEDED, _FAILED = 1, 2
 
 
 class Collectives:
@@ -38,6 +40,9 @@ class Collectives:
 
     def declare_bytes(self) -> None:
         self.declare("lengths", (self.kv.num_workers, 2))
+
+    def declare_writes(self) -> None:
+        self.declare("load_state_dict", (self.kv.num_workers, 1))
 
     def sum_async(self, name: str, values: npt.ArrayLike) -> Future[Doubles]:
         array = np.array(values, dtype=np.float64)
@@ -81,6 +86,29 @@ class Collectives:
             return state
         saved = self.gather_bytes(b"")[source]
         return packing.from_bytes(saved) if saved else None
+
+    def write_once(self, write: Callable[[], None]) -> None:
+        """Has the lowest rank that is present change the servers' state, while no worker uses it.
+
+        A restarted worker runs its script from the top, so there it does nothing.
+        """
+        if self.kv._outside:
+            return
+        if self.kv.num_workers == 1:
+            return write()
+        self.kv.barrier(admits=False)
+        outcome = 0
+        while not outcome:
+            writer = int(self.gather("load_state_dict", [1]).argmax())
+            try:
+                if writer == self.kv.rank:
+                    write()
+            except ValueError:
+                self.gather("load_state_dict", [_FAILED])
+                raise
+            outcome = self.gather("load_state_dict", [_SUCCEEDED])[writer, 0]
+        if outcome == _FAILED:
+            raise ValueError(f"worker {writer} could not give the servers the state; see its error")
 
     @torch.no_grad()
     def copy_from(

@@ -8,6 +8,7 @@ import numpy.typing as npt
 import torch
 
 from kvtrain.torch.embedding import TableModule
+from kvtrain.torch.table_entries import tables_left_out
 
 Exported = tuple[str, str, tuple[int, ...], npt.NDArray[np.uint8]]
 
@@ -37,14 +38,14 @@ def is_exportable(value: Any) -> bool:
 
 
 def check_exportable(model: torch.nn.Module) -> None:
-    for name, value in model.state_dict().items():
+    for name, value in _local_state(model).items():
         if not is_exportable(value):
             raise TypeError(f"{name!r} in the model's state_dict is nothing that safetensors holds")
 
 
 def export(model: torch.nn.Module) -> list[Exported]:
-    """The `state_dict` and each table's `NAME.ids` and `NAME.rows`, the widest types first."""
-    tensors = dict(model.state_dict())
+    """The `state_dict`, with tables of any size under their own names. The widest types lead."""
+    tensors = _local_state(model)
     for module in model.modules():
         if isinstance(module, TableModule):
             contents = module.table.contents()
@@ -68,6 +69,11 @@ def from_entry(entry: dict[str, Any]) -> torch.Tensor:
         raw = np.frombuffer(base64.b64decode(entry["base64"]), np.uint8)
         tensor.view(-1).view(torch.uint8).numpy()[:] = raw
     return tensor
+
+
+def _local_state(model: torch.nn.Module) -> dict[str, Any]:
+    with tables_left_out():
+        return dict(model.state_dict())
 
 
 def _bytes_of(tensor: torch.Tensor) -> npt.NDArray[np.uint8]:

@@ -9,19 +9,29 @@ import torch
 from torch.distributed import GradBucket  # type: ignore[attr-defined]
 
 from kvtrain import compression as codecs
+from kvtrain.checkpoints import Saved, Tensors
 from kvtrain.future import Future
 from kvtrain.store import KVStore
+from kvtrain.torch import packing
 from kvtrain.torch.collectives import Collectives
 from kvtrain.torch.mean_keys import all_finite, check_synchronous, declare_mean, mean_of_rows
 
 _key_numbers = weakref.WeakKeyDictionary[KVStore, Iterator[int]]()
+_hook_numbers = weakref.WeakKeyDictionary[KVStore, Iterator[int]]()
 
 
 class HookState:
-    """Gives each parameter a key of its own, so that residuals outlive DDP's buckets."""
+    """Gives each parameter a key of its own, so that residuals outlive DDP's buckets.
+
+    `kv.save` keeps the residuals, and so does `state_dict`. They are each worker's own.
+    """
+
+    has_stepped = False
+    admits_workers = False
 
     def __init__(self, kv: KVStore, compression: codecs.Compression) -> None:
         check_synchronous(kv, "comm_hook")
+        compression = compression or kv._compression
         self._has_residuals = codecs.name_of(compression).startswith("2bit")
         self._kv = kv
         self._compression = compression
@@ -29,6 +39,34 @@ class HookState:
         self._numbers = _key_numbers.setdefault(kv, itertools.count())
         self._keys: dict[torch.Tensor, str] = {}
         self._under_way: list[tuple[Future[Any], torch.futures.Future[torch.Tensor]]] = []
+        # In the order of the keys, which DDP shows only in the first backward pass.
+        self._loaded: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+        if self._has_residuals:
+            number = next(_hook_numbers.setdefault(kv, itertools.count()))
+            kv._followers.add(f"kvtrain/ddp/{number}", self)
+
+    def state_dict(self) -> dict[str, Any]:
+        residuals = dict(self._loaded)
+        for index, key in self._dense_keys():
+            worker, server = self._kv._native.residuals(key)
+            residuals[index] = torch.from_numpy(worker), torch.from_numpy(server)
+        return {"rank": self._kv.rank, "residuals": residuals}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Another rank's residuals would be sent twice, so with those this worker has none."""
+        self._loaded = dict(state_dict["residuals"]) if state_dict["rank"] == self._kv.rank else {}
+        for index, key in self._dense_keys():
+            self._place_residuals(index, key)
+
+    def saved(self) -> Saved:
+        return Saved({}, packing.to_text(self.state_dict()), [])
+
+    def loaded(
+        self, tensors: Tensors, rest: str | None, optimizer_state: bool, strict: bool
+    ) -> None:
+        has_state = optimizer_state and not self._kv._outside
+        empty = {"rank": self._kv.rank, "residuals": {}}
+        self.load_state_dict(packing.from_text(rest) if rest and has_state else empty)
 
     def average(self, bucket: GradBucket) -> torch.futures.Future[torch.Tensor]:
         result: torch.futures.Future[torch.Tensor] = torch.futures.Future()
@@ -60,7 +98,20 @@ class HookState:
             key = self._keys[parameter] = f"kvtrain/ddp/{next(self._numbers)}"
             like = buffer if buffer.is_sparse else buffer[: parameter.numel()]
             declare_mean(self._kv, key, like, self._compression, buffer.is_sparse)
+            if (index := len(self._keys) - 1) in self._loaded:
+                self._place_residuals(index, key)
         return self._keys[parameter]
+
+    def _dense_keys(self) -> Iterator[tuple[int, str]]:
+        """Those that may have residuals."""
+        for index, key in enumerate(self._keys.values()):
+            declared = self._kv._keys[key]
+            if declared.layout == "dense" and declared.form.dtype != "float64":
+                yield index, key
+
+    def _place_residuals(self, index: int, key: str) -> None:
+        worker, server = self._loaded.pop(index, (torch.empty(0), torch.empty(0)))
+        self._kv._native.set_residuals(key, worker.cpu().numpy(), server.cpu().numpy())
 
 
 def comm_hook(
@@ -70,6 +121,6 @@ def comm_hook(
 
     Args:
         kv: A store with the same workers as the model's process group.
-        compression: As for `KVStore.set_gradient_compression`.
+        compression: As for `KVStore.set_gradient_compression`; by default the store's.
     """
     return HookState(kv, compression), HookState.average

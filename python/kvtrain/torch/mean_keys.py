@@ -10,8 +10,12 @@ from kvtrain.store import KVStore
 from kvtrain.torch.collectives import Collectives
 
 
+def is_synchronous(kv: KVStore) -> bool:
+    return kv.type in ("local", "dist_sync")
+
+
 def check_synchronous(kv: KVStore, feature: str) -> None:
-    if kv.type not in ("local", "dist_sync"):
+    if not is_synchronous(kv):
         raise ValueError(f"{feature} averages in synchronous rounds, so it cannot use {kv.type}")
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import warnings
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import torch
 
@@ -11,13 +11,19 @@ from kvtrain import compression as codecs
 from kvtrain.arguments import real_number
 from kvtrain.errors import JobError
 from kvtrain.store import KVStore
+from kvtrain.torch import gradient_edits, misuse
+from kvtrain.torch.clipping import Clipper
 from kvtrain.torch.collectives import Collectives
+from kvtrain.torch.contribution import Contribution
 from kvtrain.torch.fingerprint import checksum
-from kvtrain.torch.mean_keys import all_finite
+from kvtrain.torch.mean_keys import all_finite, is_synchronous
+from kvtrain.torch.placeholder import Placeholder
 from kvtrain.torch.sender import Sender, Share
-from kvtrain.torch.server_updates import ServerUpdates, check_stateless
+from kvtrain.torch.server_state import ServerState, state_so_far
+from kvtrain.torch.server_updates import ServerUpdates
 from kvtrain.torch.slots import Slot, Slots, cache_names, local_tensors
-from kvtrain.torch.table_steps import table_steps
+from kvtrain.torch.state_layout import has_steps
+from kvtrain.torch.table_steps import TableStep, table_steps
 from kvtrain.torch.worker_state import WorkerState
 from kvtrain.torch.worker_updates import Averaged, WorkerUpdates
 
@@ -30,14 +36,17 @@ class DistributedOptimizer(torch.optim.Optimizer):
     their next `join`, for which its first `step` waits.
 
     Args:
-        optimizer: A torch optimizer of the model's parameters.
+        optimizer: A torch optimizer of the model's parameters. Its state is carried on.
         model: Its `state_dict` names are the keys. Its tables are stepped too.
         kv: The store.
-        compression: As for `KVStore.set_gradient_compression`.
+        compression: As for `KVStore.set_gradient_compression`; by default the store's.
         update_on: With "server" the servers run the optimizer's rule and hold its state. With
             "worker" they only average, and any optimizer runs on every worker.
         overlap: Dense gradients leave during the backward pass, and must not be changed after it.
         prefix: Leads every key, to keep several models on one store apart.
+        max_grad_norm: Clips the workers' mean gradient, tables included, as `clip_grad_norm_` does.
+        clip_per_worker: Lets the script clip, or otherwise change, each worker's own gradients
+            before they are averaged. Without it, `step` refuses such gradients.
     """
 
     # Makes GradScaler call step() even after an overflow, as the other workers wait for this one.
@@ -53,26 +62,34 @@ class DistributedOptimizer(torch.optim.Optimizer):
         update_on: Literal["server", "worker"] = "server",
         overlap: bool = False,
         prefix: str = "",
+        *,
+        max_grad_norm: float | None = None,
+        clip_per_worker: bool = False,
     ) -> None:
         _check_arguments(optimizer, model, kv, update_on)
-        self.compression = codecs.name_of(compression)
+        self.compression = codecs.name_of(compression or kv._compression)
+        self._clipper = None if max_grad_norm is None else Clipper(max_grad_norm)
+        earlier_state = state_so_far(optimizer)
         super().__init__([torch.empty(0)], optimizer.defaults)
         self.optimizer = optimizer
         self.model = model
         self.kv = kv
         self.update_on = update_on
         self._overlap = overlap
+        # Otherwise each worker's gradient is that of a whole round.
+        self._averages = kv.num_workers > 1 and is_synchronous(kv)
         self._collectives = Collectives(kv)
-        self._sender = Sender(kv, overlap)
-        self._tables = table_steps(model, optimizer, kv)
+        self._sender = Sender(kv, overlap, refuses_edits=self._averages and not clip_per_worker)
+        self._tables = table_steps(model, optimizer, self._collectives, self._sender)
         self._updates = (
             ServerUpdates(self._collectives, optimizer, self._sender, compression)
             if update_on == "server"
             else WorkerUpdates(
-                self._collectives, optimizer, self._sender, compression, len(self._tables)
+                self._collectives, optimizer, self._sender, compression or kv._compression
             )
         )
         self._slots = Slots(model, optimizer, kv, prefix)
+        self._strays = misuse.StrayParameters(model, self._slots)
         self._synchronized: tuple[Share, Averaged] | None = None
         self._share_groups()
         optimizer.register_load_state_dict_post_hook(lambda _: self._share_groups())
@@ -81,13 +98,20 @@ class DistributedOptimizer(torch.optim.Optimizer):
         self._state = WorkerState(
             model, prefix, self._slots, self._updates, self._tables, self._collectives
         )
-        on_servers = {slot.parameter for slot in slots if update_on == "server"}
+        remote = self._updates if isinstance(self._updates, ServerUpdates) else None
+        ServerState(self._collectives, optimizer, self._slots, remote, self._tables).adopt(
+            earlier_state
+        )
+        misuse.refuse_direct_steps(optimizer)
         if kv.num_workers > 1:
             self._collectives.declare("steps", (kv.num_workers, 2))
         if kv.num_workers > 1 and not self._state.is_new:
-            rest = {name: each for name, each in local_tensors(model) if each not in on_servers}
-            if not self._collectives.copy_from(0, rest, cache_names(model)):
-                raise JobError("worker 0 was lost before it gave the others its model")
+            self._copy_from_rank_zero({slot.parameter for slot in slots if remote})
+
+    @property
+    def grad_norm(self) -> float | None:
+        """With `max_grad_norm`, the norm of the last step's gradient before it was clipped."""
+        return self._clipper.norm if self._clipper else None
 
     def step(self, closure: Callable[[], Any] | None = None, *, weight: float | None = None) -> Any:
         """One round, whose gradient is the mean of the workers', weighted by `weight`.
@@ -102,14 +126,13 @@ class DistributedOptimizer(torch.optim.Optimizer):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        slots = self._declared_slots()
-        if isinstance(self._updates, ServerUpdates):
-            self._updates.check([slot for slot in slots if slot.active])
-            share = self._unscaled_share(weight)
-            self._push_tables(share.weight)
-            self._updates.step(slots, share)
-        else:
-            loss = self._step_locally(self._updates, weight, closure, loss)
+        if self.kv.num_workers > 1:
+            self._strays.check()
+        with misuse.stepping(self.optimizer):
+            if isinstance(self._updates, ServerUpdates):
+                self._step_on_servers(self._updates, weight)
+            else:
+                self._step_locally(self._updates, weight, closure, loss)
         self._state.steps_since_join += 1
         self._state.has_stepped = True
         # Or a scheduler of the inner optimizer would warn that it was stepped first.
@@ -117,14 +140,18 @@ class DistributedOptimizer(torch.optim.Optimizer):
         return loss
 
     def synchronize(self, *, weight: float = 1.0) -> None:
-        """Replaces the gradients by the workers' mean now, so that they can be clipped as one."""
+        """Replaces the gradients by the workers' mean now, so that they can be changed as one."""
         if isinstance(self._updates, ServerUpdates):
-            raise ValueError('synchronize() needs update_on="worker": the servers keep the mean')
+            raise ValueError(
+                'synchronize() needs update_on="worker", since the servers keep the mean; '
+                "to clip it there, pass max_grad_norm="
+            )
         share = Share(0.0 if self._enter() else real_number("weight", weight))
-        self._sender.check_departures()
-        averaged = self._average(self._updates, share)
-        for table, norm in zip(self._tables, averaged.table_norms, strict=True):
-            table.stand_in(norm)
+        self._check_gradients(unscaled=True)
+        averaged, tables = self._average(self._updates, share)
+        squares = [contribution.measure() for contribution in tables]
+        for table, square in zip(self._stepped_tables(), squares, strict=True):
+            table.stand_in(square.wait() ** 0.5 + (torch.inf if averaged.overflowed else 0))
         # Loss scaling will skip this step, so none of it may reach later ones.
         if self.compression.startswith("2bit") and not all_finite(self._gradients()):
             self._updates.drop_residuals()
@@ -139,6 +166,8 @@ class DistributedOptimizer(torch.optim.Optimizer):
         self._synchronized = None
         for table in self._tables:
             table.discard()
+        for parameter in self._parameters():
+            gradient_edits.forget(parameter)
         self.optimizer.zero_grad(set_to_none)
 
     def join(self, *, admits: bool = True) -> None:
@@ -148,6 +177,8 @@ class DistributedOptimizer(torch.optim.Optimizer):
         restarted workers enter the job here.
         """
         slots = self._declared_slots()
+        if isinstance(self._updates, ServerUpdates):
+            self._updates.before_join(slots)
         self.kv.join(admits=admits)
         if admits:
             self._state.welcome()
@@ -156,19 +187,40 @@ class DistributedOptimizer(torch.optim.Optimizer):
         steps, self._state.steps_since_join = self._state.steps_since_join, 0
         while self.kv.num_workers > 1 and not self._level(slots, steps):
             pass
+        if isinstance(self._updates, WorkerUpdates):
+            self._updates.note_parameters()
 
     def state_dict(self) -> dict[str, Any]:
-        if self.update_on == "server":
-            warnings.warn(
-                "the servers hold this optimizer's state, so its state_dict has only the settings",
-                stacklevel=2,
-            )
-        return self.optimizer.state_dict()
+        """The plain optimizer's, with the state that the servers hold. One worker may call it."""
+        for before in self._optimizer_state_dict_pre_hooks.values():
+            before(self)
+        saved = self.optimizer.state_dict()
+        for after in self._optimizer_state_dict_post_hooks.values():
+            saved = after(self, saved) or saved
+        return saved
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        if self.update_on == "server":
-            check_stateless(state_dict["state"])
+        """Takes this class's or the plain optimizer's. Every worker calls it."""
+        for before in self._optimizer_load_state_dict_pre_hooks.values():
+            state_dict = before(self, dict(state_dict)) or state_dict
         self.optimizer.load_state_dict(state_dict)
+        for after in self._optimizer_load_state_dict_post_hooks.values():
+            after(self)
+
+    def __getstate__(self) -> NoReturn:
+        raise TypeError("a DistributedOptimizer cannot be copied or pickled; use its state_dict")
+
+    def _copy_from_rank_zero(self, on_servers: set[torch.nn.Parameter]) -> None:
+        rest = {name: each for name, each in local_tensors(self.model) if each not in on_servers}
+        if not self._collectives.copy_from(0, rest, cache_names(self.model)):
+            cause = "worker 0 was lost before it gave the others its model"
+            self.kv._native.abort(cause, lost=True)
+            raise JobError(cause)
+        if isinstance(self._updates, WorkerUpdates):
+            stepped = any(map(has_steps, self.optimizer.state.values()))
+            if self._collectives.gather("steps", [stepped, 0])[0, 0]:
+                self._updates.copy_state_from(0)
+            self._updates.note_parameters()
 
     def _enter(self) -> bool:
         """Lets a restarted worker in. Its gradients are then those of parameters long past."""
@@ -205,9 +257,30 @@ class DistributedOptimizer(torch.optim.Optimizer):
         self._updates.declare(slots)
         return slots
 
+    def _stepped_tables(self) -> list[TableStep]:
+        return [table for table in self._tables if table.is_stepper]
+
+    def _parameters(self) -> list[torch.Tensor]:
+        return [each for group in self.param_groups for each in group["params"]]
+
     def _gradients(self) -> list[torch.Tensor]:
-        parameters = (each for group in self.param_groups for each in group["params"])
-        return [each.grad for each in parameters if each.grad is not None]
+        return [each.grad for each in self._parameters() if each.grad is not None]
+
+    def _check_gradients(self, unscaled: bool) -> None:
+        """Raises unless they are this worker's alone, as its backward pass has left them."""
+        edited = gradient_edits.take_edited(self._parameters(), unscaled)
+        if edited or not self._state.has_stepped:
+            misuse.refuse_ddp(self.model)
+        self._sender.check_departures()
+        if edited:
+            name = next(name for name, each in self.model.named_parameters() if each is edited[0])
+            raise RuntimeError(
+                f"the gradient of {name!r} was changed after the backward pass, as by "
+                "clip_grad_norm_, which acts on this worker's gradient and not on the workers' "
+                "mean. To clip the mean, pass max_grad_norm= to DistributedOptimizer instead; if "
+                "each worker's own is meant to be clipped, scaled or masked, pass "
+                "clip_per_worker=True"
+            )
 
     def _unscale(self) -> float:
         """Undoes a GradScaler's factor, unless the caller has. Returns the factor's inverse."""
@@ -220,8 +293,9 @@ class DistributedOptimizer(torch.optim.Optimizer):
         return inverse
 
     def _unscaled_share(self, weight: float | None) -> Share:
-        self._sender.check_departures()
-        if self._overlap and hasattr(self, "found_inf") and self.compression in ("2bit", "fp16"):
+        has_scaler = hasattr(self, "found_inf")
+        self._check_gradients(unscaled=has_scaler and getattr(self, "grad_scale", None) is None)
+        if self._overlap and has_scaler and self.compression in ("2bit", "fp16"):
             raise ValueError(
                 f"with overlap, gradients leave while they are scaled, which {self.compression} "
                 "cannot carry; use 2bit-auto or bf16"
@@ -230,14 +304,36 @@ class DistributedOptimizer(torch.optim.Optimizer):
             return Share(weight=0.0)
         return Share(1.0 if weight is None else weight, self._unscale())
 
-    def _push_tables(self, weight: float) -> None:
-        for table in self._tables:
-            table.push(weight)
+    def _step_on_servers(self, updates: ServerUpdates, weight: float | None) -> None:
+        inner = self.optimizer
+        for before in inner._optimizer_step_pre_hooks.values():
+            before(inner, (inner,), {})
+        slots = self._declared_slots()
+        active = [slot for slot in slots if slot.active]
+        updates.check_holder(active)
+        share = self._unscaled_share(weight)
+        changed = updates.send_changes(active, at_step=True)
+        if self._clipper and not self._averages:
+            share = Share(share.weight, share.scale * self._clipper.clip(self._gradients()))
+        tables = [table.withhold(share.weight) for table in self._stepped_tables()]
+        contributions = updates.contributions(slots, share)
+        if self._clipper and self._averages:
+            self._clipper.clip(contributions=[*tables, *contributions.values()])
+        for table in self._stepped_tables():
+            table.push()
+        updates.step(contributions, changed)
+        for after in inner._optimizer_step_post_hooks.values():
+            after(inner, (inner,), {})
 
-    def _average(self, updates: WorkerUpdates, share: Share, loss: Any = None) -> Averaged:
-        squares = [table.withhold() for table in self._tables]
+    def _average(
+        self, updates: WorkerUpdates, share: Share, loss: Any = None
+    ) -> tuple[Averaged, list[Contribution]]:
+        """The tables' gradients are withheld, since the servers average them as they step."""
+        rows = [each.grad for each in self._parameters() if isinstance(each, Placeholder)]
+        overflowed = not all_finite(each for each in rows if each is not None)
+        tables = [table.withhold(share.weight) for table in self._stepped_tables()]
         number = 0.0 if loss is None else torch.as_tensor(loss).item()
-        return updates.average(self._declared_slots(), share, number, squares)
+        return updates.average(self._declared_slots(), share, number, overflowed), tables
 
     def _step_locally(
         self,
@@ -245,37 +341,51 @@ class DistributedOptimizer(torch.optim.Optimizer):
         weight: float | None,
         closure: Callable[[], Any] | None,
         loss: Any,
-    ) -> Any:
+    ) -> None:
         if self._synchronized is None:
             share = self._unscaled_share(weight)
-            averaged = self._average(updates, share, loss)
+            averaged, tables = self._average(updates, share, loss)
         else:
-            (share, averaged), self._synchronized = self._synchronized, None
+            share, averaged = self._synchronized
             if weight not in (None, share.weight):
-                warnings.warn(
-                    "the mean is already taken: pass weight= to synchronize()", stacklevel=4
+                raise ValueError(
+                    f"synchronize() has taken the mean with a weight of {share.weight:g}; "
+                    f"pass weight={weight:g} to that call"
                 )
+            self._synchronized = None
             self._unscale()
             # One worker's overflow is now everyone's, whether or not its GradScaler has looked.
-            skip = hasattr(self, "found_inf") and not all_finite(self._gradients())
-            for table in self._tables:
-                table.remove_stand_in()
-            if skip:
-                self._push_tables(0.0)
-                return loss
-
+            if hasattr(self, "found_inf") and not all_finite(self._gradients()):
+                for table in self._stepped_tables():
+                    table.discard()
+                    table.withhold(0.0)
+                    table.push()
+                return
+            tables = [table.withhold(share.weight) for table in self._stepped_tables()]
+        if self._clipper:
+            self._clipper.clip(self._gradients(), tables)
         first_loss = [averaged.loss]
 
         # For optimizers such as LBFGS, which evaluate the loss several times in a step.
         def mean_closure() -> Any:
             assert closure is not None
-            mean = first_loss.pop() if first_loss else self._average(updates, share, closure()).loss
-            return torch.tensor(mean, dtype=torch.float64)
+            if first_loss:
+                return torch.tensor(first_loss.pop(), dtype=torch.float64)
+            updates.note_parameters()
+            own = closure()
+            self._check_gradients(unscaled=False)
+            again, tables = self._average(updates, share, own)
+            if self._clipper:
+                self._clipper.clip(self._gradients(), tables)
+            return torch.tensor(again.loss, dtype=torch.float64)
 
-        with updates.following(averaged.schedule):
+        # Some optimizers copy every parameter that they have, which a table's would refuse.
+        lenient = torch._C.DisableTorchFunctionSubclass if self._tables else contextlib.nullcontext
+        with updates.following(averaged.schedule), lenient():
             self.optimizer.step(None if closure is None else mean_closure)
-        self._push_tables(share.weight)
-        return loss
+        updates.note_parameters()
+        for table in self._stepped_tables():
+            table.push()
 
 
 def _check_arguments(optimizer: object, model: object, kv: object, update_on: str) -> None:
@@ -289,3 +399,6 @@ def _check_arguments(optimizer: object, model: object, kv: object, update_on: st
         raise TypeError(f"kv must come from kvtrain.create(), not be {type(kv).__name__}")
     if update_on not in ("server", "worker"):
         raise ValueError(f'update_on must be "server" or "worker", not {update_on!r}')
+    if any(group.get("differentiable") for group in optimizer.param_groups):
+        raise ValueError("differentiable=True cannot hold: autograd does not reach other workers")
+    misuse.refuse_ddp(model)

@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from kvtrain.future import Future
 from kvtrain.store import KVStore
+from kvtrain.torch import gradient_edits
+from kvtrain.torch.contribution import Contribution
 from kvtrain.torch.fingerprint import fingerprint
 from kvtrain.torch.slots import Slot
 
@@ -23,8 +24,8 @@ class Share:
     """This worker's part in a round. With a weight of 0 it brings no gradients."""
 
     weight: float
-    # What undoes loss scaling, for gradients that left before it could be undone.
-    unscale: float = 1.0
+    # For gradients that left during the backward pass, before they could be unscaled or clipped.
+    scale: float = 1.0
 
 
 class _Departure:
@@ -41,9 +42,12 @@ class _Departure:
 
 
 class Sender:
-    def __init__(self, kv: KVStore, overlap: bool) -> None:
+    """With `refuses_edits`, it records each gradient as the backward pass leaves it."""
+
+    def __init__(self, kv: KVStore, overlap: bool, refuses_edits: bool) -> None:
         self._kv = kv
         self._overlap = overlap
+        self._refuses_edits = refuses_edits
         self._paused = False
         self._watched: set[Slot] = set()
         self._departures: dict[str, _Departure] = {}
@@ -55,15 +59,22 @@ class Sender:
         self._watched.add(slot)
         if earlier := _hooks.pop(slot.parameter, None):
             earlier.remove()
-        if not self._overlap or slot.sparse:
+        if not (self._overlap or self._refuses_edits):
             return
         sender, watched = weakref.ref(self), weakref.ref(slot)
 
         def on_gradient(parameter: torch.Tensor) -> None:
             if (alive := sender()) and (same := watched()) and parameter.grad is not None:
-                alive._depart(same, key, parameter.grad)
+                if alive._overlap and not same.sparse:
+                    alive._depart(same, key, parameter.grad)
+                if key not in alive._departures:
+                    alive.note_gradient(parameter)
 
         _hooks[slot.parameter] = slot.parameter.register_post_accumulate_grad_hook(on_gradient)
+
+    def note_gradient(self, parameter: torch.Tensor) -> None:
+        if self._refuses_edits:
+            gradient_edits.record(parameter)
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
@@ -78,19 +89,20 @@ class Sender:
             if not departure.is_intact():
                 raise RuntimeError(
                     f"the gradient of {departure.slot.key!r} was changed after it had left; "
-                    "to clip or unscale gradients before step(), use overlap=False"
+                    "to clip it, pass max_grad_norm=, and for other changes use overlap=False"
                 )
 
     def forget_departures(self) -> None:
         self._departures.clear()
 
-    def exchange(self, slot: Slot, key: str, out: torch.Tensor, share: Share) -> Future[Any]:
-        """Contributes the slot's gradient to a dense key's round, whose result goes to `out`."""
-        if self._departures.pop(key, None) and share.weight:
-            return self._kv.pushpull_staged(key, out, slot.priority, share.weight, share.unscale)
+    def contribution(self, slot: Slot, key: str, share: Share, as_rows: bool) -> Contribution:
+        """The slot's gradient, which may have left already. Without `as_rows`, it goes whole."""
         gradient = slot.parameter.grad if share.weight else None
-        dense = None if gradient is None else gradient.to_dense()
-        return self._kv.pushpull_async(key, dense, out, slot.priority, share.weight)
+        whole = gradient if gradient is None or as_rows else gradient.to_dense()
+        contribution = Contribution(self._kv, key, whole, share.weight, slot.priority)
+        if self._departures.pop(key, None) and share.weight:
+            contribution.is_staged, contribution.scale = True, share.scale
+        return contribution
 
     def _depart(self, slot: Slot, key: str, gradient: torch.Tensor) -> None:
         # Another tensor is a new gradient: the earlier one was dropped by zero_grad().
@@ -102,5 +114,6 @@ class Sender:
                 "and checkpoint a layer that is used twice with use_reentrant=False"
             )
         if not (self._paused or gradient.is_sparse or self._kv._outside):
+            gradient_edits.forget(slot.parameter)
             self._kv.stage(key, gradient, slot.priority)
             self._departures[key] = _Departure(slot, gradient)

@@ -2,24 +2,32 @@
 
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from kvtrain import optim
+from kvtrain import key_state, optim
 from kvtrain.compression import Compression
 from kvtrain.store import KVStore
 from kvtrain.torch.collectives import Collectives
-from kvtrain.torch.fingerprint import Fingerprint, fingerprint
+from kvtrain.torch.contribution import Contribution
+from kvtrain.torch.mean_keys import is_synchronous
+from kvtrain.torch.parameter_watch import ParameterWatch, differing_changes, digest_of
 from kvtrain.torch.sender import Sender, Share
 from kvtrain.torch.server_settings import server_settings
 from kvtrain.torch.slots import Slot
-from kvtrain.torch.sparse_rows import SparseRows
 
 _REMEDY = 'pass update_on="worker" to run it on the workers'
 
-# By key, the slot of the newest optimizer, whose state the servers hold.
-_holders = weakref.WeakKeyDictionary[KVStore, dict[str, weakref.ref[Slot]]]()
+
+class _Holder(NamedTuple):
+    """The newest optimizer of a key, whose state the servers hold."""
+
+    slot: weakref.ref[Slot]
+    has_compression: bool
+
+
+_holders = weakref.WeakKeyDictionary[KVStore, dict[str, _Holder]]()
 
 
 class ServerUpdates:
@@ -30,7 +38,6 @@ class ServerUpdates:
         sender: Sender,
         compression: Compression,
     ) -> None:
-        check_stateless(optimizer.state)
         self._collectives = collectives
         self._kv = collectives.kv
         self._optimizer = optimizer
@@ -38,70 +45,113 @@ class ServerUpdates:
         self._compression = compression
         self._holder_of = _holders.setdefault(self._kv, {})
         self._settings: dict[Slot, optim.Optimizer] = {}
-        # Of each parameter, when it last came from the servers.
-        self._fingerprints: dict[Slot, Fingerprint] = {}
-        self._rows: dict[Slot, SparseRows] = {}
+        self._watches: dict[Slot, ParameterWatch] = {}
         self._stepped: set[Slot] = set()
-        self._group_settings()
+        # Whether other workers' steps may be applied at any moment.
+        self._is_racing = self._kv.num_workers > 1 and not is_synchronous(self._kv)
+        self.group_settings()
 
     def declare(self, slots: Sequence[Slot]) -> None:
         """Gives those that are new rank 0's values, and new optimizer state."""
-        new = [slot for slot in slots if slot not in self._fingerprints]
-        replace = any(slot.key in self._holder_of for slot in new) and not self._kv._outside
+        kv = self._kv
+        new = [slot for slot in slots if slot not in self._watches]
+        replace = any(slot.key in self._holder_of for slot in new) and not kv._outside
         if replace:
-            for module in (module for slot in new for module in slot.lookups):
-                module.state_dict()  # Brings rows that an earlier optimizer has left stale.
-            self._kv.barrier(admits=False)
+            kv.barrier(admits=False)
         for slot in new:
-            self._kv.init(slot.key, slot.parameter, row_sparse=slot.sparse, replace=replace)
-            if self._compression is not None:
-                self._kv.set_gradient_compression(self._compression, keys=slot.key)
-            if slot.sparse:
-                self._rows[slot] = SparseRows(self._kv, slot)
-            self._holder_of[slot.key] = weakref.ref(slot)
+            kv.init(slot.key, slot.parameter, row_sparse=slot.sparse, replace=replace)
+            earlier = self._holder_of.get(slot.key)
+            if self._compression is not None or (earlier and earlier.has_compression):
+                kv.set_gradient_compression(self._compression or kv._compression, keys=slot.key)
+            self._holder_of[slot.key] = _Holder(weakref.ref(slot), self._compression is not None)
+            self._watches[slot] = ParameterWatch(slot, reads_values=True)
         if replace:
-            self._kv.barrier(admits=False)
+            kv.barrier(admits=False)
         self._collectives.declare("stepped", (len(slots),))
+        if kv.num_workers > 1:
+            self._collectives.declare("changes", (kv.num_workers, 2))
         self._refresh(new)
         for slot in slots:
             self._sender.watch(slot, slot.key)
 
-    def check(self, slots: Sequence[Slot]) -> None:
-        """Raises if the servers' values would undo what has been done to the parameters."""
+    def has_declared(self, slot: Slot) -> bool:
+        return slot in self._watches
+
+    def check_holder(self, slots: Sequence[Slot]) -> None:
         for slot in slots:
-            if self._holder_of[slot.key]() is not slot:
+            if not self._holds(slot):
                 raise RuntimeError(
                     f"a newer optimizer has taken {slot.key!r}, and the servers hold the state of "
                     'one; for both to step it, pass update_on="worker"'
                 )
-            if self._fingerprints[slot] != _fingerprint(slot):
-                raise RuntimeError(
-                    f"{slot.key!r} was changed on this worker, as by loading, clamping or "
-                    "max_norm, and the servers' value would undo that; make a new optimizer after "
-                    'the change, or pass update_on="worker"'
-                )
 
-    def step(self, slots: Sequence[Slot], share: Share) -> None:
+    def send_changes(self, slots: Sequence[Slot], at_step: bool = False) -> list[Slot]:
+        """Gives the servers what the script has done to parameters, as by loading or clamping.
+
+        Returns those that have changed otherwise than by max_norm.
+        """
+        changed = []
+        for slot in slots if not self._kv._outside else []:
+            if (watch := self._watches.get(slot)) is None or not self._holds(slot):
+                continue
+            if slot.max_norm and len(ids := watch.take_renormed_rows()):
+                key_state.assign_rows(self._kv, slot.key, ids, slot.parameter.detach()[ids].cpu())
+                self._stepped.add(slot)
+            if not watch.is_changed(at_step):
+                continue
+            if at_step and self._is_racing:
+                raise RuntimeError(
+                    f"{slot.key!r} was changed on this worker, as by loading or clamping, which "
+                    "would undo the other workers' asynchronous steps; call join() after the change"
+                )
+            key_state.assign(self._kv, slot.key, slot.parameter)
+            watch.reset()
+            self._stepped.add(slot)
+            changed.append(slot)
+        return changed
+
+    def contributions(self, slots: Sequence[Slot], share: Share) -> dict[Slot, Contribution]:
         self._send_settings(slots)
-        active = [slot for slot in slots if slot.active]
-        futures = [
-            self._rows[slot].exchange(share.weight)
-            if slot.sparse
-            else self._sender.exchange(slot, slot.key, slot.parameter, share)
-            for slot in active
-        ]
-        self._kv.push([slot.key for slot in slots if not slot.active], None, weight=share.weight)
+        return {
+            slot: self._sender.contribution(slot, slot.key, share, self._sends_rows(slot))
+            for slot in slots
+        }
+
+    def step(self, contributions: dict[Slot, Contribution], changed: Sequence[Slot]) -> None:
+        """`changed` is what `send_changes` has returned for this step."""
+        compares = self._kv.num_workers > 1 and not self._is_racing
+        digest = digest_of(changed)
+        digests = self._collectives.gather_async("changes", [1, digest]) if compares else None
+        dense = [slot for slot in contributions if slot.active and not slot.sparse]
+        futures = [contributions.pop(slot).pushpull(slot.parameter) for slot in dense]
+        for contribution in contributions.values():
+            contribution.push()
+        sparse = [slot for slot in contributions if slot.active]
+        for slot in sparse:
+            self._pull_changed_rows(slot)
         for future in futures:
             future.wait()
-        self._stepped.update(active)
-        self._note_arrival(active, stale=True)
+        self._stepped.update(dense, sparse)
+        self._note_arrival(dense)
+        if digests and any(present and theirs != digest for present, theirs in digests.wait()):
+            raise differing_changes(changed)
+
+    def before_join(self, slots: Sequence[Slot]) -> None:
+        # No synchronous round closes until this worker has joined, so none is undone.
+        self.send_changes([slot for slot in slots if slot.active or slot in self._stepped])
 
     def after_join(self, slots: Sequence[Slot]) -> None:
         """Pulls what any worker has stepped. Frozen parameters may be the caller's to change."""
         steppers = self._collectives.sum("stepped", [slot in self._stepped for slot in slots])
         stepped = [slot for slot, count in zip(slots, steppers, strict=True) if count]
         self._stepped.clear()
-        self.check(stepped)
+        self.check_holder(stepped)
+        for slot in stepped:
+            if not slot.active and self._watches[slot].is_changed():
+                raise RuntimeError(
+                    f"{slot.key!r} is frozen and was changed on this worker, while another trained "
+                    "it; make the change after join()"
+                )
         self._refresh(stepped)
 
     def mean_keys(self) -> list[str]:
@@ -115,32 +165,45 @@ class ServerUpdates:
 
     def restore(self, slots: Sequence[Slot], progress: dict[str, Any]) -> None:
         """A step leaves a parameter as compression lets workers see it, and a join exact."""
-        known = [slot for slot in slots if slot in self._fingerprints]
+        known = [slot for slot in slots if slot in self._watches]
         stepped = set(progress.get("stepped", []))
         self._stepped = {slot for slot in known if slot.key in stepped}
         self._refresh([slot for slot in known if slot not in self._stepped])
         self._refresh([slot for slot in known if slot in self._stepped], exact=False)
 
-    def _refresh(self, slots: Sequence[Slot], exact: bool = True) -> None:
-        self._kv.pull([slot.key for slot in slots], [slot.parameter for slot in slots], exact=exact)
-        self._note_arrival(slots, stale=False)
-
-    def _note_arrival(self, slots: Sequence[Slot], stale: bool) -> None:
-        for slot in slots:
-            # So that autograd refuses a graph that saved the old values, as after any step.
-            torch.autograd.graph.increment_version(slot.parameter)
-            self._fingerprints[slot] = _fingerprint(slot)
-            if slot.sparse:
-                self._rows[slot].mark(stale)
-
-    def _group_settings(self) -> list[optim.Optimizer]:
+    def group_settings(self) -> list[optim.Optimizer]:
         return [
             server_settings(self._optimizer, group, _REMEDY)
             for group in self._optimizer.param_groups
         ]
 
+    def _holds(self, slot: Slot) -> bool:
+        return self._holder_of[slot.key].slot() is slot
+
+    def _sends_rows(self, slot: Slot) -> bool:
+        # Torch's momentum goes on moving the rows that a sparse gradient leaves out.
+        settings = self._settings[slot]
+        return slot.sparse and not (isinstance(settings, optim.SGD) and settings.momentum)
+
+    def _pull_changed_rows(self, slot: Slot) -> None:
+        values = slot.parameter.detach()
+        ids = key_state.changed_rows(self._kv, slot.key)
+        rows = values.new_empty(len(ids), *values.shape[1:])
+        self._kv.row_sparse_pull(slot.key, rows, slot.priority, row_ids=ids)
+        self._watches[slot].write_rows(torch.from_numpy(ids).to(values.device), rows)
+
+    def _refresh(self, slots: Sequence[Slot], exact: bool = True) -> None:
+        self._kv.pull([slot.key for slot in slots], [slot.parameter for slot in slots], exact=exact)
+        self._note_arrival(slots)
+
+    def _note_arrival(self, slots: Sequence[Slot]) -> None:
+        for slot in slots:
+            # So that autograd refuses a graph that saved the old values, as after any step.
+            torch.autograd.graph.increment_version(slot.parameter)
+            self._watches[slot].reset()
+
     def _send_settings(self, slots: Sequence[Slot]) -> None:
-        for index, settings in enumerate(self._group_settings()):
+        for index, settings in enumerate(self.group_settings()):
             behind = [
                 slot
                 for slot in slots
@@ -148,17 +211,3 @@ class ServerUpdates:
             ]
             self._kv.set_optimizer(settings, keys=[slot.key for slot in behind])
             self._settings.update(dict.fromkeys(behind, settings))
-
-
-def _fingerprint(slot: Slot) -> Fingerprint:
-    # A step must not read all of a sparse parameter.
-    return (slot.parameter._version, 0) if slot.sparse else fingerprint(slot.parameter)
-
-
-def check_stateless(state: dict[Any, Any]) -> None:
-    """The servers cannot be given a torch optimizer's state, and it must not be lost unnoticed."""
-    # Adagrad makes its state before the first step.
-    if any(entry and entry.get("step", 1) != 0 for entry in state.values()):
-        raise ValueError(
-            f"the optimizer has state from earlier steps, which the servers cannot take; {_REMEDY}"
-        )

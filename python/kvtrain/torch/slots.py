@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 
 from kvtrain.store import KVStore
-from kvtrain.torch.embedding import TableModule
+from kvtrain.torch.placeholder import Placeholder
 
 # By key. Two models on one store would otherwise train one set of values.
 _owners = weakref.WeakKeyDictionary[KVStore, dict[str, weakref.ref[torch.nn.Parameter]]]()
@@ -22,8 +22,8 @@ class Slot:
     priority: int
     # Whether its gradients are some of its rows.
     sparse: bool
-    # Of a sparse one: the modules whose inputs name all the rows that are read, if that is known.
-    lookups: list[torch.nn.Module]
+    # The norm to which a lookup shortens its rows in place, and that norm's order.
+    max_norm: tuple[float, float] | None
 
     @property
     def active(self) -> bool:
@@ -57,6 +57,10 @@ class Slots:
             self._add(unknown)
         return [slot for _, parameter in listed if (slot := self._known[parameter])]
 
+    def is_claimed(self, parameter: torch.nn.Parameter) -> bool:
+        """Whether any optimizer on this store has it."""
+        return any(owner() is parameter for owner in self._owner_of.values())
+
     def _add(self, group_indices: dict[torch.nn.Parameter, int]) -> None:
         users = collections.defaultdict(list)
         for module in self._model.modules():
@@ -65,7 +69,7 @@ class Slots:
         for position, (name, parameter) in enumerate(self._model.named_parameters()):
             if parameter not in group_indices:
                 continue
-            if isinstance(users[parameter][0], TableModule):
+            if isinstance(parameter, Placeholder):
                 self._known[parameter] = None
                 continue
             self._claim(self._prefix + name, parameter)
@@ -77,7 +81,7 @@ class Slots:
                 group_indices[parameter],
                 priority=-position,
                 sparse=sparse or isinstance(self._optimizer, torch.optim.SparseAdam),
-                lookups=modules if sparse and all(map(_is_plain_lookup, modules)) else [],
+                max_norm=next(filter(None, map(_max_norm_of, modules)), None),
             )
         for parameter, index in group_indices.items():
             if parameter not in self._known:
@@ -95,8 +99,7 @@ class Slots:
 
 def local_tensors(model: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
     """The model's parameters and buffers, apart from tables."""
-    tables = {module.touched_rows for module in model.modules() if isinstance(module, TableModule)}
-    yield from ((name, each) for name, each in model.named_parameters() if each not in tables)
+    yield from (pair for pair in model.named_parameters() if not isinstance(pair[1], Placeholder))
     yield from model.named_buffers()
 
 
@@ -113,5 +116,7 @@ def _has_sparse_gradients(module: torch.nn.Module) -> bool:
     return isinstance(module, torch.nn.Embedding | torch.nn.EmbeddingBag) and module.sparse
 
 
-def _is_plain_lookup(module: torch.nn.Module) -> bool:
-    return type(module).forward in (torch.nn.Embedding.forward, torch.nn.EmbeddingBag.forward)
+def _max_norm_of(module: torch.nn.Module) -> tuple[float, float] | None:
+    if isinstance(module, torch.nn.Embedding | torch.nn.EmbeddingBag) and module.max_norm:
+        return module.max_norm, module.norm_type
+    return None

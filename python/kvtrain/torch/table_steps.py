@@ -2,16 +2,21 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from kvtrain import optim
-from kvtrain.store import KVStore
+from kvtrain import key_state, optim
+from kvtrain.torch.collectives import Collectives
+from kvtrain.torch.contribution import Contribution
 from kvtrain.torch.embedding import TableModule
+from kvtrain.torch.sender import Sender
 from kvtrain.torch.server_settings import Group, server_settings
-from kvtrain.values import RowSparse
+
+# Two values of norm 1, so that a change to them shows whether it is a scaling.
+_STAND_IN = (0.6, -0.8)
 
 
 class TableStep:
@@ -21,19 +26,31 @@ class TableStep:
     lists the table or, where none does, the newest.
     """
 
-    def __init__(self, module: TableModule, optimizer: torch.optim.Optimizer) -> None:
+    def __init__(
+        self,
+        module: TableModule,
+        optimizer: torch.optim.Optimizer,
+        collectives: Collectives,
+        sender: Sender,
+    ) -> None:
         self.module = module
+        self.collectives = collectives
+        self._sender = sender
         self._optimizer = optimizer
         self._listed_in = _group_of(module.touched_rows, optimizer.param_groups)
-        self.highest_lr = float(self._group["lr"])
+        self._first_lr = self.highest_lr = float(self._group["lr"])
         self._settings: optim.Optimizer | None = None
-        self._withheld: RowSparse | None = None
-        self._stand_in: tuple[torch.Tensor, float] | None = None
+        self._withheld: Contribution | None = None
+        self._stand_in: tuple[torch.Tensor, list[float]] | None = None
 
         earlier: TableStep | None = module.stepper
+        # A table that follows its group has the state of that group's optimizer.
+        self.starts_anew = bool(
+            earlier and earlier._optimizer is not optimizer and module.optimizer is None
+        )
         if self._listed_in is None and earlier and earlier._listed_in is not None:
             return
-        self._update_settings()
+        self._send_settings()
         if earlier and earlier._listed_in is None:
             _unlist(module.touched_rows, earlier._group)
         if self._listed_in is None:
@@ -41,81 +58,119 @@ class TableStep:
             _enlist(module.touched_rows, self._group)
         module.stepper = self
 
-    def withhold(self) -> float:
-        """Takes the gradient out of the model until `push`, and returns its squared norm."""
-        if self._stand_in and self.module.touched_rows.grad is self._stand_in[0]:
+    @property
+    def is_stepper(self) -> bool:
+        return self.module.stepper is self
+
+    def note_gradient(self) -> None:
+        self._sender.note_gradient(self.module.touched_rows)
+
+    def withhold(self, weight: float) -> Contribution:
+        """Takes the gradient out of the model until `push`. Only the stepper may."""
+        if self._withheld and self._stand_in and self.module.touched_rows.grad is self._stand_in[0]:
             self.remove_stand_in()
-        else:
-            self._withheld, self._stand_in = self._take(), None
-        return 0.0 if self._withheld is None else float(self._withheld.rows.norm()) ** 2
+            return self._withheld
+        self._send_renormed_rows()
+        self._send_settings()
+        kv, name = self.collectives.kv, self.module.table.name
+        self._withheld = Contribution(kv, name, self.module.take_gradient(), weight)
+        self._stand_in = None
+        return self._withheld
 
     def stand_in(self, norm: float) -> None:
         """Shows a gradient of this norm in place of the withheld one, which is scaled as it is.
 
         Workers that all show the same norm so clip and unscale alike.
         """
-        if self._is_stepper:
-            row = self.module.touched_rows.new_zeros(1, self.module.embedding_dim)
-            row[0, 0] = norm
-            self.module.hold(torch.zeros(1, dtype=torch.int64), row)
-            self._stand_in = row, float(row[0, 0])
+        rows = self.module.touched_rows.new_zeros(len(_STAND_IN), self.module.embedding_dim)
+        rows[:, 0] = torch.tensor(_STAND_IN) * norm
+        self.module.hold(torch.zeros(len(rows), dtype=torch.int64), rows)
+        self._stand_in = rows, rows[:, 0].tolist()
 
     def remove_stand_in(self) -> None:
-        shown = self._take()
-        if shown and self._withheld and self._stand_in and self._stand_in[1]:
-            self._withheld.rows *= float(shown.rows[0, 0]) / self._stand_in[1]
-        self._stand_in = None
+        shown, stand_in, self._stand_in = self.module.take_gradient(), self._stand_in, None
+        if not (shown and stand_in and self._withheld):
+            return
+        if not all(each and math.isfinite(each) for each in stand_in[1]):
+            return
+        first, second = (float(shown.rows[i, 0]) / each for i, each in enumerate(stand_in[1]))
+        if not math.isfinite(second):
+            return
+        if not math.isclose(first, second, rel_tol=0.02):
+            raise RuntimeError(
+                f"after synchronize(), the gradient of table {self.module.table.name!r} can only "
+                "be scaled as a whole; to clip its values, give its optimizer a clip_gradient"
+            )
+        self._withheld.scale *= second
 
-    def push(self, weight: float) -> None:
-        gradient, self._withheld = self._withheld or self._take(), None
-        if self._is_stepper:
-            self._update_settings()
-            self.module.kv.push(self.module.table.name, gradient if weight else None, weight=weight)
+    def push(self) -> None:
+        """Steps the table with what `withhold` has taken."""
+        assert self._withheld
+        self._send_settings()
+        self._withheld.push()
+        self._withheld = None
 
     def discard(self) -> None:
-        self._take()
+        if self.is_stepper:
+            self.module.take_gradient()
         self._withheld = self._stand_in = None
 
-    @property
-    def _is_stepper(self) -> bool:
-        return self.module.stepper is self
+    def rates(self) -> tuple[float, float]:
+        """The group's rate when the optimizer was made, and now."""
+        return self._first_lr, float(self._group["lr"])
 
-    def _take(self) -> RowSparse | None:
-        return self.module.take_gradient() if self._is_stepper else None
+    def settings(self) -> optim.Optimizer:
+        name, group = self.module.table.name, self._group
+        own: Any = self.module.optimizer
+        if own is None:
+            return server_settings(self._optimizer, group, f"give table {name!r} an optimizer=")
+        # The table's own rate stands for the highest that the group has had, or is to have.
+        lr = float(group["lr"])
+        planned = (float(group.get(name, 0)) for name in ("initial_lr", "max_lr"))
+        peak = max(self.highest_lr, lr, *planned)
+        scaled: optim.Optimizer = dataclasses.replace(own, lr=own.lr * (lr / peak if peak else 1))
+        return scaled
 
     @property
     def _group(self) -> Group:
         return self._optimizer.param_groups[self._listed_in or 0]
 
-    def _update_settings(self) -> None:
-        name, group = self.module.table.name, self._group
-        own: Any = self.module.optimizer
-        if own is None:
-            settings = server_settings(self._optimizer, group, f"give table {name!r} an optimizer=")
-        else:
-            # The table's own rate stands for the highest that the group has had, or is to have.
-            lr = float(group["lr"])
-            self.highest_lr = max(self.highest_lr, lr)
-            peak = max(
-                self.highest_lr, *(float(group.get(name, 0)) for name in ("initial_lr", "max_lr"))
-            )
-            settings = dataclasses.replace(own, lr=own.lr * (lr / peak if peak else 1))
-        if settings != self._settings:
-            self.module.kv.set_optimizer(settings, keys=[name])
+    def _send_settings(self) -> None:
+        self.highest_lr = max(self.highest_lr, float(self._group["lr"]))
+        if (settings := self.settings()) != self._settings:
+            self.collectives.kv.set_optimizer(settings, keys=[self.module.table.name])
             self._settings = settings
+
+    def _send_renormed_rows(self) -> None:
+        renormed, self.module.renormed = self.module.renormed, []
+        for each in renormed:
+            key_state.assign_rows(self.collectives.kv, self.module.table.name, each.ids, each.rows)
 
 
 def table_steps(
-    model: torch.nn.Module, optimizer: torch.optim.Optimizer, kv: KVStore
+    model: torch.nn.Module,
+    optimizer: torch.optim.Optimizer,
+    collectives: Collectives,
+    sender: Sender,
 ) -> list[TableStep]:
-    modules = [module for module in model.modules() if isinstance(module, TableModule)]
+    """Frozen copies of tables are left out."""
+    modules = [
+        module
+        for module in model.modules()
+        if isinstance(module, TableModule) and (module.kv or module.touched_rows.requires_grad)
+    ]
     names = [module.table.name for module in modules]
     for module, name in zip(modules, names, strict=True):
-        if module.kv is not kv:
+        if module.kv is None:
+            raise ValueError(
+                f"this module holds a copy of table {name!r}, which cannot be trained; freeze it, "
+                "or load its state_dict into a new table"
+            )
+        if module.kv is not collectives.kv:
             raise ValueError(f"table {name!r} is in another store than the optimizer's")
         if names.count(name) > 1:
             raise ValueError(f"two modules have table {name!r}; to share it, use one module twice")
-    return [TableStep(module, optimizer) for module in modules]
+    return [TableStep(module, optimizer, collectives, sender) for module in modules]
 
 
 def _group_of(parameter: torch.nn.Parameter, groups: Sequence[Group]) -> int | None:

@@ -1,6 +1,5 @@
 """What a wrapped model keeps on the worker, for a checkpoint or for a worker that comes late."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,6 +18,8 @@ _VETERAN, _NEWCOMER = 1, 2
 
 
 class WorkerState:
+    admits_workers = True
+
     def __init__(
         self,
         model: torch.nn.Module,
@@ -43,6 +44,7 @@ class WorkerState:
         if self._kv.num_workers > 1:
             collectives.declare("standing", (self._kv.num_workers, 1))
             collectives.declare_bytes()
+            collectives.declare_writes()
         first_keys = [slot.key for slot in slots.listed()[:1]]
         self._kv._followers.add("".join(first_keys) or prefix, self)
 
@@ -69,6 +71,8 @@ class WorkerState:
         return None
 
     def saved(self) -> Saved:
+        if isinstance(self._updates, ServerUpdates):
+            self._updates.send_changes(self._slots.listed())
         tensors = self._tensors()
         entries = {name: as_entry(each) for name, each in tensors.items() if is_exportable(each)}
         others = {name: each for name, each in tensors.items() if name not in entries}
@@ -98,6 +102,7 @@ class WorkerState:
         return {
             "steps_since_join": self.steps_since_join,
             "highest_lrs": {table.module.table.name: table.highest_lr for table in self._tables},
+            "lrs": {table.module.table.name: table.rates() for table in self._tables},
             **self._updates.progress(),
         }
 
@@ -105,6 +110,7 @@ class WorkerState:
         self, tensors: dict[str, torch.Tensor], progress: dict[str, Any], strict: bool
     ) -> None:
         own = self._tensors()
+        missing = sorted(own.keys() - tensors.keys()) if strict else []
         for name in own.keys() & tensors.keys():
             if own[name].shape != tensors[name].shape:
                 raise ValueError(
@@ -113,12 +119,18 @@ class WorkerState:
                 )
         for name in own.keys() & tensors.keys():
             own[name].copy_(tensors[name])
-        if strict and (missing := sorted(own.keys() - tensors.keys())):
-            warnings.warn(f"these were not saved, and keep their values: {missing}", stacklevel=2)
 
         self.steps_since_join = progress.get("steps_since_join", 0)
         for table in self._tables:
             table.discard()
             name = table.module.table.name
-            table.highest_lr = progress.get("highest_lrs", {}).get(name, table.highest_lr)
+            table.module.renormed.clear()
+            # A script that has chosen another rate since does not go on with the saved schedule.
+            first_lr = table.rates()[0]
+            if first_lr in progress.get("lrs", {}).get(name, [first_lr]):
+                table.highest_lr = progress.get("highest_lrs", {}).get(name, table.highest_lr)
         self._updates.restore(self._slots.listed(), progress)
+        if missing:
+            raise ValueError(
+                f"the rest is loaded, but the checkpoint lacks {missing}, and the load is strict"
+            )

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import inspect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,9 +14,11 @@ from kvtrain.compression import Compression
 from kvtrain.future import Future
 from kvtrain.torch.collectives import Collectives
 from kvtrain.torch.mean_keys import check_synchronous, declare_mean, mean_of_rows
+from kvtrain.torch.parameter_watch import ParameterWatch, differing_changes, digest_of
 from kvtrain.torch.sender import Sender, Share
 from kvtrain.torch.server_settings import Group
 from kvtrain.torch.slots import Slot
+from kvtrain.torch.table_entries import tables_left_out
 
 
 @dataclass(frozen=True)
@@ -23,8 +26,8 @@ class Averaged:
     """What a round tells all workers, besides the gradients."""
 
     loss: float
-    # Of each table's mean gradient, if no two workers had the same id.
-    table_norms: list[float]
+    # Whether any worker has reported a gradient that is not finite.
+    overflowed: bool
     # The scheduled settings of the worker that has taken most steps, and then of the lowest rank.
     schedule: list[float]
 
@@ -36,19 +39,17 @@ class WorkerUpdates:
         optimizer: torch.optim.Optimizer,
         sender: Sender,
         compression: Compression,
-        tables: int,
     ) -> None:
         check_synchronous(collectives.kv, 'update_on="worker"')
         self._collectives = collectives
         self._optimizer = optimizer
         self._sender = sender
         self._compression = compression
-        self._declared: set[Slot] = set()
-        self._tables = tables
+        self._watches: dict[Slot, ParameterWatch] = {}
         self._rounds = 0
         # Adagrad makes its state before the first step, and not again.
         self._first_state = (
-            copy.deepcopy(optimizer.state_dict()["state"])
+            copy.deepcopy(self._optimizer_state()[0])
             if isinstance(optimizer, torch.optim.Adagrad)
             else {}
         )
@@ -56,32 +57,37 @@ class WorkerUpdates:
     def declare(self, slots: Sequence[Slot]) -> None:
         kv = self._collectives.kv
         for slot in slots:
-            if slot not in self._declared:
+            if slot not in self._watches:
                 declare_mean(kv, _key(slot), slot.parameter, self._compression, slot.sparse)
-                self._declared.add(slot)
+                self._watches[slot] = ParameterWatch(slot, reads_values=False)
             self._sender.watch(slot, _key(slot))
         self._collectives.declare("users", (2 * len(slots),))
-        self._collectives.declare(
-            "step", (kv.num_workers, 3 + self._tables + len(self._schedule()))
-        )
+        self._collectives.declare("step", (kv.num_workers, _FIGURES + len(self._schedule())))
 
     def drop_residuals(self) -> None:
         self._collectives.kv.drop_residuals(self.mean_keys())
 
     def mean_keys(self) -> list[str]:
-        return sorted(map(_key, self._declared))
+        return sorted(map(_key, self._watches))
+
+    def note_parameters(self) -> None:
+        """Takes the parameters as they now are for the same on all workers."""
+        for watch in self._watches.values():
+            watch.reset()
 
     def average(
-        self, slots: Sequence[Slot], share: Share, loss: float, table_squares: Sequence[float]
+        self, slots: Sequence[Slot], share: Share, loss: float, overflowed: bool
     ) -> Averaged:
         """Replaces each gradient by the workers' mean, or by None if none of them has one."""
+        changed = self._level_changes(slots)
+        digest = digest_of(changed)
         self._rounds += 1
         gradients = [slot.parameter.grad if share.weight else None for slot in slots]
         uses = [(each is not None, each is not None and not each.is_sparse) for each in gradients]
         users = self._collectives.sum_async("users", np.ravel(uses))
-        figures = [loss, *table_squares] if share.weight else [0.0] * (1 + len(table_squares))
+        figures = [loss, overflowed] if share.weight else [0.0, False]
         accounts = self._collectives.gather_async(
-            "step", [self._rounds, share.weight, *figures, *self._schedule()]
+            "step", [self._rounds, share.weight, digest, *figures, *self._schedule()]
         )
 
         means = {slot: self._contribute(slot, share) for slot in slots if not slot.sparse}
@@ -97,14 +103,14 @@ class WorkerUpdates:
                 mean = self._collectives.kv.pull(_key(slot), torch.empty_like(slot.parameter))
             slot.parameter.grad = mean if any_user else None
 
-        rounds, weights, losses, squares, schedules = np.hsplit(
-            accounts.wait(), [1, 2, 3, 3 + len(table_squares)]
-        )
-        parts = weights / (weights.sum() or 1)
+        table = accounts.wait()
+        rounds, weights, digests, losses, overflows = table[:, :_FIGURES].T
+        if (digests[rounds > 0] != digest).any():
+            raise differing_changes(changed)
         return Averaged(
-            loss=float((parts * losses).sum()),
-            table_norms=np.sqrt((parts**2 * squares).sum(axis=0)).tolist(),
-            schedule=schedules[rounds.argmax()].tolist(),
+            loss=float((weights / (weights.sum() or 1) * losses).sum()),
+            overflowed=bool(overflows.any()),
+            schedule=table[rounds.argmax(), _FIGURES:].tolist(),
         )
 
     @contextlib.contextmanager
@@ -139,11 +145,33 @@ class WorkerUpdates:
     def restore(self, slots: Sequence[Slot], progress: dict[str, Any]) -> None:
         if "optimizer" in progress:
             self._rounds = progress["rounds"]
-            self._take_state(*progress["optimizer"])
+            state, numbers = progress["optimizer"]
+            self._take_state(state, [self._without_settings(group) for group in numbers])
+        self.note_parameters()
+
+    def _without_settings(self, numbers: Group) -> Group:
+        """What the optimizer's constructor takes is the script's to choose, and is not loaded."""
+        kinds = [kind for kind in type(self._optimizer).__mro__ if kind is not object]
+        settings = {name for kind in kinds for name in inspect.signature(kind).parameters}
+        return {name: value for name, value in numbers.items() if name not in settings}
+
+    def _level_changes(self, slots: Sequence[Slot]) -> list[Slot]:
+        """Shortens the rows that max_norm has on any worker. Returns the others that changed."""
+        for slot in slots:
+            if slot.max_norm and self._collectives.kv.num_workers > 1:
+                own = self._watches[slot].take_renormed_rows().cpu().numpy()
+                everyones = np.frombuffer(
+                    b"".join(self._collectives.gather_bytes(own.tobytes())), np.int64
+                )
+                ids = torch.from_numpy(np.setdiff1d(everyones, own)).to(slot.parameter.device)
+                # Through .data, so that the watch takes it for no change.
+                torch.embedding_renorm_(slot.parameter.data, ids, *slot.max_norm)
+        return [slot for slot in slots if slot.active and self._watches[slot].is_changed()]
 
     def _optimizer_state(self) -> tuple[dict[int, Any], list[Group]]:
         """Some optimizers keep state in their groups. What is scheduled stays each worker's own."""
-        own = self._optimizer.state_dict()
+        with tables_left_out():
+            own = self._optimizer.state_dict()
         numbers = [
             {
                 name: value
@@ -155,6 +183,7 @@ class WorkerUpdates:
         ]
         return own["state"], numbers
 
+    @tables_left_out()
     def _take_state(self, state: dict[int, Any], numbers: list[Group]) -> None:
         own = self._optimizer.state_dict()["param_groups"]
         groups = [group | theirs for group, theirs in zip(own, numbers, strict=True)]
@@ -169,8 +198,11 @@ class WorkerUpdates:
             return None
         own = slot.parameter.grad
         out = torch.empty_like(slot.parameter) if own is None or own.is_sparse else own
-        return self._sender.exchange(slot, _key(slot), out, share)
+        return self._sender.contribution(slot, _key(slot), share, as_rows=False).pushpull(out)
 
+
+# The numbers that each worker tells the others in a step, before its schedule.
+_FIGURES = 5
 
 # What torch's schedulers change.
 _SCHEDULED = ("lr", "momentum", "betas")
