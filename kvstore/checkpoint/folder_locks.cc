@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "kvstore/base/status.h"
+#include "kvstore/client/session.h"
 
 namespace kvtrain {
 namespace {
@@ -48,5 +49,17 @@ void FolderLocks::Clear() {
   const std::lock_guard guard(mutex_);
   held_.clear();
 }
+
+absl::Status LockForSave(Session& session, const std::filesystem::path& folder) {
+  return session.folder_locks.Take(folder, session.assignment.membership.job(),
+                                   FolderLocks::Term::kWhileRecent);
+}
+
+absl::Status KVStore::lock_folder(const std::string& folder) {
+  return session_->folder_locks.Take(folder, session_->assignment.membership.job(),
+                                     FolderLocks::Term::kUntilReleased);
+}
+
+void KVStore::unlock_folder(const std::string& folder) { session_->folder_locks.Release(folder); }
 
 }  // namespace kvtrain

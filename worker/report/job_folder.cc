@@ -120,10 +120,17 @@ std::string NewName() {
 std::string CheckpointsOf(const fs::path& folder) { return fs::absolute(folder / kCheckpoints); }
 
 absl::Status Lock(KVStore& store, const fs::path& folder) {
-  return store.restarted() ? absl::OkStatus() : CheckNothingInTheWay(folder);
+  absl::Status status = store.lock_folder(folder);
+  if (status.ok() && !store.restarted()) status = CheckNothingInTheWay(folder);
+  if (status.ok()) status = store.lock_folder(folder / kCheckpoints);
+  if (!status.ok()) Unlock(store, folder);
+  return status;
 }
 
-void Unlock(KVStore& /*store*/, const fs::path& /*folder*/) {}
+void Unlock(KVStore& store, const fs::path& folder) {
+  store.unlock_folder(folder / kCheckpoints);
+  store.unlock_folder(folder);
+}
 
 absl::Status CheckUnused(const fs::path& folder) {
   KVTRAIN_TRY(CheckNothingInTheWay(folder));
