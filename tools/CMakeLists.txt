@@ -8,6 +8,7 @@ add_executable(kvtrain
   cli/data_flags.cc
   cli/job_flags.cc
   cli/launch_flags.cc
+  cli/output_queue.cc
   cli/server_flags.cc
   commands/bench.cc
   commands/bench_codec.cc

@@ -14,6 +14,7 @@ target_sources(process_tests PRIVATE
   launch_test.cc
   observe_test.cc
   recovery_test.cc
+  remote_test.cc
   roles_test.cc
   security_test.cc
   stopping_test.cc

@@ -3,7 +3,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
+#include <filesystem>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
@@ -91,7 +93,7 @@ TEST(Stopping, ReachesTheProgramInsideAWrapperScript) {
                  Args{"--", "sh", "-c", "$0 1 /none; sleep 100", KVTRAIN_COUNTING_WORKER});
   ASSERT_TRUE(Eventually([&] {
     Program status({"status", "--job-dir", pad.Path("run"), "--json"});
-    return status.Wait() == 0 && nlohmann::json::parse(status.out())["nodes"].back()["step"] > 0;
+    return status.Wait() == 0 && nlohmann::json::parse(status.out())["nodes"].back()["step"] > 20;
   }));
   kill(launch.pid(), SIGINT);
   EXPECT_EQ(launch.Wait(30s), 128 + SIGINT);
@@ -122,6 +124,21 @@ TEST(Stopping, AClosedPipeEndsNoJobButWorkersKeepTheirSigpipe) {
   pad.Write("closed", "");
   EXPECT_EQ(launch.Wait(30s), 0);
   EXPECT_EQ(ReadFile(pad.Path("run/logs/worker-0.log")), "y\ncounted 3 rounds\n");
+}
+
+TEST(Stopping, AReaderThatIsStuckHoldsUpNoJobAndMissesNothing) {
+  const Scratchpad pad;
+  const std::string pipe = pad.Path("pipe");
+  ASSERT_EQ(mkfifo(pipe.c_str(), 0600), 0);
+  const int idle_reader = open(pipe.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+  Program launch({"launch", "-n", "1", "--", "sh", "-c", "seq 50000; $0 3; touch $1",
+                  KVTRAIN_COUNTING_WORKER, pad.Path("done")},
+                 pipe);
+  ASSERT_TRUE(Eventually([&] { return std::filesystem::exists(pad.Path("done")); }, 30s));
+  const std::string output = ReadFile(pipe);
+  close(idle_reader);
+  EXPECT_EQ(std::ranges::count(output, '\n'), 50'001);
+  EXPECT_EQ(launch.Wait(30s), 0);
 }
 
 }  // namespace

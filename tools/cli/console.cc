@@ -3,17 +3,19 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "tools/cli/output_queue.h"
 
 namespace kvtrain {
 namespace {
 
-// One write, so that the lines of processes that share a terminal do not mix.
+OutputQueue* output_queue = nullptr;
+
 void PrintTrouble(const char* prefix, absl::string_view text) {
   const char* erase_progress = isatty(STDERR_FILENO) != 0 ? "\r\x1b[K" : "";
-  const std::string line = absl::StrCat(erase_progress, prefix, text, "\n");
-  std::fwrite(line.data(), 1, line.size(), stderr);
+  PrintLineTo(stderr, absl::StrCat(erase_progress, prefix, text));
 }
 
 }  // namespace
@@ -29,10 +31,14 @@ void PrintWarning(const std::string& warning) { PrintTrouble(kWarningPrefix, war
 
 void PrintLine(const std::string& line) { PrintLineTo(stdout, line); }
 
+// One write, so that the lines of processes that share a terminal do not mix.
 void PrintLineTo(FILE* stream, const std::string& line) {
-  const std::string whole = line + "\n";
+  std::string whole = line + "\n";
+  if (output_queue != nullptr) return output_queue->Write(fileno(stream), std::move(whole));
   std::fwrite(whole.data(), 1, whole.size(), stream);
   std::fflush(stream);
 }
+
+void PrintThrough(OutputQueue* queue) { output_queue = queue; }
 
 }  // namespace kvtrain

@@ -25,4 +25,9 @@ void PrintWarning(const std::string& warning);
 void PrintLine(const std::string& line);
 void PrintLineTo(FILE* stream, const std::string& line);
 
+class OutputQueue;
+
+// From now on the functions above print through `queue`, or directly if that is null.
+void PrintThrough(OutputQueue* queue);
+
 }  // namespace kvtrain

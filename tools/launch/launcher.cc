@@ -4,9 +4,11 @@
 #include <filesystem>
 #include <memory>
 
+#include "absl/cleanup/cleanup.h"
 #include "kvstore/base/status.h"
 #include "kvstore/net/security.h"
 #include "tools/cli/console.h"
+#include "tools/cli/output_queue.h"
 #include "tools/launch/folder_claim.h"
 #include "tools/launch/remote/copy_folder.h"
 #include "tools/launch/supervise/supervisor.h"
@@ -50,9 +52,15 @@ absl::StatusOr<Supervisor::Outcome> PrepareAndRun(LaunchOptions& options) {
 }  // namespace
 
 absl::Status Launch(LaunchOptions options) {
-  KVTRAIN_ASSIGN(const Supervisor::Outcome outcome, PrepareAndRun(options));
-  if (outcome.interruption == 0) return outcome.status;
-  std::raise(outcome.interruption);
+  // A terminal whose connection has dropped blocks every write, long before it hangs up.
+  OutputQueue output;
+  PrintThrough(&output);
+  const absl::Cleanup print_directly = [] { PrintThrough(nullptr); };
+  const absl::StatusOr<Supervisor::Outcome> outcome = PrepareAndRun(options);
+  const int interruption = outcome.ok() ? outcome->interruption : 0;
+  output.Drain(/*patient=*/interruption == 0);
+  if (interruption == 0) return outcome.ok() ? outcome->status : outcome.status();
+  std::raise(interruption);
   return absl::CancelledError("the job was interrupted");
 }
 

@@ -1,0 +1,51 @@
+// A launcher's agents, reached through a stand-in for ssh that runs its command on this host.
+#include <csignal>
+#include <filesystem>
+
+#include "absl/strings/str_cat.h"
+#include "tests/support/subprocess.h"
+
+namespace kvtrain {
+namespace {
+
+class Remote : public testing::Test {
+ protected:
+  // Each of two workers runs `script`, whose $0 is the counting worker and $1 a folder.
+  Program& Launch(const Args& flags, const std::string& script) {
+    const std::string ssh =
+        pad_.Write("ssh", "#!/bin/sh\nfor command; do :; done\nexec sh -c \"$command\"\n");
+    std::filesystem::permissions(ssh, std::filesystem::perms::owner_all);
+    return launcher_.emplace(
+        Args{"launch", "-n", "2", "-H", pad_.Write("hosts", "127.0.0.1\n"), "--job-dir", folder_} +
+            flags + Args{"--", "sh", "-c", script, KVTRAIN_COUNTING_WORKER, pad_.Path("")},
+        "", Args{absl::StrCat("PATH=", pad_.Path(""), ":", std::getenv("PATH"))});
+  }
+
+  const Scratchpad pad_;
+  const std::string folder_ = pad_.Path("run");
+  std::optional<Program> launcher_;
+};
+
+TEST_F(Remote, AHangupLetsTheWorkersFinishEvenInsideAWrapper) {
+  Program& launch = Launch({"--env", "COUNT_HEEDS_SIGTERM=1"},
+                           "[ $RANK = 0 ] && exec $0 1 /none; $0 1 /none; sleep 100");
+  ASSERT_TRUE(Eventually([&] {
+    Program status({"status", "--job-dir", folder_, "--json"});
+    return status.Wait() == 0 && nlohmann::json::parse(status.out())["nodes"].back()["step"] > 20;
+  })) << launch.err();
+  kill(launch.pid(), SIGHUP);
+  EXPECT_EQ(launch.Wait(30s), 128 + SIGHUP);
+  EXPECT_THAT(launch.out(), HasSubstr("[worker 0] stopped after"));
+  EXPECT_THAT(launch.out(), HasSubstr("[worker 1] stopped after"));
+  EXPECT_TRUE(Eventually([&] { return launch.Family().empty(); }, 5s));
+}
+
+TEST_F(Remote, AWorkerFrozenBeforeItRegistersIsReplaced) {
+  Program& launch = Launch({"--max-restarts=3", "--timeout=3"},
+                           R"(mkdir "$1/once" 2>/dev/null && kill -STOP $$; exec $0 3)");
+  EXPECT_EQ(launch.Wait(30s), 0) << launch.err();
+  EXPECT_THAT(launch.err(), HasSubstr("frozen for 1.5 s; starting it again"));
+}
+
+}  // namespace
+}  // namespace kvtrain
