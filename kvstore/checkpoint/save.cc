@@ -10,6 +10,7 @@
 #include "kvstore/checkpoint/anchor.h"
 #include "kvstore/checkpoint/assembly.h"
 #include "kvstore/checkpoint/folder.h"
+#include "kvstore/checkpoint/folder_locks.h"
 #include "kvstore/checkpoint/format/worker_file.h"
 #include "kvstore/checkpoint/summons.h"
 #include "kvstore/checkpoint/task.h"
@@ -104,11 +105,12 @@ absl::Status SaveInto(Session& session, Assembly& assembly, const fs::path& draf
                       const SaveOptions& options) {
   Manifest manifest{.created = TimeNow(),
                     .num_workers = static_cast<uint32_t>(session.assignment.workers())};
-  KVTRAIN_ASSIGN(const Assembly::Words shares,
-                 assembly.Exchange(assembly.leads() ? CollectFiles(session, assembly, draft,
-                                                                   options.extra, manifest)
-                                                    : WriteOwnFile(session, draft, options.extra),
-                                   Assembly::Needs::kAll));
+  const auto write = [&]() -> absl::StatusOr<std::string> {
+    KVTRAIN_TRY(LockForSave(session, draft.parent_path()));
+    return assembly.leads() ? CollectFiles(session, assembly, draft, options.extra, manifest)
+                            : WriteOwnFile(session, draft, options.extra);
+  };
+  KVTRAIN_ASSIGN(const Assembly::Words shares, assembly.Exchange(write(), Assembly::Needs::kAll));
   return assembly
       .Exchange(assembly.leads() ? Complete(session, draft, shares, options.keep, manifest) : "",
                 Assembly::Needs::kLeader)
