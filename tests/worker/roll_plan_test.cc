@@ -10,8 +10,12 @@ namespace {
 constexpr std::chrono::seconds kTenSteps(10);
 
 TEST(RollPlan, UndisturbedWorkersKeepToTheirOwnSharesAndStopAtCheckpoints) {
-  SimulatedWorkers workers(
-      {{20, 20, 19}, {/*epochs=*/2}, /*checkpoint_every=*/15, kTenSteps, /*saves=*/true, 1h});
+  SimulatedWorkers workers({{20, 20, 19},
+                            {/*epochs=*/2},
+                            /*checkpoint_every=*/15,
+                            kTenSteps,
+                            /*saves=*/true,
+                            std::chrono::hours(1)});
   std::string story;
   while (workers.Call().task != Task::kFinished) {
     const Plan& plan = workers.plan();

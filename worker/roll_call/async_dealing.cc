@@ -5,6 +5,7 @@
 #include <functional>
 #include <limits>
 #include <optional>
+#include <utility>
 #include <vector>
 
 namespace kvtrain::roll {
@@ -85,9 +86,12 @@ class PacedDealer {
     return chosen;
   }
 
+  // If `rank` read up to where a stream stands, and finished it with any other helpers.
   double SecondsToTakeOver(size_t rank, size_t share) const {
+    double speed = speeds_[rank];
+    for (const size_t other : teams_[share]) speed += other == share ? 0 : speeds_[other];
     const auto skipped = static_cast<double>(plan_.position.batches[share]);
-    return (kSkipCost * skipped + static_cast<double>(Left(share))) / speeds_[rank];
+    return kSkipCost * skipped / speeds_[rank] + static_cast<double>(Left(share)) / speed;
   }
 
   // It ends early when a team runs out of batches, so that its workers can help the others.

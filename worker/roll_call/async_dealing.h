@@ -8,7 +8,7 @@
 
 namespace kvtrain::roll {
 
-// Renews `next.paces` and `next.lag` from the stretch of training that `last` set.
+// Renews `next.paces` and `next.lag` from the answers after a stretch of training.
 void MeasurePaces(const Course& course, std::span<const Answer> answers, Plan& next);
 
 // Sets `plan.stints`. Returns false, having done nothing, if no present worker's pace is known.

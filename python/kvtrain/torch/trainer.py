@@ -131,9 +131,11 @@ class Trainer:
         with noting_stop_signals() as signals, outliving_output():
             summary = run.carry_out(request, wants_to_stop=lambda: bool(signals))
         self.job_dir = run.job_dir
-        if summary is not None:
+        if summary is None:
+            # Whatever started the job must not take it for done.
+            self.kv.abort("stopped by a signal; a checkpoint was saved")
+        elif not signals:
             return summary
-        # Whatever started the job must not take it for done.
-        self.kv.abort("stopped by a signal; a checkpoint was saved")
+        # A signal that came too late to stop the run still stops the script.
         number = signals[0] if signals else signal.SIGTERM
         raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
