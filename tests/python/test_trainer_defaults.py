@@ -218,3 +218,11 @@ def test_ctrl_c_and_a_hangup_save_while_nothing_reads_the_output(tmp_path):
         assert process.wait(200) == 129
     log = (tmp_path / "logs/train.log").read_text()
     assert (log.count("stopped at step"), "going on at step 1" in log) == (2, True)
+
+
+def test_max_grad_norm_bounds_a_step(kv, tmp_path):
+    model = cases.network()
+    before = nn.utils.parameters_to_vector(model.parameters()).detach()
+    trainer(kv, tmp_path, model, max_grad_norm=0.01).fit(examples(8))
+    step = nn.utils.parameters_to_vector(model.parameters()).detach() - before
+    assert step.norm().item() == pytest.approx(0.05 * 0.01, rel=0.01)
