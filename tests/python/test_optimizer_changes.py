@@ -1,5 +1,6 @@
 """What a script does to its parameters between steps."""
 
+import copy
 import functools
 
 import pytest
@@ -7,7 +8,7 @@ import torch
 import torch.nn.functional as F
 import torch_cases as cases
 from jobs import run_job
-from optimizer_cases import assert_close, distributed, sgd
+from optimizer_cases import assert_close, distributed, plain_steps, sgd
 from torch import nn
 from torch_cases import IDS, batch, flat, joined, network
 
@@ -60,6 +61,28 @@ def test_workers_that_change_a_parameter_differently_are_stopped(update_on):
             optimizer.step()
 
     run_job(worker)
+
+
+@both_sides
+def test_one_worker_may_try_other_values_and_put_its_own_back(update_on):
+    def worker(kv):
+        model = network()
+        optimizer = distributed(model, kv, update_on=update_on)
+
+        def try_others(*_):
+            own = copy.deepcopy(model.state_dict())
+            for values in (network(1).state_dict(), own) if kv.rank == 0 else ():
+                model.load_state_dict(values)
+
+        optimizer.register_step_post_hook(try_others)
+        for step in range(3):
+            x, y = batch(step, kv.rank)
+            optimizer.zero_grad()
+            cases.loss_of(model, x, y).backward()
+            optimizer.step(weight=len(y))
+        return flat(model)
+
+    assert_close(run_job(worker), [plain_steps(map(joined, range(3)))] * 2)
 
 
 def test_an_asynchronous_change_takes_effect_at_a_join_and_is_refused_at_a_step():

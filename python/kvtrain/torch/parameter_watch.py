@@ -18,12 +18,15 @@ class ParameterWatch:
         self._slot = slot
         self._reads_values = reads_values
         self._steps = 0
+        self._checksum = 0
         self.reset()
 
-    def reset(self) -> None:
-        """Takes the parameter as it now is for unchanged."""
+    def reset(self) -> bool:
+        """Takes the parameter as it now is for unchanged. Returns whether its checksum was."""
         self._note_arrival()
+        before = self._checksum
         self._checksum = checksum(self._slot.parameter) if self._reads_values else 0
+        return self._matches(before)
 
     def write_rows(self, ids: torch.Tensor, rows: torch.Tensor) -> None:
         """Changes rows as a step does, without reading the others."""
@@ -58,7 +61,7 @@ class ParameterWatch:
         self._steps += at_step
         if self._steps % period and self._steps > 2:
             return False
-        if (checksum(parameter) - self._checksum) % 2 ** (8 * parameter.element_size()) == 0:
+        if self._matches(checksum(parameter)):
             return False
         if period > 1 and self._steps > 2:
             raise RuntimeError(
@@ -66,6 +69,9 @@ class ParameterWatch:
                 "have not followed; change a large sparse parameter under torch.no_grad() instead"
             )
         return True
+
+    def _matches(self, other: int) -> bool:
+        return (other - self._checksum) % (1 << 8 * self._slot.parameter.element_size()) == 0
 
     def _current_stamp(self) -> tuple[int, int]:
         return self._slot.parameter._version, self._slot.parameter.data_ptr()

@@ -105,9 +105,10 @@ class ServerUpdates:
                     "would undo the other workers' asynchronous steps; call join() after the change"
                 )
             key_state.assign(self._kv, slot.key, slot.parameter)
-            watch.reset()
             self._stepped.add(slot)
-            changed.append(slot)
+            # One worker may have put values back, as after evaluating an average of them.
+            if not watch.reset():
+                changed.append(slot)
         return changed
 
     def contributions(self, slots: Sequence[Slot], share: Share) -> dict[Slot, Contribution]:

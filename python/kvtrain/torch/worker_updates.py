@@ -61,6 +61,7 @@ class WorkerUpdates:
                 declare_mean(kv, _key(slot), slot.parameter, self._compression, slot.sparse)
                 self._watches[slot] = ParameterWatch(slot, reads_values=False)
             self._sender.watch(slot, _key(slot))
+        self._collectives.declare("changes", (kv.num_workers, 2))
         self._collectives.declare("users", (2 * len(slots),))
         self._collectives.declare("step", (kv.num_workers, _FIGURES + len(self._schedule())))
 
@@ -105,7 +106,7 @@ class WorkerUpdates:
 
         table = accounts.wait()
         rounds, weights, digests, losses, overflows = table[:, :_FIGURES].T
-        if (digests[rounds > 0] != digest).any():
+        if (digests[rounds > 0] != digest).any() and not self._are_level(slots):
             raise differing_changes(changed)
         return Averaged(
             loss=float((weights / (weights.sum() or 1) * losses).sum()),
@@ -154,6 +155,12 @@ class WorkerUpdates:
         kinds = [kind for kind in type(self._optimizer).__mro__ if kind is not object]
         settings = {name for kind in kinds for name in inspect.signature(kind).parameters}
         return {name: value for name, value in numbers.items() if name not in settings}
+
+    def _are_level(self, slots: Sequence[Slot]) -> bool:
+        """One worker may have put values back, as after evaluating an average of them."""
+        digest = digest_of([slot for slot in slots if slot.active])
+        workers = self._collectives.gather("changes", [1, digest])
+        return all(theirs == digest for present, theirs in workers if present)
 
     def _level_changes(self, slots: Sequence[Slot]) -> list[Slot]:
         """Shortens the rows that max_norm has on any worker. Returns the others that changed."""
