@@ -84,6 +84,7 @@ def test_regression_learns_ratings_and_reports_them_in_their_own_units(tmp_path,
         valid,
         "--label=rating",
         "--task=regress",
+        "--epochs=5",
         "--model",
         model,
     )
@@ -104,6 +105,7 @@ def test_two_workers_give_the_figures_of_one_with_twice_the_batch(tmp_path):
         "--label=rating",
         "--task=regress",
         "--model=fm",
+        "--epochs=5",
     ]
     one = train(tmp_path / "one", *flags, "--batch-size=96")
     three = train(tmp_path / "three", *flags, "--batch-size=32", "-n", 3)

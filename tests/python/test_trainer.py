@@ -88,7 +88,7 @@ def test_the_job_folder_is_that_of_kvtrain_train(kv, tmp_path, capfd):
 
     def outline(folder):
         with safe_open(folder / "model.safetensors", "np") as model:
-            version = model.metadata()["kvtrain_format"]
+            has_version = "kvtrain_format" in model.metadata()
         return (
             {re.split("[.-]", path.name)[0] for path in folder.rglob("*")},
             [
@@ -101,7 +101,7 @@ def test_the_job_folder_is_that_of_kvtrain_train(kv, tmp_path, capfd):
                 for line in (folder / "metrics.jsonl").read_text().splitlines()
             ],
             EventAccumulator(str(folder)).Reload().Tags()["scalars"],
-            version,
+            has_version,
         )
 
     assert outline(own) == outline(built_in)

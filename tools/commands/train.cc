@@ -10,6 +10,7 @@
 #include "tools/commands/commands.h"
 #include "tools/launch/cores.h"
 #include "tools/launch/run_as_worker.h"
+#include "worker/data/formats/files.h"
 #include "worker/data/load.h"
 #include "worker/report/job_folder.h"
 #include "worker/reported_training.h"
@@ -131,6 +132,15 @@ absl::StatusOr<std::string> FolderOfFirstWorker(KVStore& store, const std::strin
   return std::string(letters.begin(), letters.end());
 }
 
+// So that a mistyped path is an error before there is a job to fail.
+absl::Status CheckDataIsThere(const DataOptions& data) {
+  for (const std::string* path :
+       {&data.train, &data.train_labels, &data.valid, &data.valid_labels}) {
+    if (!path->empty()) KVTRAIN_TRY(ListFiles(*path).status());
+  }
+  return absl::OkStatus();
+}
+
 // What the flags ask of one worker.
 struct TrainRequest {
   RecipeChoices choices;
@@ -208,6 +218,7 @@ absl::Status RunTrain(const Arguments& arguments) {
   KVTRAIN_ASSIGN(options.compression, ReadCompression(arguments));
   KVTRAIN_ASSIGN(options.tables, ReadTableOptions(arguments, options.compression));
   KVTRAIN_TRY(ReadCheckpointOptions(arguments, settings, options));
+  KVTRAIN_TRY(CheckDataIsThere(request.data));
   if (WantsCluster(arguments)) return RelaunchAsCluster(arguments, settings);
 
   const RunFacts facts{FLAGS_compression, FLAGS_device,
