@@ -114,6 +114,20 @@ std::string TcpEndpoint(zmq::socket_t& socket, const HostPort& numeric) {
   return "tcp://" + numeric.ToString();
 }
 
+zmq::socket_t DialerSocket(Channel& channel, int queue_limit) {
+  zmq::socket_t socket(channel.context(), zmq::socket_type::dealer);
+  socket.set(zmq::sockopt::linger, kLingerMs);
+  socket.set(zmq::sockopt::sndhwm, queue_limit);
+  socket.set(zmq::sockopt::rcvhwm, 0);
+  socket.set(zmq::sockopt::reconnect_ivl, kReconnectMs);
+  socket.set(zmq::sockopt::reconnect_ivl_max, kSlowestReconnectMs);
+  // A firewall may forget a connection without a word to either end.
+  socket.set(zmq::sockopt::tcp_keepalive, 1);
+  socket.set(zmq::sockopt::tcp_keepalive_idle, kDeadConnectionSeconds);
+  socket.set(zmq::sockopt::tcp_maxrt, 1000 * kDeadConnectionSeconds);
+  return socket;
+}
+
 bool UsesPasswords(const Channel& channel) {
   return channel.keys() && channel.keys()->guard() == JobKeys::Guard::kPassword;
 }
@@ -236,17 +250,8 @@ void Listener::Send(const Route& route, const Message& message) {
 
 Dialer::Dialer(Channel& channel, std::string address, int queue_limit)
     : channel_(&channel),
-      socket_(channel.context(), zmq::socket_type::dealer),
+      socket_(DialerSocket(channel, queue_limit)),
       address_(std::move(address)) {
-  socket_.set(zmq::sockopt::linger, kLingerMs);
-  socket_.set(zmq::sockopt::sndhwm, queue_limit);
-  socket_.set(zmq::sockopt::rcvhwm, 0);
-  socket_.set(zmq::sockopt::reconnect_ivl, kReconnectMs);
-  socket_.set(zmq::sockopt::reconnect_ivl_max, kSlowestReconnectMs);
-  // A firewall may forget a connection without a word to either end.
-  socket_.set(zmq::sockopt::tcp_keepalive, 1);
-  socket_.set(zmq::sockopt::tcp_keepalive_idle, kDeadConnectionSeconds);
-  socket_.set(zmq::sockopt::tcp_maxrt, 1000 * kDeadConnectionSeconds);
   if (IsInProcess(address_)) {
     socket_.connect(address_);
     return;
@@ -272,6 +277,8 @@ Dialer& Dialer::operator=(Dialer&& other) noexcept {
   shared_ = std::move(other.shared_);
   channel_ = other.channel_;
   socket_ = std::move(other.socket_);
+  spare_ = std::move(other.spare_);
+  spare_has_answered_ = other.spare_has_answered_;
   address_ = std::move(other.address_);
   endpoint_ = std::move(other.endpoint_);
   lookup_ = std::move(other.lookup_);
@@ -282,7 +289,9 @@ Dialer::~Dialer() = default;
 
 // A lookup can take many seconds, which neither ZeroMQ's thread nor the caller's timers can spare.
 void Dialer::Refresh() {
-  if (silence_ && !endpoint_.empty() && silence_->ShouldRedial(Clock::now())) Redial();
+  if (silence_ && !endpoint_.empty() && silence_->ShouldRedial(Clock::now())) {
+    channel_->purpose() == Channel::Purpose::kControl ? DialSpare() : Redial();
+  }
   if (shared_ || IsInProcess(address_) || endpoint_ == "tcp://" + address_) return;
   if (lookup_.valid()) {
     if (lookup_.wait_for(Duration()) != std::future_status::ready) return;
@@ -302,6 +311,15 @@ void Dialer::Connect(const absl::StatusOr<HostPort>& peer) {
   endpoint_ = zmq_connect(socket_.handle(), endpoint.c_str()) == 0 ? endpoint : "";
 }
 
+void Dialer::DialSpare() {
+  spare_ = DialerSocket(*channel_, socket_.get(zmq::sockopt::sndhwm));
+  spare_has_answered_ = false;
+  spare_.set(zmq::sockopt::ipv6, socket_.get(zmq::sockopt::ipv6));
+  // The port matters only to passwords, which the control channel does not use.
+  if (channel_->keys()) channel_->keys()->GuardDialer(spare_, /*port=*/0);
+  zmq_connect(spare_.handle(), endpoint_.c_str());
+}
+
 void Dialer::Redial() {
   zmq_disconnect(socket_.handle(), endpoint_.c_str());
   if (zmq_connect(socket_.handle(), endpoint_.c_str()) != 0) endpoint_.clear();
@@ -315,6 +333,12 @@ std::optional<absl::StatusOr<Message>> Dialer::Receive() {
   }
   std::vector<Bytes> parts = shared_ ? shared_->Receive() : ReceiveParts(socket_);
   LeaveSharedMemoryIfBroken();
+  if (!parts.empty()) {
+    spare_.close();
+  } else if (spare_) {
+    parts = ReceiveParts(spare_);
+    if (!parts.empty() && !std::exchange(spare_has_answered_, true)) Redial();
+  }
   if (parts.empty()) return std::nullopt;
   if (silence_) silence_->OnAnswer();
   return ParseParts(std::move(parts));
@@ -322,6 +346,7 @@ std::optional<absl::StatusOr<Message>> Dialer::Receive() {
 
 void Dialer::Send(const Message& message) {
   shared_ ? shared_->Send(message) : SendMessage(socket_, message);
+  if (spare_) SendMessage(spare_, message);
   LeaveSharedMemoryIfBroken();
 }
 

@@ -85,11 +85,17 @@ class Dialer {
 
  private:
   void Connect(const absl::StatusOr<HostPort>& peer);
+  void DialSpare();
   void Redial();
   void LeaveSharedMemoryIfBroken();
 
   Channel* channel_;
   zmq::socket_t socket_;
+  // A scheduler that is silent may be slow or busy, and a node cannot afford to lose a connection
+  // that works. So messages go by this second one too, and only its answer has the first replaced.
+  // It is not polled, and is closed as soon as the first is answered.
+  zmq::socket_t spare_;
+  bool spare_has_answered_ = false;
   std::unique_ptr<HandshakeCheck> handshake_;
   std::unique_ptr<SilenceWatch> silence_;
   std::unique_ptr<SharedConnection> shared_;

@@ -21,6 +21,10 @@ class Proxy:
         self.connections = 0
         self.dropped_bytes = 0
         self.bytes_per_second = None
+        # While it is cleared, all bytes are held up.
+        self.flowing = threading.Event()
+        self.flowing.set()
+        self.closed = set()
 
     def __enter__(self):
         threading.Thread(target=self._accept, daemon=True).start()
@@ -56,9 +60,11 @@ class Proxy:
                 if stream in self._silent:
                     self.dropped_bytes += len(data)
                     continue
+                self.flowing.wait()
                 sink.sendall(data)
                 if self.bytes_per_second:
                     time.sleep(len(data) / self.bytes_per_second)
+        self.closed.add(stream[0])
         with contextlib.suppress(OSError):
             if stream not in self._silent:
                 sink.shutdown(socket.SHUT_RDWR)

@@ -37,6 +37,7 @@ def job_behind_proxies(servers=1, flags=()):
 
 
 def push_through_silence(ways, **shape):
+    """Like the next, it gives the number of new connections."""
     with job_behind_proxies(**shape) as (kv, _, proxies):
         kv.init("w", 0 * ONES)
         assert kv.pushpull("w", ONES.copy())[0] == -1
@@ -59,6 +60,17 @@ def lose_the_scheduler(ways):
         return proxy.connections - 1
 
 
+def delay_the_scheduler():
+    """Whether a spare connection was dialled, and the first one still stands."""
+    with job_behind_proxies() as (kv, proxy, _):
+        proxy.flowing.clear()
+        time.sleep(6)
+        proxy.flowing.set()
+        time.sleep(3)
+        kv.barrier()
+        return proxy.connections > 1 and 0 not in proxy.closed
+
+
 def push_slowly():
     """One message takes 8 s each way, which is more than either end waits for a byte."""
     with job_behind_proxies() as (kv, _, [proxy]):
@@ -71,7 +83,7 @@ def push_slowly():
 
 
 def test_a_silent_connection_is_dialled_again_and_a_slow_one_is_not():
-    # They mostly wait, so they run side by side. Each gives the number of new connections.
+    # They mostly wait, so they run side by side.
     cases = [
         lambda: push_through_silence(["up", "down"]) >= 1,
         lambda: push_through_silence(["up"]) >= 1,
@@ -80,6 +92,7 @@ def test_a_silent_connection_is_dialled_again_and_a_slow_one_is_not():
         lambda: push_through_silence(["up", "down"], servers=2, flags=["--replicas=2"]) >= 2,
         lambda: lose_the_scheduler(["up", "down"]) >= 1,
         lambda: lose_the_scheduler(["down"]) >= 1,
+        delay_the_scheduler,
         lambda: push_slowly() == 0,
     ]
     assert in_threads(len(cases), lambda case: cases[case]()) == [True] * len(cases)
