@@ -42,8 +42,9 @@ def test_another_case_notation_and_encoding_give_the_same_predictions(model, tmp
     assert predict(model, data, "--encoding=cp1252").stdout == expected
 
 
-def test_a_column_of_unknown_values_stops_it_before_any_output(model, tmp_path):
-    data = write(tmp_path / "a.csv", sales(town=["FR", "SE", "DE", "PT"].__getitem__))
+@pytest.mark.parametrize("towns", [["FR", "SE", "DE", "PT"], [""] * 4])
+def test_a_column_of_unknown_values_stops_it_before_any_output(model, tmp_path, towns):
+    data = write(tmp_path / "a.csv", sales(town=towns.__getitem__))
     for flags in [[], ["--output", tmp_path / "out.csv"]]:
         result = predict(model, data, *flags)
         assert (result.returncode, result.stdout) == (2, "")

@@ -106,10 +106,20 @@ std::optional<double> ParseDigits(absl::string_view digits, char mark) {
   return ParseNumber(absl::StrCat(absl::StrJoin(groups, ""), ".", fraction));
 }
 
+// Chinese and Japanese keyboards type digits of their own, whose UTF-8 starts with these bytes.
+Amount ParseFullWidth(absl::string_view cell) {
+  if (!absl::StrContains(cell, "\xef\xbc")) return {};
+  const std::string folded = Folded(cell);
+  if (std::none_of(folded.begin(), folded.end(), absl::ascii_isdigit)) return {};
+  const Amount amount = ParseAmount(folded);
+  return {amount.with_point, amount.with_comma};
+}
+
 Amount ParseFormatted(absl::string_view cell) {
   constexpr absl::string_view kDigits = "0123456789";
   size_t first = cell.find_first_of(kDigits);
-  if (cell.size() > kMaxAmountBytes || first == absl::string_view::npos) return {};
+  if (cell.size() > kMaxAmountBytes) return {};
+  if (first == absl::string_view::npos) return ParseFullWidth(cell);
   if (first > 0 && (cell[first - 1] == '.' || cell[first - 1] == ',')) --first;
   const size_t end = cell.find_last_of(kDigits) + 1;
   Affixes affixes;

@@ -112,6 +112,7 @@ bool NotationFinder::ImpliesPoint(const Subject& subject, const Evidence& eviden
                                   absl::string_view cell) const {
   // Of so many fractions written without their last zeros, some would have had fewer digits.
   constexpr uint64_t kManyCells = 50;
+  if (subject.notation.mark == DecimalMark::kComma) return false;
   const std::string& currency = subject.notation.currency;
   const bool has_comma = absl::StrContains(cell, ',');
   // Where these are at home a comma parts thousands.

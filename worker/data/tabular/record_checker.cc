@@ -7,6 +7,7 @@ namespace {
 
 std::vector<NotationFinder::Subject> SubjectsOf(const Schema& schema, const Notation& label) {
   std::vector<NotationFinder::Subject> subjects;
+  subjects.reserve(schema.columns().size() + 1);
   for (const Column& column : schema.columns()) subjects.push_back({column.name, column.notation});
   subjects.push_back({schema.label(), label});
   return subjects;

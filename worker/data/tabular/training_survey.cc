@@ -97,6 +97,7 @@ class TrainingSurvey {
 
   std::vector<NotationFinder::Subject> Subjects() const {
     std::vector<NotationFinder::Subject> subjects;
+    subjects.reserve(features_.size() + 1);
     for (size_t i = 0; i < features_.size(); ++i) {
       subjects.push_back({features_[i],
                           inherited_ != nullptr ? inherited_->columns()[i].notation : Notation(),

@@ -9,9 +9,10 @@ namespace kvtrain {
 namespace {
 
 constexpr double kNearlyAll = 0.9;
-// Fewer cells may be a few new customers, and fewer values a new day or shop. Half of the values
-// that training had are enough too.
+// Fewer unknown cells than this may be a few new customers.
 constexpr uint64_t kMinCells = 20;
+// Where training had this many values, fewer than kMinValues new ones may be a new day or shop.
+constexpr uint64_t kManyValues = 20;
 constexpr uint64_t kMinValues = 10;
 
 }  // namespace
@@ -37,13 +38,15 @@ void UnknownValues::Observe(std::span<const absl::string_view> cells,
     const auto [id, value, column] = example.features[i];
     if (!watched_[column] || (i > 0 && example.features[i - 1].field == column)) continue;
     const absl::string_view cell = cells[places[column]];
-    // How an ambiguous number is read is not settled yet.
-    if (IsMissing(cell) ||
-        (schema_.columns()[column].is_numeric() && ParseAmount(cell).is_ambiguous()))
+    const bool known = knows_(id);
+    // Gaps that training had too say nothing, and an ambiguous number's value is not settled yet.
+    if (IsMissing(cell)
+            ? known
+            : schema_.columns()[column].is_numeric() && ParseAmount(cell).is_ambiguous())
       continue;
     Tally& tally = file_[column];
     ++tally.cells;
-    if (knows_(id)) continue;
+    if (known) continue;
     if (tally.unknown++ == 0) tally.first_unknown = std::string(cell);
     if (tally.unknown_ids.size() < kMinValues) tally.unknown_ids.insert(id);
   }
@@ -77,7 +80,7 @@ std::vector<UnknownValues::Finding> UnknownValues::FindingsIn(
                       " cells have values that training never saw, such as ",
                       Quoted(tally.first_unknown)),
          tally.unknown >= kMinCells &&
-             (values >= kMinValues || 2 * values >= column.recurring_values)});
+             (values >= kMinValues || column.recurring_values < kManyValues)});
   }
   return findings;
 }
