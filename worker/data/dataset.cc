@@ -21,6 +21,7 @@ void Dataset::ClearLike(const Dataset& other) {
   offsets.resize(1);
   ids.clear();
   values.clear();
+  remainders.clear();
   numbers.clear();
 }
 
@@ -28,6 +29,7 @@ void Dataset::Append(const Example& example) {
   labels.push_back(example.label);
   targets.push_back(example.target);
   numbers.insert(numbers.end(), example.numbers.begin(), example.numbers.end());
+  remainders.insert(remainders.end(), example.remainders.begin(), example.remainders.end());
   auto feature = example.features.begin();
   for (size_t field = 0; field < fields; ++field) {
     for (; feature != example.features.end() && feature->field == field; ++feature) {

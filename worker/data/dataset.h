@@ -38,6 +38,8 @@ struct Dataset {
   std::vector<size_t> offsets = {0};
   std::vector<uint64_t> ids;
   std::vector<float> values;
+  // Those of the examples that were appended one by one.
+  std::vector<float> remainders;
 
   size_t numbers_each = 0;
   std::vector<float> numbers;

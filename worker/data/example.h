@@ -19,6 +19,9 @@ struct Example {
   double target = 0;
   // By rising field.
   std::vector<Feature> features;
+  // For LibSVM, until it is rescaled: what each feature's value lost in becoming a float, which
+  // cannot tell Unix times a minute apart. May be empty.
+  std::vector<float> remainders;
   // The numeric columns, standardised.
   std::vector<float> numbers;
 };

@@ -21,6 +21,18 @@ constexpr uint64_t kMinFrequentCount = 16;
 // A rare id shares the common unit if its values are within this factor of it. Larger values of
 // such an id are limited to that.
 constexpr double kCommonRange = 16;
+// An id has a heavy tail if its root mean square is this many times its geometric mean. That of
+// normally distributed values is 1.9 times.
+constexpr double kHeavyTail = 2.2;
+// Its logarithmic feature tells values apart down to this many times below that mean.
+constexpr double kLogReach = 4;
+
+// The features that an id may add.
+enum class Companion : uint8_t { kPresence = 1, kHighOutlier, kLowOutlier, kLogarithm };
+
+uint64_t CompanionId(uint64_t id, Companion companion) {
+  return RandomBits(id, static_cast<uint64_t>(companion));
+}
 
 // Of the values of an id other than 0, which is the same as none.
 struct IdUsage {
@@ -38,6 +50,10 @@ struct IdUsage {
 using IdUsages = absl::flat_hash_map<uint64_t, IdUsage>;
 
 bool IsZeroOrOne(float value) { return value == 0 || std::abs(value) == 1; }
+
+double WithRemainder(double value, const std::vector<float>& remainders, size_t index) {
+  return remainders.empty() ? value : value + remainders[index];
+}
 
 IdUsages MeasureIds(const Dataset& data, ProgressCounter& progress) {
   IdUsages usages;
@@ -96,11 +112,16 @@ FeatureScales FeatureScales::Fit(const Dataset& data, const OnProgress& on_progr
   for (size_t i = 0; i < data.ids.size(); ++i) {
     progress.Add();
     const auto profile = profiles.find(data.ids[i]);
-    if (profile != profiles.end() && data.values[i] != 0) profile->second.Add(data.values[i]);
+    if (profile != profiles.end() && data.values[i] != 0)
+      profile->second.Add(WithRemainder(data.values[i], data.remainders, i));
   }
   for (const auto& [id, profile] : profiles) {
     progress.Add();
-    scales.own_[id] = ScaleOf(id, profile, usages.at(id).count, data.size());
+    const IdUsage& usage = usages.at(id);
+    OwnScale& own = scales.own_[id] = ScaleOf(id, profile, usage.count, data.size());
+    if (usage.IsFrequent(data.size()) && own.scale.mean == 0 &&
+        own.scale.deviation > kHeavyTail * usage.size())
+      own.log_unit = static_cast<float>(usage.size() / kLogReach);
   }
   return scales;
 }
@@ -115,13 +136,13 @@ FeatureScales::OwnScale FeatureScales::ScaleOf(uint64_t id, const NumberProfile&
   if (count < kMinFrequentCount || std::abs(mean) <= min_offset * deviation)
     return {{0, std::hypot(mean, deviation)}, summary.fences};
   if (count == examples) return {summary.scale, summary.fences};
-  return {summary.scale, summary.fences, RandomBits(id, 1)};
+  return {summary.scale, summary.fences, CompanionId(id, Companion::kPresence)};
 }
 
 void FeatureScales::Apply(Example& example) const {
   std::vector<Feature>& features = example.features;
   for (size_t i = 0, given = features.size(); i < given; ++i) {
-    const double value = features[i].value;
+    const double value = WithRemainder(features[i].value, example.remainders, i);
     if (value == 0) continue;
     const auto found = own_.find(features[i].id);
     if (found == own_.end()) {
@@ -129,20 +150,27 @@ void FeatureScales::Apply(Example& example) const {
           static_cast<float>(std::clamp(value / common_unit_, -kCommonRange, kCommonRange));
       continue;
     }
-    const auto& [scale, fences, presence_id] = found->second;
-    features[i].value =
-        static_cast<float>(scale.Standardise(fences ? fences->Limit(value) : value));
+    const auto& [scale, fences, presence_id, log_unit] = found->second;
+    const auto add = [&](Companion companion, double size) {
+      features.push_back({CompanionId(features[i].id, companion), static_cast<float>(size), 0});
+    };
+    const double limited = fences ? fences->Limit(value) : value;
+    features[i].value = static_cast<float>(scale.Standardise(limited));
     // The limited value hides an outlier, which may yet mean something.
-    if (fences && fences->Excludes(value))
-      features.push_back({RandomBits(features[i].id, value > fences->high ? 2 : 3), 1, 0});
+    if (limited != value)
+      add(value > limited ? Companion::kHighOutlier : Companion::kLowOutlier, 1);
+    if (log_unit) add(Companion::kLogarithm, std::asinh(limited / *log_unit));
     if (presence_id) features.push_back({*presence_id, 1, 0});
   }
+  example.remainders.clear();
 }
 
 void FeatureScales::Apply(Dataset& data, const OnProgress& on_progress) const {
   if (own_.empty() && common_unit_ == 1 &&
-      std::all_of(data.values.begin(), data.values.end(), IsZeroOrOne))
+      std::all_of(data.values.begin(), data.values.end(), IsZeroOrOne)) {
+    data.remainders = std::vector<float>();
     return;
+  }
   ProgressCounter progress(on_progress);
   Dataset scaled;
   Example example;
@@ -151,8 +179,10 @@ void FeatureScales::Apply(Dataset& data, const OnProgress& on_progress) const {
     example.label = data.labels[i];
     example.target = data.targets[i];
     example.features.clear();
-    for (size_t entry = data.offsets[i]; entry < data.offsets[i + 1]; ++entry)
+    for (size_t entry = data.offsets[i]; entry < data.offsets[i + 1]; ++entry) {
       example.features.push_back({data.ids[entry], data.values[entry], 0});
+      if (!data.remainders.empty()) example.remainders.push_back(data.remainders[entry]);
+    }
     Apply(example);
     scaled.Append(example);
   }
@@ -171,6 +201,7 @@ std::string FeatureScales::ToJson() const {
   for (const auto& [id, scale] : own_) {
     nlohmann::json& entry = own[absl::StrCat(id)] = ScaleToJson(scale.scale, scale.fences);
     if (scale.presence_id) entry["presence_id"] = *scale.presence_id;
+    if (scale.log_unit) entry["log_unit"] = *scale.log_unit;
   }
   return nlohmann::json{{"common_unit", common_unit_}, {"ids", own}}.dump();
 }
@@ -183,7 +214,9 @@ absl::StatusOr<FeatureScales> FeatureScales::FromJson(const std::string& text) t
   for (const auto& [key, entry] : json.at("ids").items()) {
     uint64_t id = 0;
     OwnScale own{ScaleFromJson(entry), FencesFromJson(entry)};
-    if (!absl::SimpleAtoi(key, &id) || !(own.scale.deviation > 0))
+    if (entry.contains("log_unit")) own.log_unit = entry.at("log_unit").get<double>();
+    if (!absl::SimpleAtoi(key, &id) || !(own.scale.deviation > 0) ||
+        !(own.log_unit.value_or(1) > 0))
       return Invalid("the scale of feature ", Quoted(key), " cannot be used");
     if (entry.contains("presence_id")) own.presence_id = entry.at("presence_id").get<uint64_t>();
     scales.own_[id] = own;

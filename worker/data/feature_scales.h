@@ -35,6 +35,8 @@ class FeatureScales {
     std::optional<Fences> fences;
     // A centred value does not show that the feature is there, so this id of value 1 does.
     std::optional<uint64_t> presence_id;
+    // A heavy tail leaves most values near 0, so a further feature has asinh(value / log_unit).
+    std::optional<double> log_unit;
   };
 
   static OwnScale ScaleOf(uint64_t id, const NumberProfile& profile, uint64_t count,

@@ -14,16 +14,18 @@ constexpr size_t kTailOneIn = 50;
 // How far fences stand from the range of the rest, in lengths of that range.
 constexpr double kFeatureReach = 8;
 constexpr double kTargetReach = 50;
-// The same from the middle half, which up to a quarter of wild values at each end cannot move.
-constexpr double kQuartileReach = 200;
+// Without its tails, a normal distribution's range is this many times that of its middle half.
+constexpr double kNormalTailRatio = 3;
+// Beyond this ratio the tails are no part of the distribution, but many wild values.
+constexpr double kMaxTailRatio = 200;
 // Fewer different values than this cannot spare one at each end.
 constexpr size_t kMinVaried = 5;
 
 struct Interval {
   // A single value has no spread, so its size stands in.
+  double length() const { return high > low ? high - low : std::abs(low); }
   Interval Widened(double lengths) const {
-    const double length = high > low ? high - low : std::abs(low);
-    return {low - lengths * length, high + lengths * length};
+    return {low - lengths * length(), high + lengths * length()};
   }
 
   double low;
@@ -51,6 +53,17 @@ struct SortedSample {
   Interval Varied() const { return WithoutTails(distinct, kMinVaried); }
   Interval MiddleHalf() const { return Trimmed(distinct, distinct.size() / 4); }
 
+  // What lies outside is an outlier of a feature.
+  Interval Plausible() const {
+    // With few different values, only rarity shows an outlier.
+    if (distinct.size() < kMinVaried) return Common().Widened(kFeatureReach);
+    const double tail_ratio = Varied().length() / MiddleHalf().length();
+    if (tail_ratio > kMaxTailRatio) return MiddleHalf().Widened(kMaxTailRatio);
+    // A heavy tail goes on far beyond the sample.
+    const double heaviness = std::max(1.0, tail_ratio / kNormalTailRatio);
+    return Varied().Widened(kFeatureReach * heaviness * heaviness);
+  }
+
   std::vector<double> all;
   std::vector<double> distinct;
 };
@@ -73,14 +86,8 @@ void NumberProfile::Add(double value) {
 NumberProfile::Summary NumberProfile::AsFeature() const {
   if (sample_.empty()) return {};
   const SortedSample sample(sample_);
-  const Interval varied = sample.Varied().Widened(kFeatureReach);
-  const Interval middle = sample.MiddleHalf().Widened(kQuartileReach);
-  Fences fences{std::max(varied.low, middle.low), std::min(varied.high, middle.high), 0, 0};
-  // With few different values, only rarity shows an outlier.
-  if (sample.distinct.size() < kMinVaried) {
-    const Interval common = sample.Common().Widened(kFeatureReach);
-    fences = {common.low, common.high, 0, 0};
-  }
+  const Interval plausible = sample.Plausible();
+  const Fences fences{plausible.low, plausible.high, 0, 0};
   Summary summary = Inside(fences);
 
   // Where one value is nearly all, the deviation is too small a unit for the others.

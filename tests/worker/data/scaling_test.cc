@@ -31,6 +31,14 @@ TEST(Scaling, OutliersAndSentinelsLeaveAFeaturesScaleAlone) {
   }
 }
 
+TEST(Scaling, AHeavyTailIsNoOutlier) {
+  const NumberProfile profile = ProfileOf([](int, double u) { return std::pow(1 - u, -0.7); });
+  const Fences fences = *profile.AsFeature().fences;
+  // One value in 3,500 is as large.
+  EXPECT_FALSE(fences.Excludes(300));
+  EXPECT_TRUE(fences.Excludes(1e6));
+}
+
 TEST(Scaling, TheValuesOfAMostlyZeroFeatureStayApart) {
   const NumberProfile profile =
       ProfileOf([](int i, double u) { return i % 500 == 0 ? 100 * u : 0; });
@@ -79,16 +87,16 @@ Data SparseIn(double unit, double offset) {
   Random random(3);
   std::string text;
   for (int i = 0; i < 400; ++i) {
-    absl::StrAppendFormat(&text, "%d 1:%.9g %d:%.9g", i % 2, unit * (offset + random.Unit()),
+    absl::StrAppendFormat(&text, "%d 1:%.17g %d:%.9g", i % 2, unit * (offset + random.Unit()),
                           100 + i % 97, unit * (1 + i % 2));
-    if (i % 10 == 0) absl::StrAppendFormat(&text, " 2:%.9g", (offset + random.Unit()) / unit);
+    if (i % 10 == 0) absl::StrAppendFormat(&text, " 2:%.17g", (offset + random.Unit()) / unit);
     text += '\n';
   }
   return Must(LoadTable(text, {.valid = text}, "a.libsvm"));
 }
 
 TEST(Scaling, LibSvmValuesAreTheSameInAnyUnit) {
-  for (const double offset : {0, 20}) {
+  for (const double offset : {0.0, 20.0, 1.7e9}) {
     const Data expected = SparseIn(1, offset);
     for (const double unit : {1e-6, 1e6}) {
       const Data data = SparseIn(unit, offset);
@@ -97,6 +105,21 @@ TEST(Scaling, LibSvmValuesAreTheSameInAnyUnit) {
       EXPECT_EQ(data.valid.values, data.train.values);
     }
   }
+}
+
+TEST(Scaling, LibSvmValuesKeepTheDigitsThatAFloatLacks) {
+  EXPECT_TRUE(Close(SparseIn(1, 1.7e9).train.values, SparseIn(1, 20).train.values, 1e-4));
+}
+
+TEST(Scaling, TheSmallValuesOfAHeavyTailInLibSvmStayApart) {
+  std::string text;
+  for (int i = 0; i < 100; ++i)
+    absl::StrAppend(&text, i % 2, " 1:", std::pow(10, i % 50 / 10.0), "\n");
+  const Dataset data = Must(LoadTable(text, {}, "a.libsvm")).train;
+  ASSERT_EQ(data.values.size(), 200);
+  // The values 10 and 100: first on a linear scale, and then on a logarithmic one.
+  EXPECT_LT(data.values[40] - data.values[20], 0.1);
+  EXPECT_GT(data.values[41] - data.values[21], 0.5);
 }
 
 TEST(Scaling, ALibSvmOffsetIsRemovedAndAnOutlierLimited) {

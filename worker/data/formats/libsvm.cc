@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <vector>
 
 #include "absl/strings/match.h"
@@ -23,20 +24,32 @@ absl::string_view TakeWord(absl::string_view& text) {
   return {begin, static_cast<size_t>(end - begin)};
 }
 
-absl::StatusOr<Feature> ParseFeature(absl::string_view word) {
+struct IdValue {
+  uint64_t id;
+  float value;
+  float remainder;
+};
+
+absl::StatusOr<IdValue> ParseFeature(absl::string_view word) {
   const size_t colon = word.find(':');
   if (colon == absl::string_view::npos) return Invalid(Quoted(word), " is not ID:VALUE");
-  Feature feature{};
+  IdValue feature{};
   if (!absl::SimpleAtoi(word.substr(0, colon), &feature.id)) {
     return Invalid("the id in ", Quoted(word), " is not a whole number from 0 to 2^64 - 1");
   }
-  if (!absl::SimpleAtof(word.substr(colon + 1), &feature.value) || !std::isfinite(feature.value)) {
+  const absl::string_view value = word.substr(colon + 1);
+  if (!absl::SimpleAtof(value, &feature.value) || !std::isfinite(feature.value)) {
     return Invalid("the value in ", Quoted(word), " is not a finite number such as 1.5");
   }
+  if (double exact = 0;
+      value.size() > std::numeric_limits<float>::digits10 && absl::SimpleAtod(value, &exact))
+    feature.remainder = static_cast<float>(exact - feature.value);
   return feature;
 }
 
-absl::Status ParseLine(absl::string_view line, Example& example, Visit visit) {
+// `features` is only working space.
+absl::Status ParseLine(absl::string_view line, std::vector<IdValue>& features, Example& example,
+                       Visit visit) {
   if (absl::StrContains(line, '\0')) {
     return Invalid("the line holds a zero byte, so the file is binary, or needs --encoding utf-16");
   }
@@ -50,7 +63,6 @@ absl::Status ParseLine(absl::string_view line, Example& example, Visit visit) {
   if (absl::StrContains(label, ':')) label = {};
   if (!label.empty()) line = rest;
 
-  std::vector<Feature>& features = example.features;
   features.clear();
   for (absl::string_view word = TakeWord(line); !word.empty(); word = TakeWord(line)) {
     if (absl::StartsWith(word, "qid:")) continue;
@@ -60,14 +72,21 @@ absl::Status ParseLine(absl::string_view line, Example& example, Visit visit) {
   const auto repeated = std::adjacent_find(features.begin(), features.end(),
                                            [](auto& a, auto& b) { return a.id == b.id; });
   if (repeated != features.end()) return Invalid("the id ", repeated->id, " appears twice");
+  example.features.clear();
+  example.remainders.clear();
+  for (const auto& [id, value, remainder] : features) {
+    example.features.push_back({id, value, 0});
+    example.remainders.push_back(remainder);
+  }
   return visit(label, example);
 }
 
 absl::Status ReadLines(LineReader& lines, Visit visit) {
+  std::vector<IdValue> features;
   for (Example example;;) {
     KVTRAIN_ASSIGN(const std::optional<absl::string_view> line, lines.Next());
     if (!line) return absl::OkStatus();
-    KVTRAIN_TRY(ParseLine(*line, example, visit));
+    KVTRAIN_TRY(ParseLine(*line, features, example, visit));
   }
 }
 
