@@ -4,6 +4,7 @@
 
 #include "kvstore/client/catalog.h"
 #include "kvstore/client/client_core.h"
+#include "kvstore/client/state_operations.h"
 #include "scheduler/scheduler_core.h"
 #include "server/server_core.h"
 #include "tests/fuzz/conversation.h"
@@ -50,6 +51,32 @@ class Recorder {
   std::string bytes_;
 };
 
+// Reads and writes of the state of key "w", whose rows have two values.
+void RecordStateCalls(Recorder& recorder, size_t variant) {
+  const Floats values = RandomFloats(1024, 2);
+  const auto* bytes = reinterpret_cast<const std::byte*>(values.data());
+  recorder.Call([&](Catalog& catalog) -> Catalog::Prepared {
+    Key& key = *Must(catalog.FindKey("w"));
+    proto::Write write;
+    write.set_subject(static_cast<proto::Write::Subject>(variant % 4));
+    write.mutable_state()->set_width(key.layout.is_dense() ? 1 : 2);
+    const auto operation = std::make_shared<StateWrite>(key, write);
+    if (!key.layout.is_dense()) {
+      KVTRAIN_TRY(operation->PlaceRows(Ids{0, 2}, bytes, 2));
+    } else if (write.subject() == proto::Write::SOME_VALUES) {
+      KVTRAIN_TRY(operation->PlaceDenseRows(Ids{0, 2}, bytes));
+    } else {
+      operation->PlaceArrays(bytes, 1);
+    }
+    return operation;
+  });
+  recorder.Call([&](Catalog& catalog) -> Catalog::Prepared {
+    const auto subject =
+        static_cast<proto::Pull::Subject>(proto::Pull::CHANGED_IDS + variant / 4 % 4);
+    return std::make_shared<StateRead>(*Must(catalog.FindKey("w")), subject);
+  });
+}
+
 // Each `variant` has its own mode, optimizer, codec and kind of key.
 std::string DataConversation(size_t variant) {
   const auto type = static_cast<Compression::Type>(variant % 5);
@@ -79,6 +106,7 @@ std::string DataConversation(size_t variant) {
       recorder.Call(
           [&](Catalog& catalog) { return catalog.Push("w", values, {.weight = 2}, out); });
     }
+    if (action == proto::Request::BARRIER) RecordStateCalls(recorder, variant);
     recorder.Call([&](Catalog& catalog) { return catalog.Control(action); });
   }
   return recorder.bytes();
