@@ -43,7 +43,7 @@ absl::Status Join(KVStore& kv) { return kv.join(); }
 
 absl::Status Barrier(KVStore& kv) { return kv.barrier(); }
 
-absl::Status Compute(KVStore& kv, Table& /*table*/) {
+absl::Status ReportProgress(KVStore& kv, Table& /*table*/) {
   kv.report_progress();
   return absl::OkStatus();
 }
@@ -58,7 +58,7 @@ TEST(Waiting, ARoundLastsWhileAnotherWorkerReportsProgress) {
   Floats second(3);
   EXPECT_OK(WaitDuring(
       [&](KVStore& kv) { return kv.pushpull("w", Floats(3), kv.rank() == 0 ? first : second); },
-      Compute));
+      ReportProgress));
 }
 
 TEST(Waiting, ABarrierLastsWhileAnotherWorkerReadsNewRows) {

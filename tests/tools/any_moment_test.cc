@@ -30,8 +30,8 @@ std::vector<pid_t> ProcessesOf(const Program& launcher, const std::string& role)
   return pids;
 }
 
-struct Strike {
-  static Strike Draw(std::mt19937& random) {
+struct RandomStrike {
+  static RandomStrike Draw(std::mt19937& random) {
     const Args roles = {"scheduler", "server", "worker", "worker"};
     // Early moments are the likelier, since the start has the most phases.
     return {.role = roles[random() % roles.size()],
@@ -64,11 +64,11 @@ struct Strike {
 };
 
 // Calls trial(strike) until it has returned true, for a strike that hit, `count` times a trial.
-void ForRandomStrikes(int count, const std::function<bool(const Strike&)>& trial) {
+void ForRandomStrikes(int count, const std::function<bool(const RandomStrike&)>& trial) {
   for (int seed = 0, hits = 0; hits < count * Trials() && !testing::Test::HasFailure(); ++seed) {
     ASSERT_LT(seed, 3 * count * Trials()) << "most strikes came after the end";
     std::mt19937 random(seed);
-    const Strike strike = Strike::Draw(random);
+    const RandomStrike strike = RandomStrike::Draw(random);
     SCOPED_TRACE(absl::StrCat("seed ", seed, ": signal ", strike.signal, " to ", strike.role, " ",
                               strike.which, " after ", InSeconds(strike.delay)));
     if (trial(strike)) ++hits;
@@ -88,7 +88,7 @@ void ExpectExactSums(Program& launch, const Scratchpad& pad) {
 }
 
 TEST(AnyMoment, AProgramThatResumesEndsOnExactSums) {
-  ForRandomStrikes(8, [](const Strike& strike) {
+  ForRandomStrikes(8, [](const RandomStrike& strike) {
     const Scratchpad pad;
     Program launch(Resuming(pad, strike.Flags()));
     const bool hit = strike.Hit(launch);
@@ -103,7 +103,7 @@ TEST(AnyMoment, AResumedRunOfTrainCountsEveryExample) {
                       "--checkpoint-every=5"};
   ASSERT_EQ(Program(train + Args{"-n", "2", "--epochs=1", "--job-dir", pad.Path("first")}).Wait(),
             0);
-  ForRandomStrikes(4, [&](const Strike& strike) {
+  ForRandomStrikes(4, [&](const RandomStrike& strike) {
     const Scratchpad run;
     std::filesystem::copy(pad.Path("first"), run.Path(""),
                           std::filesystem::copy_options::recursive);
