@@ -368,7 +368,7 @@ void Supervisor::LetWorkersSave() {
     return seat.asked_to_stop && !seat.is_replacement && !seat.process->heeds();
   };
   if (interruption_ == SIGINT && Count(is_saving) > 0 && Count(is_deaf) == 0) {
-    PrintLineTo(stderr, "kvtrain: letting the workers save; a second Ctrl-C ends them at once");
+    PrintWarning("letting the workers save; a second Ctrl-C ends them at once");
   }
   last_progress_ = Clock::now();
   WaitUntil(kNever, [&] {
