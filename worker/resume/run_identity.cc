@@ -12,7 +12,7 @@
 namespace kvtrain {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using SettingList = nlohmann::ordered_json;
 
 // Of a stream, whose schema and size speak for the rest.
 constexpr size_t kExamplesHashed = 1024;
@@ -50,7 +50,7 @@ std::string DescribeCompression(const Compression& compression) {
   return kNames.at(static_cast<size_t>(compression.type));
 }
 
-std::vector<std::string> Differences(const Json& now, const Json& before) {
+std::vector<std::string> Differences(const SettingList& now, const SettingList& before) {
   std::vector<std::string> differences;
   for (const auto& [name, value] : now.items()) {
     if (!before.contains(name) || before[name] == value) continue;
@@ -77,7 +77,8 @@ absl::StatusOr<RunIdentity> RunIdentity::Of(const TrainOptions& options, const D
                 {"--model", recipe.model},
                 {"--optimizer", NameOf(recipe.optimizer)},
                 {"the training data", examples}},
-      .adjustable = {{"--epochs", options.patience == 0 ? Json(options.epochs) : Json("not given")},
+      .adjustable = {{"--epochs", options.patience == 0 ? SettingList(options.epochs)
+                                                        : SettingList("not given")},
                      {kValidationData, validation},
                      {"--schedule", recipe.schedule == Schedule::kCosine ? "cosine" : "constant"},
                      {"the store", store.type()},
@@ -122,16 +123,16 @@ absl::StatusOr<std::vector<std::string>> RunIdentity::ChangesSince(
 }
 
 std::vector<std::string> RunIdentity::TrainingChangesSince(const RunIdentity& earlier) const {
-  Json now = adjustable;
+  SettingList now = adjustable;
   for (const char* name : {"--epochs", "--checkpoint-every", kValidationData}) now.erase(name);
   for (const char* name : {"--model", "--optimizer", "--batch-size"}) now[name] = fixed[name];
-  Json before = earlier.adjustable;
+  SettingList before = earlier.adjustable;
   before.update(earlier.fixed);
   return Differences(now, before);
 }
 
 bool RunIdentity::HasValidationOf(const RunIdentity& earlier) const {
-  return earlier.adjustable.value(kValidationData, Json()) == adjustable[kValidationData];
+  return earlier.adjustable.value(kValidationData, SettingList()) == adjustable[kValidationData];
 }
 
 }  // namespace kvtrain

@@ -36,8 +36,9 @@ absl::StatusOr<uint64_t> RecordSave(const std::filesystem::path& folder, const P
   const std::vector<std::filesystem::path> saved = ListCheckpoints(folder);
   if (saved.empty()) return Invalid("there is no checkpoint in ", folder.string());
   const uint64_t number = checkpoint::CheckpointNumber(saved.front());
-  KVTRAIN_TRY(checkpoint::MarkBest(
-      folder, position.IsNewBest() ? number : position.history.best_checkpoint));
+  const uint64_t best = position.IsNewBest() ? number : position.history.best_checkpoint;
+  if (const absl::Status marked = checkpoint::MarkBest(folder, best); !marked.ok())
+    return Invalid(marked.message());
   // The save has spared the former best, and has warned of any that cannot be removed.
   checkpoint::Prune(folder, keep).IgnoreError();
   return number;

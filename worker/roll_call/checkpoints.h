@@ -16,7 +16,7 @@ namespace kvtrain::roll {
 constexpr int kMaxAttempts = 5;
 
 // The leader calls it after a save at `position`. If that was of a new best epoch, it is marked so
-// that `keep` spares it. Returns the checkpoint's number.
+// that `keep` spares it. Returns the checkpoint's number, or InvalidArgument, which ends no job.
 absl::StatusOr<uint64_t> RecordSave(const std::filesystem::path& folder, const Position& position,
                                     size_t keep);
 
