@@ -1,5 +1,6 @@
 // `kvtrain train` while its processes are killed.
 #include <csignal>
+#include <fstream>
 #include <random>
 #include <thread>
 
@@ -32,10 +33,19 @@ class Survival : public testing::Test {
                        absl::StrCat("--epochs=", kEpochs)};
   }
 
-  std::string UndisturbedModel(const Args& args) {
+  // The model may be an early epoch's, so the exact loss of every epoch follows it.
+  static std::string ResultsOf(const LiveRun& run) {
+    std::string results = run.Model();
+    std::ifstream metrics(run.Path("metrics.jsonl"));
+    for (std::string line; std::getline(metrics, line);)
+      results += nlohmann::json::parse(line).at("loss").dump();
+    return results;
+  }
+
+  std::string UndisturbedResults(const Args& args) {
     LiveRun run(NewFolder(), args);
     EXPECT_TRUE(run.Completes(kEpochs));
-    return run.Model();
+    return ResultsOf(run);
   }
 
   // Sends the signal at a random moment of one of the next few epochs, and waits for training to go
@@ -80,7 +90,7 @@ INSTANTIATE_TEST_SUITE_P(Models, SurvivalOf, testing::Values("mlp", "deepfm"),
 
 TEST_P(SurvivalOf, KillingTwoServersAndTheSchedulerChangesNoByte) {
   const Args args = ArgsFor(GetParam());
-  const std::string undisturbed = UndisturbedModel(args);
+  const std::string undisturbed = UndisturbedResults(args);
   for (int trial = 0; trial < Trials(); ++trial) {
     LiveRun run(NewFolder(), args + Args{"--servers=3", "--replicas=2", "--max-restarts=5"});
     ASSERT_TRUE(run.Reaches(1));
@@ -92,25 +102,25 @@ TEST_P(SurvivalOf, KillingTwoServersAndTheSchedulerChangesNoByte) {
     ASSERT_NO_FATAL_FAILURE(Strike(run, "server", (first + 1 + trial % 2) % 3));
     ASSERT_NO_FATAL_FAILURE(Strike(run, "scheduler", 0));
     ASSERT_TRUE(run.Completes(kEpochs));
-    EXPECT_TRUE(run.Model() == undisturbed) << "trial " << trial;
+    EXPECT_TRUE(ResultsOf(run) == undisturbed) << "trial " << trial;
   }
 }
 
 // The liveness period is half of the timeout.
 TEST_F(Survival, FreezingAServerChangesNoByte) {
   const Args args = ArgsFor("mlp");
-  const std::string undisturbed = UndisturbedModel(args);
+  const std::string undisturbed = UndisturbedResults(args);
   for (int trial = 0; trial < Trials(); ++trial) {
     LiveRun run(NewFolder(), args + Args{"--servers=3", "--replicas=2", "--timeout=10"});
     ASSERT_NO_FATAL_FAILURE(Strike(run, "server", trial % 3, SIGSTOP));
     ASSERT_TRUE(run.Completes(kEpochs));
-    EXPECT_TRUE(run.Model() == undisturbed) << "trial " << trial;
+    EXPECT_TRUE(ResultsOf(run) == undisturbed) << "trial " << trial;
   }
 }
 
 TEST_F(Survival, LosingTheOnlyCopyResumesFromTheCheckpointToTheSameBytes) {
   const Args args = ArgsFor("deepfm");
-  const std::string undisturbed = UndisturbedModel(args);
+  const std::string undisturbed = UndisturbedResults(args);
   for (int trial = 0; trial < Trials(); ++trial) {
     LiveRun run(NewFolder(),
                 args + Args{"--servers=2", "--max-restarts=1", "--checkpoint-every=25"});
@@ -118,7 +128,7 @@ TEST_F(Survival, LosingTheOnlyCopyResumesFromTheCheckpointToTheSameBytes) {
     ASSERT_NO_FATAL_FAILURE(Strike(run, "server", trial % 2));
     ASSERT_TRUE(run.Completes(kEpochs));
     EXPECT_THAT(run.program().out(), HasSubstr("resuming at step"));
-    EXPECT_TRUE(run.Model() == undisturbed) << "trial " << trial;
+    EXPECT_TRUE(ResultsOf(run) == undisturbed) << "trial " << trial;
   }
 }
 
@@ -168,8 +178,8 @@ TEST_F(Survival, WithAWorkerKilledEveryExampleIsTrainedOnInEveryEpoch) {
 TEST_F(Survival, ARestartedWorkerTakesTheRunningStatistics) {
   const std::string layers =
       pad_.Write("bn.txtpb", "layer { batch_norm { momentum: 0.001 } } layer { dense {} }");
-  const Args args = ArgsFor(layers) + Args{"--workers=1", "--max-restarts=1"};
-  const std::string undisturbed = UndisturbedModel(args);
+  const Args args = ArgsFor(layers) + Args{"--workers=1", "--max-restarts=1", "--valid-fraction=0"};
+  const std::string undisturbed = UndisturbedResults(args);
   LiveRun run(NewFolder(), args);
   ASSERT_TRUE(run.Reaches(kEpochs / 2));
   ASSERT_NO_FATAL_FAILURE(Strike(run, "worker", 0));
