@@ -58,7 +58,8 @@ kvtrain_tests(threaded
   kvstore/sparse_test.cc
   kvstore/start_test.cc
   kvstore/table_limits_test.cc
-  kvstore/values_test.cc)
+  kvstore/values_test.cc
+  kvstore/waiting_test.cc)
 target_compile_definitions(threaded_tests PRIVATE KVTRAIN_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 
 kvtrain_tests(process

@@ -107,7 +107,9 @@ class SyncJob {
     }
     const std::vector<ReferencePush> pushes = MakePushes(ranks, std::nullopt);
     table_.Round(pushes, AtStep(optim::Adam{}, most_steps));
-    for (const ReferencePush& push : pushes) calls[push.rank].push_back(TableCalls(push));
+    const std::optional<double> square =
+        Chance(3) ? std::optional(SquaredNorm(pushes)) : std::nullopt;
+    for (const ReferencePush& push : pushes) calls[push.rank].push_back(TableCalls(push, square));
 
     const bool barrier = Chance(6);
     for (auto& [rank, by_key] : calls) {
@@ -193,17 +195,50 @@ class SyncJob {
     return {stage, Expecting(key.reference.visible(), complete)};
   }
 
-  std::vector<Call> TableCalls(const ReferencePush& push) {
-    const Call push_rows{[=, steps = steps_taken_[push.rank]](Catalog& catalog) {
+  // Of the table's round.
+  static double SquaredNorm(const std::vector<ReferencePush>& pushes) {
+    double total_weight = 0;
+    for (const ReferencePush& push : pushes) total_weight += push.weight.value_or(0);
+    std::map<std::pair<uint64_t, size_t>, double> sums;
+    for (const ReferencePush& push : pushes) {
+      const double share = push.weight ? *push.weight / total_weight : 1;
+      for (size_t i = 0; push.gradient && i < push.gradient->size(); ++i) {
+        sums[{push.ids[i / kTableDim], i % kTableDim}] += share * (*push.gradient)[i];
+      }
+    }
+    double square = 0;
+    for (const auto& [place, sum] : sums) square += sum * sum;
+    return square;
+  }
+
+  // With `square`, the round is first measured, and must have that squared norm.
+  std::vector<Call> TableCalls(const ReferencePush& push, std::optional<double> square) {
+    const PushOptions options{.weight = push.weight};
+    const bool staged = square && push.gradient;
+    std::vector<Call> calls;
+    if (staged) {
+      calls.push_back({[=](Catalog& catalog) {
+        return catalog.Stage("t", RowSparse{push.ids, *push.gradient}, 0);
+      }});
+    }
+    if (square) {
+      const auto found = std::make_shared<double>(NAN);
+      calls.push_back(
+          {[=](Catalog& catalog) { return catalog.MeasureStaged("t", options, 1, *found); },
+           [=](Operation& /*measurement*/) { EXPECT_NEAR(*found, *square, 1e-5 * *square); }});
+    }
+    calls.push_back({[=, steps = steps_taken_[push.rank]](Catalog& catalog) {
       EXPECT_OK(catalog.SetOptimizer(AtStep(optim::Adam{}, steps), {"t"}));
+      if (staged) return catalog.PushStaged("t", options, 1, std::nullopt);
       std::optional<RowSparse> rows;
       if (push.gradient) rows = RowSparse{push.ids, *push.gradient};
-      return catalog.PushRows("t", rows, {.weight = push.weight});
-    }};
+      return catalog.PushRows("t", rows, options);
+    }});
     const Ids ids = RandomIds();
-    return {push_rows, Expecting(table_.Rows(ids), [=](Catalog& catalog, Tensor out) {
-              return catalog.PullRows("t", ids, out, {}, true);
-            })};
+    calls.push_back(Expecting(table_.Rows(ids), [=](Catalog& catalog, Tensor out) {
+      return catalog.PullRows("t", ids, out, {}, true);
+    }));
+    return calls;
   }
 
   const uint64_t seed_;

@@ -6,7 +6,6 @@ endforeach()
 add_library(slow_disk MODULE ../support/slow_disk.cc)
 
 target_sources(unit_tests PRIVATE cores_test.cc)
-target_sources(threaded_tests PRIVATE ../kvstore/waiting_test.cc)
 target_sources(process_tests PRIVATE
   ../support/counting_job.cc
   any_moment_test.cc
