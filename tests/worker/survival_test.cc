@@ -177,8 +177,9 @@ TEST_F(Survival, WithAWorkerKilledEveryExampleIsTrainedOnInEveryEpoch) {
 // So slow a momentum would never make up for statistics that started again.
 TEST_F(Survival, ARestartedWorkerTakesTheRunningStatistics) {
   const std::string layers =
-      pad_.Write("bn.txtpb", "layer { batch_norm { momentum: 0.001 } } layer { dense {} }");
-  const Args args = ArgsFor(layers) + Args{"--workers=1", "--max-restarts=1", "--valid-fraction=0"};
+      pad_.Write("bn.txtpb", "layer { batch_norm { momentum: 0.0001 } } layer { dense {} }");
+  const Args args = ArgsFor(layers) +
+                    Args{"--workers=1", "--max-restarts=1", "--valid-fraction=0", "--batch-size=4"};
   const std::string undisturbed = UndisturbedResults(args);
   LiveRun run(NewFolder(), args);
   ASSERT_TRUE(run.Reaches(kEpochs / 2));
