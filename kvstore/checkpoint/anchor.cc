@@ -21,7 +21,8 @@ absl::StatusOr<Table> AnchorTable(KVStore& kv) {
 
 }  // namespace
 
-absl::Status SetAnchor(KVStore& kv) {
+absl::Status SetAnchor(KVStore& kv, Session& session) {
+  session.anchored = true;
   KVTRAIN_ASSIGN(Table table, AnchorTable(kv));
   const std::array<float, 1> mark = {1};
   return table.push(kAnchorRow, mark);

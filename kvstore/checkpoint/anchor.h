@@ -9,7 +9,7 @@
 namespace kvtrain::checkpoint {
 
 // All workers of an assembly call it.
-absl::Status SetAnchor(KVStore& kv);
+absl::Status SetAnchor(KVStore& kv, Session& session);
 
 // Other workers may still be loading from `folder`, so this waits while the job makes progress. If
 // none is, the error is Unavailable, since only starting the job again can help.

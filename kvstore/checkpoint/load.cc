@@ -146,7 +146,7 @@ absl::StatusOr<std::string> KVStore::load(const std::string& folder, const LoadO
   KVTRAIN_ASSIGN(std::optional<std::string> extra,
                  checkpoint::LoadDespiteLosses(*this, *session_, assembly, options));
   if (!extra) return Invalid("there is no checkpoint in ", assembly.folder().string());
-  KVTRAIN_TRY(checkpoint::SetAnchor(*this));
+  KVTRAIN_TRY(checkpoint::SetAnchor(*this, *session_));
   return *std::move(extra);
 }
 
@@ -157,7 +157,9 @@ absl::StatusOr<std::optional<std::string>> KVStore::resume(const std::string& fo
     return extra;
   }
   std::unique_lock lock = session_->Lock();
-  const std::string trained = session_->catalog.has_trained() ? "trained" : "";
+  // Steps from first values, such as a warm-up, are no progress beyond the checkpoint.
+  const std::string trained =
+      session_->anchored && session_->catalog.has_trained() ? "trained" : "";
   lock.unlock();
   KVTRAIN_ASSIGN(auto assembly, checkpoint::Assembly::Meet(*this, "resume", folder, trained));
   const bool live = std::ranges::any_of(assembly.first_words(),
@@ -165,7 +167,7 @@ absl::StatusOr<std::optional<std::string>> KVStore::resume(const std::string& fo
   KVTRAIN_ASSIGN(std::optional<std::string> extra,
                  live ? checkpoint::OnlyExtra(folder, rank())
                       : checkpoint::LoadDespiteLosses(*this, *session_, assembly, {}));
-  KVTRAIN_TRY(checkpoint::SetAnchor(*this));
+  KVTRAIN_TRY(checkpoint::SetAnchor(*this, *session_));
   if (live && extra && assembly.leads()) {
     session_->catalog.options().on_warning(
         "this job has trained already, so resume leaves its values alone; load would rewind it");

@@ -122,7 +122,7 @@ absl::Status SaveOnce(KVStore& kv, Session& session, const std::string& folder,
   absl::StatusOr<std::string> draft_name = RandomName();
   if (options.keep < 1) draft_name = Invalid("keep must be at least 1, not ", options.keep);
   KVTRAIN_ASSIGN(auto assembly, Assembly::Meet(kv, "save", folder, draft_name));
-  KVTRAIN_TRY(SetAnchor(kv));
+  KVTRAIN_TRY(SetAnchor(kv, session));
   const fs::path draft = DraftIn(assembly.folder(), assembly.first_words().at(assembly.leader()));
   absl::Status status = SaveInto(session, assembly, draft, options);
   // It may be what has filled the disk.

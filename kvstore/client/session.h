@@ -113,6 +113,8 @@ struct Session : std::enable_shared_from_this<Session> {
   Catalog catalog;
   // Other threads may call while close() still waits.
   bool left = false;
+  // This worker has taken part in a save, a load or a resume.
+  std::atomic<bool> anchored = false;
   // A call has returned the error that ended the job, or has ended it.
   std::atomic<bool> told_of_failure = false;
 

@@ -64,6 +64,8 @@ class KVStore:
         # Until its first boundary, a restarted worker must leave out what all workers do together.
         self._outside = self._restarted
         self._followers = Followers()
+        # Whether it has saved, loaded or resumed, so that its values follow from a checkpoint's.
+        self._anchored = False
         self._keys: dict[str, Declared] = {}
         # As it was set for all keys.
         self._compression: codecs.Compression = None
@@ -376,6 +378,7 @@ class KVStore:
         """
         keep = whole_number("keep", keep, least=1)
         self._native.save(os.fspath(folder), self._followers.pack(extra), keep)
+        self._anchored = True
 
     def load(
         self, folder: str | os.PathLike[str], optimizer_state: bool = True, strict: bool = True
@@ -389,17 +392,19 @@ class KVStore:
             strict: Demands that the checkpoint have just the declared keys.
         """
         text = self._native.load(os.fspath(folder), bool(optimizer_state), bool(strict))
+        self._anchored = True
         return self._followers.unpack(text, True, optimizer_state, strict)
 
     def resume(self, folder: str | os.PathLike[str]) -> Any:
         """`load`, but None where there is no checkpoint.
 
-        In a restarted worker, or a job that has trained already, it leaves the servers alone.
+        It leaves the servers alone in a restarted worker, and in a job that has both trained and
+        saved or resumed already.
         """
-        if (text := self._native.resume(os.fspath(folder))) is None:
-            return None
-        live = any(follower.has_stepped for follower in self._followers)
-        return self._followers.unpack(text, refresh=not live)
+        live = self._anchored and any(follower.has_stepped for follower in self._followers)
+        text = self._native.resume(os.fspath(folder))
+        self._anchored = True
+        return None if text is None else self._followers.unpack(text, refresh=not live)
 
     def report_progress(self) -> None:
         """Tells the job that this worker is getting on with long work that does not use the store.

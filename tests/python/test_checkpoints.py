@@ -187,3 +187,17 @@ def test_a_save_has_what_was_loaded_into_the_model_since_its_last_step(kv, tmp_p
     kv.load(tmp_path)
     optimizer.join()
     assert torch.equal(cases.flat(model), cases.flat(cases.network(seed=1)))
+
+
+@pytest.mark.parametrize("update_on", ["server", "worker"])
+def test_a_resume_after_a_warm_up_step_still_loads(tmp_path, update_on):
+    def worker(kv, warms_up):
+        model, optimizer = wrapped(kv, 0, update_on=update_on)
+        train(model, optimizer, [99] if warms_up else range(4))
+        kv.resume(tmp_path) if warms_up else kv.save(tmp_path)
+        train(model, optimizer, [4])
+        return model.state_dict()
+
+    unbroken = run_job(lambda kv: worker(kv, warms_up=False))
+    resumed = run_job(lambda kv: worker(kv, warms_up=True))
+    torch.testing.assert_close(resumed, unbroken, atol=0, rtol=0)
