@@ -98,8 +98,12 @@ TEST(KeyState, MeasuringGivesTheNormOfTheMeanAndLeavesItToBeApplied) {
     Table table =
         Must(kv.table("t", {.dim = 1, .optimizer = sgd, .init = TableOptions::Init::kZeros}));
     const PushOptions options{.weight = kv.rank() == 2 ? 2 : 1};
-    if (kv.rank() == 0) ASSERT_OK(kv.stage("t", RowSparse{Ids{1, 2}, Floats{4, 16}}));
-    if (kv.rank() == 1) ASSERT_OK(kv.stage("t", RowSparse{Ids{1}, Floats{8}}));
+    if (kv.rank() == 0) {
+      ASSERT_OK(kv.stage("t", RowSparse{Ids{1, 2}, Floats{4, 16}}));
+    }
+    if (kv.rank() == 1) {
+      ASSERT_OK(kv.stage("t", RowSparse{Ids{1}, Floats{8}}));
+    }
     double square = 0;
     ASSERT_OK(kv.measure_staged("t", square, options).wait());
     EXPECT_EQ(square, 25);

@@ -57,7 +57,9 @@ TEST(Settings, AnOptimizerDoesNotReachBackToItsWorkersEarlierRounds) {
     ASSERT_OK(kv.init("w", Floats{50}));
     if (kv.rank() == 0) std::this_thread::sleep_for(50ms);
     ASSERT_OK(kv.push("w", Floats{3}));
-    if (kv.rank() == 1) ASSERT_OK(kv.set_optimizer(optim::SGD{.lr = 2}));
+    if (kv.rank() == 1) {
+      ASSERT_OK(kv.set_optimizer(optim::SGD{.lr = 2}));
+    }
     if (kv.rank() == 0) Descend(kv, 1);
     ASSERT_OK(kv.join());
     EXPECT_THAT(Pulled(kv, "w", 1), ElementsAre(4));
