@@ -74,15 +74,15 @@ TEST(Stopping, ASecondSignalEndsTheWaitUnlessItIsAHangup) {
 }
 
 TEST(Stopping, TheWaitEndsWhenNothingMakesProgress) {
+  const Scratchpad pad;
   Program launch(Args{"launch", "-n", "1", "--timeout=2", "--", "sh", "-c",
-                      "trap 'exec sleep 100' TERM; $0 1 /none & echo ready; wait",
-                      KVTRAIN_COUNTING_WORKER});
+                      "trap 'exec sleep 100' TERM; $0 1 $1 & echo ready; wait",
+                      KVTRAIN_COUNTING_WORKER, pad.Path("gate")});
   ASSERT_TRUE(Says(launch, "ready"));
   kill(launch.pid(), SIGTERM);
   ASSERT_EQ(launch.Wait(3s), -1) << "the worker still counts";
-  for (const pid_t pid : launch.Family()) {
-    if (ReadFile(absl::StrCat("/proc/", pid, "/comm")) == "counting_worker\n") kill(pid, SIGKILL);
-  }
+  // The count ends, and its wrapper sleeps on.
+  pad.Write("gate", "");
   EXPECT_EQ(launch.Wait(30s), 128 + SIGTERM);
   EXPECT_THAT(launch.err(), HasSubstr("no progress for 2 s"));
 }

@@ -12,9 +12,10 @@ using Kind = FactorPlan::Kind;
 // Three examples of three fields, with an id that recurs, a bag of two and an empty one.
 Dataset ThreeExamples(size_t numbers) {
   Dataset data{.fields = 3, .numbers_each = numbers};
-  data.Append({0, 1.5, {{7, 1, 0}, {8, 0.5, 1}, {9, 2, 1}, {10, 1, 2}}, RandomFloats(numbers, 1)});
-  data.Append({1, -2, {{7, 1, 0}, {11, 1, 2}}, RandomFloats(numbers, 2)});
-  data.Append({1, 0.5, {{12, 1, 0}, {9, -1, 1}, {10, 1, 2}}, RandomFloats(numbers, 3)});
+  data.Append(
+      {0, 1.5, {{7, 1, 0}, {8, 0.5, 1}, {9, 2, 1}, {10, 1, 2}}, {}, RandomFloats(numbers, 1)});
+  data.Append({1, -2, {{7, 1, 0}, {11, 1, 2}}, {}, RandomFloats(numbers, 2)});
+  data.Append({1, 0.5, {{12, 1, 0}, {9, -1, 1}, {10, 1, 2}}, {}, RandomFloats(numbers, 3)});
   return data;
 }
 
