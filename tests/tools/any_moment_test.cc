@@ -143,7 +143,7 @@ TEST(AnyMoment, AWorkerKilledAfterItsCloseIsNotTakenForDone) {
 }
 
 Args WithSlowDisk(int milliseconds) {
-  return {"-n", "2", "--timeout=2", "--env-server=LD_PRELOAD=" KVTRAIN_SLOW_DISK,
+  return {"-n", "2", "--timeout=2", absl::StrCat("--env-server=LD_PRELOAD=", KVTRAIN_SLOW_DISK),
           absl::StrCat("--env-server=SLOW_DISK_MS=", milliseconds)};
 }
 
