@@ -55,11 +55,14 @@ absl::Status HandshakeCheck::Update(const std::string& endpoint) {
     }
     if (IsOtherMechanism(*event)) return MechanismMismatch(channel_);
     if (peer_has_keys_) ++hangups_since_;
-    if (channel_.keys() && !probe_) StartProbe(endpoint);
+    if (!probe_) StartProbe(endpoint);
   }
   if (hangups_since_ >= kHangupsThatProve) return WrongSecret(channel_);
   while (const auto event = probe_events_ ? probe_events_->Next() : std::nullopt) {
+    // A listener often hangs up before it has named its mechanism, and the probe retries sooner.
     peer_has_keys_ |= IsOtherMechanism(*event);
+    const bool peer_is_open = event->kind == ZMQ_EVENT_HANDSHAKE_SUCCEEDED;
+    if (channel_.keys() ? peer_is_open : peer_has_keys_) return MechanismMismatch(channel_);
   }
   return absl::OkStatus();
 }

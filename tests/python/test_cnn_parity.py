@@ -53,7 +53,8 @@ def read_model(job_dir):
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request, tmp_path):
     if request.param == "cuda" and "KVTRAIN_TEST_NEEDS_GPU" not in os.environ:
-        words = [KVTRAIN, "train", "--device=cuda", "--train=missing.idx"]
+        (tmp_path / "empty.idx").touch()
+        words = [KVTRAIN, "train", "--device=cuda", "--train=empty.idx"]
         error = subprocess.run(words, capture_output=True, text=True, cwd=tmp_path).stderr
         if "cannot use device" in error:
             pytest.skip(error)

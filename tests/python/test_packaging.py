@@ -64,7 +64,8 @@ def test_the_stubs_describe_the_native_module():
 
     stubs = (ROOT / "python/kvtrain/_core.pyi").read_text()
     declared = dict(re.findall(r"^(?:class|def) (\w+)(.*(?:\n[ )].*)*)", stubs, re.MULTILINE))
-    assert set(declared) == public(vars(kvtrain._core))
+    constants = re.findall(r"^(\w+): ", stubs, re.MULTILINE)
+    assert set(declared) | public(constants) == public(vars(kvtrain._core))
     for name, body in declared.items():
         if isinstance(native := getattr(kvtrain._core, name), type):
             members = re.findall(r"^    (?:def )?(\w+)[(: ]", body, re.MULTILINE)
