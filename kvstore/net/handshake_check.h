@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <zmq.hpp>
 
@@ -16,7 +17,7 @@ constexpr const char* kPeerHasNoSecret = "it runs without a secret";
 // Finds out whether a dialer's secret keeps it from connecting, about which ZeroMQ stays silent.
 //
 // A listener just hangs up on a wrong key, but so does a proxy with nobody behind it. To tell them
-// apart, a second socket without keys dials too: a live listener shows it a mismatch of mechanisms.
+// apart, a second socket dials too, and reads the mechanism from the listener's ZMTP greeting.
 class HandshakeCheck {
  public:
   // `socket` must outlive this, and not have connected yet.
@@ -29,13 +30,14 @@ class HandshakeCheck {
 
  private:
   void StartProbe(const std::string& endpoint);
+  void ReadGreeting();
 
   Channel& channel_;
   zmq::socket_t probe_;
-  std::unique_ptr<SocketMonitor> probe_events_;
+  std::string greeting_;
   std::unique_ptr<SocketMonitor> own_events_;
   bool passed_ = false;
-  bool peer_has_keys_ = false;
+  std::optional<bool> peer_has_keys_;
   int hangups_since_ = 0;
 };
 
