@@ -8,7 +8,7 @@
 #include "kvstore/base/status.h"
 #include "kvstore/base/time.h"
 #include "tests/support/generated_clicks.h"
-#include "worker/data/load.h"
+#include "worker/data/load/load.h"
 
 namespace kvtrain {
 namespace {

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "kernels/open_compute.h"
+#include "kernels/open/open_compute.h"
 
 namespace kvtrain {
 namespace {

@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "kvstore/base/status.h"
+#include "kvstore/blob/output_file.h"
 #include "kvstore/checkpoint/folder.h"
-#include "kvstore/checkpoint/format/manifest.h"
-#include "kvstore/files/output_file.h"
+#include "kvstore/format/manifest.h"
 #include "kvstore/kvstore.h"
 #include "tools/launch/embedded_cluster.h"
 

@@ -5,7 +5,7 @@ kvtrain_library(kernels
 
 # What loads the GPU library.
 kvtrain_library(gpu
-  SOURCES open_gpu.cc
+  SOURCES open/open_gpu.cc
   PUBLIC kvtrain::kernels absl::statusor
   PRIVATE ${CMAKE_DL_LIBS})
 
@@ -16,7 +16,7 @@ kvtrain_library(compute
     cpu/onednn/moments.cc
     cpu/onednn/primitives.cc
     cpu/run_kernel.cc
-    open_compute.cc
+    open/open_compute.cc
     ops/sparse_algebra.cc
   PUBLIC kvtrain::gpu
   PRIVATE absl::strings hwy::hwy hwy::hwy_contrib ${ONEDNN_LIBRARY} gomp PkgConfig::openblas)

@@ -3,36 +3,64 @@ kvtrain_library(kvstore
     base/arena.cc
     base/exit_status.cc
     base/id_merger.cc
+    blob/folder_lock.cc
+    blob/output_file.cc
+    checkpoint/checkpoint_group.cc
+    checkpoint/export.cc
+    checkpoint/folder.cc
+    checkpoint/load.cc
+    checkpoint/restored_marker.cc
+    checkpoint/save.cc
+    checkpoint/worker_file.cc
     client/catalog.cc
     client/client_core.cc
     client/client_driver.cc
+    client/control_request.cc
     client/dense_operation.cc
-    client/errand.cc
+    client/key_state.cc
+    client/kvstore.cc
     client/link.cc
     client/operation.cc
     client/row_operation.cc
     client/state_operations.cc
     client/tensor_access.cc
     client/threshold_watch.cc
-    complete_options.cc
-    environment.cc
-    key_state.cc
-    kvstore.cc
+    format/manifest.cc
+    format/model_checksums.cc
+    format/part_file.cc
+    format/safetensors.cc
+    format/saved_shard.cc
+    format/tensor_file.cc
+    format/tensor_stream.cc
+    job/complete_options.cc
+    job/environment.cc
+    job/folder_locks.cc
+    job/options.cc
+    job/private_secret.cc
     membership/member.cc
     membership/member_core.cc
     membership/server_dialers.cc
-    options.cc
-    private_secret.cc
+    transport/address.cc
+    transport/connection_reaper.cc
+    transport/handshake_check.cc
+    transport/network.cc
+    transport/security.cc
+    transport/shm/connection.cc
+    transport/shm/envelope.cc
+    transport/shm/packet_socket.cc
+    transport/shm/shm_listener.cc
+    transport/silence_watch.cc
+    transport/socket_monitor.cc
+    transport/sockets.cc
+    transport/tcp_activity.cc
     wire/key_layout.cc
     wire/message.cc
     wire/request_specs.cc
   PUBLIC kvtrain::kernels absl::status absl::statusor
-  PRIVATE kvtrain::proto absl::btree absl::flat_hash_map absl::node_hash_map absl::str_format
-          absl::strings PkgConfig::glog PkgConfig::xxhash PkgConfig::zmq Threads::Threads)
+  PRIVATE kvtrain::proto absl::btree absl::cleanup absl::flat_hash_map absl::node_hash_map
+          absl::str_format absl::strings $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
+          PkgConfig::glog PkgConfig::sodium PkgConfig::xxhash PkgConfig::zmq Threads::Threads)
 target_include_directories(kvtrain_kvstore SYSTEM PUBLIC $<BUILD_INTERFACE:${CPPZMQ_INCLUDE_DIR}>)
-add_subdirectory(checkpoint)
-add_subdirectory(files)
-add_subdirectory(net)
 
 # For the roles, which also use the headers in the subfolders.
 add_library(kvtrain_internals INTERFACE)

@@ -103,6 +103,7 @@ class KVStore {
   // Declared keys. None means all keys, also those declared later, except for reductions, for
   // tables that have an optimizer of their own, and for the compression of any table.
   using Keys = std::vector<std::string>;
+  using Gathered = std::vector<std::optional<std::string>>;
 
   // Closes the store. If that finds a push lost, and no call has said so, the process will not exit
   // with 0. While an exception unwinds the stack, it fails the job instead.
@@ -191,6 +192,16 @@ class KVStore {
 
   // For a worker that is out of data: rounds close without it until all workers have joined.
   absl::Status join(const BoundaryOptions& options = {});
+
+  // Gives every worker's bytes, by rank. It is a synchronous round in any mode, so it waits for all
+  // workers but those that have joined or left, or are lost; their entries are empty. All callers
+  // get the same result. Calls under one tag must not overlap, and each tag is kept until the job
+  // ends, so use few.
+  absl::StatusOr<Gathered> all_gather(std::string_view tag, std::string_view bytes);
+  // The result of the latest all_gather under `tag`, for a worker that has restarted. It waits for
+  // nobody. All entries are empty if there was none. Servers keep a result only if each entry had
+  // at most 4 MiB, and at most 128 MiB / workers; otherwise this is an error.
+  absl::StatusOr<Gathered> last_gather(std::string_view tag);
 
   // Every worker calls these; one that has joined takes part in a save from there. A checkpoint is
   // a new subfolder of `folder`, which the servers must see under the same path. A save that fails

@@ -6,11 +6,11 @@
 namespace kvtrain {
 
 absl::Status CheckJobShape(const JobShape& shape) {
-  if (shape.workers < 1 || shape.workers > kMostWorkers) {
-    return Invalid("a job has from 1 to ", kMostWorkers, " workers, not ", shape.workers);
+  if (shape.workers < 1 || shape.workers > kMaxWorkers) {
+    return Invalid("a job has from 1 to ", kMaxWorkers, " workers, not ", shape.workers);
   }
-  if (shape.partitions < 1 || shape.partitions > kMostPartitions) {
-    return Invalid("a job has from 1 to ", kMostPartitions, " partitions, not ", shape.partitions);
+  if (shape.partitions < 1 || shape.partitions > kMaxPartitions) {
+    return Invalid("a job has from 1 to ", kMaxPartitions, " partitions, not ", shape.partitions);
   }
   if (shape.servers < 1 || shape.servers > shape.partitions) {
     return Invalid("a job with ", shape.partitions, " partitions has from 1 to ", shape.partitions,
@@ -20,9 +20,9 @@ absl::Status CheckJobShape(const JobShape& shape) {
     return Invalid("--replicas is 1 or 2, not ", shape.replicas);
   }
   if (shape.replicas > shape.servers) return Invalid("--replicas 2 needs at least 2 servers");
-  if (shape.least_workers() < 1 || shape.least_workers() > shape.workers) {
+  if (shape.min_workers() < 1 || shape.min_workers() > shape.workers) {
     return Invalid("--min-workers must be from 1 to the job's ", shape.workers, " workers, not ",
-                   shape.least_workers());
+                   shape.min_workers());
   }
   if (shape.max_restarts < 0) {
     return Invalid("--max-restarts must be at least 0, not ", shape.max_restarts);

@@ -7,9 +7,9 @@
 namespace kvtrain {
 
 struct JobShape {
-  int least_workers() const { return min_workers.value_or(workers); }
+  int min_workers() const { return min_workers.value_or(workers); }
   // Whether the job is meant to outlive some of its processes.
-  bool resilient() const { return replicas > 1 || least_workers() < workers || max_restarts > 0; }
+  bool resilient() const { return replicas > 1 || min_workers() < workers || max_restarts > 0; }
 
   int workers = 1;
   int servers = 1;

@@ -16,8 +16,8 @@ class Homes {
       : hosts_(hosts), membership_(membership), copies_(hosts.size()) {
     for (const Placement& placement : membership.placements()) {
       ++copies_[placement.primary()];
-      if (placement.has_recruit()) {
-        ++copies_[placement.recruit()];
+      if (placement.has_learner()) {
+        ++copies_[placement.learner()];
       } else if (placement.has_backup()) {
         ++copies_[placement.backup()];
       }
@@ -47,9 +47,9 @@ class Homes {
   std::vector<size_t> copies_;
 };
 
-void DismissRecruit(Placement& placement) {
-  placement.clear_recruit();
-  placement.clear_recruited_at();
+void DismissLearner(Placement& placement) {
+  placement.clear_learner();
+  placement.clear_learner_since();
 }
 
 }  // namespace
@@ -66,36 +66,36 @@ void PlaceAtStart(size_t partitions, std::span<const std::string> hosts,
   }
 }
 
-void ChooseRecruits(std::span<const std::string> hosts, proto::Membership& membership) {
+void ChooseLearners(std::span<const std::string> hosts, proto::Membership& membership) {
   if (membership.replicas() < 2) return;
   Homes homes(hosts, membership);
   for (const bool has_backup : {false, true}) {
     for (Placement& placement : *membership.mutable_placements()) {
-      if (placement.has_recruit() || placement.has_backup() != has_backup) continue;
+      if (placement.has_learner() || placement.has_backup() != has_backup) continue;
       if (const std::optional<uint32_t> home = homes.Choose(placement)) {
-        placement.set_recruit(*home);
-        placement.set_recruited_at(membership.epoch());
+        placement.set_learner(*home);
+        placement.set_learner_since(membership.epoch());
       }
     }
   }
 }
 
-void ConfirmRecruit(uint32_t server, const proto::Rebuilt& rebuilt, proto::Membership& membership) {
+void ConfirmLearner(uint32_t server, const proto::Rebuilt& rebuilt, proto::Membership& membership) {
   if (rebuilt.partition() >= static_cast<uint32_t>(membership.placements_size())) return;
   Placement& placement = *membership.mutable_placements(static_cast<int>(rebuilt.partition()));
-  if (!placement.has_recruit() || placement.recruit() != server ||
-      placement.recruited_at() != rebuilt.recruited_at()) {
+  if (!placement.has_learner() || placement.learner() != server ||
+      placement.learner_since() != rebuilt.learner_since()) {
     return;
   }
   placement.set_backup(server);
-  DismissRecruit(placement);
+  DismissLearner(placement);
 }
 
 void RemoveServer(uint32_t server, proto::Membership& membership) {
   membership.set_server_incarnations(static_cast<int>(server), 0);
   for (Placement& placement : *membership.mutable_placements()) {
-    // A recruit may be ahead of the backup or behind it, so it cannot follow a new primary.
-    if (placement.primary() == server || placement.recruit() == server) DismissRecruit(placement);
+    // A learner may be ahead of the backup or behind it, so it cannot follow a new primary.
+    if (placement.primary() == server || placement.learner() == server) DismissLearner(placement);
     if (placement.primary() == server) {
       placement.set_primary(placement.backup());
       placement.clear_backup();

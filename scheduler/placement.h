@@ -16,12 +16,12 @@ namespace kvtrain {
 void PlaceAtStart(size_t partitions, std::span<const std::string> hosts,
                   proto::Membership& membership);
 
-// Chooses recruits for partitions that lack a second copy, and for those whose second copy would be
+// Chooses learners for partitions that lack a second copy, and for those whose second copy would be
 // better elsewhere. A primary never leaves a server that is in the job.
-void ChooseRecruits(std::span<const std::string> hosts, proto::Membership& membership);
+void ChooseLearners(std::span<const std::string> hosts, proto::Membership& membership);
 
-// Makes a recruit the backup, unless the plan for its partition has changed since.
-void ConfirmRecruit(uint32_t server, const proto::Rebuilt& rebuilt, proto::Membership& membership);
+// Makes a learner the backup, unless the plan for its partition has changed since.
+void ConfirmLearner(uint32_t server, const proto::Rebuilt& rebuilt, proto::Membership& membership);
 
 // The server has no last copies. Its backups become primaries.
 void RemoveServer(uint32_t server, proto::Membership& membership);

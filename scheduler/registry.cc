@@ -8,7 +8,7 @@
 namespace kvtrain {
 namespace {
 
-constexpr size_t kMostRetired = 4096;
+constexpr size_t kMaxRetired = 4096;
 
 }  // namespace
 
@@ -128,7 +128,7 @@ void Registry::SettleRanks() {
   for (const uint64_t incarnation : replaced) {
     entries_.erase(incarnation);
     retired_.push_back(incarnation);
-    if (retired_.size() > kMostRetired) retired_.pop_front();
+    if (retired_.size() > kMaxRetired) retired_.pop_front();
   }
 }
 
@@ -140,7 +140,7 @@ void Registry::Save(proto::SchedulerState& state) const {
   for (const auto& [incarnation, entry] : entries_) {
     proto::SchedulerState::Member& member = *state.add_members();
     *member.mutable_node() = entry.node;
-    member.mutable_node()->clear_vitals();
+    member.mutable_node()->clear_node_stats();
     member.mutable_node()->clear_progress();
     member.set_loss(entry.loss);
   }

@@ -5,10 +5,10 @@
 #include <optional>
 #include <string>
 
-#include "kvstore/environment.h"
-#include "kvstore/files/folder_lock.h"
-#include "kvstore/net/sockets.h"
+#include "kvstore/blob/folder_lock.h"
+#include "kvstore/job/environment.h"
 #include "kvstore/options.h"
+#include "kvstore/transport/sockets.h"
 #include "scheduler/scheduler_core.h"
 
 namespace kvtrain {

@@ -61,12 +61,12 @@ void SchedulerCore::OnMessage(const Route& route, const Message& message, Time n
   NoticePause(now);
   const proto::Header& header = message.header;
   if (header.has_heartbeat()) return OnHeartbeat(route, header.heartbeat(), now);
-  if (header.has_obituary()) {
-    const proto::Obituary& obituary = header.obituary();
-    Entry* const entry = registry_.HolderOf(obituary.role(), obituary.rank());
+  if (header.has_exit_report()) {
+    const proto::ExitReport& exit_report = header.exit_report();
+    Entry* const entry = registry_.HolderOf(exit_report.role(), exit_report.rank());
     if (entry != nullptr && entry->alive() &&
-        (obituary.pid() == 0 || obituary.pid() == entry->node.pid())) {
-      Lose(*entry, obituary.cause(), now);
+        (exit_report.pid() == 0 || exit_report.pid() == entry->node.pid())) {
+      Lose(*entry, exit_report.cause(), now);
     }
   } else if (header.has_status_query()) {
     if (header.status_query().starting()) CountProgress(proto::ROLE_WORKER, now);
@@ -90,7 +90,7 @@ void SchedulerCore::OnHeartbeat(const Route& route, const proto::Heartbeat& hear
   entry->last_heard = now;
   entry->epoch = std::max(entry->epoch, heartbeat.epoch());
   entry->node.set_step(std::max(entry->node.step(), node.step()));
-  *entry->node.mutable_vitals() = node.vitals();
+  *entry->node.mutable_node_stats() = node.node_stats();
   entry->node.set_stage(node.stage());
   if (node.progress() > entry->node.progress()) {
     entry->node.set_progress(node.progress());
@@ -101,7 +101,7 @@ void SchedulerCore::OnHeartbeat(const Route& route, const proto::Heartbeat& hear
   if (node.role() == proto::ROLE_SERVER && !heartbeat.rebuilt().empty()) {
     Revise(now, [&](proto::Membership& membership) {
       for (const proto::Rebuilt& rebuilt : heartbeat.rebuilt()) {
-        ConfirmRecruit(entry->node.rank(), rebuilt, membership);
+        ConfirmLearner(entry->node.rank(), rebuilt, membership);
       }
     });
   }
@@ -229,7 +229,7 @@ void SchedulerCore::Lose(Entry& entry, const std::string& how, Time now) {
   if (entry.node.role() == proto::ROLE_WORKER) {
     if (HasEnoughWorkers() || shape_.max_restarts > 0) return Revise(now, [](auto& /*same*/) {});
     return FailForLoss(absl::StrCat(entry.loss, ", which leaves fewer than the ",
-                                    shape_.least_workers(), " workers that the job needs"),
+                                    shape_.min_workers(), " workers that the job needs"),
                        now);
   }
   if (const size_t last = CountLastCopies(rank, membership_); last > 0) {
@@ -242,7 +242,7 @@ void SchedulerCore::Lose(Entry& entry, const std::string& how, Time now) {
 }
 
 bool SchedulerCore::HasEnoughWorkers() const {
-  return registry_.Count(proto::ROLE_WORKER) >= static_cast<size_t>(shape_.least_workers());
+  return registry_.Count(proto::ROLE_WORKER) >= static_cast<size_t>(shape_.min_workers());
 }
 
 // A job that may lack workers gives them a liveness period to come. Only rank 0 has first values.
@@ -268,12 +268,12 @@ void SchedulerCore::Start(Time now) {
   membership_.mutable_worker_incarnations()->Resize(shape_.workers, 0);
   membership_.mutable_server_incarnations()->Resize(shape_.servers, 0);
   for (int rank = 0; rank < shape_.servers; ++rank) membership_.add_server_addresses();
-  PlaceAtStart(shape_.partitions, Enrol(membership_), membership_);
+  PlaceAtStart(shape_.partitions, UpdateWorkers(membership_), membership_);
   *membership_.mutable_founders() = membership_.worker_incarnations();
   EnterPhase(proto::PHASE_RUNNING, now);
 }
 
-std::vector<std::string> SchedulerCore::Enrol(proto::Membership& membership) const {
+std::vector<std::string> SchedulerCore::UpdateWorkers(proto::Membership& membership) const {
   // While there are too few, rounds go on waiting for the lost workers.
   auto& workers = *membership.mutable_worker_incarnations();
   if (HasEnoughWorkers()) std::fill(workers.begin(), workers.end(), 0);
@@ -305,7 +305,7 @@ void SchedulerCore::Revise(Time now, Change change) {
       });
   if (!any_at_work && HasEnoughWorkers()) return EnterPhase(proto::PHASE_FINISHED, now);
 
-  ChooseRecruits(Enrol(next), next);
+  ChooseLearners(UpdateWorkers(next), next);
   next.set_epoch(epoch);
   if (next.SerializeAsString() == membership_.SerializeAsString()) return;
   membership_ = std::move(next);

@@ -66,7 +66,7 @@ class SchedulerCore {
   template <typename Change>
   void Revise(Time now, Change change);
   // Enters the live nodes, and returns the servers' hosts.
-  std::vector<std::string> Enrol(proto::Membership& membership) const;
+  std::vector<std::string> UpdateWorkers(proto::Membership& membership) const;
   void EnterPhase(proto::Phase phase, Time now);
   void Announce();
   Message State(proto::Phase phase, const std::string& detail) const;

@@ -10,7 +10,7 @@
 
 #include "kernels/portable.h"
 #include "kvstore/base/status.h"
-#include "kvstore/files/output_file.h"
+#include "kvstore/blob/output_file.h"
 
 namespace kvtrain {
 namespace {

@@ -1,18 +1,25 @@
 kvtrain_library(server
   SOURCES
-    crew.cc
+    checkpoint/checkpoint_ops.cc
+    checkpoint/snapshot.cc
     partition/job_settings.cc
-    partition/meeting.cc
     partition/partition.cc
-    partition/partition_image.cc
+    partition/partition_executor.cc
+    partition/partition_snapshot.cc
+    partition/reply_batcher.cc
     partition/rounds.cc
-    replication/feed.cc
+    partition/worker_coordinator.cc
     replication/follower.cc
     replication/leader.cc
-    reply_box.cc
+    replication/replication_stream.cc
     server.cc
     server_core.cc
-    workshop.cc
+    storage/dense_store.cc
+    storage/dense_store_writes.cc
+    storage/row_index.cc
+    storage/row_slab.cc
+    storage/row_store.cc
+    storage/row_store_saving.cc
+    storage/row_store_writes.cc
+    thread_pool.cc
   PUBLIC kvtrain::internals)
-add_subdirectory(checkpoint)
-add_subdirectory(stores)

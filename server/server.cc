@@ -8,10 +8,10 @@
 #include "kvstore/base/status.h"
 #include "kvstore/base/ticker.h"
 #include "kvstore/membership/server_dialers.h"
-#include "kvstore/net/address.h"
-#include "server/checkpoint/file_tasks.h"
-#include "server/crew.h"
+#include "kvstore/transport/address.h"
+#include "server/checkpoint/checkpoint_ops.h"
 #include "server/server_core.h"
+#include "server/thread_pool.h"
 
 namespace kvtrain {
 namespace {
@@ -45,18 +45,18 @@ absl::Status Server::Run() {
   const size_t threads =
       std::clamp<size_t>(DivideRoundingUp(assignment->partitions(), assignment->servers()), 1,
                          options_.limits.threads);
-  Crew crew(threads);
-  const auto run_file_task = [this](auto action, const auto& task, const auto& contents) {
+  ThreadPool pool(threads);
+  const auto run_checkpoint_op = [this](auto action, const auto& task, const auto& contents) {
     const ProgressScope progress = member_.TrackProgress();
-    absl::StatusOr<std::string> result = RunFileTask(action, task, contents);
+    absl::StatusOr<std::string> result = RunCheckpointOp(action, task, contents);
     NoteProgress();
     return result;
   };
   ServerCore core(*assignment,
                   {.memory = options_.limits.memory,
                    .threads = threads,
-                   .run_together = [&crew](auto job) { crew.Run(job); },
-                   .run_file_task = run_file_task,
+                   .run_together = [&pool](auto job) { pool.Run(job); },
+                   .run_checkpoint_op = run_checkpoint_op,
                    .arena = network_.data.arena()},
                   Clock::now());
   ServerDialers followers(network_, assignment->membership);
@@ -78,7 +78,7 @@ absl::Status Server::Run() {
     followers
         .Receive(std::span(items).subspan(4),
                  [&](size_t /*server*/, const absl::StatusOr<Message>& answer) {
-                   if (answer.ok()) core.OnFeedAnswer(*answer, Clock::now());
+                   if (answer.ok()) core.OnReplicationReceipt(*answer, Clock::now());
                    return absl::OkStatus();
                  })
         .IgnoreError();
@@ -113,13 +113,13 @@ void Server::Serve(ServerCore& core, ServerDialers& followers, size_t threads) {
 // A message may be one chunk, so it takes several to keep all threads busy. Replies that leave
 // together also wake their worker only once. But workers are idle while too much waits here.
 bool Server::ReceiveSome(size_t threads) {
-  const size_t most_messages = std::max(threads, kMessagesAtOnce);
-  const uint64_t most_bytes = bytes_received_ + 2 * most_messages * kBatchBytes;
-  while (received_.size() < most_messages && bytes_received_ < most_bytes) {
+  const size_t max_messages = std::max(threads, kMessagesAtOnce);
+  const uint64_t max_bytes = bytes_received_ + 2 * max_messages * kBatchBytes;
+  while (received_.size() < max_messages && bytes_received_ < max_bytes) {
     std::optional<RoutedMessage> next = listener_.Receive();
     if (!next) return true;
     bytes_received_ += next->message.WireBytes();
-    if (next->message.header.feed().has_piece()) member_.ReportProgress();
+    if (next->message.header.replication().has_piece()) member_.ReportProgress();
     received_.push_back(*std::move(next));
   }
   return false;
@@ -128,7 +128,8 @@ bool Server::ReceiveSome(size_t threads) {
 void Server::Send(ServerCore& core, ServerDialers& followers) {
   for (const auto& [server, message] : core.Flush(Clock::now())) {
     bytes_sent_ += message.WireBytes();
-    followers.Send(server, message, message.header.feed().probe() != 0 && core.IsSilent(server));
+    followers.Send(server, message,
+                   message.header.replication().probe() != 0 && core.IsSilent(server));
   }
   for (const RoutedMessage& reply : core.TakeReplies()) {
     bytes_sent_ += reply.message.WireBytes();
@@ -137,12 +138,12 @@ void Server::Send(ServerCore& core, ServerDialers& followers) {
 }
 
 void Server::Report(const ServerCore& core) {
-  proto::Vitals& vitals = *self_.mutable_vitals();
-  vitals.set_memory_bytes(ResidentMemory());
-  vitals.set_rows(core.rows());
-  vitals.set_bytes_sent(bytes_sent_);
-  vitals.set_bytes_received(bytes_received_);
-  member_.SetVitals(vitals);
+  proto::NodeStats& node_stats = *self_.mutable_node_stats();
+  node_stats.set_memory_bytes(ResidentMemory());
+  node_stats.set_rows(core.rows());
+  node_stats.set_bytes_sent(bytes_sent_);
+  node_stats.set_bytes_received(bytes_received_);
+  member_.SetNodeStats(node_stats);
   self_.set_step(core.step());
   if (options_.on_report) options_.on_report(self_);
 }

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "kvstore/environment.h"
+#include "kvstore/job/environment.h"
 #include "kvstore/membership/member.h"
-#include "kvstore/net/sockets.h"
+#include "kvstore/transport/sockets.h"
 
 namespace kvtrain {
 
@@ -31,7 +31,7 @@ struct ServerOptions {
   Duration timeout = kDefaultTimeout;
   WarningHandler on_warning = [](const std::string& /*warning*/) {};
   ServerLimits limits;
-  // Hears, on the server's thread, its rank, step and vitals about once a second.
+  // Hears, on the server's thread, its rank, step and node stats about once a second.
   std::function<void(const proto::Node&)> on_report;
 };
 

@@ -11,16 +11,16 @@ namespace kvtrain {
 ServerCore::ServerCore(const Assignment& assignment, const ServerResources& resources, Time now)
     : assignment_(assignment),
       replies_(assignment.workers()),
-      workshop_(assignment.membership, resources, replies_),
-      leader_(assignment_, workshop_, resources.piece_bytes),
-      follower_(assignment_, workshop_) {
+      executor_(assignment.membership, resources, replies_),
+      leader_(assignment_, executor_, resources.piece_bytes),
+      follower_(assignment_, executor_) {
   // Only a server that was there at the start is given a copy without having rebuilt it, and
   // nothing has been acknowledged without it since. So these are rightly empty.
   for (uint32_t index = 0; index < assignment.partitions(); ++index) {
     const proto::Placement& placement = assignment.PlacementOf(index);
     if (placement.primary() == assignment.rank ||
         (placement.has_backup() && placement.backup() == assignment.rank)) {
-      workshop_.Add(index);
+      executor_.Add(index);
     }
   }
   Revise(now);
@@ -41,18 +41,18 @@ void ServerCore::Revise(Time now) {
   follower_.Revise();
   for (uint32_t index = 0; index < assignment_.partitions(); ++index) {
     if (assignment_.PlacementOf(index).primary() != assignment_.rank) continue;
-    if (workshop_.Find(index) == nullptr) {
+    if (executor_.Find(index) == nullptr) {
       failure_ = absl::DataLossError(absl::StrCat("it has no copy of partition ", index));
       return;
     }
-    workshop_.Find(index)->Promote();
+    executor_.Find(index)->Promote();
   }
   leader_.Revise(now);
   Work(now);
 }
 
 bool ServerCore::Serves(size_t partition) const {
-  const Partition* copy = workshop_.Find(partition);
+  const Partition* copy = executor_.Find(partition);
   return copy != nullptr && copy->is_primary();
 }
 
@@ -80,7 +80,7 @@ absl::StatusOr<ServerCore::Verdict> ServerCore::Admit(const proto::Header& heade
 void ServerCore::Accept(std::span<const RoutedMessage> messages, Time now) {
   if (!failure_.ok()) return;
   for (const auto& [route, message, shared] : messages) {
-    if (message.header.has_feed()) {
+    if (message.header.has_replication()) {
       if (auto receipt = follower_.Take(message)) answers_.push_back({route, *std::move(receipt)});
       continue;
     }
@@ -90,14 +90,14 @@ void ServerCore::Accept(std::span<const RoutedMessage> messages, Time now) {
     const proto::RequestBatch& batch = message.header.requests();
     replies_.SetRoute(batch.rank(), route, shared);
     leader_.Forward(message, now);
-    workshop_.Deal(batch, message.frames, [](uint32_t /*partition*/) { return true; });
+    executor_.Enqueue(batch, message.frames, [](uint32_t /*partition*/) { return true; });
     if (batch.probe() != 0) probes_.push_back(&batch);
   }
 }
 
 void ServerCore::Work(Time now) {
   if (!failure_.ok()) return;
-  workshop_.Run();
+  executor_.Run();
   for (const proto::RequestBatch* batch : probes_) AddReceipt(*batch);
   probes_.clear();
   leader_.Hold(replies_.Take());
@@ -112,9 +112,9 @@ std::vector<RoutedMessage> ServerCore::OnMessage(const Route& route, const Messa
   return TakeReplies();
 }
 
-void ServerCore::OnFeedAnswer(const Message& message, Time now) {
-  if (!failure_.ok() || !message.header.has_feed_receipt()) return;
-  leader_.OnReceipt(message.header.feed_receipt(), now);
+void ServerCore::OnReplicationReceipt(const Message& message, Time now) {
+  if (!failure_.ok() || !message.header.has_replication_receipt()) return;
+  leader_.OnReceipt(message.header.replication_receipt(), now);
   leader_.Rebuild(now);
 }
 
@@ -130,30 +130,30 @@ void ServerCore::AddReceipt(const proto::RequestBatch& batch) {
   proto::Receipt& receipt = replies_.AddReceipt(batch.rank());
   receipt.set_probe(batch.probe());
   receipt.set_audit(batch.audit());
-  for (size_t index = 0; index < workshop_.size(); ++index) {
-    if (Serves(index)) workshop_.Find(index)->AddToReceipt(batch.rank(), receipt);
+  for (size_t index = 0; index < executor_.size(); ++index) {
+    if (Serves(index)) executor_.Find(index)->AddToReceipt(batch.rank(), receipt);
   }
 }
 
 absl::Status ServerCore::failure() const {
   absl::Status failure = failure_;
-  failure.Update(workshop_.failure());
+  failure.Update(executor_.failure());
   failure.Update(follower_.failure());
   return failure;
 }
 
 uint64_t ServerCore::step() const {
   uint64_t step = 0;
-  for (size_t index = 0; index < workshop_.size(); ++index) {
-    if (const Partition* copy = workshop_.Find(index)) step = std::max(step, copy->step());
+  for (size_t index = 0; index < executor_.size(); ++index) {
+    if (const Partition* copy = executor_.Find(index)) step = std::max(step, copy->step());
   }
   return step;
 }
 
 uint64_t ServerCore::rows() const {
   uint64_t rows = 0;
-  for (size_t index = 0; index < workshop_.size(); ++index) {
-    if (Serves(index)) rows += workshop_.Find(index)->rows();
+  for (size_t index = 0; index < executor_.size(); ++index) {
+    if (Serves(index)) rows += executor_.Find(index)->rows();
   }
   return rows;
 }

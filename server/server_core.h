@@ -7,10 +7,10 @@
 
 #include "kvstore/membership/member_core.h"
 #include "kvstore/wire/message.h"
+#include "server/partition/partition_executor.h"
+#include "server/partition/reply_batcher.h"
 #include "server/replication/follower.h"
 #include "server/replication/leader.h"
-#include "server/reply_box.h"
-#include "server/workshop.h"
 
 namespace kvtrain {
 
@@ -30,7 +30,7 @@ class ServerCore {
 
   void OnMembership(const proto::Membership& membership, Time now);
   // From a server that this one dialled.
-  void OnFeedAnswer(const Message& message, Time now);
+  void OnReplicationReceipt(const Message& message, Time now);
 
   // What to send: to those that dialled this server, and to other servers. Call both after any of
   // the above, and the second at NextFlush().
@@ -46,7 +46,7 @@ class ServerCore {
 
   const Assignment& assignment() const { return assignment_; }
   // Null if this server has no copy of it.
-  const Partition* Find(size_t partition) const { return workshop_.Find(partition); }
+  const Partition* Find(size_t partition) const { return executor_.Find(partition); }
   uint64_t step() const;
   // Of the partitions whose primary it is.
   uint64_t rows() const;
@@ -60,8 +60,8 @@ class ServerCore {
   void AddReceipt(const proto::RequestBatch& batch);
 
   Assignment assignment_;
-  ReplyBox replies_;
-  Workshop workshop_;
+  ReplyBatcher replies_;
+  PartitionExecutor executor_;
   Leader leader_;
   Follower follower_;
   absl::Status failure_;

@@ -10,10 +10,10 @@
 
 #include "absl/strings/str_format.h"
 #include "kvstore/base/status.h"
-#include "kvstore/environment.h"
+#include "kvstore/job/environment.h"
 #include "tools/cli/console.h"
 #include "tools/commands/commands.h"
-#include "tools/roles/sigterm_grace.h"
+#include "tools/commands/sigterm_grace.h"
 
 namespace kvtrain {
 namespace {

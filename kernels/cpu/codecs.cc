@@ -10,8 +10,8 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/codecs.cc"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/half-inl.h"
-#include "kernels/cpu/two_bit-inl.h"
+#include "kernels/cpu/simd/half-inl.h"
+#include "kernels/cpu/simd/two_bit-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kvtrain::cpu::HWY_NAMESPACE {

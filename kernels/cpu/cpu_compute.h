@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "kernels/compute.h"
+#include "kernels/ops/compute.h"
 
 namespace kvtrain::cpu {
 

@@ -7,7 +7,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/update.cc"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/vectors-inl.h"
+#include "kernels/cpu/simd/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kvtrain::cpu::HWY_NAMESPACE {

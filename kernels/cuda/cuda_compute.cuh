@@ -2,8 +2,8 @@
 
 #include <cublas_v2.h>
 
-#include "kernels/compute.h"
 #include "kernels/cuda/cuda_device.cuh"
+#include "kernels/ops/compute.h"
 
 namespace kvtrain::cuda {
 

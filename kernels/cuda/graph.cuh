@@ -3,8 +3,8 @@
 #include <functional>
 #include <memory>
 
-#include "kernels/compute.h"
 #include "kernels/cuda/stream.cuh"
+#include "kernels/ops/compute.h"
 
 namespace kvtrain::cuda {
 

@@ -91,12 +91,12 @@ struct Dropout {
   template <typename Warp>
   KVTRAIN_PORTABLE void Run(size_t tile) const {
     const uint64_t sequence = RandomBits(*key, layer);
-    const auto least_kept = static_cast<uint32_t>(rate * 0x1p32F);
+    const auto min_kept = static_cast<uint32_t>(rate * 0x1p32F);
     const float scale = 1 / (1 - rate);
     ForEachInTile<Warp>(tile, count, [&](size_t i) {
       const auto draw = static_cast<uint32_t>(RandomBits(sequence, first + i) >> 32);
       const float kept = input[i] * scale;
-      out[i] = draw < least_kept ? 0 : kept;
+      out[i] = draw < min_kept ? 0 : kept;
     });
   }
 

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "absl/status/status.h"
-#include "kernels/compute.h"
+#include "kernels/ops/compute.h"
 
 namespace kvtrain {
 

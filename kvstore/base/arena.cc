@@ -13,11 +13,11 @@
 namespace kvtrain {
 namespace {
 
-constexpr size_t kLeastBlockBytes = 256;
+constexpr size_t kMinBlockBytes = 256;
 constexpr size_t kFirstSegmentBytes = 32 << 20;
-constexpr size_t kMostWarmBytes = 256 << 20;
+constexpr size_t kMaxWarmBytes = 256 << 20;
 // No smaller than any page, so that a block of this size or more shares none.
-constexpr size_t kLeastTrimmedBytes = 64 << 10;
+constexpr size_t kMinTrimmedBytes = 64 << 10;
 
 }  // namespace
 
@@ -34,13 +34,13 @@ Arena::~Arena() {
 }
 
 std::shared_ptr<std::byte[]> Arena::Allocate(size_t size) {
-  const int size_class = std::countr_zero(std::bit_ceil(std::max(size, kLeastBlockBytes)));
+  const int size_class = std::countr_zero(std::bit_ceil(std::max(size, kMinBlockBytes)));
   std::byte* const block = Take(size_class);
   if (block == nullptr) return nullptr;
   return {block, [arena = shared_from_this(), size_class](std::byte* freed) {
             const std::lock_guard lock(arena->mutex_);
             arena->shelves_[size_class].warm.push_back(freed);
-            if (const size_t bytes = size_t{1} << size_class; bytes >= kLeastTrimmedBytes) {
+            if (const size_t bytes = size_t{1} << size_class; bytes >= kMinTrimmedBytes) {
               arena->warm_bytes_ += bytes;
             }
           }};
@@ -50,7 +50,7 @@ std::byte* Arena::Take(int size_class) {
   const std::lock_guard lock(mutex_);
   const size_t bytes = size_t{1} << size_class;
   auto& [warm, cold] = shelves_[size_class];
-  if (!warm.empty() && bytes >= kLeastTrimmedBytes) warm_bytes_ -= bytes;
+  if (!warm.empty() && bytes >= kMinTrimmedBytes) warm_bytes_ -= bytes;
   std::byte* block = nullptr;
   if (std::vector<std::byte*>& free = warm.empty() ? cold : warm; !free.empty()) {
     block = free.back();
@@ -59,7 +59,7 @@ std::byte* Arena::Take(int size_class) {
   Trim();
   if (block != nullptr) return block;
 
-  const size_t alignment = std::min(bytes, kLeastTrimmedBytes);
+  const size_t alignment = std::min(bytes, kMinTrimmedBytes);
   size_t offset = (used_ + alignment - 1) / alignment * alignment;
   if (segments_.empty() || offset + bytes > segments_.back().memory.size()) {
     if (!AddSegment(bytes)) return nullptr;
@@ -71,17 +71,17 @@ std::byte* Arena::Take(int size_class) {
 
 // Freeing never does this: at the end of a process, another may still be reading its blocks.
 void Arena::Trim() {
-  for (size_t size_class = shelves_.size() - 1; warm_bytes_ > kMostWarmBytes; --size_class) {
+  for (size_t size_class = shelves_.size() - 1; warm_bytes_ > kMaxWarmBytes; --size_class) {
     auto& [warm, cold] = shelves_[size_class];
-    for (; !warm.empty() && warm_bytes_ > kMostWarmBytes; warm.pop_back()) {
+    for (; !warm.empty() && warm_bytes_ > kMaxWarmBytes; warm.pop_back()) {
       madvise(cold.emplace_back(warm.back()), size_t{1} << size_class, MADV_REMOVE);
       warm_bytes_ -= size_t{1} << size_class;
     }
   }
 }
 
-bool Arena::AddSegment(size_t least_bytes) {
-  const size_t bytes = std::max(least_bytes, kFirstSegmentBytes << (segments_.size() / 2));
+bool Arena::AddSegment(size_t min_bytes) {
+  const size_t bytes = std::max(min_bytes, kFirstSegmentBytes << (segments_.size() / 2));
   // Going past this limit would not fail, but end the process with a signal.
   if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) != 0 || bytes > limit.rlim_cur) return false;
   const int file = memfd_create("kvtrain", MFD_CLOEXEC | MFD_ALLOW_SEALING);

@@ -37,14 +37,14 @@ class Arena : public std::enable_shared_from_this<Arena> {
   };
 
   // The free blocks of one size. The last to be freed is the first to be used, from the cache.
-  struct Shelf {
+  struct FreeList {
     std::vector<std::byte*> warm;
     // Their pages have gone back to the system.
     std::vector<std::byte*> cold;
   };
 
   std::byte* Take(int size_class);
-  bool AddSegment(size_t least_bytes);
+  bool AddSegment(size_t min_bytes);
   void Trim();
 
   mutable std::mutex mutex_;
@@ -52,7 +52,7 @@ class Arena : public std::enable_shared_from_this<Arena> {
   // Of the last segment.
   size_t used_ = 0;
   // A block of class n has 2^n bytes. Pages that it never touches cost nothing.
-  std::array<Shelf, 64> shelves_;
+  std::array<FreeList, 64> shelves_;
   size_t warm_bytes_ = 0;
 };
 

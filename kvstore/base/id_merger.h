@@ -13,7 +13,7 @@ namespace kvtrain {
 class IdMerger {
  public:
   // The numbers are 32 bits wide.
-  static constexpr size_t kMostIds = size_t{1} << 31;
+  static constexpr size_t kMaxIds = size_t{1} << 31;
 
   // Starts a batch of at most `count` ids.
   void Reset(size_t count);

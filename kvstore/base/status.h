@@ -46,9 +46,9 @@ inline absl::Status Within(const std::string& place, const absl::Status& status)
 // Abseil's string_view may not be the standard one, so this takes any kind of string.
 template <typename Text>
 std::string Quoted(const Text& text) {
-  constexpr size_t kMostShown = 200;
-  return absl::StrCat("'", absl::Utf8SafeCEscape({text.data(), std::min(text.size(), kMostShown)}),
-                      text.size() > kMostShown ? "...'" : "'");
+  constexpr size_t kMaxShown = 200;
+  return absl::StrCat("'", absl::Utf8SafeCEscape({text.data(), std::min(text.size(), kMaxShown)}),
+                      text.size() > kMaxShown ? "...'" : "'");
 }
 
 }  // namespace kvtrain

@@ -10,9 +10,9 @@
 
 #include "kernels/cpu/codecs.h"
 #include "kvstore/base/status.h"
-#include "kvstore/checkpoint/format/saved_shard.h"
-#include "kvstore/checkpoint/format/worker_file.h"
-#include "kvstore/files/model_checksums.h"
+#include "kvstore/checkpoint/worker_file.h"
+#include "kvstore/format/model_checksums.h"
+#include "kvstore/format/saved_shard.h"
 
 namespace kvtrain::checkpoint {
 namespace {

@@ -8,10 +8,10 @@
 #include "absl/strings/numbers.h"
 #include "kvstore/base/progress.h"
 #include "kvstore/base/status.h"
-#include "kvstore/checkpoint/format/manifest.h"
-#include "kvstore/checkpoint/format/worker_file.h"
-#include "kvstore/files/output_file.h"
-#include "kvstore/files/read_start.h"
+#include "kvstore/blob/output_file.h"
+#include "kvstore/blob/read_start.h"
+#include "kvstore/checkpoint/worker_file.h"
+#include "kvstore/format/manifest.h"
 
 namespace kvtrain {
 namespace checkpoint {

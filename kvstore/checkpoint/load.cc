@@ -2,13 +2,13 @@
 // any value changes.
 #include <algorithm>
 
-#include "kvstore/checkpoint/anchor.h"
-#include "kvstore/checkpoint/assembly.h"
+#include "kvstore/checkpoint/checkpoint_group.h"
 #include "kvstore/checkpoint/folder.h"
-#include "kvstore/checkpoint/format/worker_file.h"
-#include "kvstore/checkpoint/task.h"
-#include "kvstore/client/errand.h"
+#include "kvstore/checkpoint/restored_marker.h"
+#include "kvstore/checkpoint/worker_file.h"
+#include "kvstore/client/control_request.h"
 #include "kvstore/client/session.h"
+#include "kvstore/wire/checkpoint_op.h"
 
 namespace kvtrain {
 namespace checkpoint {
@@ -20,8 +20,9 @@ using SavedKeys = std::map<std::string, SavedKey>;
 
 // Those of all workers.
 absl::StatusOr<SavedKeys> DeclaredKeys(Session& session) {
-  KVTRAIN_ASSIGN(const ErrandResult listed,
-                 RunErrand(session, proto::Request::USE_FILES, TaskText(Task::kList, {})));
+  KVTRAIN_ASSIGN(const ControlResult listed,
+                 RunControlRequest(session, proto::Request::USE_FILES,
+                                   EncodeCheckpointOp(CheckpointOp::kList, {})));
   Manifest all;
   for (const std::string& text : listed.results) {
     KVTRAIN_ASSIGN(const Manifest share, Manifest::Parse(text));
@@ -64,7 +65,9 @@ absl::Status CheckWhole(Session& session, const fs::path& path, const SavedKeys&
   for (const auto& [rank, worker] : manifest.workers) {
     KVTRAIN_TRY(OpenVerifiedPart(path, worker.file).status());
   }
-  return RunErrand(session, proto::Request::USE_FILES, TaskText(Task::kCheck, path)).status();
+  return RunControlRequest(session, proto::Request::USE_FILES,
+                           EncodeCheckpointOp(CheckpointOp::kCheck, path))
+      .status();
 }
 
 // Returns the checkpoint's path within `folder`, which is empty if there is none.
@@ -84,8 +87,10 @@ absl::StatusOr<std::string> LoadServers(Session& session, const fs::path& folder
       continue;
     }
     KVTRAIN_TRY(checked);
-    const Task task = options.optimizer_state ? Task::kLoad : Task::kLoadValues;
-    KVTRAIN_TRY(RunErrand(session, proto::Request::LOAD, TaskText(task, path)).status());
+    const CheckpointOp task =
+        options.optimizer_state ? CheckpointOp::kLoad : CheckpointOp::kLoadValues;
+    KVTRAIN_TRY(
+        RunControlRequest(session, proto::Request::LOAD, EncodeCheckpointOp(task, path)).status());
     return path == folder ? "." : path.filename().string();
   }
   return Within("no checkpoint is whole", damage);
@@ -102,33 +107,33 @@ absl::StatusOr<std::string> LoadWorker(Session& session, const fs::path& path,
   return ExtraIn(path, manifest, rank);
 }
 
-absl::StatusOr<std::optional<std::string>> LoadNewest(Session& session, Assembly& assembly,
+absl::StatusOr<std::optional<std::string>> LoadNewest(Session& session, CheckpointGroup& assembly,
                                                       const LoadOptions& options) {
   KVTRAIN_ASSIGN(
-      const Assembly::Words chosen,
+      const CheckpointGroup::Words chosen,
       assembly.Exchange(assembly.leads() ? LoadServers(session, assembly.folder(), options) : "",
-                        Assembly::Needs::kLeader));
+                        CheckpointGroup::Needs::kLeader));
   const std::string& name = chosen.at(assembly.leader());
   if (name.empty()) return std::nullopt;
   absl::StatusOr<std::string> extra = LoadWorker(session, assembly.folder() / name, options);
   // This also keeps asynchronous pushes back until all have loaded.
   KVTRAIN_TRY(assembly
                   .Exchange(extra.ok() ? absl::StatusOr<std::string>("") : extra.status(),
-                            Assembly::Needs::kLeader)
+                            CheckpointGroup::Needs::kLeader)
                   .status());
   return *std::move(extra);
 }
 
 // If the leader is lost, the next one loads all values again.
 absl::StatusOr<std::optional<std::string>> LoadDespiteLosses(KVStore& kv, Session& session,
-                                                             Assembly& assembly,
+                                                             CheckpointGroup& assembly,
                                                              const LoadOptions& options) {
   const ProgressScope progress = session.member->TrackProgress();
   session.driver.OnLoad();
   for (;;) {
     absl::StatusOr<std::optional<std::string>> extra = LoadNewest(session, assembly, options);
     if (!IsLossOfWorker(extra.status())) return extra;
-    KVTRAIN_ASSIGN(assembly, Assembly::Meet(kv, "load", assembly.folder(), ""));
+    KVTRAIN_ASSIGN(assembly, CheckpointGroup::Meet(kv, "load", assembly.folder(), ""));
   }
 }
 
@@ -142,32 +147,33 @@ absl::StatusOr<std::optional<std::string>> OnlyExtra(const std::string& folder, 
 }  // namespace checkpoint
 
 absl::StatusOr<std::string> KVStore::load(const std::string& folder, const LoadOptions& options) {
-  KVTRAIN_ASSIGN(auto assembly, checkpoint::Assembly::Meet(*this, "load", folder, ""));
+  KVTRAIN_ASSIGN(auto assembly, checkpoint::CheckpointGroup::Meet(*this, "load", folder, ""));
   KVTRAIN_ASSIGN(std::optional<std::string> extra,
                  checkpoint::LoadDespiteLosses(*this, *session_, assembly, options));
   if (!extra) return Invalid("there is no checkpoint in ", assembly.folder().string());
-  KVTRAIN_TRY(checkpoint::SetAnchor(*this, *session_));
+  KVTRAIN_TRY(checkpoint::SetRestoredMarker(*this, *session_));
   return *std::move(extra);
 }
 
 absl::StatusOr<std::optional<std::string>> KVStore::resume(const std::string& folder) {
   if (restarted()) {
     KVTRAIN_ASSIGN(std::optional<std::string> extra, checkpoint::OnlyExtra(folder, rank()));
-    if (extra) KVTRAIN_TRY(checkpoint::AwaitAnchor(*this, *session_, folder));
+    if (extra) KVTRAIN_TRY(checkpoint::AwaitRestoredMarker(*this, *session_, folder));
     return extra;
   }
   std::unique_lock lock = session_->Lock();
   // Steps from first values, such as a warm-up, are no progress beyond the checkpoint.
   const std::string trained =
-      session_->anchored && session_->catalog.has_trained() ? "trained" : "";
+      session_->restored && session_->catalog.has_trained() ? "trained" : "";
   lock.unlock();
-  KVTRAIN_ASSIGN(auto assembly, checkpoint::Assembly::Meet(*this, "resume", folder, trained));
+  KVTRAIN_ASSIGN(auto assembly,
+                 checkpoint::CheckpointGroup::Meet(*this, "resume", folder, trained));
   const bool live = std::ranges::any_of(assembly.first_words(),
                                         [](const auto& word) { return !word.second.empty(); });
   KVTRAIN_ASSIGN(std::optional<std::string> extra,
                  live ? checkpoint::OnlyExtra(folder, rank())
                       : checkpoint::LoadDespiteLosses(*this, *session_, assembly, {}));
-  KVTRAIN_TRY(checkpoint::SetAnchor(*this, *session_));
+  KVTRAIN_TRY(checkpoint::SetRestoredMarker(*this, *session_));
   if (live && extra && assembly.leads()) {
     session_->catalog.options().on_warning(
         "this job has trained already, so resume leaves its values alone; load would rewind it");

@@ -7,16 +7,16 @@
 #include <sstream>
 #include <thread>
 
-#include "kvstore/checkpoint/anchor.h"
-#include "kvstore/checkpoint/assembly.h"
+#include "kvstore/blob/output_file.h"
+#include "kvstore/checkpoint/checkpoint_group.h"
 #include "kvstore/checkpoint/folder.h"
-#include "kvstore/checkpoint/folder_locks.h"
-#include "kvstore/checkpoint/format/worker_file.h"
-#include "kvstore/checkpoint/summons.h"
-#include "kvstore/checkpoint/task.h"
-#include "kvstore/client/errand.h"
+#include "kvstore/checkpoint/restored_marker.h"
+#include "kvstore/checkpoint/worker_file.h"
+#include "kvstore/client/control_request.h"
+#include "kvstore/client/save_request.h"
 #include "kvstore/client/session.h"
-#include "kvstore/files/output_file.h"
+#include "kvstore/job/folder_locks.h"
+#include "kvstore/wire/checkpoint_op.h"
 
 namespace kvtrain {
 namespace checkpoint {
@@ -56,7 +56,7 @@ absl::Status MergeShare(const absl::StatusOr<std::string>& text, Manifest& manif
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::string> AwaitReceipt(Session& session, const Assembly& assembly,
+absl::StatusOr<std::string> AwaitReceipt(Session& session, const CheckpointGroup& assembly,
                                          const fs::path& draft, uint32_t rank) {
   // The other workers give up on this one after the whole timeout.
   const auto patience = *session.catalog.options().timeout / 2;
@@ -67,7 +67,8 @@ absl::StatusOr<std::string> AwaitReceipt(Session& session, const Assembly& assem
       text << file.rdbuf();
       return UnpackOutcome(text.str());
     }
-    KVTRAIN_ASSIGN(const ErrandResult roll, RunErrand(session, proto::Request::SUMMON, draft));
+    KVTRAIN_ASSIGN(const ControlResult roll,
+                   RunControlRequest(session, proto::Request::REQUEST_SAVE, draft));
     if (std::ranges::count(roll.joined, rank) == 0) return assembly.Lost(rank);
     std::this_thread::sleep_for(kReceiptPoll);
   }
@@ -77,13 +78,15 @@ absl::StatusOr<std::string> AwaitReceipt(Session& session, const Assembly& assem
 }
 
 // The leader's share: it adds the files of all who are not in the assembly.
-absl::StatusOr<std::string> CollectFiles(Session& session, const Assembly& assembly,
+absl::StatusOr<std::string> CollectFiles(Session& session, const CheckpointGroup& assembly,
                                          const fs::path& draft, const std::string& extra,
                                          Manifest& manifest) {
   KVTRAIN_TRY(StartDraft(draft));
-  KVTRAIN_ASSIGN(const ErrandResult roll, RunErrand(session, proto::Request::SUMMON, draft));
-  KVTRAIN_ASSIGN(const ErrandResult written,
-                 RunErrand(session, proto::Request::USE_FILES, TaskText(Task::kWrite, draft)));
+  KVTRAIN_ASSIGN(const ControlResult roll,
+                 RunControlRequest(session, proto::Request::REQUEST_SAVE, draft));
+  KVTRAIN_ASSIGN(const ControlResult written,
+                 RunControlRequest(session, proto::Request::USE_FILES,
+                                   EncodeCheckpointOp(CheckpointOp::kWrite, draft)));
   for (const std::string& share : written.results) KVTRAIN_TRY(MergeShare(share, manifest));
   for (const uint32_t rank : roll.joined) {
     KVTRAIN_TRY(MergeShare(AwaitReceipt(session, assembly, draft, rank), manifest));
@@ -92,7 +95,8 @@ absl::StatusOr<std::string> CollectFiles(Session& session, const Assembly& assem
 }
 
 absl::StatusOr<std::string> Complete(Session& session, const fs::path& draft,
-                                     const Assembly::Words& shares, int keep, Manifest& manifest) {
+                                     const CheckpointGroup::Words& shares, int keep,
+                                     Manifest& manifest) {
   for (const auto& [rank, share] : shares) KVTRAIN_TRY(MergeShare(share, manifest));
   KVTRAIN_TRY(Publish(draft, manifest));
   if (const absl::Status pruned = Prune(draft.parent_path(), keep); !pruned.ok()) {
@@ -101,19 +105,21 @@ absl::StatusOr<std::string> Complete(Session& session, const fs::path& draft,
   return "";
 }
 
-absl::Status SaveInto(Session& session, Assembly& assembly, const fs::path& draft,
+absl::Status SaveInto(Session& session, CheckpointGroup& assembly, const fs::path& draft,
                       const SaveOptions& options) {
   Manifest manifest{.created = TimeNow(),
                     .num_workers = static_cast<uint32_t>(session.assignment.workers())};
   const auto write = [&]() -> absl::StatusOr<std::string> {
-    KVTRAIN_TRY(LockForSave(session, draft.parent_path()));
+    KVTRAIN_TRY(session.folder_locks.Take(draft.parent_path(), session.assignment.membership.job(),
+                                          FolderLocks::Term::kWhileRecent));
     return assembly.leads() ? CollectFiles(session, assembly, draft, options.extra, manifest)
                             : WriteOwnFile(session, draft, options.extra);
   };
-  KVTRAIN_ASSIGN(const Assembly::Words shares, assembly.Exchange(write(), Assembly::Needs::kAll));
+  KVTRAIN_ASSIGN(const CheckpointGroup::Words shares,
+                 assembly.Exchange(write(), CheckpointGroup::Needs::kAll));
   return assembly
       .Exchange(assembly.leads() ? Complete(session, draft, shares, options.keep, manifest) : "",
-                Assembly::Needs::kLeader)
+                CheckpointGroup::Needs::kLeader)
       .status();
 }
 
@@ -121,8 +127,8 @@ absl::Status SaveOnce(KVStore& kv, Session& session, const std::string& folder,
                       const SaveOptions& options) {
   absl::StatusOr<std::string> draft_name = RandomName();
   if (options.keep < 1) draft_name = Invalid("keep must be at least 1, not ", options.keep);
-  KVTRAIN_ASSIGN(auto assembly, Assembly::Meet(kv, "save", folder, draft_name));
-  KVTRAIN_TRY(SetAnchor(kv, session));
+  KVTRAIN_ASSIGN(auto assembly, CheckpointGroup::Meet(kv, "save", folder, draft_name));
+  KVTRAIN_TRY(SetRestoredMarker(kv, session));
   const fs::path draft = DraftIn(assembly.folder(), assembly.first_words().at(assembly.leader()));
   absl::Status status = SaveInto(session, assembly, draft, options);
   // It may be what has filled the disk.
@@ -144,15 +150,16 @@ absl::Status KVStore::save(const std::string& folder, const SaveOptions& options
   }
 }
 
-void AnswerSummons(Session& session, const std::string& summons) {
+void AnswerSaveRequest(Session& session, const std::string& save_request) {
   // One that is gone belongs to a save that is over.
   std::error_code ignored;
-  if (!checkpoint::IsDraft(summons) || !std::filesystem::is_directory(summons, ignored)) return;
+  if (!checkpoint::IsDraft(save_request) || !std::filesystem::is_directory(save_request, ignored))
+    return;
   const ProgressScope progress = session.member->TrackProgress();
   const std::string outcome =
-      checkpoint::PackOutcome(checkpoint::WriteOwnFile(session, summons, std::nullopt));
+      checkpoint::PackOutcome(checkpoint::WriteOwnFile(session, save_request, std::nullopt));
   const absl::Status told = OutputFile::Replace(
-      checkpoint::ReceiptOf(summons, session.assignment.rank), {{std::string_view(outcome)}});
+      checkpoint::ReceiptOf(save_request, session.assignment.rank), {{std::string_view(outcome)}});
   if (!told.ok()) session.catalog.options().on_warning(std::string(told.message()));
 }
 

@@ -8,7 +8,7 @@
 #include "kvstore/client/dense_operation.h"
 #include "kvstore/client/row_operation.h"
 #include "kvstore/client/state_operations.h"
-#include "kvstore/net/network.h"
+#include "kvstore/transport/network.h"
 
 namespace kvtrain {
 namespace {
@@ -17,14 +17,14 @@ using proto::KeySpec;
 using proto::Request;
 
 // More than a key can have open, unless its caller hoards futures.
-constexpr size_t kMostPooled = 16;
+constexpr size_t kMaxPooled = 16;
 
 template <typename Kind>
 std::shared_ptr<Kind> StartFromPool(std::vector<std::shared_ptr<Operation>>& pool, Key& key) {
   const auto idle = std::find_if(pool.begin(), pool.end(), IsLastOwner<Operation>);
   auto operation =
       idle == pool.end() ? std::make_shared<Kind>() : std::static_pointer_cast<Kind>(*idle);
-  if (idle == pool.end() && pool.size() < kMostPooled) pool.push_back(operation);
+  if (idle == pool.end() && pool.size() < kMaxPooled) pool.push_back(operation);
   operation->Start(Request::EXCHANGE, key);
   return operation;
 }

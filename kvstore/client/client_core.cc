@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "kvstore/base/status.h"
-#include "kvstore/checkpoint/format/manifest.h"
+#include "kvstore/format/manifest.h"
 
 namespace kvtrain {
 
@@ -42,7 +42,7 @@ void ClientCore::OnMembership(const proto::Membership& membership, Time now) {
   }
   for (auto& [server, link] : lost) {
     stats_.retries += link.retries();
-    for (Task& task : link.TakeQueued()) Offer(std::move(task));
+    for (PendingPart& task : link.TakeQueued()) Offer(std::move(task));
   }
 }
 
@@ -75,7 +75,7 @@ bool ClientCore::PrepareEntry() {
     held_.push_front(std::make_shared<Operation>());
     held_.front()->control.internal = true;
   }
-  held_.front()->action = Request::KNOCK;
+  held_.front()->action = Request::REQUEST_ADMISSION;
   held_.front()->parts = {{.partition = 0}};
   return true;
 }
@@ -124,7 +124,7 @@ void ClientCore::StartOnLanes(const std::shared_ptr<Operation>& operation) {
 void ClientCore::StartFence(const std::shared_ptr<Operation>& operation) {
   fence_ = operation.get();
   operation->round = operation->action == Request::BARRIER ? ++barriers_ : 0;
-  const bool polls = operation->action == Request::SUMMON;
+  const bool polls = operation->action == Request::REQUEST_SAVE;
   for (size_t i = 0; i < operation->parts.size(); ++i) Offer({operation, i, nullptr, polls});
 }
 
@@ -139,7 +139,7 @@ void ClientCore::Advance(Lane& lane) {
   lane.waiting.pop_front();
 }
 
-void ClientCore::Offer(Task task) {
+void ClientCore::Offer(PendingPart task) {
   Link& link = links_[assignment_.PlacementOf(task.part().partition).primary()];
   link.Offer(std::move(task));
 }
@@ -148,7 +148,7 @@ std::vector<ClientCore::Outgoing> ClientCore::Flush(Time now) {
   // Sending the last task before a fence admits the fence, which has tasks for every link.
   for (bool dispatched = true; std::exchange(dispatched, false); Admit()) {
     for (Link& link : links_) {
-      while (const std::optional<Task> task = link.Dispatch(now)) {
+      while (const std::optional<PendingPart> task = link.Dispatch(now)) {
         dispatched = true;
         --unsent_tasks_;
         if (task->lane == nullptr) continue;
@@ -186,7 +186,7 @@ absl::Status ClientCore::OnMessage(size_t server, const absl::StatusOr<Message>&
   auto next_frame = message->frames.begin();
   for (const proto::Reply& reply : batch.replies()) {
     const Bytes frame = reply.has_frame() ? *next_frame++ : Bytes();
-    if (const std::optional<Task> task = links_[server].Complete(reply, now)) {
+    if (const std::optional<PendingPart> task = links_[server].Complete(reply, now)) {
       last_progress_ = now;
       if (!task->polls) ++progress_;
       OnReply(*task, reply, frame);
@@ -203,10 +203,11 @@ void ClientCore::OnReceipt(size_t server, const proto::Receipt& receipt, Time no
     ++progress_;
   }
   if (fence_ == nullptr || !receipt.audit()) return;
-  if (fence_->action == Request::JOIN && !receipt.summons().empty()) summons_ = receipt.summons();
+  if (fence_->action == Request::JOIN && !receipt.save_request().empty())
+    save_request_ = receipt.save_request();
 }
 
-void ClientCore::OnReply(const Task& task, const proto::Reply& reply, const Bytes& frame) {
+void ClientCore::OnReply(const PendingPart& task, const proto::Reply& reply, const Bytes& frame) {
   Operation& operation = *task.operation;
   if (reply.has_error()) {
     operation.status.Update(FromProto(reply.error()));
@@ -235,10 +236,10 @@ bool ClientCore::EndFence(const std::shared_ptr<Operation>& operation) {
     ++generation_;
     barriers_ = 0;
     for (auto& [id, flow] : flows_) flow.round = 0;
-    summons_.clear();
+    save_request_.clear();
   }
   const std::optional<proto::Admission>& admission = operation->control.admission;
-  if (operation->action == Request::KNOCK) {
+  if (operation->action == Request::REQUEST_ADMISSION) {
     outside_ = false;
     generation_ = admission ? admission->generation() : 0;
     barriers_ = admission ? admission->barriers() : 0;

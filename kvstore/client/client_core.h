@@ -17,7 +17,7 @@ namespace kvtrain {
 // A key's tasks for one chunk, or for one partition's rows. They leave in order, whatever their
 // priorities, and lanes never hold each other up.
 struct Lane {
-  std::deque<Task> waiting;
+  std::deque<PendingPart> waiting;
   // The lane's next task is in its link's queue.
   bool offered = false;
   size_t open_pushes = 0;
@@ -67,7 +67,7 @@ class ClientCore {
   // What a server says that this worker waits for. Empty if none does.
   std::string Stall() const;
   // What other workers ask of this one while it waits in a join; usually nothing.
-  const std::string& summons() const { return summons_; }
+  const std::string& save_request() const { return save_request_; }
 
  private:
   struct Flow {
@@ -87,8 +87,8 @@ class ClientCore {
   void StartOnLanes(const std::shared_ptr<Operation>& operation);
   void StartFence(const std::shared_ptr<Operation>& operation);
   void Advance(Lane& lane);
-  void Offer(Task task);
-  void OnReply(const Task& task, const proto::Reply& reply, const Bytes& frame);
+  void Offer(PendingPart task);
+  void OnReply(const PendingPart& task, const proto::Reply& reply, const Bytes& frame);
   void OnReceipt(size_t server, const proto::Receipt& receipt, Time now);
   // Returns false if the operation goes on, to tell the partitions who has entered the job.
   bool EndFence(const std::shared_ptr<Operation>& operation);
@@ -113,7 +113,7 @@ class ClientCore {
   uint64_t barriers_ = 0;
   // This worker came late, and has yet to be admitted.
   bool outside_;
-  std::string summons_;
+  std::string save_request_;
   // A LEAVE that has been answered. It completes once this worker's pushes have been applied.
   std::shared_ptr<Operation> leave_;
 

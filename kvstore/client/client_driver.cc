@@ -47,7 +47,7 @@ void ClientDriver::Await(std::unique_lock<std::mutex>& lock, Predicate ready) {
 absl::Status ClientDriver::Submit(const std::shared_ptr<Operation>& operation) {
   std::unique_lock lock(mutex_);
   Key* key = operation->key;
-  Await(lock, [key] { return key == nullptr || key->open_operations < kMostOpenOperations; });
+  Await(lock, [key] { return key == nullptr || key->open_operations < kMaxOpenOperations; });
   if (!failure_.ok()) return failure_;
   if (key != nullptr) ++key->open_operations;
   submitted_.push_back(operation);
@@ -69,11 +69,11 @@ absl::Status ClientDriver::Wait(const Operation& operation) {
   return std::exchange(detached_error_, absl::OkStatus());
 }
 
-std::optional<std::string> ClientDriver::AwaitSummons(const Operation& join,
-                                                      const std::string& answered) {
+std::optional<std::string> ClientDriver::AwaitSaveRequest(const Operation& join,
+                                                          const std::string& answered) {
   std::unique_lock lock(mutex_);
-  Await(lock, [&] { return join.done || (!summons_.empty() && summons_ != answered); });
-  return join.done || !failure_.ok() ? std::nullopt : std::optional(summons_);
+  Await(lock, [&] { return join.done || (!save_request_.empty() && save_request_ != answered); });
+  return join.done || !failure_.ok() ? std::nullopt : std::optional(save_request_);
 }
 
 void ClientDriver::Abandon(const Operation& operation) {
@@ -183,13 +183,13 @@ void ClientDriver::ShareProgress() {
 
 void ClientDriver::Report() {
   const Stats stats = core_.stats();
-  proto::Vitals vitals;
-  vitals.set_memory_bytes(ResidentMemory());
-  vitals.set_bytes_sent(stats.bytes_pushed);
-  vitals.set_bytes_received(stats.bytes_pulled);
-  vitals.set_retries(stats.retries);
-  vitals.set_stall(core_.Stall());
-  member_.SetVitals(std::move(vitals));
+  proto::NodeStats node_stats;
+  node_stats.set_memory_bytes(ResidentMemory());
+  node_stats.set_bytes_sent(stats.bytes_pushed);
+  node_stats.set_bytes_received(stats.bytes_pulled);
+  node_stats.set_retries(stats.retries);
+  node_stats.set_stall(core_.Stall());
+  member_.SetNodeStats(std::move(node_stats));
 }
 
 absl::Status ClientDriver::MeetCallers(Time now) {
@@ -199,8 +199,8 @@ absl::Status ClientDriver::MeetCallers(Time now) {
   if (std::exchange(loaded_, false)) core_.OnLoad();
   stats_ = core_.stats();
 
-  const bool progressed = !core_.completed().empty() || summons_ != core_.summons();
-  summons_ = core_.summons();
+  const bool progressed = !core_.completed().empty() || save_request_ != core_.save_request();
+  save_request_ = core_.save_request();
   for (const std::shared_ptr<Operation>& operation : core_.completed()) {
     operation->done = true;
     if (operation->key != nullptr) --operation->key->open_operations;

@@ -20,7 +20,7 @@ namespace kvtrain {
 class ClientDriver {
  public:
   // How many of a key's operations may be open before Submit blocks.
-  static constexpr size_t kMostOpenOperations = 2 * kRoundWindow;
+  static constexpr size_t kMaxOpenOperations = 2 * kRoundWindow;
 
   ClientDriver(const Options& options, Member& member, const Assignment& assignment);
   ~ClientDriver();
@@ -30,8 +30,8 @@ class ClientDriver {
   // the error of a push that nobody has waited for. From then on, the output is not written to.
   absl::Status Wait(const Operation& operation);
 
-  // Waits for a summons other than `answered`. Returns nothing once `join` is over.
-  std::optional<std::string> AwaitSummons(const Operation& join, const std::string& answered);
+  // Waits for a save request other than `answered`. Returns nothing once `join` is over.
+  std::optional<std::string> AwaitSaveRequest(const Operation& join, const std::string& answered);
 
   // Waits too, but leaves all errors to the next Wait.
   void Abandon(const Operation& operation);
@@ -91,7 +91,7 @@ class ClientDriver {
   std::vector<std::shared_ptr<const Operation>> failed_pushes_;
   bool loaded_ = false;
   Stats stats_;
-  std::string summons_;
+  std::string save_request_;
 
   std::thread thread_;
 };

@@ -19,7 +19,7 @@ Codec PushCodec(const Key& key) {
     case Compression::Type::kTwoBit:
       return {Encoding::kTwoBit, compression.pos_threshold, compression.neg_threshold};
     case Compression::Type::kTwoBitAuto:
-      return key.layout.values() < kLeastAutoValues ? whole : Codec{Encoding::kTwoBitAuto};
+      return key.layout.values() < kMinAutoValues ? whole : Codec{Encoding::kTwoBitAuto};
     case Compression::Type::kBFloat16:
       return narrow_already ? whole : Codec{Encoding::kBFloat16};
     case Compression::Type::kFloat16:

@@ -7,7 +7,7 @@ namespace kvtrain {
 namespace {
 
 // Only values need credit. The ids of a pull are few, and must not wait behind pushes.
-size_t CreditFor(const Task& task) {
+size_t CreditFor(const PendingPart& task) {
   const bool only_pulls = task.operation->pull && !task.operation->push;
   return only_pulls ? 0 : task.part().bytes;
 }
@@ -21,7 +21,7 @@ Link::Link(const Assignment& assignment, size_t byte_budget)
   sender_.set_epoch(assignment.membership.epoch());
 }
 
-void Link::Offer(Task task) {
+void Link::Offer(PendingPart task) {
   if (CreditFor(task) == 0) {
     free_queue_.push(std::move(task));
   } else {
@@ -29,8 +29,8 @@ void Link::Offer(Task task) {
   }
 }
 
-std::optional<Task> Link::Dispatch(Time now) {
-  Task task;
+std::optional<PendingPart> Link::Dispatch(Time now) {
+  PendingPart task;
   if (!free_queue_.empty()) {
     task = std::move(free_queue_.front());
     free_queue_.pop();
@@ -67,8 +67,8 @@ void Link::Adopt(uint32_t partition, Link& lost, Time now) {
   quiet_since_ = now;
 }
 
-std::vector<Task> Link::TakeQueued() {
-  std::vector<Task> tasks;
+std::vector<PendingPart> Link::TakeQueued() {
+  std::vector<PendingPart> tasks;
   for (; !free_queue_.empty(); free_queue_.pop()) tasks.push_back(std::move(free_queue_.front()));
   for (; !queue_.empty(); queue_.pop()) tasks.push_back(queue_.top().task);
   return tasks;
@@ -126,13 +126,13 @@ std::vector<Message> Link::Flush(Time now) {
   return std::exchange(outbox_, {});
 }
 
-std::optional<Task> Link::Complete(const proto::Reply& reply, Time now) {
+std::optional<PendingPart> Link::Complete(const proto::Reply& reply, Time now) {
   if (reply.partition() >= streams_.size()) return std::nullopt;
   Stream& stream = streams_[reply.partition()];
   const auto found = stream.open.find(reply.sequence());
   if (found == stream.open.end()) return std::nullopt;
   MarkReceived(stream, reply.sequence());
-  Task task = std::move(found->second.task);
+  PendingPart task = std::move(found->second.task);
   stream.open.erase(found);
   --open_;
   // The operation may now be reused, and its address must not pass for the batch's last request.

@@ -18,7 +18,7 @@ namespace kvtrain {
 struct Lane;
 
 // One part of an operation on its way.
-struct Task {
+struct PendingPart {
   const Operation::Part& part() const { return operation->parts[index]; }
 
   std::shared_ptr<Operation> operation;
@@ -38,9 +38,9 @@ class Link {
  public:
   Link(const Assignment& assignment, size_t byte_budget);
 
-  void Offer(Task task);
+  void Offer(PendingPart task);
   // Gives the next task that may leave its place in the stream, and returns it.
-  std::optional<Task> Dispatch(Time now);
+  std::optional<PendingPart> Dispatch(Time now);
   // Returns what to send, with a probe if the server has been quiet.
   std::vector<Message> Flush(Time now);
   Time NextProbe() const { return open_ == 0 ? kNever : audits_.next(); }
@@ -51,10 +51,10 @@ class Link {
   // shows which of them this link's server has.
   void Adopt(uint32_t partition, Link& lost, Time now);
   // Gives up the tasks that have not left, in order.
-  std::vector<Task> TakeQueued();
+  std::vector<PendingPart> TakeQueued();
 
   // Returns the task that `reply` completes, or nothing if it is a repeat.
-  std::optional<Task> Complete(const proto::Reply& reply, Time now);
+  std::optional<PendingPart> Complete(const proto::Reply& reply, Time now);
   // Returns whether the receipt shows anything new to have arrived.
   bool OnReceipt(const proto::Receipt& receipt, Time now);
 
@@ -75,12 +75,12 @@ class Link {
       return std::pair(task.operation->priority, other.order) <
              std::pair(other.task.operation->priority, order);
     }
-    Task task;
+    PendingPart task;
     uint64_t order;
   };
 
   struct Sent {
-    Task task;
+    PendingPart task;
     // The first probe to follow its latest sending.
     uint64_t probe = 0;
   };
@@ -106,7 +106,7 @@ class Link {
 
   std::priority_queue<Queued> queue_;
   // Tasks that need no credit.
-  std::queue<Task> free_queue_;
+  std::queue<PendingPart> free_queue_;
   uint64_t offers_ = 0;
 
   std::vector<Stream> streams_;

@@ -56,12 +56,12 @@ std::string Operation::Label() const {
       return "a join";
     case proto::Request::LEAVE:
       return "a close";
-    case proto::Request::KNOCK:
+    case proto::Request::REQUEST_ADMISSION:
     case proto::Request::ADMIT:
       return "the entry of a restarted worker";
     case proto::Request::USE_FILES:
     case proto::Request::LOAD:
-    case proto::Request::SUMMON:
+    case proto::Request::REQUEST_SAVE:
       return "a save or a load";
     default:
       return "the init of " + key->layout.Label();

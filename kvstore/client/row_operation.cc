@@ -83,8 +83,8 @@ void RowOperation::AddSurvey(proto::Pull::Subject subject) {
 
 absl::StatusOr<std::byte*> RowOperation::PlaceIds(std::span<const uint64_t> ids, size_t row_bytes) {
   const KeyLayout& layout = key->layout;
-  if (ids.size() > IdMerger::kMostIds) {
-    return Invalid(layout.Label(), ": a call takes at most ", IdMerger::kMostIds, " ids");
+  if (ids.size() > IdMerger::kMaxIds) {
+    return Invalid(layout.Label(), ": a call takes at most ", IdMerger::kMaxIds, " ids");
   }
   merger_.Reset(ids.size());
   numbers_.resize(ids.size());
@@ -102,12 +102,12 @@ absl::StatusOr<std::byte*> RowOperation::PlaceIds(std::span<const uint64_t> ids,
     places_[i] = {partition, static_cast<uint32_t>(id_counts_[partition]++)};
   }
 
-  const size_t most_rows =
-      kMostFrameBytes / (sizeof(uint64_t) + layout.WorkingBytes(layout.row_width()));
+  const size_t max_rows =
+      kMaxFrameBytes / (sizeof(uint64_t) + layout.WorkingBytes(layout.row_width()));
   size_t offset = 0;
   for (Part& part : parts) {
-    if (id_counts_[part.partition] > most_rows) {
-      return Invalid(layout.Label(), ": one call may move at most ", most_rows,
+    if (id_counts_[part.partition] > max_rows) {
+      return Invalid(layout.Label(), ": one call may move at most ", max_rows,
                      " rows of one partition, not ", id_counts_[part.partition]);
     }
     part.offset = offset;

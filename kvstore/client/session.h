@@ -8,9 +8,9 @@
 #include <utility>
 
 #include "kvstore/base/status.h"
-#include "kvstore/checkpoint/folder_locks.h"
 #include "kvstore/client/catalog.h"
 #include "kvstore/client/client_driver.h"
+#include "kvstore/job/folder_locks.h"
 #include "kvstore/kvstore.h"
 
 namespace kvtrain {
@@ -114,7 +114,7 @@ struct Session : std::enable_shared_from_this<Session> {
   // Other threads may call while close() still waits.
   bool left = false;
   // This worker has taken part in a save, a load or a resume.
-  std::atomic<bool> anchored = false;
+  std::atomic<bool> restored = false;
   // A call has returned the error that ended the job, or has ended it.
   std::atomic<bool> told_of_failure = false;
 

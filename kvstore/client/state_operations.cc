@@ -164,8 +164,8 @@ absl::Status StateWrite::PlaceRows(std::span<const uint64_t> ids, const std::byt
                      " rows fall into a partition whose share of max_rows is ",
                      layout.MostRowsIn(partition), "; raise max_rows");
     }
-    if (counts[partition] > kMostFrameBytes / entry_bytes) {
-      return Invalid(layout.Label(), ": one call may move at most ", kMostFrameBytes / entry_bytes,
+    if (counts[partition] > kMaxFrameBytes / entry_bytes) {
+      return Invalid(layout.Label(), ": one call may move at most ", kMaxFrameBytes / entry_bytes,
                      " rows of one partition, not ", counts[partition]);
     }
   }

@@ -53,9 +53,9 @@ absl::Status CheckDevice(Device* device) {
 
 bool OutgrowsCache(ConstTensor tensor, Encoding encoding, size_t count) {
   constexpr size_t kCacheBytes = 2 << 20;
-  constexpr size_t kLeastRunBytes = 4 << 10;
+  constexpr size_t kMinRunBytes = 4 << 10;
   return encoding == WholeEncoding(tensor.dtype) && tensor.stride == 1 &&
-         EncodedBytes(encoding, count) >= kLeastRunBytes &&
+         EncodedBytes(encoding, count) >= kMinRunBytes &&
          EncodedBytes(encoding, tensor.size) >= kCacheBytes &&
          &DeviceOrHost(tensor.device) == &HostDevice();
 }

@@ -10,7 +10,7 @@
 
 #include "kvstore/base/interruptible_wait.h"
 #include "kvstore/base/status.h"
-#include "kvstore/net/address.h"
+#include "kvstore/transport/address.h"
 
 namespace kvtrain {
 namespace {
@@ -82,9 +82,9 @@ void Member::SetStage(proto::Stage stage) {
   wakeup_.Signal();
 }
 
-void Member::SetVitals(proto::Vitals vitals) {
+void Member::SetNodeStats(proto::NodeStats node_stats) {
   const std::lock_guard lock(mutex_);
-  core_.SetVitals(std::move(vitals));
+  core_.SetNodeStats(std::move(node_stats));
 }
 
 void Member::SetRebuilt(std::vector<proto::Rebuilt> rebuilt) {

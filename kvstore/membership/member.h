@@ -9,8 +9,8 @@
 
 #include "kvstore/base/progress.h"
 #include "kvstore/membership/member_core.h"
-#include "kvstore/net/sockets.h"
 #include "kvstore/options.h"
+#include "kvstore/transport/sockets.h"
 
 namespace kvtrain {
 
@@ -43,7 +43,7 @@ class Member {
   ProgressScope TrackProgress() { return ProgressScope(progress_); }
   ProgressTimes job_progress() const { return {job_progress_.load(), server_progress_.load()}; }
   void SetStage(proto::Stage stage);
-  void SetVitals(proto::Vitals vitals);
+  void SetNodeStats(proto::NodeStats node_stats);
   void SetRebuilt(std::vector<proto::Rebuilt> rebuilt);
 
   // Readable when the membership has changed, until TakeMembership() gives the latest.

@@ -26,7 +26,7 @@ bool IsConsistent(const Assignment& assignment, proto::Role role) {
   const auto is_placed = [&](const proto::Placement& each) {
     const auto is_other = [&](uint32_t rank) { return rank != each.primary() && is_server(rank); };
     return is_server(each.primary()) && (!each.has_backup() || is_other(each.backup())) &&
-           (!each.has_recruit() || is_other(each.recruit()));
+           (!each.has_learner() || is_other(each.learner()));
   };
   return assignment.rank <
              (role == proto::ROLE_WORKER ? assignment.workers() : assignment.servers()) &&

@@ -63,8 +63,10 @@ class MemberCore {
   void SetProgress(uint64_t count) { config_.node.set_progress(count); }
   // The scheduler hears of a change at once.
   void SetStage(proto::Stage stage, Time now);
-  void SetVitals(proto::Vitals vitals) { *config_.node.mutable_vitals() = std::move(vitals); }
-  // The copies that this server has completed as a recruit. The scheduler hears of them soon.
+  void SetNodeStats(proto::NodeStats node_stats) {
+    *config_.node.mutable_node_stats() = std::move(node_stats);
+  }
+  // The copies that this server has completed as a learner. The scheduler hears of them soon.
   void SetRebuilt(std::vector<proto::Rebuilt> rebuilt, Time now);
   // This node has finished or, if `status` is an error, failed. Unavailable says that the loss of
   // another process is to blame, so that a launcher may start the job again.

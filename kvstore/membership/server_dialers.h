@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "kvstore/net/sockets.h"
+#include "kvstore/transport/sockets.h"
 
 namespace kvtrain {
 

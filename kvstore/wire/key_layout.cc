@@ -40,8 +40,8 @@ absl::Status CheckSettings(const KeySpec& spec) {
       spec.dtype() > proto::ENCODING_BFLOAT16) {
     return Invalid("unknown layout, mode, init or type");
   }
-  if (static_cast<size_t>(spec.shape_size()) > kMostDimensions) {
-    return Invalid("a shape has at most ", kMostDimensions, " dimensions");
+  if (static_cast<size_t>(spec.shape_size()) > kMaxDimensions) {
+    return Invalid("a shape has at most ", kMaxDimensions, " dimensions");
   }
   if (spec.layout() == KeySpec::TABLE) {
     if (spec.dtype() != proto::ENCODING_FLOAT32) return Invalid("a table holds fp32");
@@ -55,18 +55,18 @@ absl::Status CheckSettings(const KeySpec& spec) {
     return Invalid("a row-sparse key needs a shape");
   }
   if (spec.chunk_values() == 0 || spec.chunk_values() % kBlockValues != 0 ||
-      spec.chunk_values() > kMostChunkValues) {
+      spec.chunk_values() > kMaxChunkValues) {
     return Invalid("a chunk must be a multiple of ", kBlockValues, " values and at most ",
-                   kMostChunkValues, ", not ", spec.chunk_values());
+                   kMaxChunkValues, ", not ", spec.chunk_values());
   }
   return absl::OkStatus();
 }
 
-// The product of the dimensions from `first` on, or more than kMostKeyValues.
+// The product of the dimensions from `first` on, or more than kMaxKeyValues.
 uint64_t CountValues(const KeySpec& spec, int first) {
   uint64_t count = 1;
   for (int i = first; i < spec.shape_size(); ++i) {
-    if (__builtin_mul_overflow(count, spec.shape(i), &count)) return kMostKeyValues + 1;
+    if (__builtin_mul_overflow(count, spec.shape(i), &count)) return kMaxKeyValues + 1;
   }
   return count;
 }
@@ -83,8 +83,8 @@ absl::StatusOr<KeyLayout> KeyLayout::Create(const std::string& name, const KeySp
   KeyLayout layout;
   layout.name_ = name;
   layout.spec_ = spec;
-  if (name.empty() || name.size() > kMostKeyBytes) {
-    return Invalid(layout.Label(), ": a name has from 1 to ", kMostKeyBytes, " bytes");
+  if (name.empty() || name.size() > kMaxKeyBytes) {
+    return Invalid(layout.Label(), ": a name has from 1 to ", kMaxKeyBytes, " bytes");
   }
   if (absl::Status status = CheckSettings(spec); !status.ok()) {
     return Within(layout.Label(), status);
@@ -92,14 +92,14 @@ absl::StatusOr<KeyLayout> KeyLayout::Create(const std::string& name, const KeySp
   layout.partitions_ = partitions;
   layout.name_hash_ = XXH3_64bits(name.data(), name.size());
   layout.values_ = CountValues(spec, 0);
-  if (layout.values_ > kMostKeyValues) {
-    return Invalid(layout.Label(), ": a key has at most ", kMostKeyValues, " values");
+  if (layout.values_ > kMaxKeyValues) {
+    return Invalid(layout.Label(), ": a key has at most ", kMaxKeyValues, " values");
   }
   if (layout.is_dense()) return layout;
 
   layout.row_width_ = CountValues(spec, layout.is_table() ? 0 : 1);
-  if (layout.row_width_ == 0 || layout.row_width_ > kMostRowValues) {
-    return Invalid(layout.Label(), ": a row has from 1 to ", kMostRowValues, " values, not ",
+  if (layout.row_width_ == 0 || layout.row_width_ > kMaxRowValues) {
+    return Invalid(layout.Label(), ": a row has from 1 to ", kMaxRowValues, " values, not ",
                    layout.row_width_);
   }
   layout.rows_per_chunk_ = std::max<uint64_t>(1, spec.chunk_values() / layout.row_width_);

@@ -6,19 +6,19 @@
 
 namespace kvtrain {
 
-constexpr uint32_t kProtocolVersion = 3;
+constexpr uint32_t kProtocolVersion = 4;
 
-constexpr size_t kMostFrameBytes = size_t{256} << 20;
-constexpr size_t kMostKeyBytes = 1024;
-constexpr size_t kMostDimensions = 32;
-constexpr uint64_t kMostKeyValues = uint64_t{1} << 48;
-constexpr uint64_t kMostRowValues = uint64_t{1} << 20;
-constexpr uint64_t kMostChunkValues = uint64_t{1} << 24;
+constexpr size_t kMaxFrameBytes = size_t{256} << 20;
+constexpr size_t kMaxKeyBytes = 1024;
+constexpr size_t kMaxDimensions = 32;
+constexpr uint64_t kMaxKeyValues = uint64_t{1} << 48;
+constexpr uint64_t kMaxRowValues = uint64_t{1} << 20;
+constexpr uint64_t kMaxChunkValues = uint64_t{1} << 24;
 // No optimizer keeps more values of state than this for one value.
-constexpr uint64_t kMostStatePerValue = 3;
+constexpr uint64_t kMaxStatePerValue = 3;
 
-constexpr int kMostWorkers = 4096;
-constexpr int kMostPartitions = 4096;
+constexpr int kMaxWorkers = 4096;
+constexpr int kMaxPartitions = 4096;
 
 // How many of a worker's pushes a server holds for one chunk. Later ones wait in the client.
 constexpr size_t kRoundWindow = 4;

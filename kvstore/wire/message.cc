@@ -13,9 +13,9 @@ size_t AnnouncedFrames(const proto::Header& header) {
     return std::count_if(items.begin(), items.end(), [](auto& item) { return item.has_frame(); });
   };
   size_t frames = count(header.replies().replies());
-  if (header.feed().has_piece()) ++frames;
+  if (header.replication().has_piece()) ++frames;
   const proto::RequestBatch& batch =
-      header.has_feed() ? header.feed().requests() : header.requests();
+      header.has_replication() ? header.replication().requests() : header.requests();
   for (const proto::Request& request : batch.requests()) {
     frames += count(request.parts());
   }
@@ -32,7 +32,7 @@ size_t Message::FrameBytes() const {
 
 absl::StatusOr<Message> ParseMessage(const Bytes& header, std::vector<Bytes> frames) {
   Message message;
-  if (header.size() > kMostFrameBytes ||
+  if (header.size() > kMaxFrameBytes ||
       !message.header.ParseFromArray(header.data(), static_cast<int>(header.size()))) {
     return Invalid("the message's header is malformed");
   }
@@ -66,14 +66,14 @@ absl::Status FromProto(const proto::Error& error) {
 }
 
 std::string NameRanks(proto::Role role, const std::vector<size_t>& ranks) {
-  constexpr size_t kMostNamed = 8;
+  constexpr size_t kMaxNamed = 8;
   std::string text = absl::StrCat(RoleName(role), ranks.size() == 1 ? "" : "s");
-  for (size_t i = 0; i < std::min(ranks.size(), kMostNamed); ++i) {
+  for (size_t i = 0; i < std::min(ranks.size(), kMaxNamed); ++i) {
     const char* separator = i + 1 == ranks.size() ? " and " : ", ";
     absl::StrAppend(&text, i == 0 ? " " : separator, ranks[i]);
   }
-  if (ranks.size() > kMostNamed) {
-    absl::StrAppend(&text, " and ", ranks.size() - kMostNamed, " more");
+  if (ranks.size() > kMaxNamed) {
+    absl::StrAppend(&text, " and ", ranks.size() - kMaxNamed, " more");
   }
   return text;
 }

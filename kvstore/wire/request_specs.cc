@@ -174,7 +174,7 @@ absl::Status CheckWrite(const KeyLayout& layout, const proto::Write& write) {
   }
   const proto::StateHeader& state = write.state();
   if (!optim::OptimizerAt(state.kind())) return Invalid("unknown optimizer ", state.kind());
-  if (state.width() > kMostStatePerValue * (layout.is_dense() ? 1 : layout.row_width())) {
+  if (state.width() > kMaxStatePerValue * (layout.is_dense() ? 1 : layout.row_width())) {
     return Invalid(layout.Label(), ": no optimizer keeps state of width ", state.width());
   }
   return absl::OkStatus();

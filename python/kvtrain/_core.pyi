@@ -132,7 +132,7 @@ class Table:
     def size(self) -> int: ...
     def contents(self) -> tuple[_Ids, npt.NDArray[np.float32]]: ...
 
-class Task(enum.Enum):
+class TrainPhase(enum.Enum):
     begin = 0
     train = 1
     save = 2
@@ -162,7 +162,7 @@ class Position:
     def to_json(self) -> str: ...
 
 class Plan:
-    task: Final[Task]
+    task: Final[TrainPhase]
     position: Final[Position]
     present: Final[list[int]]
     steps: Final[int]
@@ -176,7 +176,7 @@ class Plan:
 
 class Traffic: ...
 
-class RollCall:
+class ProgressTracker:
     is_async: Final[bool]
     def __init__(
         self,

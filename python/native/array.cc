@@ -3,7 +3,7 @@
 #include <cstring>
 #include <optional>
 
-#include "kernels/open_gpu.h"
+#include "kernels/open/open_gpu.h"
 #include "kvstore/client/tensor_access.h"
 
 namespace kvtrain::python {

@@ -18,29 +18,30 @@
 #include "python/native/bindings.h"
 #include "python/native/store.h"
 #include "worker/data/tabular/holdout.h"
-#include "worker/roll_call/checkpoints.h"
-#include "worker/roll_call/roll_call.h"
+#include "worker/loop/checkpoints.h"
+#include "worker/loop/progress_tracker.h"
 
 namespace kvtrain::python {
 namespace {
 
 namespace fs = std::filesystem;
 
-struct BoundRollCall {
+struct BoundProgressTracker {
   // A worker that is `outside` learns from the servers where the run is.
-  BoundRollCall(std::shared_ptr<Store> owner, const std::vector<uint64_t>& batches,
-                const roll::RunLength& length, uint64_t checkpoint_every, bool outside)
+  BoundProgressTracker(std::shared_ptr<Store> owner, const std::vector<uint64_t>& batches,
+                       const roll::RunLength& length, uint64_t checkpoint_every, bool outside)
       : store(std::move(owner)) {
-    const roll::Course course{
+    const roll::RunSpec course{
         .batches = batches, .length = length, .checkpoint_every = checkpoint_every, .saves = true};
-    roll = CallForValue([&, &kv = store->kv()] { return RollCall::Open(kv, course, outside); });
+    roll =
+        CallForValue([&, &kv = store->kv()] { return ProgressTracker::Open(kv, course, outside); });
   }
 
   // `position` is JSON.
   void ResumeAt(const fs::path& checkpoints, const std::string& position,
                 bool same_validation) const {
     Call([&]() -> absl::Status {
-      const roll::Course& course = roll->course();
+      const roll::RunSpec& course = roll->course();
       KVTRAIN_ASSIGN(roll::Position saved, roll::Position::FromJson(nlohmann::json::parse(position),
                                                                     course.batches.size()));
       KVTRAIN_ASSIGN(roll->outcome().start,
@@ -54,25 +55,25 @@ struct BoundRollCall {
         CallForValue([&] { return roll::RecordSave(checkpoints, roll->plan().position, keep); });
   }
 
-  RollCall& get() const {
+  ProgressTracker& get() const {
     store->kv();
     return *roll;
   }
 
   std::shared_ptr<Store> store;
-  std::unique_ptr<RollCall> roll;
+  std::unique_ptr<ProgressTracker> roll;
 };
 
 void BindPlan(nb::module_& module) {
   using roll::Plan;
-  nb::enum_<roll::Task>(module, "Task")
-      .value("begin", roll::Task::kBegin)
-      .value("train", roll::Task::kTrain)
-      .value("save", roll::Task::kSave)
-      .value("review", roll::Task::kReview)
-      .value("export", roll::Task::kExport)
-      .value("stopped", roll::Task::kStopped)
-      .value("finished", roll::Task::kFinished);
+  nb::enum_<roll::TrainPhase>(module, "TrainPhase")
+      .value("begin", roll::TrainPhase::kBegin)
+      .value("train", roll::TrainPhase::kTrain)
+      .value("save", roll::TrainPhase::kSave)
+      .value("review", roll::TrainPhase::kEndEpoch)
+      .value("export", roll::TrainPhase::kExport)
+      .value("stopped", roll::TrainPhase::kStopped)
+      .value("finished", roll::TrainPhase::kFinished);
   nb::class_<roll::RunLength>(module, "RunLength")
       .def(nb::init<uint64_t, uint64_t>())
       .def_static("choose", &roll::RunLength::Choose)
@@ -108,7 +109,7 @@ void BindPlan(nb::module_& module) {
              return roll::ExportAdvice(checkpoints, self, of_best);
            })
       .def("stint_of", [](const Plan& self, size_t rank) {
-        const roll::Stint& stint = self.stints.at(rank);
+        const roll::BatchRange& stint = self.stints.at(rank);
         return std::tuple(stint.share, stint.first, stint.count);
       });
 }
@@ -118,27 +119,29 @@ void BindPlan(nb::module_& module) {
 void BindRollCall(nb::module_& module) {
   BindPlan(module);
   nb::class_<Stats>(module, "Traffic");  // NOLINT(bugprone-unused-raii): it registers the type.
-  nb::class_<BoundRollCall>(module, "RollCall")
+  nb::class_<BoundProgressTracker>(module, "ProgressTracker")
       .def(nb::init<std::shared_ptr<Store>, const std::vector<uint64_t>&, const roll::RunLength&,
                     uint64_t, bool>())
       .def("hold",
-           [](const BoundRollCall& self, bool finished, bool asks_to_stop) {
-             Call([&, &roll = self.get()] { return roll.Hold(finished, asks_to_stop); });
+           [](const BoundProgressTracker& self, bool finished, bool asks_to_stop) {
+             Call([&, &roll = self.get()] { return roll.Sync(finished, asks_to_stop); });
              return roll::Plan(self.roll->plan());
            })
-      .def("has_next_batch", [](const BoundRollCall& self) { return self.roll->HasNextBatch(); })
-      .def_prop_ro("is_async", [](const BoundRollCall& self) { return self.roll->course().async; })
-      .def("resume_at", &BoundRollCall::ResumeAt)
-      .def("record_save", &BoundRollCall::RecordSave)
-      .def("record_validation", [](const BoundRollCall& self,
+      .def("has_next_batch",
+           [](const BoundProgressTracker& self) { return self.roll->HasNextBatch(); })
+      .def_prop_ro("is_async",
+                   [](const BoundProgressTracker& self) { return self.roll->course().async; })
+      .def("resume_at", &BoundProgressTracker::ResumeAt)
+      .def("record_save", &BoundProgressTracker::RecordSave)
+      .def("record_validation", [](const BoundProgressTracker& self,
                                    const Evaluation& valid) { self.roll->outcome().valid = valid; })
       .def("abort_for_restart",
-           [](const BoundRollCall& self, const std::string& cause) {
+           [](const BoundProgressTracker& self, const std::string& cause) {
              WithoutGil([&, &kv = self.store->kv()] { kv.abort(absl::UnavailableError(cause)); });
            })
-      .def("count", [](const BoundRollCall& self, uint64_t examples,
+      .def("count", [](const BoundProgressTracker& self, uint64_t examples,
                        double loss) { self.roll->Count(examples, loss); })
-      .def("sum_traffic", [](const BoundRollCall& self) {
+      .def("sum_traffic", [](const BoundProgressTracker& self) {
         return CallForValue([&roll = self.get()] { return roll.SumTraffic(); });
       });
   module.attr("MAX_ATTEMPTS") = roll::kMaxAttempts;

@@ -5,7 +5,7 @@
 #include <type_traits>
 
 #include "kvstore/base/status.h"
-#include "kvstore/environment.h"
+#include "kvstore/job/environment.h"
 #include "kvstore/options.h"
 #include "kvstore/wire/request_specs.h"
 #include "python/native/bindings.h"

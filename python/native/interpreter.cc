@@ -5,7 +5,7 @@
 #include <stdexcept>
 
 #include "absl/cleanup/cleanup.h"
-#include "kvstore/checkpoint/assembly.h"
+#include "kvstore/checkpoint/checkpoint_group.h"
 
 namespace kvtrain::python {
 namespace {

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "kvstore/base/status.h"
-#include "kvstore/environment.h"
+#include "kvstore/job/environment.h"
 
 namespace kvtrain::python {
 

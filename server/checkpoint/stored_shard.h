@@ -4,7 +4,7 @@
 #include <span>
 
 #include "kvstore/wire/key_layout.h"
-#include "server/stores/store.h"
+#include "server/storage/store.h"
 
 namespace kvtrain {
 

@@ -6,15 +6,15 @@
 #include "kvstore/base/status.h"
 #include "kvstore/wire/limits.h"
 #include "kvstore/wire/message.h"
-#include "server/stores/dense_store.h"
-#include "server/stores/row_store.h"
+#include "server/storage/dense_store.h"
+#include "server/storage/row_store.h"
 
 namespace kvtrain {
 namespace {
 
 using proto::Request;
 
-constexpr size_t kMostRememberedErrors = 1024;
+constexpr size_t kMaxRememberedErrors = 1024;
 
 absl::Status ReadSpecs(Call& call) {
   if (call.request.has_push()) {
@@ -62,19 +62,19 @@ Bytes Partition::Shard::Read(const Waiter& waiter, proto::Reply& reply) const {
   return {};
 }
 
-Partition::Partition(uint32_t index, const proto::Membership& membership, Desk& desk)
+Partition::Partition(uint32_t index, const proto::Membership& membership, ThreadContext& context)
     : index_(index),
       partitions_(membership.placements_size()),
-      desk_(desk),
-      meeting_(membership, /*decides=*/index == 0),
-      senders_(meeting_.roster().size()) {}
+      context_(context),
+      coordinator_(membership, /*decides=*/index == 0),
+      senders_(coordinator_.states().size()) {}
 
-void Partition::Enrol(const proto::Enrolment& enrolment) {
-  meeting_.SetEpoch(enrolment.epoch());
+void Partition::UpdateWorkers(const proto::WorkerUpdate& worker_update) {
+  coordinator_.SetEpoch(worker_update.epoch());
   for (size_t rank = 0; rank < senders_.size(); ++rank) {
-    const uint64_t incarnation = enrolment.incarnations(static_cast<int>(rank));
-    if (incarnation == meeting_.IncarnationOf(rank)) continue;
-    meeting_.Replace(rank, incarnation);
+    const uint64_t incarnation = worker_update.incarnations(static_cast<int>(rank));
+    if (incarnation == coordinator_.IncarnationOf(rank)) continue;
+    coordinator_.Replace(rank, incarnation);
     senders_[rank] = {};
     ForEachShard([rank](Shard& shard) {
       shard.rounds.Forget(rank);
@@ -106,10 +106,10 @@ void Partition::Take(const Call& call, const proto::Part& part, const Bytes& fra
   }
 }
 
-absl::Status Partition::CheckStanding(const Call& call, bool fresh) const {
+absl::Status Partition::CheckWorkerState(const Call& call, bool fresh) const {
   const Request& request = call.request;
-  const Roster::Standing standing = meeting_.roster().Of(call.rank);
-  if (standing == Roster::kOutside) {
+  const WorkerStates::State standing = coordinator_.states().Of(call.rank);
+  if (standing == WorkerStates::kOutside) {
     const Request::Action action = request.action();
     if (!call.push && action != Request::BARRIER && action != Request::JOIN &&
         action != Request::LOAD) {
@@ -117,12 +117,12 @@ absl::Status Partition::CheckStanding(const Call& call, bool fresh) const {
     }
     return Invalid("worker ", call.rank, " has not entered the job");
   }
-  const uint64_t generation = meeting_.generation();
+  const uint64_t generation = coordinator_.generation();
   if (fresh ? request.generation() != generation : request.generation() > generation) {
     return Invalid("worker ", call.rank, " counts ", request.generation(), " joins, not ",
                    generation);
   }
-  if (fresh && standing != Roster::kActive) {
+  if (fresh && standing != WorkerStates::kActive) {
     return Invalid("worker ", call.rank, " has joined or left");
   }
   return absl::OkStatus();
@@ -131,11 +131,11 @@ absl::Status Partition::CheckStanding(const Call& call, bool fresh) const {
 absl::Status Partition::Handle(const Call& call, const proto::Part& part, const Bytes& frame,
                                bool fresh) {
   KVTRAIN_TRY(call.error);
-  KVTRAIN_TRY(CheckStanding(call, fresh));
+  KVTRAIN_TRY(CheckWorkerState(call, fresh));
   const Request& request = call.request;
   // A join completes only when all that came before it has taken effect.
-  const bool long_done = request.generation() < meeting_.generation() &&
-                         meeting_.roster().Of(call.rank) != Roster::kOutside;
+  const bool long_done = request.generation() < coordinator_.generation() &&
+                         coordinator_.states().Of(call.rank) != WorkerStates::kOutside;
   proto::Reply reply;
   switch (request.action()) {
     case Request::EXCHANGE:
@@ -143,15 +143,15 @@ absl::Status Partition::Handle(const Call& call, const proto::Part& part, const 
       break;
     case Request::BARRIER:
     case Request::JOIN:
-    case Request::KNOCK:
+    case Request::REQUEST_ADMISSION:
     case Request::ADMIT:
-      if (!long_done || request.action() == Request::KNOCK) {
-        KVTRAIN_TRY(meeting_.Enter(call.rank, request, part.sequence()));
+      if (!long_done || request.action() == Request::REQUEST_ADMISSION) {
+        KVTRAIN_TRY(coordinator_.Enter(call.rank, request, part.sequence()));
         senders_[call.rank].waiting[part.sequence()] = nullptr;
-        request.action() == Request::JOIN ? AdvanceAll() : AdvanceMeeting();
+        request.action() == Request::JOIN ? AdvanceAll() : AdvanceCoordinator();
         return absl::OkStatus();
       }
-      if (auto admission = meeting_.AdmissionAt(request.generation() + 1, 0)) {
+      if (auto admission = coordinator_.AdmissionAt(request.generation() + 1, 0)) {
         *reply.mutable_admission() = *std::move(admission);
       }
       break;
@@ -171,14 +171,14 @@ absl::Status Partition::Handle(const Call& call, const proto::Part& part, const 
         KVTRAIN_ASSIGN(*reply.mutable_result(), UseFiles(request));
       }
       break;
-    case Request::SUMMON:
-      if (fresh) meeting_.SetSummons(request.task());
+    case Request::REQUEST_SAVE:
+      if (fresh) coordinator_.SetSaveRequest(request.task());
       for (size_t rank = 0; rank < senders_.size(); ++rank) {
-        if (meeting_.roster().Of(rank) == Roster::kJoined) reply.add_joined(rank);
+        if (coordinator_.states().Of(rank) == WorkerStates::kJoined) reply.add_joined(rank);
       }
       break;
     case Request::LEAVE:
-      meeting_.Leave(call.rank);
+      coordinator_.Leave(call.rank);
       AdvanceAll();
       break;
     default:
@@ -193,14 +193,14 @@ absl::Status Partition::Declare(const Call& call, uint64_t chunk, const Bytes& f
   KVTRAIN_ASSIGN(Shard* const shard, AddShard(request.key(), request.spec(), chunk));
   // A worker that comes late runs its program from the start, which must not rewind the job.
   const bool replaces =
-      request.action() == Request::REPLACE && meeting_.roster().IsActive(call.rank);
+      request.action() == Request::REPLACE && coordinator_.states().IsActive(call.rank);
   if (request.action() == Request::DECLARE || (shard->loaded && !replaces)) return absl::OkStatus();
   if (call.rank != 0) return Invalid("only worker 0 gives first values");
-  KVTRAIN_TRY(AboutKey(shard->layout, shard->store->Load(frame, desk_.scratch)));
+  KVTRAIN_TRY(AboutKey(shard->layout, shard->store->Load(frame, context_.scratch)));
   shard->loaded = true;
   Advance(*shard);
   // A join may have waited for nothing but this key's rounds.
-  if (meeting_.roster().Count(Roster::kJoined) > 0) AdvanceMeeting();
+  if (coordinator_.states().Count(WorkerStates::kJoined) > 0) AdvanceCoordinator();
   return absl::OkStatus();
 }
 
@@ -218,9 +218,9 @@ absl::StatusOr<Partition::Shard*> Partition::AddShard(const std::string& name,
   if (!entry.shards.contains(chunk)) {
     std::unique_ptr<Store> store;
     if (layout.is_dense()) {
-      store = std::make_unique<DenseStore>(layout, chunk, desk_.budget, desk_.arena);
+      store = std::make_unique<DenseStore>(layout, chunk, context_.budget, context_.arena);
     } else {
-      store = std::make_unique<RowStore>(layout, index_, desk_.budget, desk_.arena);
+      store = std::make_unique<RowStore>(layout, index_, context_.budget, context_.arena);
     }
     entry.shards.emplace(chunk, Shard{layout, std::move(store),
                                       Rounds(layout.spec(), senders_.size()), layout.is_table()});
@@ -270,7 +270,7 @@ absl::Status Partition::Amend(const Call& call, const proto::Part& part, const B
   }
   if (request.action() == Request::CONFIGURE) {
     KVTRAIN_ASSIGN(const OptimizerSetting setting, FromProto(request.optimizer()));
-    shard->rounds.Configure(call.rank, setting, meeting_.roster());
+    shard->rounds.Configure(call.rank, setting, coordinator_.states());
     Advance(*shard);
     return absl::OkStatus();
   }
@@ -280,10 +280,10 @@ absl::Status Partition::Amend(const Call& call, const proto::Part& part, const B
 }
 
 absl::StatusOr<std::string> Partition::UseFiles(const Request& request) {
-  if (!desk_.run_file_task) return absl::UnimplementedError("this server uses no files");
-  absl::StatusOr<std::string> result =
-      desk_.run_file_task(request.action(), request.task(), {index_, partitions_, StoredShards()});
-  if (request.action() == Request::LOAD) desk_.failure.Update(result.status());
+  if (!context_.run_checkpoint_op) return absl::UnimplementedError("this server uses no files");
+  absl::StatusOr<std::string> result = context_.run_checkpoint_op(
+      request.action(), request.task(), {index_, partitions_, StoredShards()});
+  if (request.action() == Request::LOAD) context_.failure.Update(result.status());
   return result;
 }
 
@@ -309,13 +309,14 @@ void Partition::Advance(Shard& shard) {
   if (!shard.loaded) return;
   // Waiters are answered before each round, so that none sees a later one than its own.
   Answer(shard, absl::OkStatus());
-  while (const std::optional<absl::StatusOr<Round>> round = shard.rounds.Close(meeting_.roster())) {
+  while (const std::optional<absl::StatusOr<Round>> round =
+             shard.rounds.Close(coordinator_.states())) {
     absl::Status status = round->status();
     if (status.ok() && (*round)->measures) {
       shard.squared_norm =
-          (*round)->terms.empty() ? 0 : shard.store->SquaredNorm(**round, desk_.scratch);
+          (*round)->terms.empty() ? 0 : shard.store->SquaredNorm(**round, context_.scratch);
     } else if (status.ok() && !(*round)->terms.empty()) {
-      status = shard.store->Apply(**round, desk_.scratch);
+      status = shard.store->Apply(**round, context_.scratch);
     }
     step_ = std::max(step_, ++shard.closed);
     Answer(shard, status);
@@ -325,7 +326,7 @@ void Partition::Advance(Shard& shard) {
 void Partition::Answer(Shard& shard, const absl::Status& last_round) {
   std::erase_if(shard.waiters, [&](const Waiter& waiter) {
     if (!shard.rounds.Reached(waiter.rank, waiter.round, waiter.pull.has_value(),
-                              meeting_.roster())) {
+                              coordinator_.states())) {
       return false;
     }
     if (waiter.pushes && !last_round.ok()) {
@@ -342,18 +343,19 @@ void Partition::Answer(Shard& shard, const absl::Status& last_round) {
 
 void Partition::AdvanceAll() {
   ForEachShard([this](Shard& shard) { Advance(shard); });
-  AdvanceMeeting();
+  AdvanceCoordinator();
 }
 
-void Partition::AdvanceMeeting() {
-  Meeting::Progress progress = meeting_.Advance([this] {
+void Partition::AdvanceCoordinator() {
+  WorkerCoordinator::Progress progress = coordinator_.Advance([this] {
     bool idle = true;
     ForEachShard([&](const Shard& shard) { idle &= shard.rounds.idle(); });
     return idle;
   });
   if (progress.new_generation) ForEachShard([](Shard& shard) { shard.rounds.Restart(); });
   if (!progress.entrants.empty()) {
-    ForEachShard([&](Shard& shard) { shard.rounds.Admit(progress.entrants, meeting_.roster()); });
+    ForEachShard(
+        [&](Shard& shard) { shard.rounds.Admit(progress.entrants, coordinator_.states()); });
   }
   for (auto& [rank, sequence, admission] : progress.passed) {
     proto::Reply reply;
@@ -369,12 +371,12 @@ void Partition::Finish(size_t rank, uint64_t sequence, const absl::Status& statu
   if (!status.ok()) {
     ToProto(status, *reply.mutable_error());
     sender.errors[sequence] = status;
-    if (sender.errors.size() > kMostRememberedErrors) sender.errors.erase(sender.errors.begin());
+    if (sender.errors.size() > kMaxRememberedErrors) sender.errors.erase(sender.errors.begin());
   }
   if (!is_primary_) return;
   reply.set_partition(index_);
   reply.set_sequence(sequence);
-  desk_.answers.push_back({rank, std::move(reply), std::move(frame)});
+  context_.answers.push_back({rank, std::move(reply), std::move(frame)});
 }
 
 void Partition::AddToReceipt(size_t rank, proto::Receipt& receipt) const {
@@ -384,8 +386,8 @@ void Partition::AddToReceipt(size_t rank, proto::Receipt& receipt) const {
   stream.set_received(sender.received);
   if (!receipt.audit() || sender.waiting.empty()) return;
   for (const auto& [sequence, shard] : sender.waiting) stream.add_waiting(sequence);
-  if (index_ == 0 && meeting_.roster().Of(rank) == Roster::kJoined)
-    receipt.set_summons(meeting_.summons());
+  if (index_ == 0 && coordinator_.states().Of(rank) == WorkerStates::kJoined)
+    receipt.set_save_request(coordinator_.save_request());
   if (receipt.stall().empty()) receipt.set_stall(DescribeStall(rank));
 }
 
@@ -393,7 +395,7 @@ std::string Partition::DescribeStall(size_t rank) const {
   const Sender& sender = senders_[rank];
   const uint64_t sequence = sender.waiting.begin()->first;
   const Shard* shard = sender.waiting.begin()->second;
-  if (shard == nullptr) return meeting_.DescribeStall(rank);
+  if (shard == nullptr) return coordinator_.DescribeStall(rank);
   if (!shard->loaded) return shard->layout.Label() + " waits for its init by worker 0";
   if (shard->rounds.AwaitsOptimizer()) {
     return shard->layout.Label() + " needs an optimizer, and no worker has set one";
@@ -402,8 +404,8 @@ std::string Partition::DescribeStall(size_t rank) const {
     return each.rank == rank && each.sequence == sequence;
   });
   return absl::StrCat("round ", waiter->round, " of ", shard->layout.Label(), " waits for ",
-                      NameRanks(proto::ROLE_WORKER,
-                                shard->rounds.Laggards(rank, waiter->round, meeting_.roster())));
+                      NameRanks(proto::ROLE_WORKER, shard->rounds.Laggards(rank, waiter->round,
+                                                                           coordinator_.states())));
 }
 
 }  // namespace kvtrain

@@ -10,10 +10,10 @@
 #include "absl/container/btree_map.h"
 #include "kvstore/wire/request_specs.h"
 #include "proto/replication.pb.h"
-#include "server/partition/desk.h"
-#include "server/partition/meeting.h"
 #include "server/partition/rounds.h"
-#include "server/stores/store.h"
+#include "server/partition/thread_context.h"
+#include "server/partition/worker_coordinator.h"
+#include "server/storage/store.h"
 
 namespace kvtrain {
 
@@ -31,11 +31,11 @@ struct Call {
 
 // The unit of placement: a share of every key, with all that decides what happens to it. It takes
 // each worker's parts in order and once each, and needs nothing from other partitions. Two copies
-// that are given the same calls to Take and Enrol stay the same.
+// that are given the same calls to Take and UpdateWorkers stay the same.
 class Partition {
  public:
-  // `desk` must outlive it. Of `membership` it takes the job's shape and founders.
-  Partition(uint32_t index, const proto::Membership& membership, Desk& desk);
+  // `context` must outlive it. Of `membership` it takes the job's shape and founders.
+  Partition(uint32_t index, const proto::Membership& membership, ThreadContext& context);
 
   // Only a primary answers, and uses files.
   void Promote() { is_primary_ = true; }
@@ -43,18 +43,18 @@ class Partition {
 
   void Take(const Call& call, const proto::Part& part, const Bytes& frame);
   // Forgets the workers that are no longer the job's, and stops waiting for them.
-  void Enrol(const proto::Enrolment& enrolment);
+  void UpdateWorkers(const proto::WorkerUpdate& worker_update);
 
   void AddToReceipt(size_t rank, proto::Receipt& receipt) const;
 
-  Sections Image();
-  // Makes a new partition a copy of the one that gave the image.
+  Sections Snapshot();
+  // Makes a new partition a copy of the one that gave the snapshot.
   absl::Status Restore(const Sections& sections);
 
   // The most rounds that any of its chunks has closed.
   uint64_t step() const { return step_; }
   uint64_t rows() const;
-  uint64_t IncarnationOf(size_t rank) const { return meeting_.IncarnationOf(rank); }
+  uint64_t IncarnationOf(size_t rank) const { return coordinator_.IncarnationOf(rank); }
   uint64_t ReceivedFrom(size_t rank) const { return senders_[rank].received; }
 
  private:
@@ -104,7 +104,7 @@ class Partition {
 
   // A repeated part is not `fresh`: it changes nothing, and is only answered again.
   absl::Status Handle(const Call& call, const proto::Part& part, const Bytes& frame, bool fresh);
-  absl::Status CheckStanding(const Call& call, bool fresh) const;
+  absl::Status CheckWorkerState(const Call& call, bool fresh) const;
   absl::Status Declare(const Call& call, uint64_t chunk, const Bytes& frame);
   absl::StatusOr<Shard*> AddShard(const std::string& name, const proto::KeySpec& spec,
                                   uint64_t chunk);
@@ -129,7 +129,7 @@ class Partition {
   void Answer(Shard& shard, const absl::Status& last_round);
   // Once a worker is no longer waited for.
   void AdvanceAll();
-  void AdvanceMeeting();
+  void AdvanceCoordinator();
   std::string DescribeStall(size_t rank) const;
 
   void Finish(size_t rank, uint64_t sequence, const absl::Status& status, proto::Reply reply = {},
@@ -137,10 +137,10 @@ class Partition {
 
   const uint32_t index_;
   const size_t partitions_;
-  Desk& desk_;
+  ThreadContext& context_;
 
   bool is_primary_ = false;
-  Meeting meeting_;
+  WorkerCoordinator coordinator_;
   std::vector<Sender> senders_;
   std::map<std::string, KeyEntry> keys_;
   uint64_t step_ = 0;

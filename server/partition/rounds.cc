@@ -30,9 +30,9 @@ absl::Status Rounds::Add(size_t rank, uint64_t round, const PushSpec& push, Byte
   return absl::OkStatus();
 }
 
-void Rounds::Configure(size_t rank, const OptimizerSetting& setting, const Roster& roster) {
+void Rounds::Configure(size_t rank, const OptimizerSetting& setting, const WorkerStates& states) {
   // A restarted worker runs its program from the start, which must not rewind a schedule.
-  if (roster.Of(rank) == Roster::kOutside && settings_.HasOptimizer(rank)) return;
+  if (states.Of(rank) == WorkerStates::kOutside && settings_.HasOptimizer(rank)) return;
   settings_.Announce(rank, setting);
   if (mode_ != proto::KeySpec::SYNC) settings_.TakeAnnouncement(rank);
 }
@@ -41,7 +41,7 @@ bool Rounds::AwaitsOptimizer() const {
   return mode_ != proto::KeySpec::SYNC && !settings_.HasAnyOptimizer();
 }
 
-std::vector<size_t> Rounds::NextPushers(const Roster& roster) const {
+std::vector<size_t> Rounds::NextPushers(const WorkerStates& states) const {
   const bool sync = mode_ == proto::KeySpec::SYNC;
   // Once every worker has pushed without an optimizer, all of those pushes fail together.
   const bool together = sync || AwaitsOptimizer();
@@ -55,7 +55,7 @@ std::vector<size_t> Rounds::NextPushers(const Roster& roster) const {
   for (size_t rank = 0; rank < workers_.size(); ++rank) {
     if (done(workers_[rank]) > oldest) continue;
     if (workers_[rank].pending.empty()) {
-      if (together && roster.IsActive(rank)) return {};
+      if (together && states.IsActive(rank)) return {};
       continue;
     }
     pushers.push_back(rank);
@@ -64,14 +64,14 @@ std::vector<size_t> Rounds::NextPushers(const Roster& roster) const {
   return pushers;
 }
 
-std::optional<absl::StatusOr<Round>> Rounds::Close(const Roster& roster) {
+std::optional<absl::StatusOr<Round>> Rounds::Close(const WorkerStates& states) {
   if (idle()) return std::nullopt;
-  const std::vector<size_t> pushers = NextPushers(roster);
+  const std::vector<size_t> pushers = NextPushers(states);
   if (pushers.empty()) return std::nullopt;
 
   const bool sync = mode_ == proto::KeySpec::SYNC;
   const auto is_present = [&](size_t rank) {
-    return sync ? std::ranges::binary_search(pushers, rank) : roster.IsActive(rank);
+    return sync ? std::ranges::binary_search(pushers, rank) : states.IsActive(rank);
   };
   for (size_t rank = 0; rank < workers_.size(); ++rank) {
     if (workers_[rank].pending.empty()) settings_.TakeAnnouncement(rank);
@@ -126,14 +126,15 @@ absl::StatusOr<Round> Rounds::Combine(const std::vector<Contribution>& contribut
   return round;
 }
 
-bool Rounds::Reached(size_t rank, uint64_t round, bool pulls, const Roster& roster) const {
+bool Rounds::Reached(size_t rank, uint64_t round, bool pulls, const WorkerStates& states) const {
   if (workers_[rank].applied < round) return false;
-  return !pulls || mode_ != proto::KeySpec::SSP || Laggards(rank, round, roster).empty();
+  return !pulls || mode_ != proto::KeySpec::SSP || Laggards(rank, round, states).empty();
 }
 
-std::vector<size_t> Rounds::Laggards(size_t rank, uint64_t round, const Roster& roster) const {
+std::vector<size_t> Rounds::Laggards(size_t rank, uint64_t round,
+                                     const WorkerStates& states) const {
   const uint64_t wanted = workers_[rank].missed + round;
-  return roster.ActiveWhere([&](size_t other) {
+  return states.ActiveWhere([&](size_t other) {
     const Worker& worker = workers_[other];
     const uint64_t done = worker.missed + worker.applied;
     if (mode_ == proto::KeySpec::SSP) return done < wanted - std::min(wanted, staleness_);
@@ -150,13 +151,13 @@ void Rounds::Forget(size_t rank) {
   workers_[rank] = {};
 }
 
-void Rounds::Admit(std::span<const size_t> entrants, const Roster& roster) {
+void Rounds::Admit(std::span<const size_t> entrants, const WorkerStates& states) {
   const Worker* slowest = nullptr;
   const auto pushed = [](const Worker& worker) {
     return worker.missed + worker.applied + worker.pending.size();
   };
   for (size_t rank = 0; rank < workers_.size(); ++rank) {
-    if (!roster.IsActive(rank) || std::count(entrants.begin(), entrants.end(), rank) > 0) continue;
+    if (!states.IsActive(rank) || std::count(entrants.begin(), entrants.end(), rank) > 0) continue;
     if (slowest == nullptr || pushed(workers_[rank]) < pushed(*slowest)) slowest = &workers_[rank];
   }
   for (size_t i = 0; slowest != nullptr && i < entrants.size(); ++i) {

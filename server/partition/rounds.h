@@ -12,9 +12,9 @@
 #include "kvstore/base/bytes.h"
 #include "kvstore/wire/request_specs.h"
 #include "server/partition/job_settings.h"
-#include "server/partition/roster.h"
 #include "server/partition/sections.h"
-#include "server/stores/store.h"
+#include "server/partition/worker_states.h"
+#include "server/storage/store.h"
 
 namespace kvtrain {
 
@@ -28,28 +28,28 @@ class Rounds {
   absl::Status Add(size_t rank, uint64_t round, const PushSpec& push, Bytes frame);
 
   // For a worker's change of its optimizer that no push has brought.
-  void Configure(size_t rank, const OptimizerSetting& setting, const Roster& roster);
+  void Configure(size_t rank, const OptimizerSetting& setting, const WorkerStates& states);
   const JobSettings& settings() const { return settings_; }
   // Outside sync mode, pushes wait for as long as another worker may yet bring an optimizer.
   bool AwaitsOptimizer() const;
 
   // Takes out the next round that is complete. An error is a round that changes nothing.
-  std::optional<absl::StatusOr<Round>> Close(const Roster& roster);
+  std::optional<absl::StatusOr<Round>> Close(const WorkerStates& states);
 
   // Whether the worker's pushes up to `round` have been taken out and, for a pull, enough of the
   // others' too.
-  bool Reached(size_t rank, uint64_t round, bool pulls, const Roster& roster) const;
+  bool Reached(size_t rank, uint64_t round, bool pulls, const WorkerStates& states) const;
   // Who keeps that from being so.
-  std::vector<size_t> Laggards(size_t rank, uint64_t round, const Roster& roster) const;
+  std::vector<size_t> Laggards(size_t rank, uint64_t round, const WorkerStates& states) const;
 
   bool idle() const { return workers_pending_ == 0; }
   // Counts rounds from 0 again.
   void Restart();
   // Drops a lost worker's pushes, so that it counts as "no gradient".
   void Forget(size_t rank);
-  // The entrants, which the roster already has, count their rounds from 0. Their first is the
+  // The entrants, which the states already has, count their rounds from 0. Their first is the
   // slowest other worker's next.
-  void Admit(std::span<const size_t> entrants, const Roster& roster);
+  void Admit(std::span<const size_t> entrants, const WorkerStates& states);
 
   void Save(proto::RoundsState& state, Sections& sections) const;
   absl::Status Restore(const proto::RoundsState& state, const Sections& sections,
@@ -72,7 +72,7 @@ class Rounds {
   };
 
   // The workers whose next pushes make up a complete round, in rising order.
-  std::vector<size_t> NextPushers(const Roster& roster) const;
+  std::vector<size_t> NextPushers(const WorkerStates& states) const;
   static absl::StatusOr<Round> Combine(const std::vector<Contribution>& contributions);
   Contribution TakeNext(Worker& worker);
 

@@ -7,19 +7,19 @@
 
 namespace kvtrain {
 
-Follower::Follower(const Assignment& assignment, Workshop& workshop)
-    : assignment_(assignment), workshop_(workshop), sources_(assignment.servers()) {}
+Follower::Follower(const Assignment& assignment, PartitionExecutor& executor)
+    : assignment_(assignment), executor_(executor), sources_(assignment.servers()) {}
 
 void Follower::Revise() {
   const uint32_t self = assignment_.rank;
   for (uint32_t partition = 0; partition < assignment_.partitions(); ++partition) {
     const proto::Placement& placement = assignment_.PlacementOf(partition);
-    const auto begun = recruited_at_.find(partition);
-    if (begun != recruited_at_.end() && begun->second == placement.recruited_at()) continue;
-    rebuilt_changed_ |= recruited_at_.erase(partition) > 0;
+    const auto begun = learner_since_.find(partition);
+    if (begun != learner_since_.end() && begun->second == placement.learner_since()) continue;
+    rebuilt_changed_ |= learner_since_.erase(partition) > 0;
     arrivals_.erase(partition);
     if (placement.primary() != self && (!placement.has_backup() || placement.backup() != self)) {
-      workshop_.Remove(partition);
+      executor_.Remove(partition);
     }
   }
 }
@@ -30,7 +30,7 @@ bool Follower::Follows(uint32_t partition, uint32_t primary) const {
 }
 
 std::optional<Message> Follower::Take(const Message& message) {
-  const proto::Feed& feed = message.header.feed();
+  const proto::ReplicationMessage& feed = message.header.replication();
   const uint32_t primary = feed.rank();
   if (feed.receiver() != assignment_.incarnation || primary >= sources_.size() ||
       primary == assignment_.rank || feed.incarnation() == 0 ||
@@ -40,7 +40,7 @@ std::optional<Message> Follower::Take(const Message& message) {
   Source& source = sources_[primary];
   if (source.incarnation != feed.incarnation()) source = {feed.incarnation()};
 
-  // A recruit takes no image until the scheduler has told it that it is one.
+  // A learner takes no snapshot until the scheduler has told it that it is one.
   const bool early = feed.has_piece() && feed.epoch() > assignment_.membership.epoch();
   if (feed.number() == source.received + 1 && !early) {
     ++source.received;
@@ -50,11 +50,11 @@ std::optional<Message> Follower::Take(const Message& message) {
       for (auto& [partition, arrival] : arrivals_) {
         if (Follows(partition, primary)) arrival.backlog.push_back(message);
       }
-      Apply(message, [&](uint32_t each) { return Follows(each, primary) && workshop_.Find(each); });
+      Apply(message, [&](uint32_t each) { return Follows(each, primary) && executor_.Find(each); });
     }
   }
   Message answer;
-  proto::FeedReceipt& receipt = *answer.header.mutable_feed_receipt();
+  proto::ReplicationReceipt& receipt = *answer.header.mutable_replication_receipt();
   receipt.set_rank(assignment_.rank);
   receipt.set_incarnation(assignment_.incarnation);
   receipt.set_received(source.received);
@@ -63,28 +63,28 @@ std::optional<Message> Follower::Take(const Message& message) {
 }
 
 void Follower::Apply(const Message& message, absl::FunctionRef<bool(uint32_t)> takes) {
-  const proto::Feed& feed = message.header.feed();
+  const proto::ReplicationMessage& feed = message.header.replication();
   if (feed.has_requests() && feed.requests().rank() < assignment_.workers()) {
-    workshop_.Deal(feed.requests(), message.frames, takes);
-  } else if (feed.enrolment().incarnations_size() == static_cast<int>(assignment_.workers())) {
-    workshop_.Run();
-    for (const uint32_t partition : feed.enrolment().partitions()) {
-      if (takes(partition)) workshop_.Find(partition)->Enrol(feed.enrolment());
+    executor_.Enqueue(feed.requests(), message.frames, takes);
+  } else if (feed.worker_update().incarnations_size() == static_cast<int>(assignment_.workers())) {
+    executor_.Run();
+    for (const uint32_t partition : feed.worker_update().partitions()) {
+      if (takes(partition)) executor_.Find(partition)->UpdateWorkers(feed.worker_update());
     }
   }
 }
 
-void Follower::TakePiece(const proto::Feed& feed, const Bytes& frame) {
-  const proto::ImagePiece& piece = feed.piece();
+void Follower::TakePiece(const proto::ReplicationMessage& feed, const Bytes& frame) {
+  const proto::SnapshotPiece& piece = feed.piece();
   const uint32_t partition = piece.partition();
   if (!Follows(partition, feed.rank())) return;
   const proto::Placement& placement = assignment_.PlacementOf(partition);
-  if (!placement.has_recruit() || placement.recruit() != assignment_.rank ||
-      placement.recruited_at() != piece.recruited_at()) {
+  if (!placement.has_learner() || placement.learner() != assignment_.rank ||
+      placement.learner_since() != piece.learner_since()) {
     return;
   }
   if (!piece.section_bytes().empty() &&
-      recruited_at_.emplace(partition, piece.recruited_at()).second) {
+      learner_since_.emplace(partition, piece.learner_since()).second) {
     Arrival& begun = arrivals_[partition];
     begun.section_bytes.assign(piece.section_bytes().begin(), piece.section_bytes().end());
     for (const uint64_t size : begun.section_bytes) {
@@ -92,7 +92,7 @@ void Follower::TakePiece(const proto::Feed& feed, const Bytes& frame) {
         begun.missing_bytes = UINT64_MAX;
       }
     }
-    begun.bytes->reserve(std::min<uint64_t>(begun.missing_bytes, kMostFrameBytes));
+    begun.bytes->reserve(std::min<uint64_t>(begun.missing_bytes, kMaxFrameBytes));
   }
   const auto found = arrivals_.find(partition);
   if (found == arrivals_.end()) return;
@@ -101,7 +101,7 @@ void Follower::TakePiece(const proto::Feed& feed, const Bytes& frame) {
   arrival.missing_bytes -= std::min<uint64_t>(arrival.missing_bytes, frame.size());
   if (arrival.missing_bytes > 0) return;
   failure_.Update(
-      Within(absl::StrCat("the image of partition ", partition), Complete(partition, arrival)));
+      Within(absl::StrCat("the snapshot of partition ", partition), Complete(partition, arrival)));
   arrivals_.erase(found);
   rebuilt_changed_ = failure_.ok();
 }
@@ -112,24 +112,24 @@ absl::Status Follower::Complete(uint32_t partition, const Arrival& arrival) {
   for (const uint64_t size : arrival.section_bytes) {
     sections.emplace_back(arrival.bytes, std::exchange(next, next + size), size);
   }
-  if (absl::Status restored = workshop_.Add(partition).Restore(sections); !restored.ok()) {
-    workshop_.Remove(partition);
+  if (absl::Status restored = executor_.Add(partition).Restore(sections); !restored.ok()) {
+    executor_.Remove(partition);
     return restored;
   }
   for (const Message& message : arrival.backlog) {
     Apply(message, [partition](uint32_t each) { return each == partition; });
   }
-  workshop_.Run();
+  executor_.Run();
   return absl::OkStatus();
 }
 
 std::optional<std::vector<proto::Rebuilt>> Follower::TakeRebuilt() {
   if (!std::exchange(rebuilt_changed_, false)) return std::nullopt;
   std::vector<proto::Rebuilt> rebuilt;
-  for (const auto& [partition, recruited_at] : recruited_at_) {
-    if (workshop_.Find(partition) == nullptr) continue;
+  for (const auto& [partition, learner_since] : learner_since_) {
+    if (executor_.Find(partition) == nullptr) continue;
     rebuilt.emplace_back().set_partition(partition);
-    rebuilt.back().set_recruited_at(recruited_at);
+    rebuilt.back().set_learner_since(learner_since);
   }
   return rebuilt;
 }

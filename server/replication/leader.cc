@@ -6,11 +6,11 @@
 
 namespace kvtrain {
 
-Leader::Leader(const Assignment& assignment, Workshop& workshop, size_t piece_bytes)
+Leader::Leader(const Assignment& assignment, PartitionExecutor& executor, size_t piece_bytes)
     : assignment_(assignment),
-      workshop_(workshop),
+      executor_(executor),
       piece_bytes_(piece_bytes),
-      imaged_(assignment.partitions()) {}
+      snapshotted_(assignment.partitions()) {}
 
 bool Leader::Leads(uint32_t partition) const {
   return assignment_.PlacementOf(partition).primary() == assignment_.rank;
@@ -20,50 +20,50 @@ template <typename Visit>
 void Leader::ForEachFollower(uint32_t partition, Visit visit) const {
   const proto::Placement& placement = assignment_.PlacementOf(partition);
   if (placement.has_backup()) visit(placement.backup());
-  if (placement.has_recruit() && imaged_[partition] == placement.recruited_at()) {
-    visit(placement.recruit());
+  if (placement.has_learner() && snapshotted_[partition] == placement.learner_since()) {
+    visit(placement.learner());
   }
 }
 
 void Leader::Revise(Time now) {
-  std::erase_if(feeds_, [this](const auto& entry) {
+  std::erase_if(streams_, [this](const auto& entry) {
     return entry.second.receiver() != assignment_.ServerIncarnation(entry.first);
   });
-  for (auto& [server, feed] : feeds_) feed.SetEpoch(assignment_.membership.epoch());
-  if (transfer_ && assignment_.PlacementOf(transfer_->partition).recruited_at() !=
-                       imaged_[transfer_->partition]) {
+  for (auto& [server, feed] : streams_) feed.SetEpoch(assignment_.membership.epoch());
+  if (transfer_ && assignment_.PlacementOf(transfer_->partition).learner_since() !=
+                       snapshotted_[transfer_->partition]) {
     transfer_.reset();
   }
-  recruits_wait_ = true;
-  Enrol(now);
+  learners_wait_ = true;
+  UpdateWorkers(now);
 }
 
-void Leader::Enrol(Time now) {
-  proto::Enrolment enrolment;
-  enrolment.set_epoch(assignment_.membership.epoch());
-  *enrolment.mutable_incarnations() = assignment_.membership.worker_incarnations();
-  std::map<uint32_t, proto::Enrolment> by_server;
+void Leader::UpdateWorkers(Time now) {
+  proto::WorkerUpdate worker_update;
+  worker_update.set_epoch(assignment_.membership.epoch());
+  *worker_update.mutable_incarnations() = assignment_.membership.worker_incarnations();
+  std::map<uint32_t, proto::WorkerUpdate> by_server;
   for (uint32_t partition = 0; partition < assignment_.partitions(); ++partition) {
     if (!Leads(partition)) continue;
-    workshop_.Find(partition)->Enrol(enrolment);
+    executor_.Find(partition)->UpdateWorkers(worker_update);
     ForEachFollower(partition, [&](uint32_t server) {
-      by_server.try_emplace(server, enrolment).first->second.add_partitions(partition);
+      by_server.try_emplace(server, worker_update).first->second.add_partitions(partition);
     });
   }
   for (auto& [server, entry] : by_server) {
     Message message;
-    *message.header.mutable_feed()->mutable_enrolment() = std::move(entry);
+    *message.header.mutable_replication()->mutable_worker_update() = std::move(entry);
     Send(server, std::move(message), now);
   }
 }
 
 void Leader::Forward(const Message& message, Time now) {
   if (assignment_.membership.replicas() < 2) return;
-  struct Share {
+  struct ForwardedBatch {
     Message message;
     const proto::Request* last_request = nullptr;
   };
-  std::map<uint32_t, Share> shares;
+  std::map<uint32_t, ForwardedBatch> shares;
   const proto::RequestBatch& batch = message.header.requests();
   auto next_frame = message.frames.begin();
   for (const proto::Request& request : batch.requests()) {
@@ -71,8 +71,8 @@ void Leader::Forward(const Message& message, Time now) {
     heading.clear_parts();
     for (const proto::Part& part : request.parts()) {
       ForEachFollower(part.partition(), [&](uint32_t server) {
-        Share& share = shares[server];
-        proto::RequestBatch& copy = *share.message.header.mutable_feed()->mutable_requests();
+        ForwardedBatch& share = shares[server];
+        proto::RequestBatch& copy = *share.message.header.mutable_replication()->mutable_requests();
         copy.set_rank(batch.rank());
         if (std::exchange(share.last_request, &request) != &request) *copy.add_requests() = heading;
         *copy.mutable_requests()->rbegin()->add_parts() = part;
@@ -85,51 +85,52 @@ void Leader::Forward(const Message& message, Time now) {
 }
 
 uint64_t Leader::Send(uint32_t server, Message message, Time now) {
-  if (!feeds_.contains(server)) {
-    proto::Feed sender;
+  if (!streams_.contains(server)) {
+    proto::ReplicationMessage sender;
     sender.set_rank(assignment_.rank);
     sender.set_incarnation(assignment_.incarnation);
     sender.set_receiver(assignment_.ServerIncarnation(server));
     sender.set_epoch(assignment_.membership.epoch());
-    feeds_.emplace(server, Feed(std::move(sender)));
+    streams_.emplace(server, ReplicationStream(std::move(sender)));
   }
-  return feeds_.at(server).Add(std::move(message), turn_, now);
+  return streams_.at(server).Add(std::move(message), turn_, now);
 }
 
-void Leader::OnReceipt(const proto::FeedReceipt& receipt, Time now) {
-  const auto feed = feeds_.find(receipt.rank());
-  if (feed != feeds_.end() && feed->second.receiver() == receipt.incarnation()) {
+void Leader::OnReceipt(const proto::ReplicationReceipt& receipt, Time now) {
+  const auto feed = streams_.find(receipt.rank());
+  if (feed != streams_.end() && feed->second.receiver() == receipt.incarnation()) {
     feed->second.OnReceipt(receipt, now);
   }
 }
 
-// Requests go on flowing between the pieces, and the recruit keeps them until it has the last.
+// Requests go on flowing between the pieces, and the learner keeps them until it has the last.
 void Leader::Rebuild(Time now) {
   if (transfer_) {
-    const Feed& feed = feeds_.at(assignment_.PlacementOf(transfer_->partition).recruit());
+    const ReplicationStream& feed =
+        streams_.at(assignment_.PlacementOf(transfer_->partition).learner());
     if (feed.received() < transfer_->piece) return;
     if (transfer_->next_section < transfer_->sections.size()) return SendPiece(now);
     transfer_.reset();
   }
-  for (uint32_t partition = 0; recruits_wait_ && partition < imaged_.size(); ++partition) {
+  for (uint32_t partition = 0; learners_wait_ && partition < snapshotted_.size(); ++partition) {
     const proto::Placement& placement = assignment_.PlacementOf(partition);
-    if (!Leads(partition) || !placement.has_recruit() ||
-        imaged_[partition] == placement.recruited_at()) {
+    if (!Leads(partition) || !placement.has_learner() ||
+        snapshotted_[partition] == placement.learner_since()) {
       continue;
     }
-    imaged_[partition] = placement.recruited_at();
-    transfer_ = Transfer{partition, workshop_.Find(partition)->Image()};
+    snapshotted_[partition] = placement.learner_since();
+    transfer_ = Transfer{partition, executor_.Find(partition)->Snapshot()};
     return SendPiece(now);
   }
-  recruits_wait_ = false;
+  learners_wait_ = false;
 }
 
 void Leader::SendPiece(Time now) {
   auto& [partition, sections, next_section, next_byte, number] = *transfer_;
   Message message;
-  proto::ImagePiece& piece = *message.header.mutable_feed()->mutable_piece();
+  proto::SnapshotPiece& piece = *message.header.mutable_replication()->mutable_piece();
   piece.set_partition(partition);
-  piece.set_recruited_at(imaged_[partition]);
+  piece.set_learner_since(snapshotted_[partition]);
   for (size_t i = 0; number == 0 && i < sections.size(); ++i) {
     piece.add_section_bytes(sections[i].size());
   }
@@ -146,7 +147,7 @@ void Leader::SendPiece(Time now) {
     if (next_byte < section.size()) break;
   }
   message.frames.push_back(frame.Slice(0, size));
-  number = Send(assignment_.PlacementOf(partition).recruit(), std::move(message), now);
+  number = Send(assignment_.PlacementOf(partition).learner(), std::move(message), now);
 }
 
 void Leader::Hold(std::vector<RoutedMessage> replies) {
@@ -155,7 +156,7 @@ void Leader::Hold(std::vector<RoutedMessage> replies) {
 
 std::vector<RoutedMessage> Leader::Release() {
   uint64_t oldest_open = UINT64_MAX;
-  for (const auto& [server, feed] : feeds_) {
+  for (const auto& [server, feed] : streams_) {
     oldest_open = std::min(oldest_open, feed.OldestOpenTurn());
   }
   std::vector<RoutedMessage> released;
@@ -168,7 +169,7 @@ std::vector<RoutedMessage> Leader::Release() {
 
 std::vector<Leader::Outgoing> Leader::Flush(Time now) {
   std::vector<Outgoing> outgoing;
-  for (auto& [server, feed] : feeds_) {
+  for (auto& [server, feed] : streams_) {
     for (Message& message : feed.Flush(now)) outgoing.push_back({server, std::move(message)});
   }
   return outgoing;
@@ -176,13 +177,13 @@ std::vector<Leader::Outgoing> Leader::Flush(Time now) {
 
 Time Leader::NextFlush() const {
   Time next = kNever;
-  for (const auto& [server, feed] : feeds_) next = std::min(next, feed.NextProbe());
+  for (const auto& [server, feed] : streams_) next = std::min(next, feed.NextProbe());
   return next;
 }
 
 bool Leader::IsSilent(size_t server) const {
-  const auto feed = feeds_.find(server);
-  return feed != feeds_.end() && feed->second.silent();
+  const auto feed = streams_.find(server);
+  return feed != streams_.end() && feed->second.silent();
 }
 
 }  // namespace kvtrain

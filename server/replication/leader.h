@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "kvstore/membership/member_core.h"
-#include "server/replication/feed.h"
-#include "server/workshop.h"
+#include "server/partition/partition_executor.h"
+#include "server/replication/replication_stream.h"
 
 namespace kvtrain {
 
@@ -22,14 +22,14 @@ class Leader {
   };
 
   // The arguments must outlive it, and Revise must follow each change of `assignment`.
-  Leader(const Assignment& assignment, Workshop& workshop, size_t piece_bytes);
+  Leader(const Assignment& assignment, PartitionExecutor& executor, size_t piece_bytes);
 
   // Also tells the partitions, and their other copies, who the workers are.
   void Revise(Time now);
   // Call it for each message of requests, in the order in which the partitions take them.
   void Forward(const Message& message, Time now);
-  void OnReceipt(const proto::FeedReceipt& receipt, Time now);
-  // Sends a recruit its next piece, if it is due. Nothing may be dealt in the workshop.
+  void OnReceipt(const proto::ReplicationReceipt& receipt, Time now);
+  // Sends a learner its next piece, if it is due. Nothing may be dealt in the executor.
   void Rebuild(Time now);
 
   // The replies show what has been forwarded so far.
@@ -42,7 +42,7 @@ class Leader {
   bool IsSilent(size_t server) const;
 
  private:
-  // A partition's image on its way. There is one at a time, since it takes memory.
+  // A partition's snapshot on its way. There is one at a time, since it takes memory.
   struct Transfer {
     uint32_t partition;
     Sections sections;
@@ -62,18 +62,18 @@ class Leader {
   template <typename Visit>
   void ForEachFollower(uint32_t partition, Visit visit) const;
   uint64_t Send(uint32_t server, Message message, Time now);
-  void Enrol(Time now);
+  void UpdateWorkers(Time now);
   void SendPiece(Time now);
 
   const Assignment& assignment_;
-  Workshop& workshop_;
+  PartitionExecutor& executor_;
   const size_t piece_bytes_;
   // By the receiver's rank. One ends only when the scheduler removes its receiver.
-  std::map<uint32_t, Feed> feeds_;
-  // By partition: the `recruited_at` of the latest recruit whose image has been taken.
-  std::vector<uint64_t> imaged_;
+  std::map<uint32_t, ReplicationStream> streams_;
+  // By partition: the `learner_since` of the latest learner whose snapshot has been taken.
+  std::vector<uint64_t> snapshotted_;
   std::optional<Transfer> transfer_;
-  bool recruits_wait_ = false;
+  bool learners_wait_ = false;
   uint64_t turn_ = 0;
   std::deque<Held> held_;
 };

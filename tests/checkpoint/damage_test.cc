@@ -2,9 +2,9 @@
 
 #include <csignal>
 
-#include "kvstore/checkpoint/task.h"
-#include "server/checkpoint/file_tasks.h"
-#include "server/stores/dense_store.h"
+#include "kvstore/wire/checkpoint_op.h"
+#include "server/checkpoint/checkpoint_ops.h"
+#include "server/storage/dense_store.h"
 #include "tests/checkpoint/toy_run.h"
 
 namespace kvtrain {
@@ -84,7 +84,7 @@ TEST(Damage, AFullDiskFailsTheSaveAndKeepsTheCheckpointBefore) {
   EXPECT_THAT(NamesIn(pad.Path("c")), ElementsAre("checkpoint-000001"));
 }
 
-TEST(FileTask, WritesOnlyIntoADraftThatItSeesAndOnlyBetweenRounds) {
+TEST(CheckpointOpText, WritesOnlyIntoADraftThatItSeesAndOnlyBetweenRounds) {
   const Scratchpad pad;
   proto::KeySpec spec;
   spec.set_chunk_values(256);
@@ -94,8 +94,9 @@ TEST(FileTask, WritesOnlyIntoADraftThatItSeesAndOnlyBetweenRounds) {
   DenseStore store(layout, 0, budget);
   const auto write = [&](const fs::path& folder, bool open_round = false) {
     const StoredShard shard{layout, 0, store, open_round};
-    return RunFileTask(proto::Request::USE_FILES, TaskText(checkpoint::Task::kWrite, folder),
-                       {0, 1, {&shard, 1}});
+    return RunCheckpointOp(proto::Request::USE_FILES,
+                           EncodeCheckpointOp(checkpoint::CheckpointOp::kWrite, folder),
+                           {0, 1, {&shard, 1}});
   };
   const fs::path draft = checkpoint::DraftIn(pad.Path(""), checkpoint::RandomName());
   EXPECT_ERROR(write(pad.Path("")), "is no draft");
@@ -106,7 +107,7 @@ TEST(FileTask, WritesOnlyIntoADraftThatItSeesAndOnlyBetweenRounds) {
   ASSERT_OK(write(draft));
   EXPECT_EQ(NamesIn(draft).size(), 2);
   for (const char* task : {"", "?", "l/"}) {
-    EXPECT_ERROR(RunFileTask(proto::Request::USE_FILES, task, {}), "unknown task");
+    EXPECT_ERROR(RunCheckpointOp(proto::Request::USE_FILES, task, {}), "unknown task");
   }
 }
 

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <thread>
 
-#include "kvstore/checkpoint/format/saved_shard.h"
+#include "kvstore/format/saved_shard.h"
 #include "tests/checkpoint/toy_run.h"
 
 namespace kvtrain {

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "kvstore/checkpoint/folder.h"
-#include "kvstore/checkpoint/format/manifest.h"
+#include "kvstore/format/manifest.h"
 #include "tests/support/files.h"
 #include "tests/support/job.h"
 

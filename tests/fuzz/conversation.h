@@ -26,10 +26,10 @@ inline Assignment ReplicatedJob(uint32_t server) {
   return job;
 }
 
-inline proto::Membership WithRecruit(proto::Membership membership) {
+inline proto::Membership WithLearner(proto::Membership membership) {
   membership.set_epoch(2);
-  membership.mutable_placements(1)->set_recruit(0);
-  membership.mutable_placements(1)->set_recruited_at(2);
+  membership.mutable_placements(1)->set_learner(0);
+  membership.mutable_placements(1)->set_learner_since(2);
   return membership;
 }
 

@@ -9,7 +9,7 @@
 
 #include "worker/data/formats/idx.h"
 #include "worker/data/formats/libsvm.h"
-#include "worker/data/load.h"
+#include "worker/data/load/load.h"
 
 namespace kvtrain {
 namespace {
@@ -48,7 +48,7 @@ void CheckReader(Read read) {
 
 // What passes the first reading must be read again whole, by blocks.
 void CheckLoad(DataOptions options) {
-  options.most_buffer_records = 1;
+  options.max_buffer_records = 1;
   options.corpus = {1, 3};
   const absl::StatusOr<Data> data = LoadData(options);
   if (!data.ok()) {

@@ -43,17 +43,17 @@ void Fuzz(std::string_view input) {
   SchedulerCore scheduler({kFuzzWorkers, 1, kFuzzPartitions}, std::chrono::seconds(10), {}, now);
   SchedulerCore resilient({kFuzzWorkers, 1, kFuzzPartitions, 1, 1, 1}, std::chrono::seconds(10), {},
                           now);
-  ServerCore recruit(ReplicatedJob(0));
-  recruit.OnMembership(WithRecruit(recruit.assignment().membership), now);
+  ServerCore learner(ReplicatedJob(0));
+  learner.OnMembership(WithLearner(learner.assignment().membership), now);
   MemberCore member({.timeout = std::chrono::seconds(10)}, now);
   while (!input.empty()) {
     now += std::chrono::milliseconds(500);
     const absl::StatusOr<Message> message = TakeMessage(input);
     if (!message.ok()) continue;
     CheckWellFormed(server.OnMessage("route", *message));
-    CheckWellFormed(recruit.OnMessage("route", *message, now));
-    recruit.OnFeedAnswer(*message, now);
-    recruit.Flush(now);
+    CheckWellFormed(learner.OnMessage("route", *message, now));
+    learner.OnReplicationReceipt(*message, now);
+    learner.Flush(now);
     for (SchedulerCore* each : {&scheduler, &resilient}) {
       each->OnMessage("route", *message, now);
       each->Tick(now);

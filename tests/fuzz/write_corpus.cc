@@ -112,7 +112,7 @@ std::string DataConversation(size_t variant) {
   return recorder.bytes();
 }
 
-// What a primary sends its recruit: the image of a partition with an open round, and its end.
+// What a primary sends its learner: the image of a partition with an open round, and its end.
 std::string RebuildConversation() {
   ServerCore primary(ReplicatedJob(1));
   const Floats rows = RandomFloats(8, 1);
@@ -128,7 +128,7 @@ std::string RebuildConversation() {
     for (const auto& [server, message] : client.Flush(Time())) {
       if (server == 1) primary.OnMessage("route", message);
     }
-    primary.OnMembership(WithRecruit(job.membership), Time());
+    primary.OnMembership(WithLearner(job.membership), Time());
     for (const auto& sent : primary.Flush(Time())) AppendMessage(sent.message, bytes);
   }
   return bytes;
@@ -152,7 +152,7 @@ std::string ControlConversation() {
     Message query;
     query.header.mutable_status_query();
     AppendMessage(query, bytes);
-    query.header.mutable_obituary()->set_rank(1);
+    query.header.mutable_exit_report()->set_rank(1);
     AppendMessage(query, bytes);
   }
   return bytes;

@@ -3,7 +3,7 @@
 #include <thread>
 #include <tuple>
 
-#include "kernels/open_gpu.h"
+#include "kernels/open/open_gpu.h"
 #include "tests/kernels/codec_checks.h"
 #include "tests/kernels/devices.h"
 

@@ -7,7 +7,7 @@
 #include <memory>
 #include <string>
 
-#include "kernels/open_compute.h"
+#include "kernels/open/open_compute.h"
 #include "tests/support/checks.h"
 
 namespace kvtrain {

@@ -7,8 +7,8 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "kernels/portable.h"
-#include "kvstore/net/shared/envelope.h"
-#include "kvstore/net/sockets.h"
+#include "kvstore/transport/shm/envelope.h"
+#include "kvstore/transport/sockets.h"
 #include "tests/support/job.h"
 
 namespace kvtrain {

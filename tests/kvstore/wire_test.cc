@@ -1,4 +1,4 @@
-#include "kvstore/net/address.h"
+#include "kvstore/transport/address.h"
 #include "kvstore/wire/key_layout.h"
 #include "kvstore/wire/request_specs.h"
 #include "tests/support/checks.h"

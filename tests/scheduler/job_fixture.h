@@ -41,7 +41,7 @@ class ScheduledJob {
     for (int index = 0; rebuilds && index < membership().placements_size(); ++index) {
       proto::Rebuilt& rebuilt = *heartbeat.add_rebuilt();
       rebuilt.set_partition(index);
-      rebuilt.set_recruited_at(membership().placements(index).recruited_at());
+      rebuilt.set_learner_since(membership().placements(index).learner_since());
     }
     return Send(incarnation, message);
   }
@@ -49,11 +49,11 @@ class ScheduledJob {
   void Kill(uint64_t incarnation) {
     speaking.erase(incarnation);
     Message message;
-    proto::Obituary& obituary = *message.header.mutable_obituary();
-    obituary.set_role(RoleOf(incarnation));
-    obituary.set_rank(incarnation % 10);
-    obituary.set_pid(incarnation);
-    obituary.set_cause("was killed");
+    proto::ExitReport& exit_report = *message.header.mutable_exit_report();
+    exit_report.set_role(RoleOf(incarnation));
+    exit_report.set_rank(incarnation % 10);
+    exit_report.set_pid(incarnation);
+    exit_report.set_cause("was killed");
     Send(0, message);
   }
 
@@ -80,7 +80,7 @@ class ScheduledJob {
   std::set<uint64_t> working;
   // Of a node that says it has failed.
   absl::StatusCode error_code = absl::StatusCode::kAborted;
-  // Whether recruits say that their copies are complete.
+  // Whether learners say that their copies are complete.
   bool rebuilds = true;
 
  private:

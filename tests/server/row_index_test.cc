@@ -1,4 +1,4 @@
-#include "server/stores/row_index.h"
+#include "server/storage/row_index.h"
 
 #include <gtest/gtest.h>
 

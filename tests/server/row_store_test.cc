@@ -1,4 +1,4 @@
-#include "server/stores/row_store.h"
+#include "server/storage/row_store.h"
 
 #include <algorithm>
 #include <map>

@@ -140,7 +140,7 @@ TEST_F(ServerCoreTest, AReplacedWorkersMessagesAreRefusedAndItsSuccessorMustEnte
   RequestOf(replace).mutable_spec()->set_chunk_values(256);
   EXPECT_OK(Send(replace));
   EXPECT_EQ(Value(), 1);
-  EXPECT_OK(Send(Next(proto::Request::KNOCK, {})));
+  EXPECT_OK(Send(Next(proto::Request::REQUEST_ADMISSION, {})));
   EXPECT_OK(Send(Push(1)));
   EXPECT_EQ(Value(), 0);
 }

@@ -14,8 +14,8 @@ void Auditor::OnDecision(const proto::Membership& membership) {
     std::vector<size_t>& earlier = primaries_[index];
     if (!earlier.empty() && earlier.back() != primary) ++tally_["takeovers"];
     if (earlier.empty() || earlier.back() != primary) earlier.push_back(primary);
-    if (decided_.epoch() > 0 && decided_.placements(index).has_recruit() &&
-        placement.has_backup() && placement.backup() == decided_.placements(index).recruit()) {
+    if (decided_.epoch() > 0 && decided_.placements(index).has_learner() &&
+        placement.has_backup() && placement.backup() == decided_.placements(index).learner()) {
       ++tally_["rebuilt copies"];
     }
   }
@@ -51,7 +51,7 @@ void Auditor::OnRequests(const Message& message) {
 void Auditor::OnTaken(const ServerProcess& server, const Message& message) {
   const proto::Header& header = message.header;
   const proto::RequestBatch& batch =
-      header.has_feed() ? header.feed().requests() : header.requests();
+      header.has_replication() ? header.replication().requests() : header.requests();
   for (const proto::Request& request : batch.requests()) {
     for (const proto::Part& part : request.parts()) {
       const Partition* copy = server.core()->Find(part.partition());

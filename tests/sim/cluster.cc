@@ -203,16 +203,16 @@ class Simulation {
     node.Crash();
     if (world_.Chance(2)) {
       Message message;
-      proto::Obituary& obituary = *message.header.mutable_obituary();
-      obituary.set_role(node.role());
-      obituary.set_rank(node.rank());
-      obituary.set_pid(node.number());
+      proto::ExitReport& exit_report = *message.header.mutable_exit_report();
+      exit_report.set_role(node.role());
+      exit_report.set_rank(node.rank());
+      exit_report.set_pid(node.number());
       world_.network.Send(kLauncher, kScheduler, message, world_.now);
     }
     const bool is_worker = node.role() == proto::ROLE_WORKER;
     // Rank 0 may still owe the first values.
     const bool can_be_spared =
-        !is_worker || (node.rank() > 0 && shape_.workers - abandoned_ > shape_.least_workers());
+        !is_worker || (node.rank() > 0 && shape_.workers - abandoned_ > shape_.min_workers());
     if (can_be_spared && world_.Chance(4)) {
       abandoned_ += is_worker ? 1 : 0;
       return;

@@ -115,7 +115,8 @@ void ServerProcess::OnAssignment(const Assignment& assignment) {
 }
 
 void ServerProcess::OnData(size_t from, const Message& message) {
-  if (message.header.has_feed_receipt()) return core_->OnFeedAnswer(message, world_.now);
+  if (message.header.has_replication_receipt())
+    return core_->OnReplicationReceipt(message, world_.now);
   const RoutedMessage routed{std::to_string(from), message};
   core_->Accept({&routed, 1}, world_.now);
   core_->Work(world_.now);

@@ -96,17 +96,17 @@ class SyncJob {
   }
 
   void AddStep(const std::vector<size_t>& ranks) {
-    uint64_t most_steps = 0;
-    for (const size_t rank : ranks) most_steps = std::max(most_steps, ++steps_taken_[rank]);
+    uint64_t max_steps = 0;
+    for (const size_t rank : ranks) max_steps = std::max(max_steps, ++steps_taken_[rank]);
     std::map<size_t, std::vector<std::vector<Call>>> calls;
     for (DenseKey& key : keys_) {
       const std::vector<ReferencePush> pushes = MakePushes(ranks, key.reference.visible().size());
       key.reference.Round(pushes,
-                          key.optimizer ? AtStep(*key.optimizer, most_steps) : key.optimizer);
+                          key.optimizer ? AtStep(*key.optimizer, max_steps) : key.optimizer);
       for (const ReferencePush& push : pushes) calls[push.rank].push_back(DenseCalls(key, push));
     }
     const std::vector<ReferencePush> pushes = MakePushes(ranks, std::nullopt);
-    table_.Round(pushes, AtStep(optim::Adam{}, most_steps));
+    table_.Round(pushes, AtStep(optim::Adam{}, max_steps));
     const std::optional<double> square =
         Chance(3) ? std::optional(SquaredNorm(pushes)) : std::nullopt;
     for (const ReferencePush& push : pushes) calls[push.rank].push_back(TableCalls(push, square));

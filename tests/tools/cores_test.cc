@@ -1,4 +1,4 @@
-#include "tools/launch/cores.h"
+#include "tools/process/cores.h"
 
 #include <fstream>
 #include <map>

@@ -21,6 +21,10 @@ Args WithPython(const Scratchpad& pad, const std::string& script) {
 
 TEST(Status, ShowsLoadAndWhoHoldsUpARound) {
   const ProcessCluster cluster(2);
+  // Each process reports in its own time, so a table may show one of these before the other.
+  const auto full_table =
+      testing::AllOf(HasSubstr("of key 'w' waits for worker 1, which holds up worker 0"),
+                     ContainsRegex("server +0 .* yes +[0-9]+ +[0-9.]+ MB +3 "));
   std::string table;
   nlohmann::json nodes;
   InParallel(2, [&](int rank) {
@@ -35,15 +39,14 @@ TEST(Status, ShowsLoadAndWhoHoldsUpARound) {
         if (text.Wait(60s) != 0 || json.Wait(60s) != 0) return false;
         table = text.out();
         nodes = nlohmann::json::parse(json.out())["nodes"];
-        return absl::StrContains(table, "holds up") && nodes[1]["rows"] == 3 &&
+        return testing::Value(table, full_table) && nodes[1]["rows"] == 3 &&
                nodes[2]["stall"].is_string();
       })) << table;
     }
     Floats value = {1};
     EXPECT_OK(kv->pushpull("w", value, value));
   });
-  EXPECT_THAT(table, HasSubstr("of key 'w' waits for worker 1, which holds up worker 0"));
-  EXPECT_THAT(table, ContainsRegex("server +0 .* yes +[0-9]+ +[0-9.]+ MB +3 "));
+  EXPECT_THAT(table, full_table);
   EXPECT_GT(nodes[1]["bytes_received"], 0);
   EXPECT_GT(nodes[2]["bytes_sent"], 0);
 }

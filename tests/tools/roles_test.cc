@@ -9,10 +9,10 @@
 #include <numeric>
 #include <thread>
 
-#include "kvstore/environment.h"
-#include "kvstore/net/address.h"
-#include "kvstore/net/security.h"
-#include "kvstore/net/sockets.h"
+#include "kvstore/job/environment.h"
+#include "kvstore/transport/address.h"
+#include "kvstore/transport/security.h"
+#include "kvstore/transport/sockets.h"
 #include "tests/support/cutting_proxy.h"
 #include "tests/support/subprocess.h"
 
@@ -136,7 +136,7 @@ TEST(Roles, MalformedMessagesAreRefusedAndStopNobody) {
     close(raw);
 
     zmq::context_t context;
-    zmq::socket_t socket(context, zmq::socket_type::dealer);
+    zmq::socket_t socket(context, zmq::socket_type::sampler);
     socket.set(zmq::sockopt::linger, 0);
     socket.set(zmq::sockopt::rcvtimeo, 30'000);
     JobKeys(Must(FindCredentials(Must(ReadEnvironment()))).secret, JobKeys::Guard::kCurve)

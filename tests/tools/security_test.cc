@@ -4,7 +4,7 @@
 #include <map>
 #include <thread>
 
-#include "kvstore/net/sockets.h"
+#include "kvstore/transport/sockets.h"
 #include "tests/support/counting_job.h"
 #include "tests/support/cutting_proxy.h"
 
@@ -65,7 +65,7 @@ TEST(Security, KnowingTheListenersPublicKeyIsNotEnough) {
   Listener listener = Must(Listener::Open(guarded, {"127.0.0.1:0"}));
   for (const bool own_key : {true, false}) {
     zmq::context_t context;
-    zmq::socket_t socket(context, zmq::socket_type::dealer);
+    zmq::socket_t socket(context, zmq::socket_type::sampler);
     socket.set(zmq::sockopt::linger, 0);
     guarded.keys()->GuardDialer(socket, 0);
     std::array<char, 41> public_key{};

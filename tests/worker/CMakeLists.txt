@@ -5,7 +5,7 @@ target_sources(unit_tests PRIVATE
   factor_network_test.cc
   layer_file_test.cc
   layers_test.cc
-  ranking_test.cc
+  auc_accumulator_test.cc
   report_test.cc
   roll_plan_test.cc)
 target_sources(threaded_tests PRIVATE
@@ -15,7 +15,7 @@ target_sources(threaded_tests PRIVATE
   predictor_test.cc
   resume_test.cc
   trainer_test.cc
-  ${PROJECT_SOURCE_DIR}/worker/predictor.cc)
+  ${PROJECT_SOURCE_DIR}/worker/predict/predictor.cc)
 target_sources(process_tests PRIVATE
   live_run.cc
   resume_command_test.cc

@@ -31,7 +31,7 @@ TEST(Absence, WhereverAWorkerLeavesTheOthersTrainOnItsExamplesAndExport) {
   const std::string path = pad.Write("a.csv", table);
   for (const size_t buffer_records : {50, 5000}) {
     const Data data =
-        Must(LoadData({.train = path, .valid = path, .most_buffer_records = buffer_records}));
+        Must(LoadData({.train = path, .valid = path, .max_buffer_records = buffer_records}));
     const TrainOptions options{.recipe = Must(ChooseRecipe({"linear"}, data, 8)),
                                .epochs = 3,
                                .batch_size = 8,

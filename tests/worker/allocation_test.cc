@@ -5,11 +5,11 @@
 #include <cstring>
 #include <new>
 
-#include "kernels/open_compute.h"
+#include "kernels/open/open_compute.h"
 #include "tests/support/files.h"
 #include "tests/support/job.h"
-#include "worker/data/load.h"
-#include "worker/trainer.h"
+#include "worker/data/load/load.h"
+#include "worker/train/trainer.h"
 
 namespace {
 

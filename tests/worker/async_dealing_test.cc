@@ -10,7 +10,7 @@ namespace {
 constexpr uint64_t kShare = 2000;
 constexpr uint64_t kAsyncEpochs = 5;
 
-Course AsyncCourse(size_t workers, bool streamed = false) {
+RunSpec AsyncRunSpec(size_t workers, bool streamed = false) {
   return {.batches = std::vector<uint64_t>(workers, kShare),
           .length = {kAsyncEpochs},
           .async = true,
@@ -19,7 +19,7 @@ Course AsyncCourse(size_t workers, bool streamed = false) {
 
 // The share of the workers' combined speed that the run reaches.
 double Efficiency(const std::vector<double>& paces, bool streamed = false) {
-  SimulatedWorkers workers(AsyncCourse(paces.size(), streamed));
+  SimulatedWorkers workers(AsyncRunSpec(paces.size(), streamed));
   workers.paces = paces;
   const uint64_t batches = workers.Finish().position.examples;
   EXPECT_EQ(batches, kAsyncEpochs * kShare * paces.size());
@@ -37,12 +37,12 @@ TEST(AsyncDealing, NoWorkerWaitsLongForASlowerOne) {
 }
 
 TEST(AsyncDealing, FollowsAWorkerThatSlowsDownAndRecovers) {
-  SimulatedWorkers workers(AsyncCourse(2));
+  SimulatedWorkers workers(AsyncRunSpec(2));
   std::vector<double> epoch_seconds;
   for (const double pace : {0.001, 0.1, 0.1, 0.001, 0.001}) {
     workers.paces = {0.001, pace};
     const double start = workers.clock;
-    while (workers.Call().task != Task::kReview) continue;
+    while (workers.Call().task != TrainPhase::kEndEpoch) continue;
     epoch_seconds.push_back(workers.clock - start);
   }
   // Alone, the steady one would take 4 s.
@@ -51,20 +51,20 @@ TEST(AsyncDealing, FollowsAWorkerThatSlowsDownAndRecovers) {
 }
 
 TEST(AsyncDealing, NoOneReadsThroughAStreamToHelpWithItsLastFewBatches) {
-  SimulatedWorkers workers(AsyncCourse(3, /*streamed=*/true));
+  SimulatedWorkers workers(AsyncRunSpec(3, /*streamed=*/true));
   workers.paces = {0.001, 0.0012, 0.0011};
-  while (workers.Call().task != Task::kFinished) {
+  while (workers.Call().task != TrainPhase::kFinished) {
     for (size_t rank = 0; rank < 3; ++rank) {
-      const Stint& stint = workers.plan().stints[rank];
+      const BatchRange& stint = workers.plan().stints[rank];
       EXPECT_TRUE(stint.count == 0 || stint.share == rank);
     }
   }
 }
 
 TEST(AsyncDealing, LeavesTheValidationToThoseThatAreNotSlow) {
-  SimulatedWorkers workers(AsyncCourse(3));
+  SimulatedWorkers workers(AsyncRunSpec(3));
   workers.paces = {0.01, 0.001, 0.0012};
-  while (workers.Call().task != Task::kReview) continue;
+  while (workers.Call().task != TrainPhase::kEndEpoch) continue;
   EXPECT_FALSE(workers.plan().ValidationPart(0));
   for (const size_t rank : {1, 2}) {
     EXPECT_THAT(workers.plan().ValidationPart(rank),

@@ -1,5 +1,5 @@
 // The store's promises for tensors on a device.
-#include "kernels/open_gpu.h"
+#include "kernels/open/open_gpu.h"
 #include "tests/kernels/devices.h"
 #include "tests/support/distant_compute.h"
 #include "tests/support/job.h"

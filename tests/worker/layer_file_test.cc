@@ -1,9 +1,9 @@
-#include "worker/layers/layer_file.h"
+#include "worker/models/layers/layer_file.h"
 
 #include "absl/strings/str_replace.h"
 #include "tests/support/checks.h"
 #include "tests/support/files.h"
-#include "worker/data/load.h"
+#include "worker/data/load/load.h"
 #include "worker/models/recipes.h"
 
 namespace kvtrain {

@@ -1,8 +1,8 @@
 #include <numeric>
 
 #include "tests/support/finite_differences.h"
-#include "worker/layers/layer_file.h"
-#include "worker/layers/layer_stack.h"
+#include "worker/models/layers/layer_file.h"
+#include "worker/models/layers/layer_stack.h"
 
 namespace kvtrain {
 namespace {

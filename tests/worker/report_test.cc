@@ -1,6 +1,6 @@
 #include <bit>
 
-#include "kvstore/files/safetensors.h"
+#include "kvstore/format/safetensors.h"
 #include "tests/support/checks.h"
 #include "tests/support/files.h"
 #include "worker/report/event_file.h"

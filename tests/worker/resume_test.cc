@@ -1,6 +1,6 @@
 #include "kvstore/checkpoint/folder.h"
 #include "tests/worker/training_runs.h"
-#include "worker/resume/origin.h"
+#include "worker/train/origin.h"
 
 namespace kvtrain {
 namespace {

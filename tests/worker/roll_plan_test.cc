@@ -17,14 +17,14 @@ TEST(RollPlan, UndisturbedWorkersKeepToTheirOwnSharesAndStopAtCheckpoints) {
                             /*saves=*/true,
                             std::chrono::hours(1)});
   std::string story;
-  while (workers.Call().task != Task::kFinished) {
+  while (workers.Call().task != TrainPhase::kFinished) {
     const Plan& plan = workers.plan();
-    story += plan.task == Task::kTrain    ? std::to_string(plan.steps) + " "
-             : plan.task == Task::kSave   ? "save "
-             : plan.task == Task::kBegin  ? "begin "
-             : plan.task == Task::kExport ? "export "
-                                          : "review ";
-    for (size_t rank = 0; plan.task == Task::kTrain && rank < 3; ++rank) {
+    story += plan.task == TrainPhase::kTrain    ? std::to_string(plan.steps) + " "
+             : plan.task == TrainPhase::kSave   ? "save "
+             : plan.task == TrainPhase::kBegin  ? "begin "
+             : plan.task == TrainPhase::kExport ? "export "
+                                                : "review ";
+    for (size_t rank = 0; plan.task == TrainPhase::kTrain && rank < 3; ++rank) {
       EXPECT_EQ(plan.stints[rank].share, rank);
       EXPECT_EQ(plan.stints[rank].first, plan.position.step % 20);
     }
@@ -35,36 +35,37 @@ TEST(RollPlan, UndisturbedWorkersKeepToTheirOwnSharesAndStopAtCheckpoints) {
 
 TEST(RollPlan, OneLossInSixtyFourCostsAboutASixtyFourth) {
   SimulatedWorkers workers({std::vector<uint64_t>(64, 630), {/*epochs=*/1}, 0, kTenSteps});
-  while (workers.Call({0}).task != Task::kFinished) EXPECT_EQ(workers.plan().Leader(), 1);
+  while (workers.Call({0}).task != TrainPhase::kFinished) EXPECT_EQ(workers.plan().Leader(), 1);
   EXPECT_EQ(workers.plan().position.step, 640);
   EXPECT_EQ(workers.plan().position.examples, 64 * 630);
 }
 
 TEST(RollPlan, ATaskIsSetAgainUntilItsLeaderHasFinishedIt) {
   SimulatedWorkers workers({.batches = {1, 1}, .length = {1}, .saves = true});
-  for (const Task task : {Task::kBegin, Task::kTrain, Task::kReview, Task::kSave, Task::kExport}) {
+  for (const TrainPhase task : {TrainPhase::kBegin, TrainPhase::kTrain, TrainPhase::kEndEpoch,
+                                TrainPhase::kSave, TrainPhase::kExport}) {
     ASSERT_EQ(workers.Call().task, task);
-    if (task == Task::kTrain) continue;
+    if (task == TrainPhase::kTrain) continue;
     EXPECT_EQ(workers.Call({}, /*newcomers=*/{0}).task, task);
     EXPECT_EQ(workers.Call(/*absent=*/{0}).task, task);
     EXPECT_EQ(workers.Call({}, {0, 1}).task, task);
   }
-  EXPECT_EQ(workers.Call({1}).task, Task::kFinished);
-  EXPECT_EQ(workers.Call({0}, {1}).task, Task::kFinished);
+  EXPECT_EQ(workers.Call({1}).task, TrainPhase::kFinished);
+  EXPECT_EQ(workers.Call({0}, {1}).task, TrainPhase::kFinished);
 }
 
 TEST(RollPlan, ARunStopsOnlyOnceItIsSaved) {
   SimulatedWorkers workers({{5, 5}, {/*epochs=*/1}});
-  EXPECT_EQ(workers.Call().task, Task::kBegin);
-  EXPECT_EQ(workers.Call({}, {}, /*stop=*/true).task, Task::kSave);
-  EXPECT_EQ(workers.Call({0}).task, Task::kSave);
-  EXPECT_EQ(workers.Call({0}).task, Task::kStopped);
+  EXPECT_EQ(workers.Call().task, TrainPhase::kBegin);
+  EXPECT_EQ(workers.Call({}, {}, /*stop=*/true).task, TrainPhase::kSave);
+  EXPECT_EQ(workers.Call({0}).task, TrainPhase::kSave);
+  EXPECT_EQ(workers.Call({0}).task, TrainPhase::kStopped);
 }
 
 TEST(RollPlan, WhoeverComesAndGoesEveryBatchIsFinishedInEveryEpoch) {
   for (uint64_t seed = 0; seed < 300; ++seed) {
     Random random(seed);
-    Course course{std::vector<uint64_t>(1 + random.Below(8)), {3}, random.Below(20), kTenSteps};
+    RunSpec course{std::vector<uint64_t>(1 + random.Below(8)), {3}, random.Below(20), kTenSteps};
     course.saves = true;
     course.async = seed % 3 > 0;
     course.streamed = seed % 3 == 2;
@@ -75,7 +76,7 @@ TEST(RollPlan, WhoeverComesAndGoesEveryBatchIsFinishedInEveryEpoch) {
 
     SimulatedWorkers workers(course);
     std::set<std::array<uint64_t, 3>> finished;
-    for (int calls = 0; workers.plan().task != Task::kFinished; ++calls) {
+    for (int calls = 0; workers.plan().task != TrainPhase::kFinished; ++calls) {
       ASSERT_LT(calls, 5000) << seed;
       const Plan last = workers.plan();
       for (double& pace : workers.paces) pace = course.async ? std::pow(3, random.Below(5)) / 9 : 1;
@@ -104,8 +105,8 @@ TEST(RollPlan, WhoeverComesAndGoesEveryBatchIsFinishedInEveryEpoch) {
 TEST(RollPlan, TheLoadIsMadeAgainForAWorkerThatCameTooLateForIt) {
   SimulatedWorkers workers({{1, 1}, {/*epochs=*/1}});
   workers.Call();
-  EXPECT_EQ(workers.Call({}, /*newcomers=*/{1}).task, Task::kBegin);
-  EXPECT_EQ(workers.Call(/*absent=*/{1}).task, Task::kTrain);
+  EXPECT_EQ(workers.Call({}, /*newcomers=*/{1}).task, TrainPhase::kBegin);
+  EXPECT_EQ(workers.Call(/*absent=*/{1}).task, TrainPhase::kTrain);
 }
 
 TEST(RollPlan, SavesByTheClockTakeATwentiethOfTheRun) {
@@ -124,8 +125,8 @@ TEST(RollPlan, ASaveThatKeepsFailingIsTriedEverMoreSeldom) {
   SimulatedWorkers workers({.batches = {10'000}, .length = {1}, .saves = true});
   workers.saves_succeed = false;
   int saves = 0;
-  while (workers.Call().task != Task::kFinished)
-    saves += workers.plan().task == Task::kSave ? 1 : 0;
+  while (workers.Call().task != TrainPhase::kFinished)
+    saves += workers.plan().task == TrainPhase::kSave ? 1 : 0;
   EXPECT_EQ(saves, 11);
 }
 

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "worker/roll_call/plan.h"
+#include "worker/loop/plan.h"
 
 namespace kvtrain::roll {
 
@@ -16,12 +16,12 @@ using Ranks = std::set<size_t>;
 // Batches have one example.
 class SimulatedWorkers {
  public:
-  explicit SimulatedWorkers(Course course) : course_(std::move(course)) {}
+  explicit SimulatedWorkers(RunSpec course) : course_(std::move(course)) {}
 
   // Does the plan, and holds a roll call. `newcomers` are present without having done anything.
   const Plan& Call(const Ranks& absent = {}, const Ranks& newcomers = {}, bool stop = false) {
     std::vector<Answer> answers(course_.batches.size());
-    double seconds = plan_.task == Task::kSave ? save_seconds : 0;
+    double seconds = plan_.task == TrainPhase::kSave ? save_seconds : 0;
     for (size_t rank = 0; rank < answers.size(); ++rank) {
       if (absent.contains(rank)) continue;
       Answer& answer = answers[rank] = {.present = true, .asks_to_stop = stop};
@@ -35,20 +35,20 @@ class SimulatedWorkers {
     clock += seconds;
 
     Outcome outcome{Position::AtStart(answers.size())};
-    if (plan_.task == Task::kSave && saves_succeed) outcome.checkpoint = ++checkpoints;
-    if (plan_.task == Task::kReview && !losses.empty())
+    if (plan_.task == TrainPhase::kSave && saves_succeed) outcome.checkpoint = ++checkpoints;
+    if (plan_.task == TrainPhase::kEndEpoch && !losses.empty())
       outcome.valid = Evaluation{1, losses.at(plan_.position.epoch)};
     return plan_ = NextPlan(course_, plan_, answers, outcome);
   }
 
   const Plan& Finish() {
-    while (Call().task != Task::kFinished) continue;
+    while (Call().task != TrainPhase::kFinished) continue;
     return plan_;
   }
 
   // How many of its stint the worker gets through.
   uint64_t BatchesOf(size_t rank) const {
-    const Stint& stint = plan_.stints[rank];
+    const BatchRange& stint = plan_.stints[rank];
     if (stint.seconds == 0) return stint.count;
     return std::clamp<uint64_t>(static_cast<uint64_t>(stint.seconds / paces[rank]), 1, stint.count);
   }
@@ -56,7 +56,7 @@ class SimulatedWorkers {
   const Plan& plan() const { return plan_; }
 
  private:
-  const Course course_;
+  const RunSpec course_;
   Plan plan_ = PlanBefore(course_.batches.size());
 
  public:

@@ -65,10 +65,10 @@ class Survival : public testing::Test {
   }
 
   // Until a lost server is back, and everything has two copies again. A worker is held up meanwhile
-  // if the run would otherwise get beyond `most_epochs`.
-  static void AwaitSecondCopies(LiveRun& run, pid_t worker, size_t most_epochs) {
+  // if the run would otherwise get beyond `max_epochs`.
+  static void AwaitSecondCopies(LiveRun& run, pid_t worker, size_t max_epochs) {
     ASSERT_TRUE(Eventually([&] {
-      if (run.Epochs().size() >= most_epochs) kill(worker, SIGSTOP);
+      if (run.Epochs().size() >= max_epochs) kill(worker, SIGSTOP);
       nlohmann::json status = run.Status();
       const bool whole = status["exposed_partitions"] == 0 &&
                          std::ranges::all_of(status["nodes"], [](const nlohmann::json& node) {

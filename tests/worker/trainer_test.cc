@@ -1,4 +1,4 @@
-#include "worker/trainer.h"
+#include "worker/train/trainer.h"
 
 #include <numeric>
 #include <set>
@@ -8,7 +8,7 @@
 #include "tests/support/files.h"
 #include "tests/support/generated_clicks.h"
 #include "tests/support/job.h"
-#include "worker/data/load.h"
+#include "worker/data/load/load.h"
 
 namespace kvtrain {
 namespace {

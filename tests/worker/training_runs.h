@@ -7,12 +7,12 @@
 #include <string>
 #include <vector>
 
-#include "kernels/open_compute.h"
+#include "kernels/open/open_compute.h"
 #include "tests/support/files.h"
 #include "tests/support/generated_clicks.h"
 #include "tests/support/job.h"
-#include "worker/data/load.h"
-#include "worker/trainer.h"
+#include "worker/data/load/load.h"
+#include "worker/train/trainer.h"
 
 namespace kvtrain {
 
@@ -21,7 +21,7 @@ inline Data StreamedClicks(const Scratchpad& pad, size_t examples) {
   Data data = Must(LoadData({.train = pad.Write("criteo", GeneratedClicks(1, examples)),
                              .valid = pad.Write("valid", GeneratedClicks(2, 100)),
                              .ignore = "c5,c6,c7,c8,c9,c10,c11,c12,c13,c14,c15,c16,c17,c18,c19",
-                             .most_buffer_records = 64}));
+                             .max_buffer_records = 64}));
   EXPECT_NE(data.train_stream, nullptr);
   return data;
 }
@@ -35,7 +35,7 @@ struct Witness : TrainObserver {
   }
   absl::Status OnPlan(const roll::Plan& plan) override {
     ++plans;
-    return Pass(plan.task == roll::Task::kReview ? "review" : "plan");
+    return Pass(plan.task == roll::TrainPhase::kEndEpoch ? "review" : "plan");
   }
   absl::Status OnEpoch(const EpochReport& report) override {
     epochs.push_back(report);

@@ -3,7 +3,7 @@
 #include <thread>
 
 #include "kvstore/base/status.h"
-#include "kvstore/net/address.h"
+#include "kvstore/transport/address.h"
 #include "kvstore/wire/limits.h"
 #include "kvstore/wire/request_specs.h"
 #include "tools/cli/console.h"
@@ -41,7 +41,7 @@ absl::StatusOr<Environment> ReadJobSettings(const Arguments& arguments) {
   if (arguments.Has("servers")) settings.num_servers = FLAGS_servers;
   if (arguments.Has("insecure")) settings.insecure = FLAGS_insecure;
   if (arguments.Has("rank")) {
-    KVTRAIN_TRY(CheckRange("rank", FLAGS_rank, 0, kMostPartitions - 1));
+    KVTRAIN_TRY(CheckRange("rank", FLAGS_rank, 0, kMaxPartitions - 1));
     settings.rank = FLAGS_rank;
   }
   if (arguments.Has("timeout")) {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "kvstore/environment.h"
+#include "kvstore/job/environment.h"
 #include "kvstore/options.h"
 #include "scheduler/job_shape.h"
 #include "tools/cli/arguments.h"

@@ -9,7 +9,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "kvstore/base/status.h"
-#include "tools/launch/cores.h"
+#include "tools/process/cores.h"
 
 DEFINE_string(server_memory, "",
               "SIZE: the most that a server's values and state may take, as in 8GB");

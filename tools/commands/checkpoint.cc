@@ -4,8 +4,8 @@
 #include "kvstore/base/status.h"
 #include "kvstore/checkpoint/export.h"
 #include "kvstore/checkpoint/folder.h"
-#include "kvstore/checkpoint/format/worker_file.h"
-#include "kvstore/files/model_checksums.h"
+#include "kvstore/checkpoint/worker_file.h"
+#include "kvstore/format/model_checksums.h"
 #include "tools/cli/console.h"
 #include "tools/commands/commands.h"
 #include "worker/report/job_folder.h"
@@ -62,8 +62,8 @@ absl::Status InspectCheckpoint(const fs::path& path) {
                            dense ? "" : absl::StrCat(", ", key.rows, " rows")));
   }
   KVTRAIN_ASSIGN(std::string extra, checkpoint::ExtraIn(path, manifest, 0));
-  constexpr size_t kMostShown = 400;
-  if (extra.size() > kMostShown) extra = extra.substr(0, kMostShown) + "...";
+  constexpr size_t kMaxShown = 400;
+  if (extra.size() > kMaxShown) extra = extra.substr(0, kMaxShown) + "...";
   std::erase_if(extra, [](unsigned char letter) { return letter < ' '; });
   PrintLine("extra       " + extra);
   return absl::OkStatus();

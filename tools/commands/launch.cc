@@ -2,14 +2,14 @@
 #include <filesystem>
 
 #include "kvstore/base/status.h"
-#include "kvstore/net/address.h"
+#include "kvstore/transport/address.h"
 #include "tools/cli/job_flags.h"
-#include "tools/cli/launch_flags.h"
 #include "tools/commands/commands.h"
+#include "tools/commands/listen_flags.h"
+#include "tools/launch/launch_flags.h"
 #include "tools/launch/launcher.h"
 #include "tools/launch/remote/agent.h"
-#include "tools/launch/supervise/process_group.h"
-#include "tools/roles/listen_flags.h"
+#include "tools/process/process_group.h"
 
 DEFINE_string(launcher, "local", "NAME: local (default), ssh (the default with -H), slurm or mpi");
 DEFINE_string(hostfile, "", "FILE: one [USER@]HOST[:PORT] a line, for ssh and mpi (also -H)");

@@ -4,12 +4,12 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "kvstore/base/status.h"
-#include "kvstore/files/output_file.h"
+#include "kvstore/blob/output_file.h"
 #include "tools/cli/console.h"
-#include "tools/cli/data_flags.h"
 #include "tools/cli/job_flags.h"
 #include "tools/commands/commands.h"
-#include "worker/data/formats/files.h"
+#include "tools/commands/data_flags.h"
+#include "worker/data/text/files.h"
 #include "worker/predict/predict_files.h"
 
 DEFINE_string(data, "",

@@ -4,17 +4,17 @@
 #include <memory>
 
 #include "kvstore/base/status.h"
-#include "kvstore/files/folder_lock.h"
-#include "kvstore/net/address.h"
+#include "kvstore/blob/folder_lock.h"
+#include "kvstore/transport/address.h"
 #include "scheduler/scheduler.h"
 #include "server/server.h"
 #include "tools/cli/console.h"
 #include "tools/cli/job_flags.h"
 #include "tools/cli/server_flags.h"
 #include "tools/commands/commands.h"
+#include "tools/commands/listen_flags.h"
+#include "tools/commands/sigterm_grace.h"
 #include "tools/launch/folder_claim.h"
-#include "tools/roles/listen_flags.h"
-#include "tools/roles/sigterm_grace.h"
 #include "worker/report/job_folder.h"
 
 DEFINE_string(state_file, "",

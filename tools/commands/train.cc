@@ -2,20 +2,20 @@
 #include <filesystem>
 #include <vector>
 
-#include "kernels/open_compute.h"
+#include "kernels/open/open_compute.h"
 #include "kvstore/base/status.h"
-#include "kvstore/environment.h"
+#include "kvstore/job/environment.h"
 #include "tools/cli/console.h"
-#include "tools/cli/data_flags.h"
 #include "tools/commands/commands.h"
-#include "tools/launch/cores.h"
+#include "tools/commands/data_flags.h"
 #include "tools/launch/run_as_worker.h"
-#include "worker/data/formats/files.h"
-#include "worker/data/load.h"
+#include "tools/process/cores.h"
+#include "worker/data/load/load.h"
+#include "worker/data/text/files.h"
 #include "worker/report/job_folder.h"
-#include "worker/reported_training.h"
-#include "worker/resume/origin.h"
-#include "worker/stop_signals.h"
+#include "worker/train/origin.h"
+#include "worker/train/reported_training.h"
+#include "worker/train/stop_signals.h"
 
 DEFINE_string(model, "",
               "NAME: mlp, cnn or a file of layers for images; fm, deepfm or dlrm; linear");
@@ -213,7 +213,7 @@ absl::Status RunTrain(const Arguments& arguments) {
                        .folder_is_made_up = settings.job_dir.empty()};
   TrainOptions& options = request.options;
   KVTRAIN_TRY(CheckChoices(request.choices));
-  KVTRAIN_TRY(CheckRange("embedding_dim", FLAGS_embedding_dim, 1, kMostFactorDim));
+  KVTRAIN_TRY(CheckRange("embedding_dim", FLAGS_embedding_dim, 1, kMaxFactorDim));
   KVTRAIN_ASSIGN(request.data, ReadDataOptions(arguments, WantsCluster(arguments)));
   KVTRAIN_ASSIGN(options.compression, ReadCompression(arguments));
   KVTRAIN_ASSIGN(options.tables, ReadTableOptions(arguments, options.compression));

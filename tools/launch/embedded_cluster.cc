@@ -3,7 +3,7 @@
 #include <string>
 
 #include "kvstore/base/status.h"
-#include "kvstore/net/security.h"
+#include "kvstore/transport/security.h"
 
 namespace kvtrain {
 

@@ -11,8 +11,8 @@
 #include "absl/cleanup/cleanup.h"
 #include "kernels/portable.h"
 #include "kvstore/base/status.h"
-#include "kvstore/files/read_start.h"
-#include "kvstore/net/security.h"
+#include "kvstore/blob/read_start.h"
+#include "kvstore/transport/security.h"
 #include "worker/report/job_folder.h"
 
 namespace kvtrain {

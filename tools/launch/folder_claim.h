@@ -5,7 +5,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "kvstore/files/folder_lock.h"
+#include "kvstore/blob/folder_lock.h"
 
 namespace kvtrain {
 

@@ -6,12 +6,12 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "kvstore/base/status.h"
-#include "kvstore/net/security.h"
+#include "kvstore/transport/security.h"
 #include "tools/cli/console.h"
 #include "tools/cli/output_queue.h"
 #include "tools/launch/folder_claim.h"
 #include "tools/launch/remote/copy_folder.h"
-#include "tools/launch/supervise/supervisor.h"
+#include "tools/launch/supervisor.h"
 
 namespace kvtrain {
 namespace {

@@ -1,11 +1,11 @@
 #include "tools/launch/run_as_worker.h"
 
 #include "kvstore/base/status.h"
-#include "tools/cli/launch_flags.h"
 #include "tools/cli/server_flags.h"
 #include "tools/launch/embedded_cluster.h"
+#include "tools/launch/launch_flags.h"
 #include "tools/launch/launcher.h"
-#include "tools/launch/supervise/process_group.h"
+#include "tools/process/process_group.h"
 
 namespace kvtrain {
 namespace {

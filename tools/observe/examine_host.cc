@@ -11,14 +11,14 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
-#include "kernels/open_gpu.h"
+#include "kernels/open/open_gpu.h"
 #include "kvstore/base/status.h"
-#include "kvstore/net/address.h"
+#include "kvstore/transport/address.h"
 #include "kvstore/wire/limits.h"
-#include "tools/launch/cores.h"
-#include "tools/launch/supervise/process_group.h"
-#include "tools/launch/supervise/run_command.h"
 #include "tools/observe/findings.h"
+#include "tools/process/cores.h"
+#include "tools/process/process_group.h"
+#include "tools/process/run_command.h"
 
 namespace kvtrain {
 namespace {

@@ -4,10 +4,10 @@
 
 #include "absl/strings/match.h"
 #include "kvstore/base/status.h"
-#include "kvstore/net/handshake_check.h"
+#include "kvstore/transport/handshake_check.h"
 #include "tools/cli/job_flags.h"
 #include "tools/launch/folder_claim.h"
-#include "tools/observe/scheduler_line.h"
+#include "tools/launch/scheduler_client.h"
 
 namespace kvtrain {
 
@@ -30,7 +30,7 @@ absl::StatusOr<JobContact> FindJob(const Arguments& arguments) {
 }
 
 absl::StatusOr<proto::StatusReport> AskJob(JobContact& job) {
-  SchedulerLine::Answer answer = AskScheduler(job.scheduler, job.credentials, job.patience);
+  SchedulerClient::Answer answer = AskScheduler(job.scheduler, job.credentials, job.patience);
   if (!job.credentials.is_private ||
       !absl::StrContains(answer.status().message(), kPeerHasNoSecret)) {
     return answer;

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "kvstore/base/time.h"
-#include "kvstore/net/network.h"
+#include "kvstore/transport/network.h"
 #include "proto/control.pb.h"
 #include "tools/cli/arguments.h"
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "kvstore/base/status.h"
-#include "kvstore/net/address.h"
+#include "kvstore/transport/address.h"
 #include "kvstore/wire/message.h"
 #include "tools/observe/status_text.h"
 
@@ -38,22 +38,23 @@ Labels LabelsOf(const proto::Node& node) {
           {"host", absl::CEscape(node.host())}};
 }
 
-void AddVitals(Families& families, const std::string& prefix, const proto::Node& node) {
-  const proto::Vitals& vitals = node.vitals();
+void AddNodeStats(Families& families, const std::string& prefix, const proto::Node& node) {
+  const proto::NodeStats& node_stats = node.node_stats();
   const auto add = [&](const char* name, const char* help, uint64_t value) {
     AddSample(families, prefix + name, help, LabelsOf(node), value);
   };
-  add("memory_bytes", "Resident memory.", vitals.memory_bytes());
+  add("memory_bytes", "Resident memory.", node_stats.memory_bytes());
   if (node.role() == proto::ROLE_SCHEDULER) return;
   add("steps_total", "The most pushes to one key, or rounds of one chunk.", node.step());
-  add("sent_bytes_total", "Bytes sent to servers and workers.", vitals.bytes_sent());
-  add("received_bytes_total", "Bytes received from servers and workers.", vitals.bytes_received());
+  add("sent_bytes_total", "Bytes sent to servers and workers.", node_stats.bytes_sent());
+  add("received_bytes_total", "Bytes received from servers and workers.",
+      node_stats.bytes_received());
   if (node.role() == proto::ROLE_SERVER) {
-    return add("rows", "Table rows in primary copies.", vitals.rows());
+    return add("rows", "Table rows in primary copies.", node_stats.rows());
   }
-  add("retries_total", "Parts of requests that were sent again.", vitals.retries());
+  add("retries_total", "Parts of requests that were sent again.", node_stats.retries());
   add("stalled", "1 while a worker waits for a round that others hold up.",
-      !vitals.stall().empty());
+      !node_stats.stall().empty());
 }
 
 }  // namespace
@@ -86,7 +87,7 @@ void MetricsServer::Show(const proto::StatusReport& report) {
     if (!node.has_rank()) continue;
     AddSample(families, "node_alive", "1 while the node takes part in the job.", LabelsOf(node),
               entry.alive());
-    AddVitals(families, "node_", node);
+    AddNodeStats(families, "node_", node);
     if (node.role() != proto::ROLE_SERVER) continue;
     for (const bool primary : {true, false}) {
       Labels labels = LabelsOf(node);
@@ -102,7 +103,7 @@ void MetricsServer::Show(const proto::StatusReport& report) {
 void MetricsServer::Show(const proto::Node& node) {
   // Their own names keep a sum over all targets from counting servers twice.
   Families families;
-  AddVitals(families, "server_", node);
+  AddNodeStats(families, "server_", node);
   const std::lock_guard lock(mutex_);
   page_ = prometheus::TextSerializer().Serialize(families);
 }

@@ -11,16 +11,16 @@
 namespace kvtrain {
 namespace {
 
-constexpr size_t kMostRequestBytes = 16 << 10;
+constexpr size_t kMaxRequestBytes = 16 << 10;
 // For a client that asks without reading.
-constexpr int kMostQueuedAnswers = 4;
+constexpr int kMaxQueuedAnswers = 4;
 
 }  // namespace
 
 PageServer::PageServer(std::string path, std::function<std::string()> render)
     : path_(std::move(path)), render_(std::move(render)) {
   socket_.set(zmq::sockopt::linger, 0);
-  socket_.set(zmq::sockopt::sndhwm, kMostQueuedAnswers);
+  socket_.set(zmq::sockopt::sndhwm, kMaxQueuedAnswers);
   socket_.set(zmq::sockopt::tcp_keepalive, 1);
 }
 
@@ -55,7 +55,7 @@ void PageServer::Run() {
     std::string& request = requests[connection];
     request += bytes.to_string();
     // No bytes stand for a connection that opens or closes, in either direction.
-    if (request.size() > kMostRequestBytes) {
+    if (request.size() > kMaxRequestBytes) {
       Send(connection, "");
     } else if (absl::StrContains(request, "\r\n\r\n")) {
       Send(connection, Answer(request));

@@ -9,9 +9,9 @@
 #include <zmq.hpp>
 
 #include "absl/status/statusor.h"
-#include "kvstore/net/address.h"
-#include "kvstore/net/connection_reaper.h"
-#include "kvstore/net/sockets.h"
+#include "kvstore/transport/address.h"
+#include "kvstore/transport/connection_reaper.h"
+#include "kvstore/transport/sockets.h"
 
 namespace kvtrain {
 

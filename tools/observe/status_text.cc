@@ -45,7 +45,7 @@ std::string StatusAsJson(const proto::StatusReport& report) {
   Json nodes = Json::array();
   for (const proto::StatusReport::Entry& entry : report.nodes()) {
     const proto::Node& node = entry.node();
-    const proto::Vitals& vitals = node.vitals();
+    const proto::NodeStats& node_stats = node.node_stats();
     nodes.push_back({{"role", RoleName(node.role())},
                      {"rank", node.has_rank() ? Json(node.rank()) : Json()},
                      {"host", node.host()},
@@ -54,14 +54,14 @@ std::string StatusAsJson(const proto::StatusReport& report) {
                      {"step", node.step()},
                      {"address", node.address()},
                      {"lost", entry.lost()},
-                     {"memory_bytes", vitals.memory_bytes()},
-                     {"rows", vitals.rows()},
-                     {"bytes_sent", vitals.bytes_sent()},
-                     {"bytes_received", vitals.bytes_received()},
-                     {"retries", vitals.retries()},
+                     {"memory_bytes", node_stats.memory_bytes()},
+                     {"rows", node_stats.rows()},
+                     {"bytes_sent", node_stats.bytes_sent()},
+                     {"bytes_received", node_stats.bytes_received()},
+                     {"retries", node_stats.retries()},
                      {"primaries", entry.primaries()},
                      {"backups", entry.backups()},
-                     {"stall", vitals.stall().empty() ? Json() : Json(vitals.stall())}});
+                     {"stall", node_stats.stall().empty() ? Json() : Json(node_stats.stall())}});
   }
   const Json all = {{"phase", PhaseName(report.phase())},
                     {"detail", report.detail()},
@@ -81,13 +81,14 @@ std::string StatusAsTable(const proto::StatusReport& report) {
   std::map<std::string, std::vector<size_t>> held_up;
   for (const proto::StatusReport::Entry& entry : report.nodes()) {
     const proto::Node& node = entry.node();
-    const proto::Vitals& vitals = node.vitals();
+    const proto::NodeStats& node_stats = node.node_stats();
     add_row(RoleName(node.role()), node.has_rank() ? absl::StrCat(node.rank()) : "?",
             Printable(node.host()), node.pid(), entry.alive() ? "yes" : "no", node.step(),
-            InUnits(vitals.memory_bytes()),
-            node.role() == proto::ROLE_SERVER ? absl::StrCat(vitals.rows()) : "-",
-            InUnits(vitals.bytes_sent()), InUnits(vitals.bytes_received()));
-    if (entry.alive() && !vitals.stall().empty()) held_up[vitals.stall()].push_back(node.rank());
+            InUnits(node_stats.memory_bytes()),
+            node.role() == proto::ROLE_SERVER ? absl::StrCat(node_stats.rows()) : "-",
+            InUnits(node_stats.bytes_sent()), InUnits(node_stats.bytes_received()));
+    if (entry.alive() && !node_stats.stall().empty())
+      held_up[node_stats.stall()].push_back(node.rank());
   }
   for (const auto& [stall, ranks] : held_up) {
     absl::StrAppend(&text, "\n", Printable(stall), ", which holds up ",

@@ -1,36 +1,36 @@
 target_sources(kvtrain_worker PRIVATE
   batches/batches.cc
-  batches/dealer.cc
+  batches/distributed_sampler.cc
   batches/read_ahead.cc
-  batches/share_reader.cc
+  batches/shard_reader.cc
   dataset.cc
   feature_scales.cc
-  formats/cells.cc
-  formats/decoder.cc
-  formats/file_format.cc
-  formats/files.cc
   formats/idx.cc
-  formats/input_file.cc
   formats/libsvm.cc
-  formats/line_reader.cc
-  formats/numbers.cc
-  formats/splitter.cc
-  formats/unicode.cc
   labels.cc
-  load.cc
+  load/column_roles.cc
+  load/load.cc
+  load/load_tables.cc
+  load/training_survey.cc
   merged_ids.cc
   number_profile.cc
   tabular/column_profile.cc
-  tabular/column_roles.cc
   tabular/corpus.cc
   tabular/layout.cc
-  tabular/load_tables.cc
   tabular/notation.cc
   tabular/record_checker.cc
   tabular/row_reader.cc
   tabular/schema.cc
   tabular/table_source.cc
-  tabular/training_survey.cc
   tabular/unknown_values.cc
-  tabular/value_ids.cc)
+  tabular/value_ids.cc
+  text/cells.cc
+  text/decoder.cc
+  text/file_format.cc
+  text/files.cc
+  text/input_file.cc
+  text/line_reader.cc
+  text/numbers.cc
+  text/splitter.cc
+  text/unicode.cc)
 target_link_libraries(kvtrain_worker PRIVATE ${CSV_LIBRARY} PkgConfig::utf8proc ZLIB::ZLIB)

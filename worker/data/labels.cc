@@ -7,7 +7,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "kvstore/base/status.h"
-#include "worker/data/formats/unicode.h"
+#include "worker/data/text/unicode.h"
 
 namespace kvtrain {
 namespace {
@@ -117,13 +117,13 @@ absl::StatusOr<int32_t> Labels::Number(absl::string_view label) {
                            Quoted(classes_[number]), " and ", Quoted(spelling));
   }
   // One class may have ever more spellings.
-  if (by_spelling_.size() < 2 * kMostClasses) by_spelling_[label] = number;
+  if (by_spelling_.size() < 2 * kMaxClasses) by_spelling_[label] = number;
   return number;
 }
 
 absl::StatusOr<int32_t> Labels::AddClass(const std::string& spelling) {
-  if (classes_.size() == kMostClasses) {
-    return Invalid("there are more than ", kMostClasses, " different labels");
+  if (classes_.size() == kMaxClasses) {
+    return Invalid("there are more than ", kMaxClasses, " different labels");
   }
   classes_.push_back(spelling);
   return static_cast<int32_t>(classes_.size() - 1);

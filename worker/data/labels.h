@@ -12,8 +12,8 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "worker/data/example.h"
-#include "worker/data/formats/numbers.h"
 #include "worker/data/rules.h"
+#include "worker/data/text/numbers.h"
 
 namespace kvtrain {
 
@@ -22,7 +22,7 @@ namespace kvtrain {
 // earlier run tells them apart.
 class Labels {
  public:
-  static constexpr size_t kMostClasses = 1 << 16;
+  static constexpr size_t kMaxClasses = 1 << 16;
 
   enum class Kind : uint8_t { kWholeNumbers, kWholeNumbersOrText, kTargets };
 

@@ -45,12 +45,12 @@ absl::Status ExportTable(Lookup& lookup, std::vector<NamedTensor>& tensors) {
 class FactorModel final : public Model {
  public:
   FactorModel(const ModelContext& context, const FactorPlan& plan)
-      : context_(context), plan_(plan), losses_(context.most_examples) {
+      : context_(context), plan_(plan), losses_(context.max_examples) {
     std::vector<std::vector<const Parameter*>> parameters;
     for (size_t i = 0; i < context.computes.size(); ++i) {
-      const size_t most_rows = PartOf(i).MostSize(std::max(context.most_examples, kScoringBatch));
+      const size_t max_rows = PartOf(i).MostSize(std::max(context.max_examples, kScoringBatch));
       parameters.push_back(
-          networks_.emplace_back(context.computes[i], plan, most_rows, context.seed).parameters());
+          networks_.emplace_back(context.computes[i], plan, max_rows, context.seed).parameters());
     }
     dense_.emplace(context, parameters);
   }

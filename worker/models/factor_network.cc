@@ -16,7 +16,7 @@ size_t NumberWidth(const FactorPlan& plan) {
 
 }  // namespace
 
-FactorNetwork::FactorNetwork(Compute& compute, const FactorPlan& plan, size_t most_rows,
+FactorNetwork::FactorNetwork(Compute& compute, const FactorPlan& plan, size_t max_rows,
                              uint64_t seed)
     : compute_(compute),
       plan_(plan),
@@ -28,17 +28,17 @@ FactorNetwork::FactorNetwork(Compute& compute, const FactorPlan& plan, size_t mo
             {compute.device(), plan.outputs}},
       parameters_{&bias_} {
   const auto allocate = [&](size_t width, std::initializer_list<DeviceArray<float>*> arrays) {
-    for (DeviceArray<float>* array : arrays) *array = {compute.device(), most_rows * width};
+    for (DeviceArray<float>* array : arrays) *array = {compute.device(), max_rows * width};
   };
   const auto build = [&](std::optional<Tower>& tower, const char* name,
                          const std::vector<size_t>& sizes) {
     tower.emplace(name, sizes,
-                  LayerContext{compute, most_rows, 0, Random(seed).Fork(~parameters_.size())});
+                  LayerContext{compute, max_rows, 0, Random(seed).Fork(~parameters_.size())});
     tower->ListParameters(parameters_);
   };
   allocate(1, {&ones_, &losses_});
   allocate(plan.outputs, {&outputs_, &output_gradient_});
-  compute.Run(ops::Fill{1, most_rows, ones_.data()});
+  compute.Run(ops::Fill{1, max_rows, ones_.data()});
   if (plan.numbers > 0) build(over_numbers_, "numbers", {plan.numbers, plan.outputs});
 
   if (plan.kind == Kind::kFm || plan.kind == Kind::kDeepFm) {

@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "worker/layers/tower.h"
 #include "worker/models/factor_plan.h"
+#include "worker/models/layers/tower.h"
 
 namespace kvtrain {
 
@@ -19,7 +19,7 @@ namespace kvtrain {
 // Pointers that it takes are to the host's memory. Rows follow the order of the distinct ids.
 class FactorNetwork {
  public:
-  FactorNetwork(Compute& compute, const FactorPlan& plan, size_t most_rows, uint64_t seed);
+  FactorNetwork(Compute& compute, const FactorPlan& plan, size_t max_rows, uint64_t seed);
 
   // All but the tables.
   const std::vector<const Parameter*>& parameters() const { return parameters_; }

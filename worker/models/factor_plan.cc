@@ -6,7 +6,7 @@ namespace kvtrain {
 namespace {
 
 // Its first dense layer has an input for every pair of them.
-constexpr size_t kMostDlrmFields = 512;
+constexpr size_t kMaxDlrmFields = 512;
 
 }  // namespace
 
@@ -20,8 +20,8 @@ std::optional<FactorPlan::Kind> FactorPlan::KindNamed(const std::string& model) 
 
 absl::StatusOr<FactorPlan> FactorPlan::Create(Kind kind, const Dataset& form, size_t outputs,
                                               size_t dim, std::optional<Scale> target) {
-  if (kind == Kind::kDlrm && form.fields > kMostDlrmFields) {
-    return Invalid("dlrm takes at most ", kMostDlrmFields, " columns, not ", form.fields,
+  if (kind == Kind::kDlrm && form.fields > kMaxDlrmFields) {
+    return Invalid("dlrm takes at most ", kMaxDlrmFields, " columns, not ", form.fields,
                    "; use deepfm");
   }
   return FactorPlan{kind,  form.fields, form.numbers_each, outputs, kind == Kind::kLinear ? 0 : dim,

@@ -19,7 +19,7 @@ constexpr const char* kFactorTable = "factors";
 // A matrix product's bits depend on its size, so validation and prediction use one size of batch.
 constexpr size_t kScoringBatch = 256;
 
-constexpr size_t kMostFactorDim = 1024;
+constexpr size_t kMaxFactorDim = 1024;
 
 // A model of sparse examples, as plain data.
 struct FactorPlan {

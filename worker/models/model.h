@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "kernels/compute.h"
+#include "kernels/ops/compute.h"
 #include "kvstore/kvstore.h"
 #include "worker/data/batches/batches.h"
 #include "worker/data/dataset.h"
@@ -30,7 +30,7 @@ struct ModelContext {
   ComputeGroup& computes;
   // Logits for each example: one for two classes or a target, and otherwise one a class.
   size_t outputs;
-  size_t most_examples;
+  size_t max_examples;
   uint64_t seed;
   // For all of the model's tables, which set their own width and first values.
   TableOptions tables = {};

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "kvstore/base/status.h"
-#include "worker/layers/layer_stack.h"
+#include "worker/models/layers/layer_stack.h"
 #include "worker/models/shared_parameters.h"
 
 namespace kvtrain {
@@ -17,9 +17,9 @@ class NetworkModel final : public Model {
   NetworkModel(const ModelContext& context, const NetworkPlan& plan)
       : group_(context.computes),
         noise_(Random(context.seed).Fork(kNoisePurpose).Fork(context.store.rank())),
-        losses_(context.most_examples) {
+        losses_(context.max_examples) {
     for (size_t i = 0; i < group_.size(); ++i) {
-      copies_.emplace_back(group_[i], plan, BatchPart{i, group_.size()}, context.most_examples,
+      copies_.emplace_back(group_[i], plan, BatchPart{i, group_.size()}, context.max_examples,
                            context.seed);
     }
     for (size_t stage = 0; stage < copies_[0].stages(); ++stage) {

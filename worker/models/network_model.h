@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "worker/layers/plan.h"
+#include "worker/models/layers/plan.h"
 #include "worker/models/model.h"
 
 namespace kvtrain {

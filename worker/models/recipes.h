@@ -6,9 +6,9 @@
 #include <string>
 
 #include "kernels/optimizer.h"
-#include "worker/data/data.h"
-#include "worker/layers/layer_file.h"
+#include "worker/data/load/data.h"
 #include "worker/models/factor_plan.h"
+#include "worker/models/layers/layer_file.h"
 #include "worker/models/model.h"
 
 namespace kvtrain {

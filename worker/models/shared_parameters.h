@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "worker/layers/layer.h"
+#include "worker/models/layers/layer.h"
 #include "worker/models/model.h"
 
 namespace kvtrain {

@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "kvstore/base/status.h"
-#include "kvstore/files/model_checksums.h"
+#include "kvstore/format/model_checksums.h"
 #include "worker/models/recipes.h"
 #include "worker/report/job_folder.h"
 

@@ -3,13 +3,13 @@
 #include <algorithm>
 
 #include "kvstore/base/status.h"
-#include "worker/data/formats/decoder.h"
-#include "worker/data/formats/files.h"
 #include "worker/data/formats/idx.h"
 #include "worker/data/formats/libsvm.h"
-#include "worker/data/tabular/load_tables.h"
+#include "worker/data/load/load_tables.h"
 #include "worker/data/tabular/record_checker.h"
 #include "worker/data/tabular/unknown_values.h"
+#include "worker/data/text/decoder.h"
+#include "worker/data/text/files.h"
 #include "worker/models/factor_plan.h"
 
 namespace kvtrain {

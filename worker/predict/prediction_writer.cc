@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "kvstore/base/status.h"
-#include "worker/data/formats/numbers.h"
+#include "worker/data/text/numbers.h"
 #include "worker/models/factor_plan.h"
 
 namespace kvtrain {

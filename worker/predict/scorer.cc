@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "kernels/open_compute.h"
+#include "kernels/open/open_compute.h"
 #include "kvstore/base/status.h"
 #include "kvstore/client/tensor_access.h"
-#include "worker/layers/layer_stack.h"
 #include "worker/models/factor_network.h"
+#include "worker/models/layers/layer_stack.h"
 #include "worker/models/recipes.h"
 
 namespace kvtrain {
@@ -61,7 +61,7 @@ class FactorScorer final : public Scorer {
       form = {.fields = description.schema->columns().size(),
               .numbers_each = description.schema->numeric_columns()};
     const std::vector<uint64_t> factors = file.ShapeOf(absl::StrCat(kFactorTable, ".rows"));
-    const size_t dim = factors.size() == 2 ? std::clamp<size_t>(factors[1], 1, kMostFactorDim) : 1;
+    const size_t dim = factors.size() == 2 ? std::clamp<size_t>(factors[1], 1, kMaxFactorDim) : 1;
     if (form.fields == 0) return Invalid("it has no columns");
     KVTRAIN_ASSIGN(const FactorPlan plan,
                    FactorPlan::Create(*kind, form, LogitsFor(description.classes.size()), dim,

@@ -3,9 +3,9 @@
 #include <memory>
 #include <span>
 
-#include "kvstore/files/tensor_file.h"
+#include "kvstore/format/tensor_file.h"
 #include "worker/data/dataset.h"
-#include "worker/predict/description.h"
+#include "worker/models/description.h"
 
 namespace kvtrain {
 

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <utility>
 
-#include "kvstore/files/output_file.h"
+#include "kvstore/blob/output_file.h"
 #include "proto/event.pb.h"
 
 namespace kvtrain {

@@ -11,9 +11,9 @@
 #include "absl/time/clock.h"
 #include "kernels/portable.h"
 #include "kvstore/base/status.h"
+#include "kvstore/blob/read_start.h"
 #include "kvstore/checkpoint/folder.h"
-#include "kvstore/files/model_checksums.h"
-#include "kvstore/files/read_start.h"
+#include "kvstore/format/model_checksums.h"
 #include "kvstore/kvstore.h"
 #include "worker/report/event_file.h"
 

@@ -5,8 +5,8 @@
 
 #include "kvstore/base/time.h"
 #include "kvstore/kvstore.h"
-#include "worker/report/figures.h"
-#include "worker/roll_call/epochs.h"
+#include "worker/metrics/epoch_history.h"
+#include "worker/metrics/figures.h"
 
 namespace kvtrain {
 

@@ -7,12 +7,12 @@
 #include <span>
 #include <string>
 
-#include "kvstore/files/output_file.h"
-#include "kvstore/files/safetensors.h"
+#include "kvstore/blob/output_file.h"
+#include "kvstore/format/safetensors.h"
+#include "worker/loop/position.h"
+#include "worker/metrics/figures.h"
 #include "worker/report/event_file.h"
-#include "worker/report/figures.h"
 #include "worker/report/progress.h"
-#include "worker/roll_call/position.h"
 
 namespace kvtrain {
 

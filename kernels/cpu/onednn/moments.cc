@@ -6,7 +6,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/onednn/moments.cc"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/vectors-inl.h"
+#include "kernels/cpu/simd/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kvtrain::cpu::HWY_NAMESPACE {

@@ -8,7 +8,7 @@ namespace {
 
 constexpr float kOne = 1;
 constexpr float kZero = 0;
-constexpr size_t kMostWorkspaceBytes = size_t{1} << 30;
+constexpr size_t kMaxWorkspaceBytes = size_t{1} << 30;
 
 // What each primitive starts from.
 struct Setting {
@@ -99,7 +99,7 @@ class Convolver final : public Primitive, private Setting {
         size_t bytes = 0;
         if (choice.status == CUDNN_STATUS_SUCCESS && choice.determinism == CUDNN_DETERMINISTIC &&
             measure(cudnn, descriptors..., choice.algo, &bytes) == CUDNN_STATUS_SUCCESS &&
-            bytes <= kMostWorkspaceBytes) {
+            bytes <= kMaxWorkspaceBytes) {
           chosen = choice.algo;
           workspace_bytes = std::max(workspace_bytes, bytes);
           return;

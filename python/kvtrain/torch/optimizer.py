@@ -18,7 +18,7 @@ from kvtrain.torch.contribution import Contribution
 from kvtrain.torch.fingerprint import checksum
 from kvtrain.torch.mean_keys import all_finite, is_synchronous
 from kvtrain.torch.placeholder import Placeholder
-from kvtrain.torch.sender import Sender, Share
+from kvtrain.torch.sender import GradientWeight, Sender
 from kvtrain.torch.server_state import ServerState, state_so_far
 from kvtrain.torch.server_updates import ServerUpdates
 from kvtrain.torch.slots import Slot, Slots, cache_names, local_tensors
@@ -90,7 +90,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
         )
         self._slots = Slots(model, optimizer, kv, prefix)
         self._strays = misuse.StrayParameters(model, self._slots)
-        self._synchronized: tuple[Share, Averaged] | None = None
+        self._synchronized: tuple[GradientWeight, Averaged] | None = None
         self._share_groups()
         optimizer.register_load_state_dict_post_hook(lambda _: self._share_groups())
 
@@ -146,7 +146,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
                 'synchronize() needs update_on="worker", since the servers keep the mean; '
                 "to clip it there, pass max_grad_norm="
             )
-        share = Share(0.0 if self._enter() else real_number("weight", weight))
+        share = GradientWeight(0.0 if self._enter() else real_number("weight", weight))
         self._check_gradients(unscaled=True)
         averaged, tables = self._average(self._updates, share)
         squares = [contribution.measure() for contribution in tables]
@@ -292,7 +292,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
             gradient.mul_(inverse)
         return inverse
 
-    def _unscaled_share(self, weight: float | None) -> Share:
+    def _unscaled_share(self, weight: float | None) -> GradientWeight:
         has_scaler = hasattr(self, "found_inf")
         self._check_gradients(unscaled=has_scaler and getattr(self, "grad_scale", None) is None)
         if self._overlap and has_scaler and self.compression in ("2bit", "fp16"):
@@ -301,8 +301,8 @@ class DistributedOptimizer(torch.optim.Optimizer):
                 "cannot carry; use 2bit-auto or bf16"
             )
         if getattr(self, "found_inf", False):
-            return Share(weight=0.0)
-        return Share(1.0 if weight is None else weight, self._unscale())
+            return GradientWeight(weight=0.0)
+        return GradientWeight(1.0 if weight is None else weight, self._unscale())
 
     def _step_on_servers(self, updates: ServerUpdates, weight: float | None) -> None:
         inner = self.optimizer
@@ -314,7 +314,9 @@ class DistributedOptimizer(torch.optim.Optimizer):
         share = self._unscaled_share(weight)
         changed = updates.send_changes(active, at_step=True)
         if self._clipper and not self._averages:
-            share = Share(share.weight, share.scale * self._clipper.clip(self._gradients()))
+            share = GradientWeight(
+                share.weight, share.scale * self._clipper.clip(self._gradients())
+            )
         tables = [table.withhold(share.weight) for table in self._stepped_tables()]
         contributions = updates.contributions(slots, share)
         if self._clipper and self._averages:
@@ -326,7 +328,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
             after(inner, (inner,), {})
 
     def _average(
-        self, updates: WorkerUpdates, share: Share, loss: Any = None
+        self, updates: WorkerUpdates, share: GradientWeight, loss: Any = None
     ) -> tuple[Averaged, list[Contribution]]:
         """The tables' gradients are withheld, since the servers average them as they step."""
         rows = [each.grad for each in self._parameters() if isinstance(each, Placeholder)]

@@ -20,7 +20,7 @@ _hooks: Any = WeakIdKeyDictionary()
 
 
 @dataclass(frozen=True)
-class Share:
+class GradientWeight:
     """This worker's part in a round. With a weight of 0 it brings no gradients."""
 
     weight: float
@@ -95,7 +95,9 @@ class Sender:
     def forget_departures(self) -> None:
         self._departures.clear()
 
-    def contribution(self, slot: Slot, key: str, share: Share, as_rows: bool) -> Contribution:
+    def contribution(
+        self, slot: Slot, key: str, share: GradientWeight, as_rows: bool
+    ) -> Contribution:
         """The slot's gradient, which may have left already. Without `as_rows`, it goes whole."""
         gradient = slot.parameter.grad if share.weight else None
         whole = gradient if gradient is None or as_rows else gradient.to_dense()

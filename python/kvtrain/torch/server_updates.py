@@ -13,7 +13,7 @@ from kvtrain.torch.collectives import Collectives
 from kvtrain.torch.contribution import Contribution
 from kvtrain.torch.mean_keys import is_synchronous
 from kvtrain.torch.parameter_watch import ParameterWatch, differing_changes, digest_of
-from kvtrain.torch.sender import Sender, Share
+from kvtrain.torch.sender import GradientWeight, Sender
 from kvtrain.torch.server_settings import server_settings
 from kvtrain.torch.slots import Slot
 
@@ -111,7 +111,9 @@ class ServerUpdates:
                 changed.append(slot)
         return changed
 
-    def contributions(self, slots: Sequence[Slot], share: Share) -> dict[Slot, Contribution]:
+    def contributions(
+        self, slots: Sequence[Slot], share: GradientWeight
+    ) -> dict[Slot, Contribution]:
         self._send_settings(slots)
         return {
             slot: self._sender.contribution(slot, slot.key, share, self._sends_rows(slot))

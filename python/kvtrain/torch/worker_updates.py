@@ -15,7 +15,7 @@ from kvtrain.future import Future
 from kvtrain.torch.collectives import Collectives
 from kvtrain.torch.mean_keys import check_synchronous, declare_mean, mean_of_rows
 from kvtrain.torch.parameter_watch import ParameterWatch, differing_changes, digest_of
-from kvtrain.torch.sender import Sender, Share
+from kvtrain.torch.sender import GradientWeight, Sender
 from kvtrain.torch.server_settings import Group
 from kvtrain.torch.slots import Slot
 from kvtrain.torch.table_entries import tables_left_out
@@ -77,7 +77,7 @@ class WorkerUpdates:
             watch.reset()
 
     def average(
-        self, slots: Sequence[Slot], share: Share, loss: float, overflowed: bool
+        self, slots: Sequence[Slot], share: GradientWeight, loss: float, overflowed: bool
     ) -> Averaged:
         """Replaces each gradient by the workers' mean, or by None if none of them has one."""
         changed = self._level_changes(slots)
@@ -199,7 +199,7 @@ class WorkerUpdates:
     def _schedule(self) -> list[float]:
         return [number for group in self._optimizer.param_groups for number in _scheduled(group)]
 
-    def _contribute(self, slot: Slot, share: Share) -> Future[Any] | None:
+    def _contribute(self, slot: Slot, share: GradientWeight) -> Future[Any] | None:
         if not slot.active:
             self._collectives.kv.push(_key(slot), None, weight=share.weight)
             return None

@@ -4,9 +4,9 @@
 #include "tests/support/checks.h"
 #include "tests/support/files.h"
 #include "tests/support/generated_clicks.h"
-#include "worker/data/batches/dealer.h"
-#include "worker/data/batches/share_reader.h"
-#include "worker/data/load.h"
+#include "worker/data/batches/distributed_sampler.h"
+#include "worker/data/batches/shard_reader.h"
+#include "worker/data/load/load.h"
 #include "worker/data/tabular/holdout.h"
 
 namespace kvtrain {
@@ -116,7 +116,7 @@ TEST_F(DataTest, SomeExamplesAreHeldOutInEveryFormatUnlessTooFew) {
     const Data data = Must(LoadData({.train = path,
                                      .hold_out = true,
                                      .on_progress = [&] { ++reports; },
-                                     .most_buffer_records = buffer}));
+                                     .max_buffer_records = buffer}));
     EXPECT_GT(reports, 0);
     EXPECT_EQ(data.held_out, data.ValidationSource()->size() > 0);
     return std::vector{data.TrainingSource()->size(), data.ValidationSource()->size()};
@@ -134,18 +134,18 @@ TEST_F(DataTest, SkippingAheadInAShareReportsProgress) {
   const Data data = Must(LoadData({.train = pad_.Write("a.libsvm", SparseExamples(100, 2, 1))}));
   const std::shared_ptr<const Source> source = data.TrainingSource();
   size_t reports = 0;
-  ShareReader reader(*source, 0, std::identity(), [&] { ++reports; });
+  ShardReader reader(*source, 0, std::identity(), [&] { ++reports; });
   ASSERT_OK(reader.Seek(0, {.batch_size = 10}, 7));
   EXPECT_EQ(reports, 7);
 }
 
-TEST(Dealer, ShufflesByEpochAndSeedAlone) {
+TEST(DistributedSampler, ShufflesByEpochAndSeedAlone) {
   const auto order = [](size_t workers, uint64_t seed, size_t epoch) {
-    Dealer dealer(50, workers, 12 / workers, seed);
-    dealer.StartEpoch(epoch);
+    DistributedSampler sampler(50, workers, 12 / workers, seed);
+    sampler.StartEpoch(epoch);
     std::vector<size_t> examples;
     for (size_t turn = 0; turn < DivideRoundingUp(50, 12) * workers; ++turn) {
-      const std::span<const size_t> batch = dealer.Batch(turn / workers, turn % workers);
+      const std::span<const size_t> batch = sampler.Batch(turn / workers, turn % workers);
       examples.insert(examples.end(), batch.begin(), batch.end());
     }
     return examples;

@@ -3,9 +3,9 @@
 #include "absl/strings/str_cat.h"
 #include "tests/support/checks.h"
 #include "tests/support/files.h"
-#include "worker/data/batches/dealer.h"
-#include "worker/data/formats/line_reader.h"
-#include "worker/data/load.h"
+#include "worker/data/batches/distributed_sampler.h"
+#include "worker/data/load/load.h"
+#include "worker/data/text/line_reader.h"
 
 namespace kvtrain {
 namespace {
@@ -77,7 +77,7 @@ TEST(LibSvm, AGzipFileThatIsCutOffOrDamagedIsRefused) {
 }
 
 TEST(LibSvm, ALinePastTheLimitIsRefused) {
-  EXPECT_ERROR(LoadText("0\n" + std::string(LineReader::kMostLineBytes + 1, '1')),
+  EXPECT_ERROR(LoadText("0\n" + std::string(LineReader::kMaxLineBytes + 1, '1')),
                "data.libsvm:2: the line is longer than 64 MiB");
 }
 
@@ -100,11 +100,11 @@ TEST(LibSvm, EveryRecordIsDealtOnceToAnyNumberOfWorkers) {
   EXPECT_EQ(Must(LoadData({.train = pad.Path("parts/*.libsvm*")})).train.ids, data.ids);
 
   for (size_t workers = 1; workers <= 17; ++workers) {
-    Dealer dealer(data.size(), workers, 5, workers);
-    dealer.StartEpoch(0);
+    DistributedSampler sampler(data.size(), workers, 5, workers);
+    sampler.StartEpoch(0);
     std::vector<int> seen(kRecords);
     for (size_t turn = 0; turn < DivideRoundingUp(data.size(), 5 * workers) * workers; ++turn) {
-      for (const size_t example : dealer.Batch(turn / workers, turn % workers)) {
+      for (const size_t example : sampler.Batch(turn / workers, turn % workers)) {
         ++seen.at(data.ids[data.offsets[example]]);
       }
     }

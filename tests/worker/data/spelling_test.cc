@@ -112,7 +112,7 @@ TEST(Encodings, AStreamGivesTheSameExamplesInAnyOfThem) {
   const auto ids = [&](const std::string& bytes, const char* encoding) {
     const Data data = Must(LoadData({.train = pad.Write("table", bytes),
                                      .encoding = encoding,
-                                     .most_buffer_records = 8,
+                                     .max_buffer_records = 8,
                                      .corpus = {50, 40}}));
     const std::unique_ptr<Batches> batches =
         data.train_stream->Shuffled({.batch_size = 3000}, 0, 0);

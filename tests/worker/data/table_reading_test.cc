@@ -170,7 +170,7 @@ TEST(Tables, MistakesAreNamedWithTheirLines) {
       {amounts, {}, "101 different labels; to predict amounts, pass --task regress"},
       {small, {.numeric = "x", .text = "x"}, "in both --numeric and --text"},
       {"x,label\n", {}, "there are no examples"},
-      {"label" + std::string(Splitter::kMostColumns, ',') + "x\n",
+      {"label" + std::string(Splitter::kMaxColumns, ',') + "x\n",
        {},
        "a.csv:1: there are more than 20000 columns"},
       {Gzip(small).substr(0, 20), {}, "cut off"},

@@ -7,7 +7,7 @@
 #include "tests/support/checks.h"
 #include "tests/support/files.h"
 #include "worker/data/batches/read_ahead.h"
-#include "worker/data/load.h"
+#include "worker/data/load/load.h"
 
 namespace kvtrain {
 namespace {
@@ -41,7 +41,7 @@ size_t WriteAwkwardFiles(const Scratchpad& pad, Random& random) {
 
 DataOptions Streamed(const std::string& path) {
   return {
-      .train = path, .task = "regress", .label = "y", .most_buffer_records = 8, .corpus = {3, 10}};
+      .train = path, .task = "regress", .label = "y", .max_buffer_records = 8, .corpus = {3, 10}};
 }
 
 Numbers Drain(std::unique_ptr<Batches> batches, size_t batch_size) {
@@ -58,7 +58,7 @@ template <typename Open>
 Numbers OverWorkers(size_t workers, size_t batch_size, size_t examples, Open open) {
   Numbers all;
   for (size_t rank = 0; rank < workers; ++rank) {
-    const Numbers own = Drain(open(Share{rank, workers, batch_size}), batch_size);
+    const Numbers own = Drain(open(DataShard{rank, workers, batch_size}), batch_size);
     EXPECT_LE(own.size(), DivideRoundingUp(examples, workers * batch_size) * batch_size);
     all.insert(all.end(), own.begin(), own.end());
   }
@@ -80,14 +80,14 @@ TEST(TableStreams, EveryRecordIsReadOnceHoweverTheFilesAreSplit) {
     const size_t workers = 1 + seed % 17;
     const size_t batch_size = 1 + random.Below(7);
     Numbers seen =
-        OverWorkers(workers, batch_size, data.train_stream->size(), [&](const Share& share) {
+        OverWorkers(workers, batch_size, data.train_stream->size(), [&](const DataShard& share) {
           return ReadAhead(data.train_stream->Shuffled(share, seed, 0), 2);
         });
     EXPECT_EQ(seen.size(), data.train_stream->size());
     if (data.valid_stream) {
       const Numbers held =
           OverWorkers(workers, batch_size, data.valid_stream->size(),
-                      [&](const Share& share) { return data.valid_stream->InOrder(share); });
+                      [&](const DataShard& share) { return data.valid_stream->InOrder(share); });
       EXPECT_TRUE(std::is_sorted(held.begin(), held.end()));
       EXPECT_NEAR(held.size(), options.valid_fraction * expected.size(), 1.5);
       seen.insert(seen.end(), held.begin(), held.end());

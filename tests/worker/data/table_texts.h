@@ -7,7 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "tests/support/files.h"
-#include "worker/data/load.h"
+#include "worker/data/load/load.h"
 
 namespace kvtrain {
 

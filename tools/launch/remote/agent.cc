@@ -17,13 +17,13 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "kvstore/base/status.h"
-#include "kvstore/environment.h"
-#include "kvstore/net/address.h"
-#include "kvstore/net/sockets.h"
+#include "kvstore/job/environment.h"
+#include "kvstore/transport/address.h"
+#include "kvstore/transport/sockets.h"
 #include "tools/cli/console.h"
-#include "tools/launch/cores.h"
-#include "tools/launch/supervise/process_group.h"
-#include "tools/launch/supervise/process_tree.h"
+#include "tools/process/cores.h"
+#include "tools/process/process_group.h"
+#include "tools/process/process_tree.h"
 
 namespace kvtrain {
 namespace {

@@ -10,14 +10,14 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "kvstore/base/status.h"
-#include "kvstore/net/address.h"
-#include "tools/launch/supervise/run_command.h"
+#include "kvstore/transport/address.h"
+#include "tools/process/run_command.h"
 
 namespace kvtrain {
 namespace {
 
 // By default sshd drops connections when 10 have yet to log in.
-constexpr int kMostStartsOnOneHost = 6;
+constexpr int kMaxStartsOnOneHost = 6;
 
 std::string ForShell(const std::string& word) {
   return absl::StrCat("'", absl::StrReplaceAll(word, {{"'", R"('\'')"}}), "'");
@@ -82,7 +82,7 @@ std::vector<std::string> Cluster::AgentCommand(const Host& host) const {
 bool Cluster::IsCrowded(int starting_on_its_host, int starting_anywhere) const {
   // Open MPI's launchers race to make one temporary folder.
   if (kind == Kind::kMpi) return starting_anywhere > 0;
-  return starting_on_its_host >= kMostStartsOnOneHost;
+  return starting_on_its_host >= kMaxStartsOnOneHost;
 }
 
 std::string Cluster::OwnAddress() const {

@@ -7,7 +7,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "kvstore/base/status.h"
-#include "tools/launch/supervise/run_command.h"
+#include "tools/process/run_command.h"
 
 namespace kvtrain {
 namespace {

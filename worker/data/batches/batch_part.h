@@ -13,7 +13,7 @@ struct BatchPart {
   size_t Size(size_t batch_size) const {
     return Boundary(index + 1, batch_size) - First(batch_size);
   }
-  size_t MostSize(size_t most_batch_size) const { return DivideRoundingUp(most_batch_size, count); }
+  size_t MostSize(size_t max_batch_size) const { return DivideRoundingUp(max_batch_size, count); }
 
   std::span<const size_t> Of(std::span<const size_t> batch) const {
     return batch.subspan(First(batch.size()), Size(batch.size()));

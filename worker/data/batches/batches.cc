@@ -5,32 +5,32 @@
 #include <vector>
 
 #include "kernels/portable.h"
-#include "worker/data/batches/dealer.h"
+#include "worker/data/batches/distributed_sampler.h"
 
 namespace kvtrain {
 namespace {
 
-class DealtBatches final : public Batches {
+class SampledBatches final : public Batches {
  public:
-  DealtBatches(const Dataset& data, const Share& share, uint64_t seed, size_t epoch)
+  SampledBatches(const Dataset& data, const DataShard& share, uint64_t seed, size_t epoch)
       : data_(data),
         rank_(share.rank),
-        dealer_(data.size(), share.workers, share.batch_size, seed) {
-    dealer_.StartEpoch(epoch);
+        sampler_(data.size(), share.workers, share.batch_size, seed) {
+    sampler_.StartEpoch(epoch);
   }
 
-  absl::StatusOr<Batch> Next() override { return Batch{&data_, dealer_.Batch(step_++, rank_)}; }
+  absl::StatusOr<Batch> Next() override { return Batch{&data_, sampler_.Batch(step_++, rank_)}; }
 
  private:
   const Dataset& data_;
   const size_t rank_;
-  Dealer dealer_;
+  DistributedSampler sampler_;
   size_t step_ = 0;
 };
 
 class OrderedBatches final : public Batches {
  public:
-  OrderedBatches(const Dataset& data, const Share& share)
+  OrderedBatches(const Dataset& data, const DataShard& share)
       : data_(data), batch_size_(share.batch_size), left_(share.RunOf(data.size())) {}
 
   absl::StatusOr<Batch> Next() override {
@@ -53,15 +53,15 @@ class MemorySource final : public Source {
   explicit MemorySource(const Dataset& data) : data_(data) {}
 
   size_t size() const override { return data_.size(); }
-  std::unique_ptr<Batches> Shuffled(const Share& share, uint64_t seed,
+  std::unique_ptr<Batches> Shuffled(const DataShard& share, uint64_t seed,
                                     size_t epoch) const override {
-    return std::make_unique<DealtBatches>(data_, share, seed, epoch);
+    return std::make_unique<SampledBatches>(data_, share, seed, epoch);
   }
-  size_t ShuffledCount(const Share& share) const override {
+  size_t ShuffledCount(const DataShard& share) const override {
     const size_t batches = DivideRoundingUp(size(), share.batch_size);
     return (batches + share.workers - 1 - share.rank) / share.workers;
   }
-  std::unique_ptr<Batches> InOrder(const Share& share) const override {
+  std::unique_ptr<Batches> InOrder(const DataShard& share) const override {
     return std::make_unique<OrderedBatches>(data_, share);
   }
 
@@ -71,7 +71,7 @@ class MemorySource final : public Source {
 
 }  // namespace
 
-std::pair<size_t, size_t> Share::RunOf(size_t examples) const {
+std::pair<size_t, size_t> DataShard::RunOf(size_t examples) const {
   const size_t batches = DivideRoundingUp(examples, batch_size);
   const auto boundary = [&](size_t worker) {
     return std::min(examples, DivideRoundingUp(worker * batches, workers) * batch_size);

@@ -13,7 +13,7 @@
 namespace kvtrain {
 
 // Which worker is to get batches, and how large. The workers together get each example once.
-struct Share {
+struct DataShard {
   // This worker's run of examples in their own order. It is whole batches, so that each batch is
   // the same for any number of workers.
   std::pair<size_t, size_t> RunOf(size_t examples) const;
@@ -42,11 +42,11 @@ class Source {
 
   virtual size_t size() const = 0;
   // The order depends only on the arguments. No worker gets more batches than an even share needs.
-  virtual std::unique_ptr<Batches> Shuffled(const Share& share, uint64_t seed,
+  virtual std::unique_ptr<Batches> Shuffled(const DataShard& share, uint64_t seed,
                                             size_t epoch) const = 0;
   // How many batches that gives.
-  virtual size_t ShuffledCount(const Share& share) const = 0;
-  virtual std::unique_ptr<Batches> InOrder(const Share& share) const = 0;
+  virtual size_t ShuffledCount(const DataShard& share) const = 0;
+  virtual std::unique_ptr<Batches> InOrder(const DataShard& share) const = 0;
 };
 
 // `data` must outlive it.

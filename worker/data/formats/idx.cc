@@ -7,13 +7,13 @@
 
 #include "kernels/portable.h"
 #include "kvstore/base/status.h"
-#include "worker/data/formats/input_file.h"
+#include "worker/data/text/input_file.h"
 
 namespace kvtrain {
 namespace {
 
 constexpr uint8_t kUnsignedByte = 0x08;
-constexpr size_t kMostItemBytes = 1 << 22;
+constexpr size_t kMaxItemBytes = 1 << 22;
 
 struct IdxShape {
   size_t items = 0;
@@ -59,8 +59,8 @@ absl::StatusOr<IdxShape> AppendItems(const std::string& path, std::vector<uint8_
   IdxShape shape{size_of(0)};
   for (size_t i = 1; i < dimensions; ++i) {
     shape.item_bytes *= size_of(i);
-    if (shape.item_bytes == 0 || shape.item_bytes > kMostItemBytes) {
-      return Invalid("an image must have from 1 to ", kMostItemBytes, " values");
+    if (shape.item_bytes == 0 || shape.item_bytes > kMaxItemBytes) {
+      return Invalid("an image must have from 1 to ", kMaxItemBytes, " values");
     }
   }
   shape.image = {shape.item_bytes};

@@ -8,7 +8,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "kvstore/base/status.h"
-#include "worker/data/formats/line_reader.h"
+#include "worker/data/text/line_reader.h"
 
 namespace kvtrain {
 namespace {

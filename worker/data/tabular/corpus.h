@@ -21,9 +21,9 @@ struct Corpus {
   };
 
   struct Limits {
-    uint64_t least_block_records = 4096;
+    uint64_t min_block_records = 4096;
     // Beyond one for each file. Blocks grow instead, so that memory does not.
-    size_t most_blocks = 256;
+    size_t max_blocks = 256;
   };
 
   // Calls visit(file, row) for every record. An error from it gets the row's place.

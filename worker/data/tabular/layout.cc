@@ -8,15 +8,15 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_join.h"
 #include "kvstore/base/status.h"
-#include "worker/data/formats/cells.h"
-#include "worker/data/formats/numbers.h"
-#include "worker/data/formats/unicode.h"
+#include "worker/data/text/cells.h"
+#include "worker/data/text/numbers.h"
+#include "worker/data/text/unicode.h"
 
 namespace kvtrain {
 namespace {
 
 // The header, or the first record, must be among this many lines with text.
-constexpr size_t kMostOpeningLines = 50;
+constexpr size_t kMaxOpeningLines = 50;
 constexpr absl::string_view kDelimiters = ",;\t|";
 
 // A record that may be the header, or the first.
@@ -61,7 +61,7 @@ absl::StatusOr<std::vector<Line>> ReadOpening(const std::string& path,
   absl::StatusOr<LineReader> reader = LineReader::Open(path, encoding, {}, /*keeps_marks=*/true);
   KVTRAIN_TRY(Within(path, reader.status()));
   std::vector<Line> lines;
-  for (size_t bytes = 0; lines.size() < kMostOpeningLines && bytes < LineReader::kMostLineBytes;) {
+  for (size_t bytes = 0; lines.size() < kMaxOpeningLines && bytes < LineReader::kMaxLineBytes;) {
     const LineReader::Bookmark start = reader->Mark();
     const absl::StatusOr<std::optional<absl::string_view>> line = reader->Next();
     KVTRAIN_TRY(Within(absl::StrCat(path, ":", reader->line_number()), line.status()));

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "worker/data/formats/line_reader.h"
-#include "worker/data/formats/splitter.h"
+#include "worker/data/text/line_reader.h"
+#include "worker/data/text/splitter.h"
 
 namespace kvtrain {
 

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "worker/data/formats/numbers.h"
 #include "worker/data/tabular/row_reader.h"
+#include "worker/data/text/numbers.h"
 
 namespace kvtrain {
 

@@ -1,6 +1,6 @@
 #include "worker/data/tabular/record_checker.h"
 
-#include "worker/data/formats/cells.h"
+#include "worker/data/text/cells.h"
 
 namespace kvtrain {
 namespace {

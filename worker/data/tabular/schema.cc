@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "kvstore/base/status.h"
-#include "worker/data/formats/cells.h"
 #include "worker/data/number_json.h"
 #include "worker/data/tabular/value_ids.h"
+#include "worker/data/text/cells.h"
 
 namespace kvtrain {
 namespace {

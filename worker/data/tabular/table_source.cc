@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "kernels/portable.h"
-#include "worker/data/batches/dealer.h"
+#include "worker/data/batches/distributed_sampler.h"
 
 namespace kvtrain {
 namespace {
@@ -143,7 +143,7 @@ class TableSource final : public Source {
 
   size_t size() const override { return side_.Before(tables_->corpus.records()); }
 
-  std::unique_ptr<Batches> Shuffled(const Share& share, uint64_t seed,
+  std::unique_ptr<Batches> Shuffled(const DataShard& share, uint64_t seed,
                                     size_t epoch) const override {
     const Random random = Random(seed).Fork(epoch + 1);
     const std::vector<size_t> order = MixedOrder(tables_->corpus.blocks.size(), random);
@@ -152,12 +152,12 @@ class TableSource final : public Source {
                                              buffer_records_);
   }
 
-  size_t ShuffledCount(const Share& share) const override {
+  size_t ShuffledCount(const DataShard& share) const override {
     const auto [first, end] = share.RunOf(size());
     return DivideRoundingUp(end - first, share.batch_size);
   }
 
-  std::unique_ptr<Batches> InOrder(const Share& share) const override {
+  std::unique_ptr<Batches> InOrder(const DataShard& share) const override {
     std::vector<size_t> order(tables_->corpus.blocks.size());
     std::iota(order.begin(), order.end(), 0);
     return std::make_unique<StreamedBatches>(*tables_, side_, PiecesOf(share, order),
@@ -166,7 +166,7 @@ class TableSource final : public Source {
 
  private:
   // The worker's run of the examples, as they come with the blocks in that order.
-  std::vector<Piece> PiecesOf(const Share& share, const std::vector<size_t>& order) const {
+  std::vector<Piece> PiecesOf(const DataShard& share, const std::vector<size_t>& order) const {
     const auto [first, end] = share.RunOf(size());
     std::vector<Piece> pieces;
     uint64_t passed = 0;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "worker/data/formats/cells.h"
+#include "worker/data/text/cells.h"
 
 namespace kvtrain {
 namespace {

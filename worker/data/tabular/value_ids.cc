@@ -11,10 +11,10 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
 #include "kernels/random.h"
-#include "worker/data/formats/cells.h"
-#include "worker/data/formats/numbers.h"
-#include "worker/data/formats/unicode.h"
 #include "worker/data/rules.h"
+#include "worker/data/text/cells.h"
+#include "worker/data/text/numbers.h"
+#include "worker/data/text/unicode.h"
 
 namespace kvtrain {
 namespace {

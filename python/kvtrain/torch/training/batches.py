@@ -28,7 +28,7 @@ def cut(order: torch.Tensor, batch_size: int) -> list[list[int]]:
     return batches
 
 
-class Shares:
+class ShardedLoader:
     """Each epoch's batches. They go round the ranks whole, so they are alike for any number."""
 
     def __init__(

@@ -63,15 +63,15 @@ class Run:
     def _follow_plans(self, wants_to_stop: Callable[[], bool]) -> bool:
         """Returns whether the run is complete. A task returns False if it has to be done again."""
         tasks = {
-            _core.Task.begin: self._begin,
-            _core.Task.train: self._train,
-            _core.Task.save: self._save,
-            _core.Task.review: self._review,
-            _core.Task.export: self._export,
+            _core.TrainPhase.begin: self._begin,
+            _core.TrainPhase.train: self._train,
+            _core.TrainPhase.save: self._save,
+            _core.TrainPhase.review: self._review,
+            _core.TrainPhase.export: self._export,
         }
         plan = self._hold(False, wants_to_stop())
         while plan.task in tasks:
-            if plan.task != _core.Task.begin:
+            if plan.task != _core.TrainPhase.begin:
                 self._report.follow(plan, self.job_dir)
             try:
                 finished = tasks[plan.task](plan)
@@ -85,10 +85,10 @@ class Run:
                 plan = self._hold(finished, wants_to_stop())
             except Error:
                 # A worker that heard sooner that the run has stopped may have ended the job.
-                if finished and plan.task == _core.Task.save and plan.stopping:
+                if finished and plan.task == _core.TrainPhase.save and plan.stopping:
                     return False
                 raise
-        return plan.task == _core.Task.finished
+        return plan.task == _core.TrainPhase.finished
 
     def _may_try_again(self) -> bool:
         """For a save or a load that the loss of a worker has cut short."""
@@ -116,7 +116,7 @@ class Run:
         self._schedule.stand_at(0, 0)
         self._report = RunReport(self._optimizer, work, self._schedule.name)
         self._checkpoints = RunCheckpoints(self._optimizer, self._schedule, work, options.settings)
-        self._roll = _core.RollCall(
+        self._roll = _core.ProgressTracker(
             kv._native, work.shares.counts, work.length, options.checkpoint_every, kv._outside
         )
 
@@ -168,7 +168,7 @@ class Run:
         """For when the servers have outlived every worker."""
         position = plan.position
         self._take_folder(self._folder())
-        if self._optimizer.update_on == "worker" and plan.task != _core.Task.begin:
+        if self._optimizer.update_on == "worker" and plan.task != _core.TrainPhase.begin:
             cause = (
                 'with update_on="worker" the model lives on the workers, and all were lost; '
                 "go on from the last checkpoint with resume=True"
@@ -180,7 +180,7 @@ class Run:
             saved.restore_random_state(self._kv.rank)
             if not saved.changes(self._schedule.settings):
                 self._schedule.restore(saved.schedule_state)
-        if plan.task == _core.Task.finished:
+        if plan.task == _core.TrainPhase.finished:
             self._load_best(plan)
         self._advance_schedule(plan, 0)
 

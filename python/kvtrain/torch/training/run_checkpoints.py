@@ -49,7 +49,7 @@ class RunCheckpoints:
         }
         self._kv.save(folder, extra, keep)
 
-    def resume(self, folder: Path, roll: _core.RollCall) -> list[str]:
+    def resume(self, folder: Path, roll: _core.ProgressTracker) -> list[str]:
         """Returns the settings that have changed."""
         saved = SavedRun(self._kv.load(folder))
         saved.check_identity(self._work.identity)

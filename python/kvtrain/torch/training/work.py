@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import Dataset, Subset
 
 from kvtrain import _core
-from kvtrain.torch.training.batches import Shares, count_examples
+from kvtrain.torch.training.batches import ShardedLoader, count_examples
 from kvtrain.torch.training.loader import Loader
 from kvtrain.torch.training.saved_run import SavedRun
 from kvtrain.torch.training.schedule import Schedule
@@ -80,7 +80,7 @@ class Work:
         self.valid_loader = (
             None if valid_set is None else Loader(valid_set, device, request.loader_options)
         )
-        self.shares = Shares(
+        self.shares = ShardedLoader(
             Loader(train_set, device, request.loader_options),
             self.size,
             request.batch_size,

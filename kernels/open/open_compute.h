@@ -1,0 +1,20 @@
+// A GPU that cannot be used is an error here, never the CPU instead. `threads` is for the CPU's
+// libraries.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "kernels/ops/compute.h"
+
+namespace kvtrain {
+
+// Opens "cpu", "cuda" or "cuda:N".
+absl::StatusOr<std::unique_ptr<Compute>> OpenCompute(const std::string& name, int threads);
+
+// Also opens "cuda:N,M,...". With `force_nccl`, even a single GPU goes through NCCL.
+absl::StatusOr<std::unique_ptr<ComputeGroup>> OpenComputeGroup(const std::string& name, int threads,
+                                                               bool force_nccl = false);
+
+}  // namespace kvtrain

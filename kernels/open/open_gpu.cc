@@ -1,0 +1,40 @@
+#include "kernels/open/open_gpu.h"
+
+#include <dlfcn.h>
+
+#include <map>
+#include <mutex>
+
+namespace kvtrain {
+
+absl::Status CannotUseDevice(const std::string& device, const std::string& cause) {
+  return absl::InvalidArgumentError("cannot use device " + device + ": " + cause);
+}
+
+absl::StatusOr<const GpuEntryPoints*> LoadGpuLibrary(const std::string& device) {
+  // Never closed: CUDA does not survive being unloaded.
+  void* library = dlopen("libkvtrain_cuda.so", RTLD_NOW | RTLD_LOCAL);
+  void* entry = library == nullptr ? nullptr : dlsym(library, "KvtrainGpuEntryPoints");
+  if (entry != nullptr) return reinterpret_cast<decltype(&KvtrainGpuEntryPoints)>(entry)();
+  return CannotUseDevice(device, std::string(dlerror()) +
+                                     " (kvtrain must be built where nvcc is found, and the CUDA "
+                                     "libraries that it was built with must be installed here)");
+}
+
+absl::StatusOr<Device*> OpenGpu(int ordinal) {
+  // Never destroyed: CUDA may have shut down by the time that static destructors run.
+  static auto& devices = *new std::map<int, std::unique_ptr<Device>>();
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  if (const auto found = devices.find(ordinal); found != devices.end()) return found->second.get();
+
+  const std::string name = "cuda:" + std::to_string(ordinal);
+  const absl::StatusOr<const GpuEntryPoints*> library = LoadGpuLibrary(name);
+  if (!library.ok()) return library.status();
+  std::string error;
+  std::unique_ptr<Device> device = (*library)->open_device(ordinal, error);
+  if (!error.empty()) return CannotUseDevice(name, error);
+  return (devices[ordinal] = std::move(device)).get();
+}
+
+}  // namespace kvtrain

@@ -1,0 +1,64 @@
+// A checkpoint's table of contents. docs/checkpoints.md specifies it.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kvstore/format/part_file.h"
+#include "kvstore/wire/key_layout.h"
+
+namespace kvtrain::checkpoint {
+
+constexpr int kFormatVersion = 1;
+constexpr const char* kManifestName = "manifest.json";
+
+// Keys under "kvtrain/" carry the library's own exchanges, and are neither saved nor loaded.
+inline bool IsScratch(const std::string& key) { return key.starts_with("kvtrain/"); }
+
+struct SavedKey {
+  // Keeps of `spec` what decides how the values are stored.
+  static SavedKey Of(const proto::KeySpec& spec);
+
+  bool StoredAs(const SavedKey& other) const;
+  // As in "dense fp32 [3, 4]".
+  std::string Describe() const;
+
+  proto::KeySpec spec;
+  uint64_t rows = 0;
+};
+
+struct WorkerFile {
+  PartFile file;
+  // False for a worker that had joined.
+  bool has_extra = false;
+};
+
+// Servers and workers describe their own share of a save in one of these too.
+struct Manifest {
+  // DataLoss for a damaged one, and InvalidArgument for one of a later version.
+  static absl::StatusOr<Manifest> Read(const std::filesystem::path& checkpoint);
+  static absl::StatusOr<Manifest> Parse(const std::string& text);
+  std::string ToText() const;
+
+  // Adds the keys, rows and files of a share.
+  void Merge(const Manifest& share);
+
+  // Where the key's values are in this checkpoint.
+  absl::StatusOr<KeyLayout> LayoutOf(const std::string& key) const;
+  // The file that holds the extra for `rank`: its own or the lowest rank's. Null if none has one.
+  const PartFile* ExtraFor(uint32_t rank) const;
+  std::vector<PartFile> Files() const;
+
+  std::string created;
+  uint32_t num_workers = 0;
+  std::map<std::string, SavedKey> keys;
+  std::vector<PartFile> partitions;
+  // By rank.
+  std::map<uint32_t, WorkerFile> workers;
+};
+
+}  // namespace kvtrain::checkpoint

@@ -1,0 +1,71 @@
+// The tensors in which a partition's file keeps one dense chunk, or its rows of another key.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "kernels/portable.h"
+#include "kvstore/format/tensor_file.h"
+#include "kvstore/format/tensor_stream.h"
+#include "kvstore/wire/key_layout.h"
+
+namespace kvtrain {
+
+// A key's name may be any bytes, and JSON takes only text.
+std::string EscapedName(const std::string& key);
+
+// Leads the names of a shard's tensors.
+std::string ShardPrefix(const KeyLayout& layout, uint64_t chunk);
+
+// The type in which a key's values and optimizer state are kept.
+inline const char* WorkingType(const KeyLayout& layout) { return layout.doubles() ? "F64" : "F32"; }
+
+struct ShardCounters {
+  void AddTo(TensorStream& file, const std::string& prefix) const;
+
+  uint64_t optimizer_kind = 0;
+  // How many values of optimizer state follow the chunk, or each row.
+  uint64_t state_values = 0;
+  uint64_t optimizer_steps = 0;
+  // A chunk's version, or the steps that rows have taken.
+  uint64_t changes = 0;
+  // For a chunk: the version of its first values, and what `broadcast` holds.
+  uint64_t first_version = 0;
+  uint64_t broadcast_kind = 0;
+};
+
+// Rows of one size under ids, in no particular order.
+struct SavedRows {
+  uint64_t id(size_t i) const { return LoadAt<uint64_t>(ids.data(), i); }
+  const std::byte* row(size_t i) const { return rows.data() + i * row_bytes; }
+
+  size_t count = 0;
+  size_t row_bytes = 0;
+  std::span<const std::byte> ids;
+  std::span<const std::byte> rows;
+  // The step of each row's last push. Empty for a table that drops no rows.
+  std::span<const std::byte> touched;
+};
+
+// It points into the file, at any alignment. What a shard does not have is empty.
+struct SavedShard {
+  // Checks that the tensors fit the layout and each other.
+  static absl::StatusOr<SavedShard> Read(const TensorFile& file, const KeyLayout& layout,
+                                         uint64_t chunk);
+
+  ShardCounters counters;
+
+  std::span<const std::byte> values;
+  std::span<const std::byte> state;
+  std::span<const std::byte> view;
+  std::span<const std::byte> residual;
+  std::span<const std::byte> broadcast;
+
+  SavedRows rows;
+  SavedRows candidates;
+};
+
+}  // namespace kvtrain

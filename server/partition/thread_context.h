@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "server/checkpoint/stored_shard.h"
+#include "server/storage/store.h"
+
+namespace kvtrain {
+
+using CheckpointOpRunner = std::function<absl::StatusOr<std::string>(
+    proto::Request::Action action, const std::string& task, const PartitionContents& contents)>;
+
+// What the partitions that one thread works on share.
+struct ThreadContext {
+  struct Answer {
+    size_t rank;
+    proto::Reply reply;
+    Bytes frame;
+  };
+
+  MemoryBudget& budget;
+  const CheckpointOpRunner& run_checkpoint_op;
+  // For the frames of replies; it may be null.
+  Arena* arena = nullptr;
+  Scratch scratch;
+  // In order. The executor takes them out.
+  std::vector<Answer> answers;
+  // A load that has left a partition half changed.
+  absl::Status failure;
+};
+
+}  // namespace kvtrain

@@ -1,0 +1,208 @@
+#include "server/partition/worker_coordinator.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "kvstore/base/status.h"
+#include "kvstore/wire/message.h"
+
+namespace kvtrain {
+
+using proto::Request;
+
+WorkerCoordinator::WorkerCoordinator(const proto::Membership& membership, bool decides)
+    : decides_(decides), states_(membership.founders_size()) {
+  for (const uint64_t incarnation : membership.founders()) {
+    if (incarnation != 0) states_.Set(state_.workers_size(), WorkerStates::kActive);
+    state_.add_workers()->set_incarnation(incarnation);
+  }
+}
+
+void WorkerCoordinator::Replace(size_t rank, uint64_t incarnation) {
+  WorkerAt(rank).Clear();
+  WorkerAt(rank).set_incarnation(incarnation);
+  states_.Set(rank, WorkerStates::kOutside);
+}
+
+absl::Status WorkerCoordinator::Enter(size_t rank, const Request& request, uint64_t sequence) {
+  Worker& worker = WorkerAt(rank);
+  if (worker.has_fence()) return Invalid("worker ", rank, " is already in a barrier or a join");
+  if (request.action() == Request::REQUEST_ADMISSION && !decides_)
+    return Invalid("a knock is for partition 0");
+  proto::Fence& fence = *worker.mutable_fence();
+  fence.set_action(request.action());
+  fence.set_sequence(sequence);
+  fence.set_closed(request.closed());
+  if (request.action() == Request::JOIN) states_.Set(rank, WorkerStates::kJoined);
+  if (request.action() == Request::ADMIT) *fence.mutable_admission() = request.admission();
+  if (request.action() == Request::BARRIER) {
+    fence.set_barrier(request.round());
+    worker.set_barriers(std::max(worker.barriers(), request.round()));
+  }
+  return absl::OkStatus();
+}
+
+WorkerCoordinator::Progress WorkerCoordinator::Advance(absl::FunctionRef<bool()> rounds_are_idle) {
+  Progress progress;
+  AdvanceBarrier(progress);
+  if (states_.Count(WorkerStates::kActive) == 0 && states_.Count(WorkerStates::kJoined) > 0 &&
+      rounds_are_idle()) {
+    CompleteJoin(progress);
+  }
+  if (IsDeserted()) Decide(progress);
+  for (size_t rank = 0; rank < states_.size(); ++rank) {
+    const proto::Fence& fence = WorkerAt(rank).fence();
+    if (Awaits(rank, Request::ADMIT) && IsDue(rank, fence.admission())) {
+      Admit(fence.admission(), progress);
+    }
+  }
+  for (size_t rank = 0; rank < states_.size(); ++rank) {
+    const Worker& worker = WorkerAt(rank);
+    if (states_.Of(rank) == WorkerStates::kOutside) continue;
+    if (Awaits(rank, Request::REQUEST_ADMISSION)) Pass(rank, worker.admission(), progress);
+    if (Awaits(rank, Request::ADMIT) && IsDue(rank, worker.fence().admission())) {
+      Pass(rank, std::nullopt, progress);
+    }
+  }
+  return progress;
+}
+
+void WorkerCoordinator::AdvanceBarrier(Progress& progress) {
+  const uint64_t next = state_.barriers() + 1;
+  if (states_.Count(WorkerStates::kActive) > 0 && MissingFromBarrier(next).empty()) {
+    state_.set_barriers(next);
+    // A worker that has joined would not hear the decision.
+    if (states_.Count(WorkerStates::kJoined) == 0 && !AnyClosed(Request::BARRIER)) Decide(progress);
+  }
+  for (size_t rank = 0; rank < states_.size(); ++rank) {
+    const uint64_t barrier = WorkerAt(rank).fence().barrier();
+    if (Awaits(rank, Request::BARRIER) && barrier <= state_.barriers()) {
+      Pass(rank, AdmissionAt(generation(), barrier), progress);
+    }
+  }
+}
+
+void WorkerCoordinator::CompleteJoin(Progress& progress) {
+  progress.new_generation = true;
+  state_.set_generation(generation() + 1);
+  state_.set_barriers(0);
+  state_.clear_save_request();
+  for (size_t rank = 0; rank < states_.size(); ++rank) {
+    WorkerAt(rank).set_barriers(0);
+    if (states_.Of(rank) == WorkerStates::kJoined) states_.Set(rank, WorkerStates::kActive);
+  }
+  if (!AnyClosed(Request::JOIN)) Decide(progress);
+  for (size_t rank = 0; rank < states_.size(); ++rank) {
+    if (Awaits(rank, Request::JOIN)) Pass(rank, AdmissionAt(generation(), 0), progress);
+  }
+}
+
+void WorkerCoordinator::Decide(Progress& progress) {
+  if (!decides_ || states_.Count(WorkerStates::kOutside) == 0) return;
+  proto::Admission admission;
+  for (size_t rank = 0; rank < states_.size(); ++rank) {
+    if (!Awaits(rank, Request::REQUEST_ADMISSION) || states_.Of(rank) != WorkerStates::kOutside)
+      continue;
+    proto::Admission::Entrant& entrant = *admission.add_entrants();
+    entrant.set_rank(rank);
+    entrant.set_incarnation(IncarnationOf(rank));
+  }
+  if (admission.entrants().empty()) return;
+  admission.set_generation(generation());
+  admission.set_barriers(state_.barriers());
+  admission.set_epoch(epoch());
+  admission.set_deserted(IsDeserted());
+  Admit(admission, progress);
+  *state_.mutable_latest_admission() = std::move(admission);
+}
+
+// An entrant may hear of the boundary before this partition has reached it.
+bool WorkerCoordinator::IsDue(size_t rank, const proto::Admission& admission) const {
+  if (epoch() < admission.epoch()) return false;
+  if (states_.Of(rank) != WorkerStates::kOutside || IsDeserted()) return true;
+  return !admission.deserted() && std::pair(generation(), state_.barriers()) >=
+                                      std::pair(admission.generation(), admission.barriers());
+}
+
+void WorkerCoordinator::Admit(const proto::Admission& admission, Progress& progress) {
+  for (const proto::Admission::Entrant& entrant : admission.entrants()) {
+    const size_t rank = entrant.rank();
+    if (rank >= states_.size() || states_.Of(rank) != WorkerStates::kOutside ||
+        IncarnationOf(rank) != entrant.incarnation()) {
+      continue;
+    }
+    // The last workers may have died with a fence delivered to some partitions only.
+    if (IsDeserted()) {
+      state_.set_generation(admission.generation());
+      state_.set_barriers(admission.barriers());
+    }
+    states_.Set(rank, WorkerStates::kActive);
+    WorkerAt(rank).set_barriers(admission.barriers());
+    if (decides_) *WorkerAt(rank).mutable_admission() = admission;
+    progress.entrants.push_back(rank);
+  }
+}
+
+void WorkerCoordinator::Pass(size_t rank, std::optional<proto::Admission> admission,
+                             Progress& progress) {
+  progress.passed.push_back({rank, WorkerAt(rank).fence().sequence(), std::move(admission)});
+  WorkerAt(rank).clear_fence();
+}
+
+std::optional<proto::Admission> WorkerCoordinator::AdmissionAt(uint64_t generation,
+                                                               uint64_t barriers) const {
+  const proto::Admission& latest = state_.latest_admission();
+  const bool there = state_.has_latest_admission() && latest.generation() == generation &&
+                     latest.barriers() == barriers;
+  return there ? std::optional(latest) : std::nullopt;
+}
+
+bool WorkerCoordinator::Awaits(size_t rank, Request::Action action) const {
+  return WorkerAt(rank).has_fence() && WorkerAt(rank).fence().action() == action;
+}
+
+bool WorkerCoordinator::AnyClosed(Request::Action action) const {
+  return std::any_of(state_.workers().begin(), state_.workers().end(), [&](const Worker& worker) {
+    return worker.fence().action() == action && worker.fence().closed();
+  });
+}
+
+bool WorkerCoordinator::IsDeserted() const {
+  return states_.Count(WorkerStates::kActive) + states_.Count(WorkerStates::kJoined) == 0;
+}
+
+std::vector<size_t> WorkerCoordinator::MissingFromBarrier(uint64_t barrier) const {
+  return states_.ActiveWhere([&](size_t rank) { return WorkerAt(rank).barriers() < barrier; });
+}
+
+std::string WorkerCoordinator::DescribeStall(size_t rank) const {
+  const auto name = [this](uint64_t barrier) {
+    return NameRanks(proto::ROLE_WORKER, MissingFromBarrier(barrier));
+  };
+  const proto::Fence& fence = WorkerAt(rank).fence();
+  if (fence.action() == Request::BARRIER) return "a barrier waits for " + name(fence.barrier());
+  if (fence.action() == Request::JOIN) return "a join waits for " + name(UINT64_MAX);
+  return absl::StrCat("the entry of a restarted worker waits for a barrier or a join by ",
+                      name(UINT64_MAX));
+}
+
+proto::CoordinatorState WorkerCoordinator::Save() const {
+  proto::CoordinatorState state = state_;
+  for (int rank = 0; rank < state.workers_size(); ++rank) {
+    state.mutable_workers(rank)->set_state(states_.Of(rank));
+  }
+  return state;
+}
+
+absl::Status WorkerCoordinator::Restore(const proto::CoordinatorState& state) {
+  if (state.workers_size() != state_.workers_size()) return Invalid("it has other workers");
+  state_ = state;
+  for (size_t rank = 0; rank < states_.size(); ++rank) {
+    const WorkerStates::State standing = WorkerAt(rank).state();
+    if (!proto::CoordinatorState::State_IsValid(standing)) return Invalid("unknown standing");
+    states_.Set(rank, standing);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace kvtrain

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "proto/control.pb.h"
+#include "server/partition/worker_states.h"
+
+namespace kvtrain {
+
+// Where one partition's workers wait for each other: in barriers, in joins, and to let others in.
+//
+// A worker that comes late must enter every partition between the same two rounds. So partition 0
+// alone decides, at a boundary where all workers wait for its reply. Each of them then takes the
+// decision to the other partitions, ahead of its next push.
+class WorkerCoordinator {
+ public:
+  // What a call to Advance has brought about.
+  struct Progress {
+    struct Passed {
+      size_t rank;
+      uint64_t sequence;
+      std::optional<proto::Admission> admission;
+    };
+    std::vector<Passed> passed;
+    // A join has completed, so rounds count from 0 again.
+    bool new_generation = false;
+    std::vector<size_t> entrants;
+  };
+
+  // Starts with the job's founders.
+  WorkerCoordinator(const proto::Membership& membership, bool decides);
+
+  const WorkerStates& states() const { return states_; }
+  uint64_t generation() const { return state_.generation(); }
+  uint64_t epoch() const { return state_.epoch(); }
+  uint64_t IncarnationOf(size_t rank) const { return WorkerAt(rank).incarnation(); }
+
+  void SetEpoch(uint64_t epoch) { state_.set_epoch(epoch); }
+  // The rank's new holder, if it has one, is outside.
+  void Replace(size_t rank, uint64_t incarnation);
+  void Leave(size_t rank) { states_.Set(rank, WorkerStates::kLeft); }
+  // For a barrier, a join, a knock or an admission.
+  absl::Status Enter(size_t rank, const proto::Request& request, uint64_t sequence);
+  // Call it after any of the above. A join completes only if rounds_are_idle().
+  Progress Advance(absl::FunctionRef<bool()> rounds_are_idle);
+
+  // Who was let in at that boundary, if anyone was.
+  std::optional<proto::Admission> AdmissionAt(uint64_t generation, uint64_t barriers) const;
+
+  const std::string& save_request() const { return state_.save_request(); }
+  void SetSaveRequest(const std::string& save_request) { state_.set_save_request(save_request); }
+
+  // Of a worker that is in a fence.
+  std::string DescribeStall(size_t rank) const;
+
+  proto::CoordinatorState Save() const;
+  absl::Status Restore(const proto::CoordinatorState& state);
+
+ private:
+  using Worker = proto::CoordinatorState::Worker;
+
+  const Worker& WorkerAt(size_t rank) const { return state_.workers(static_cast<int>(rank)); }
+  Worker& WorkerAt(size_t rank) { return *state_.mutable_workers(static_cast<int>(rank)); }
+  bool Awaits(size_t rank, proto::Request::Action action) const;
+  bool AnyClosed(proto::Request::Action action) const;
+  bool IsDeserted() const;
+  std::vector<size_t> MissingFromBarrier(uint64_t barrier) const;
+
+  void AdvanceBarrier(Progress& progress);
+  void CompleteJoin(Progress& progress);
+  void Decide(Progress& progress);
+  bool IsDue(size_t rank, const proto::Admission& admission) const;
+  void Admit(const proto::Admission& admission, Progress& progress);
+  void Pass(size_t rank, std::optional<proto::Admission> admission, Progress& progress);
+
+  bool decides_;
+  WorkerStates states_;
+  // But for the standings, which the states has.
+  proto::CoordinatorState state_;
+};
+
+}  // namespace kvtrain

@@ -1,0 +1,217 @@
+#include "server/storage/dense_store.h"
+
+#include <algorithm>
+
+#include "kernels/cpu/codecs.h"
+#include "kvstore/base/status.h"
+#include "server/storage/sum_of_squares.h"
+
+namespace kvtrain {
+namespace {
+
+void AssignFloats(std::span<const std::byte> bytes, std::vector<float>& out) {
+  out.resize(bytes.size() / sizeof(float));
+  std::copy(bytes.begin(), bytes.end(), reinterpret_cast<std::byte*>(out.data()));
+}
+
+}  // namespace
+
+DenseStore::DenseStore(const KeyLayout& layout, uint64_t chunk, MemoryBudget& budget, Arena* arena)
+    : layout_(layout), count_(layout.ChunkValues(chunk)), budget_(budget), arena_(arena) {}
+
+absl::Status DenseStore::CheckValues(Encoding encoding, const Bytes& frame) const {
+  if (frame.size() == EncodedBytes(encoding, count_)) return absl::OkStatus();
+  return Invalid("a chunk of ", count_, " values cannot be ", frame.size(), " bytes");
+}
+
+absl::Status DenseStore::CheckIds(const Bytes& ids) const {
+  return ids.empty() ? absl::OkStatus() : Invalid("a dense key is not pulled by ids");
+}
+
+void DenseStore::OwnRow(size_t bytes, size_t kept_bytes) {
+  if (bytes != row_bytes_ || !IsLastOwner(row_)) {
+    std::shared_ptr<std::byte[]> own = AllocateFrame(bytes, arena_);
+    std::copy_n(row_.get(), kept_bytes, own.get());
+    row_ = std::move(own);
+    row_bytes_ = bytes;
+  }
+  std::fill_n(row_.get() + kept_bytes, bytes - kept_bytes, std::byte{0});
+}
+
+absl::Status DenseStore::Load(const Bytes& frame, Scratch& /*scratch*/) {
+  const Codec whole{WholeEncoding(layout_.dtype())};
+  KVTRAIN_TRY(CheckValues(whole.encoding, frame));
+  KVTRAIN_TRY(budget_.Reserve(reserved_, layout_.WorkingBytes(count_)));
+  OwnRow(layout_.WorkingBytes(count_), 0);
+  cpu::Decode(whole, frame.data(), count_, {}, row_.get());
+  clock_ = {};
+  view_.clear();
+  residual_.clear();
+  snapshot_.reset();
+  broadcast_ = Broadcast::kNothing;
+  loaded_version_ = ++version_;
+  return absl::OkStatus();
+}
+
+absl::Status DenseStore::Apply(const Round& round, Scratch& scratch) {
+  const bool compress =
+      layout_.is_sync() && std::any_of(round.terms.begin(), round.terms.end(), [](auto& term) {
+        return term.codec.encoding == Encoding::kTwoBitAuto;
+      });
+  const size_t state =
+      round.optimizer ? cpu::StateValues(*round.optimizer, {count_, layout_.doubles()}) : 0;
+  KVTRAIN_TRY(
+      budget_.Reserve(reserved_, layout_.WorkingBytes((compress ? 2 : 1) * count_ + state)));
+
+  if (round.drops_residual) residual_.clear();
+  broadcast_ = Broadcast::kNothing;
+  if (!compress || !round.optimizer) view_.clear();
+  round.optimizer ? Step(round, compress, scratch) : Replace(round, compress);
+  snapshot_.reset();
+  ++version_;
+  return absl::OkStatus();
+}
+
+// An optimizer would never recover from a NaN. Without one, loss scaling needs to see it.
+void DenseStore::Sum(const Round& round, std::byte* out) const {
+  for (const Round::Term& term : round.terms) {
+    cpu::Decode(term.codec, term.frame.data(), count_,
+                {.add = &term != round.terms.data(),
+                 .scale = term.scale,
+                 .marked_as_zero = round.optimizer.has_value()},
+                out);
+  }
+}
+
+double DenseStore::SquaredNorm(const Round& round, Scratch& scratch) const {
+  scratch.sum.resize(std::max(scratch.sum.size(), layout_.WorkingBytes(count_)));
+  Sum(round, scratch.sum.data());
+  return SumOfSquares(scratch.sum.data(), count_, layout_.doubles());
+}
+
+void DenseStore::Replace(const Round& round, bool compress) {
+  OwnRow(row_bytes_, row_bytes_);
+  Sum(round, row_.get());
+  if (!compress) return;
+  residual_.resize(count_);
+  cpu::Encode({Encoding::kTwoBitAuto}, floats(), count_, residual_.data(),
+              encoded_.Prepare(EncodedBytes(Encoding::kTwoBitAuto, count_), arena_));
+  broadcast_ = Broadcast::kSum;
+}
+
+void DenseStore::Step(const Round& round, bool compress, Scratch& scratch) {
+  const size_t value_bytes = layout_.WorkingBytes(count_);
+  const cpu::RowFormat format{count_, layout_.doubles()};
+  const bool new_state = clock_.Advance(*round.optimizer, format);
+  OwnRow(value_bytes + layout_.WorkingBytes(clock_.state_values()),
+         new_state ? value_bytes : row_bytes_);
+  if (compress && view_.empty()) view_.assign(floats(), floats() + count_);
+
+  if (scratch.sum.size() < value_bytes) scratch.sum.resize(value_bytes);
+  Sum(round, scratch.sum.data());
+  std::byte* const row = row_.get();
+  cpu::Update(*round.optimizer, clock_.step(), format, scratch.sum.data(), {&row, 1});
+
+  if (!compress) return;
+  cpu::EncodeDifference(floats(), count_, view_.data(),
+                        encoded_.Prepare(EncodedBytes(Encoding::kTwoBitAuto, count_), arena_));
+  broadcast_ = Broadcast::kDifference;
+}
+
+Bytes DenseStore::Read(const PullSpec& pull, const Bytes& /*ids*/, uint64_t view_version,
+                       proto::Reply& reply) {
+  if (pull.subject == proto::Pull::RESIDUAL) {
+    return CopyOf(residual_.data(), residual_.size() * sizeof(float));
+  }
+  if (pull.subject == proto::Pull::OPTIMIZER_STATE) {
+    clock_.ToHeader(count_, *reply.mutable_state());
+    const size_t value_bytes = layout_.WorkingBytes(count_);
+    return CopyOf(row_.get() + value_bytes, row_bytes_ - value_bytes);
+  }
+  if (pull.encoding == Encoding::kTwoBitAuto) return ReadCompressed(view_version, reply);
+  const bool first_values = version_ == loaded_version_;
+  return Snapshot(row_.get(), first_values ? WholeEncoding(layout_.dtype()) : pull.encoding, reply);
+}
+
+Bytes DenseStore::ReadCompressed(uint64_t view_version, proto::Reply& reply) {
+  if (broadcast_ != Broadcast::kSum) {
+    reply.set_view_version(version_);
+    reply.set_difference(view_version == version_ ||
+                         (view_version + 1 == version_ && broadcast_ == Broadcast::kDifference));
+    if (view_version == version_) return {};
+    if (!reply.difference()) {
+      return Snapshot(view_.empty() ? floats() : view_.data(), Encoding::kFloat32, reply);
+    }
+  }
+  reply.set_encoding(proto::ENCODING_TWO_BIT_AUTO);
+  return encoded_.Slice(0, EncodedBytes(Encoding::kTwoBitAuto, count_));
+}
+
+Bytes DenseStore::Snapshot(const void* source, Encoding encoding, proto::Reply& reply) {
+  const size_t bytes = EncodedBytes(encoding, count_);
+  reply.set_encoding(static_cast<proto::Encoding>(encoding));
+  // Workers have read a synchronous round's values before the next can close, so OwnRow seldom has
+  // to copy them.
+  if (source == row_.get() && encoding == layout_.working().encoding && layout_.is_sync()) {
+    return {row_, source, bytes};
+  }
+  std::shared_ptr<std::byte[]> frame = snapshot_.lock();
+  if (!frame || source != snapshot_source_ || encoding != snapshot_encoding_) {
+    frame = AllocateFrame(bytes, arena_);
+    cpu::Encode({encoding}, source, count_, nullptr, frame.get());
+    snapshot_ = frame;
+    snapshot_source_ = source;
+    snapshot_encoding_ = encoding;
+  }
+  return {frame, frame.get(), bytes};
+}
+
+void DenseStore::Save(TensorStream& file, const std::string& prefix) const {
+  ShardCounters counters = clock_.ToCounters();
+  counters.changes = version_;
+  counters.first_version = loaded_version_;
+  counters.broadcast_kind = static_cast<uint64_t>(broadcast_);
+  counters.AddTo(file, prefix);
+
+  const size_t value_bytes = layout_.WorkingBytes(count_);
+  const std::span<const std::byte> row(row_.get(), row_bytes_);
+  file.AddVector(prefix + "values", WorkingType(layout_), row.first(value_bytes));
+  file.AddVector(prefix + "state", WorkingType(layout_), row.subspan(value_bytes));
+  if (!view_.empty()) file.AddVector(prefix + "view", "F32", std::as_bytes(std::span(view_)));
+  if (!residual_.empty()) {
+    file.AddVector(prefix + "residual", "F32", std::as_bytes(std::span(residual_)));
+  }
+  if (broadcast_ == Broadcast::kNothing) return;
+  const Bytes encoded = encoded_.Slice(0, EncodedBytes(Encoding::kTwoBitAuto, count_));
+  file.AddVector(prefix + "broadcast", "U8", {encoded.data(), encoded.size()});
+}
+
+absl::Status DenseStore::Restore(std::span<const SavedShard> saved, Restoring what) {
+  const SavedShard shard =
+      what == Restoring::kValues ? SavedShard{.values = saved.front().values} : saved.front();
+  KVTRAIN_TRY(budget_.Reserve(reserved_, shard.values.size() + shard.state.size() +
+                                             std::max(shard.view.size(), shard.residual.size())));
+  OwnRow(shard.values.size() + shard.state.size(), 0);
+  std::ranges::copy(shard.state, std::ranges::copy(shard.values, row_.get()).out);
+  clock_ = OptimizerClock(shard.counters);
+  AssignFloats(shard.view, view_);
+  AssignFloats(shard.residual, residual_);
+  broadcast_ = static_cast<Broadcast>(shard.counters.broadcast_kind);
+  if (!shard.broadcast.empty()) {
+    std::copy(shard.broadcast.begin(), shard.broadcast.end(),
+              encoded_.Prepare(shard.broadcast.size()));
+  }
+  snapshot_.reset();
+
+  if (what == Restoring::kReplica) {
+    version_ = shard.counters.changes;
+    loaded_version_ = shard.counters.first_version;
+  } else {
+    // By two, since a worker that is one behind would be sent the last difference.
+    version_ += 2;
+    loaded_version_ = shard.counters.changes == shard.counters.first_version ? version_ : 0;
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace kvtrain

@@ -1,0 +1,130 @@
+// The values of one chunk, or of one partition's rows of a key. Workers are unknown here.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "kernels/cpu/update.h"
+#include "kvstore/base/bytes.h"
+#include "kvstore/base/id_merger.h"
+#include "kvstore/format/saved_shard.h"
+#include "kvstore/format/tensor_stream.h"
+#include "kvstore/wire/request_specs.h"
+#include "server/storage/memory_budget.h"
+
+namespace kvtrain {
+
+// A closed round. Its sum is the gradient or, without an optimizer, the new value.
+struct Round {
+  struct Term {
+    Codec codec;
+    Bytes frame;
+    double scale = 1;
+  };
+  // In rank order.
+  std::vector<Term> terms;
+  std::optional<optim::Optimizer> optimizer;
+  bool drops_residual = false;
+  // The round is not applied: only the norm of its sum is wanted.
+  bool measures = false;
+};
+
+// Memory that the stores of one thread share, so that it stays in the cache.
+struct Scratch {
+  std::vector<std::byte> sum;
+  IdMerger merger;
+  // These follow the merger's distinct ids.
+  std::vector<uint32_t> slots;
+  std::vector<std::byte*> rows;
+  std::vector<uint32_t> order;
+};
+
+// What a store takes from a saved one.
+enum class Restoring : uint8_t {
+  // Everything, so that the workers' views of a chunk stay valid.
+  kReplica,
+  // Everything, under a version that no worker holds.
+  kCheckpoint,
+  // As kCheckpoint, but neither the optimizer's state nor compression's.
+  kValues,
+};
+
+// Frames are checked when they arrive, so that a round can fail only for lack of memory, and then
+// changes nothing in the store.
+class Store {
+ public:
+  Store() = default;
+  Store(const Store&) = delete;
+  Store& operator=(const Store&) = delete;
+  virtual ~Store() = default;
+
+  virtual absl::Status CheckValues(Encoding encoding, const Bytes& frame) const = 0;
+  virtual absl::Status CheckIds(const Bytes& ids) const = 0;
+
+  // Sets the values, and forgets all else.
+  virtual absl::Status Load(const Bytes& frame, Scratch& scratch) = 0;
+  // The round has at least one term.
+  virtual absl::Status Apply(const Round& round, Scratch& scratch) = 0;
+  // Of the sum that Apply would take.
+  virtual double SquaredNorm(const Round& round, Scratch& scratch) const = 0;
+  // Checks the frame, and changes nothing if it returns an error.
+  virtual absl::Status Write(const proto::Write& write, const Bytes& frame) = 0;
+  // Fills in `reply` and returns its frame.
+  virtual Bytes Read(const PullSpec& pull, const Bytes& ids, uint64_t view_version,
+                     proto::Reply& reply) = 0;
+
+  // Those that it stores; 0 for a dense chunk.
+  virtual size_t rows() const = 0;
+
+  // Adds its whole state, as SavedShard reads it. It must not change until the file is written.
+  virtual void Save(TensorStream& file, const std::string& prefix) const = 0;
+  // Replaces its state. A chunk takes one shard; rows are picked from any number, which need not be
+  // this partition's. After an error the store is usable, but holds only part of them.
+  virtual absl::Status Restore(std::span<const SavedShard> saved, Restoring what) = 0;
+};
+
+// Counts an optimizer's steps, and notices when its state no longer fits.
+class OptimizerClock {
+ public:
+  OptimizerClock() = default;
+  explicit OptimizerClock(const ShardCounters& saved)
+      : kind_(saved.optimizer_kind),
+        state_values_(saved.state_values),
+        step_(saved.optimizer_steps) {}
+
+  // `count` is 1 for a row, and a dense chunk's number of values.
+  OptimizerClock(const proto::StateHeader& header, size_t count)
+      : kind_(header.kind()), state_values_(header.width() * count), step_(header.steps()) {}
+
+  void ToHeader(size_t count, proto::StateHeader& header) const {
+    header.set_kind(static_cast<uint32_t>(kind_));
+    header.set_width(count == 0 ? 0 : state_values_ / count);
+    header.set_steps(step_);
+  }
+  ShardCounters ToCounters() const { return {kind_, state_values_, step_}; }
+
+  // Starts a step. Returns true if the state must first be replaced by state_values() zeros.
+  bool Advance(const optim::Optimizer& optimizer, const cpu::RowFormat& format) {
+    const size_t needed = cpu::StateValues(optimizer, format);
+    const bool changed = step_ == 0 || optimizer.index() != kind_ || needed != state_values_;
+    kind_ = optimizer.index();
+    state_values_ = needed;
+    step_ = changed ? 1 : step_ + 1;
+    return changed;
+  }
+
+  uint64_t step() const { return step_; }
+  size_t state_values() const { return state_values_; }
+
+ private:
+  size_t kind_ = 0;
+  size_t state_values_ = 0;
+  uint64_t step_ = 0;
+};
+
+}  // namespace kvtrain

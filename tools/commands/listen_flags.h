@@ -1,0 +1,27 @@
+// Where a scheduler or a server listens: --bind, --port, --advertise and --metrics-port.
+#pragma once
+
+#include <gflags/gflags.h>
+
+#include <memory>
+#include <string>
+
+#include "kvstore/job/environment.h"
+#include "kvstore/transport/sockets.h"
+#include "tools/cli/arguments.h"
+#include "tools/observe/metrics.h"
+
+DECLARE_string(advertise);
+
+namespace kvtrain {
+
+// `scheduler` is its address, if that is known. `usual_port` stands in for --port.
+absl::StatusOr<ListenOptions> ReadListenOptions(const Arguments& arguments,
+                                                const Environment& settings,
+                                                const std::string& scheduler, int usual_port);
+
+// On the host of `listen`. Null without --metrics-port.
+absl::StatusOr<std::unique_ptr<MetricsServer>> ServeMetrics(const Arguments& arguments,
+                                                            const ListenOptions& listen);
+
+}  // namespace kvtrain

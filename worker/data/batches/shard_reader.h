@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "worker/data/batches/batches.h"
+#include "worker/data/progress.h"
+
+namespace kvtrain {
+
+// Gives the shuffled batches of any worker's share, from any place in it. Moving forward in a share
+// reads the batches in between, and any other move starts a share again.
+class ShardReader {
+ public:
+  using Wrap = std::function<std::unique_ptr<Batches>(std::unique_ptr<Batches>)>;
+
+  // `source` must outlive it. Batches come through `wrap`. Seek reports each batch that it skips.
+  ShardReader(const Source& source, uint64_t seed, Wrap wrap, OnProgress on_progress = {});
+
+  absl::Status Seek(size_t epoch, const DataShard& share, uint64_t batch);
+  // The share must have one more.
+  absl::StatusOr<Batch> Next();
+  // Frees its buffers, until the next Seek.
+  void Close() { batches_.reset(); }
+
+ private:
+  absl::Status SkipTo(uint64_t batch);
+
+  const Source& source_;
+  const uint64_t seed_;
+  const Wrap wrap_;
+  const OnProgress on_progress_;
+  std::unique_ptr<Batches> batches_;
+  size_t epoch_ = 0;
+  size_t rank_ = 0;
+  uint64_t next_ = 0;
+};
+
+}  // namespace kvtrain
