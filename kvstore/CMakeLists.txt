@@ -12,11 +12,13 @@ kvtrain_library(kvstore
     checkpoint/restored_marker.cc
     checkpoint/save.cc
     checkpoint/worker_file.cc
+    client/all_gather.cc
     client/catalog.cc
     client/client_core.cc
     client/client_driver.cc
     client/control_request.cc
     client/dense_operation.cc
+    client/gather_operation.cc
     client/key_state.cc
     client/kvstore.cc
     client/link.cc
@@ -35,6 +37,7 @@ kvtrain_library(kvstore
     job/complete_options.cc
     job/environment.cc
     job/folder_locks.cc
+    job/job_folder.cc
     job/options.cc
     job/private_secret.cc
     membership/member.cc
@@ -58,7 +61,7 @@ kvtrain_library(kvstore
     wire/request_specs.cc
   PUBLIC kvtrain::kernels absl::status absl::statusor
   PRIVATE kvtrain::proto absl::btree absl::cleanup absl::flat_hash_map absl::node_hash_map
-          absl::str_format absl::strings $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
+          absl::str_format absl::strings absl::time $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
           PkgConfig::glog PkgConfig::sodium PkgConfig::xxhash PkgConfig::zmq Threads::Threads)
 target_include_directories(kvtrain_kvstore SYSTEM PUBLIC $<BUILD_INTERFACE:${CPPZMQ_INCLUDE_DIR}>)
 

@@ -16,6 +16,7 @@ kvtrain_library(server
     server_core.cc
     storage/dense_store.cc
     storage/dense_store_writes.cc
+    storage/gather_store.cc
     storage/row_index.cc
     storage/row_slab.cc
     storage/row_store.cc

@@ -4,14 +4,14 @@ kvtrain_library(report
     loop/async_dealing.cc
     loop/checkpoints.cc
     loop/plan.cc
-    loop/position.cc
     loop/progress_tracker.cc
     metrics/auc_accumulator.cc
     metrics/epoch_history.cc
+    metrics/position.cc
     report/event_file.cc
-    report/job_folder.cc
     report/progress.cc
     report/reporter.cc
+    report/run_results.cc
   PUBLIC kvtrain::internals nlohmann_json::nlohmann_json
   PRIVATE absl::time)
 

@@ -20,12 +20,11 @@ using SavedKeys = std::map<std::string, SavedKey>;
 
 // Those of all workers.
 absl::StatusOr<SavedKeys> DeclaredKeys(Session& session) {
-  KVTRAIN_ASSIGN(const ControlResult listed,
-                 RunControlRequest(session, proto::Request::USE_FILES,
-                                   EncodeCheckpointOp(CheckpointOp::kList, {})));
+  KVTRAIN_ASSIGN(const auto listed, RunControlRequest(session, proto::Request::USE_FILES,
+                                                      EncodeCheckpointOp(CheckpointOp::kList, {})));
   Manifest all;
-  for (const std::string& text : listed.results) {
-    KVTRAIN_ASSIGN(const Manifest share, Manifest::Parse(text));
+  for (const proto::Reply& reply : listed) {
+    KVTRAIN_ASSIGN(const Manifest share, Manifest::Parse(reply.result()));
     all.Merge(share);
   }
   return all.keys;
@@ -107,17 +106,16 @@ absl::StatusOr<std::string> LoadWorker(Session& session, const fs::path& path,
   return ExtraIn(path, manifest, rank);
 }
 
-absl::StatusOr<std::optional<std::string>> LoadNewest(Session& session, CheckpointGroup& assembly,
+absl::StatusOr<std::optional<std::string>> LoadNewest(Session& session, CheckpointGroup& group,
                                                       const LoadOptions& options) {
-  KVTRAIN_ASSIGN(
-      const CheckpointGroup::Words chosen,
-      assembly.Exchange(assembly.leads() ? LoadServers(session, assembly.folder(), options) : "",
-                        CheckpointGroup::Needs::kLeader));
-  const std::string& name = chosen.at(assembly.leader());
+  KVTRAIN_ASSIGN(const CheckpointGroup::Results chosen,
+                 group.Exchange(group.leads() ? LoadServers(session, group.folder(), options) : "",
+                                CheckpointGroup::Needs::kLeader));
+  const std::string& name = chosen.at(group.leader());
   if (name.empty()) return std::nullopt;
-  absl::StatusOr<std::string> extra = LoadWorker(session, assembly.folder() / name, options);
+  absl::StatusOr<std::string> extra = LoadWorker(session, group.folder() / name, options);
   // This also keeps asynchronous pushes back until all have loaded.
-  KVTRAIN_TRY(assembly
+  KVTRAIN_TRY(group
                   .Exchange(extra.ok() ? absl::StatusOr<std::string>("") : extra.status(),
                             CheckpointGroup::Needs::kLeader)
                   .status());
@@ -126,14 +124,14 @@ absl::StatusOr<std::optional<std::string>> LoadNewest(Session& session, Checkpoi
 
 // If the leader is lost, the next one loads all values again.
 absl::StatusOr<std::optional<std::string>> LoadDespiteLosses(KVStore& kv, Session& session,
-                                                             CheckpointGroup& assembly,
+                                                             CheckpointGroup& group,
                                                              const LoadOptions& options) {
   const ProgressScope progress = session.member->TrackProgress();
   session.driver.OnLoad();
   for (;;) {
-    absl::StatusOr<std::optional<std::string>> extra = LoadNewest(session, assembly, options);
+    absl::StatusOr<std::optional<std::string>> extra = LoadNewest(session, group, options);
     if (!IsLossOfWorker(extra.status())) return extra;
-    KVTRAIN_ASSIGN(assembly, CheckpointGroup::Meet(kv, "load", assembly.folder(), ""));
+    KVTRAIN_ASSIGN(group, CheckpointGroup::Form(kv, "load", group.folder(), ""));
   }
 }
 
@@ -147,10 +145,10 @@ absl::StatusOr<std::optional<std::string>> OnlyExtra(const std::string& folder, 
 }  // namespace checkpoint
 
 absl::StatusOr<std::string> KVStore::load(const std::string& folder, const LoadOptions& options) {
-  KVTRAIN_ASSIGN(auto assembly, checkpoint::CheckpointGroup::Meet(*this, "load", folder, ""));
+  KVTRAIN_ASSIGN(auto group, checkpoint::CheckpointGroup::Form(*this, "load", folder, ""));
   KVTRAIN_ASSIGN(std::optional<std::string> extra,
-                 checkpoint::LoadDespiteLosses(*this, *session_, assembly, options));
-  if (!extra) return Invalid("there is no checkpoint in ", assembly.folder().string());
+                 checkpoint::LoadDespiteLosses(*this, *session_, group, options));
+  if (!extra) return Invalid("there is no checkpoint in ", group.folder().string());
   KVTRAIN_TRY(checkpoint::SetRestoredMarker(*this, *session_));
   return *std::move(extra);
 }
@@ -166,15 +164,14 @@ absl::StatusOr<std::optional<std::string>> KVStore::resume(const std::string& fo
   const std::string trained =
       session_->restored && session_->catalog.has_trained() ? "trained" : "";
   lock.unlock();
-  KVTRAIN_ASSIGN(auto assembly,
-                 checkpoint::CheckpointGroup::Meet(*this, "resume", folder, trained));
-  const bool live = std::ranges::any_of(assembly.first_words(),
-                                        [](const auto& word) { return !word.second.empty(); });
+  KVTRAIN_ASSIGN(auto group, checkpoint::CheckpointGroup::Form(*this, "resume", folder, trained));
+  const bool live = std::ranges::any_of(group.first_results(),
+                                        [](const auto& result) { return !result.second.empty(); });
   KVTRAIN_ASSIGN(std::optional<std::string> extra,
                  live ? checkpoint::OnlyExtra(folder, rank())
-                      : checkpoint::LoadDespiteLosses(*this, *session_, assembly, {}));
+                      : checkpoint::LoadDespiteLosses(*this, *session_, group, {}));
   KVTRAIN_TRY(checkpoint::SetRestoredMarker(*this, *session_));
-  if (live && extra && assembly.leads()) {
+  if (live && extra && group.leads()) {
     session_->catalog.options().on_warning(
         "this job has trained already, so resume leaves its values alone; load would rewind it");
   }

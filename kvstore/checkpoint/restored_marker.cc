@@ -1,7 +1,6 @@
 #include "kvstore/checkpoint/restored_marker.h"
 
 #include <algorithm>
-#include <array>
 #include <thread>
 
 #include "kvstore/base/status.h"
@@ -11,31 +10,23 @@
 namespace kvtrain::checkpoint {
 namespace {
 
-constexpr std::array<uint64_t, 1> kMarkerRow = {0};
-
-// A table, since that needs no first values from rank 0.
-absl::StatusOr<Table> MarkerTable(KVStore& kv) {
-  return kv.table("kvtrain/anchor",
-                  {.dim = 1, .init = TableOptions::Init::kZeros, .reduction = true});
-}
+constexpr const char* kRestoredTag = "kvtrain/restored";
 
 }  // namespace
 
 absl::Status SetRestoredMarker(KVStore& kv, Session& session) {
   session.restored = true;
-  KVTRAIN_ASSIGN(Table table, MarkerTable(kv));
-  const std::array<float, 1> mark = {1};
-  return table.push(kMarkerRow, mark);
+  return kv.all_gather(kRestoredTag, "").status();
 }
 
 absl::Status AwaitRestoredMarker(KVStore& kv, Session& session, const std::string& folder) {
-  KVTRAIN_ASSIGN(Table table, MarkerTable(kv));
   const Options& options = session.catalog.options();
   const Time start = Clock::now();
   while (Clock::now() - std::max(start, session.member->job_progress().any) < *options.timeout) {
-    std::array<float, 1> mark{};
-    KVTRAIN_TRY(table.pull(kMarkerRow, mark));
-    if (mark[0] != 0) return absl::OkStatus();
+    KVTRAIN_ASSIGN(const KVStore::Gathered marks, kv.last_gather(kRestoredTag));
+    if (std::ranges::any_of(marks, [](const auto& mark) { return mark.has_value(); })) {
+      return absl::OkStatus();
+    }
     if (options.check_interrupt) KVTRAIN_TRY(options.check_interrupt());
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }

@@ -1,5 +1,5 @@
-// A mark on the servers, which says that their values are a checkpoint's or later. A worker that
-// replaces one killed during `resume` would otherwise pair a saved position with first values.
+// The restored marker says that the servers' values are a checkpoint's or later. Without it, a
+// worker that replaces one killed during `resume` could pair a saved position with first values.
 #pragma once
 
 #include <string>
@@ -8,7 +8,7 @@
 
 namespace kvtrain::checkpoint {
 
-// All workers of an assembly call it.
+// Every worker of a CheckpointGroup calls it.
 absl::Status SetRestoredMarker(KVStore& kv, Session& session);
 
 // Other workers may still be loading from `folder`, so this waits while the job makes progress. If

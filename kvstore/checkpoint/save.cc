@@ -1,19 +1,15 @@
-// KVStore::save. All workers write their files, and the lowest rank among them has the servers and
-// the workers that have joined write theirs, and then publishes the checkpoint.
+// KVStore::save, and join, from which a worker takes part in saves. All workers write their files,
+// and the lowest rank among them has the servers and the workers that have joined write theirs, and
+// then publishes the checkpoint.
 #include <algorithm>
-#include <array>
-#include <ctime>
-#include <fstream>
-#include <sstream>
 #include <thread>
 
-#include "kvstore/blob/output_file.h"
+#include "absl/time/clock.h"
 #include "kvstore/checkpoint/checkpoint_group.h"
 #include "kvstore/checkpoint/folder.h"
 #include "kvstore/checkpoint/restored_marker.h"
 #include "kvstore/checkpoint/worker_file.h"
 #include "kvstore/client/control_request.h"
-#include "kvstore/client/save_request.h"
 #include "kvstore/client/session.h"
 #include "kvstore/job/folder_locks.h"
 #include "kvstore/wire/checkpoint_op.h"
@@ -24,20 +20,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr auto kReceiptPoll = std::chrono::milliseconds(20);
-
-// A worker that has joined cannot use the servers, so it leaves its outcome in this file.
-fs::path ReceiptOf(const fs::path& draft, uint32_t rank) {
-  return draft / absl::StrCat("receipt-", rank);
-}
-
-std::string TimeNow() {
-  const std::time_t now = std::time(nullptr);
-  std::tm fields{};
-  std::array<char, 32> text{};
-  std::strftime(text.data(), text.size(), "%FT%TZ", gmtime_r(&now, &fields));
-  return text.data();
-}
+constexpr auto kReportPoll = std::chrono::milliseconds(20);
 
 // Returns a Manifest of the file, as text.
 absl::StatusOr<std::string> WriteOwnFile(Session& session, const fs::path& draft,
@@ -56,46 +39,51 @@ absl::Status MergeShare(const absl::StatusOr<std::string>& text, Manifest& manif
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::string> AwaitReceipt(Session& session, const CheckpointGroup& assembly,
-                                         const fs::path& draft, uint32_t rank) {
-  // The other workers give up on this one after the whole timeout.
-  const auto patience = *session.catalog.options().timeout / 2;
-  const Time start = Clock::now();
-  while (Clock::now() - std::max(start, session.member->job_progress().any) < patience) {
-    if (const std::ifstream file(ReceiptOf(draft, rank), std::ios::binary); file) {
-      std::ostringstream text;
-      text << file.rdbuf();
-      return UnpackOutcome(text.str());
-    }
-    KVTRAIN_ASSIGN(const ControlResult roll,
-                   RunControlRequest(session, proto::Request::REQUEST_SAVE, draft));
-    if (std::ranges::count(roll.joined, rank) == 0) return assembly.Lost(rank);
-    std::this_thread::sleep_for(kReceiptPoll);
-  }
-  return absl::DeadlineExceededError(absl::StrCat(
-      "the save was given up, since worker ", rank, ", which has joined, wrote nothing to ",
-      draft.string(), " within half of the timeout; all hosts must share that folder"));
+using JoinedWorkers = google::protobuf::RepeatedPtrField<proto::Reply::JoinedWorker>;
+
+// Asks the workers that wait in a join for their files. Asking again gives their answers so far.
+absl::StatusOr<JoinedWorkers> RequestSave(Session& session, const fs::path& draft) {
+  KVTRAIN_ASSIGN(const auto replies,
+                 RunControlRequest(session, proto::Request::REQUEST_SAVE, draft));
+  return replies.front().joined();
 }
 
-// The leader's share: it adds the files of all who are not in the assembly.
-absl::StatusOr<std::string> CollectFiles(Session& session, const CheckpointGroup& assembly,
+absl::StatusOr<std::string> AwaitReport(Session& session, const CheckpointGroup& group,
+                                        const fs::path& draft, uint32_t rank) {
+  // Half, since the other workers give up on the leader after the whole timeout.
+  const auto timeout = *session.catalog.options().timeout / 2;
+  const Time start = Clock::now();
+  while (Clock::now() - std::max(start, session.member->job_progress().any) < timeout) {
+    KVTRAIN_ASSIGN(const JoinedWorkers joined, RequestSave(session, draft));
+    const auto worker = std::find_if(joined.begin(), joined.end(),
+                                     [&](const auto& each) { return each.rank() == rank; });
+    if (worker == joined.end()) return group.Lost(rank);
+    if (worker->has_outcome()) return FromOutcome(worker->outcome());
+    std::this_thread::sleep_for(kReportPoll);
+  }
+  return absl::DeadlineExceededError(absl::StrCat("the save was given up, since worker ", rank,
+                                                  ", which has joined, wrote nothing to ",
+                                                  draft.string(), " within half of the timeout"));
+}
+
+// The leader's step: it has the servers and the workers that have joined write their files.
+absl::StatusOr<std::string> CollectFiles(Session& session, const CheckpointGroup& group,
                                          const fs::path& draft, const std::string& extra,
                                          Manifest& manifest) {
   KVTRAIN_TRY(StartDraft(draft));
-  KVTRAIN_ASSIGN(const ControlResult roll,
-                 RunControlRequest(session, proto::Request::REQUEST_SAVE, draft));
-  KVTRAIN_ASSIGN(const ControlResult written,
+  KVTRAIN_ASSIGN(const JoinedWorkers joined, RequestSave(session, draft));
+  KVTRAIN_ASSIGN(const auto written,
                  RunControlRequest(session, proto::Request::USE_FILES,
                                    EncodeCheckpointOp(CheckpointOp::kWrite, draft)));
-  for (const std::string& share : written.results) KVTRAIN_TRY(MergeShare(share, manifest));
-  for (const uint32_t rank : roll.joined) {
-    KVTRAIN_TRY(MergeShare(AwaitReceipt(session, assembly, draft, rank), manifest));
+  for (const proto::Reply& reply : written) KVTRAIN_TRY(MergeShare(reply.result(), manifest));
+  for (const proto::Reply::JoinedWorker& worker : joined) {
+    KVTRAIN_TRY(MergeShare(AwaitReport(session, group, draft, worker.rank()), manifest));
   }
   return WriteOwnFile(session, draft, extra);
 }
 
 absl::StatusOr<std::string> Complete(Session& session, const fs::path& draft,
-                                     const CheckpointGroup::Words& shares, int keep,
+                                     const CheckpointGroup::Results& shares, int keep,
                                      Manifest& manifest) {
   for (const auto& [rank, share] : shares) KVTRAIN_TRY(MergeShare(share, manifest));
   KVTRAIN_TRY(Publish(draft, manifest));
@@ -105,20 +93,21 @@ absl::StatusOr<std::string> Complete(Session& session, const fs::path& draft,
   return "";
 }
 
-absl::Status SaveInto(Session& session, CheckpointGroup& assembly, const fs::path& draft,
+absl::Status SaveInto(Session& session, CheckpointGroup& group, const fs::path& draft,
                       const SaveOptions& options) {
-  Manifest manifest{.created = TimeNow(),
-                    .num_workers = static_cast<uint32_t>(session.assignment.workers())};
+  Manifest manifest{
+      .created = absl::FormatTime("%Y-%m-%dT%H:%M:%SZ", absl::Now(), absl::UTCTimeZone()),
+      .num_workers = static_cast<uint32_t>(session.assignment.workers())};
   const auto write = [&]() -> absl::StatusOr<std::string> {
     KVTRAIN_TRY(session.folder_locks.Take(draft.parent_path(), session.assignment.membership.job(),
                                           FolderLocks::Term::kWhileRecent));
-    return assembly.leads() ? CollectFiles(session, assembly, draft, options.extra, manifest)
-                            : WriteOwnFile(session, draft, options.extra);
+    return group.leads() ? CollectFiles(session, group, draft, options.extra, manifest)
+                         : WriteOwnFile(session, draft, options.extra);
   };
-  KVTRAIN_ASSIGN(const CheckpointGroup::Words shares,
-                 assembly.Exchange(write(), CheckpointGroup::Needs::kAll));
-  return assembly
-      .Exchange(assembly.leads() ? Complete(session, draft, shares, options.keep, manifest) : "",
+  KVTRAIN_ASSIGN(const CheckpointGroup::Results shares,
+                 group.Exchange(write(), CheckpointGroup::Needs::kAll));
+  return group
+      .Exchange(group.leads() ? Complete(session, draft, shares, options.keep, manifest) : "",
                 CheckpointGroup::Needs::kLeader)
       .status();
 }
@@ -127,14 +116,28 @@ absl::Status SaveOnce(KVStore& kv, Session& session, const std::string& folder,
                       const SaveOptions& options) {
   absl::StatusOr<std::string> draft_name = RandomName();
   if (options.keep < 1) draft_name = Invalid("keep must be at least 1, not ", options.keep);
-  KVTRAIN_ASSIGN(auto assembly, CheckpointGroup::Meet(kv, "save", folder, draft_name));
+  KVTRAIN_ASSIGN(auto group, CheckpointGroup::Form(kv, "save", folder, draft_name));
   KVTRAIN_TRY(SetRestoredMarker(kv, session));
-  const fs::path draft = DraftIn(assembly.folder(), assembly.first_words().at(assembly.leader()));
-  absl::Status status = SaveInto(session, assembly, draft, options);
+  const fs::path draft = DraftIn(group.folder(), group.first_results().at(group.leader()));
+  absl::Status status = SaveInto(session, group, draft, options);
   // It may be what has filled the disk.
   std::error_code ignored;
-  if (!status.ok() && assembly.leads()) fs::remove_all(draft, ignored);
+  if (!status.ok() && group.leads()) fs::remove_all(draft, ignored);
   return status;
+}
+
+// The step of a worker that waits in a join. Its report is not waited for, since the join is.
+absl::Status AnswerSaveRequest(Session& session, const std::string& draft) {
+  const ProgressScope progress = session.member->TrackProgress();
+  std::error_code ignored;
+  const proto::Outcome outcome =
+      ToOutcome(IsDraft(draft) && fs::is_directory(draft, ignored)
+                    ? WriteOwnFile(session, draft, std::nullopt)
+                    : Invalid("worker ", session.assignment.rank, ", which has joined, cannot see ",
+                              draft, "; all hosts must share that folder"));
+  return session.Detach([&](Catalog& catalog) -> Catalog::Prepared {
+    return MakeControlRequest(catalog, proto::Request::REPORT_SAVE, draft, outcome);
+  });
 }
 
 }  // namespace
@@ -150,17 +153,14 @@ absl::Status KVStore::save(const std::string& folder, const SaveOptions& options
   }
 }
 
-void AnswerSaveRequest(Session& session, const std::string& save_request) {
-  // One that is gone belongs to a save that is over.
-  std::error_code ignored;
-  if (!checkpoint::IsDraft(save_request) || !std::filesystem::is_directory(save_request, ignored))
-    return;
-  const ProgressScope progress = session.member->TrackProgress();
-  const std::string outcome =
-      checkpoint::PackOutcome(checkpoint::WriteOwnFile(session, save_request, std::nullopt));
-  const absl::Status told = OutputFile::Replace(
-      checkpoint::ReceiptOf(save_request, session.assignment.rank), {{std::string_view(outcome)}});
-  if (!told.ok()) session.catalog.options().on_warning(std::string(told.message()));
+absl::Status KVStore::join(const BoundaryOptions& options) {
+  KVTRAIN_ASSIGN(const std::shared_ptr<Operation> join,
+                 SubmitBoundary(*session_, proto::Request::JOIN, options));
+  std::optional<std::string> draft = "";
+  while ((draft = session_->driver.AwaitSaveRequest(*join, *draft))) {
+    if (!checkpoint::AnswerSaveRequest(*session_, *draft).ok()) break;
+  }
+  return session_->Wait(*join);
 }
 
 }  // namespace kvtrain

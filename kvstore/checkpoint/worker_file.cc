@@ -55,7 +55,7 @@ absl::StatusOr<WorkerFile> WriteWorkerFile(const std::filesystem::path& draft, u
   TensorStream tensors;
   const std::vector<Key*> keys = catalog.DeclaredKeys();
   for (const Key* key : keys) {
-    if (!IsScratch(key->layout.name())) AddKey(*key, tensors);
+    if (!key->layout.is_internal()) AddKey(*key, tensors);
   }
   if (extra) tensors.AddVector(kExtraTensor, "U8", std::as_bytes(std::span(*extra)));
   KVTRAIN_ASSIGN(PartFile file,

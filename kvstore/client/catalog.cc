@@ -155,6 +155,16 @@ Catalog::Prepared Catalog::ClaimTable(std::string_view name, const TableOptions&
   return Claim(key);
 }
 
+Catalog::Prepared Catalog::ClaimTag(std::string_view tag) {
+  KeySpec spec;
+  spec.set_gather(true);
+  spec.set_reduction(true);
+  spec.add_shape(0);
+  spec.set_chunk_values(kBlockValues);
+  KVTRAIN_ASSIGN(Entry* const entry, Add(KeyLayout::NameOfTag(tag), spec));
+  return Claim(entry->key);
+}
+
 absl::StatusOr<Catalog::Entry*> Catalog::Add(std::string_view name, const KeySpec& spec) {
   KVTRAIN_ASSIGN(KeyLayout layout, KeyLayout::Create(std::string(name), spec, partitions_));
   Arena* const arena = options_.network ? options_.network->data.arena() : nullptr;

@@ -32,6 +32,8 @@ class Catalog {
   Prepared ClaimKey(std::string_view name, ConstTensor value, const InitOptions& options);
   Prepared ClaimTable(std::string_view name, const TableOptions& options);
   Prepared Init(std::string_view name, ConstTensor value, bool replace = false);
+  // Declares the key of an all_gather, which needs no Init.
+  Prepared ClaimTag(std::string_view tag);
   void Forget(std::string_view name);
 
   absl::Status SetOptimizer(const optim::Optimizer& optimizer, const Keys& names);

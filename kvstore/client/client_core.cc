@@ -6,7 +6,6 @@
 #include <string_view>
 
 #include "kvstore/base/status.h"
-#include "kvstore/format/manifest.h"
 
 namespace kvtrain {
 
@@ -21,6 +20,12 @@ ClientCore::ClientCore(const Assignment& assignment, size_t byte_budget, Duratio
       stage_(assignment.is_late()) {}
 
 void ClientCore::Submit(std::shared_ptr<Operation> operation) {
+  // The report comes from within a join, which would hold it back until the save is long over.
+  if (operation->action == Request::REPORT_SAVE) {
+    Open(*operation);
+    Offer({operation, 0});
+    return;
+  }
   held_.push_back(std::move(operation));
   Admit();
 }
@@ -56,12 +61,16 @@ void ClientCore::Admit() {
     if ((is_fence && unsent_tasks_ > 0) || (lets_rounds_go && open_pulls_ > 0)) return;
 
     held_.pop_front();
-    ++open_operations_;
-    operation->generation = generation_;
-    operation->open_parts = operation->parts.size();
-    unsent_tasks_ += operation->parts.size();
+    Open(*operation);
     is_fence ? StartFence(operation) : StartOnLanes(operation);
   }
+}
+
+void ClientCore::Open(Operation& operation) {
+  ++open_operations_;
+  operation.generation = generation_;
+  operation.open_parts = operation.parts.size();
+  unsent_tasks_ += operation.parts.size();
 }
 
 bool ClientCore::PrepareEntry() {
@@ -102,7 +111,7 @@ void ClientCore::StartOnLanes(const std::shared_ptr<Operation>& operation) {
     ++flow.round;
     step_ = std::max(step_, ++flow.pushes);
     ++stats_.pushes;
-    if (!checkpoint::IsScratch(operation->key->layout.name())) stage_.OnPush();
+    if (!operation->key->layout.is_internal()) stage_.OnPush();
   }
   if (operation->pull) {
     ++open_pulls_;
@@ -255,7 +264,7 @@ bool ClientCore::EndFence(const std::shared_ptr<Operation>& operation) {
 void ClientCore::Finish(const std::shared_ptr<Operation>& operation) {
   --open_operations_;
   if (operation->pull) --open_pulls_;
-  if (operation->key == nullptr && (!EndFence(operation) || operation->control.internal)) return;
+  if (operation.get() == fence_ && (!EndFence(operation) || operation->control.internal)) return;
   stats_.bytes_saved += operation->bytes_saved;
   if (operation->action == Request::LEAVE) {
     leave_ = operation;

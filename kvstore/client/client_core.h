@@ -82,6 +82,7 @@ class ClientCore {
   static bool RepeatsLastPull(const Operation& operation, Flow& flow);
   // Starts held operations, up to one that must wait.
   void Admit();
+  void Open(Operation& operation);
   // Returns false if the first held operation must wait.
   bool PrepareEntry();
   void StartOnLanes(const std::shared_ptr<Operation>& operation);

@@ -6,23 +6,36 @@
 
 namespace kvtrain {
 
-absl::StatusOr<ControlResult> RunControlRequest(Session& session, proto::Request::Action action,
-                                                std::string task) {
-  const auto prepare = [&](Catalog& catalog) -> Catalog::Prepared {
+using proto::Request;
+
+Catalog::Prepared SubmitBoundary(Session& session, Request::Action action,
+                                 const BoundaryOptions& options) {
+  return session.Submit([&](Catalog& catalog) -> Catalog::Prepared {
+    KVTRAIN_TRY(session.Announce(/*only_first=*/false));
     const std::shared_ptr<Operation> operation = catalog.Control(action);
-    if (action == proto::Request::REQUEST_SAVE) operation->parts.resize(1);
-    operation->control.task = std::move(task);
-    operation->control.replies.resize(operation->parts.size());
+    operation->control.closed = !options.admits;
     return operation;
-  };
-  KVTRAIN_ASSIGN(const std::shared_ptr<Operation> operation, session.Submit(prepare));
-  KVTRAIN_TRY(session.driver.Wait(*operation));
-  ControlResult result;
-  for (const proto::Reply& reply : operation->control.replies) {
-    result.results.push_back(reply.result());
-    result.joined.insert(result.joined.end(), reply.joined().begin(), reply.joined().end());
-  }
-  return result;
+  });
+}
+
+std::shared_ptr<Operation> MakeControlRequest(const Catalog& catalog, Request::Action action,
+                                              std::string task, proto::Outcome outcome) {
+  std::shared_ptr<Operation> operation = catalog.Control(action);
+  if (action != Request::USE_FILES && action != Request::LOAD) operation->parts.resize(1);
+  operation->control.task = std::move(task);
+  operation->control.outcome = std::move(outcome);
+  operation->control.replies.resize(operation->parts.size());
+  return operation;
+}
+
+absl::StatusOr<std::vector<proto::Reply>> RunControlRequest(Session& session,
+                                                            Request::Action action,
+                                                            std::string task) {
+  KVTRAIN_ASSIGN(const std::shared_ptr<Operation> operation,
+                 session.Run([&](Catalog& catalog) -> Catalog::Prepared {
+                   return MakeControlRequest(catalog, action, std::move(task));
+                 }));
+  return std::move(operation->control.replies);
 }
 
 }  // namespace kvtrain

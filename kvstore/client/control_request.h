@@ -1,28 +1,31 @@
-// Tasks that a worker gives to the partitions, whose content is opaque to the protocol.
+// Requests that belong to no key: barriers, joins, and the steps of a save or a load.
 #pragma once
 
-#include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "kvstore/client/catalog.h"
 #include "proto/data.pb.h"
 
 namespace kvtrain {
 
 struct Session;
 
-struct ControlResult {
-  // By partition.
-  std::vector<std::string> results;
-  // For a save request: the ranks that wait in a join.
-  std::vector<uint32_t> joined;
-};
+// Submits a BARRIER, a JOIN or a LEAVE, behind any optimizer settings that have yet to be sent.
+Catalog::Prepared SubmitBoundary(Session& session, proto::Request::Action action,
+                                 const BoundaryOptions& options = {});
 
-// Sends `task` behind this worker's earlier calls, and waits. USE_FILES and LOAD go to every
-// partition, and the first error is returned once all have answered. REQUEST_SAVE leaves `task` for
-// the workers that have joined, until their join ends or another save request takes its place.
-absl::StatusOr<ControlResult> RunControlRequest(Session& session, proto::Request::Action action,
-                                                std::string task);
+// Builds a request of a save or a load. USE_FILES and LOAD go to every partition, and the others to
+// partition 0. Only a REPORT_SAVE has an outcome.
+std::shared_ptr<Operation> MakeControlRequest(const Catalog& catalog, proto::Request::Action action,
+                                              std::string task, proto::Outcome outcome = {});
+
+// Sends such a request and waits. Returns the replies by partition, or the first error once all
+// partitions have answered.
+absl::StatusOr<std::vector<proto::Reply>> RunControlRequest(Session& session,
+                                                            proto::Request::Action action,
+                                                            std::string task);
 
 }  // namespace kvtrain

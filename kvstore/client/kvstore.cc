@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "kvstore/base/exit_status.h"
+#include "kvstore/client/control_request.h"
 #include "kvstore/client/row_operation.h"
-#include "kvstore/client/save_request.h"
 #include "kvstore/client/session.h"
 #include "kvstore/job/complete_options.h"
 
@@ -40,20 +40,10 @@ absl::Status Declare(Session& session, std::string_view name, ConstTensor value,
   return status;
 }
 
-Catalog::Prepared SubmitControl(Session& session, Request::Action action,
-                                const BoundaryOptions& options = {}) {
-  return session.Submit([&](Catalog& catalog) -> Catalog::Prepared {
-    KVTRAIN_TRY(session.Announce(/*only_first=*/false));
-    const std::shared_ptr<Operation> operation = catalog.Control(action);
-    operation->control.closed = !options.admits;
-    return operation;
-  });
-}
-
-absl::Status RunControl(Session& session, Request::Action action,
-                        const BoundaryOptions& options = {}) {
+absl::Status RunBoundary(Session& session, Request::Action action,
+                         const BoundaryOptions& options = {}) {
   KVTRAIN_ASSIGN(const std::shared_ptr<Operation> operation,
-                 SubmitControl(session, action, options));
+                 SubmitBoundary(session, action, options));
   return session.Wait(*operation);
 }
 
@@ -279,17 +269,7 @@ CallGroup::~CallGroup() { session_->driver.Release(); }
 CallGroup KVStore::group_calls() { return CallGroup(session_); }
 
 absl::Status KVStore::barrier(const BoundaryOptions& options) {
-  return RunControl(*session_, Request::BARRIER, options);
-}
-
-absl::Status KVStore::join(const BoundaryOptions& options) {
-  KVTRAIN_ASSIGN(const std::shared_ptr<Operation> join,
-                 SubmitControl(*session_, Request::JOIN, options));
-  std::optional<std::string> save_request = "";
-  while ((save_request = session_->driver.AwaitSaveRequest(*join, *save_request))) {
-    AnswerSaveRequest(*session_, *save_request);
-  }
-  return session_->Wait(*join);
+  return RunBoundary(*session_, Request::BARRIER, options);
 }
 
 absl::Status KVStore::lock_folder(const std::string& folder) {
@@ -309,7 +289,7 @@ Stats KVStore::stats() const {
 }
 
 absl::Status KVStore::close() {
-  absl::Status status = RunControl(*session_, Request::LEAVE);
+  absl::Status status = RunBoundary(*session_, Request::LEAVE);
   if (status == Session::Closed()) return absl::OkStatus();
   session_->driver.Stop(Session::Closed());
   session_->member->End(status);

@@ -29,6 +29,7 @@ void Operation::Describe(proto::Request& request) const {
     request.set_closed(control.closed);
     request.set_task(control.task);
     if (action == proto::Request::ADMIT) *request.mutable_admission() = *control.admission;
+    if (action == proto::Request::REPORT_SAVE) *request.mutable_outcome() = control.outcome;
     return;
   }
   request.set_key(key->layout.name());
@@ -43,6 +44,7 @@ void Operation::Describe(proto::Request& request) const {
 std::string Operation::Label() const {
   switch (action) {
     case proto::Request::EXCHANGE:
+      if (key->layout.is_gather()) return key->layout.Label();
       return (push ? "a push to " : "a pull of ") + key->layout.Label();
     case proto::Request::STAGE:
       return "a staged gradient of " + key->layout.Label();
@@ -62,6 +64,7 @@ std::string Operation::Label() const {
     case proto::Request::USE_FILES:
     case proto::Request::LOAD:
     case proto::Request::REQUEST_SAVE:
+    case proto::Request::REPORT_SAVE:
       return "a save or a load";
     default:
       return "the init of " + key->layout.Label();

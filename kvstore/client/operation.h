@@ -33,8 +33,9 @@ class Operation {
     // The core has made it, to enter the job before a push.
     bool internal = false;
     std::optional<proto::Admission> admission;
-    // For an errand; the replies are by partition.
+    // These three are a control request's. The replies are by partition.
     std::string task;
+    proto::Outcome outcome;
     std::vector<proto::Reply> replies;
   };
 
@@ -57,7 +58,7 @@ class Operation {
   virtual absl::Status Absorb(const Part& part, const proto::Reply& reply, const Bytes& frame);
 
   proto::Request::Action action = proto::Request::EXCHANGE;
-  // Null for a barrier, a join, a leave or an errand.
+  // Null for a barrier, a join, a leave or a control request.
   Key* key = nullptr;
   Control control;
   int priority = 0;

@@ -159,10 +159,10 @@ absl::Status StateWrite::PlaceRows(std::span<const uint64_t> ids, const std::byt
   std::vector<size_t> counts(parts.size());
   for (const uint64_t id : ids) ++counts[layout.PartitionOfRow(id)];
   for (uint32_t partition = 0; partition < counts.size(); ++partition) {
-    if (counts[partition] > layout.MostRowsIn(partition)) {
+    if (counts[partition] > layout.MaxRowsIn(partition)) {
       return Invalid(layout.Label(), ": ", counts[partition], " of the ", ids.size(),
                      " rows fall into a partition whose share of max_rows is ",
-                     layout.MostRowsIn(partition), "; raise max_rows");
+                     layout.MaxRowsIn(partition), "; raise max_rows");
     }
     if (counts[partition] > kMaxFrameBytes / entry_bytes) {
       return Invalid(layout.Label(), ": one call may move at most ", kMaxFrameBytes / entry_bytes,

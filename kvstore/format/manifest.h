@@ -16,9 +16,6 @@ namespace kvtrain::checkpoint {
 constexpr int kFormatVersion = 1;
 constexpr const char* kManifestName = "manifest.json";
 
-// Keys under "kvtrain/" carry the library's own exchanges, and are neither saved nor loaded.
-inline bool IsScratch(const std::string& key) { return key.starts_with("kvtrain/"); }
-
 struct SavedKey {
   // Keeps of `spec` what decides how the values are stored.
   static SavedKey Of(const proto::KeySpec& spec);

@@ -17,6 +17,8 @@ namespace {
 
 using proto::KeySpec;
 
+constexpr std::string_view kTagPrefix = "kvtrain/gather/";
+
 std::string DescribeSpec(const KeySpec& spec) {
   std::string text = absl::StrCat(absl::AsciiStrToLower(KeySpec::Layout_Name(spec.layout())), " ",
                                   NameOf(static_cast<DType>(spec.dtype())), " [",
@@ -89,11 +91,17 @@ absl::StatusOr<KeyLayout> KeyLayout::Create(const std::string& name, const KeySp
   if (absl::Status status = CheckSettings(spec); !status.ok()) {
     return Within(layout.Label(), status);
   }
+  if (spec.gather() != name.starts_with(kTagPrefix)) {
+    return Invalid(layout.Label(), ": names under ", std::string(kTagPrefix), " are all_gather's");
+  }
   layout.partitions_ = partitions;
   layout.name_hash_ = XXH3_64bits(name.data(), name.size());
   layout.values_ = CountValues(spec, 0);
   if (layout.values_ > kMaxKeyValues) {
     return Invalid(layout.Label(), ": a key has at most ", kMaxKeyValues, " values");
+  }
+  if (spec.gather() && !(layout.is_dense() && layout.is_sync() && layout.values_ == 0)) {
+    return Invalid(layout.Label(), " must be dense, synchronous and empty");
   }
   if (layout.is_dense()) return layout;
 
@@ -106,7 +114,14 @@ absl::StatusOr<KeyLayout> KeyLayout::Create(const std::string& name, const KeySp
   return layout;
 }
 
+std::string KeyLayout::NameOfTag(std::string_view tag) {
+  return std::string(kTagPrefix).append(tag);
+}
+
 std::string KeyLayout::Label() const {
+  if (is_gather() && name_.starts_with(kTagPrefix)) {
+    return "all_gather " + Quoted(name_.substr(kTagPrefix.size()));
+  }
   return absl::StrCat(is_table() ? "table " : "key ", Quoted(name_));
 }
 
@@ -127,7 +142,7 @@ uint32_t KeyLayout::PartitionOfChunk(uint64_t chunk) const {
   return static_cast<uint32_t>((name_hash_ % partitions_ + chunk) % partitions_);
 }
 
-uint64_t KeyLayout::MostRowsIn(uint32_t partition) const {
+uint64_t KeyLayout::MaxRowsIn(uint32_t partition) const {
   if (spec_.max_rows() == 0) return UINT64_MAX;
   return spec_.max_rows() / partitions_ + (partition < spec_.max_rows() % partitions_ ? 1 : 0);
 }

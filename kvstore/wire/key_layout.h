@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "kernels/codec.h"
@@ -26,9 +27,12 @@ class KeyLayout {
   static absl::StatusOr<KeyLayout> Create(const std::string& name, const proto::KeySpec& spec,
                                           size_t partitions);
 
+  // The name of the key that carries an all_gather under `tag`.
+  static std::string NameOfTag(std::string_view tag);
+
   const std::string& name() const { return name_; }
   uint64_t name_hash() const { return name_hash_; }
-  // "key 'w'" or "table 'users'"
+  // "key 'w'", "table 'users'" or "all_gather 'metrics'"
   std::string Label() const;
   const proto::KeySpec& spec() const { return spec_; }
   // An error that quotes both, unless `other` is this key's spec.
@@ -36,6 +40,9 @@ class KeyLayout {
 
   bool is_dense() const { return spec_.layout() == proto::KeySpec::DENSE; }
   bool is_table() const { return spec_.layout() == proto::KeySpec::TABLE; }
+  bool is_gather() const { return spec_.gather(); }
+  // Keys under "kvtrain/" carry the library's own exchanges, and are neither saved nor loaded.
+  bool is_internal() const { return name_.starts_with("kvtrain/"); }
   bool is_sync() const { return spec_.mode() == proto::KeySpec::SYNC; }
   DType dtype() const { return static_cast<DType>(spec_.dtype()); }
   size_t partitions() const { return partitions_; }
@@ -62,7 +69,7 @@ class KeyLayout {
     return static_cast<uint32_t>(((Scramble(id ^ name_hash_) >> 32) * partitions_) >> 32);
   }
   // A partition's share of a table's max_rows.
-  uint64_t MostRowsIn(uint32_t partition) const;
+  uint64_t MaxRowsIn(uint32_t partition) const;
   absl::Status CheckRow(uint64_t id) const;
   // Writes the working values that a row has before its first push.
   void FirstRow(uint64_t id, std::byte* row) const;

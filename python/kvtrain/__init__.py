@@ -16,7 +16,8 @@ from kvtrain.errors import (
 )
 from kvtrain.future import Future
 from kvtrain.start import create
-from kvtrain.store import KVStore, Stats
+from kvtrain.stats import Stats
+from kvtrain.store import KVStore
 from kvtrain.table import Table
 from kvtrain.values import RowSparse
 

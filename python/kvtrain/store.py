@@ -2,14 +2,12 @@
 
 import os
 import weakref
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
 from types import TracebackType
 from typing import Any, NoReturn
 
 import numpy as np
 
-from kvtrain import _core, optim
+from kvtrain import _core, gathering, optim
 from kvtrain import compression as codecs
 from kvtrain.arguments import checked_priority, checked_weight, real_number, whole_number
 from kvtrain.checkpoints import Followers
@@ -17,31 +15,9 @@ from kvtrain.ending import Ending
 from kvtrain.errors import JobError
 from kvtrain.future import Future
 from kvtrain.keys import Declared, Gradient, Key, Keys, name_of, names_of, one_each, result_for
+from kvtrain.stats import Stats
 from kvtrain.table import Table
 from kvtrain.values import Form, Value, as_input, as_output, as_outputs, as_row_output, borrow
-
-
-@dataclass(frozen=True)
-class Stats(Mapping[str, int]):
-    """One worker's traffic so far, by attribute or by name. Bytes include headers and retries."""
-
-    bytes_pushed: int
-    bytes_pulled: int
-    bytes_saved: int
-    pushes: int
-    pulls: int
-    retries: int
-    nonfinite_blocks: int
-    messages: int
-
-    def __getitem__(self, name: str) -> int:
-        return int(asdict(self)[name])
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(vars(self))
-
-    def __len__(self) -> int:
-        return len(vars(self))
 
 
 class KVStore:
@@ -65,7 +41,7 @@ class KVStore:
         self._outside = self._restarted
         self._followers = Followers()
         # Whether it has saved, loaded or resumed, so that its values follow from a checkpoint's.
-        self._anchored = False
+        self._restored = False
         self._keys: dict[str, Declared] = {}
         # As it was set for all keys.
         self._compression: codecs.Compression = None
@@ -215,7 +191,7 @@ class KVStore:
         native = _core.Table(self._native, name, options)
         form = Form(f"table {name!r}", (0, options.dim), "float32")
         declared = self._keys.setdefault(name, Declared(name, form, "table", optimizer))
-        return Table(self, declared, native, options)
+        return Table(self.push, declared, native, options, self._native.seed)
 
     def push(
         self, key: Keys, value: Value | None, priority: int = 0, weight: float | None = None
@@ -368,6 +344,27 @@ class KVStore:
         self._native.join(self._followers.may_admit() if admits is None else bool(admits))
         self._outside = False
 
+    def all_gather(self, obj: Any, *, tag: str = "", missing: Any = None) -> list[Any]:
+        """Returns every worker's `obj`, by rank. All workers call it, and all get the same list.
+
+        It waits for every worker that has not joined, left or been lost, whatever the store's type.
+
+        Args:
+            obj: Bytes of any size, or a value that JSON holds. It comes back as `json.loads` gives
+                it, so a tuple becomes a list.
+            tag: Calls that may overlap, as from different threads, need different tags. Servers
+                keep each tag's last result, so use few.
+            missing: Stands in the list for a worker that took no part.
+        """
+        return gathering.decode(self._native.all_gather(tag, gathering.encode(obj)), missing)
+
+    def last_gather(self, *, tag: str = "", missing: Any = None) -> list[Any]:
+        """The result of the latest `all_gather` under `tag`, for a worker that has restarted.
+
+        It waits for nobody. It raises if an entry had more than 4 MiB, or 128 MiB / `num_workers`.
+        """
+        return gathering.decode(self._native.last_gather(tag), missing)
+
     def save(self, folder: str | os.PathLike[str], extra: Any = None, keep: int = 3) -> None:
         """Adds a checkpoint to `folder`. Every worker calls it, unless it is in `join`.
 
@@ -378,7 +375,7 @@ class KVStore:
         """
         keep = whole_number("keep", keep, least=1)
         self._native.save(os.fspath(folder), self._followers.pack(extra), keep)
-        self._anchored = True
+        self._restored = True
 
     def load(
         self, folder: str | os.PathLike[str], optimizer_state: bool = True, strict: bool = True
@@ -392,7 +389,7 @@ class KVStore:
             strict: Demands that the checkpoint have just the declared keys.
         """
         text = self._native.load(os.fspath(folder), bool(optimizer_state), bool(strict))
-        self._anchored = True
+        self._restored = True
         return self._followers.unpack(text, True, optimizer_state, strict)
 
     def resume(self, folder: str | os.PathLike[str]) -> Any:
@@ -401,9 +398,9 @@ class KVStore:
         It leaves the servers alone in a restarted worker, and in a job that has both trained and
         saved or resumed already.
         """
-        live = self._anchored and any(follower.has_stepped for follower in self._followers)
+        live = self._restored and any(follower.has_stepped for follower in self._followers)
         text = self._native.resume(os.fspath(folder))
-        self._anchored = True
+        self._restored = True
         return None if text is None else self._followers.unpack(text, refresh=not live)
 
     def report_progress(self) -> None:

@@ -1,6 +1,7 @@
 """Tables of rows under 64-bit ids."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -8,9 +9,6 @@ from kvtrain import _core
 from kvtrain.future import Future
 from kvtrain.keys import Declared
 from kvtrain.values import RowSparse, Value, as_input, as_output
-
-if TYPE_CHECKING:
-    from kvtrain.store import KVStore
 
 
 class Table:
@@ -20,9 +18,16 @@ class Table:
     """
 
     def __init__(
-        self, kv: "KVStore", key: Declared, native: _core.Table, options: _core.TableOptions
+        self,
+        push: Callable[[str, Value | None, int, float | None], None],
+        key: Declared,
+        native: _core.Table,
+        options: _core.TableOptions,
+        seed: int,
     ) -> None:
-        self._kv = kv
+        # A method of the store, which therefore stays open for as long as the table is in use.
+        self._push = push
+        self._seed = seed
         self._key = key
         self._native = native
         self._options = options
@@ -58,7 +63,7 @@ class Table:
         self, ids: Value, grads: Value | None, priority: int = 0, weight: float | None = None
     ) -> None:
         """One step of the table. Every worker takes it, if need be with no ids."""
-        self._kv.push(self.name, None if grads is None else RowSparse(ids, grads), priority, weight)
+        self._push(self.name, None if grads is None else RowSparse(ids, grads), priority, weight)
 
     def contents(self) -> RowSparse:
         """All stored rows, with ascending int64 ids."""

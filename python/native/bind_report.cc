@@ -10,8 +10,8 @@
 #include "kvstore/checkpoint/folder.h"
 #include "python/native/bindings.h"
 #include "python/native/store.h"
-#include "worker/report/job_folder.h"
 #include "worker/report/reporter.h"
+#include "worker/report/run_results.h"
 
 namespace kvtrain::python {
 namespace {

@@ -80,6 +80,27 @@ void BindMembership(nb::class_<Store>& store) {
            nb::arg("cause"), nb::arg("lost") = false);
 }
 
+nb::list ToList(const KVStore::Gathered& entries) {
+  nb::list list;
+  for (const std::optional<std::string>& entry : entries) {
+    list.append(entry ? nb::bytes(entry->data(), entry->size()) : nb::none());
+  }
+  return list;
+}
+
+void BindGathers(nb::class_<Store>& store) {
+  store
+      .def(
+          "all_gather",
+          [](const Store& self, const std::string& tag, const nb::bytes& own) {
+            const std::string_view bytes(own.c_str(), own.size());
+            return ToList(CallForValue([&, &kv = self.kv()] { return kv.all_gather(tag, bytes); }));
+          })
+      .def("last_gather", [](const Store& self, const std::string& tag) {
+        return ToList(CallForValue([&, &kv = self.kv()] { return kv.last_gather(tag); }));
+      });
+}
+
 void BindCheckpoints(nb::class_<Store>& store) {
   using Path = std::filesystem::path;
   store
@@ -253,6 +274,7 @@ void BindStore(nb::module_& module) {
 
   nb::class_<Store> store(module, "Store");
   BindMembership(store);
+  BindGathers(store);
   BindCheckpoints(store);
   BindKeys(store);
   BindTables(module);

@@ -19,7 +19,7 @@ namespace fs = std::filesystem;
 absl::StatusOr<Manifest> ListShards(const PartitionContents& contents) {
   Manifest share;
   for (const StoredShard& shard : contents.shards) {
-    if (IsScratch(shard.layout.name())) continue;
+    if (shard.layout.is_internal()) continue;
     if (shard.open_round) {
       return Invalid(shard.layout.Label(), " has a round that not all workers have pushed to; ",
                      "save and load only between rounds");
@@ -43,7 +43,7 @@ absl::StatusOr<Manifest> WriteShards(const fs::path& draft, const PartitionConte
   KVTRAIN_ASSIGN(Manifest share, ListShards(contents));
   TensorStream tensors;
   for (const StoredShard& shard : contents.shards) {
-    if (IsScratch(shard.layout.name())) continue;
+    if (shard.layout.is_internal()) continue;
     shard.store.Save(tensors, ShardPrefix(shard.layout, shard.chunk));
   }
   // A primary that was only frozen may still write, so each attempt has a name of its own.

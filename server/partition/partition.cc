@@ -7,6 +7,7 @@
 #include "kvstore/wire/limits.h"
 #include "kvstore/wire/message.h"
 #include "server/storage/dense_store.h"
+#include "server/storage/gather_store.h"
 #include "server/storage/row_store.h"
 
 namespace kvtrain {
@@ -108,6 +109,8 @@ void Partition::Take(const Call& call, const proto::Part& part, const Bytes& fra
 
 absl::Status Partition::CheckWorkerState(const Call& call, bool fresh) const {
   const Request& request = call.request;
+  // It comes from within a join, which may have completed since.
+  if (request.action() == Request::REPORT_SAVE) return absl::OkStatus();
   const WorkerStates::State standing = coordinator_.states().Of(call.rank);
   if (standing == WorkerStates::kOutside) {
     const Request::Action action = request.action();
@@ -173,9 +176,10 @@ absl::Status Partition::Handle(const Call& call, const proto::Part& part, const 
       break;
     case Request::REQUEST_SAVE:
       if (fresh) coordinator_.SetSaveRequest(request.task());
-      for (size_t rank = 0; rank < senders_.size(); ++rank) {
-        if (coordinator_.states().Of(rank) == WorkerStates::kJoined) reply.add_joined(rank);
-      }
+      coordinator_.ListJoined(reply);
+      break;
+    case Request::REPORT_SAVE:
+      if (fresh) coordinator_.ReportSave(call.rank, request);
       break;
     case Request::LEAVE:
       coordinator_.Leave(call.rank);
@@ -217,13 +221,16 @@ absl::StatusOr<Partition::Shard*> Partition::AddShard(const std::string& name,
 
   if (!entry.shards.contains(chunk)) {
     std::unique_ptr<Store> store;
-    if (layout.is_dense()) {
+    if (layout.is_gather()) {
+      store = std::make_unique<GatherStore>(senders_.size(), context_.arena);
+    } else if (layout.is_dense()) {
       store = std::make_unique<DenseStore>(layout, chunk, context_.budget, context_.arena);
     } else {
       store = std::make_unique<RowStore>(layout, index_, context_.budget, context_.arena);
     }
-    entry.shards.emplace(chunk, Shard{layout, std::move(store),
-                                      Rounds(layout.spec(), senders_.size()), layout.is_table()});
+    entry.shards.emplace(chunk,
+                         Shard{layout, std::move(store), Rounds(layout.spec(), senders_.size()),
+                               /*loaded=*/layout.is_table() || layout.is_gather()});
   }
   return &entry.shards.at(chunk);
 }
@@ -291,7 +298,8 @@ std::vector<StoredShard> Partition::StoredShards() {
   std::vector<StoredShard> stored;
   for (auto& [name, entry] : keys_) {
     for (auto& [chunk, shard] : entry.shards) {
-      if (shard.loaded) stored.push_back({shard.layout, chunk, *shard.store, !shard.rounds.idle()});
+      if (!shard.loaded || shard.layout.is_gather()) continue;
+      stored.push_back({shard.layout, chunk, *shard.store, !shard.rounds.idle()});
     }
   }
   return stored;

@@ -49,6 +49,10 @@ void Partition::SaveShard(const Shard& shard, proto::ShardState& state, Sections
   state.set_loaded(shard.loaded);
   state.set_closed(shard.closed);
   state.set_squared_norm(shard.squared_norm);
+  if (shard.layout.is_gather()) {
+    proto::Reply unused;
+    state.set_gathered_frame(AddSection(shard.store->Read({}, {}, 0, unused), sections));
+  }
   shard.rounds.Save(*state.mutable_rounds(), sections);
   for (const Waiter& waiter : shard.waiters) {
     proto::ShardState::Waiter& saved = *state.add_waiters();
@@ -102,6 +106,10 @@ absl::Status Partition::RestoreShard(const proto::ShardState& state, const Secti
   shard.closed = state.closed();
   shard.squared_norm = state.squared_norm();
   step_ = std::max(step_, shard.closed);
+  if (shard.layout.is_gather()) {
+    KVTRAIN_ASSIGN(const Bytes gathered, SectionAt(sections, state.gathered_frame()));
+    KVTRAIN_TRY(shard.store->Load(gathered, context_.scratch));
+  }
   KVTRAIN_TRY(shard.rounds.Restore(
       state.rounds(), sections,
       [&](const PushSpec& push, const Bytes& frame) { return shard.CheckPush(push, frame); }));

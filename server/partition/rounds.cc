@@ -84,7 +84,7 @@ std::optional<absl::StatusOr<Round>> Rounds::Close(const WorkerStates& states) {
     settings_.TakePush(pushers[i], contributions[i].push, contributions[i].steps, is_present);
   }
 
-  absl::StatusOr<Round> round = Combine(contributions);
+  absl::StatusOr<Round> round = Combine(contributions, pushers);
   if (!round.ok()) return round;
   round->optimizer = settings_.OptimizerFor(pushers);
   if (sync || round->optimizer) return round;
@@ -99,7 +99,8 @@ Rounds::Contribution Rounds::TakeNext(Worker& worker) {
   return next;
 }
 
-absl::StatusOr<Round> Rounds::Combine(const std::vector<Contribution>& contributions) {
+absl::StatusOr<Round> Rounds::Combine(const std::vector<Contribution>& contributions,
+                                      std::span<const size_t> ranks) {
   Round round{.measures = contributions.front().push.measures};
   double total_weight = 0;
   bool weighted = false;
@@ -117,11 +118,13 @@ absl::StatusOr<Round> Rounds::Combine(const std::vector<Contribution>& contribut
     return Invalid("some pushes of a round have a weight and some have none; it changed nothing");
   }
 
-  for (const auto& [push, frame, steps] : contributions) {
+  for (size_t i = 0; i < contributions.size(); ++i) {
+    const PushSpec& push = contributions[i].push;
     round.drops_residual |= push.drops_residual;
     if (!push.has_gradient || push.weight == 0.0) continue;
     const double share = weighted ? *push.weight / total_weight : 1;
-    round.terms.push_back({push.codec, frame, share * push.scale});
+    round.terms.push_back(
+        {push.codec, contributions[i].frame, share * push.scale, static_cast<uint32_t>(ranks[i])});
   }
   return round;
 }

@@ -73,7 +73,8 @@ class Rounds {
 
   // The workers whose next pushes make up a complete round, in rising order.
   std::vector<size_t> NextPushers(const WorkerStates& states) const;
-  static absl::StatusOr<Round> Combine(const std::vector<Contribution>& contributions);
+  static absl::StatusOr<Round> Combine(const std::vector<Contribution>& contributions,
+                                       std::span<const size_t> ranks);
   Contribution TakeNext(Worker& worker);
 
   const proto::KeySpec::Mode mode_;

@@ -157,6 +157,26 @@ std::optional<proto::Admission> WorkerCoordinator::AdmissionAt(uint64_t generati
   return there ? std::optional(latest) : std::nullopt;
 }
 
+void WorkerCoordinator::SetSaveRequest(const std::string& folder) {
+  if (folder == save_request()) return;
+  state_.set_save_request(folder);
+  for (Worker& worker : *state_.mutable_workers()) worker.clear_save_outcome();
+}
+
+void WorkerCoordinator::ReportSave(size_t rank, const Request& report) {
+  if (report.task() == save_request()) *WorkerAt(rank).mutable_save_outcome() = report.outcome();
+}
+
+void WorkerCoordinator::ListJoined(proto::Reply& reply) const {
+  for (size_t rank = 0; rank < states_.size(); ++rank) {
+    if (states_.Of(rank) != WorkerStates::kJoined) continue;
+    proto::Reply::JoinedWorker& joined = *reply.add_joined();
+    joined.set_rank(rank);
+    if (WorkerAt(rank).has_save_outcome())
+      *joined.mutable_outcome() = WorkerAt(rank).save_outcome();
+  }
+}
+
 bool WorkerCoordinator::Awaits(size_t rank, Request::Action action) const {
   return WorkerAt(rank).has_fence() && WorkerAt(rank).fence().action() == action;
 }

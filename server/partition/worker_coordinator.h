@@ -53,8 +53,13 @@ class WorkerCoordinator {
   // Who was let in at that boundary, if anyone was.
   std::optional<proto::Admission> AdmissionAt(uint64_t generation, uint64_t barriers) const;
 
+  // The folder into which the workers that have joined are asked to save; usually empty.
   const std::string& save_request() const { return state_.save_request(); }
-  void SetSaveRequest(const std::string& save_request) { state_.set_save_request(save_request); }
+  void SetSaveRequest(const std::string& folder);
+  // Takes a REPORT_SAVE, unless it answers an earlier request.
+  void ReportSave(size_t rank, const proto::Request& report);
+  // Adds the workers that have joined, with their reports.
+  void ListJoined(proto::Reply& reply) const;
 
   // Of a worker that is in a fence.
   std::string DescribeStall(size_t rank) const;

@@ -21,7 +21,7 @@ RowLimits LimitsOf(const KeyLayout& layout, uint32_t partition, uint64_t factor)
   RowLimits limits;
   if (spec.ttl_steps() != 0) limits.max_idle_steps = spec.ttl_steps();
   if (spec.max_rows() != 0) {
-    limits.max_rows = factor * std::min<uint64_t>(layout.MostRowsIn(partition), RowSlab::kMaxRows);
+    limits.max_rows = factor * std::min<uint64_t>(layout.MaxRowsIn(partition), RowSlab::kMaxRows);
   }
   return limits;
 }

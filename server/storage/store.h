@@ -25,6 +25,7 @@ struct Round {
     Codec codec;
     Bytes frame;
     double scale = 1;
+    uint32_t rank = 0;
   };
   // In rank order.
   std::vector<Term> terms;

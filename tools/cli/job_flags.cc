@@ -3,11 +3,11 @@
 #include <thread>
 
 #include "kvstore/base/status.h"
+#include "kvstore/job/job_folder.h"
 #include "kvstore/transport/address.h"
 #include "kvstore/wire/limits.h"
 #include "kvstore/wire/request_specs.h"
 #include "tools/cli/console.h"
-#include "worker/report/job_folder.h"
 
 DEFINE_int32(workers, 1, "N: the number of workers (also -n)");
 DEFINE_int32(servers, 1, "M: the number of servers (also -s)");

@@ -6,9 +6,9 @@
 #include "kvstore/checkpoint/folder.h"
 #include "kvstore/checkpoint/worker_file.h"
 #include "kvstore/format/model_checksums.h"
+#include "kvstore/job/job_folder.h"
 #include "tools/cli/console.h"
 #include "tools/commands/commands.h"
-#include "worker/report/job_folder.h"
 #include "worker/report/progress.h"
 
 #include <gflags/gflags.h>

@@ -5,6 +5,7 @@
 
 #include "kvstore/base/status.h"
 #include "kvstore/blob/folder_lock.h"
+#include "kvstore/job/job_folder.h"
 #include "kvstore/transport/address.h"
 #include "scheduler/scheduler.h"
 #include "server/server.h"
@@ -15,7 +16,6 @@
 #include "tools/commands/listen_flags.h"
 #include "tools/commands/sigterm_grace.h"
 #include "tools/launch/folder_claim.h"
-#include "worker/report/job_folder.h"
 
 DEFINE_string(state_file, "",
               "FILE: what a restarted scheduler resumes from (in the job's folder)");

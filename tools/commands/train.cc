@@ -12,7 +12,7 @@
 #include "tools/process/cores.h"
 #include "worker/data/load/load.h"
 #include "worker/data/text/files.h"
-#include "worker/report/job_folder.h"
+#include "worker/report/run_results.h"
 #include "worker/train/origin.h"
 #include "worker/train/reported_training.h"
 #include "worker/train/stop_signals.h"

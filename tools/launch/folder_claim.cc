@@ -12,8 +12,8 @@
 #include "kernels/portable.h"
 #include "kvstore/base/status.h"
 #include "kvstore/blob/read_start.h"
+#include "kvstore/job/job_folder.h"
 #include "kvstore/transport/security.h"
-#include "worker/report/job_folder.h"
 
 namespace kvtrain {
 namespace {

@@ -10,10 +10,10 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "kvstore/base/status.h"
+#include "kvstore/job/job_folder.h"
 #include "kvstore/wire/message.h"
 #include "tools/cli/console.h"
 #include "tools/launch/remote/agent.h"
-#include "worker/report/job_folder.h"
 
 namespace kvtrain {
 namespace {

@@ -9,7 +9,7 @@
 #include "absl/strings/str_replace.h"
 #include "kvstore/base/status.h"
 #include "kvstore/checkpoint/folder.h"
-#include "worker/report/job_folder.h"
+#include "kvstore/job/job_folder.h"
 
 namespace kvtrain::roll {
 namespace {

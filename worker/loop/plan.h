@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "kvstore/base/time.h"
-#include "worker/loop/position.h"
 #include "worker/loop/save_timer.h"
+#include "worker/metrics/position.h"
 
 namespace kvtrain::roll {
 

@@ -7,8 +7,8 @@
 
 #include "kvstore/base/status.h"
 #include "kvstore/format/model_checksums.h"
+#include "kvstore/job/job_folder.h"
 #include "worker/models/recipes.h"
-#include "worker/report/job_folder.h"
 
 namespace kvtrain {
 

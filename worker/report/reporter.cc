@@ -6,7 +6,7 @@
 
 #include "absl/strings/str_format.h"
 #include "kvstore/base/status.h"
-#include "worker/report/job_folder.h"
+#include "worker/report/run_results.h"
 
 namespace kvtrain {
 namespace {

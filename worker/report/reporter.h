@@ -9,8 +9,8 @@
 
 #include "kvstore/blob/output_file.h"
 #include "kvstore/format/safetensors.h"
-#include "worker/loop/position.h"
 #include "worker/metrics/figures.h"
+#include "worker/metrics/position.h"
 #include "worker/report/event_file.h"
 #include "worker/report/progress.h"
 

@@ -4,8 +4,8 @@
 
 #include "kvstore/base/status.h"
 #include "kvstore/checkpoint/folder.h"
+#include "kvstore/job/job_folder.h"
 #include "worker/loop/checkpoints.h"
-#include "worker/report/job_folder.h"
 
 namespace kvtrain {
 

@@ -7,8 +7,8 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "kvstore/base/status.h"
-#include "worker/report/job_folder.h"
 #include "worker/report/reporter.h"
+#include "worker/report/run_results.h"
 #include "worker/train/saved_run.h"
 
 namespace kvtrain {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "worker/loop/position.h"
+#include "worker/metrics/position.h"
 #include "worker/models/description.h"
 #include "worker/models/model.h"
 #include "worker/train/run_identity.h"

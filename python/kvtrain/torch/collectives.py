@@ -1,7 +1,5 @@
-"""Exchanges among all active workers, built from synchronous rounds of the store."""
+"""All-reduce, all-gather and broadcast among the active workers, for the PyTorch wrappers."""
 
-import functools
-import zlib
 from collections.abc import Callable, Container, Sequence
 from typing import Any
 
@@ -11,16 +9,9 @@ import torch
 
 from kvtrain.future import Future
 from kvtrain.store import KVStore
-from kvtrain.table import Table
 from kvtrain.torch import packing
 
 Doubles = npt.NDArray[np.float64]
-
-# Bytes travel as table rows, two in each float. Servers keep each worker's last piece.
-_ROW_BYTES = 1024
-_PIECE_ROWS = 4096
-
-_SUCCEEDED, _FAILED = 1, 2
 
 
 class Collectives:
@@ -31,18 +22,12 @@ class Collectives:
         self._declared: set[str] = set()
 
     def declare(self, name: str, shape: tuple[int, ...]) -> str:
-        """A key waits for rank 0, so one that is first used once it may be away needs this."""
+        """Declares a sum's key now. That needs rank 0, which may be lost before the first sum."""
         key = f"kvtrain/{name}/{shape}"
         if key not in self._declared:
             self.kv.init(key, np.zeros(shape), reduction=True)
             self._declared.add(key)
         return key
-
-    def declare_bytes(self) -> None:
-        self.declare("lengths", (self.kv.num_workers, 2))
-
-    def declare_writes(self) -> None:
-        self.declare("load_state_dict", (self.kv.num_workers, 1))
 
     def sum_async(self, name: str, values: npt.ArrayLike) -> Future[Doubles]:
         array = np.array(values, dtype=np.float64)
@@ -51,40 +36,28 @@ class Collectives:
     def sum(self, name: str, values: npt.ArrayLike) -> Doubles:
         return self.sum_async(name, values).wait()
 
-    def gather_async(self, name: str, values: Sequence[float]) -> Future[Doubles]:
-        """A row for each rank. That of a worker that has joined, or is lost, is zeros."""
+    def rows_async(self, name: str, values: Sequence[float]) -> Future[Doubles]:
+        """Each rank's numbers as a row, without waiting. An absent worker's row is zeros."""
         rows = np.zeros((self.kv.num_workers, len(values)))
         rows[self.kv.rank] = values
         return self.sum_async(name, rows)
 
-    def gather(self, name: str, values: Sequence[float]) -> Doubles:
-        return self.gather_async(name, values).wait()
+    def gather(self, name: str, own: Any) -> dict[int, Any]:
+        """The bytes or JSON values of the workers that took part, by rank."""
+        absent = object()
+        entries = self.kv.all_gather(own, tag=f"kvtrain/{name}", missing=absent)
+        return {rank: entry for rank, entry in enumerate(entries) if entry is not absent}
 
-    def gather_bytes(self, own: bytes) -> list[bytes]:
-        """Each rank's bytes. All get none for a worker that is lost before all of its arrive."""
-        announced = self.gather("lengths", [len(own), zlib.crc32(own)])
-        lengths = [int(length) for length in announced[:, 0]]
-        pieces: list[list[bytes]] = [[] for _ in lengths]
-        piece_bytes = _PIECE_ROWS * _ROW_BYTES
-        for start in range(0, max(lengths), piece_bytes):
-            self._post(own[start : start + piece_bytes])
-            fetches = {
-                rank: self._mailbox.pull_async(_row_ids(rank, min(length - start, piece_bytes)))
-                for rank, length in enumerate(lengths)
-                if rank != self.kv.rank and length > start
-            }
-            for rank, fetch in fetches.items():
-                pieces[rank].append(fetch.wait().astype("<u2").tobytes()[: lengths[rank] - start])
-        pieces[self.kv.rank] = [own]
-        arrived = zip(map(b"".join, pieces), announced[:, 1], strict=True)
-        return [each if zlib.crc32(each) == checksum else b"" for each, checksum in arrived]
+    def concatenate(self, name: str, own: bytes) -> bytes:
+        """The bytes of the workers that took part, in rank order."""
+        return b"".join(self.gather(name, own).values())
 
     def broadcast(self, state: Any, source: int) -> Any:
         """`source`'s tensors, numbers and containers of them, or None if it is lost."""
         if self.kv.rank == source:
-            self.gather_bytes(packing.to_bytes(state))
+            self.gather("broadcast", packing.to_bytes(state))
             return state
-        saved = self.gather_bytes(b"")[source]
+        saved = self.gather("broadcast", b"").get(source)
         return packing.from_bytes(saved) if saved else None
 
     def write_once(self, write: Callable[[], None]) -> None:
@@ -97,17 +70,17 @@ class Collectives:
         if self.kv.num_workers == 1:
             return write()
         self.kv.barrier(admits=False)
-        outcome = 0
-        while not outcome:
-            writer = int(self.gather("load_state_dict", [1]).argmax())
+        succeeded = None
+        while succeeded is None:
+            writer = min(self.gather("load_state_dict", None))
             try:
                 if writer == self.kv.rank:
                     write()
             except ValueError:
-                self.gather("load_state_dict", [_FAILED])
+                self.gather("load_state_dict", False)
                 raise
-            outcome = self.gather("load_state_dict", [_SUCCEEDED])[writer, 0]
-        if outcome == _FAILED:
+            succeeded = self.gather("load_state_dict", True).get(writer)
+        if not succeeded:
             raise ValueError(f"worker {writer} could not give the servers the state; see its error")
 
     @torch.no_grad()
@@ -133,16 +106,3 @@ class Collectives:
                     f"and {there} on worker {source}"
                 )
         return True
-
-    @functools.cached_property
-    def _mailbox(self) -> Table:
-        return self.kv.table("kvtrain/mailbox", _ROW_BYTES // 2, init="zeros", reduction=True)
-
-    def _post(self, piece: bytes) -> None:
-        ids = _row_ids(self.kv.rank, len(piece))
-        words = np.frombuffer(piece.ljust(len(ids) * _ROW_BYTES), "<u2")
-        self._mailbox.push(ids, words.reshape(len(ids), _ROW_BYTES // 2).astype(np.float32))
-
-
-def _row_ids(rank: int, length: int) -> npt.NDArray[np.int64]:
-    return rank * _PIECE_ROWS + np.arange(-(-length // _ROW_BYTES), dtype=np.int64)

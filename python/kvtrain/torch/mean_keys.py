@@ -44,7 +44,7 @@ def mean_of_rows(
         gradient = gradient.coalesce() if gradient.is_sparse else gradient.to_sparse(1)
     kv.push(key, gradient, weight=weight)
     own = b"" if gradient is None else gradient.indices().cpu().numpy().tobytes()
-    ids = np.unique(np.frombuffer(b"".join(collectives.gather_bytes(own)), np.int64))
+    ids = np.unique(np.frombuffer(collectives.concatenate("rows", own), np.int64))
     rows = torch.empty(len(ids), *like.shape[1:], dtype=like.dtype, device=like.device)
     kv.row_sparse_pull(key, out=rows, row_ids=ids)
     indices = torch.from_numpy(ids).to(like.device)[None]

@@ -103,8 +103,6 @@ class DistributedOptimizer(torch.optim.Optimizer):
             earlier_state
         )
         misuse.refuse_direct_steps(optimizer)
-        if kv.num_workers > 1:
-            self._collectives.declare("steps", (kv.num_workers, 2))
         if kv.num_workers > 1 and not self._state.is_new:
             self._copy_from_rank_zero({slot.parameter for slot in slots if remote})
 
@@ -218,7 +216,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
             raise JobError(cause)
         if isinstance(self._updates, WorkerUpdates):
             stepped = any(map(has_steps, self.optimizer.state.values()))
-            if self._collectives.gather("steps", [stepped, 0])[0, 0]:
+            if self._collectives.gather("stepped", stepped).get(0):
                 self._updates.copy_state_from(0)
             self._updates.note_parameters()
 
@@ -233,12 +231,13 @@ class DistributedOptimizer(torch.optim.Optimizer):
         """Copies from the worker that took most steps. False if that is lost meanwhile."""
         own = [slot.parameter for slot in slots if self.update_on == "worker"]
         # This round also keeps asynchronous workers from pushing before the others have pulled.
-        workers = self._collectives.gather("steps", [1 + steps, sum(map(checksum, own)) % 2**52])
-        leader, caches = int(workers[:, 0].argmax()), cache_names(self.model)
-        present = workers[workers[:, 0] > 0]
-        if isinstance(self._updates, ServerUpdates) or (present == present[0]).all():
+        progress = [steps, sum(map(checksum, own))]
+        workers = self._collectives.gather("steps", progress)
+        leader, caches = max(workers, key=lambda rank: workers[rank][0]), cache_names(self.model)
+        is_level = all(theirs == progress for theirs in workers.values())
+        if isinstance(self._updates, ServerUpdates) or is_level:
             return self._collectives.copy_from(leader, dict(self.model.named_buffers()), caches)
-        if (present[:, 0] == 1 + steps).all():
+        if all(their_steps == steps for their_steps, _ in workers.values()):
             warnings.warn(
                 "workers that took the same steps have different parameters; "
                 f"all get rank {leader}'s",

@@ -124,7 +124,7 @@ class ServerUpdates:
         """`changed` is what `send_changes` has returned for this step."""
         compares = self._kv.num_workers > 1 and not self._is_racing
         digest = digest_of(changed)
-        digests = self._collectives.gather_async("changes", [1, digest]) if compares else None
+        digests = self._collectives.rows_async("changes", [1, digest]) if compares else None
         dense = [slot for slot in contributions if slot.active and not slot.sparse]
         futures = [contributions.pop(slot).pushpull(slot.parameter) for slot in dense]
         for contribution in contributions.values():

@@ -18,7 +18,7 @@ class TableCopy:
         # With min_count, a row that is not stored reads as zeros.
         self._init = options.init.name if options.min_count == 1 else "zeros"
         self._init_scale = options.init_scale
-        self._seed = table._kv._native.seed
+        self._seed = table._seed
         contents = table.contents()
         self._ids, self._rows = torch.from_numpy(contents.ids), torch.from_numpy(contents.rows)
 

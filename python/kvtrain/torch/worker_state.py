@@ -14,8 +14,6 @@ from kvtrain.torch.slots import Slots, cache_names, local_tensors
 from kvtrain.torch.table_steps import TableStep
 from kvtrain.torch.worker_updates import WorkerUpdates
 
-_VETERAN, _NEWCOMER = 1, 2
-
 
 class WorkerState:
     admits_workers = True
@@ -41,10 +39,6 @@ class WorkerState:
         self.has_stepped = False
         self.steps_since_join = 0
 
-        if self._kv.num_workers > 1:
-            collectives.declare("standing", (self._kv.num_workers, 1))
-            collectives.declare_bytes()
-            collectives.declare_writes()
         first_keys = [slot.key for slot in slots.listed()[:1]]
         self._kv._followers.add("".join(first_keys) or prefix, self)
 
@@ -55,11 +49,10 @@ class WorkerState:
         """
         was_new, self.is_new = self.is_new, False
         while self._kv.num_workers > 1:
-            standings = self._collectives.gather("standing", [_NEWCOMER if was_new else _VETERAN])
-            ranks = standings[:, 0].tolist()
-            if _NEWCOMER not in ranks or _VETERAN not in ranks:
+            is_new = self._collectives.gather("is_new", was_new)
+            if all(is_new.values()) or not any(is_new.values()):
                 break
-            source = ranks.index(_VETERAN)
+            source = min(rank for rank in is_new if not is_new[rank])
             own = (self._tensors(), self._progress(), more()) if source == self._kv.rank else None
             if (state := self._collectives.broadcast(own, source)) is None:
                 continue

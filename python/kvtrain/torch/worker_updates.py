@@ -61,7 +61,6 @@ class WorkerUpdates:
                 declare_mean(kv, _key(slot), slot.parameter, self._compression, slot.sparse)
                 self._watches[slot] = ParameterWatch(slot, reads_values=False)
             self._sender.watch(slot, _key(slot))
-        self._collectives.declare("changes", (kv.num_workers, 2))
         self._collectives.declare("users", (2 * len(slots),))
         self._collectives.declare("step", (kv.num_workers, _FIGURES + len(self._schedule())))
 
@@ -87,7 +86,7 @@ class WorkerUpdates:
         uses = [(each is not None, each is not None and not each.is_sparse) for each in gradients]
         users = self._collectives.sum_async("users", np.ravel(uses))
         figures = [loss, overflowed] if share.weight else [0.0, False]
-        accounts = self._collectives.gather_async(
+        accounts = self._collectives.rows_async(
             "step", [self._rounds, share.weight, digest, *figures, *self._schedule()]
         )
 
@@ -159,8 +158,7 @@ class WorkerUpdates:
     def _are_level(self, slots: Sequence[Slot]) -> bool:
         """One worker may have put values back, as after evaluating an average of them."""
         digest = digest_of([slot for slot in slots if slot.active])
-        workers = self._collectives.gather("changes", [1, digest])
-        return all(theirs == digest for present, theirs in workers if present)
+        return set(self._collectives.gather("changes", digest).values()) == {digest}
 
     def _level_changes(self, slots: Sequence[Slot]) -> list[Slot]:
         """Shortens the rows that max_norm has on any worker. Returns the others that changed."""
@@ -168,7 +166,7 @@ class WorkerUpdates:
             if slot.max_norm and self._collectives.kv.num_workers > 1:
                 own = self._watches[slot].take_renormed_rows().cpu().numpy()
                 everyones = np.frombuffer(
-                    b"".join(self._collectives.gather_bytes(own.tobytes())), np.int64
+                    self._collectives.concatenate("renormed", own.tobytes()), np.int64
                 )
                 ids = torch.from_numpy(np.setdiff1d(everyones, own)).to(slot.parameter.device)
                 # Through .data, so that the watch takes it for no change.

@@ -102,11 +102,12 @@ class Run:
     def _enter(self, request: Request) -> None:
         """Declares every key, since rank 0 may be lost later, and settles what the run is to do."""
         kv, options = self._kv, self._options
-        self._collectives.declare_bytes()
         self._collectives.declare("vote", (1,))
         declare_totals(self._collectives)
         if not kv._outside:
-            self._take_folder(next(filter(None, self._collectives.gather_bytes(self._folder()))))
+            self._take_folder(
+                next(filter(None, self._collectives.gather("folder", self._folder()).values()))
+            )
         resumed = SavedRun.newest_in(self._checkpoint_dir) if options.resume else None
         device = next(self._model.parameters()).device
         self._work = work = Work(
@@ -141,7 +142,7 @@ class Run:
                 self._collectives.declare("plan", (self._kv.num_workers, len(own)))
             )
         else:
-            plans = self._collectives.gather("plan", list(own.values()))
+            plans = self._collectives.rows_async("plan", list(own.values())).wait()
         known = [(rank, plan) for rank, plan in enumerate(plans) if plan.any()]
         known.append((self._kv.rank, np.array(list(own.values()))))
         first, agreed = known[0]
@@ -323,5 +324,5 @@ class Run:
                 kind = OSError if isinstance(error, OSError) else MemoryError
                 raise kind(f"{error}{advice}") from error
             text = (self.job_dir / "summary.json").read_bytes()
-        self._summary = self._collectives.gather_bytes(text)[plan.leader]
+        self._summary = self._collectives.gather("summary", text).get(plan.leader, b"")
         return True

@@ -51,7 +51,7 @@ def evaluate(
         totals["weight"] += weight
         totals["loss"] += weight * float(loss_fn(output, target)) if weight else 0
 
-    pairs = b"".join(collectives.gather_bytes(np.concatenate(scored).tobytes()))
+    pairs = collectives.concatenate("scores", np.concatenate(scored).tobytes())
     # This comes last, so that the count of examples shows whether a worker was lost.
     totals = dict(zip(totals, collectives.sum("valid", list(totals.values())), strict=True))
     scores, labels = np.frombuffer(pairs).reshape(-1, 2).T

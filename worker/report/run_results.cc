@@ -1,6 +1,4 @@
-#include "worker/report/job_folder.h"
-
-#include <unistd.h>
+#include "worker/report/run_results.h"
 
 #include <algorithm>
 #include <fstream>
@@ -8,7 +6,6 @@
 #include <vector>
 
 #include "absl/strings/match.h"
-#include "absl/time/clock.h"
 #include "kernels/portable.h"
 #include "kvstore/base/status.h"
 #include "kvstore/blob/read_start.h"
@@ -21,8 +18,6 @@ namespace kvtrain::job_folder {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr const char* kSchedulerAddress = "scheduler.address";
 
 constexpr size_t kMaxInspectedBytes = 64 << 20;
 
@@ -111,14 +106,6 @@ absl::Status Remove(const fs::path& path) {
 
 }  // namespace
 
-std::string NewName() {
-  return absl::StrCat("runs/",
-                      absl::FormatTime("%Y%m%d-%H%M%S", absl::Now(), absl::LocalTimeZone()), "-",
-                      getpid());
-}
-
-std::string CheckpointsOf(const fs::path& folder) { return fs::absolute(folder / kCheckpoints); }
-
 absl::Status Lock(KVStore& store, const fs::path& folder) {
   absl::Status status = store.lock_folder(folder);
   if (status.ok() && !store.restarted()) status = CheckNothingInTheWay(folder);
@@ -176,23 +163,6 @@ absl::Status SetAsideResults(const fs::path& folder) {
 
 absl::Status MarkIncomplete(const fs::path& folder) {
   return IsOwnResult(folder / kSummary) ? Remove(folder / kSummary) : absl::OkStatus();
-}
-
-absl::Status PublishSchedulerAddress(const fs::path& folder, const std::string& address) {
-  if (folder.empty()) return absl::OkStatus();
-  return OutputFile::Replace(folder / kSchedulerAddress, {{std::string_view(address), "\n"}});
-}
-
-std::optional<std::string> ReadSchedulerAddress(const fs::path& folder) {
-  std::string address;
-  if (folder.empty() || !(std::ifstream(folder / kSchedulerAddress) >> address))
-    return std::nullopt;
-  return address;
-}
-
-void RemoveSchedulerAddress(const fs::path& folder) {
-  std::error_code ignored;
-  if (!folder.empty()) fs::remove(folder / kSchedulerAddress, ignored);
 }
 
 }  // namespace kvtrain::job_folder

@@ -1,29 +1,16 @@
-// The names in a job's folder, and who may replace them. docs/training.md describes the files.
+// Guards the results in a job's folder: who may replace them, and when.
 #pragma once
 
 #include <filesystem>
-#include <optional>
-#include <string>
 
 #include "absl/status/status.h"
+#include "kvstore/job/job_folder.h"
 
 namespace kvtrain {
 class KVStore;
 }  // namespace kvtrain
 
 namespace kvtrain::job_folder {
-
-constexpr const char* kSummary = "summary.json";
-constexpr const char* kMetrics = "metrics.jsonl";
-constexpr const char* kModel = "model.safetensors";
-constexpr const char* kLogs = "logs";
-constexpr const char* kCheckpoints = "checkpoints";
-
-// For a run that was given none: a new name under runs/.
-std::string NewName();
-
-// As an absolute path, since the servers write there too.
-std::string CheckpointsOf(const std::filesystem::path& folder);
 
 // Keeps other jobs out of the folder and its checkpoints, until Unlock or the store's end. Every
 // worker calls it before it touches either. An error if another job is running there, or if the run
@@ -44,11 +31,5 @@ absl::Status SetAsideResults(const std::filesystem::path& folder);
 
 // Removes the summary, for a run that goes on.
 absl::Status MarkIncomplete(const std::filesystem::path& folder);
-
-// Notes where the job's scheduler listens. These three do nothing for an empty path.
-absl::Status PublishSchedulerAddress(const std::filesystem::path& folder,
-                                     const std::string& address);
-std::optional<std::string> ReadSchedulerAddress(const std::filesystem::path& folder);
-void RemoveSchedulerAddress(const std::filesystem::path& folder);
 
 }  // namespace kvtrain::job_folder

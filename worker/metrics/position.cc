@@ -1,4 +1,4 @@
-#include "worker/loop/position.h"
+#include "worker/metrics/position.h"
 
 #include <algorithm>
 #include <cmath>

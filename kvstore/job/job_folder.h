@@ -1,0 +1,30 @@
+// The names in a job's folder. docs/training.md describes the files.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "absl/status/status.h"
+
+namespace kvtrain::job_folder {
+
+constexpr const char* kSummary = "summary.json";
+constexpr const char* kMetrics = "metrics.jsonl";
+constexpr const char* kModel = "model.safetensors";
+constexpr const char* kLogs = "logs";
+constexpr const char* kCheckpoints = "checkpoints";
+
+// A new folder name under runs/, for a run that was given none.
+std::string NewName();
+
+// The folder's checkpoints as an absolute path, since the servers write there too.
+std::string CheckpointsOf(const std::filesystem::path& folder);
+
+// A file in the folder says where the job's scheduler listens. These do nothing for an empty path.
+absl::Status PublishSchedulerAddress(const std::filesystem::path& folder,
+                                     const std::string& address);
+std::optional<std::string> ReadSchedulerAddress(const std::filesystem::path& folder);
+void RemoveSchedulerAddress(const std::filesystem::path& folder);
+
+}  // namespace kvtrain::job_folder
