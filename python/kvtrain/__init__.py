@@ -1,6 +1,7 @@
 """A parameter server for NumPy arrays and PyTorch tensors.
 
-`create` gives a `KVStore`. `kvtrain.torch` builds an optimizer, embeddings and a trainer on it.
+`create` connects a worker to its job and returns a `KVStore`, through which it pushes gradients and
+pulls values. `kvtrain.torch` builds an optimizer, embedding modules and a trainer on that store.
 """
 
 from kvtrain import optim

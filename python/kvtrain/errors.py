@@ -2,15 +2,18 @@
 
 
 class Error(RuntimeError):
-    """The cluster could not do what was asked."""
+    """The base class of kvtrain's errors: the job could not do what was asked.
+
+    A wrong argument raises `ValueError`, `TypeError` or `KeyError` instead.
+    """
 
 
 class JobError(Error):
-    """The job has failed: a process was lost, interrupted or aborted."""
+    """The job has failed, because a process was lost, interrupted or aborted."""
 
 
 class StalledError(JobError, TimeoutError):
-    """A wait made no progress for the timeout. The message says who was awaited."""
+    """The job has failed, having made no progress for the timeout. The message names the wait."""
 
 
 class ClosedError(Error):
@@ -18,7 +21,7 @@ class ClosedError(Error):
 
 
 class ServerMemoryError(Error, MemoryError):
-    """A server has reached `--server-memory`. Its values live on, and the store stays usable."""
+    """A server has reached `--server-memory`. It keeps its values, and the store stays usable."""
 
 
 class CheckpointError(Error):
@@ -26,4 +29,4 @@ class CheckpointError(Error):
 
 
 class SaveAbortedError(CheckpointError):
-    """A worker was lost during a save or a load, which the others may try again."""
+    """A worker was lost during a save or a load. The other workers may try the call again."""

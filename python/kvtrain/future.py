@@ -10,9 +10,10 @@ T = TypeVar("T")
 
 
 class Future(Generic[T]):
-    """A pull under way. Its output must be left alone until `wait` returns.
+    """The pending result of a call such as `KVStore.pull_async`.
 
-    It may be dropped; an error from the servers then goes to the next call that waits.
+    Do not read or write the call's output until `wait` returns. A future may be dropped without a
+    wait; an error from the servers is then raised by the next call that waits.
     """
 
     def __init__(
@@ -24,7 +25,7 @@ class Future(Generic[T]):
         self._waiting = threading.RLock()
 
     def wait(self) -> T:
-        """Returns what the call would have returned if it had waited."""
+        """Waits until the call is complete, and returns its result or raises its error."""
         with self._waiting:
             if not self._result:
                 for part in self._parts:
@@ -33,7 +34,7 @@ class Future(Generic[T]):
         return self._result[0]
 
     def done(self) -> bool:
-        """Whether `wait` would return at once."""
+        """Returns whether the call is complete, so that `wait` would return at once."""
         if not self._waiting.acquire(blocking=False):
             return False
         try:

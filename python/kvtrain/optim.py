@@ -1,4 +1,7 @@
-"""The optimizers that servers run, with PyTorch's arguments, defaults and update rules."""
+"""The optimizers that run on the servers, with PyTorch's arguments, defaults and update rules.
+
+Pass one to `KVStore.set_optimizer` or `KVStore.table`.
+"""
 
 import dataclasses
 import numbers
@@ -11,10 +14,12 @@ __all__ = ["SGD", "Adagrad", "Adam", "AdamW", "Ftrl", "Optimizer", "RMSprop", "R
 
 @dataclass(frozen=True, kw_only=True)
 class Optimizer:
-    """Settings that travel with each push; the state stays on the servers.
+    """The base class of the optimizers. An instance holds only settings; servers hold the state.
 
-    A round's gradient is first multiplied by `rescale_grad`. Then each of its values is limited to
-    a magnitude of `clip_gradient`, unless that is None or 0.
+    Args:
+        rescale_grad: A round's gradient is first multiplied by this factor.
+        clip_gradient: Each value of the gradient is then limited to this magnitude. None or 0 means
+            no limit.
     """
 
     rescale_grad: float = 1.0
@@ -26,7 +31,7 @@ class Optimizer:
 
 @dataclass(frozen=True)
 class SGD(Optimizer):
-    """As `torch.optim.SGD`."""
+    """Stochastic gradient descent with optional momentum, as `torch.optim.SGD` computes it."""
 
     lr: float = 1e-3
     momentum: float = 0.0
@@ -37,7 +42,7 @@ class SGD(Optimizer):
 
 @dataclass(frozen=True)
 class Adam(Optimizer):
-    """As `torch.optim.Adam`, and on rows as `torch.optim.SparseAdam`."""
+    """Adam, as `torch.optim.Adam` computes it, and on sparse rows as `SparseAdam` does."""
 
     lr: float = 1e-3
     betas: tuple[float, float] = (0.9, 0.999)
@@ -48,14 +53,14 @@ class Adam(Optimizer):
 
 @dataclass(frozen=True)
 class AdamW(Adam):
-    """As `torch.optim.AdamW`."""
+    """Adam with decoupled weight decay, as `torch.optim.AdamW` computes it."""
 
     weight_decay: float = 1e-2
 
 
 @dataclass(frozen=True)
 class Adagrad(Optimizer):
-    """As `torch.optim.Adagrad`."""
+    """Adagrad, as `torch.optim.Adagrad` computes it."""
 
     lr: float = 1e-2
     lr_decay: float = 0.0
@@ -66,12 +71,12 @@ class Adagrad(Optimizer):
 
 @dataclass(frozen=True)
 class RowAdagrad(Adagrad):
-    """Adagrad with one accumulator for each row, which nearly halves a table's memory."""
+    """Row-wise Adagrad: one accumulator for each row, which nearly halves a table's memory."""
 
 
 @dataclass(frozen=True)
 class RMSprop(Optimizer):
-    """As `torch.optim.RMSprop`."""
+    """RMSprop, as `torch.optim.RMSprop` computes it."""
 
     lr: float = 1e-2
     alpha: float = 0.99
@@ -83,7 +88,10 @@ class RMSprop(Optimizer):
 
 @dataclass(frozen=True)
 class Ftrl(Optimizer):
-    """FTRL-Proximal, at a rate of `lr / (beta + sqrt(sum of squared gradients))`."""
+    """FTRL-Proximal, with the learning rate `lr / (beta + sqrt(sum of squared gradients))`.
+
+    `l1` and `l2` are the strengths of the L1 and L2 regularization.
+    """
 
     lr: float = 0.1
     beta: float = 1.0

@@ -22,20 +22,27 @@ def create(
     timeout: float | None = None,
     seed: int = 0,
 ) -> KVStore:
-    """Joins a job as a worker, and waits until all of its processes have started.
+    """Connects to a job as a worker, and returns its `KVStore` once all processes have started.
 
-    Where DMLC_ROLE is "server" or "scheduler", the process becomes that role and never returns.
+    Under `kvtrain launch` it needs no arguments. A script that runs alone gets a job of one worker.
+    Where `DMLC_ROLE` is "server" or "scheduler", the process runs that role and never returns.
 
     Args:
-        type: "dist_sync", "dist_async" or "dist_ssp"; or "local", for a synchronous job of one
-            worker whose scheduler and server are threads of this process. By default it is
-            "dist_sync" where a scheduler is named, as under `kvtrain launch`, and else "local".
-        scheduler: Its `host:port`, in place of KVTRAIN_SCHEDULER.
-        rank: In place of KVTRAIN_RANK, or torchrun's RANK.
-        num_workers: In place of KVTRAIN_NUM_WORKERS, or torchrun's WORLD_SIZE.
-        staleness: How many pushes a worker may lead the slowest by, under "dist_ssp" (2).
-        timeout: The seconds that one wait may go without progress (KVTRAIN_TIMEOUT, or 300).
-        seed: Of the first values of table rows. All workers must agree on it.
+        type: "dist_sync", "dist_async" or "dist_ssp" (stale-synchronous); or "local", a synchronous
+            job of one worker whose scheduler and server are threads of this process. The default
+            is "dist_sync" where a scheduler is named, as under `kvtrain launch`, and else "local".
+        scheduler: The scheduler's `host:port`. The default is `KVTRAIN_SCHEDULER`.
+        rank: This worker's rank. The default is `KVTRAIN_RANK`, or torchrun's `RANK`.
+        num_workers: The default is `KVTRAIN_NUM_WORKERS`, or torchrun's `WORLD_SIZE`.
+        staleness: Under "dist_ssp", how many pushes a worker may be ahead of the slowest one. The
+            default is 2.
+        timeout: How many seconds a call may wait while the job makes no progress. The default is
+            `KVTRAIN_TIMEOUT`, or 300.
+        seed: Decides the initial values of embedding rows. All workers must give the same one.
+
+    Raises:
+        ValueError: `WORLD_SIZE` is above 1 and no scheduler is named, so each worker would train
+            alone.
     """
     if type != "local" and (role := os.environ.get("DMLC_ROLE")) in ("server", "scheduler"):
         _become(role)

@@ -21,14 +21,18 @@ from kvtrain.values import Form, Value, as_input, as_output, as_outputs, as_row_
 
 
 class KVStore:
-    """Keys whose values live on the servers. `kvtrain.create` makes one.
+    """A worker's connection to the parameter servers. `kvtrain.create` makes one.
 
-    A key is a string or an integer, and 3 is the same key as "3". Wherever a key and a value go,
-    lists of them do, and a list of arrays for one key is summed. An input may be reused as soon as
-    the call returns. A call with a wrong argument sends nothing.
+    The servers hold arrays under keys. Workers push gradients to a key, the servers combine one
+    push from each worker into a round and apply it, and workers pull the new value.
 
-    Calls may come from any thread. Ctrl-C ends a wait, and with it the job. So does an exception
-    that leaves the store's `with` block, or that ends the program.
+    A key is a string or an integer, and 3 is the same key as "3". Calls that take a key and a value
+    also take a list of keys and a list of values. A list of arrays for one key is summed, and every
+    array in a list of outputs receives the value. An input may be reused as soon as the call
+    returns. A call with a wrong argument sends nothing.
+
+    Any thread may call the store. Ctrl-C during a wait fails the job. So does an exception that
+    leaves the store's `with` block, or that ends the program.
     """
 
     def __init__(self, native: _core.Store, type: str) -> None:
@@ -50,47 +54,61 @@ class KVStore:
 
     @property
     def rank(self) -> int:
+        """This worker's number, from 0 to `num_workers - 1`."""
         return self._rank
 
     @property
     def num_workers(self) -> int:
+        """The number of workers that the job was started with."""
         return self._num_workers
 
     @property
     def type(self) -> str:
-        """One of "local", "dist_sync", "dist_async" and "dist_ssp"."""
+        """The store's consistency mode: "local", "dist_sync", "dist_async" or "dist_ssp"."""
         return self._type
 
     @property
     def restarted(self) -> bool:
         """Whether this worker replaces one that died, or came late to a running job.
 
-        Its `init` then only checks shapes, and it enters the job at the others' next `barrier` or
-        `join`.
+        Such a worker's `init` only checks shapes. It takes part in rounds from the other workers'
+        next `barrier` or `join` on.
         """
         return self._restarted
 
     def set_optimizer(self, optimizer: optim.Optimizer, keys: Keys | None = None) -> None:
-        """Makes the servers treat each round as a gradient, from the next push on.
+        """Makes the servers apply an optimizer to each round's gradient, from the next push on.
 
-        Without `keys` it holds for all keys, also later ones, but for tables that have their own.
-        It also holds for the workers that do not call it.
+        The setting holds for the whole job, so one worker's call is enough. A key with no optimizer
+        is set to the sum of each round, as by an all-reduce.
+
+        Args:
+            optimizer: One of `kvtrain.optim`.
+            keys: By default all keys, also those declared later, except for reductions and for
+                tables that have their own optimizer.
         """
         native = optim.to_native(optimizer)
         if (names := self._chosen(keys)) is not None:
             self._native.set_optimizer(native, names)
 
     def set_learning_rate(self, lr: float, keys: Keys | None = None) -> None:
-        """Changes the rate from the next push on, and keeps the optimizer's state."""
+        """Changes the learning rate from the next push on, and keeps the optimizer's state.
+
+        Args:
+            keys: The default is the same as for `set_optimizer`.
+        """
         if (names := self._chosen(keys)) is not None:
             self._native.set_learning_rate(real_number("lr", lr), names)
 
     def set_gradient_compression(
         self, compression: codecs.Compression, keys: Keys | None = None
     ) -> None:
-        """Takes "2bit-auto", "bf16", "fp16", None, or `{"type": "2bit", "threshold": 0.5}`.
+        """Chooses how gradients are compressed, from the next push on.
 
-        `2bit` also takes `pos_threshold` and `neg_threshold`.
+        Args:
+            compression: "2bit-auto", "bf16", "fp16", None, or `{"type": "2bit", "threshold": 0.5}`.
+                "2bit" also takes `pos_threshold` and `neg_threshold`.
+            keys: By default all keys, also those declared later, except for reductions and tables.
         """
         native = codecs.to_native(compression)
         if (names := self._chosen(keys)) is not None:
@@ -99,7 +117,11 @@ class KVStore:
             self._compression = compression
 
     def drop_residuals(self, keys: Keys | None = None) -> None:
-        """Forgets what compression has yet to send of earlier gradients, as of a skipped step."""
+        """Clears the error feedback of 2-bit compression, for `keys` or for all keys.
+
+        Call it when a step is skipped after its gradients were pushed, so that no part of them
+        reaches a later step.
+        """
         if (names := self._chosen(keys)) is not None:
             self._native.drop_residuals(names)
 
@@ -112,14 +134,16 @@ class KVStore:
         reduction: bool = False,
         replace: bool = False,
     ) -> None:
-        """Declares a key, with rank 0's value. Declaring it again only checks its shape.
+        """Declares a key, and gives it rank 0's `value`. Every worker that uses the key calls it.
+
+        Declaring a key again only checks its shape.
 
         Args:
-            row_sparse: Lets pushes and pulls name rows, along the first dimension.
-            reduction: The key only sums or averages, in synchronous rounds whatever the store's
-                type. Settings for all keys pass it by, which suits metrics.
-            replace: Rank 0's value replaces the key's, and its optimizer state starts anew. Put a
-                barrier before and after.
+            row_sparse: Lets pushes and pulls name single rows, along the first dimension.
+            reduction: Makes the key an all-reduce, which suits metrics. Its rounds only sum or
+                average, are synchronous in any store, and ignore the settings made for all keys.
+            replace: Overwrites an existing key with rank 0's value, and resets its optimizer state.
+                Put a `barrier` before and after the call.
         """
         declarations = []
         for name, given in zip(names_of(key), one_each(key, value, "values"), strict=True):
@@ -137,7 +161,10 @@ class KVStore:
     def broadcast(
         self, key: Keys, value: Value, out: Value | None = None, priority: int = 0
     ) -> Value:
-        """`init`, then `pull`. Of a list of values for one key, the first is taken."""
+        """Declares a key as `init` does, and returns rank 0's value on every worker as `pull` does.
+
+        If `value` is a list of arrays for one key, only the first is used.
+        """
         values = one_each(key, value, "values")
         firsts = [each[0] if isinstance(each, list | tuple) and each else each for each in values]
         self.init(names_of(key), firsts)
@@ -157,20 +184,24 @@ class KVStore:
         *,
         reduction: bool = False,
     ) -> Table:
-        """Declares a table of rows under any 64-bit ids.
+        """Declares an embedding table that is sharded over the servers, and returns its `Table`.
 
-        Declaring it again keeps its optimizer and compression, and is an error if it names others.
+        The table takes any 64-bit ids, and grows as they are pushed to. Declaring it again keeps
+        its optimizer and compression, and is an error if the call names different ones.
 
         Args:
-            optimizer: By default the store's.
-            init: "normal", "uniform" or "zeros". A row's first value depends only on the store's
-                seed, the table's name and the id.
-            init_scale: The standard deviation, or the largest magnitude.
-            compression: Of the rows: "2bit-auto", "bf16" or "fp16". The store's passes tables by.
-            min_count: A row is stored once this many steps have pushed to it.
-            ttl_steps: A row is dropped after this many steps with no push to it.
-            max_rows: Beyond it, the rows that were pushed to longest ago are dropped.
-            reduction: As for `init`.
+            name: The table's key.
+            dim: The number of float32 values in a row.
+            optimizer: One of `kvtrain.optim`. The default is the store's.
+            init: How rows are initialized: "normal", "uniform" or "zeros". A row's initial value
+                depends only on the store's seed, the table's name and the id.
+            init_scale: The standard deviation of "normal", or the largest magnitude of "uniform".
+            compression: "2bit-auto", "bf16" or "fp16". Tables ignore the compression that is set
+                for all keys.
+            min_count: A row is stored only once this many steps have pushed to it.
+            ttl_steps: A row is evicted after this many steps with no push to it.
+            max_rows: Above this many rows, those least recently pushed to are evicted.
+            reduction: Makes the table only sum or average its pushes, as in `init`.
         """
         name = name_of(name)
         if init not in _core.RowInit.__members__:
@@ -196,12 +227,15 @@ class KVStore:
     def push(
         self, key: Keys, value: Value | None, priority: int = 0, weight: float | None = None
     ) -> None:
-        """Contributes to the key's next round, without waiting for it.
+        """Sends this worker's gradient for the key's next round, and does not wait for the round.
+
+        If the servers refuse the push, the next call that waits raises the error.
 
         Args:
-            value: An array, a `RowSparse`, or None for "no gradient".
-            priority: Higher goes first, among different keys.
-            weight: Makes the round a weighted mean, not a sum. All its pushes must then have one.
+            value: An array, a `RowSparse`, or None to take part in the round with no gradient.
+            priority: Among different keys, a higher priority is sent first.
+            weight: Makes the round a weighted mean instead of a sum; the batch size is the usual
+                weight. Every gradient in the round must then have one.
         """
         priority, weight = checked_priority(priority), checked_weight(weight)
         for declared, gradient in self._gradients(key, value):
@@ -210,16 +244,20 @@ class KVStore:
     def pull(
         self, key: Keys, out: Value | None = None, priority: int = 0, *, exact: bool = False
     ) -> Value:
-        """Waits for the value after this worker's last push. Returns `out`, or a new NumPy array.
+        """Waits for the key's value after this worker's last push, and returns it.
 
-        `exact` gives the servers' own values, not those that compression lets workers see.
+        Args:
+            out: The array to write to and return. By default it is a new NumPy array, of float32
+                for a bfloat16 key.
+            priority: Among different keys, a higher priority is sent first.
+            exact: Gives the servers' full-precision values, even if pulls are compressed.
         """
         return self.pull_async(key, out, priority, exact=exact).wait()
 
     def pull_async(
         self, key: Keys, out: Value | None = None, priority: int = 0, *, exact: bool = False
     ) -> Future[Any]:
-        """`pull`, without waiting."""
+        """Starts a `pull`, and returns a `Future` of its result."""
         priority = checked_priority(priority)
         pulls = [
             (declared.name, *as_outputs(target, declared.whole()))
@@ -240,7 +278,10 @@ class KVStore:
         priority: int = 0,
         weight: float | None = None,
     ) -> Value:
-        """`push` and `pull` in one round trip. Without `out`, it overwrites `value`."""
+        """Does a `push` and a `pull` in one round trip, and returns the key's new value.
+
+        The result is written to `out`, or over `value` if there is no `out`.
+        """
         return self.pushpull_async(key, value, out, priority, weight).wait()
 
     def pushpull_async(
@@ -251,7 +292,7 @@ class KVStore:
         priority: int = 0,
         weight: float | None = None,
     ) -> Future[Any]:
-        """`pushpull`, without waiting."""
+        """Starts a `pushpull`, and returns a `Future` of its result."""
         priority, weight = checked_priority(priority), checked_weight(weight)
         exchanges = []
         for (declared, gradient), given, target in zip(
@@ -277,9 +318,10 @@ class KVStore:
         return Future(parts, result_for(key, [exchange[-1] for exchange in exchanges]))
 
     def stage(self, key: Key, value: Value, priority: int = 0) -> None:
-        """Sends a dense gradient ahead, before its weight and the optimizer's settings are known.
+        """Sends a dense gradient early, before its weight and the optimizer's settings are known.
 
-        `pushpull_staged` completes it. Any other push or stage of the key discards it.
+        The servers hold it until `pushpull_staged` completes the push. Any other `push` or `stage`
+        of the key discards it.
         """
         (declared,) = self._find([key])
         gradient = as_input(value, declared.whole(), "the gradient")
@@ -293,7 +335,10 @@ class KVStore:
         weight: float | None = None,
         scale: float = 1.0,
     ) -> Future[Any]:
-        """`pushpull_async` of the staged gradient, which the servers multiply by `scale`."""
+        """Completes the push that `stage` began, and returns a `Future` of the key's new value.
+
+        The servers multiply the staged gradient by `scale`.
+        """
         (declared,) = self._find([key])
         array, finish = as_output(out, declared.whole())
         pending = self._native.pushpull_staged(
@@ -304,17 +349,21 @@ class KVStore:
     def row_sparse_pull(
         self, key: Keys, out: Value | None = None, priority: int = 0, *, row_ids: Value
     ) -> Value:
-        """Returns a `RowSparse` of the rows in `row_ids`, with sorted, unique int64 ids.
+        """Pulls some rows of a row-sparse key, and returns them as a `RowSparse`.
 
-        `out` receives the rows. It is an array with a row for each unique id, or a `RowSparse`,
-        whose ids and rows are replaced.
+        The result has each id once, as int64 in ascending order.
+
+        Args:
+            out: Receives the rows. It is an array with a row for each unique id, or a `RowSparse`
+                whose ids and rows are replaced.
+            row_ids: The numbers of the rows, in any order.
         """
         return self.row_sparse_pull_async(key, out, priority, row_ids=row_ids).wait()
 
     def row_sparse_pull_async(
         self, key: Keys, out: Value | None = None, priority: int = 0, *, row_ids: Value
     ) -> Future[Any]:
-        """`row_sparse_pull`, without waiting."""
+        """Starts a `row_sparse_pull`, and returns a `Future` of its result."""
         priority = checked_priority(priority)
         pulls = []
         for declared, wanted, target in zip(
@@ -331,47 +380,59 @@ class KVStore:
         return Future(parts, result_for(key, [rows.finish for _, _, rows in pulls]))
 
     def barrier(self, *, admits: bool | None = None) -> None:
-        """Waits until every worker is here, or in `join`, and the servers have their pushes.
+        """Waits until every worker has called `barrier` or `join`, and their pushes have arrived.
 
-        `admits` lets restarted workers enter here. It is true by default, unless the store has a
-        `DistributedOptimizer`, whose `join` lets them in.
+        Args:
+            admits: Whether restarted workers may enter the job here. All workers must agree on it.
+                The default is true, unless the store has a `DistributedOptimizer`, whose own `join`
+                admits them.
         """
         self._native.barrier(self._followers.may_admit() if admits is None else bool(admits))
         self._outside = False
 
     def join(self, *, admits: bool | None = None) -> None:
-        """For a worker that is out of data: rounds close without it until all have joined."""
+        """Tells the job that this worker is out of data, and waits until all workers have joined.
+
+        Meanwhile the other workers' rounds and barriers complete without this one. Pull afterwards
+        to get the values that they have trained.
+
+        Args:
+            admits: Whether restarted workers may enter the job here, as in `barrier`.
+        """
         self._native.join(self._followers.may_admit() if admits is None else bool(admits))
         self._outside = False
 
     def all_gather(self, obj: Any, *, tag: str = "", missing: Any = None) -> list[Any]:
-        """Returns every worker's `obj`, by rank. All workers call it, and all get the same list.
+        """Returns a list of every worker's `obj`, by rank. All workers call it, and get one result.
 
-        It waits for every worker that has not joined, left or been lost, whatever the store's type.
+        It is synchronous in any store. It waits for every worker except those that are in `join`,
+        have closed their store or are lost.
 
         Args:
-            obj: Bytes of any size, or a value that JSON holds. It comes back as `json.loads` gives
-                it, so a tuple becomes a list.
-            tag: Calls that may overlap, as from different threads, need different tags. Servers
-                keep each tag's last result, so use few.
-            missing: Stands in the list for a worker that took no part.
+            obj: Bytes of any size, or a JSON-serializable value. A value comes back as `json.loads`
+                gives it, so a tuple becomes a list.
+            tag: Names the call. Calls that may overlap, as from different threads, need different
+                tags. The servers keep each tag's last result, so use few.
+            missing: The entry for a worker that took no part.
         """
         return gathering.decode(self._native.all_gather(tag, gathering.encode(obj)), missing)
 
     def last_gather(self, *, tag: str = "", missing: Any = None) -> list[Any]:
-        """The result of the latest `all_gather` under `tag`, for a worker that has restarted.
+        """Returns the result of the latest `all_gather` under `tag`, and waits for no worker.
 
-        It waits for nobody. It raises if an entry had more than 4 MiB, or 128 MiB / `num_workers`.
+        A restarted worker uses it to learn how far the job has come. Every entry is `missing` if
+        there has been no such call. It raises if an entry was too large for the servers to keep:
+        more than 4 MiB, or more than 128 MiB / `num_workers`.
         """
         return gathering.decode(self._native.last_gather(tag), missing)
 
     def save(self, folder: str | os.PathLike[str], extra: Any = None, keep: int = 3) -> None:
-        """Adds a checkpoint to `folder`. Every worker calls it, unless it is in `join`.
+        """Writes a new checkpoint into `folder`. Every worker calls it, except those in `join`.
 
         Args:
-            folder: The servers and all workers must see it under this path.
-            extra: Anything that JSON holds, for this rank to get back.
-            keep: Older checkpoints in the folder are removed, so that this many remain.
+            folder: All servers and workers must see it under this path.
+            extra: A JSON-serializable value, such as the step, that `load` returns to this rank.
+            keep: How many checkpoints to keep in the folder. Older ones are removed.
         """
         keep = whole_number("keep", keep, least=1)
         self._native.save(os.fspath(folder), self._followers.pack(extra), keep)
@@ -380,23 +441,26 @@ class KVStore:
     def load(
         self, folder: str | os.PathLike[str], optimizer_state: bool = True, strict: bool = True
     ) -> Any:
-        """Takes a checkpoint, or the newest whole one in a folder, and returns this rank's extra.
+        """Loads a checkpoint into the declared keys, and returns the `extra` that this rank saved.
 
-        Every worker calls it, after declaring its keys. Wrapped models are refreshed.
+        Every worker calls it, after declaring its keys. A model that a `DistributedOptimizer` wraps
+        gets the checkpoint's parameters and buffers.
 
         Args:
-            optimizer_state: Without it, the optimizer's state and the residuals start anew.
-            strict: Demands that the checkpoint have just the declared keys.
+            folder: A checkpoint, or a folder of them, of which the newest intact one is taken.
+            optimizer_state: If false, the optimizer's state and compression's residuals are reset.
+            strict: If true, the checkpoint must have exactly the declared keys. If false, the keys
+                that both have are loaded.
         """
         text = self._native.load(os.fspath(folder), bool(optimizer_state), bool(strict))
         self._restored = True
         return self._followers.unpack(text, True, optimizer_state, strict)
 
     def resume(self, folder: str | os.PathLike[str]) -> Any:
-        """`load`, but None where there is no checkpoint.
+        """Does what `load` does, but returns None if `folder` has no checkpoint.
 
-        It leaves the servers alone in a restarted worker, and in a job that has both trained and
-        saved or resumed already.
+        It never rewinds a running job. In a restarted worker, and in a job that has trained and has
+        also saved or resumed before, it only returns the `extra`.
         """
         live = self._restored and any(follower.has_stepped for follower in self._followers)
         text = self._native.resume(os.fspath(folder))
@@ -404,22 +468,25 @@ class KVStore:
         return None if text is None else self._followers.unpack(text, refresh=not live)
 
     def report_progress(self) -> None:
-        """Tells the job that this worker is getting on with long work that does not use the store.
+        """Tells the job that this worker is busy, so that the others' waits do not time out.
 
-        The other workers' waits then do not time out.
+        Call it now and then during long work that does not use the store, such as reading data.
         """
         self._native.report_progress()
 
     def stats(self) -> Stats:
-        """This worker's traffic so far."""
+        """Returns the `Stats` of this worker's traffic so far."""
         return Stats(**self._native.stats())
 
     def close(self) -> None:
-        """Leaves the job, and raises if a push was not applied. It also happens at exit."""
+        """Leaves the job, waits until this worker's pushes are applied, and raises if one was not.
+
+        A store also closes when its `with` block ends, when it is garbage-collected, and at exit.
+        """
         self._ending.end()
 
     def abort(self, cause: str) -> None:
-        """Fails the job, giving every process `cause`."""
+        """Fails the whole job. Every process reports `cause` as the reason."""
         self._ending.end(JobError(cause))
 
     def __enter__(self) -> "KVStore":

@@ -12,9 +12,11 @@ from kvtrain.values import RowSparse, Value, as_input, as_output
 
 
 class Table:
-    """Rows of float32, each stored from its first push. `KVStore.table` makes one.
+    """An embedding table that is sharded over the servers. `KVStore.table` makes one.
 
-    Ids are integers in any shape. Signed and unsigned ids with the same 64 bits are one row.
+    Each row is a vector of float32, and takes memory only from its first push. `len(table)` is the
+    number of stored rows. Ids are integer arrays or lists of any shape. A signed and an unsigned id
+    with the same 64 bits name the same row.
     """
 
     def __init__(
@@ -34,26 +36,31 @@ class Table:
 
     @property
     def name(self) -> str:
+        """The table's key in the store."""
         return self._key.name
 
     @property
     def dim(self) -> int:
+        """The number of values in a row."""
         return self._key.form.shape[1]
 
     def pull(
         self, ids: Value, create: bool = True, out: Value | None = None, *, exact: bool = False
     ) -> Value:
-        """Returns the rows, with shape `ids.shape + (dim,)`, in `out` or a new NumPy array.
+        """Looks up `ids`, and returns their rows with the shape `ids.shape + (dim,)`.
 
-        A row that is not stored reads as its first value, or as zeros without `create`. Either way
-        the pull stores nothing. With `exact`, rows travel whole under any compression.
+        Args:
+            create: Whether a row that is not stored reads as its initial value, or else as zeros.
+                The pull stores nothing in either case.
+            out: The array to write to and return. By default it is a new NumPy array.
+            exact: Gives full-precision rows, even if the table is compressed.
         """
         return self.pull_async(ids, create, out, exact=exact).wait()
 
     def pull_async(
         self, ids: Value, create: bool = True, out: Value | None = None, *, exact: bool = False
     ) -> Future[Any]:
-        """`pull`, without waiting."""
+        """Starts a `pull`, and returns a `Future` of its result."""
         wanted = self._key.row_ids(ids)
         output = as_output(out, self._key.form.of_rows(wanted))
         pending = self._native.pull(wanted.reshape(-1), output.array, bool(create), bool(exact))
@@ -62,20 +69,24 @@ class Table:
     def push(
         self, ids: Value, grads: Value | None, priority: int = 0, weight: float | None = None
     ) -> None:
-        """One step of the table. Every worker takes it, if need be with no ids."""
+        """Sends a row of gradients for each id, as this worker's part of the table's next round.
+
+        Every worker pushes in every step, if need be with no ids or with None for `grads`. The rows
+        of repeated ids are summed. `priority` and `weight` are as in `KVStore.push`.
+        """
         self._push(self.name, None if grads is None else RowSparse(ids, grads), priority, weight)
 
     def contents(self) -> RowSparse:
-        """All stored rows, with ascending int64 ids."""
+        """Returns all stored rows as a `RowSparse`, with int64 ids in ascending order."""
         bits, rows = self._native.contents()
         ids = bits.view(np.int64)
         order = np.argsort(ids, kind="stable")
         return RowSparse(ids[order], rows.reshape(-1, self.dim)[order])
 
     def replace(self, ids: Value, rows: Value) -> None:
-        """Makes these the table's only rows. Those that it had keep their optimizer state.
+        """Sets these rows, and drops all others. Rows that existed keep their optimizer state.
 
-        Other workers see the change at any moment, so put a barrier before and after.
+        Other workers may see the change at any moment, so put a `barrier` before and after.
         """
         wanted = self._key.row_ids(ids)
         self._native.replace(

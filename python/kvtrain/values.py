@@ -20,7 +20,10 @@ Ids: TypeAlias = npt.NDArray[np.uint64]
 
 @dataclass(eq=False)
 class RowSparse:
-    """Some rows of a matrix: `rows[i]` belongs to `ids[i]`. The rows of repeated ids add up."""
+    """Some rows of a matrix, such as a sparse gradient: `rows[i]` is the row numbered `ids[i]`.
+
+    The rows of repeated ids are summed.
+    """
 
     ids: Value
     rows: Value

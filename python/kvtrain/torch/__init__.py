@@ -1,4 +1,4 @@
-"""PyTorch on a parameter server. It needs the `torch` extra."""
+"""Data-parallel PyTorch training on a parameter server. It needs kvtrain's `torch` extra."""
 
 from kvtrain.torch.embedding import Embedding, EmbeddingBag
 from kvtrain.torch.hook import comm_hook

@@ -223,27 +223,40 @@ class TableModule(torch.nn.Module):
 
 
 class Embedding(TableModule):
-    """As `torch.nn.Embedding`, for any 64-bit ids.
+    """A `torch.nn.Embedding` for any 64-bit ids, whose rows are sharded over the servers.
 
-    After `eval()` it takes no gradients and creates no rows, and untrained ids read as zeros.
+    The `DistributedOptimizer` of its model trains it. After `eval()` it takes no gradients and
+    creates no rows, and ids that were never trained read as zeros.
+
+    Its `state_dict` has the table's `ids` and `rows`. A `state_dict` or a copy of the module is
+    refused if they exceed the attribute `max_state_dict_bytes`, which is 1 GiB.
 
     Args:
-        kv: The store.
-        name: The table's.
-        dim: The length of a row.
-        optimizer: By default the servers use the settings of the module's parameter group.
+        kv: The store, from `kvtrain.create`.
+        name: The table's key in the store.
+        dim: The number of values in a row.
+        optimizer: One of `kvtrain.optim`. By default the servers use the torch optimizer's settings
+            for the module's parameter group.
         padding_idx: An id whose row is zeros, and is never trained or stored.
-        max_norm: Rows that are looked up are shortened to this norm, of order `norm_type`.
-        table_options: As for `KVStore.table`.
+        max_norm: Rows that are looked up are scaled down to this norm, of order `norm_type`.
+        table_options: More arguments of `KVStore.table`, such as `compression` and `max_rows`.
     """
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
+        """Pulls the rows of the ids in `input`, and returns them as `input.shape + (dim,)`."""
         rows, places, _ = self._look_up(input)
         return F.embedding(places, rows)
 
 
 class EmbeddingBag(TableModule):
-    """As `torch.nn.EmbeddingBag`, for any 64-bit ids. The other arguments are `Embedding`'s."""
+    """A `torch.nn.EmbeddingBag` for any 64-bit ids, whose rows are sharded over the servers.
+
+    It takes the arguments of `kvtrain.torch.Embedding`, and is trained and saved in the same way.
+
+    Args:
+        mode: How a bag's rows are pooled: "sum", "mean" or "max".
+        include_last_offset: Whether `offsets` ends with the number of ids, as in the CSR format.
+    """
 
     def __init__(
         self,
@@ -269,6 +282,11 @@ class EmbeddingBag(TableModule):
         offsets: torch.Tensor | None = None,
         per_sample_weights: torch.Tensor | None = None,
     ) -> torch.Tensor:
+        """Pulls the rows of the ids in `input`, and returns one pooled row for each bag.
+
+        A two-dimensional `input` has a bag in each row. For a one-dimensional one, `offsets` gives
+        where each bag starts.
+        """
         rows, places, padding = self._look_up(input)
         return F.embedding_bag(
             places,

@@ -117,10 +117,15 @@ class HookState:
 def comm_hook(
     kv: KVStore, compression: codecs.Compression = None
 ) -> tuple[HookState, Callable[[HookState, GradBucket], torch.futures.Future[torch.Tensor]]]:
-    """The arguments for `DistributedDataParallel.register_comm_hook`, which then gets the mean.
+    """Makes `DistributedDataParallel` all-reduce its gradients through the store.
+
+    Use it as `ddp_model.register_comm_hook(*comm_hook(kv, "2bit-auto"))`. It returns the hook's
+    state and then the hook. The state's `state_dict` and `load_state_dict` save and restore this
+    worker's error feedback.
 
     Args:
-        kv: A store with the same workers as the model's process group.
-        compression: As for `KVStore.set_gradient_compression`; by default the store's.
+        kv: A synchronous store with the same workers as the model's process group.
+        compression: The gradient compression, as in `KVStore.set_gradient_compression`. The default
+            is the store's.
     """
     return HookState(kv, compression), HookState.average

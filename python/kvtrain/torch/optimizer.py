@@ -29,21 +29,26 @@ from kvtrain.torch.worker_updates import Averaged, WorkerUpdates
 
 
 class DistributedOptimizer(torch.optim.Optimizer):
-    """Trains one model on all workers, from rank 0's parameters and buffers.
+    """Wraps a torch optimizer, so that all workers train one model through the parameter servers.
 
-    It shares its parameter groups with `optimizer`, so a scheduler may be given either of the two.
-    Every worker makes it, and so waits for the others. A restarted worker does not: it enters at
-    their next `join`, for which its first `step` waits.
+    Every worker creates it, waits there for the others, and starts from rank 0's parameters,
+    buffers and optimizer state. A restarted worker does not wait: it enters the job at the others'
+    next `join`, and its first `step` waits for that.
+
+    It shares its parameter groups with `optimizer`, so a learning-rate scheduler may be given
+    either of the two.
 
     Args:
-        optimizer: A torch optimizer of the model's parameters. Its state is carried on.
-        model: Its `state_dict` names are the keys. Its tables are stepped too.
-        kv: The store.
-        compression: As for `KVStore.set_gradient_compression`; by default the store's.
-        update_on: With "server" the servers run the optimizer's rule and hold its state. With
-            "worker" they only average, and any optimizer runs on every worker.
-        overlap: Dense gradients leave during the backward pass, and must not be changed after it.
-        prefix: Leads every key, to keep several models on one store apart.
+        optimizer: A torch optimizer of the model's parameters. Any state that it has is kept.
+        model: Its `state_dict` names become the store's keys. Its `Embedding` and `EmbeddingBag`
+            tables are trained too.
+        kv: The store, from `kvtrain.create`.
+        compression: The gradient compression, as in `KVStore.set_gradient_compression`. The default
+            is the store's.
+        update_on: With "server", the servers run the optimizer and hold its state. With "worker",
+            they only average the gradients, and every worker runs the optimizer, of any kind.
+        overlap: Sends dense gradients during the backward pass. They must not be changed after it.
+        prefix: Is put before every key, to keep several models on one store apart.
         max_grad_norm: Clips the workers' mean gradient, tables included, as `clip_grad_norm_` does.
         clip_per_worker: Lets the script clip, or otherwise change, each worker's own gradients
             before they are averaged. Without it, `step` refuses such gradients.
@@ -112,9 +117,12 @@ class DistributedOptimizer(torch.optim.Optimizer):
         return self._clipper.norm if self._clipper else None
 
     def step(self, closure: Callable[[], Any] | None = None, *, weight: float | None = None) -> Any:
-        """One round, whose gradient is the mean of the workers', weighted by `weight`.
+        """Averages the workers' gradients, and updates the model on every worker.
 
-        `weight` is 1 by default; the batch's size makes the round equal to one joined batch.
+        Args:
+            closure: Computes the loss and its gradients, as for a torch optimizer.
+            weight: This worker's weight in the mean, by default 1. With the batch size, the step
+                equals one step on all workers' batches together.
         """
         if weight is not None:
             weight = real_number("weight", weight)
@@ -138,7 +146,11 @@ class DistributedOptimizer(torch.optim.Optimizer):
         return loss
 
     def synchronize(self, *, weight: float = 1.0) -> None:
-        """Replaces the gradients by the workers' mean now, so that they can be changed as one."""
+        """Replaces each gradient by the workers' mean, so that the script can change the mean.
+
+        Call it between `backward` and `step`, with the `weight` that `step` would have had. It
+        needs `update_on="worker"`.
+        """
         if isinstance(self._updates, ServerUpdates):
             raise ValueError(
                 'synchronize() needs update_on="worker", since the servers keep the mean; '
@@ -156,10 +168,14 @@ class DistributedOptimizer(torch.optim.Optimizer):
         self._synchronized = share, averaged
 
     def no_sync(self) -> contextlib.AbstractContextManager[None]:
-        """With `overlap`, keeps the gradients of the backward passes within it on this worker."""
+        """Returns a context in which backward passes send nothing, for gradient accumulation.
+
+        It is needed only with `overlap=True`, around all but the last backward pass of a step.
+        """
         return self._sender.paused()
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        """Clears the gradients of the parameters and of the embedding tables."""
         self._sender.forget_departures()
         self._synchronized = None
         for table in self._tables:
@@ -169,10 +185,13 @@ class DistributedOptimizer(torch.optim.Optimizer):
         self.optimizer.zero_grad(set_to_none)
 
     def join(self, *, admits: bool = True) -> None:
-        """Waits until all workers are out of data, and leaves them with the same model and state.
+        """Waits until all workers are out of data, and gives them the same model and state.
 
-        Buffers are those of the worker that took most steps since the last join. With `admits`,
-        restarted workers enter the job here.
+        Call it after each epoch, so that workers may have different numbers of batches. All get the
+        buffers of the worker that took the most steps since the last `join`.
+
+        Args:
+            admits: Whether restarted workers may enter the job here.
         """
         slots = self._declared_slots()
         if isinstance(self._updates, ServerUpdates):
@@ -189,7 +208,10 @@ class DistributedOptimizer(torch.optim.Optimizer):
             self._updates.note_parameters()
 
     def state_dict(self) -> dict[str, Any]:
-        """The plain optimizer's, with the state that the servers hold. One worker may call it."""
+        """Returns the optimizer's state in torch's layout, including what the servers hold.
+
+        It needs an open store, but no other worker.
+        """
         for before in self._optimizer_state_dict_pre_hooks.values():
             before(self)
         saved = self.optimizer.state_dict()
@@ -198,7 +220,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
         return saved
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Takes this class's or the plain optimizer's. Every worker calls it."""
+        """Loads a `state_dict` of this class or of the wrapped optimizer. Every worker calls it."""
         for before in self._optimizer_load_state_dict_pre_hooks.values():
             state_dict = before(self, dict(state_dict)) or state_dict
         self.optimizer.load_state_dict(state_dict)
