@@ -14,6 +14,7 @@ kvtrain_library(kvstore
     checkpoint/worker_file.cc
     client/all_gather.cc
     client/catalog.cc
+    client/catalog_push_pull.cc
     client/client_core.cc
     client/client_driver.cc
     client/control_request.cc

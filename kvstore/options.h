@@ -110,7 +110,7 @@ struct TableOptions {
   // As in InitOptions.
   bool reduction = false;
 
-  // Compression for all keys passes tables by. kTwoBit leaves rows whole.
+  // Compression that is set for all keys does not apply to tables. kTwoBit leaves rows whole.
   Compression compression;
   // A row is stored once this many steps have pushed to it, and reads as zeros until then.
   uint32_t min_count = 1;
@@ -133,7 +133,7 @@ struct SaveOptions {
 };
 
 struct LoadOptions {
-  // Without it, only values are taken: optimizer state and residuals start anew.
+  // If false, only values are loaded: optimizer state and residuals start anew.
   bool optimizer_state = true;
   // Demands that the checkpoint have just the declared keys. Shapes must match in any case.
   bool strict = true;
@@ -146,7 +146,7 @@ struct TableContents {
 
 // What the servers' optimizer has accumulated for a key.
 struct OptimizerState {
-  // Only its kind matters. Nothing before the first step.
+  // Only the optimizer's kind is used. It is empty before the first step.
   std::optional<optim::Optimizer> optimizer;
   uint64_t steps = 0;
   // A dense key has `width` arrays of its own size, one after another. Other keys have `width`
@@ -160,7 +160,7 @@ struct OptimizerState {
 // What a 2-bit codec has yet to send of a dense key. Each is empty, or has the key's size.
 struct Residuals {
   std::vector<float> worker;
-  // Of the servers' sums. Only rank 0 reads and writes it.
+  // The residual of the servers' sums. Only rank 0 reads and writes it.
   std::vector<float> server;
 };
 
@@ -176,7 +176,7 @@ struct Stats {
   uint64_t retries = 0;
   // Blocks or rows of a gradient that a 2-bit codec left out for holding a NaN or an infinity.
   uint64_t nonfinite_blocks = 0;
-  // Those to the servers that held requests.
+  // The messages of requests that went to the servers.
   uint64_t messages = 0;
 };
 

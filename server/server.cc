@@ -84,7 +84,7 @@ absl::Status Server::Run() {
         .IgnoreError();
     if (IsReadable(items[1])) {
       core.OnMembership(member_.TakeMembership(), Clock::now());
-      followers.Revise(core.assignment().membership);
+      followers.OnMembership(core.assignment().membership);
     }
     Send(core, followers);
     if (IsReadable(items[2]) || IsReadable(items[3])) Serve(core, followers, threads);
@@ -103,15 +103,16 @@ void Server::Serve(ServerCore& core, ServerDialers& followers, size_t threads) {
     core.Accept(received_, Clock::now());
     Send(core, followers);
     core.Work(Clock::now());
-    // Before the replies, so that a worker that has one finds its frames free for the next step.
+    // Release the frames before replying, so that a worker can reuse them for its next step.
     received_.clear();
     Send(core, followers);
     if (drained) return;
   }
 }
 
-// A message may be one chunk, so it takes several to keep all threads busy. Replies that leave
-// together also wake their worker only once. But workers are idle while too much waits here.
+// A batch has several messages, since one may be a single chunk, too little for all threads, and
+// since replies that leave together wake their worker only once. It is bounded, because workers are
+// idle until it is done.
 bool Server::ReceiveSome(size_t threads) {
   const size_t max_messages = std::max(threads, kMessagesAtOnce);
   const uint64_t max_bytes = bytes_received_ + 2 * max_messages * kBatchBytes;

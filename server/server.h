@@ -31,7 +31,7 @@ struct ServerOptions {
   Duration timeout = kDefaultTimeout;
   WarningHandler on_warning = [](const std::string& /*warning*/) {};
   ServerLimits limits;
-  // Hears, on the server's thread, its rank, step and node stats about once a second.
+  // Called on the server's thread about once a second, with its rank, step and statistics.
   std::function<void(const proto::Node&)> on_report;
 };
 
@@ -52,7 +52,7 @@ class Server {
   Server(Network& network, Listener listener, MemberConfig config, ServerOptions options);
 
   void Serve(ServerCore& core, ServerDialers& followers, size_t threads);
-  // Returns whether that was all.
+  // Receives a batch of messages, and returns whether no more are waiting.
   bool ReceiveSome(size_t threads);
   void Send(ServerCore& core, ServerDialers& followers);
   void Report(const ServerCore& core);

@@ -14,8 +14,9 @@ ServerCore::ServerCore(const Assignment& assignment, const ServerResources& reso
       executor_(assignment.membership, resources, replies_),
       leader_(assignment_, executor_, resources.piece_bytes),
       follower_(assignment_, executor_) {
-  // Only a server that was there at the start is given a copy without having rebuilt it, and
-  // nothing has been acknowledged without it since. So these are rightly empty.
+  // A replica that is assigned here starts empty. That is right, since only a server of the job's
+  // start is given one without rebuilding it, and nothing has been acknowledged without that
+  // server.
   for (uint32_t index = 0; index < assignment.partitions(); ++index) {
     const proto::Placement& placement = assignment.PlacementOf(index);
     if (placement.primary() == assignment.rank ||
@@ -23,7 +24,7 @@ ServerCore::ServerCore(const Assignment& assignment, const ServerResources& reso
       executor_.Add(index);
     }
   }
-  Revise(now);
+  ApplyMembership(now);
 }
 
 void ServerCore::OnMembership(const proto::Membership& membership, Time now) {
@@ -34,11 +35,11 @@ void ServerCore::OnMembership(const proto::Membership& membership, Time now) {
     }
   }
   assignment_.membership = membership;
-  Revise(now);
+  ApplyMembership(now);
 }
 
-void ServerCore::Revise(Time now) {
-  follower_.Revise();
+void ServerCore::ApplyMembership(Time now) {
+  follower_.OnMembership();
   for (uint32_t index = 0; index < assignment_.partitions(); ++index) {
     if (assignment_.PlacementOf(index).primary() != assignment_.rank) continue;
     if (executor_.Find(index) == nullptr) {
@@ -47,7 +48,7 @@ void ServerCore::Revise(Time now) {
     }
     executor_.Find(index)->Promote();
   }
-  leader_.Revise(now);
+  leader_.OnMembership(now);
   Work(now);
 }
 
@@ -56,8 +57,8 @@ bool ServerCore::Serves(size_t partition) const {
   return copy != nullptr && copy->is_primary();
 }
 
-// Where the sender's epoch explains what does not fit, one of the two will soon learn the other's,
-// and the sender then repeats what is missing.
+// A request that does not fit this server's membership is ignored, not refused, if the sender has
+// another epoch. One of the two will soon learn the newer one, and the sender then sends again.
 absl::StatusOr<ServerCore::Verdict> ServerCore::Admit(const proto::Header& header) const {
   if (!header.has_requests()) return Invalid("this is a server, not the scheduler");
   const proto::RequestBatch& batch = header.requests();

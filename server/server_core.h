@@ -14,41 +14,41 @@
 
 namespace kvtrain {
 
-// Admits the messages of workers and of other servers, and has this server's partitions take them.
+// Checks the messages of workers and of other servers, and passes them to this server's partitions.
 // It does no I/O, and times nothing out: that is for clients and the scheduler.
 class ServerCore {
  public:
   explicit ServerCore(const Assignment& assignment, const ServerResources& resources = {},
                       Time now = {});
 
-  // The messages have passed ParseMessage, and must last until Work() has followed. What Flush and
-  // TakeReplies give in between lets other servers work meanwhile.
+  // Accept queues messages that have passed ParseMessage, and Work runs them; they must last until
+  // then. Sending what Flush and TakeReplies give in between lets the backups work meanwhile.
   void Accept(std::span<const RoutedMessage> messages, Time now);
   void Work(Time now);
   // Accept, Work and TakeReplies.
   std::vector<RoutedMessage> OnMessage(const Route& route, const Message& message, Time now = {});
 
   void OnMembership(const proto::Membership& membership, Time now);
-  // From a server that this one dialled.
+  // Takes a receipt from a backup or a learner.
   void OnReplicationReceipt(const Message& message, Time now);
 
-  // What to send: to those that dialled this server, and to other servers. Call both after any of
-  // the above, and the second at NextFlush().
+  // TakeReplies gives the messages for those that dialled this server, and Flush those for its
+  // backups and learners. Call both after any of the above, and Flush at NextFlush().
   std::vector<RoutedMessage> TakeReplies();
   std::vector<Leader::Outgoing> Flush(Time now) { return leader_.Flush(now); }
   Time NextFlush() const { return leader_.NextFlush(); }
   bool IsSilent(size_t server) const { return leader_.IsSilent(server); }
 
-  // For the heartbeats, if it has changed.
+  // The replicas that have been rebuilt, for the heartbeats, if that list has changed.
   std::optional<std::vector<proto::Rebuilt>> TakeRebuilt() { return follower_.TakeRebuilt(); }
-  // An error is the end of the core, and of the job.
+  // An error ends the core, and the job.
   absl::Status failure() const;
 
   const Assignment& assignment() const { return assignment_; }
   // Null if this server has no copy of it.
   const Partition* Find(size_t partition) const { return executor_.Find(partition); }
   uint64_t step() const;
-  // Of the partitions whose primary it is.
+  // The rows in the partitions whose primary this server is.
   uint64_t rows() const;
 
  private:
@@ -56,7 +56,7 @@ class ServerCore {
 
   absl::StatusOr<Verdict> Admit(const proto::Header& header) const;
   bool Serves(size_t partition) const;
-  void Revise(Time now);
+  void ApplyMembership(Time now);
   void AddReceipt(const proto::RequestBatch& batch);
 
   Assignment assignment_;
@@ -65,9 +65,9 @@ class ServerCore {
   Leader leader_;
   Follower follower_;
   absl::Status failure_;
-  // Those among the messages in hand.
+  // The queued batches that ask for a receipt.
   std::vector<const proto::RequestBatch*> probes_;
-  // Refusals and the receipts of feeds, which wait for nothing.
+  // Refusals and replication receipts, which are sent without waiting for a backup.
   std::vector<RoutedMessage> answers_;
 };
 

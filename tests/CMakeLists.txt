@@ -50,6 +50,7 @@ kvtrain_tests(sim
 
 kvtrain_tests(threaded
   kvstore/compression_test.cc
+  kvstore/gather_test.cc
   kvstore/key_state_test.cc
   kvstore/late_worker_test.cc
   kvstore/rounds_test.cc

@@ -16,7 +16,8 @@ namespace {
 constexpr size_t kMinBlockBytes = 256;
 constexpr size_t kFirstSegmentBytes = 32 << 20;
 constexpr size_t kMaxWarmBytes = 256 << 20;
-// No smaller than any page, so that a block of this size or more shares none.
+// The largest page size. A block of at least this size shares no page with another, so its pages
+// can be given back.
 constexpr size_t kMinTrimmedBytes = 64 << 10;
 
 }  // namespace
@@ -39,7 +40,7 @@ std::shared_ptr<std::byte[]> Arena::Allocate(size_t size) {
   if (block == nullptr) return nullptr;
   return {block, [arena = shared_from_this(), size_class](std::byte* freed) {
             const std::lock_guard lock(arena->mutex_);
-            arena->shelves_[size_class].warm.push_back(freed);
+            arena->free_lists_[size_class].warm.push_back(freed);
             if (const size_t bytes = size_t{1} << size_class; bytes >= kMinTrimmedBytes) {
               arena->warm_bytes_ += bytes;
             }
@@ -49,7 +50,7 @@ std::shared_ptr<std::byte[]> Arena::Allocate(size_t size) {
 std::byte* Arena::Take(int size_class) {
   const std::lock_guard lock(mutex_);
   const size_t bytes = size_t{1} << size_class;
-  auto& [warm, cold] = shelves_[size_class];
+  auto& [warm, cold] = free_lists_[size_class];
   if (!warm.empty() && bytes >= kMinTrimmedBytes) warm_bytes_ -= bytes;
   std::byte* block = nullptr;
   if (std::vector<std::byte*>& free = warm.empty() ? cold : warm; !free.empty()) {
@@ -69,10 +70,11 @@ std::byte* Arena::Take(int size_class) {
   return &segments_.back().memory[offset];
 }
 
-// Freeing never does this: at the end of a process, another may still be reading its blocks.
+// Pages are given back here and not when a block is freed, since another process may still read the
+// blocks of one that is exiting.
 void Arena::Trim() {
-  for (size_t size_class = shelves_.size() - 1; warm_bytes_ > kMaxWarmBytes; --size_class) {
-    auto& [warm, cold] = shelves_[size_class];
+  for (size_t size_class = free_lists_.size() - 1; warm_bytes_ > kMaxWarmBytes; --size_class) {
+    auto& [warm, cold] = free_lists_[size_class];
     for (; !warm.empty() && warm_bytes_ > kMaxWarmBytes; warm.pop_back()) {
       madvise(cold.emplace_back(warm.back()), size_t{1} << size_class, MADV_REMOVE);
       warm_bytes_ -= size_t{1} << size_class;
@@ -82,7 +84,7 @@ void Arena::Trim() {
 
 bool Arena::AddSegment(size_t min_bytes) {
   const size_t bytes = std::max(min_bytes, kFirstSegmentBytes << (segments_.size() / 2));
-  // Going past this limit would not fail, but end the process with a signal.
+  // Exceeding the limit on file sizes would not return an error, but end the process with a signal.
   if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) != 0 || bytes > limit.rlim_cur) return false;
   const int file = memfd_create("kvtrain", MFD_CLOEXEC | MFD_ALLOW_SEALING);
   if (file < 0) return false;

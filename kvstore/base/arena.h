@@ -11,7 +11,8 @@
 
 namespace kvtrain {
 
-// Memory that other processes can map, in segments: files that have no name. Thread-safe.
+// Allocates shared memory that the host's other processes can map. It grows in segments, each an
+// anonymous file. Thread-safe.
 class Arena : public std::enable_shared_from_this<Arena> {
  public:
   struct Place {
@@ -36,10 +37,11 @@ class Arena : public std::enable_shared_from_this<Arena> {
     std::span<std::byte> memory;
   };
 
-  // The free blocks of one size. The last to be freed is the first to be used, from the cache.
+  // The free blocks of one size. The latest to be freed is reused first, as it is likely to be in
+  // the cache.
   struct FreeList {
     std::vector<std::byte*> warm;
-    // Their pages have gone back to the system.
+    // Free blocks whose pages have gone back to the system.
     std::vector<std::byte*> cold;
   };
 
@@ -49,10 +51,10 @@ class Arena : public std::enable_shared_from_this<Arena> {
 
   mutable std::mutex mutex_;
   std::vector<Segment> segments_;
-  // Of the last segment.
+  // The bytes handed out from the last segment.
   size_t used_ = 0;
   // A block of class n has 2^n bytes. Pages that it never touches cost nothing.
-  std::array<FreeList, 64> shelves_;
+  std::array<FreeList, 64> free_lists_;
   size_t warm_bytes_ = 0;
 };
 

@@ -29,14 +29,15 @@ class Bytes {
 template <typename T>
 bool IsLastOwner(const std::shared_ptr<T>& pointer) {
   if (pointer.use_count() != 1) return false;
-  // use_count() orders nothing. Changing the count does: after the last use by other threads.
+  // use_count() is a relaxed read. Copying the pointer also orders this thread after the other
+  // owners' last use.
   return std::shared_ptr<T>(pointer) != nullptr;
 }
 
 class Arena;
 
-// What lies in an arena reaches the host's other processes without a copy. With no arena, or one
-// that is full, the memory is the heap's.
+// A frame in an arena reaches the host's other processes without a copy. With no arena, or a full
+// one, it comes from the heap.
 std::shared_ptr<std::byte[]> AllocateFrame(size_t size, Arena* arena);
 
 // Memory that is filled and then handed out as Bytes, and reused once they are all gone.

@@ -6,7 +6,7 @@
 
 namespace kvtrain {
 
-// When to ask a peer that owes answers what it has received: soon, and then less and less often.
+// Times the probes that ask a peer what it has received, with exponential backoff.
 class ProbeTimer {
  public:
   Time next() const { return next_; }

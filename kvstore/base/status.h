@@ -36,7 +36,7 @@ absl::Status Invalid(const Pieces&... pieces) {
   return absl::InvalidArgumentError(absl::StrCat(pieces...));
 }
 
-// The same error, led by where it happened.
+// The same error, with `place` before its message.
 inline absl::Status Within(const std::string& place, const absl::Status& status) {
   if (status.ok()) return status;
   return {status.code(), absl::StrCat(place, ": ", status.message())};

@@ -4,7 +4,7 @@
 
 namespace kvtrain {
 
-// For what is done now and then, by a loop that turns more often.
+// Tells a fast loop when a periodic job is due.
 class Ticker {
  public:
   Ticker(Duration interval, Time start) : interval_(interval), next_(start + interval) {}

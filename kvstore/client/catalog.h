@@ -17,8 +17,8 @@
 namespace kvtrain {
 
 // A worker's keys and their settings. It checks the arguments of calls and turns them into
-// operations for the core, in which a mistake could leave workers in different rounds. It does no
-// I/O, and is used by one thread at a time.
+// operations, so that a wrong call sends nothing and cannot leave workers in different rounds. It
+// does no I/O, and is used by one thread at a time.
 class Catalog {
  public:
   using Prepared = absl::StatusOr<std::shared_ptr<Operation>>;
@@ -26,9 +26,9 @@ class Catalog {
 
   Catalog(proto::KeySpec::Mode mode, Options options, const Assignment& assignment);
 
-  // A declaration takes two operations. The claim goes to the key's first partition alone, which so
-  // decides between workers that disagree before anything else has changed. If it succeeds, Init
-  // must follow; if either fails, Forget.
+  // A declaration takes two operations. The claim goes to the key's first partition alone, which
+  // refuses a worker that disagrees with an earlier one before anything else has changed. If the
+  // claim succeeds, Init must follow; if either fails, Forget.
   Prepared ClaimKey(std::string_view name, ConstTensor value, const InitOptions& options);
   Prepared ClaimTable(std::string_view name, const TableOptions& options);
   Prepared Init(std::string_view name, ConstTensor value, bool replace = false);
@@ -40,8 +40,9 @@ class Catalog {
   absl::Status SetLearningRate(double lr, const Keys& names);
   absl::Status SetCompression(const Compression& compression, const Keys& names);
 
-  // The operations that tell the servers of the optimizers that no push has brought them. With
-  // `only_first`, those of the keys that cannot take another worker's push without one.
+  // Returns operations that send the servers the optimizer settings which no push has carried yet.
+  // With `only_first`, it does so only for keys that cannot take another worker's push without
+  // them.
   std::vector<std::shared_ptr<Operation>> Announce(bool only_first);
 
   absl::Status DropResiduals(const Keys& names);
@@ -60,9 +61,9 @@ class Catalog {
                     const PushOptions& options);
   Prepared PullRows(std::string_view name, std::span<const uint64_t> ids, Tensor out,
                     const PullOptions& options, bool create);
-  // Returns a RowOperation.
-  Prepared Survey(std::string_view name, proto::Pull::Subject subject);
-  // A barrier, a join or a leave.
+  // A pull of all of a table's rows, or of their number, as a RowOperation.
+  Prepared PullAllRows(std::string_view name, proto::Pull::Subject subject);
+  // An operation with no key, and a part for each partition.
   std::shared_ptr<Operation> Control(proto::Request::Action action) const;
 
   uint64_t nonfinite_blocks() const { return nonfinite_blocks_; }
@@ -80,10 +81,10 @@ class Catalog {
     // Whether settings for all keys reach this one.
     bool shares_optimizer = true;
     bool shares_compression = true;
-    // As a table was first declared.
+    // The settings with which a table was first declared.
     std::optional<optim::Optimizer> declared_optimizer;
     Compression declared_compression;
-    // Pushes and pulls apart, since their buffers differ in size.
+    // Pools of operations. Pushes and pulls have their own, since their buffers differ in size.
     std::vector<std::shared_ptr<Operation>> pushes;
     std::vector<std::shared_ptr<Operation>> pulls;
   };

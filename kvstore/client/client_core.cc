@@ -47,7 +47,7 @@ void ClientCore::OnMembership(const proto::Membership& membership, Time now) {
   }
   for (auto& [server, link] : lost) {
     stats_.retries += link.retries();
-    for (PendingPart& task : link.TakeQueued()) Offer(std::move(task));
+    for (PendingPart& pending : link.TakeQueued()) Offer(std::move(pending));
   }
 }
 
@@ -58,7 +58,7 @@ void ClientCore::Admit() {
     // Rounds go on without a worker that has joined or left, and would overtake its pulls.
     const bool lets_rounds_go =
         operation->action == Request::JOIN || operation->action == Request::LEAVE;
-    if ((is_fence && unsent_tasks_ > 0) || (lets_rounds_go && open_pulls_ > 0)) return;
+    if ((is_fence && unsent_parts_ > 0) || (lets_rounds_go && open_pulls_ > 0)) return;
 
     held_.pop_front();
     Open(*operation);
@@ -70,16 +70,17 @@ void ClientCore::Open(Operation& operation) {
   ++open_operations_;
   operation.generation = generation_;
   operation.open_parts = operation.parts.size();
-  unsent_tasks_ += operation.parts.size();
+  unsent_parts_ += operation.parts.size();
 }
 
 bool ClientCore::PrepareEntry() {
   const Operation& next = *held_.front();
   const bool is_boundary = next.action == Request::BARRIER || next.action == Request::JOIN;
   if (!is_boundary && !next.push && next.action != Request::LOAD) return true;
-  // What was sent from outside counts no joins, and must not arrive once that matters.
+  // Requests sent before admission carry no generation, so they must finish before it.
   if (open_operations_ > 0) return false;
-  // A boundary that admits stands for the one at which the others let this worker in.
+  // The caller's own barrier or join becomes the request for admission, if it admits. Otherwise a
+  // request is put ahead of it.
   if (!is_boundary || next.control.closed) {
     held_.push_front(std::make_shared<Operation>());
     held_.front()->control.internal = true;
@@ -148,21 +149,21 @@ void ClientCore::Advance(Lane& lane) {
   lane.waiting.pop_front();
 }
 
-void ClientCore::Offer(PendingPart task) {
-  Link& link = links_[assignment_.PlacementOf(task.part().partition).primary()];
-  link.Offer(std::move(task));
+void ClientCore::Offer(PendingPart pending) {
+  Link& link = links_[assignment_.PlacementOf(pending.part().partition).primary()];
+  link.Offer(std::move(pending));
 }
 
 std::vector<ClientCore::Outgoing> ClientCore::Flush(Time now) {
-  // Sending the last task before a fence admits the fence, which has tasks for every link.
+  // Sending the last part before a fence starts the fence, which has parts for every link.
   for (bool dispatched = true; std::exchange(dispatched, false); Admit()) {
     for (Link& link : links_) {
-      while (const std::optional<PendingPart> task = link.Dispatch(now)) {
+      while (const std::optional<PendingPart> pending = link.Dispatch(now)) {
         dispatched = true;
-        --unsent_tasks_;
-        if (task->lane == nullptr) continue;
-        task->lane->offered = false;
-        Advance(*task->lane);
+        --unsent_parts_;
+        if (pending->lane == nullptr) continue;
+        pending->lane->offered = false;
+        Advance(*pending->lane);
       }
     }
   }
@@ -195,10 +196,10 @@ absl::Status ClientCore::OnMessage(size_t server, const absl::StatusOr<Message>&
   auto next_frame = message->frames.begin();
   for (const proto::Reply& reply : batch.replies()) {
     const Bytes frame = reply.has_frame() ? *next_frame++ : Bytes();
-    if (const std::optional<PendingPart> task = links_[server].Complete(reply, now)) {
+    if (const std::optional<PendingPart> pending = links_[server].Complete(reply, now)) {
       last_progress_ = now;
-      if (!task->polls) ++progress_;
-      OnReply(*task, reply, frame);
+      if (!pending->polls) ++progress_;
+      OnReply(*pending, reply, frame);
     }
   }
   if (batch.has_receipt()) OnReceipt(server, batch.receipt(), now);
@@ -216,23 +217,24 @@ void ClientCore::OnReceipt(size_t server, const proto::Receipt& receipt, Time no
     save_request_ = receipt.save_request();
 }
 
-void ClientCore::OnReply(const PendingPart& task, const proto::Reply& reply, const Bytes& frame) {
-  Operation& operation = *task.operation;
+void ClientCore::OnReply(const PendingPart& pending, const proto::Reply& reply,
+                         const Bytes& frame) {
+  Operation& operation = *pending.operation;
   if (reply.has_error()) {
     operation.status.Update(FromProto(reply.error()));
   } else if (operation.pull) {
-    operation.status.Update(operation.Absorb(task.part(), reply, frame));
+    operation.status.Update(operation.Absorb(pending.part(), reply, frame));
   } else if (reply.has_admission()) {
     operation.control.admission = reply.admission();
   } else if (!operation.control.replies.empty()) {
-    operation.control.replies[task.index] = reply;
+    operation.control.replies[pending.index] = reply;
   }
-  if (task.lane != nullptr) {
-    if (operation.push) --task.lane->open_pushes;
-    if (operation.pull) task.lane->pulling = false;
-    Advance(*task.lane);
+  if (pending.lane != nullptr) {
+    if (operation.push) --pending.lane->open_pushes;
+    if (operation.pull) pending.lane->pulling = false;
+    Advance(*pending.lane);
   }
-  if (--operation.open_parts == 0) Finish(task.operation);
+  if (--operation.open_parts == 0) Finish(pending.operation);
 }
 
 bool ClientCore::EndFence(const std::shared_ptr<Operation>& operation) {

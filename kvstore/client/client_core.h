@@ -14,11 +14,11 @@
 
 namespace kvtrain {
 
-// A key's tasks for one chunk, or for one partition's rows. They leave in order, whatever their
-// priorities, and lanes never hold each other up.
+// A key's pending parts for one chunk, or for one partition's rows. They leave in order, whatever
+// their priorities, and lanes never hold each other up.
 struct Lane {
   std::deque<PendingPart> waiting;
-  // The lane's next task is in its link's queue.
+  // The lane's next part is in its link's queue.
   bool offered = false;
   size_t open_pushes = 0;
   // While a pull is open nothing follows it. So no later round can close, and a pull that is asked
@@ -26,8 +26,8 @@ struct Lane {
   bool pulling = false;
 };
 
-// A worker's side of the talk with the servers: it numbers rounds and decides what may leave when.
-// It does no I/O.
+// A worker's side of the protocol with the servers: it numbers rounds and decides what may be sent
+// when. It does no I/O.
 class ClientCore {
  public:
   struct Outgoing {
@@ -40,10 +40,10 @@ class ClientCore {
   void Submit(std::shared_ptr<Operation> operation);
   // Sends what was meant for lost servers to those that have taken over.
   void OnMembership(const proto::Membership& membership, Time now);
-  // An error from these two is the end of the core.
+  // After an error from OnMessage or CheckWait, the core must not be used again.
   absl::Status OnMessage(size_t server, const absl::StatusOr<Message>& message, Time now);
-  // Only a caller's wait can time out: a push that nobody waits for may stay open for long. It does
-  // when nothing in the job has advanced, or when a server is silent though none is at work.
+  // Only a caller's wait can time out: a push that nobody waits for may stay open for long. A wait
+  // times out when nothing in the job has advanced, or when a server is silent and none is busy.
   absl::Status CheckWait(Time waiting_since, Time now, const ProgressTimes& job = {}) const;
   // The program has asked for a checkpoint, whether or not there was one.
   void OnLoad() { stage_.OnLoad(); }
@@ -66,7 +66,8 @@ class ClientCore {
   bool AwaitsSilentServer() const;
   // What a server says that this worker waits for. Empty if none does.
   std::string Stall() const;
-  // What other workers ask of this one while it waits in a join; usually nothing.
+  // The folder into which other workers ask this one to save while it waits in a join; usually
+  // empty.
   const std::string& save_request() const { return save_request_; }
 
  private:
@@ -88,8 +89,8 @@ class ClientCore {
   void StartOnLanes(const std::shared_ptr<Operation>& operation);
   void StartFence(const std::shared_ptr<Operation>& operation);
   void Advance(Lane& lane);
-  void Offer(PendingPart task);
-  void OnReply(const PendingPart& task, const proto::Reply& reply, const Bytes& frame);
+  void Offer(PendingPart pending);
+  void OnReply(const PendingPart& pending, const proto::Reply& reply, const Bytes& frame);
   void OnReceipt(size_t server, const proto::Receipt& receipt, Time now);
   // Returns false if the operation goes on, to tell the partitions who has entered the job.
   bool EndFence(const std::shared_ptr<Operation>& operation);
@@ -103,12 +104,12 @@ class ClientCore {
   // By key id.
   absl::node_hash_map<uint64_t, Flow> flows_;
 
-  // An operation with no key is a fence: it follows all earlier operations down every stream, and
-  // later ones are held until it completes.
+  // An operation with no key is a fence: it is sent after all earlier operations, and later ones
+  // are held here until it completes.
   std::deque<std::shared_ptr<Operation>> held_;
   const Operation* fence_ = nullptr;
   size_t open_operations_ = 0;
-  size_t unsent_tasks_ = 0;
+  size_t unsent_parts_ = 0;
   size_t open_pulls_ = 0;
   uint64_t generation_ = 0;
   uint64_t barriers_ = 0;

@@ -11,7 +11,8 @@ namespace {
 
 // Enough for most models' steps, so that submitting allocates nothing.
 constexpr size_t kUsualSubmissions = 1024;
-// The thread wakes at least every half second while it has anything open.
+// A longer gap between two turns means that the process was suspended, since the thread wakes every
+// half second while anything is open.
 constexpr Duration kPause = std::chrono::seconds(2);
 
 }  // namespace
@@ -130,7 +131,7 @@ void ClientDriver::Run() {
   while (status.ok()) status = Turn(items);
 
   const std::lock_guard lock(mutex_);
-  // Whoever asks for a stop tells the scheduler why.
+  // If a stop was requested, the caller has reported the scheduler why.
   if (stop_reason_.ok()) {
     const bool lost_server = absl::IsDeadlineExceeded(status) && core_.AwaitsSilentServer();
     member_.End(lost_server ? absl::UnavailableError(status.message()) : status);
@@ -157,9 +158,9 @@ absl::Status ClientDriver::Turn(std::vector<zmq::pollitem_t>& items) {
   if (IsReadable(items[2])) {
     const proto::Membership membership = member_.TakeMembership();
     core_.OnMembership(membership, now);
-    servers_.Revise(membership);
+    servers_.OnMembership(membership);
   }
-  KVTRAIN_TRY(MeetCallers(now));
+  KVTRAIN_TRY(ExchangeWithCallers(now));
   for (std::shared_ptr<Operation>& operation : taken_) core_.Submit(std::move(operation));
   taken_.clear();
   ShareProgress();
@@ -192,7 +193,7 @@ void ClientDriver::Report() {
   member_.SetNodeStats(std::move(node_stats));
 }
 
-absl::Status ClientDriver::MeetCallers(Time now) {
+absl::Status ClientDriver::ExchangeWithCallers(Time now) {
   std::unique_lock lock(mutex_);
   if (!stop_reason_.ok()) return stop_reason_;
   if (holds_ == 0 || waiters_ > 0) submitted_.swap(taken_);
@@ -213,7 +214,7 @@ absl::Status ClientDriver::MeetCallers(Time now) {
   // Under the lock, so that a caller who wakes finds its operation free to reuse.
   core_.completed().clear();
 
-  // Time that this process spent stopped is nobody else's delay.
+  // Time that this process spent suspended does not count towards a timeout.
   if (now - std::exchange(last_turn_, now) > kPause) waiting_since_ = now;
   if (waiters_ > 0) KVTRAIN_TRY(core_.CheckWait(waiting_since_, now, member_.job_progress()));
   lock.unlock();

@@ -26,17 +26,18 @@ class ClientDriver {
   ~ClientDriver();
 
   absl::Status Submit(const std::shared_ptr<Operation>& operation);
-  // Returns the operation's error, or else that of a detached one. For a LEAVE, that may also be
-  // the error of a push that nobody has waited for. From then on, the output is not written to.
+  // Returns the operation's error, or else that of an earlier detached one. For a LEAVE, that may
+  // also be the error of a push that nobody has waited for. Once it returns, the operation's output
+  // is no longer written to.
   absl::Status Wait(const Operation& operation);
 
   // Waits for a save request other than `answered`. Returns nothing once `join` is over.
   std::optional<std::string> AwaitSaveRequest(const Operation& join, const std::string& answered);
 
-  // Waits too, but leaves all errors to the next Wait.
+  // Like Wait, but leaves any error for the next Wait to return.
   void Abandon(const Operation& operation);
 
-  // Between these two, submitted operations leave only when a caller waits.
+  // Between Hold and Release, submitted operations are sent only when a caller waits.
   void Hold();
   void Release();
 
@@ -61,14 +62,14 @@ class ClientDriver {
   absl::Status Turn(std::vector<zmq::pollitem_t>& items);
   void Report();
   void ShareProgress();
-  // Trades submitted operations for completed ones.
-  absl::Status MeetCallers(Time now);
+  // Takes the callers' submitted operations, and wakes those whose operations have completed.
+  absl::Status ExchangeWithCallers(Time now);
 
   Member& member_;
   const InterruptCheck check_interrupt_;
   Wakeup wakeup_;
 
-  // These belong to the thread.
+  // Only the driver's thread uses these.
   ClientCore core_;
   ServerDialers servers_;
   Ticker reports_{kReportInterval, Time()};

@@ -7,7 +7,8 @@
 
 namespace kvtrain {
 
-// The compression that another worker has chosen for a key, as replies tell of it. Thread-safe.
+// The compression that another worker has chosen for a key, as the servers' replies report it.
+// Thread-safe.
 class JobCompression {
  public:
   void Set(const Codec& codec) {

@@ -40,7 +40,7 @@ struct Key {
   // Never reused, not even by a later key of the same name.
   const uint64_t id;
   const KeyLayout layout;
-  // For its frames; it may be null.
+  // Where the key's frames are allocated; it may be null.
   Arena* const arena = nullptr;
   // Null in a job of one worker.
   std::unique_ptr<JobCompression> job_compression;
@@ -51,10 +51,11 @@ struct Key {
   uint64_t sent_revision = 0;
   std::optional<Compression> chosen_compression;
   DeviceArray<float> residual;
-  // From a checkpoint. It becomes the residual when a gradient shows on which device that lives.
+  // The residual from a checkpoint. It moves to `residual` once a gradient shows which device that
+  // is on.
   std::vector<float> loaded_residual;
   ThresholdWatch watch;
-  // Of the gradient that waits on the servers for this key's next push.
+  // The codec of the gradient that is staged on the servers for this key's next push.
   std::optional<Codec> staged;
   // The next push tells the servers to drop their residual too.
   bool residual_dropped = false;

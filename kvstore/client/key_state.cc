@@ -27,7 +27,8 @@ absl::StatusOr<std::shared_ptr<StateRead>> RunRead(Session& session, std::string
 
 absl::Status RunWrite(Session& session, std::string_view name,
                       absl::FunctionRef<PreparedWrite(Key&)> prepare) {
-  // Any pull waits for the key's first values and for this worker's pushes. This one is the least.
+  // Any pull waits for the key's first values and for this worker's pushes, and this one moves no
+  // data.
   KVTRAIN_TRY(RunRead(session, name, Pull::SQUARED_NORM).status());
   return session
       .Run([&](Catalog& catalog) -> Catalog::Prepared {
@@ -43,7 +44,7 @@ std::shared_ptr<StateWrite> StartWrite(Key& key, Write::Subject subject) {
   return std::make_shared<StateWrite>(key, write);
 }
 
-// The tensor's working values, on the host. They last as long as `access` and `copy`.
+// Returns the tensor's working values, on the host. They last as long as `access` and `copy`.
 const std::byte* OnHost(ConstTensor tensor, TensorAccess& access, std::vector<std::byte>& copy) {
   if (tensor.device == nullptr) return static_cast<const std::byte*>(access.Read(tensor));
   copy.resize(tensor.size * SizeOf(tensor.dtype));
@@ -73,8 +74,8 @@ absl::Status Misfit(const KeyLayout& layout) {
   return absl::DataLossError(layout.Label() + ": a server's reply does not fit the key");
 }
 
-// Joins the chunks' `arrays` arrays each into as many of the key's size. A chunk with none gives
-// zeros.
+// Each chunk's reply holds `arrays` arrays. This joins them into as many arrays of the key's size,
+// with zeros for a chunk that has none.
 absl::Status JoinChunks(const StateRead& read, size_t arrays, std::byte* out) {
   const KeyLayout& layout = read.key->layout;
   for (uint64_t chunk = 0; chunk < layout.chunks(); ++chunk) {

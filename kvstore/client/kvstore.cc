@@ -30,7 +30,7 @@ absl::Status Declare(Session& session, std::string_view name, ConstTensor value,
   KVTRAIN_TRY(session.CheckOpen());
   const auto run = [&](const Catalog::Prepared& operation) {
     KVTRAIN_TRY(operation.status());
-    KVTRAIN_TRY(session.Tell(session.driver.Submit(*operation)));
+    KVTRAIN_TRY(session.Report(session.driver.Submit(*operation)));
     return session.Wait(**operation);
   };
   absl::Status status = run(claim(session.catalog));
@@ -47,10 +47,11 @@ absl::Status RunBoundary(Session& session, Request::Action action,
   return session.Wait(*operation);
 }
 
-absl::StatusOr<std::shared_ptr<RowOperation>> RunSurvey(Session& session, const std::string& name,
-                                                        proto::Pull::Subject subject) {
+absl::StatusOr<std::shared_ptr<RowOperation>> RunPullAllRows(Session& session,
+                                                             const std::string& name,
+                                                             proto::Pull::Subject subject) {
   KVTRAIN_ASSIGN(const std::shared_ptr<Operation> operation,
-                 session.Run([&](Catalog& catalog) { return catalog.Survey(name, subject); }));
+                 session.Run([&](Catalog& catalog) { return catalog.PullAllRows(name, subject); }));
   return std::static_pointer_cast<RowOperation>(operation);
 }
 
@@ -114,13 +115,13 @@ absl::Status Table::push(std::span<const uint64_t> ids, ConstTensor gradients,
 }
 
 absl::StatusOr<uint64_t> Table::size() {
-  KVTRAIN_ASSIGN(const auto survey, RunSurvey(*session_, name_, proto::Pull::ROW_COUNT));
-  return survey->row_count();
+  KVTRAIN_ASSIGN(const auto pull, RunPullAllRows(*session_, name_, proto::Pull::ROW_COUNT));
+  return pull->row_count();
 }
 
 absl::StatusOr<TableContents> Table::contents() {
-  KVTRAIN_ASSIGN(const auto survey, RunSurvey(*session_, name_, proto::Pull::ALL_ROWS));
-  return survey->TakeContents();
+  KVTRAIN_ASSIGN(const auto pull, RunPullAllRows(*session_, name_, proto::Pull::ALL_ROWS));
+  return pull->TakeContents();
 }
 
 KVStore::KVStore(std::shared_ptr<Session> session)
@@ -131,9 +132,9 @@ KVStore::~KVStore() {
     abort(absl::AbortedError("it threw an exception"));
     return;
   }
-  const bool told = session_->told_of_failure;
+  const bool reported = session_->reported_failure;
   const absl::Status closed = close();
-  if (closed.ok() || told || stats().pushes == 0) return;
+  if (closed.ok() || reported || stats().pushes == 0) return;
   session_->catalog.options().on_warning(
       absl::StrCat("the store could not be closed: ", closed.message()));
   FailExitStatus();
@@ -295,12 +296,12 @@ absl::Status KVStore::close() {
   session_->member->End(status);
   status.Update(session_->member->AwaitOutcome(session_->check_interrupt));
   session_->folder_locks.Clear();
-  return session_->Tell(status);
+  return session_->Report(status);
 }
 
 void KVStore::abort(const absl::Status& cause) {
   const absl::Status failure = cause.ok() ? absl::AbortedError("it was aborted") : cause;
-  session_->told_of_failure = true;
+  session_->reported_failure = true;
   session_->driver.Stop(failure);
   session_->member->End(failure);
   session_->member->AwaitOutcome(session_->check_interrupt).IgnoreError();

@@ -6,10 +6,11 @@
 namespace kvtrain {
 namespace {
 
-// Only values need credit. The ids of a pull are few, and must not wait behind pushes.
-size_t CreditFor(const PendingPart& task) {
-  const bool only_pulls = task.operation->pull && !task.operation->push;
-  return only_pulls ? 0 : task.part().bytes;
+// The bytes that a part takes from the link's budget. A pull's ids take none: they are few, and
+// must not wait behind pushes.
+size_t CreditFor(const PendingPart& pending) {
+  const bool only_pulls = pending.operation->pull && !pending.operation->push;
+  return only_pulls ? 0 : pending.part().bytes;
 }
 
 }  // namespace
@@ -21,21 +22,21 @@ Link::Link(const Assignment& assignment, size_t byte_budget)
   sender_.set_epoch(assignment.membership.epoch());
 }
 
-void Link::Offer(PendingPart task) {
-  if (CreditFor(task) == 0) {
-    free_queue_.push(std::move(task));
+void Link::Offer(PendingPart pending) {
+  if (CreditFor(pending) == 0) {
+    free_queue_.push(std::move(pending));
   } else {
-    queue_.push({std::move(task), offers_++});
+    queue_.push({std::move(pending), offers_++});
   }
 }
 
 std::optional<PendingPart> Link::Dispatch(Time now) {
-  PendingPart task;
+  PendingPart pending;
   if (!free_queue_.empty()) {
-    task = std::move(free_queue_.front());
+    pending = std::move(free_queue_.front());
     free_queue_.pop();
   } else if (!queue_.empty() && bytes_in_flight_ < byte_budget_) {
-    task = queue_.top().task;
+    pending = queue_.top().pending;
     queue_.pop();
   } else {
     return std::nullopt;
@@ -44,23 +45,24 @@ std::optional<PendingPart> Link::Dispatch(Time now) {
     audits_.Restart(now);
     quiet_since_ = now;
   }
-  const uint32_t partition = task.part().partition;
+  const uint32_t partition = pending.part().partition;
   Stream& stream = streams_[partition];
   ++stream.sent;
-  Write(partition, stream.sent, stream.open[stream.sent] = {task});
+  Write(partition, stream.sent, stream.open[stream.sent] = {pending});
 
-  // Credit returns with receipts, and must not wait for a round, which may wait for this worker.
-  bytes_in_flight_ += CreditFor(task);
-  bytes_since_probe_ += CreditFor(task);
+  // The budget is refilled by receipts and not by replies, since a reply waits for a round, which
+  // may wait for this worker's next push.
+  bytes_in_flight_ += CreditFor(pending);
+  bytes_since_probe_ += CreditFor(pending);
   if (bytes_since_probe_ > byte_budget_ / 4) Probe(/*audit=*/false);
-  return task;
+  return pending;
 }
 
 void Link::Adopt(uint32_t partition, Link& lost, Time now) {
   Stream& stream = streams_[partition] = std::move(lost.streams_[partition]);
   for (auto& [sequence, sent] : stream.open) {
     sent.probe = probes_ + 1;
-    if (sequence > stream.received) bytes_in_flight_ += CreditFor(sent.task);
+    if (sequence > stream.received) bytes_in_flight_ += CreditFor(sent.pending);
   }
   open_ += stream.open.size();
   audits_.Expire(now);
@@ -68,36 +70,37 @@ void Link::Adopt(uint32_t partition, Link& lost, Time now) {
 }
 
 std::vector<PendingPart> Link::TakeQueued() {
-  std::vector<PendingPart> tasks;
-  for (; !free_queue_.empty(); free_queue_.pop()) tasks.push_back(std::move(free_queue_.front()));
-  for (; !queue_.empty(); queue_.pop()) tasks.push_back(queue_.top().task);
-  return tasks;
+  std::vector<PendingPart> parts;
+  for (; !free_queue_.empty(); free_queue_.pop()) parts.push_back(std::move(free_queue_.front()));
+  for (; !queue_.empty(); queue_.pop()) parts.push_back(queue_.top().pending);
+  return parts;
 }
 
 void Link::Write(uint32_t partition, uint64_t sequence, Sent& sent) {
   if (!batch_open_ || batch_bytes_ >= BatchBytes(shares_memory_)) StartBatch();
   Message& message = outbox_.back();
   auto& requests = *message.header.mutable_requests()->mutable_requests();
-  const Operation& operation = *sent.task.operation;
+  const Operation& operation = *sent.pending.operation;
   if (std::exchange(batch_operation_, &operation) != &operation)
     operation.Describe(*requests.Add());
 
   const Stream& stream = streams_[partition];
-  const Operation::Part& source = sent.task.part();
+  const Operation::Part& source = sent.pending.part();
   proto::Part& part = *requests.rbegin()->add_parts();
   part.set_partition(partition);
   part.set_sequence(sequence);
   part.set_oldest_open(stream.open.begin()->first);
   part.set_chunk(source.chunk);
   part.set_view_version(operation.ViewVersion(source));
-  const bool values_delivered = sequence <= stream.received && CreditFor(sent.task) > 0;
+  const bool values_delivered = sequence <= stream.received && CreditFor(sent.pending) > 0;
   if (source.bytes > 0 && !values_delivered) {
     part.set_has_frame(true);
     message.frames.push_back(operation.payload.Slice(source.offset, source.bytes));
     batch_bytes_ += source.bytes;
   }
   sent.probe = probes_ + 1;
-  // A file can take long, and the replies to a message wait for all of its parts.
+  // A checkpoint request gets a message of its own, since it is slow and a message's replies wait
+  // for all of its parts.
   if (!operation.control.task.empty()) batch_open_ = false;
 }
 
@@ -132,23 +135,24 @@ std::optional<PendingPart> Link::Complete(const proto::Reply& reply, Time now) {
   const auto found = stream.open.find(reply.sequence());
   if (found == stream.open.end()) return std::nullopt;
   MarkReceived(stream, reply.sequence());
-  PendingPart task = std::move(found->second.task);
+  PendingPart pending = std::move(found->second.pending);
   stream.open.erase(found);
   --open_;
-  // The operation may now be reused, and its address must not pass for the batch's last request.
+  // The operation may now be reused, and a new one at its address must not be taken for the batch's
+  // last request.
   batch_operation_ = nullptr;
 
   stall_.clear();
   quiet_since_ = now;
   audits_.OnAnswer();
   audits_.Restart(now);
-  return task;
+  return pending;
 }
 
 void Link::MarkReceived(Stream& stream, uint64_t sequence) {
   for (auto it = stream.open.upper_bound(stream.received);
        it != stream.open.end() && it->first <= sequence; ++it) {
-    bytes_in_flight_ -= CreditFor(it->second.task);
+    bytes_in_flight_ -= CreditFor(it->second.pending);
   }
   stream.received = std::max(stream.received, std::min(sequence, stream.sent));
 }
@@ -190,7 +194,7 @@ void Link::Repair(uint32_t partition, const proto::Receipt& receipt,
 
 const Operation* Link::AnyOpen() const {
   for (const Stream& stream : streams_) {
-    if (!stream.open.empty()) return stream.open.begin()->second.task.operation.get();
+    if (!stream.open.empty()) return stream.open.begin()->second.pending.operation.get();
   }
   return nullptr;
 }

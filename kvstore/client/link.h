@@ -17,7 +17,7 @@ namespace kvtrain {
 
 struct Lane;
 
-// One part of an operation on its way.
+// One part of an operation, from its submission until its reply.
 struct PendingPart {
   const Operation::Part& part() const { return operation->parts[index]; }
 
@@ -25,21 +25,21 @@ struct PendingPart {
   size_t index = 0;
   // Null for an operation with no key.
   Lane* lane = nullptr;
-  // It only asks again what this worker has asked before, so its reply is no progress.
+  // The part repeats an earlier question of this worker's, so its reply does not count as progress.
   bool polls = false;
 };
 
-// Gets tasks to one server: by priority, within the byte budget, and once each.
+// Delivers parts to one server: by priority, within the byte budget, and exactly once.
 //
-// A partition takes a worker's parts in the order of their sequence numbers and drops any that
-// arrive early. Nothing is sent again on a guess. A probe follows the parts down the connection,
+// A partition takes a worker's parts in the order of their sequence numbers, and drops any that
+// arrive early. Nothing is sent again on a timeout. A probe follows the parts down the connection,
 // and its receipt shows what was lost; so a slow link or a slow round costs only probes.
 class Link {
  public:
   Link(const Assignment& assignment, size_t byte_budget);
 
-  void Offer(PendingPart task);
-  // Gives the next task that may leave its place in the stream, and returns it.
+  void Offer(PendingPart pending);
+  // Numbers the next part that the budget allows, puts it in the outbox, and returns it.
   std::optional<PendingPart> Dispatch(Time now);
   // Returns what to send, with a probe if the server has been quiet.
   std::vector<Message> Flush(Time now);
@@ -50,17 +50,17 @@ class Link {
   // Takes over a partition's open parts from the link to a server that is lost. The next receipt
   // shows which of them this link's server has.
   void Adopt(uint32_t partition, Link& lost, Time now);
-  // Gives up the tasks that have not left, in order.
+  // Removes the parts that have not been sent, and returns them in order.
   std::vector<PendingPart> TakeQueued();
 
-  // Returns the task that `reply` completes, or nothing if it is a repeat.
+  // Returns the part that `reply` completes, or nothing for a duplicate reply.
   std::optional<PendingPart> Complete(const proto::Reply& reply, Time now);
   // Returns whether the receipt shows anything new to have arrived.
   bool OnReceipt(const proto::Receipt& receipt, Time now);
 
   // An operation that waits for this server, if any does.
   const Operation* AnyOpen() const;
-  // What the server last said that it waits for. Empty if it has been silent since a reply.
+  // The server's last account of what this worker waits for. A reply clears it.
   const std::string& stall() const { return stall_; }
   // Whether the last probes have gone unanswered.
   bool silent() const { return audits_.silent(); }
@@ -72,16 +72,16 @@ class Link {
   struct Queued {
     // The queue's top is its greatest element.
     bool operator<(const Queued& other) const {
-      return std::pair(task.operation->priority, other.order) <
-             std::pair(other.task.operation->priority, order);
+      return std::pair(pending.operation->priority, other.order) <
+             std::pair(other.pending.operation->priority, order);
     }
-    PendingPart task;
+    PendingPart pending;
     uint64_t order;
   };
 
   struct Sent {
-    PendingPart task;
-    // The first probe to follow its latest sending.
+    PendingPart pending;
+    // The number of the first probe after the part was last sent.
     uint64_t probe = 0;
   };
 
@@ -89,7 +89,7 @@ class Link {
   struct Stream {
     uint64_t sent = 0;
     uint64_t received = 0;
-    // Those without a reply, by sequence number.
+    // The parts that have no reply yet, by sequence number.
     std::map<uint64_t, Sent> open;
   };
 
@@ -105,7 +105,7 @@ class Link {
   bool shares_memory_ = false;
 
   std::priority_queue<Queued> queue_;
-  // Tasks that need no credit.
+  // Parts that take nothing from the byte budget.
   std::queue<PendingPart> free_queue_;
   uint64_t offers_ = 0;
 

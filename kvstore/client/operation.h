@@ -30,7 +30,7 @@ class Operation {
   struct Control {
     // Nobody enters the job at this barrier or join.
     bool closed = false;
-    // The core has made it, to enter the job before a push.
+    // The core inserted this request for admission ahead of a push, so no caller waits for it.
     bool internal = false;
     std::optional<proto::Admission> admission;
     // These three are a control request's. The replies are by partition.
@@ -44,7 +44,7 @@ class Operation {
   Operation& operator=(const Operation&) = delete;
   virtual ~Operation() = default;
 
-  // Forgets the last use, but keeps its memory.
+  // Prepares it for reuse, keeping its memory.
   void Reset(proto::Request::Action new_action, Key* new_key);
   void AddPartForEachPartition(size_t partitions);
 

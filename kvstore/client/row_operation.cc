@@ -77,7 +77,7 @@ absl::Status RowOperation::AddPull(std::span<const uint64_t> ids, Tensor out, bo
   return absl::OkStatus();
 }
 
-void RowOperation::AddSurvey(proto::Pull::Subject subject) {
+void RowOperation::AddPullOfAll(proto::Pull::Subject subject) {
   pull = PullSpec{subject, WholeEncoding(key->layout.dtype())};
 }
 

@@ -17,17 +17,17 @@ class RowOperation final : public Operation {
  public:
   void Start(proto::Request::Action new_action, Key& new_key);
 
-  // Each use takes one of these. The callers have checked the tensors.
+  // Each use of the operation makes one of these calls. The callers have checked the tensors.
   absl::Status AddFirstValues(ConstTensor matrix);
   // Returns how many rows compression marked as not finite.
   absl::StatusOr<uint64_t> AddPush(const std::optional<RowSparse>& gradient,
                                    std::optional<double> weight, Random rounding);
   absl::Status AddPull(std::span<const uint64_t> ids, Tensor out, bool create, bool exact);
-  void AddSurvey(proto::Pull::Subject subject);
+  void AddPullOfAll(proto::Pull::Subject subject);
 
   absl::Status Absorb(const Part& part, const proto::Reply& reply, const Bytes& frame) override;
 
-  // The results of a survey, once it is done.
+  // The results of a pull of all rows, once it is done.
   uint64_t row_count() const { return row_count_; }
   TableContents TakeContents();
 

@@ -15,7 +15,7 @@
 
 namespace kvtrain {
 
-// One worker's stay in a job. A store, its tables and its futures share it.
+// A worker's connection to a job. A store, its tables and its futures share it.
 struct Session : std::enable_shared_from_this<Session> {
   Session(std::string_view store_type, proto::KeySpec::Mode mode, const Options& options,
           std::unique_ptr<Member> started, const Assignment& given)
@@ -43,25 +43,25 @@ struct Session : std::enable_shared_from_this<Session> {
     return std::unique_lock(mutex);
   }
 
-  // For an outcome that is on its way to the caller.
-  absl::Status Tell(absl::Status outcome) {
-    if (!outcome.ok() && !driver.failure().ok()) told_of_failure = true;
+  // Passes on a status that the caller will see, and notes if it is the job's failure.
+  absl::Status Report(absl::Status outcome) {
+    if (!outcome.ok() && !driver.failure().ok()) reported_failure = true;
     return outcome;
   }
 
-  absl::Status Wait(const Operation& operation) { return Tell(driver.Wait(operation)); }
+  absl::Status Wait(const Operation& operation) { return Report(driver.Wait(operation)); }
 
   // Needs the mutex. See Catalog::Announce.
   absl::Status Announce(bool only_first) {
     for (const std::shared_ptr<Operation>& announcement : catalog.Announce(only_first)) {
-      KVTRAIN_TRY(Tell(driver.Submit(announcement)));
+      KVTRAIN_TRY(Report(driver.Submit(announcement)));
     }
     return absl::OkStatus();
   }
 
   // Needs the mutex.
   absl::Status CheckOpen() {
-    KVTRAIN_TRY(Tell(driver.failure()));
+    KVTRAIN_TRY(Report(driver.failure()));
     return left ? Closed() : absl::OkStatus();
   }
 
@@ -73,7 +73,7 @@ struct Session : std::enable_shared_from_this<Session> {
     KVTRAIN_ASSIGN(std::shared_ptr<Operation> operation, prepare(catalog));
     left = operation->action == proto::Request::LEAVE;
     operation->detached = detached;
-    KVTRAIN_TRY(Tell(driver.Submit(operation)));
+    KVTRAIN_TRY(Report(driver.Submit(operation)));
     return operation;
   }
 
@@ -111,12 +111,12 @@ struct Session : std::enable_shared_from_this<Session> {
   // Guards the catalog, and keeps operations in the order in which they were encoded.
   std::mutex mutex;
   Catalog catalog;
-  // Other threads may call while close() still waits.
+  // close() has begun. Other threads may still call while it waits.
   bool left = false;
   // This worker has taken part in a save, a load or a resume.
   std::atomic<bool> restored = false;
   // A call has returned the error that ended the job, or has ended it.
-  std::atomic<bool> told_of_failure = false;
+  std::atomic<bool> reported_failure = false;
 
   FolderLocks folder_locks;
   ClientDriver driver;

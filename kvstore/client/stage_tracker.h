@@ -6,10 +6,11 @@
 
 namespace kvtrain {
 
-// Tells a worker's proto::Stage from its calls.
+// Works out a worker's proto::Stage from its calls, which tells a launcher whether the worker could
+// be replaced.
 class StageTracker {
  public:
-  // A job that has taken a late worker in has shown that it can.
+  // A late worker counts as replaceable, since its job has already admitted one.
   explicit StageTracker(bool is_late) : trained_(is_late) {}
 
   void OnLoad() { since_load_ = kLoaded; }

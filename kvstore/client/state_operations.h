@@ -19,7 +19,7 @@ class ShardOperation : public Operation {
   size_t IndexOf(const Part& part) const;
 };
 
-// Brings the servers the key's optimizer.
+// Sends the key's optimizer to the servers without a push.
 class Announcement final : public ShardOperation {
  public:
   explicit Announcement(Key& new_key);

@@ -15,7 +15,7 @@
 namespace kvtrain {
 namespace {
 
-// Heartbeats that wait longer than this many others are of no use.
+// The limit of the send queue, since stale heartbeats are of no use.
 constexpr int kQueuedHeartbeats = 8;
 
 }  // namespace
@@ -95,7 +95,7 @@ void Member::SetRebuilt(std::vector<proto::Rebuilt> rebuilt) {
 
 proto::Membership Member::TakeMembership() {
   const std::lock_guard lock(mutex_);
-  revised_.Clear();
+  membership_changed_.Clear();
   const std::optional<Assignment>& assignment = core_.assignment();
   return assignment ? assignment->membership : proto::Membership();
 }
@@ -120,15 +120,15 @@ void Member::Run() {
     while (auto message = scheduler_.Receive()) core_.OnMessage(*message, Clock::now());
     if (const std::optional<Assignment>& now = core_.assignment()) {
       const uint64_t before = std::exchange(epoch, now->membership.epoch());
-      if (before != 0 && before != epoch) revised_.Signal();
+      if (before != 0 && before != epoch) membership_changed_.Signal();
     }
     job_progress_ = core_.job_progress().any;
     server_progress_ = core_.job_progress().servers;
     core_.SetProgress(progress_.load(std::memory_order_relaxed));
-    const bool in_touch = core_.in_touch();
+    const bool is_connected = core_.is_connected();
     core_.SetStep(step_.load(std::memory_order_relaxed));
     const std::optional<Message> heartbeat = core_.Tick(Clock::now());
-    if (heartbeat && !in_touch) scheduler_.Refresh();
+    if (heartbeat && !is_connected) scheduler_.Refresh();
     if (heartbeat) scheduler_.Send(*heartbeat);
     changed_.notify_all();
     if (core_.outcome()) return concluded_.Signal();

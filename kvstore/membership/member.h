@@ -30,10 +30,10 @@ uint64_t ResidentMemory();
 class Member {
  public:
   Member(Network& network, MemberConfig config);
-  // Without End(), the node just falls silent.
+  // If End() was not called, the scheduler only sees the heartbeats stop.
   ~Member();
 
-  // Waits for the job to start. `on_delay` hears who is awaited if that takes long.
+  // Waits for the job to start. If that takes long, `on_delay` is told which nodes are missing.
   absl::StatusOr<Assignment> AwaitStart(const WarningHandler& on_delay,
                                         const InterruptCheck& check_interrupt = {});
 
@@ -47,13 +47,13 @@ class Member {
   void SetRebuilt(std::vector<proto::Rebuilt> rebuilt);
 
   // Readable when the membership has changed, until TakeMembership() gives the latest.
-  zmq::pollitem_t ChangeItem() const { return revised_.PollItem(); }
+  zmq::pollitem_t ChangeItem() const { return membership_changed_.PollItem(); }
   proto::Membership TakeMembership();
 
   // Tells the scheduler that this node has finished or failed, without waiting.
   void End(const absl::Status& status);
-  // Waits, no longer after End() than the scheduler may be away, until the job is over for this
-  // node.
+  // Waits until the job is over for this node. After End(), it waits no longer than the scheduler's
+  // timeout.
   absl::Status AwaitOutcome(const InterruptCheck& check_interrupt = {});
 
   // Readable once AwaitOutcome() would not wait.
@@ -66,7 +66,7 @@ class Member {
   Dialer scheduler_;
   Wakeup wakeup_;
   Wakeup concluded_;
-  Wakeup revised_;
+  Wakeup membership_changed_;
   std::atomic<uint64_t> step_ = 0;
   std::atomic<uint64_t> progress_ = 0;
   std::atomic<Time> job_progress_;

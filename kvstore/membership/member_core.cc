@@ -8,9 +8,9 @@
 namespace kvtrain {
 namespace {
 
-// While a node waits for an answer that lets it start or end.
+// The interval between heartbeats while a node waits for an answer that lets it start or end.
 constexpr Duration kEagerInterval = std::chrono::milliseconds(100);
-// So that copies that are completed one after another share an epoch.
+// Reports of rebuilt replicas wait this long, so that several share one change of membership.
 constexpr Duration kRebuiltDelay = std::chrono::milliseconds(20);
 
 Duration FromMilliseconds(uint64_t count) {
@@ -45,7 +45,7 @@ bool HaveSameShape(const Assignment& a, const Assignment& b) {
 
 MemberCore::MemberCore(MemberConfig config, Time now)
     : config_(std::move(config)),
-      patience_(config_.timeout),
+      scheduler_timeout_(config_.timeout),
       last_heard_(now),
       last_tick_(now),
       next_heartbeat_(now),
@@ -65,7 +65,7 @@ void MemberCore::OnJobState(const proto::JobState& job, Time now) {
   last_heard_ = now;
   answered_ = true;
   liveness_ = FromMilliseconds(job.liveness_ms());
-  patience_ = FromMilliseconds(std::max(job.liveness_ms(), job.patience_ms()));
+  scheduler_timeout_ = FromMilliseconds(std::max(job.liveness_ms(), job.patience_ms()));
   if (job.phase() == proto::PHASE_STARTING) awaited_ = job.detail();
   if (job.progress().any() != progress_counts_.any()) progress_times_.any = now;
   if (job.progress().servers() != progress_counts_.servers()) progress_times_.servers = now;
@@ -88,17 +88,17 @@ void MemberCore::OnJobState(const proto::JobState& job, Time now) {
 }
 
 std::optional<Message> MemberCore::Tick(Time now) {
-  // After a pause of this process, the silence was its own.
-  if (now - last_tick_ > std::max(liveness_.value_or(patience_) / 2, 2 * kEagerInterval)) {
+  // If this process was paused, the silence since then is not the scheduler's fault.
+  if (now - last_tick_ > std::max(liveness_.value_or(scheduler_timeout_) / 2, 2 * kEagerInterval)) {
     last_heard_ = now;
   }
   last_tick_ = now;
 
-  if (!outcome_ && now - last_heard_ >= patience_) {
+  if (!outcome_ && now - last_heard_ >= scheduler_timeout_) {
     // Once this node's work is done, a scheduler that has gone can only have finished too.
     Conclude(own_end_.value_or(absl::UnavailableError(
                  absl::StrCat("the scheduler at ", config_.scheduler, " has not answered for ",
-                              InSeconds(patience_)))),
+                              InSeconds(scheduler_timeout_)))),
              now);
   }
   if (now < next_heartbeat_) return std::nullopt;
@@ -137,8 +137,8 @@ void MemberCore::End(const absl::Status& status, Time now) {
   next_heartbeat_ = now;
   // A scheduler that has never answered is not worth waiting for.
   if (!liveness_) outcome_ = status;
-  // Nor need a node that has failed wait for one that is away.
-  if (liveness_ && !status.ok()) patience_ = *liveness_;
+  // A node that has failed need not wait for a scheduler that is away.
+  if (liveness_ && !status.ok()) scheduler_timeout_ = *liveness_;
 }
 
 void MemberCore::Conclude(const absl::Status& outcome, Time now) {
@@ -149,8 +149,8 @@ void MemberCore::Conclude(const absl::Status& outcome, Time now) {
 
 Duration MemberCore::HeartbeatInterval() const {
   if (!liveness_) return kEagerInterval;
-  // The answers bring news of progress, which a worker with a short timeout of its own needs
-  // sooner.
+  // The scheduler's answers report the job's progress, which a worker with a short timeout needs
+  // more often.
   const Duration steady = std::max<Duration>(
       std::min(*liveness_, config_.timeout) / kHeartbeatsPerLiveness, std::chrono::milliseconds(1));
   return own_end_ ? std::min(steady, kEagerInterval) : steady;

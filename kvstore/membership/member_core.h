@@ -24,7 +24,7 @@ struct MemberConfig {
   Duration timeout{};
 };
 
-// What a node needs to know to do its part.
+// A node's rank and its view of the job's membership.
 struct Assignment {
   size_t workers() const { return membership.worker_incarnations_size(); }
   size_t servers() const { return membership.server_addresses_size(); }
@@ -35,7 +35,7 @@ struct Assignment {
   uint64_t ServerIncarnation(size_t server) const {
     return membership.server_incarnations(static_cast<int>(server));
   }
-  // For a worker: it came to a job that was running.
+  // Whether this worker came to a job that was already running.
   bool is_late() const { return membership.founders(static_cast<int>(rank)) != incarnation; }
 
   uint32_t rank = 0;
@@ -49,7 +49,8 @@ struct ProgressTimes {
   Time servers;
 };
 
-// A worker's or server's side of the talk with the scheduler. It does no I/O.
+// A worker's or server's side of the protocol with the scheduler: registration and heartbeats. It
+// does no I/O.
 class MemberCore {
  public:
   MemberCore(MemberConfig config, Time now);
@@ -61,26 +62,26 @@ class MemberCore {
 
   void SetStep(uint64_t step) { config_.node.set_step(step); }
   void SetProgress(uint64_t count) { config_.node.set_progress(count); }
-  // The scheduler hears of a change at once.
+  // A change of stage makes a heartbeat due at once.
   void SetStage(proto::Stage stage, Time now);
   void SetNodeStats(proto::NodeStats node_stats) {
     *config_.node.mutable_node_stats() = std::move(node_stats);
   }
-  // The copies that this server has completed as a learner. The scheduler hears of them soon.
+  // Sets the replicas that this server has rebuilt as a learner, for the next heartbeat.
   void SetRebuilt(std::vector<proto::Rebuilt> rebuilt, Time now);
-  // This node has finished or, if `status` is an error, failed. Unavailable says that the loss of
-  // another process is to blame, so that a launcher may start the job again.
+  // This node has finished or, if `status` is an error, failed. Unavailable means that the cause
+  // was the loss of another process, so that a launcher may start the job again.
   void End(const absl::Status& status, Time now);
 
   // Set once the job runs, and kept up to date.
   const std::optional<Assignment>& assignment() const { return assignment_; }
   // Set once the job is over for this node. One more heartbeat is then due.
   const std::optional<absl::Status>& outcome() const { return outcome_; }
-  // Who the job waits for, while it starts.
+  // The nodes that have yet to register, as text, while the job starts.
   const std::string& awaited() const { return awaited_; }
   const ProgressTimes& job_progress() const { return progress_times_; }
   // Whether the last heartbeat has been answered.
-  bool in_touch() const { return answered_; }
+  bool is_connected() const { return answered_; }
 
  private:
   void OnJobState(const proto::JobState& job, Time now);
@@ -90,7 +91,7 @@ class MemberCore {
   MemberConfig config_;
   // Known once the scheduler has answered.
   std::optional<Duration> liveness_;
-  Duration patience_;
+  Duration scheduler_timeout_;
   std::vector<proto::Rebuilt> rebuilt_;
   Time last_heard_;
   Time last_tick_;

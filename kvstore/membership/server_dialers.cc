@@ -4,10 +4,10 @@ namespace kvtrain {
 
 ServerDialers::ServerDialers(Network& network, const proto::Membership& membership)
     : network_(network), peers_(membership.server_addresses_size()) {
-  Revise(membership);
+  OnMembership(membership);
 }
 
-void ServerDialers::Revise(const proto::Membership& membership) {
+void ServerDialers::OnMembership(const proto::Membership& membership) {
   for (int server = 0; server < membership.server_addresses_size(); ++server) {
     Peer& peer = peers_[server];
     if (peer.incarnation == membership.server_incarnations(server)) continue;

@@ -14,14 +14,14 @@ class ServerDialers {
   ServerDialers(Network& network, const proto::Membership& membership);
 
   // Closes the connections to servers that have left the job.
-  void Revise(const proto::Membership& membership);
+  void OnMembership(const proto::Membership& membership);
 
   // If the server has been `silent`, its name is looked up again.
   void Send(size_t server, const Message& message, bool silent);
   bool SharesMemory(size_t server) const;
 
-  // Adds an item for each connection. Receive takes them as Poll has left them, and must come
-  // before any other call. It calls take(server, message), and returns the first error of that.
+  // AddPollItems adds an item for each connection. After Poll, and before any other call, Receive
+  // takes those items, calls take(server, message) for each message, and returns the first error.
   void AddPollItems(std::vector<zmq::pollitem_t>& items);
   template <typename Take>
   absl::Status Receive(std::span<const zmq::pollitem_t> items, Take take) {

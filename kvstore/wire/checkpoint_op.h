@@ -6,15 +6,16 @@
 
 namespace kvtrain::checkpoint {
 
-// A task is one of these, followed by a folder's absolute path.
+// A request's `task` is one of these, followed by a folder's absolute path.
 enum class CheckpointOp : char {
   // The result is a Manifest of the partition's keys.
   kList = 'k',
-  // Writes into a draft. The result is a Manifest of the keys and the file.
+  // Writes the partition's file into the unpublished checkpoint. The result is a Manifest of the
+  // keys and the file.
   kWrite = 'w',
-  // Checks its share of a checkpoint's files, and that it can take its values from them.
+  // Verifies the files from which the partition would load, without changing it.
   kCheck = 'c',
-  // These two go in a LOAD request.
+  // kLoad and kLoadValues go in a LOAD request, and the others in USE_FILES.
   kLoad = 'l',
   kLoadValues = 'v',
 };

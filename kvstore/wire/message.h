@@ -28,7 +28,7 @@ using Route = std::string;
 struct RoutedMessage {
   Route route;
   Message message;
-  // Of one that has arrived.
+  // Set in a received message.
   bool through_shared_memory = false;
 };
 
@@ -38,7 +38,7 @@ absl::StatusOr<Message> ParseMessage(const Bytes& header, std::vector<Bytes> fra
 Message Refusal(const absl::Status& status);
 
 void ToProto(const absl::Status& status, proto::Error& error);
-// Never OK.
+// The result is never OK.
 absl::Status FromProto(const proto::Error& error);
 
 // "worker 3", "workers 0, 2 and 5", and so on.

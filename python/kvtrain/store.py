@@ -410,7 +410,7 @@ class KVStore:
 
         Args:
             obj: Bytes of any size, or a JSON-serializable value. A value comes back as `json.loads`
-                gives it, so a tuple becomes a list.
+                gives it, so a tuple or an array becomes a list.
             tag: Names the call. Calls that may overlap, as from different threads, need different
                 tags. The servers keep each tag's last result, so use few.
             missing: The entry for a worker that took no part.

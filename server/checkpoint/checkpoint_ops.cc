@@ -17,17 +17,17 @@ namespace {
 namespace fs = std::filesystem;
 
 absl::StatusOr<Manifest> ListShards(const PartitionContents& contents) {
-  Manifest share;
+  Manifest manifest;
   for (const StoredShard& shard : contents.shards) {
     if (shard.layout.is_internal()) continue;
     if (shard.open_round) {
       return Invalid(shard.layout.Label(), " has a round that not all workers have pushed to; ",
                      "save and load only between rounds");
     }
-    share.keys.try_emplace(shard.layout.name(), SavedKey::Of(shard.layout.spec()))
+    manifest.keys.try_emplace(shard.layout.name(), SavedKey::Of(shard.layout.spec()))
         .first->second.rows += shard.store.rows();
   }
-  return share;
+  return manifest;
 }
 
 absl::Status CheckShared(const fs::path& folder) {
@@ -40,7 +40,7 @@ absl::Status CheckShared(const fs::path& folder) {
 absl::StatusOr<Manifest> WriteShards(const fs::path& draft, const PartitionContents& contents) {
   if (!IsDraft(draft)) return Invalid(Quoted(draft.string()), " is no draft of a checkpoint");
   KVTRAIN_TRY(CheckShared(draft));
-  KVTRAIN_ASSIGN(Manifest share, ListShards(contents));
+  KVTRAIN_ASSIGN(Manifest manifest, ListShards(contents));
   TensorStream tensors;
   for (const StoredShard& shard : contents.shards) {
     if (shard.layout.is_internal()) continue;
@@ -49,8 +49,8 @@ absl::StatusOr<Manifest> WriteShards(const fs::path& draft, const PartitionConte
   // A primary that was only frozen may still write, so each attempt has a name of its own.
   const std::string name =
       absl::StrCat("partition-", contents.partition, "-", RandomName(), ".safetensors");
-  KVTRAIN_ASSIGN(share.partitions.emplace_back(), WritePart(draft / name, tensors));
-  return share;
+  KVTRAIN_ASSIGN(manifest.partitions.emplace_back(), WritePart(draft / name, tensors));
+  return manifest;
 }
 
 // The files of a checkpoint, which may have had another number of partitions.
@@ -66,7 +66,7 @@ class SavedPartitions {
     return absl::OkStatus();
   }
 
-  // Those that may hold the shard's values. None if the checkpoint lacks its key.
+  // The saved shards that may hold this shard's values. None if the checkpoint lacks its key.
   absl::StatusOr<std::vector<SavedShard>> SourcesOf(const StoredShard& shard, uint32_t partition) {
     std::vector<SavedShard> sources;
     const auto key = manifest_.keys.find(shard.layout.name());
@@ -139,10 +139,10 @@ absl::StatusOr<std::string> RunCheckpointOp(proto::Request::Action action, const
     KVTRAIN_TRY(checkpoint::ReadShards(kind, folder, contents));
     return "";
   }
-  KVTRAIN_ASSIGN(const checkpoint::Manifest share, kind == CheckpointOp::kList
-                                                       ? checkpoint::ListShards(contents)
-                                                       : checkpoint::WriteShards(folder, contents));
-  return share.ToText();
+  KVTRAIN_ASSIGN(const checkpoint::Manifest manifest,
+                 kind == CheckpointOp::kList ? checkpoint::ListShards(contents)
+                                             : checkpoint::WriteShards(folder, contents));
+  return manifest.ToText();
 }
 
 }  // namespace kvtrain

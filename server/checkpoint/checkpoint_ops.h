@@ -8,9 +8,9 @@
 
 namespace kvtrain {
 
-// Runs the task of a USE_FILES or a LOAD request, and returns its result. The former may be run
-// again, here or by a backup that has taken over, and must change no store. The latter runs once on
-// each copy, and its failure fails the job, so the former has checked all that it can.
+// Runs the CheckpointOp of a request, and returns its result. A USE_FILES request may be run again,
+// here or by a backup that has taken over, and must change no store. A LOAD runs once on each
+// replica, and its failure fails the job, so an earlier kCheck has verified all that it can.
 absl::StatusOr<std::string> RunCheckpointOp(proto::Request::Action action, const std::string& task,
                                             const PartitionContents& contents);
 

@@ -35,10 +35,11 @@ class JobSettings {
 
   bool HasOptimizer(size_t rank) const { return workers_[rank].setting.has_value(); }
   bool HasAnyOptimizer() const;
-  // For a round with the pushes of `pushers`, in rising order. Among equal numbers of changes they
-  // come first, then the worker that has pushed most often, then the lowest rank.
+  // The optimizer for a round with the pushes of `pushers`, in rising order. Among workers that
+  // have made equally many changes, a pusher's wins, then that of the worker that has pushed most
+  // often, then the lowest rank's.
   std::optional<optim::Optimizer> OptimizerFor(std::span<const size_t> pushers) const;
-  // For the workers that have chosen none.
+  // The codec for the workers that have chosen none.
   const std::optional<Codec>& codec() const { return codec_; }
 
   void Save(proto::SettingsState& state) const;

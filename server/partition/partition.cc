@@ -109,10 +109,10 @@ void Partition::Take(const Call& call, const proto::Part& part, const Bytes& fra
 
 absl::Status Partition::CheckWorkerState(const Call& call, bool fresh) const {
   const Request& request = call.request;
-  // It comes from within a join, which may have completed since.
+  // A REPORT_SAVE comes from within a join, which may have completed since.
   if (request.action() == Request::REPORT_SAVE) return absl::OkStatus();
-  const WorkerStates::State standing = coordinator_.states().Of(call.rank);
-  if (standing == WorkerStates::kOutside) {
+  const WorkerStates::State worker_state = coordinator_.states().Of(call.rank);
+  if (worker_state == WorkerStates::kOutside) {
     const Request::Action action = request.action();
     if (!call.push && action != Request::BARRIER && action != Request::JOIN &&
         action != Request::LOAD) {
@@ -125,7 +125,7 @@ absl::Status Partition::CheckWorkerState(const Call& call, bool fresh) const {
     return Invalid("worker ", call.rank, " counts ", request.generation(), " joins, not ",
                    generation);
   }
-  if (fresh && standing != WorkerStates::kActive) {
+  if (fresh && worker_state != WorkerStates::kActive) {
     return Invalid("worker ", call.rank, " has joined or left");
   }
   return absl::OkStatus();
@@ -136,7 +136,7 @@ absl::Status Partition::Handle(const Call& call, const proto::Part& part, const 
   KVTRAIN_TRY(call.error);
   KVTRAIN_TRY(CheckWorkerState(call, fresh));
   const Request& request = call.request;
-  // A join completes only when all that came before it has taken effect.
+  // A request from before the last join has taken effect, since a join waits for that.
   const bool long_done = request.generation() < coordinator_.generation() &&
                          coordinator_.states().Of(call.rank) != WorkerStates::kOutside;
   proto::Reply reply;
@@ -166,7 +166,7 @@ absl::Status Partition::Handle(const Call& call, const proto::Part& part, const 
     case Request::STAGE:
     case Request::WRITE:
     case Request::CONFIGURE:
-      if (fresh) KVTRAIN_TRY(Amend(call, part, frame));
+      if (fresh) KVTRAIN_TRY(ApplyOutsideRounds(call, part, frame));
       break;
     case Request::USE_FILES:
     case Request::LOAD:
@@ -268,7 +268,8 @@ absl::Status Partition::Exchange(const Call& call, const proto::Part& part, cons
   return absl::OkStatus();
 }
 
-absl::Status Partition::Amend(const Call& call, const proto::Part& part, const Bytes& frame) {
+absl::Status Partition::ApplyOutsideRounds(const Call& call, const proto::Part& part,
+                                           const Bytes& frame) {
   KVTRAIN_ASSIGN(Shard* const shard, FindShard(call, part));
   const Request& request = call.request;
   if (request.action() == Request::STAGE) {
@@ -361,9 +362,9 @@ void Partition::AdvanceCoordinator() {
     return idle;
   });
   if (progress.new_generation) ForEachShard([](Shard& shard) { shard.rounds.Restart(); });
-  if (!progress.entrants.empty()) {
+  if (!progress.newcomers.empty()) {
     ForEachShard(
-        [&](Shard& shard) { shard.rounds.Admit(progress.entrants, coordinator_.states()); });
+        [&](Shard& shard) { shard.rounds.Admit(progress.newcomers, coordinator_.states()); });
   }
   for (auto& [rank, sequence, admission] : progress.passed) {
     proto::Reply reply;

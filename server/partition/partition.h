@@ -29,15 +29,15 @@ struct Call {
   std::optional<PullSpec> pull;
 };
 
-// The unit of placement: a share of every key, with all that decides what happens to it. It takes
-// each worker's parts in order and once each, and needs nothing from other partitions. Two copies
-// that are given the same calls to Take and UpdateWorkers stay the same.
+// The unit of sharding and of replication: a part of every key, with its rounds and barriers. It
+// takes each worker's parts in order and exactly once, and needs nothing from other partitions. Two
+// replicas that are given the same calls to Take and UpdateWorkers stay the same.
 class Partition {
  public:
-  // `context` must outlive it. Of `membership` it takes the job's shape and founders.
+  // `context` must outlive it. `membership` gives the job's shape and its first workers.
   Partition(uint32_t index, const proto::Membership& membership, ThreadContext& context);
 
-  // Only a primary answers, and uses files.
+  // Only a primary sends replies and writes checkpoint files.
   void Promote() { is_primary_ = true; }
   bool is_primary() const { return is_primary_; }
 
@@ -80,7 +80,7 @@ class Partition {
     // Nothing is applied or read before rank 0's first values are in.
     bool loaded = false;
     uint64_t closed = 0;
-    // Of the last round that measured its sum.
+    // The result of the last round that measured its sum.
     double squared_norm = 0;
     std::vector<Waiter> waiters;
     // By rank: gradients that came ahead of their pushes.
@@ -96,9 +96,10 @@ class Partition {
   struct Sender {
     uint64_t received = 0;
     uint64_t oldest_open = 0;
-    // By sequence number. A fence's shard is null.
+    // The parts that await their replies, by sequence number, with their shards. A fence has none.
     absl::btree_map<uint64_t, const Shard*> waiting;
-    // Kept until the worker has heard them, in case their replies are lost.
+    // Errors by sequence number, kept until the worker has heard them, in case their replies are
+    // lost.
     std::map<uint64_t, absl::Status> errors;
   };
 
@@ -111,7 +112,7 @@ class Partition {
   absl::StatusOr<Shard*> FindShard(const Call& call, const proto::Part& part);
   absl::Status Exchange(const Call& call, const proto::Part& part, const Bytes& frame, bool fresh);
   // Applies a STAGE, a WRITE or a CONFIGURE, none of which is part of a round.
-  absl::Status Amend(const Call& call, const proto::Part& part, const Bytes& frame);
+  absl::Status ApplyOutsideRounds(const Call& call, const proto::Part& part, const Bytes& frame);
   absl::StatusOr<std::string> UseFiles(const proto::Request& request);
 
   template <typename Visit>
@@ -127,7 +128,7 @@ class Partition {
   // Applies the rounds that are complete, and answers the waiters that can be answered.
   void Advance(Shard& shard);
   void Answer(Shard& shard, const absl::Status& last_round);
-  // Once a worker is no longer waited for.
+  // Advances every shard and the coordinator, for when a worker is no longer waited for.
   void AdvanceAll();
   void AdvanceCoordinator();
   std::string DescribeStall(size_t rank) const;

@@ -6,7 +6,7 @@
 namespace kvtrain {
 namespace {
 
-// For less, waking other threads costs more than it saves.
+// With less work than this, waking other threads costs more than it saves.
 constexpr size_t kMinSharedBytes = 16 << 10;
 
 }  // namespace
@@ -23,7 +23,7 @@ PartitionExecutor::PartitionExecutor(const proto::Membership& membership, Server
   }
 }
 
-// Partitions go round the servers, and each server's then go round its threads.
+// Partitions are placed round-robin on the servers, and each server's round-robin on its threads.
 PartitionExecutor::Thread& PartitionExecutor::ThreadOf(uint32_t index) {
   return threads_[index / at_start_.server_addresses_size() % threads_.size()];
 }
@@ -41,7 +41,7 @@ void PartitionExecutor::Enqueue(const proto::RequestBatch& batch, std::span<cons
     for (const proto::Part& part : request.parts()) {
       Bytes frame = part.has_frame() ? *next_frame++ : Bytes();
       if (!takes(part.partition())) continue;
-      dealt_bytes_ += request.task().empty() ? frame.size() : kMinSharedBytes;
+      queued_bytes_ += request.task().empty() ? frame.size() : kMinSharedBytes;
       ThreadOf(part.partition())
           .jobs.push_back({*partitions_[part.partition()], call, part, std::move(frame)});
     }
@@ -54,7 +54,7 @@ void PartitionExecutor::Run() {
   };
   const auto busy = std::count_if(threads_.begin(), threads_.end(),
                                   [](const Thread& thread) { return !thread.jobs.empty(); });
-  if (resources_.run_together && busy > 1 && dealt_bytes_ >= kMinSharedBytes) {
+  if (resources_.run_together && busy > 1 && queued_bytes_ >= kMinSharedBytes) {
     resources_.run_together(run);
   } else {
     for (size_t index = 0; index < threads_.size(); ++index) run(index);
@@ -67,7 +67,7 @@ void PartitionExecutor::Run() {
     jobs.clear();
   }
   calls_.clear();
-  dealt_bytes_ = 0;
+  queued_bytes_ = 0;
 }
 
 absl::Status PartitionExecutor::failure() const {

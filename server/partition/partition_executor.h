@@ -17,7 +17,7 @@
 namespace kvtrain {
 
 struct ServerResources {
-  // For values and optimizer state.
+  // The bytes that values and optimizer state may take.
   std::optional<uint64_t> memory;
   size_t threads = 1;
   // Calls job(0) to job(threads - 1) side by side, and waits for them. Without it they run in turn.
@@ -29,7 +29,8 @@ struct ServerResources {
   Arena* arena = nullptr;
 };
 
-// A server's copies of partitions, and the threads that work on them.
+// Owns a server's replicas of partitions, and runs their requests on its threads. Each partition
+// stays on one thread.
 class PartitionExecutor {
  public:
   PartitionExecutor(const proto::Membership& membership, ServerResources resources,
@@ -38,21 +39,22 @@ class PartitionExecutor {
   PartitionExecutor& operator=(const PartitionExecutor&) = delete;
 
   size_t size() const { return partitions_.size(); }
-  // Null if this server has no copy of it. Nothing may be dealt while a copy is changed by hand.
+  // Null if this server has no replica of it. A caller may change a partition directly, or add or
+  // remove one, only while no request is enqueued.
   Partition* Find(size_t index) const {
     return index < size() ? partitions_[index].get() : nullptr;
   }
-  // The partition as it is when a job starts.
+  // Adds the partition, empty, as it is when a job starts.
   Partition& Add(uint32_t index);
   void Remove(uint32_t index) { partitions_[index].reset(); }
 
-  // Deals out the parts for which takes(partition) holds. The arguments must last until Run().
+  // Queues the parts for which takes(partition) holds. The arguments must last until Run().
   void Enqueue(const proto::RequestBatch& batch, std::span<const Bytes> frames,
                absl::FunctionRef<bool(uint32_t)> takes);
-  // Does what has been dealt, and puts all answers into the reply box.
+  // Runs the queued parts, and passes their replies to the ReplyBatcher.
   void Run();
 
-  // Set once this server's copies may differ from their counterparts.
+  // An error once this server's replicas may differ from the other servers'.
   absl::Status failure() const;
 
  private:
@@ -76,9 +78,9 @@ class PartitionExecutor {
   MemoryBudget budget_;
   std::deque<Thread> threads_;
   std::vector<std::unique_ptr<Partition>> partitions_;
-  // Those of the messages in hand.
+  // The requests that the queued parts belong to.
   std::deque<Call> calls_;
-  size_t dealt_bytes_ = 0;
+  size_t queued_bytes_ = 0;
 };
 
 }  // namespace kvtrain

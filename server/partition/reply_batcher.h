@@ -13,8 +13,8 @@ class ReplyBatcher {
  public:
   explicit ReplyBatcher(size_t workers) : workers_(workers) {}
 
-  // Replies go to the connection on which the worker last spoke. Until it has, they are dropped,
-  // and it asks for them again.
+  // Replies go to the connection on which the worker last sent. Without one they are dropped, and
+  // the worker asks for them again.
   void SetRoute(size_t rank, const Route& route, bool shares_memory = false) {
     workers_[rank].route = route;
     workers_[rank].shares_memory = shares_memory;
@@ -30,7 +30,7 @@ class ReplyBatcher {
   struct Worker {
     Route route;
     bool shares_memory = false;
-    // Its latest message in `messages_`, and that one's frame bytes.
+    // The index of the worker's latest message in `messages_`, and that message's frame bytes.
     std::optional<size_t> open;
     size_t bytes = 0;
   };

@@ -154,18 +154,19 @@ void Rounds::Forget(size_t rank) {
   workers_[rank] = {};
 }
 
-void Rounds::Admit(std::span<const size_t> entrants, const WorkerStates& states) {
+void Rounds::Admit(std::span<const size_t> newcomers, const WorkerStates& states) {
   const Worker* slowest = nullptr;
   const auto pushed = [](const Worker& worker) {
     return worker.missed + worker.applied + worker.pending.size();
   };
   for (size_t rank = 0; rank < workers_.size(); ++rank) {
-    if (!states.IsActive(rank) || std::count(entrants.begin(), entrants.end(), rank) > 0) continue;
+    if (!states.IsActive(rank) || std::count(newcomers.begin(), newcomers.end(), rank) > 0)
+      continue;
     if (slowest == nullptr || pushed(workers_[rank]) < pushed(*slowest)) slowest = &workers_[rank];
   }
-  for (size_t i = 0; slowest != nullptr && i < entrants.size(); ++i) {
-    workers_[entrants[i]].missed = pushed(*slowest);
-    workers_[entrants[i]].steps = slowest->steps;
+  for (size_t i = 0; slowest != nullptr && i < newcomers.size(); ++i) {
+    workers_[newcomers[i]].missed = pushed(*slowest);
+    workers_[newcomers[i]].steps = slowest->steps;
   }
 }
 

@@ -27,7 +27,7 @@ class Rounds {
   // `round` must be the worker's next.
   absl::Status Add(size_t rank, uint64_t round, const PushSpec& push, Bytes frame);
 
-  // For a worker's change of its optimizer that no push has brought.
+  // Takes a worker's change of its optimizer that no push has carried.
   void Configure(size_t rank, const OptimizerSetting& setting, const WorkerStates& states);
   const JobSettings& settings() const { return settings_; }
   // Outside sync mode, pushes wait for as long as another worker may yet bring an optimizer.
@@ -39,7 +39,7 @@ class Rounds {
   // Whether the worker's pushes up to `round` have been taken out and, for a pull, enough of the
   // others' too.
   bool Reached(size_t rank, uint64_t round, bool pulls, const WorkerStates& states) const;
-  // Who keeps that from being so.
+  // The workers whose missing pushes keep Reached from being true.
   std::vector<size_t> Laggards(size_t rank, uint64_t round, const WorkerStates& states) const;
 
   bool idle() const { return workers_pending_ == 0; }
@@ -47,9 +47,9 @@ class Rounds {
   void Restart();
   // Drops a lost worker's pushes, so that it counts as "no gradient".
   void Forget(size_t rank);
-  // The entrants, which the states already has, count their rounds from 0. Their first is the
-  // slowest other worker's next.
-  void Admit(std::span<const size_t> entrants, const WorkerStates& states);
+  // Starts the rounds of workers that have just become active. They count from 0, and their first
+  // round is the slowest other worker's next.
+  void Admit(std::span<const size_t> newcomers, const WorkerStates& states);
 
   void Save(proto::RoundsState& state, Sections& sections) const;
   absl::Status Restore(const proto::RoundsState& state, const Sections& sections,

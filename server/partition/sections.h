@@ -9,7 +9,8 @@
 
 namespace kvtrain {
 
-// A partition's snapshot: its values, its PartitionState, and the frames that this names by number.
+// A partition's snapshot: its values, its PartitionState, and the frames to which that refers by
+// section number.
 using Sections = std::vector<Bytes>;
 
 inline uint64_t AddSection(const Bytes& frame, Sections& sections) {
@@ -17,7 +18,7 @@ inline uint64_t AddSection(const Bytes& frame, Sections& sections) {
   return sections.size() - 1;
 }
 
-// A copy, so that a small frame does not keep a whole snapshot in memory.
+// Returns a copy, so that a small frame does not keep a whole snapshot in memory.
 inline absl::StatusOr<Bytes> SectionAt(const Sections& sections, uint64_t number) {
   if (number >= sections.size()) return Invalid("it has no section ", number);
   return CopyOf(sections[number].data(), sections[number].size());

@@ -26,9 +26,9 @@ struct ThreadContext {
   // For the frames of replies; it may be null.
   Arena* arena = nullptr;
   Scratch scratch;
-  // In order. The executor takes them out.
+  // The partitions' replies, in order, until the executor takes them.
   std::vector<Answer> answers;
-  // A load that has left a partition half changed.
+  // The error of a load that has left a partition half changed.
   absl::Status failure;
 };
 

@@ -28,7 +28,7 @@ absl::Status WorkerCoordinator::Enter(size_t rank, const Request& request, uint6
   Worker& worker = WorkerAt(rank);
   if (worker.has_fence()) return Invalid("worker ", rank, " is already in a barrier or a join");
   if (request.action() == Request::REQUEST_ADMISSION && !decides_)
-    return Invalid("a knock is for partition 0");
+    return Invalid("only partition 0 admits workers");
   proto::Fence& fence = *worker.mutable_fence();
   fence.set_action(request.action());
   fence.set_sequence(sequence);
@@ -49,7 +49,7 @@ WorkerCoordinator::Progress WorkerCoordinator::Advance(absl::FunctionRef<bool()>
       rounds_are_idle()) {
     CompleteJoin(progress);
   }
-  if (IsDeserted()) Decide(progress);
+  if (IsJobEmpty()) Decide(progress);
   for (size_t rank = 0; rank < states_.size(); ++rank) {
     const proto::Fence& fence = WorkerAt(rank).fence();
     if (Awaits(rank, Request::ADMIT) && IsDue(rank, fence.admission())) {
@@ -103,43 +103,44 @@ void WorkerCoordinator::Decide(Progress& progress) {
   for (size_t rank = 0; rank < states_.size(); ++rank) {
     if (!Awaits(rank, Request::REQUEST_ADMISSION) || states_.Of(rank) != WorkerStates::kOutside)
       continue;
-    proto::Admission::Entrant& entrant = *admission.add_entrants();
-    entrant.set_rank(rank);
-    entrant.set_incarnation(IncarnationOf(rank));
+    proto::Admission::Newcomer& newcomer = *admission.add_newcomers();
+    newcomer.set_rank(rank);
+    newcomer.set_incarnation(IncarnationOf(rank));
   }
-  if (admission.entrants().empty()) return;
+  if (admission.newcomers().empty()) return;
   admission.set_generation(generation());
   admission.set_barriers(state_.barriers());
   admission.set_epoch(epoch());
-  admission.set_deserted(IsDeserted());
+  admission.set_job_was_empty(IsJobEmpty());
   Admit(admission, progress);
   *state_.mutable_latest_admission() = std::move(admission);
 }
 
-// An entrant may hear of the boundary before this partition has reached it.
+// Whether an admission can take effect here. A newcomer may bring it before this partition has
+// reached its barrier or join.
 bool WorkerCoordinator::IsDue(size_t rank, const proto::Admission& admission) const {
   if (epoch() < admission.epoch()) return false;
-  if (states_.Of(rank) != WorkerStates::kOutside || IsDeserted()) return true;
-  return !admission.deserted() && std::pair(generation(), state_.barriers()) >=
-                                      std::pair(admission.generation(), admission.barriers());
+  if (states_.Of(rank) != WorkerStates::kOutside || IsJobEmpty()) return true;
+  return !admission.job_was_empty() && std::pair(generation(), state_.barriers()) >=
+                                           std::pair(admission.generation(), admission.barriers());
 }
 
 void WorkerCoordinator::Admit(const proto::Admission& admission, Progress& progress) {
-  for (const proto::Admission::Entrant& entrant : admission.entrants()) {
-    const size_t rank = entrant.rank();
+  for (const proto::Admission::Newcomer& newcomer : admission.newcomers()) {
+    const size_t rank = newcomer.rank();
     if (rank >= states_.size() || states_.Of(rank) != WorkerStates::kOutside ||
-        IncarnationOf(rank) != entrant.incarnation()) {
+        IncarnationOf(rank) != newcomer.incarnation()) {
       continue;
     }
     // The last workers may have died with a fence delivered to some partitions only.
-    if (IsDeserted()) {
+    if (IsJobEmpty()) {
       state_.set_generation(admission.generation());
       state_.set_barriers(admission.barriers());
     }
     states_.Set(rank, WorkerStates::kActive);
     WorkerAt(rank).set_barriers(admission.barriers());
     if (decides_) *WorkerAt(rank).mutable_admission() = admission;
-    progress.entrants.push_back(rank);
+    progress.newcomers.push_back(rank);
   }
 }
 
@@ -187,7 +188,7 @@ bool WorkerCoordinator::AnyClosed(Request::Action action) const {
   });
 }
 
-bool WorkerCoordinator::IsDeserted() const {
+bool WorkerCoordinator::IsJobEmpty() const {
   return states_.Count(WorkerStates::kActive) + states_.Count(WorkerStates::kJoined) == 0;
 }
 
@@ -218,9 +219,10 @@ absl::Status WorkerCoordinator::Restore(const proto::CoordinatorState& state) {
   if (state.workers_size() != state_.workers_size()) return Invalid("it has other workers");
   state_ = state;
   for (size_t rank = 0; rank < states_.size(); ++rank) {
-    const WorkerStates::State standing = WorkerAt(rank).state();
-    if (!proto::CoordinatorState::State_IsValid(standing)) return Invalid("unknown standing");
-    states_.Set(rank, standing);
+    const WorkerStates::State worker_state = WorkerAt(rank).state();
+    if (!proto::CoordinatorState::State_IsValid(worker_state))
+      return Invalid("unknown state of a worker");
+    states_.Set(rank, worker_state);
   }
   return absl::OkStatus();
 }

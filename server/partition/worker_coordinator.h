@@ -13,14 +13,14 @@
 
 namespace kvtrain {
 
-// Where one partition's workers wait for each other: in barriers, in joins, and to let others in.
+// Coordinates one partition's workers in barriers, in joins, and in the admission of late workers.
 //
-// A worker that comes late must enter every partition between the same two rounds. So partition 0
-// alone decides, at a boundary where all workers wait for its reply. Each of them then takes the
-// decision to the other partitions, ahead of its next push.
+// A late worker must enter every partition between the same two rounds. So partition 0 alone
+// decides, at a barrier or a join, where all workers wait for its reply. Each of them then takes
+// the decision to the other partitions, ahead of its next push.
 class WorkerCoordinator {
  public:
-  // What a call to Advance has brought about.
+  // The fences that a call to Advance has completed, and the workers that it has admitted.
   struct Progress {
     struct Passed {
       size_t rank;
@@ -30,10 +30,11 @@ class WorkerCoordinator {
     std::vector<Passed> passed;
     // A join has completed, so rounds count from 0 again.
     bool new_generation = false;
-    std::vector<size_t> entrants;
+    std::vector<size_t> newcomers;
   };
 
-  // Starts with the job's founders.
+  // The workers that were there at the job's start are active. Only partition 0's coordinator
+  // `decides`.
   WorkerCoordinator(const proto::Membership& membership, bool decides);
 
   const WorkerStates& states() const { return states_; }
@@ -42,10 +43,10 @@ class WorkerCoordinator {
   uint64_t IncarnationOf(size_t rank) const { return WorkerAt(rank).incarnation(); }
 
   void SetEpoch(uint64_t epoch) { state_.set_epoch(epoch); }
-  // The rank's new holder, if it has one, is outside.
+  // Forgets the rank's worker. Its replacement, if there is one, has yet to be admitted.
   void Replace(size_t rank, uint64_t incarnation);
   void Leave(size_t rank) { states_.Set(rank, WorkerStates::kLeft); }
-  // For a barrier, a join, a knock or an admission.
+  // Takes a BARRIER, a JOIN, a REQUEST_ADMISSION or an ADMIT.
   absl::Status Enter(size_t rank, const proto::Request& request, uint64_t sequence);
   // Call it after any of the above. A join completes only if rounds_are_idle().
   Progress Advance(absl::FunctionRef<bool()> rounds_are_idle);
@@ -61,7 +62,7 @@ class WorkerCoordinator {
   // Adds the workers that have joined, with their reports.
   void ListJoined(proto::Reply& reply) const;
 
-  // Of a worker that is in a fence.
+  // Says what a worker that is in a fence waits for.
   std::string DescribeStall(size_t rank) const;
 
   proto::CoordinatorState Save() const;
@@ -74,7 +75,7 @@ class WorkerCoordinator {
   Worker& WorkerAt(size_t rank) { return *state_.mutable_workers(static_cast<int>(rank)); }
   bool Awaits(size_t rank, proto::Request::Action action) const;
   bool AnyClosed(proto::Request::Action action) const;
-  bool IsDeserted() const;
+  bool IsJobEmpty() const;
   std::vector<size_t> MissingFromBarrier(uint64_t barrier) const;
 
   void AdvanceBarrier(Progress& progress);
@@ -86,7 +87,7 @@ class WorkerCoordinator {
 
   bool decides_;
   WorkerStates states_;
-  // But for the standings, which the states has.
+  // Its workers' `state` fields are filled in only by Save, from `states_`.
   proto::CoordinatorState state_;
 };
 

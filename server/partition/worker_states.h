@@ -8,7 +8,8 @@
 
 namespace kvtrain {
 
-// Where each worker stands. A partition waits for those that are active.
+// Whether each worker is active, has joined, has left or is outside the job. A partition waits only
+// for the active ones.
 class WorkerStates {
  public:
   using State = proto::CoordinatorState::State;
@@ -22,13 +23,13 @@ class WorkerStates {
   }
 
   size_t size() const { return by_rank_.size(); }
-  size_t Count(State standing) const { return counts_[standing]; }
+  size_t Count(State worker_state) const { return counts_[worker_state]; }
   State Of(size_t rank) const { return by_rank_[rank]; }
   bool IsActive(size_t rank) const { return Of(rank) == kActive; }
 
-  void Set(size_t rank, State standing) {
+  void Set(size_t rank, State worker_state) {
     --counts_[by_rank_[rank]];
-    ++counts_[by_rank_[rank] = standing];
+    ++counts_[by_rank_[rank] = worker_state];
   }
 
   // The active workers for which lags(rank) holds.

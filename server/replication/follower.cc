@@ -10,14 +10,14 @@ namespace kvtrain {
 Follower::Follower(const Assignment& assignment, PartitionExecutor& executor)
     : assignment_(assignment), executor_(executor), sources_(assignment.servers()) {}
 
-void Follower::Revise() {
+void Follower::OnMembership() {
   const uint32_t self = assignment_.rank;
   for (uint32_t partition = 0; partition < assignment_.partitions(); ++partition) {
     const proto::Placement& placement = assignment_.PlacementOf(partition);
     const auto begun = learner_since_.find(partition);
     if (begun != learner_since_.end() && begun->second == placement.learner_since()) continue;
     rebuilt_changed_ |= learner_since_.erase(partition) > 0;
-    arrivals_.erase(partition);
+    incoming_.erase(partition);
     if (placement.primary() != self && (!placement.has_backup() || placement.backup() != self)) {
       executor_.Remove(partition);
     }
@@ -30,25 +30,25 @@ bool Follower::Follows(uint32_t partition, uint32_t primary) const {
 }
 
 std::optional<Message> Follower::Take(const Message& message) {
-  const proto::ReplicationMessage& feed = message.header.replication();
-  const uint32_t primary = feed.rank();
-  if (feed.receiver() != assignment_.incarnation || primary >= sources_.size() ||
-      primary == assignment_.rank || feed.incarnation() == 0 ||
-      feed.incarnation() != assignment_.ServerIncarnation(primary)) {
+  const proto::ReplicationMessage& entry = message.header.replication();
+  const uint32_t primary = entry.rank();
+  if (entry.receiver() != assignment_.incarnation || primary >= sources_.size() ||
+      primary == assignment_.rank || entry.incarnation() == 0 ||
+      entry.incarnation() != assignment_.ServerIncarnation(primary)) {
     return std::nullopt;
   }
   Source& source = sources_[primary];
-  if (source.incarnation != feed.incarnation()) source = {feed.incarnation()};
+  if (source.incarnation != entry.incarnation()) source = {entry.incarnation()};
 
   // A learner takes no snapshot until the scheduler has told it that it is one.
-  const bool early = feed.has_piece() && feed.epoch() > assignment_.membership.epoch();
-  if (feed.number() == source.received + 1 && !early) {
+  const bool early = entry.has_piece() && entry.epoch() > assignment_.membership.epoch();
+  if (entry.number() == source.received + 1 && !early) {
     ++source.received;
-    if (feed.has_piece()) {
-      TakePiece(feed, message.frames.front());
+    if (entry.has_piece()) {
+      TakePiece(entry, message.frames.front());
     } else {
-      for (auto& [partition, arrival] : arrivals_) {
-        if (Follows(partition, primary)) arrival.backlog.push_back(message);
+      for (auto& [partition, incoming] : incoming_) {
+        if (Follows(partition, primary)) incoming.backlog.push_back(message);
       }
       Apply(message, [&](uint32_t each) { return Follows(each, primary) && executor_.Find(each); });
     }
@@ -58,26 +58,26 @@ std::optional<Message> Follower::Take(const Message& message) {
   receipt.set_rank(assignment_.rank);
   receipt.set_incarnation(assignment_.incarnation);
   receipt.set_received(source.received);
-  receipt.set_probe(feed.probe());
+  receipt.set_probe(entry.probe());
   return answer;
 }
 
 void Follower::Apply(const Message& message, absl::FunctionRef<bool(uint32_t)> takes) {
-  const proto::ReplicationMessage& feed = message.header.replication();
-  if (feed.has_requests() && feed.requests().rank() < assignment_.workers()) {
-    executor_.Enqueue(feed.requests(), message.frames, takes);
-  } else if (feed.worker_update().incarnations_size() == static_cast<int>(assignment_.workers())) {
+  const proto::ReplicationMessage& entry = message.header.replication();
+  if (entry.has_requests() && entry.requests().rank() < assignment_.workers()) {
+    executor_.Enqueue(entry.requests(), message.frames, takes);
+  } else if (entry.worker_update().incarnations_size() == static_cast<int>(assignment_.workers())) {
     executor_.Run();
-    for (const uint32_t partition : feed.worker_update().partitions()) {
-      if (takes(partition)) executor_.Find(partition)->UpdateWorkers(feed.worker_update());
+    for (const uint32_t partition : entry.worker_update().partitions()) {
+      if (takes(partition)) executor_.Find(partition)->UpdateWorkers(entry.worker_update());
     }
   }
 }
 
-void Follower::TakePiece(const proto::ReplicationMessage& feed, const Bytes& frame) {
-  const proto::SnapshotPiece& piece = feed.piece();
+void Follower::TakePiece(const proto::ReplicationMessage& entry, const Bytes& frame) {
+  const proto::SnapshotPiece& piece = entry.piece();
   const uint32_t partition = piece.partition();
-  if (!Follows(partition, feed.rank())) return;
+  if (!Follows(partition, entry.rank())) return;
   const proto::Placement& placement = assignment_.PlacementOf(partition);
   if (!placement.has_learner() || placement.learner() != assignment_.rank ||
       placement.learner_since() != piece.learner_since()) {
@@ -85,7 +85,7 @@ void Follower::TakePiece(const proto::ReplicationMessage& feed, const Bytes& fra
   }
   if (!piece.section_bytes().empty() &&
       learner_since_.emplace(partition, piece.learner_since()).second) {
-    Arrival& begun = arrivals_[partition];
+    IncomingSnapshot& begun = incoming_[partition];
     begun.section_bytes.assign(piece.section_bytes().begin(), piece.section_bytes().end());
     for (const uint64_t size : begun.section_bytes) {
       if (__builtin_add_overflow(begun.missing_bytes, size, &begun.missing_bytes)) {
@@ -94,29 +94,29 @@ void Follower::TakePiece(const proto::ReplicationMessage& feed, const Bytes& fra
     }
     begun.bytes->reserve(std::min<uint64_t>(begun.missing_bytes, kMaxFrameBytes));
   }
-  const auto found = arrivals_.find(partition);
-  if (found == arrivals_.end()) return;
-  Arrival& arrival = found->second;
-  arrival.bytes->insert(arrival.bytes->end(), frame.data(), frame.data() + frame.size());
-  arrival.missing_bytes -= std::min<uint64_t>(arrival.missing_bytes, frame.size());
-  if (arrival.missing_bytes > 0) return;
+  const auto found = incoming_.find(partition);
+  if (found == incoming_.end()) return;
+  IncomingSnapshot& incoming = found->second;
+  incoming.bytes->insert(incoming.bytes->end(), frame.data(), frame.data() + frame.size());
+  incoming.missing_bytes -= std::min<uint64_t>(incoming.missing_bytes, frame.size());
+  if (incoming.missing_bytes > 0) return;
   failure_.Update(
-      Within(absl::StrCat("the snapshot of partition ", partition), Complete(partition, arrival)));
-  arrivals_.erase(found);
+      Within(absl::StrCat("the snapshot of partition ", partition), Complete(partition, incoming)));
+  incoming_.erase(found);
   rebuilt_changed_ = failure_.ok();
 }
 
-absl::Status Follower::Complete(uint32_t partition, const Arrival& arrival) {
+absl::Status Follower::Complete(uint32_t partition, const IncomingSnapshot& incoming) {
   Sections sections;
-  const std::byte* next = arrival.bytes->data();
-  for (const uint64_t size : arrival.section_bytes) {
-    sections.emplace_back(arrival.bytes, std::exchange(next, next + size), size);
+  const std::byte* next = incoming.bytes->data();
+  for (const uint64_t size : incoming.section_bytes) {
+    sections.emplace_back(incoming.bytes, std::exchange(next, next + size), size);
   }
   if (absl::Status restored = executor_.Add(partition).Restore(sections); !restored.ok()) {
     executor_.Remove(partition);
     return restored;
   }
-  for (const Message& message : arrival.backlog) {
+  for (const Message& message : incoming.backlog) {
     Apply(message, [partition](uint32_t each) { return each == partition; });
   }
   executor_.Run();

@@ -11,20 +11,21 @@
 
 namespace kvtrain {
 
-// A server's side of replication as a backup or a learner: it takes the primaries' feeds.
+// A server's side of replication as a backup or a learner: it applies what the primaries forward.
 class Follower {
  public:
-  // The arguments must outlive it, and Revise must follow each change of `assignment`.
+  // The arguments must outlive it, and OnMembership must follow each change of `assignment`.
   Follower(const Assignment& assignment, PartitionExecutor& executor);
 
   // Drops the copies that this server is no longer to have.
-  void Revise();
+  void OnMembership();
 
-  // Deals the message's requests out, so it must last until the executor has run. Returns the
-  // receipt, unless the sender is not in the job: such a server can acknowledge nothing more.
+  // Enqueues the message's requests, so the message must last until the executor has run. Returns
+  // the receipt, or nothing if the sender has been removed from the job, which fences it off.
   std::optional<Message> Take(const Message& message);
 
-  // The copies that are complete and that the scheduler has yet to confirm, if that has changed.
+  // The replicas that have been rebuilt and that the scheduler has yet to confirm, if that list has
+  // changed.
   std::optional<std::vector<proto::Rebuilt>> TakeRebuilt();
   const absl::Status& failure() const { return failure_; }
 
@@ -34,8 +35,9 @@ class Follower {
     uint64_t received = 0;
   };
 
-  // A snapshot on its way, and what its partition has taken since the snapshot was made.
-  struct Arrival {
+  // A snapshot that is being received, and the requests that its partition has taken since it was
+  // made.
+  struct IncomingSnapshot {
     std::vector<uint64_t> section_bytes;
     uint64_t missing_bytes = 0;
     std::shared_ptr<std::vector<std::byte>> bytes = std::make_shared<std::vector<std::byte>>();
@@ -44,16 +46,16 @@ class Follower {
 
   bool Follows(uint32_t partition, uint32_t primary) const;
   void Apply(const Message& message, absl::FunctionRef<bool(uint32_t)> takes);
-  void TakePiece(const proto::ReplicationMessage& feed, const Bytes& frame);
-  absl::Status Complete(uint32_t partition, const Arrival& arrival);
+  void TakePiece(const proto::ReplicationMessage& entry, const Bytes& frame);
+  absl::Status Complete(uint32_t partition, const IncomingSnapshot& incoming);
 
   const Assignment& assignment_;
   PartitionExecutor& executor_;
   // By rank.
   std::vector<Source> sources_;
-  // These two are by partition. The second has the `learner_since` of each copy that this server
-  // has begun or completed as a learner.
-  std::map<uint32_t, Arrival> arrivals_;
+  // Both are by partition. The second has the `learner_since` of each replica that this server has
+  // begun or completed as a learner.
+  std::map<uint32_t, IncomingSnapshot> incoming_;
   std::map<uint32_t, uint64_t> learner_since_;
   bool rebuilt_changed_ = false;
   absl::Status failure_;

@@ -25,11 +25,11 @@ void Leader::ForEachFollower(uint32_t partition, Visit visit) const {
   }
 }
 
-void Leader::Revise(Time now) {
+void Leader::OnMembership(Time now) {
   std::erase_if(streams_, [this](const auto& entry) {
     return entry.second.receiver() != assignment_.ServerIncarnation(entry.first);
   });
-  for (auto& [server, feed] : streams_) feed.SetEpoch(assignment_.membership.epoch());
+  for (auto& [server, stream] : streams_) stream.SetEpoch(assignment_.membership.epoch());
   if (transfer_ && assignment_.PlacementOf(transfer_->partition).learner_since() !=
                        snapshotted_[transfer_->partition]) {
     transfer_.reset();
@@ -63,7 +63,7 @@ void Leader::Forward(const Message& message, Time now) {
     Message message;
     const proto::Request* last_request = nullptr;
   };
-  std::map<uint32_t, ForwardedBatch> shares;
+  std::map<uint32_t, ForwardedBatch> batches;
   const proto::RequestBatch& batch = message.header.requests();
   auto next_frame = message.frames.begin();
   for (const proto::Request& request : batch.requests()) {
@@ -71,17 +71,19 @@ void Leader::Forward(const Message& message, Time now) {
     heading.clear_parts();
     for (const proto::Part& part : request.parts()) {
       ForEachFollower(part.partition(), [&](uint32_t server) {
-        ForwardedBatch& share = shares[server];
-        proto::RequestBatch& copy = *share.message.header.mutable_replication()->mutable_requests();
+        ForwardedBatch& forwarded = batches[server];
+        proto::RequestBatch& copy =
+            *forwarded.message.header.mutable_replication()->mutable_requests();
         copy.set_rank(batch.rank());
-        if (std::exchange(share.last_request, &request) != &request) *copy.add_requests() = heading;
+        if (std::exchange(forwarded.last_request, &request) != &request)
+          *copy.add_requests() = heading;
         *copy.mutable_requests()->rbegin()->add_parts() = part;
-        if (part.has_frame()) share.message.frames.push_back(*next_frame);
+        if (part.has_frame()) forwarded.message.frames.push_back(*next_frame);
       });
       if (part.has_frame()) ++next_frame;
     }
   }
-  for (auto& [server, share] : shares) Send(server, std::move(share.message), now);
+  for (auto& [server, forwarded] : batches) Send(server, std::move(forwarded.message), now);
 }
 
 uint64_t Leader::Send(uint32_t server, Message message, Time now) {
@@ -97,18 +99,18 @@ uint64_t Leader::Send(uint32_t server, Message message, Time now) {
 }
 
 void Leader::OnReceipt(const proto::ReplicationReceipt& receipt, Time now) {
-  const auto feed = streams_.find(receipt.rank());
-  if (feed != streams_.end() && feed->second.receiver() == receipt.incarnation()) {
-    feed->second.OnReceipt(receipt, now);
+  const auto stream = streams_.find(receipt.rank());
+  if (stream != streams_.end() && stream->second.receiver() == receipt.incarnation()) {
+    stream->second.OnReceipt(receipt, now);
   }
 }
 
 // Requests go on flowing between the pieces, and the learner keeps them until it has the last.
 void Leader::Rebuild(Time now) {
   if (transfer_) {
-    const ReplicationStream& feed =
+    const ReplicationStream& stream =
         streams_.at(assignment_.PlacementOf(transfer_->partition).learner());
-    if (feed.received() < transfer_->piece) return;
+    if (stream.received() < transfer_->piece) return;
     if (transfer_->next_section < transfer_->sections.size()) return SendPiece(now);
     transfer_.reset();
   }
@@ -156,8 +158,8 @@ void Leader::Hold(std::vector<RoutedMessage> replies) {
 
 std::vector<RoutedMessage> Leader::Release() {
   uint64_t oldest_open = UINT64_MAX;
-  for (const auto& [server, feed] : streams_) {
-    oldest_open = std::min(oldest_open, feed.OldestOpenTurn());
+  for (const auto& [server, stream] : streams_) {
+    oldest_open = std::min(oldest_open, stream.OldestOpenTurn());
   }
   std::vector<RoutedMessage> released;
   for (; !held_.empty() && held_.front().turn < oldest_open; held_.pop_front()) {
@@ -169,21 +171,21 @@ std::vector<RoutedMessage> Leader::Release() {
 
 std::vector<Leader::Outgoing> Leader::Flush(Time now) {
   std::vector<Outgoing> outgoing;
-  for (auto& [server, feed] : streams_) {
-    for (Message& message : feed.Flush(now)) outgoing.push_back({server, std::move(message)});
+  for (auto& [server, stream] : streams_) {
+    for (Message& message : stream.Flush(now)) outgoing.push_back({server, std::move(message)});
   }
   return outgoing;
 }
 
 Time Leader::NextFlush() const {
   Time next = kNever;
-  for (const auto& [server, feed] : streams_) next = std::min(next, feed.NextProbe());
+  for (const auto& [server, stream] : streams_) next = std::min(next, stream.NextProbe());
   return next;
 }
 
 bool Leader::IsSilent(size_t server) const {
-  const auto feed = streams_.find(server);
-  return feed != streams_.end() && feed->second.silent();
+  const auto stream = streams_.find(server);
+  return stream != streams_.end() && stream->second.silent();
 }
 
 }  // namespace kvtrain

@@ -12,8 +12,9 @@
 
 namespace kvtrain {
 
-// A server's side of replication as a primary. It passes all that its partitions take on to their
-// other copies, which so go through the same states, and holds replies until those have it.
+// A server's side of replication as a primary. It forwards every request that its partitions take
+// to their other replicas, which therefore go through the same states, and it holds each reply
+// until they have confirmed the request.
 class Leader {
  public:
   struct Outgoing {
@@ -21,20 +22,22 @@ class Leader {
     Message message;
   };
 
-  // The arguments must outlive it, and Revise must follow each change of `assignment`.
+  // The arguments must outlive it, and OnMembership must follow each change of `assignment`.
   Leader(const Assignment& assignment, PartitionExecutor& executor, size_t piece_bytes);
 
-  // Also tells the partitions, and their other copies, who the workers are.
-  void Revise(Time now);
+  // Drops the streams to lost servers, and tells the partitions and their replicas who the workers
+  // are.
+  void OnMembership(Time now);
   // Call it for each message of requests, in the order in which the partitions take them.
   void Forward(const Message& message, Time now);
   void OnReceipt(const proto::ReplicationReceipt& receipt, Time now);
-  // Sends a learner its next piece, if it is due. Nothing may be dealt in the executor.
+  // Sends a learner the next piece of its snapshot, if one is due. The executor's queue must be
+  // empty.
   void Rebuild(Time now);
 
-  // The replies show what has been forwarded so far.
+  // Keeps replies back until every request that has been forwarded so far is confirmed.
   void Hold(std::vector<RoutedMessage> replies);
-  // Those whose causes every other copy has.
+  // Replies that are ready to send, because every backup has the request that caused them.
   std::vector<RoutedMessage> Release();
 
   std::vector<Outgoing> Flush(Time now);
@@ -42,13 +45,13 @@ class Leader {
   bool IsSilent(size_t server) const;
 
  private:
-  // A partition's snapshot on its way. There is one at a time, since it takes memory.
+  // A snapshot that is being sent. There is one at a time, since it takes memory.
   struct Transfer {
     uint32_t partition;
     Sections sections;
     size_t next_section = 0;
     size_t next_byte = 0;
-    // The feed's number of the last piece sent.
+    // The replication stream's number for the last piece sent.
     uint64_t piece = 0;
   };
 
@@ -58,7 +61,7 @@ class Leader {
   };
 
   bool Leads(uint32_t partition) const;
-  // Calls visit(server) for each server that is told what the partition takes.
+  // Calls visit(server) for each server to which the partition's requests are forwarded.
   template <typename Visit>
   void ForEachFollower(uint32_t partition, Visit visit) const;
   uint64_t Send(uint32_t server, Message message, Time now);
@@ -68,7 +71,7 @@ class Leader {
   const Assignment& assignment_;
   PartitionExecutor& executor_;
   const size_t piece_bytes_;
-  // By the receiver's rank. One ends only when the scheduler removes its receiver.
+  // By the receiver's rank. A stream ends only when the scheduler removes its receiver.
   std::map<uint32_t, ReplicationStream> streams_;
   // By partition: the `learner_since` of the latest learner whose snapshot has been taken.
   std::vector<uint64_t> snapshotted_;

@@ -3,9 +3,9 @@
 namespace kvtrain {
 
 uint64_t ReplicationStream::Add(Message message, uint64_t turn, Time now) {
-  proto::ReplicationMessage& feed = *message.header.mutable_replication();
-  feed.MergeFrom(sender_);
-  feed.set_number(++sent_);
+  proto::ReplicationMessage& entry = *message.header.mutable_replication();
+  entry.MergeFrom(sender_);
+  entry.set_number(++sent_);
   if (open_.empty()) timer_.Restart(now);
   outbox_.push_back(message);
   open_.push_back({std::move(message), turn, probes_ + 1});

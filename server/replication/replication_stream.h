@@ -11,8 +11,8 @@
 
 namespace kvtrain {
 
-// Gets one server's messages to another, in order. As between a worker and a server, nothing is
-// sent again until the receipt of a probe shows that it was lost.
+// Delivers one server's messages to another, in order. Nothing is sent again until the receipt of a
+// probe shows that it was lost.
 class ReplicationStream {
  public:
   // `sender` has the fields that name the two servers.
@@ -21,7 +21,8 @@ class ReplicationStream {
   uint64_t receiver() const { return sender_.receiver(); }
   void SetEpoch(uint64_t epoch) { sender_.set_epoch(epoch); }
 
-  // `message` has a feed entry. `turn` never falls. Returns the message's number.
+  // Queues a ReplicationMessage, and returns its number. `turn` is the leader's count of batches of
+  // held replies, and never falls.
   uint64_t Add(Message message, uint64_t turn, Time now);
   void OnReceipt(const proto::ReplicationReceipt& receipt, Time now);
 
@@ -38,7 +39,7 @@ class ReplicationStream {
   struct Open {
     Message message;
     uint64_t turn;
-    // The first probe to follow its latest sending.
+    // The number of the first probe after the message was last sent.
     uint64_t probe;
   };
 

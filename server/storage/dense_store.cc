@@ -207,7 +207,7 @@ absl::Status DenseStore::Restore(std::span<const SavedShard> saved, Restoring wh
     version_ = shard.counters.changes;
     loaded_version_ = shard.counters.first_version;
   } else {
-    // By two, since a worker that is one behind would be sent the last difference.
+    // Skip a version, since a worker that is one version behind would be sent the last difference.
     version_ += 2;
     loaded_version_ = shard.counters.changes == shard.counters.first_version ? version_ : 0;
   }

@@ -37,7 +37,8 @@ class DenseStore final : public Store {
   absl::Status WriteSome(const Bytes& frame);
   absl::Status WriteState(const proto::StateHeader& header, const Bytes& frame);
   absl::Status WriteResidual(const Bytes& frame);
-  // After a change outside a round, which no difference can bring to the workers' views.
+  // Makes workers pull whole values next, after a change outside a round, which no difference
+  // describes.
   void InvalidateViews();
   Bytes ReadCompressed(uint64_t view_version, proto::Reply& reply);
   Bytes Snapshot(const void* source, Encoding encoding, proto::Reply& reply);
@@ -52,11 +53,11 @@ class DenseStore final : public Store {
   Arena* const arena_;
   uint64_t reserved_ = 0;
 
-  // The exact values, followed by the optimizer's state. A reply may be a share in it.
+  // The exact values, followed by the optimizer's state. A reply may still point into this memory.
   std::shared_ptr<std::byte[]> row_;
   size_t row_bytes_ = 0;
   OptimizerClock clock_;
-  // One more with each change; a load is one.
+  // Rises with each change of the values, a load included.
   uint64_t version_ = 0;
   uint64_t loaded_version_ = 0;
 

@@ -14,7 +14,8 @@ class MemoryBudget {
  public:
   explicit MemoryBudget(std::optional<uint64_t> allowed) : allowed_(allowed.value_or(UINT64_MAX)) {}
 
-  // Raises one store's share, `held`, to `needed`. A share never shrinks while its store lives.
+  // Raises one store's reservation, `held`, to `needed`. A reservation never shrinks while its
+  // store lives.
   absl::Status Reserve(uint64_t& held, uint64_t needed) {
     if (needed <= held) return absl::OkStatus();
     const uint64_t more = needed - held;

@@ -5,7 +5,7 @@
 
 namespace kvtrain {
 
-// Slots in the order in which they were last touched.
+// An LRU list of slots: their order by the step that last touched them.
 class Recency {
  public:
   struct Entry {

@@ -17,7 +17,7 @@ namespace kvtrain {
 class RowIndex {
  public:
   static constexpr uint32_t kAbsent = UINT32_MAX;
-  // For each entry, when the pages have just split.
+  // The memory that one entry takes at worst, which is just after the pages have split.
   static constexpr size_t kEntryBytes = 28;
 
   RowIndex();
@@ -70,7 +70,7 @@ class RowIndex {
       return place;
     }
 
-    // How many first bits its hashes share.
+    // How many leading bits the hashes in this page have in common.
     int depth = 0;
     uint32_t size = 0;
     std::array<Entry, kPageEntries> entries;

@@ -15,7 +15,7 @@
 
 namespace kvtrain {
 
-// When a slab drops rows.
+// The limits beyond which a slab evicts rows.
 struct RowLimits {
   bool any() const { return max_rows != UINT64_MAX || max_idle_steps != UINT64_MAX; }
 

@@ -12,7 +12,8 @@
 namespace kvtrain {
 namespace {
 
-// A count is much smaller than a row, so more of them are kept.
+// For each row that max_rows allows, this many ids that await min_count are tracked, since a count
+// is much smaller than a row.
 constexpr uint64_t kCandidatesPerRow = 4;
 constexpr uint32_t kAbsent = RowIndex::kAbsent;
 
@@ -145,7 +146,7 @@ void RowStore::AddTerm(const Round::Term& term, bool marked_as_zero, Scratch& sc
                   &scratch.sum[number * value_bytes_]);
     } else {
       ++run;
-      // Each of these has a scale of its own.
+      // Each ternary row has a scale of its own, so it ends a run.
       if (term.codec.encoding == Encoding::kTernaryRow) end_run(i + 1);
     }
   }
@@ -185,7 +186,7 @@ void RowStore::GatherRows(Scratch& scratch) {
   const std::vector<uint64_t>& ids = scratch.merger.distinct();
   scratch.order.resize(ids.size());
   std::iota(scratch.order.begin(), scratch.order.end(), 0);
-  // Of one step's rows the lowest id is dropped first, whichever worker brought it.
+  // Among the rows of one step the lowest id is evicted first, whichever worker pushed it.
   if (limits_.any()) {
     std::sort(scratch.order.begin(), scratch.order.end(),
               [&](uint32_t a, uint32_t b) { return ids[a] < ids[b]; });

@@ -39,7 +39,7 @@ struct Round {
 struct Scratch {
   std::vector<std::byte> sum;
   IdMerger merger;
-  // These follow the merger's distinct ids.
+  // These three have an element for each of the merger's distinct ids.
   std::vector<uint32_t> slots;
   std::vector<std::byte*> rows;
   std::vector<uint32_t> order;
@@ -67,11 +67,11 @@ class Store {
   virtual absl::Status CheckValues(Encoding encoding, const Bytes& frame) const = 0;
   virtual absl::Status CheckIds(const Bytes& ids) const = 0;
 
-  // Sets the values, and forgets all else.
+  // Sets the values, and forgets the optimizer's and compression's state.
   virtual absl::Status Load(const Bytes& frame, Scratch& scratch) = 0;
   // The round has at least one term.
   virtual absl::Status Apply(const Round& round, Scratch& scratch) = 0;
-  // Of the sum that Apply would take.
+  // The squared norm of the sum that Apply would take.
   virtual double SquaredNorm(const Round& round, Scratch& scratch) const = 0;
   // Checks the frame, and changes nothing if it returns an error.
   virtual absl::Status Write(const proto::Write& write, const Bytes& frame) = 0;
@@ -79,7 +79,7 @@ class Store {
   virtual Bytes Read(const PullSpec& pull, const Bytes& ids, uint64_t view_version,
                      proto::Reply& reply) = 0;
 
-  // Those that it stores; 0 for a dense chunk.
+  // The rows that it stores; 0 for a dense chunk.
   virtual size_t rows() const = 0;
 
   // Adds its whole state, as SavedShard reads it. It must not change until the file is written.

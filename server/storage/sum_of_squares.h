@@ -8,7 +8,7 @@
 
 namespace kvtrain {
 
-// In doubles, and in one fixed order, so that every processor gives the same bits.
+// Sums in doubles, and in one fixed order, so that every processor gives the same bits.
 template <typename T>
 double SumOfSquares(const std::byte* values, size_t count) {
   std::array<double, 8> sums{};

@@ -4,6 +4,7 @@
 
 #include "kvstore/client/catalog.h"
 #include "kvstore/client/client_core.h"
+#include "kvstore/client/gather_operation.h"
 #include "kvstore/client/state_operations.h"
 #include "scheduler/scheduler_core.h"
 #include "server/server_core.h"
@@ -95,13 +96,21 @@ std::string DataConversation(size_t variant) {
     return is_table ? catalog.ClaimTable("w", {.dim = 2}) : catalog.ClaimKey("w", values, init);
   });
   recorder.Call([&](Catalog& catalog) { return catalog.Init("w", values); });
+  if (variant % 6 == 0) {
+    recorder.Call([](Catalog& catalog) { return catalog.ClaimTag("tag"); });
+    recorder.Call([](Catalog& catalog) -> Catalog::Prepared {
+      return Gather(kFuzzWorkers, "bytes", /*piece_bytes=*/4)
+          .NextRound(*Must(catalog.FindKey(KeyLayout::NameOfTag("tag"))));
+    });
+  }
   for (const auto action : {proto::Request::BARRIER, proto::Request::JOIN, proto::Request::LEAVE}) {
     if (is_table || init.row_sparse) {
       recorder.Call([&](Catalog& catalog) {
         return catalog.PushRows("w", RowSparse{ids, rows}, {});
       });
       recorder.Call([&](Catalog& catalog) { return catalog.PullRows("w", ids, rows, {}, true); });
-      recorder.Call([&](Catalog& catalog) { return catalog.Survey("w", proto::Pull::ALL_ROWS); });
+      recorder.Call(
+          [&](Catalog& catalog) { return catalog.PullAllRows("w", proto::Pull::ALL_ROWS); });
     } else {
       recorder.Call(
           [&](Catalog& catalog) { return catalog.Push("w", values, {.weight = 2}, out); });
@@ -112,7 +121,7 @@ std::string DataConversation(size_t variant) {
   return recorder.bytes();
 }
 
-// What a primary sends its learner: the image of a partition with an open round, and its end.
+// What a primary sends its learner: the snapshot of a partition with an open round, and its end.
 std::string RebuildConversation() {
   ServerCore primary(ReplicatedJob(1));
   const Floats rows = RandomFloats(8, 1);

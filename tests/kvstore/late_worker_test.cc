@@ -38,6 +38,7 @@ TEST_F(LateWorker, IsLeftBehindAndTakenBackAtABarrierThatAdmits) {
   const auto first = StartWithoutWorkerOne({.workers = 2, .servers = 2, .min_workers = 1});
   ASSERT_OK(first->init("w", Floats(3)));
   EXPECT_EQ(Sum(*first, 5), 5);
+  EXPECT_THAT(Must(first->all_gather("plan", "go on")), ElementsAre("go on", std::nullopt));
   ASSERT_OK(first->join());
   EXPECT_FALSE(first->restarted());
 
@@ -46,6 +47,7 @@ TEST_F(LateWorker, IsLeftBehindAndTakenBackAtABarrierThatAdmits) {
   EXPECT_ERROR(late->init("w", Floats(4)), "is declared as");
   ASSERT_OK(late->init("w", Floats(3, 9)));
   EXPECT_THAT(Pulled(*late, "w", 3), Each(5));
+  EXPECT_THAT(Must(late->last_gather("plan")), ElementsAre("go on", std::nullopt));
 
   std::jthread pusher([&] { EXPECT_EQ(Sum(*late, 10), 11); });
   for (int step = 0; step < 100; ++step) {
