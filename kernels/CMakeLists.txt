@@ -9,22 +9,27 @@ kvtrain_library(gpu
   PUBLIC kvtrain::kernels absl::statusor
   PRIVATE ${CMAKE_DL_LIBS})
 
-# What only workers need: the arithmetic of layers.
+# kvtrain's own kernels and the sparse algebra. The Python module links these, and must not load a
+# second BLAS or OpenMP beside PyTorch's.
+kvtrain_library(ops
+  SOURCES cpu/host_runner.cc cpu/run_kernel.cc ops/sparse_algebra.cc
+  PUBLIC kvtrain::kernels absl::status
+  PRIVATE absl::strings hwy::hwy hwy::hwy_contrib)
+
+# What only the built-in models need: matrix products, convolution, pooling and batch norm.
 kvtrain_library(compute
   SOURCES
     cpu/cpu_compute.cc
     cpu/onednn/moments.cc
     cpu/onednn/primitives.cc
-    cpu/run_kernel.cc
     open/open_compute.cc
-    ops/sparse_algebra.cc
-  PUBLIC kvtrain::gpu
-  PRIVATE absl::strings hwy::hwy hwy::hwy_contrib ${ONEDNN_LIBRARY} gomp PkgConfig::openblas)
+  PUBLIC kvtrain::gpu kvtrain::ops
+  PRIVATE absl::strings hwy::hwy ${ONEDNN_LIBRARY} gomp PkgConfig::openblas)
 target_include_directories(kvtrain_compute SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
 # Nothing here traps on a floating-point exception, and a select must be free to compute both sides.
 set_source_files_properties(cpu/run_kernel.cc PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 
-foreach(library kvtrain_kernels kvtrain_compute)
+foreach(library kvtrain_kernels kvtrain_ops kvtrain_compute)
   # Highway includes each kernel's file once for every instruction set.
   set_target_properties(${library} PROPERTIES UNITY_BUILD OFF)
   if(KVTRAIN_FUZZERS)

@@ -1,4 +1,4 @@
-// The forms in which values travel. docs/compression.md gives the layouts.
+// The encodings in which values are sent. docs/compression.md gives the layouts.
 #pragma once
 
 #include <cstddef>
@@ -8,7 +8,7 @@
 
 namespace kvtrain {
 
-// The first four have the numbers of the DTypes that they carry whole.
+// The first four are uncompressed, and have the same numbers as their DTypes.
 enum class Encoding : uint8_t {
   kFloat32,
   kFloat64,
@@ -24,7 +24,7 @@ struct Codec {
   // The two values that kTwoBit can send besides 0.
   float positive = 0;
   float negative = 0;
-  // Of kTernaryRow's rounding.
+  // Seeds kTernaryRow's stochastic rounding.
   uint64_t seed = 0;
 };
 
@@ -76,7 +76,8 @@ KVTRAIN_PORTABLE size_t EncodedBytes(Encoding encoding, size_t count) {
 
 struct EncodeCounts {
   uint64_t marked_blocks = 0;
-  // kTwoBit only: values sent as other than 0, and those whose residual still passes a threshold.
+  // kTwoBit only: how many values were sent as nonzero, and how many left a residual that still
+  // passes a threshold.
   uint64_t sent = 0;
   uint64_t saturated = 0;
 };

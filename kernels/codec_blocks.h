@@ -200,7 +200,7 @@ KVTRAIN_PORTABLE void ReadBlock(const Codec& codec, const void* in, size_t index
   }
 }
 
-KVTRAIN_PORTABLE void Deliver(float value, const DecodeOptions& options, float& out) {
+KVTRAIN_PORTABLE void StoreDecoded(float value, const DecodeOptions& options, float& out) {
   value *= static_cast<float>(options.scale);
   out = options.add ? out + value : value;
 }
@@ -217,7 +217,7 @@ KVTRAIN_PORTABLE void DecodeBlock(const Codec& codec, size_t index, size_t total
     });
   });
   ForEachInBlock<Warp>(values.count, [&](unsigned row, unsigned lane, unsigned i) {
-    Deliver(values.rows[row][lane], options, out[index * kBlockValues + i]);
+    StoreDecoded(values.rows[row][lane], options, out[index * kBlockValues + i]);
   });
 }
 
@@ -226,7 +226,7 @@ KVTRAIN_PORTABLE void DecodeValue(const Codec& codec, const void* in, size_t i,
                                   const DecodeOptions& options, float* out) {
   const auto place = static_cast<unsigned>(i % kBlockValues);
   ReadBlock(codec, in, i / kBlockValues, options, [&](const auto& read) {
-    Deliver(read(place / kWarpLanes, place % kWarpLanes, place), options, out[i]);
+    StoreDecoded(read(place / kWarpLanes, place % kWarpLanes, place), options, out[i]);
   });
 }
 

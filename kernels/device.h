@@ -1,4 +1,4 @@
-// The boundary between code that moves values and the memory that holds them. C++17, for nvcc.
+// Memory on the host or on a GPU, behind one interface. C++17, for nvcc.
 #pragma once
 
 #include <cstddef>
@@ -32,13 +32,13 @@ class Device {
   virtual void Decode(const Codec& codec, const void* host_in, size_t count,
                       const DecodeOptions& options, float* out) = 0;
 
-  // Returns once all earlier work has taken effect, for any stream that looks.
+  // Returns once all earlier work has taken effect, and is visible to every stream.
   virtual void Synchronize() {}
 
   // On a GPU, the cudaStream_t that orders this device's work. 0 on the host.
   virtual intptr_t StreamHandle() { return 0; }
 
-  // Empty while all is well.
+  // The first failure, or empty if there has been none.
   virtual std::string Error() = 0;
 };
 
@@ -58,7 +58,7 @@ class DeviceArray {
   size_t size() const { return size_; }
   Device* device() const { return values_.get_deleter().device; }
 
-  // Both concern the first `count` values.
+  // Both copy the array's first `count` values.
   void Upload(const T* host, size_t count) const {
     device()->Upload(host, count * sizeof(T), data());
   }

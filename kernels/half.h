@@ -15,7 +15,7 @@ struct BFloat16 {
   uint16_t bits;
 };
 
-// Landmarks of Float16, as the bits of a float's magnitude.
+// Float16's limits and its difference in exponent bias, as the bits of a float's magnitude.
 constexpr uint32_t kFloat16Overflow = 143U << 23;   // 65536
 constexpr uint32_t kFloat16MinNormal = 113U << 23;  // 2^-14
 constexpr uint32_t kFloat16Rebias = 112U << 23;

@@ -40,7 +40,7 @@ std::optional<Optimizer> OptimizerAt(size_t index) {
   return kAll[index].second;
 }
 
-std::optional<std::string> FindMistake(const Optimizer& optimizer) {
+std::optional<std::string> FindInvalidSetting(const Optimizer& optimizer) {
   std::optional<std::string> mistake;
   ForEachSetting(optimizer, [&](const char* name, double value) {
     const char* rule = BrokenRule(name, value);

@@ -89,10 +89,10 @@ struct Ftrl {
   double clip_gradient = 0;
 };
 
-// The order is part of the protocol.
+// The order of the alternatives is part of the protocol.
 using Optimizer = std::variant<SGD, Adam, AdamW, Adagrad, RowAdagrad, RMSprop, Ftrl>;
 
-// Calls visit(name, field) for each setting. The order is part of the protocol.
+// Calls visit(name, field) for each setting. Their order is part of the protocol.
 template <typename AnyOptimizer, typename Visit>
 void ForEachSetting(AnyOptimizer& optimizer, Visit visit) {
   std::visit(
@@ -131,6 +131,6 @@ const char* NameOf(const Optimizer& optimizer);
 std::optional<Optimizer> OptimizerAt(size_t index);
 
 // Describes the first setting that is out of range, if there is one.
-std::optional<std::string> FindMistake(const Optimizer& optimizer);
+std::optional<std::string> FindInvalidSetting(const Optimizer& optimizer);
 
 }  // namespace kvtrain::optim

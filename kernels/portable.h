@@ -11,7 +11,7 @@
 #define KVTRAIN_PORTABLE inline
 #endif
 
-// A GPU's buffers are kvtrain's own, and so aligned. Unless told, it would move single bytes.
+// A GPU's buffers are kvtrain's own, and so aligned. Unless told so, nvcc would copy single bytes.
 #ifdef __CUDA_ARCH__
 #define KVTRAIN_ALIGNED_ON_GPU(bytes, T) __builtin_assume_aligned(bytes, alignof(T))
 #else
@@ -20,7 +20,7 @@
 
 namespace kvtrain {
 
-// Frames arrive at any alignment, so values in them are read and written through these two.
+// Network frames arrive at any alignment, so their values are read and written through these two.
 template <typename T>
 KVTRAIN_PORTABLE T LoadAt(const void* bytes, size_t index = 0) {
   T value;

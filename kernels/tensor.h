@@ -38,7 +38,7 @@ struct BasicTensor {
   BasicTensor(Values&& values)  // NOLINT(bugprone-forwarding-reference-overload): Span limits it.
       : BasicTensor(Span(values).data(), Span(values).size()) {}
 
-  // The same view of every `step`th value from `data` on, such as a column of a matrix.
+  // A view of every `step`th value from `data` on, such as a column of a matrix.
   BasicTensor Strided(size_t count, ptrdiff_t step) const {
     BasicTensor view = *this;
     view.size = count;

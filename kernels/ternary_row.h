@@ -1,5 +1,6 @@
-// A table's row has no residual, so it is rounded at random and without bias: each value becomes 0,
-// or plus or minus the row's largest magnitude. docs/compression.md gives the layout.
+// Ternary compression of a table's row. A row has no residual, so it is rounded at random and
+// without bias: each value becomes 0, or plus or minus the row's largest magnitude.
+// docs/compression.md gives the layout.
 #pragma once
 
 #include <cstddef>

@@ -11,8 +11,8 @@
 
 #include "kernels/portable.h"
 
-// Vectors need this to be used where a kernel's output may be its input. A loop that was unrolled
-// first would lose the promise.
+// Lets GCC vectorize a loop whose output may be its input. Unrolling the loop first would lose the
+// annotation.
 #if defined(__CUDACC__) || defined(__clang__)
 #define KVTRAIN_INDEPENDENT_ITERATIONS
 #else
@@ -45,7 +45,7 @@ struct HostWarp {
     body();
   }
 
-  // Has a bit for each lane in which holds(lane).
+  // Returns a mask with a bit set for each lane in which holds(lane).
   template <typename Predicate>
   static uint32_t Vote(const Predicate& holds) {
     uint32_t bits = 0;
@@ -69,9 +69,12 @@ struct HostWarp {
     return lanes[0];
   }
 
-  // For totals that other items change too. The host runs items one after another.
-  static void Add(uint64_t* total, uint64_t amount) { *total += amount; }
-  static void Lower(uint64_t* least, uint64_t value) { *least = value < *least ? value : *least; }
+  // These two update values that other items update too. The host runs items one after another, so
+  // it needs no atomics.
+  static void AtomicAdd(uint64_t* total, uint64_t amount) { *total += amount; }
+  static void AtomicMin(uint64_t* minimum, uint64_t value) {
+    *minimum = value < *minimum ? value : *minimum;
+  }
 };
 
 template <typename Warp, typename Term>
@@ -79,13 +82,13 @@ KVTRAIN_PORTABLE float SumOf(size_t count, const Term& term) {
   return Warp::Reduce(count, 0, term, [](float a, float b) { return a + b; });
 }
 
-// Passes over NaNs.
+// Ignores NaNs.
 template <typename Warp, typename Term>
 KVTRAIN_PORTABLE float LargestOf(size_t count, const Term& term) {
   return Warp::Reduce(count, -INFINITY, term, [](float a, float b) { return b > a ? b : a; });
 }
 
-// An item of a kernel that treats values one by one is a tile of them.
+// An item of an elementwise kernel is a tile of this many values.
 constexpr size_t kTileValues = 128;
 
 KVTRAIN_PORTABLE size_t TilesOf(size_t count) { return DivideRoundingUp(count, kTileValues); }

@@ -24,8 +24,8 @@ kvtrain_library(worker
     models/layers/layer.cc
     models/layers/layer_file.cc
     models/layers/layer_stack.cc
+    models/layers/mlp.cc
     models/layers/plan.cc
-    models/layers/tower.cc
     models/model.cc
     models/network_model.cc
     models/recipes.cc

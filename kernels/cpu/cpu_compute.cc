@@ -1,12 +1,11 @@
 #include "kernels/cpu/cpu_compute.h"
 
 #include <cblas.h>
-#include <hwy/contrib/sort/vqsort.h>
 
 #include <utility>
 
+#include "kernels/cpu/host_runner.h"
 #include "kernels/cpu/onednn/primitives.h"
-#include "kernels/cpu/run_kernel.h"
 
 namespace kvtrain::cpu {
 namespace {
@@ -15,9 +14,9 @@ CBLAS_TRANSPOSE TransposeOf(const Matrix& matrix) {
   return matrix.transposed ? CblasTrans : CblasNoTrans;
 }
 
-class DirectRoutine final : public Routine {
+class EagerGraph final : public Graph {
  public:
-  explicit DirectRoutine(std::function<void()> work) : work_(std::move(work)) {}
+  explicit EagerGraph(std::function<void()> work) : work_(std::move(work)) {}
   void Run(size_t /*variant*/) override { work_(); }
 
  private:
@@ -30,7 +29,7 @@ class CpuCompute final : public Compute {
 
   Device& device() override { return HostDevice(); }
 
-  void Run(const ops::Kernel& kernel) override { RunKernel(kernel); }
+  void Run(const ops::Kernel& kernel) override { HostRunner().Run(kernel); }
 
   void Multiply(const Matrix& a, const Matrix& b, float* out) override {
     const auto size = [](size_t value) { return static_cast<blasint>(value); };
@@ -41,20 +40,7 @@ class CpuCompute final : public Compute {
   }
 
   void GroupIds(const uint64_t* ids, size_t count, IdGroups& groups) override {
-    // Each id is the high half of a key and its position the low, which makes the sort stable.
-    groups.Reserve(device(), count, count * sizeof(hwy::uint128_t));
-    auto* keys = reinterpret_cast<hwy::uint128_t*>(groups.scratch.data());
-    for (size_t i = 0; i < count; ++i) keys[i] = {.lo = i, .hi = ids[i]};
-    thread_local const hwy::Sorter sort;
-    sort(keys, count, hwy::SortAscending());
-    groups.count = 0;
-    for (size_t i = 0; i < count; ++i) {
-      groups.positions.data()[i] = keys[i].lo;
-      if (i > 0 && keys[i].hi == keys[i - 1].hi) continue;
-      groups.ids.data()[groups.count] = keys[i].hi;
-      groups.offsets.data()[groups.count++] = i;
-    }
-    groups.offsets.data()[groups.count] = count;
+    HostRunner().GroupIds(ids, count, groups);
   }
 
   std::unique_ptr<Primitive> Prepare(const PrimitiveSpec& spec, const Shape& input,
@@ -62,8 +48,8 @@ class CpuCompute final : public Compute {
     return PrepareWithOneDnn(spec, input, batch, threads_);
   }
 
-  std::unique_ptr<Routine> Record(std::function<void()> work) override {
-    return std::make_unique<DirectRoutine>(std::move(work));
+  std::unique_ptr<Graph> Capture(std::function<void()> work) override {
+    return std::make_unique<EagerGraph>(std::move(work));
   }
 
  private:

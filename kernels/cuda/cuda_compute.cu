@@ -52,8 +52,8 @@ std::unique_ptr<Primitive> CudaCompute::Prepare(const PrimitiveSpec& spec, const
   return primitives_->Prepare(spec, input, batch);
 }
 
-std::unique_ptr<Routine> CudaCompute::Record(std::function<void()> work) {
-  return RecordAsGraph(stream(), store_device_.stream(), std::move(work));
+std::unique_ptr<Graph> CudaCompute::Capture(std::function<void()> work) {
+  return CaptureGraph(stream(), store_device_.stream(), std::move(work));
 }
 
 bool CudaCompute::Check(cublasStatus_t result, const char* what) {

@@ -33,7 +33,7 @@ class CudaCompute final : public Compute {
   void GroupIds(const uint64_t* ids, size_t count, IdGroups& groups) override;
   std::unique_ptr<Primitive> Prepare(const PrimitiveSpec& spec, const Shape& input,
                                      size_t batch) override;
-  std::unique_ptr<Routine> Record(std::function<void()> work) override;
+  std::unique_ptr<Graph> Capture(std::function<void()> work) override;
 
  private:
   bool Check(cublasStatus_t result, const char* what);

@@ -6,16 +6,16 @@
 namespace kvtrain::cuda {
 namespace {
 
-class GraphRoutine final : public Routine {
+class CudaGraph final : public Graph {
  public:
-  GraphRoutine(Stream& stream, Stream& follower, std::function<void()> work)
+  CudaGraph(Stream& stream, Stream& follower, std::function<void()> work)
       : stream_(stream), follower_(follower), work_(std::move(work)) {
     stream_.Run([&](cudaStream_t) {
       stream_.Check(cudaEventCreateWithFlags(&done_, cudaEventDisableTiming), "cudaEventCreate");
     });
   }
 
-  ~GraphRoutine() override {
+  ~CudaGraph() override {
     stream_.Release([&] {
       if (done_ != nullptr) stream_.Check(cudaEventDestroy(done_), "cudaEventDestroy");
       for (const auto& [variant, graph] : graphs_) {
@@ -38,7 +38,7 @@ class GraphRoutine final : public Routine {
     });
   }
 
-  void HandOver() override {
+  void ReleaseToStore() override {
     if (done_ == nullptr) return;
     follower_.Run([&](cudaStream_t follower) {
       follower_.Check(cudaStreamWaitEvent(follower, done_), "cudaStreamWaitEvent");
@@ -70,9 +70,8 @@ class GraphRoutine final : public Routine {
 
 }  // namespace
 
-std::unique_ptr<Routine> RecordAsGraph(Stream& stream, Stream& follower,
-                                       std::function<void()> work) {
-  return std::make_unique<GraphRoutine>(stream, follower, std::move(work));
+std::unique_ptr<Graph> CaptureGraph(Stream& stream, Stream& follower, std::function<void()> work) {
+  return std::make_unique<CudaGraph>(stream, follower, std::move(work));
 }
 
 }  // namespace kvtrain::cuda

@@ -8,8 +8,7 @@
 
 namespace kvtrain::cuda {
 
-// `work` queues on `stream`, and `follower` is the stream that HandOver makes wait.
-std::unique_ptr<Routine> RecordAsGraph(Stream& stream, Stream& follower,
-                                       std::function<void()> work);
+// `work` queues on `stream`, and `follower` is the stream that ReleaseToStore makes wait.
+std::unique_ptr<Graph> CaptureGraph(Stream& stream, Stream& follower, std::function<void()> work);
 
 }  // namespace kvtrain::cuda

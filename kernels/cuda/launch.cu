@@ -50,11 +50,11 @@ struct GpuWarp {
     return __shfl_sync(kAllLanes, value, 0);
   }
 
-  static __device__ void Add(uint64_t* total, uint64_t amount) {
+  static __device__ void AtomicAdd(uint64_t* total, uint64_t amount) {
     atomicAdd(reinterpret_cast<unsigned long long*>(total), amount);
   }
-  static __device__ void Lower(uint64_t* least, uint64_t value) {
-    atomicMin(reinterpret_cast<unsigned long long*>(least), value);
+  static __device__ void AtomicMin(uint64_t* minimum, uint64_t value) {
+    atomicMin(reinterpret_cast<unsigned long long*>(minimum), value);
   }
 };
 

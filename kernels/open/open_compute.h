@@ -1,5 +1,5 @@
-// A GPU that cannot be used is an error here, never the CPU instead. `threads` is for the CPU's
-// libraries.
+// Opens a device by its name. A GPU that cannot be used is an error: there is no fallback to the
+// CPU. `threads` is for the CPU's libraries.
 #pragma once
 
 #include <memory>

@@ -1,4 +1,4 @@
-// Reaching a GPU without the libraries that layers need on the CPU.
+// Opens a GPU without linking oneDNN and OpenBLAS, which layers need on the CPU.
 #pragma once
 
 #include <string>
@@ -9,11 +9,17 @@
 
 namespace kvtrain {
 
+class KernelRunner;
+
 // The Device for a caller's tensors on that GPU. It lives as long as the process, and every call
 // for one ordinal gives the same. Thread-safe.
 absl::StatusOr<Device*> OpenGpu(int ordinal);
 
-// Loads libkvtrain_cuda.so, for good. `device` names what was asked for in the error.
+// What runs kernels on a caller's tensors on that GPU, on a stream of its own. Its lifetime and
+// thread safety are as for OpenGpu.
+absl::StatusOr<KernelRunner*> OpenGpuRunner(int ordinal);
+
+// Loads libkvtrain_cuda.so, and never unloads it. An error names `device`.
 absl::StatusOr<const GpuEntryPoints*> LoadGpuLibrary(const std::string& device);
 
 absl::Status CannotUseDevice(const std::string& device, const std::string& cause);

@@ -83,14 +83,14 @@ struct AddBias {
   float* values;
 };
 
-// Zeroes a share `rate` of the values and scales up the rest. Run on a gradient, it is its own
+// Zeroes a fraction `rate` of the values and scales up the rest. Run on a gradient, it is its own
 // backward pass. The mask depends only on `*key`, `layer` and `first + i`.
 struct Dropout {
   size_t Items() const { return TilesOf(count); }
 
   template <typename Warp>
   KVTRAIN_PORTABLE void Run(size_t tile) const {
-    const uint64_t sequence = RandomBits(*key, layer);
+    const uint64_t sequence = RandomBits(*seed, layer);
     const auto min_kept = static_cast<uint32_t>(rate * 0x1p32F);
     const float scale = 1 / (1 - rate);
     ForEachInTile<Warp>(tile, count, [&](size_t i) {
@@ -101,8 +101,8 @@ struct Dropout {
   }
 
   float rate;  // In [0, 1).
-  // In the device's memory, so that a recorded step can be replayed with another.
-  const uint64_t* key;
+  // The seed is in the device's memory, so that a captured graph can be replayed with a new one.
+  const uint64_t* seed;
   uint64_t layer;
   size_t first;
   const float* input;

@@ -6,7 +6,8 @@
 namespace kvtrain::ops {
 
 struct Encode {
-  // Blocks add to different counts, so that they seldom wait for each other.
+  // The length of `counts`. Blocks add to different elements, so that their atomic additions seldom
+  // contend.
   static constexpr size_t kCounts = 128;
 
   size_t Items() const { return DivideRoundingUp(count, kBlockValues); }
@@ -16,9 +17,9 @@ struct Encode {
     const EncodeCounts found = plain::EncodeBlock<Warp>(codec, block, count, values, residual, out);
     Warp::Once([&] {
       EncodeCounts& total = counts[block % kCounts];
-      if (found.marked_blocks != 0) Warp::Add(&total.marked_blocks, found.marked_blocks);
-      if (found.sent != 0) Warp::Add(&total.sent, found.sent);
-      if (found.saturated != 0) Warp::Add(&total.saturated, found.saturated);
+      if (found.marked_blocks != 0) Warp::AtomicAdd(&total.marked_blocks, found.marked_blocks);
+      if (found.sent != 0) Warp::AtomicAdd(&total.sent, found.sent);
+      if (found.saturated != 0) Warp::AtomicAdd(&total.saturated, found.saturated);
     });
   }
 

@@ -1,4 +1,4 @@
-// Kernels that only place values.
+// Kernels that fill, copy and transpose arrays.
 #pragma once
 
 #include "kernels/warp.h"
@@ -46,9 +46,9 @@ struct ScalePixels {
   float* out;
 };
 
-// Copies `columns` values from each row of one matrix to the same row of another. This slices, and
-// once for each piece it concatenates, along any axis: the axes before it make the rows. Each of
-// the two is the other's backward pass.
+// Copies `columns` values from each row of one matrix to the same row of another. One call slices
+// an array along any axis, and one call for each piece concatenates: the axes before that one make
+// the rows.
 struct CopyColumns {
   size_t Items() const { return rows * TilesOf(columns); }
 

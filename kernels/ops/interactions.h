@@ -1,4 +1,4 @@
-// How the features of an example meet in factorization machines and in DLRM.
+// The feature interactions of factorization machines and of DLRM.
 #pragma once
 
 #include "kernels/ops/sparse.h"
@@ -19,8 +19,9 @@ struct Accumulate {
   float* out;
 };
 
-// Scales each feature's factors by its value, and gives their sum and the sum of the products of
-// all pairs of them. Each meets the sum of those before it, which takes linear time.
+// A factorization machine's second-order term. Scales each feature's factors by its value, and
+// gives their sum and the sum of the products of all pairs of them. Each is multiplied by the sum
+// of those before it, which takes linear time.
 struct FactorPairs {
   size_t Items() const { return features.rows; }
 
@@ -48,46 +49,45 @@ struct FactorPairs {
   float* pairs;
 };
 
-// The gradient of each distinct id's row, summed over its uses in their order.
-struct FeatureGradient {
-  size_t Items() const { return uses.rows; }
+// The gradient of the factors, through FactorPairs and, for deepfm, through the embedding bags too.
+// Each id's terms are summed in the order of its entries.
+struct FactorGradient {
+  size_t Items() const { return by_id.rows; }
 
   template <typename Warp>
   KVTRAIN_PORTABLE void Run(size_t id) const {
     float* gradient = out + id * width;
     Warp::ForEach(width, [&](size_t i) { gradient[i] = 0; });
-    for (size_t use = uses.offsets[id]; use < uses.offsets[id + 1]; ++use) {
-      const size_t example = uses.columns[use] / fields;
-      const float value = uses.values[use];
-      if (of_sums != nullptr) {
-        const float* slope =
-            of_sums + example * example_stride + uses.columns[use] % fields * field_stride;
-        Warp::ForEach(width, [&](size_t i) { gradient[i] += value * slope[i]; });
+    for (size_t entry = by_id.offsets[id]; entry < by_id.offsets[id + 1]; ++entry) {
+      const size_t example = by_id.columns[entry];
+      const float value = by_id.values[entry];
+      if (bag_gradient != nullptr) {
+        const float* of_bag = bag_gradient + bags[entry] * width + example * example_padding;
+        Warp::ForEach(width, [&](size_t i) { gradient[i] += value * of_bag[i]; });
       }
-      if (of_pairs == nullptr) continue;
       const size_t first = example * width;
       Warp::ForEach(width, [&](size_t i) {
         gradient[i] +=
-            value * of_pairs[first + i] * (sums[first + i] - value * factors[id * width + i]);
+            value * pair_gradient[first + i] * (sums[first + i] - value * factors[id * width + i]);
       });
     }
   }
 
-  // A row for each id. Its columns are bags: `fields` for each example.
-  Csr uses;
-  size_t fields;
+  // The transpose of FactorPairs::features: a row for each id, and a column for each example.
+  Csr by_id;
+  // These three are as FactorPairs had or wrote them.
+  const float* factors;
   size_t width;
+  const float* sums;
+  const float* pair_gradient;
   float* out;
 
-  // If not null, the gradient of the bags' weighted sums, or with no field stride the examples'.
-  const float* of_sums = nullptr;
-  size_t example_stride = 0;
-  size_t field_stride = 0;
-
-  // If not null, the gradient of the pairs that FactorPairs made of these factors and sums.
-  const float* of_pairs = nullptr;
-  const float* factors = nullptr;
-  const float* sums = nullptr;
+  // If not null, the gradient of each bag's weighted sum of factors. Each example's bags are
+  // followed by `example_padding` other values.
+  const float* bag_gradient = nullptr;
+  size_t example_padding = 0;
+  // The bag of each of by_id's entries.
+  const uint64_t* bags = nullptr;
 };
 
 // Each example has `count` vectors. Its output is the last of them, and then the dot product of
@@ -96,7 +96,7 @@ struct DotInteraction {
   KVTRAIN_PORTABLE static size_t Outputs(size_t count, size_t width) {
     return width + count * (count - 1) / 2;
   }
-  KVTRAIN_PORTABLE static size_t PlaceOf(size_t later, size_t earlier, size_t width) {
+  KVTRAIN_PORTABLE static size_t IndexOf(size_t later, size_t earlier, size_t width) {
     return Outputs(later, width) + earlier;
   }
 
@@ -112,7 +112,7 @@ struct DotInteraction {
     Warp::ForEach(own, [&](size_t other) {
       float dot = 0;
       for (size_t i = 0; i < width; ++i) dot += vector[i] * first[other * width + i];
-      row[PlaceOf(own, other, width)] = dot;
+      row[IndexOf(own, other, width)] = dot;
     });
   }
 
@@ -130,14 +130,17 @@ struct DotInteractionGradient {
   KVTRAIN_PORTABLE void Run(size_t item) const {
     const size_t own = item % count;
     const float* first = vectors + (item - own) * width;
-    const float* slopes = output_gradient + item / count * DotInteraction::Outputs(count, width);
+    const float* row_gradient =
+        output_gradient + item / count * DotInteraction::Outputs(count, width);
     float* gradient = out + item * width;
-    Warp::ForEach(width, [&](size_t i) { gradient[i] = own + 1 == count ? slopes[i] : 0; });
+    Warp::ForEach(width, [&](size_t i) { gradient[i] = own + 1 == count ? row_gradient[i] : 0; });
     for (size_t other = 0; other < count; ++other) {
       if (other == own) continue;
-      const float slope = slopes[other < own ? DotInteraction::PlaceOf(own, other, width)
-                                             : DotInteraction::PlaceOf(other, own, width)];
-      Warp::ForEach(width, [&](size_t i) { gradient[i] += slope * first[other * width + i]; });
+      const float dot_gradient =
+          row_gradient[other < own ? DotInteraction::IndexOf(own, other, width)
+                                   : DotInteraction::IndexOf(other, own, width)];
+      Warp::ForEach(width,
+                    [&](size_t i) { gradient[i] += dot_gradient * first[other * width + i]; });
     }
   }
 

@@ -18,10 +18,10 @@ namespace kvtrain::ops {
 using Kernel = std::variant<Activate, ActivationGradient, AddBias, Dropout,        // activations.h
                             Encode, Decode,                                        // codecs.h
                             Fill, Enumerate, ScalePixels, CopyColumns, Transpose,  // copies.h
-                            Accumulate, FactorPairs, FeatureGradient,              // interactions.h
+                            Accumulate, FactorPairs, FactorGradient,               // interactions.h
                             DotInteraction, DotInteractionGradient,                // interactions.h
                             CrossEntropy, PointwiseLoss,                           // losses.h
                             Softmax, SoftmaxGradient,                              // softmax.h
-                            SparseProduct, GatherEntries, FindFlaw>;               // sparse.h
+                            SparseProduct, GatherEntries, FindViolation>;          // sparse.h
 
 }  // namespace kvtrain::ops

@@ -1,4 +1,4 @@
-// Losses, as PyTorch defines them. Each gives the losses one by one, and `scale` times the gradient
+// Losses, as PyTorch defines them. Each writes every example's loss, and `scale` times the gradient
 // of their sum.
 #pragma once
 
@@ -18,33 +18,35 @@ struct CrossEntropy {
   template <typename Warp>
   KVTRAIN_PORTABLE void Run(size_t row) const {
     const float* x = logits + row * columns;
-    float* slopes = gradient + row * columns;
+    float* row_gradient = gradient + row * columns;
     const auto label = static_cast<size_t>(labels[row]);
     if (columns == 1) {
       const float target = static_cast<float>(label) * (1 - smoothing) + smoothing / 2;
       return Warp::Once([&] {
         losses[row] = LogisticLoss(*x, target);
-        *slopes = scale * (Sigmoid(*x) - target);
+        *row_gradient = scale * (Sigmoid(*x) - target);
       });
     }
     const float largest = LargestOf<Warp>(columns, [&](size_t i) { return x[i]; });
-    Warp::ForEach(columns, [&](size_t i) { slopes[i] = ExpOfNegative(x[i] - largest); });
-    const float sum = SumOf<Warp>(columns, [&](size_t i) { return slopes[i]; });
-    const float share = smoothing / static_cast<float>(columns);
+    Warp::ForEach(columns, [&](size_t i) { row_gradient[i] = ExpOfNegative(x[i] - largest); });
+    const float sum = SumOf<Warp>(columns, [&](size_t i) { return row_gradient[i]; });
+    const float uniform = smoothing / static_cast<float>(columns);
     Warp::ForEach(columns, [&](size_t i) {
-      slopes[i] = scale * (slopes[i] / sum - (i == label ? share + (1 - smoothing) : share));
+      row_gradient[i] =
+          scale * (row_gradient[i] / sum - (i == label ? uniform + (1 - smoothing) : uniform));
     });
     const float spread =
         smoothing == 0 ? 0 : SumOf<Warp>(columns, [&](size_t i) { return x[i] - largest; });
-    Warp::Once(
-        [&] { losses[row] = logf(sum) - (1 - smoothing) * (x[label] - largest) - share * spread; });
+    Warp::Once([&] {
+      losses[row] = logf(sum) - (1 - smoothing) * (x[label] - largest) - uniform * spread;
+    });
   }
 
   const float* logits;
   size_t rows;
   size_t columns;
   const int32_t* labels;
-  // The share of each target that is spread evenly over all classes.
+  // Label smoothing: the fraction of each target that is spread evenly over all classes.
   float smoothing;
   float scale;
   float* losses;
@@ -59,10 +61,10 @@ struct PointwiseLoss {
 
   template <typename Warp>
   KVTRAIN_PORTABLE void Run(size_t tile) const {
-    const auto each = [&](auto loss, auto slope) {
+    const auto each = [&](auto loss, auto derivative) {
       ForEachInTile<Warp>(tile, count, [&](size_t i) {
         losses[i] = loss(predictions[i], targets[i]);
-        gradient[i] = scale * slope(predictions[i], targets[i]);
+        gradient[i] = scale * derivative(predictions[i], targets[i]);
       });
     };
     const auto sign = [](float x, float t) { return (x > t ? 1.0F : 0) - (x < t ? 1.0F : 0); };

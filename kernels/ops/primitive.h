@@ -6,12 +6,13 @@
 
 namespace kvtrain {
 
-// Of one example, whose channels lie next to each other (NHWC). A vector has only channels.
+// The shape of one example, stored with its channels last (NHWC). A vector has only channels.
 struct Shape {
   size_t pixels() const { return height * width; }
   size_t size() const { return channels * pixels(); }
 
-  // For images of the same size from two sources: their shape if they agree, and else a vector.
+  // For images of the same size from two sources: their shape if they agree, and otherwise a
+  // vector.
   Shape CommonWith(const Shape& other) const {
     return height == other.height && width == other.width ? *this : Shape{size()};
   }
@@ -57,10 +58,11 @@ struct BatchNorm {
 
 using PrimitiveSpec = std::variant<Convolution, Pooling, BatchNorm>;
 
-// One of the above, prepared for one shape and batch size. One thread may use it at a time.
+// A convolution, pooling or batch norm, prepared for one shape and batch size. One thread may use
+// it at a time.
 class Primitive {
  public:
-  // Each primitive ignores those that it does not have.
+  // Each primitive ignores the operands that it has no use for.
   struct Operands {
     const float* input = nullptr;
     float* output = nullptr;
@@ -70,7 +72,7 @@ class Primitive {
     float* running_variance = nullptr;
 
     const float* output_gradient = nullptr;
-    // A convolution's may be null.
+    // May be null for a convolution.
     float* input_gradient = nullptr;
     float* weight_gradient = nullptr;
     float* bias_gradient = nullptr;

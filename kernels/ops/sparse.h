@@ -5,7 +5,7 @@
 
 namespace kvtrain {
 
-// How many of `count` rising numbers are at most `value`.
+// How many of `count` sorted numbers are at most `value`.
 KVTRAIN_PORTABLE size_t CountUpTo(const uint64_t* numbers, size_t count, uint64_t value) {
   if (count == 0) return 0;
   size_t start = 0;
@@ -38,17 +38,17 @@ struct Csr {
   bool mean = false;
 };
 
-// The rows of a matrix: all of them in order or, if it is row-sparse, those that are not zero.
+// A dense matrix, or a row-sparse one, which stores only the rows that `ids` names.
 struct Rows {
   static Rows Dense(const float* values, size_t count, size_t width) {
     return {values, count, width, false, nullptr};
   }
-  // `ids` must rise.
+  // `ids` must be sorted and unique.
   static Rows Sparse(const uint64_t* ids, const float* values, size_t count, size_t width) {
     return {values, count, width, true, ids};
   }
 
-  // Null for a row that is not there.
+  // Returns null for a row that is not stored.
   KVTRAIN_PORTABLE const float* Find(uint64_t id) const {
     if (!is_sparse) return id < count ? values + id * width : nullptr;
     const size_t after = CountUpTo(ids, count, id);
@@ -64,7 +64,7 @@ struct Rows {
 
 namespace ops {
 
-// out = left right, summed in the order of the entries.
+// The matrix product out = left right, summed in the order of the entries.
 struct SparseProduct {
   size_t Items() const { return left.rows; }
 
@@ -106,9 +106,10 @@ struct GatherEntries {
   float* values;
 };
 
-// Lowers `*first` to the position of the first of `count` numbers that breaks a rule.
-struct FindFlaw {
-  enum class Rule : uint8_t { kBelowBound, kNeverFalls, kRises };
+// Checks a sparse format's indices. Lowers `*first` to the position of the first of `count` numbers
+// that breaks the rule.
+struct FindViolation {
+  enum class Rule : uint8_t { kBelowBound, kNonDecreasing, kIncreasing };
 
   size_t Items() const { return TilesOf(count); }
 
@@ -117,15 +118,15 @@ struct FindFlaw {
     Warp::EachLane([&](unsigned lane) {
       const size_t end = (tile + 1) * kTileValues;
       for (size_t i = tile * kTileValues + lane; i < end && i < count; i += kWarpLanes) {
-        if (Breaks(i)) Warp::Lower(first, i);
+        if (Violates(i)) Warp::AtomicMin(first, i);
       }
     });
   }
 
-  KVTRAIN_PORTABLE bool Breaks(size_t i) const {
+  KVTRAIN_PORTABLE bool Violates(size_t i) const {
     if (rule == Rule::kBelowBound) return numbers[i] >= bound;
     if (i == 0 || numbers[i] > numbers[i - 1]) return false;
-    if (rule == Rule::kNeverFalls) return numbers[i] < numbers[i - 1];
+    if (rule == Rule::kNonDecreasing) return numbers[i] < numbers[i - 1];
     return within.rows == 0 || within.offsets[within.RowOf(i)] != i;
   }
 
@@ -133,7 +134,7 @@ struct FindFlaw {
   const uint64_t* numbers;
   size_t count;
   uint64_t bound = 0;
-  // If it has rows, the numbers need only rise within each.
+  // For kIncreasing: if this matrix has rows, the numbers need only increase within each row.
   Csr within = {};
   uint64_t* first = nullptr;
 };

@@ -7,7 +7,7 @@
 namespace kvtrain {
 namespace {
 
-using Rule = ops::FindFlaw::Rule;
+using Rule = ops::FindViolation::Rule;
 
 // Looks into arrays on a device, and words what it finds.
 class FormatCheck {
@@ -15,7 +15,7 @@ class FormatCheck {
   FormatCheck(Compute& compute, const char* subject)
       : compute_(compute), subject_(subject), first_(compute.device(), 1) {}
 
-  std::optional<size_t> Find(ops::FindFlaw search) {
+  std::optional<size_t> Find(ops::FindViolation search) {
     uint64_t first = search.count;
     first_.Upload(&first, 1);
     search.first = first_.data();
@@ -92,7 +92,7 @@ absl::Status CheckCsr(Compute& compute, const Csr& matrix, const CsrLengths& len
   if (const uint64_t start = check.Read(matrix.offsets); start != 0) {
     return check.Failed("offsets start at ", start, ", not 0");
   }
-  if (const auto fall = check.Find({Rule::kNeverFalls, matrix.offsets, lengths.offsets})) {
+  if (const auto fall = check.Find({Rule::kNonDecreasing, matrix.offsets, lengths.offsets})) {
     return check.Failed("offsets fall in row ", *fall - 1);
   }
   if (const uint64_t end = check.Read(matrix.offsets + matrix.rows); end != matrix.entries) {
@@ -103,7 +103,8 @@ absl::Status CheckCsr(Compute& compute, const Csr& matrix, const CsrLengths& len
     return check.Failed("column ", check.Read(matrix.columns + *entry), " in row ",
                         check.RowOf(matrix, *entry), " is not below ", lengths.columns);
   }
-  if (const auto entry = check.Find({Rule::kRises, matrix.columns, matrix.entries, 0, matrix})) {
+  if (const auto entry =
+          check.Find({Rule::kIncreasing, matrix.columns, matrix.entries, 0, matrix})) {
     return check.Failed("columns do not rise in row ", check.RowOf(matrix, *entry));
   }
   return check.Passed();
@@ -117,7 +118,7 @@ absl::Status CheckRowSparse(Compute& compute, const Rows& rows, size_t values, s
   if (const auto place = check.Find({Rule::kBelowBound, rows.ids, rows.count, all_rows})) {
     return check.Failed("id ", check.Read(rows.ids + *place), " is not below ", all_rows);
   }
-  if (const auto place = check.Find({Rule::kRises, rows.ids, rows.count})) {
+  if (const auto place = check.Find({Rule::kIncreasing, rows.ids, rows.count})) {
     return check.Failed("ids do not rise at position ", *place);
   }
   return check.Passed();

@@ -203,7 +203,7 @@ absl::Status Catalog::SetOptimizer(const optim::Optimizer& optimizer, const Keys
 
 // Called at every step, so it collects no list of entries.
 absl::Status Catalog::SetLearningRate(double lr, const Keys& names) {
-  if (optim::FindMistake(optim::SGD{.lr = lr})) {
+  if (optim::FindInvalidSetting(optim::SGD{.lr = lr})) {
     return Invalid("a learning rate must be finite and at least 0, not ", lr);
   }
   for (const std::string& name : names) {

@@ -111,7 +111,7 @@ bool SameOptimizer(const optim::Optimizer& a, const optim::Optimizer& b) {
 }
 
 absl::Status CheckOptimizer(const optim::Optimizer& optimizer) {
-  const std::optional<std::string> mistake = optim::FindMistake(optimizer);
+  const std::optional<std::string> mistake = optim::FindInvalidSetting(optimizer);
   return mistake ? Invalid(*mistake) : absl::OkStatus();
 }
 

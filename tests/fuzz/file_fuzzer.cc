@@ -49,7 +49,7 @@ void CheckReader(Read read) {
 // What passes the first reading must be read again whole, by blocks.
 void CheckLoad(DataOptions options) {
   options.max_buffer_records = 1;
-  options.corpus = {1, 3};
+  options.index_limits = {1, 3};
   const absl::StatusOr<Data> data = LoadData(options);
   if (!data.ok()) {
     if (!absl::IsInvalidArgument(data.status())) std::abort();

@@ -53,15 +53,15 @@ TEST_P(Kernels, ARoutineSeesNewValuesAndHandsItsResultsToTheStore) {
   float* x = Poisoned(5);
   float* y = Poisoned(5);
   size_t count = 0;
-  const std::unique_ptr<Routine> routine = compute_->Record([&] {
+  const std::unique_ptr<Graph> graph = compute_->Capture([&] {
     compute_->Multiply({x, count, 1}, {x, 1, 1}, y);
     compute_->Run(ops::AddBias{Activation::kRelu, x, 1, count, y});
   });
   for (int i = 1; i <= 8; ++i) {
     count = i % 2 == 0 ? 5 : 3;
     compute_->Run(ops::Fill{static_cast<float>(i), count, x});
-    routine->Run(count);
-    routine->HandOver();
+    graph->Run(count);
+    graph->ReleaseToStore();
     Floats seen(count);
     compute_->store_device().Download(y, count * sizeof(float), seen.data());
     EXPECT_THAT(seen, Each(i * i + i));

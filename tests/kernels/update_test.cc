@@ -182,11 +182,14 @@ TEST_P(Optimizers, FtrlKeepsAValueThatHasNoGradientWhateverTheRate) {
 }
 
 TEST(OptimizerSettings, MistakesAreNamed) {
-  EXPECT_EQ(optim::FindMistake(optim::Adam{.beta2 = 1}), "Adam's beta2 must be below 1, not 1");
-  EXPECT_EQ(optim::FindMistake(optim::SGD{.lr = -1}), "SGD's lr must be at least 0, not -1");
-  EXPECT_EQ(optim::FindMistake(optim::Ftrl{.l1 = INFINITY}), "Ftrl's l1 must be finite, not inf");
-  EXPECT_NE(optim::FindMistake(optim::SGD{.nesterov = true}), std::nullopt);
-  for (const optim::Optimizer& valid : EveryRule()) EXPECT_EQ(FindMistake(valid), std::nullopt);
+  EXPECT_EQ(optim::FindInvalidSetting(optim::Adam{.beta2 = 1}),
+            "Adam's beta2 must be below 1, not 1");
+  EXPECT_EQ(optim::FindInvalidSetting(optim::SGD{.lr = -1}), "SGD's lr must be at least 0, not -1");
+  EXPECT_EQ(optim::FindInvalidSetting(optim::Ftrl{.l1 = INFINITY}),
+            "Ftrl's l1 must be finite, not inf");
+  EXPECT_NE(optim::FindInvalidSetting(optim::SGD{.nesterov = true}), std::nullopt);
+  for (const optim::Optimizer& valid : EveryRule())
+    EXPECT_EQ(FindInvalidSetting(valid), std::nullopt);
 }
 
 }  // namespace

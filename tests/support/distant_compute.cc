@@ -154,9 +154,9 @@ class LazyPrimitive final : public Primitive {
   const std::shared_ptr<Primitive> real_;
 };
 
-class ReplayedRoutine final : public Routine {
+class ReplayedGraph final : public Graph {
  public:
-  ReplayedRoutine(LazyStream& stream, LazyStream& follower, Work work)
+  ReplayedGraph(LazyStream& stream, LazyStream& follower, Work work)
       : stream_(stream), follower_(follower), work_(std::move(work)) {}
 
   void Run(size_t variant) override {
@@ -168,7 +168,7 @@ class ReplayedRoutine final : public Routine {
     end_ = stream_.Queue([] {});
   }
 
-  void HandOver() override {
+  void ReleaseToStore() override {
     follower_.Queue([&stream = stream_, end = end_] { stream.RunUpTo(end); });
   }
 
@@ -201,8 +201,8 @@ class DistantCompute final : public Compute {
     stream_.Synchronize();
     return std::make_unique<LazyPrimitive>(stream_, cpu_->Prepare(spec, input, batch));
   }
-  std::unique_ptr<Routine> Record(Work work) override {
-    return std::make_unique<ReplayedRoutine>(stream_, store_stream_, std::move(work));
+  std::unique_ptr<Graph> Capture(Work work) override {
+    return std::make_unique<ReplayedGraph>(stream_, store_stream_, std::move(work));
   }
 
  private:

@@ -155,7 +155,7 @@ roll::RunLength ChooseLength(const Arguments& arguments, const Origin& origin, c
                              const Data& data) {
   const auto asked = arguments.IfGiven<uint64_t>("epochs", FLAGS_epochs);
   if (const SavedRun* own = origin.own_run(); own != nullptr && !asked) return own->length;
-  return roll::RunLength::Choose(asked, data.ValidationSource()->size() > 0, recipe.usual_epochs,
+  return roll::RunLength::Choose(asked, data.ValidationSource()->size() > 0, recipe.default_epochs,
                                  recipe.schedule == Schedule::kCosine,
                                  recipe.network ? roll::kNetworkPatience : roll::kTablePatience);
 }

@@ -11,14 +11,14 @@ target_sources(kvtrain_worker PRIVATE
   load/column_roles.cc
   load/load.cc
   load/load_tables.cc
-  load/training_survey.cc
+  load/training_scan.cc
   merged_ids.cc
   number_profile.cc
   tabular/column_profile.cc
-  tabular/corpus.cc
   tabular/layout.cc
-  tabular/notation.cc
+  tabular/number_format.cc
   tabular/record_checker.cc
+  tabular/record_index.cc
   tabular/row_reader.cc
   tabular/schema.cc
   tabular/table_source.cc

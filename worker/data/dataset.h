@@ -16,7 +16,7 @@ struct Dataset {
   size_t size() const { return labels.size(); }
   bool is_sparse() const { return width == 0; }
 
-  // Removes the examples and takes the form of `other`'s, but keeps its memory.
+  // Removes the examples and takes the dimensions of `other`'s, but keeps its memory.
   void ClearLike(const Dataset& other);
   void Append(const Example& example);
   void Append(const Dataset& from, std::span<const size_t> examples);
@@ -38,13 +38,13 @@ struct Dataset {
   std::vector<size_t> offsets = {0};
   std::vector<uint64_t> ids;
   std::vector<float> values;
-  // Those of the examples that were appended one by one.
+  // Example::remainders, for the examples that were appended one by one.
   std::vector<float> remainders;
 
   size_t numbers_each = 0;
   std::vector<float> numbers;
 
-  // Where these examples are one batch, it may come with each processor's part already merged.
+  // If this dataset is one batch: the merged ids of each processor's part, once they are computed.
   std::vector<MergedIds> merged;
 };
 

@@ -8,7 +8,7 @@ namespace kvtrain {
 struct Feature {
   uint64_t id;
   float value;
-  // Its column, or 0 where there are none.
+  // The table column that it comes from, or 0 for LibSVM.
   uint32_t field;
 };
 
@@ -17,10 +17,10 @@ struct Example {
   // A class number or, for regression, a target.
   int32_t label = 0;
   double target = 0;
-  // By rising field.
+  // Sorted by field.
   std::vector<Feature> features;
-  // For LibSVM, until it is rescaled: what each feature's value lost in becoming a float, which
-  // cannot tell Unix times a minute apart. May be empty.
+  // For LibSVM, until it is rescaled: the rounding error of each feature's value as a float, which
+  // alone cannot tell Unix times a minute apart. May be empty.
   std::vector<float> remainders;
   // The numeric columns, standardised.
   std::vector<float> numbers;

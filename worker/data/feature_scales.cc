@@ -13,28 +13,28 @@
 namespace kvtrain {
 namespace {
 
-// Bounds the model's metadata. The most frequent ids come first.
+// Bounds the size of the model's metadata. The most frequent ids get a scale of their own first.
 constexpr size_t kMaxOwnScales = 1 << 16;
 // An id is frequent if one example in this many has it, and it has enough values to measure.
 constexpr uint64_t kFrequentOneIn = 100;
 constexpr uint64_t kMinFrequentCount = 16;
 // A rare id shares the common unit if its values are within this factor of it. Larger values of
-// such an id are limited to that.
+// such an id are clipped.
 constexpr double kCommonRange = 16;
 // An id has a heavy tail if its root mean square is this many times its geometric mean. That of
 // normally distributed values is 1.9 times.
 constexpr double kHeavyTail = 2.2;
-// Its logarithmic feature tells values apart down to this many times below that mean.
+// The logarithmic feature of such an id resolves values down to its geometric mean divided by this.
 constexpr double kLogReach = 4;
 
-// The features that an id may add.
-enum class Companion : uint8_t { kPresence = 1, kHighOutlier, kLowOutlier, kLogarithm };
+// The features that may be added for an id.
+enum class DerivedFeature : uint8_t { kPresence = 1, kHighOutlier, kLowOutlier, kLogarithm };
 
-uint64_t CompanionId(uint64_t id, Companion companion) {
-  return RandomBits(id, static_cast<uint64_t>(companion));
+uint64_t DerivedId(uint64_t id, DerivedFeature derived) {
+  return RandomBits(id, static_cast<uint64_t>(derived));
 }
 
-// Of the values of an id other than 0, which is the same as none.
+// Statistics of an id's nonzero values. A value of 0 is the same as none.
 struct IdUsage {
   // The geometric mean, which one outlier moves little.
   double size() const { return std::exp2(log_sum / static_cast<double>(count)); }
@@ -130,13 +130,13 @@ FeatureScales::OwnScale FeatureScales::ScaleOf(uint64_t id, const NumberProfile&
                                                uint64_t count, size_t examples) {
   const NumberProfile::Summary summary = profile.AsFeature();
   const auto [mean, deviation] = summary.scale;
-  if (summary.is_constant) return {{0, std::abs(mean)}, summary.fences};
+  if (summary.is_constant) return {{0, std::abs(mean)}, summary.bounds};
   // Centring hides that 0 is a value like the others, so it is only for values far from 0.
   const double min_offset = 2 * count > examples ? 2 : 5;
   if (count < kMinFrequentCount || std::abs(mean) <= min_offset * deviation)
-    return {{0, std::hypot(mean, deviation)}, summary.fences};
-  if (count == examples) return {summary.scale, summary.fences};
-  return {summary.scale, summary.fences, CompanionId(id, Companion::kPresence)};
+    return {{0, std::hypot(mean, deviation)}, summary.bounds};
+  if (count == examples) return {summary.scale, summary.bounds};
+  return {summary.scale, summary.bounds, DerivedId(id, DerivedFeature::kPresence)};
 }
 
 void FeatureScales::Apply(Example& example) const {
@@ -150,16 +150,16 @@ void FeatureScales::Apply(Example& example) const {
           static_cast<float>(std::clamp(value / common_unit_, -kCommonRange, kCommonRange));
       continue;
     }
-    const auto& [scale, fences, presence_id, log_unit] = found->second;
-    const auto add = [&](Companion companion, double size) {
-      features.push_back({CompanionId(features[i].id, companion), static_cast<float>(size), 0});
+    const auto& [scale, bounds, presence_id, log_unit] = found->second;
+    const auto add = [&](DerivedFeature derived, double size) {
+      features.push_back({DerivedId(features[i].id, derived), static_cast<float>(size), 0});
     };
-    const double limited = fences ? fences->Limit(value) : value;
-    features[i].value = static_cast<float>(scale.Standardise(limited));
-    // The limited value hides an outlier, which may yet mean something.
-    if (limited != value)
-      add(value > limited ? Companion::kHighOutlier : Companion::kLowOutlier, 1);
-    if (log_unit) add(Companion::kLogarithm, std::asinh(limited / *log_unit));
+    const double clipped = bounds ? bounds->Clip(value) : value;
+    features[i].value = static_cast<float>(scale.Standardise(clipped));
+    // Clipping hides an outlier, which may yet mean something.
+    if (clipped != value)
+      add(value > clipped ? DerivedFeature::kHighOutlier : DerivedFeature::kLowOutlier, 1);
+    if (log_unit) add(DerivedFeature::kLogarithm, std::asinh(clipped / *log_unit));
     if (presence_id) features.push_back({*presence_id, 1, 0});
   }
   example.remainders.clear();
@@ -199,7 +199,7 @@ std::string FeatureScales::Describe() const {
 std::string FeatureScales::ToJson() const {
   auto own = nlohmann::json::object();
   for (const auto& [id, scale] : own_) {
-    nlohmann::json& entry = own[absl::StrCat(id)] = ScaleToJson(scale.scale, scale.fences);
+    nlohmann::json& entry = own[absl::StrCat(id)] = ScaleToJson(scale.scale, scale.bounds);
     if (scale.presence_id) entry["presence_id"] = *scale.presence_id;
     if (scale.log_unit) entry["log_unit"] = *scale.log_unit;
   }
@@ -213,7 +213,7 @@ absl::StatusOr<FeatureScales> FeatureScales::FromJson(const std::string& text) t
   if (!(scales.common_unit_ > 0)) return Invalid("its features' common unit is not above 0");
   for (const auto& [key, entry] : json.at("ids").items()) {
     uint64_t id = 0;
-    OwnScale own{ScaleFromJson(entry), FencesFromJson(entry)};
+    OwnScale own{ScaleFromJson(entry), BoundsFromJson(entry)};
     if (entry.contains("log_unit")) own.log_unit = entry.at("log_unit").get<double>();
     if (!absl::SimpleAtoi(key, &id) || !(own.scale.deviation > 0) ||
         !(own.log_unit.value_or(1) > 0))

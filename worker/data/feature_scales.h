@@ -22,18 +22,18 @@ class FeatureScales {
   static absl::StatusOr<FeatureScales> FromJson(const std::string& text);
   std::string ToJson() const;
 
-  // Both may add features. Thread-safe.
+  // Rescales the values, and may add derived features. Thread-safe.
   void Apply(Example& example) const;
   void Apply(Dataset& data, const OnProgress& on_progress) const;
 
-  // For people. Empty if the training values stay as they are.
+  // A note for the user. Empty if the training values stay as they are.
   std::string Describe() const;
 
  private:
   struct OwnScale {
     Scale scale;
-    std::optional<Fences> fences;
-    // A centred value does not show that the feature is there, so this id of value 1 does.
+    std::optional<OutlierBounds> bounds;
+    // A centred value may be 0 although the feature is present, so this id is added with value 1.
     std::optional<uint64_t> presence_id;
     // A heavy tail leaves most values near 0, so a further feature has asinh(value / log_unit).
     std::optional<double> log_unit;

@@ -12,7 +12,7 @@
 namespace kvtrain {
 namespace {
 
-// Adds the folded forms that several different spellings have.
+// Adds to `respelled` the case-folded forms that several different spellings share.
 void AddRespelled(std::span<const std::string> spellings, std::set<std::string>& respelled) {
   absl::flat_hash_map<std::string, absl::string_view> first;
   for (const std::string& spelling : spellings) {
@@ -67,7 +67,7 @@ absl::Status Labels::ReadMap(const std::string& label_map) {
   AddRespelled(targets, distinct_classes_);
   for (size_t i = 0; i < entries.size(); ++i) {
     absl::StatusOr<Value> from = Parse(sources[i], distinct_sources_);
-    // Such as 1.5, which is a class only once it has another name.
+    // A label such as 1.5 is not a valid class, but the map may rename it to one.
     if (!from.ok() && kind_ == Kind::kWholeNumbersOrText)
       from = TextValue(sources[i], distinct_sources_);
     const absl::StatusOr<Value> to = Parse(targets[i], distinct_classes_);
@@ -116,7 +116,7 @@ absl::StatusOr<int32_t> Labels::Number(absl::string_view label) {
     joined_ = absl::StrCat("labels that differ only in case or form are one class, as ",
                            Quoted(classes_[number]), " and ", Quoted(spelling));
   }
-  // One class may have ever more spellings.
+  // The cache is bounded, since one class may have any number of spellings.
   if (by_spelling_.size() < 2 * kMaxClasses) by_spelling_[label] = number;
   return number;
 }

@@ -30,7 +30,8 @@ class Labels {
   static absl::StatusOr<Labels> Create(const std::string& label_map,
                                        Kind kind = Kind::kWholeNumbers, int rules = kReadingRules);
 
-  // Before any label is read: these are the classes, whichever of them the data has.
+  // Fixes the classes to an earlier run's, whichever of them the data has. Call it before any label
+  // is read.
   absl::Status Inherit(std::span<const std::string> classes);
 
   // Before Freeze a new label gets a provisional number; after it, a new label is an error.
@@ -52,15 +53,15 @@ class Labels {
   // Renumbers the classes, and the `labels` read so far: numbers by value, and then text.
   void Freeze(std::span<int32_t> labels);
 
-  // By number, as first spelled. Empty for targets.
+  // The classes' names in the order of their numbers, as first spelled. Empty for regression.
   const std::vector<std::string>& classes() const { return classes_; }
-  // For people: the first two spellings that were taken for one class, or nothing.
+  // A note for the user, on the first two spellings that were taken for one class. May be empty.
   const std::string& joined() const { return joined_; }
 
  private:
   using Value = std::variant<int64_t, std::string>;
 
-  // The folded forms of texts whose spellings are to be told apart.
+  // The case-folded forms of the texts whose spellings count as different labels.
   using Distinct = std::set<std::string>;
 
   Value TextValue(absl::string_view text, const Distinct& distinct) const;

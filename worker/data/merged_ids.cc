@@ -13,31 +13,36 @@ void MergedIds::Assign(const Dataset& data, std::span<const size_t> examples) {
   merger_.Reset(entries);
   bag_offsets.assign(1, 0);
   example_offsets.assign(1, 0);
-  places.clear();
+  columns.clear();
   values.clear();
   for (const size_t i : examples) {
     for (size_t bag = i * data.fields; bag < (i + 1) * data.fields; ++bag) {
       for (size_t entry = data.offsets[bag]; entry < data.offsets[bag + 1]; ++entry) {
-        places.push_back(merger_.Add(data.ids[entry]));
+        columns.push_back(merger_.Add(data.ids[entry]));
         values.push_back(data.values[entry]);
       }
-      bag_offsets.push_back(places.size());
+      bag_offsets.push_back(columns.size());
     }
-    example_offsets.push_back(places.size());
+    example_offsets.push_back(columns.size());
   }
 
-  // A counting sort. Each offset starts at its id's end, and filling backwards takes it to the
-  // start.
-  use_offsets.assign(distinct().size() + 1, 0);
-  for (const uint64_t place : places) ++use_offsets[place];
-  std::partial_sum(use_offsets.begin(), use_offsets.end(), use_offsets.begin());
-  use_bags.resize(entries);
-  use_values.resize(entries);
-  for (size_t bag = bag_offsets.size() - 1; bag-- > 0;) {
-    for (size_t entry = bag_offsets[bag + 1]; entry-- > bag_offsets[bag];) {
-      const size_t use = --use_offsets[places[entry]];
-      use_bags[use] = bag;
-      use_values[use] = values[entry];
+  // Transposes by a counting sort. Each offset starts at its id's end, and filling backwards takes
+  // it to the start.
+  transposed_offsets.assign(distinct().size() + 1, 0);
+  for (const uint64_t column : columns) ++transposed_offsets[column];
+  std::partial_sum(transposed_offsets.begin(), transposed_offsets.end(),
+                   transposed_offsets.begin());
+  transposed_examples.resize(entries);
+  transposed_bags.resize(entries);
+  transposed_values.resize(entries);
+  for (size_t example = examples.size(); example-- > 0;) {
+    for (size_t bag = (example + 1) * data.fields; bag-- > example * data.fields;) {
+      for (size_t entry = bag_offsets[bag + 1]; entry-- > bag_offsets[bag];) {
+        const size_t target = --transposed_offsets[columns[entry]];
+        transposed_examples[target] = example;
+        transposed_bags[target] = bag;
+        transposed_values[target] = values[entry];
+      }
     }
   }
 }

@@ -11,7 +11,7 @@ namespace kvtrain {
 
 struct Dataset;
 
-// Some examples' features as a sparse matrix over their distinct ids, and as its transpose.
+// A batch's features as a CSR matrix with a column for each distinct id, and as its transpose.
 class MergedIds {
  public:
   // Keeps its memory for the next call.
@@ -19,17 +19,19 @@ class MergedIds {
 
   const std::vector<uint64_t>& distinct() const { return merger_.distinct(); }
 
-  // Bag b, or example e, has the entries from its offset up to the next one's.
+  // The CSR offsets, with a row for each bag or with a row for each example.
   std::vector<uint64_t> bag_offsets;
   std::vector<uint64_t> example_offsets;
-  // An entry's id, as a place in distinct().
-  std::vector<uint64_t> places;
+  // Each entry's column, which is the index of its id in distinct().
+  std::vector<uint64_t> columns;
   std::vector<float> values;
 
-  // Distinct id i has the uses from use_offsets[i] up to the next, in the order of the entries.
-  std::vector<uint64_t> use_offsets;
-  std::vector<uint64_t> use_bags;
-  std::vector<float> use_values;
+  // The transpose, with a row for each distinct id. Its columns are either examples or bags, and
+  // are sorted within each row.
+  std::vector<uint64_t> transposed_offsets;
+  std::vector<uint64_t> transposed_examples;
+  std::vector<uint64_t> transposed_bags;
+  std::vector<float> transposed_values;
 
  private:
   IdMerger merger_;

@@ -4,7 +4,7 @@
 
 namespace kvtrain {
 
-// What makes a quantity's mean 0 and its standard deviation 1.
+// A quantity's mean and standard deviation, by which it is standardised.
 struct Scale {
   double Standardise(double value) const { return (value - mean) / deviation; }
   double Restore(double standard) const { return mean + deviation * standard; }

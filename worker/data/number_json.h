@@ -1,4 +1,4 @@
-// How a model's metadata stores scales and fences. Reading throws as nlohmann::json does.
+// How a model's metadata stores scales and outlier bounds. Reading throws as nlohmann::json does.
 #pragma once
 
 #include <nlohmann/json.hpp>
@@ -8,11 +8,11 @@
 
 namespace kvtrain {
 
-inline nlohmann::json ScaleToJson(const Scale& scale, const std::optional<Fences>& fences) {
+inline nlohmann::json ScaleToJson(const Scale& scale, const std::optional<OutlierBounds>& bounds) {
   nlohmann::json json = {{"mean", scale.mean}, {"deviation", scale.deviation}};
-  if (fences) {
-    json["fences"] = {fences->low, fences->high};
-    json["ordinary"] = {fences->min_ordinary, fences->max_ordinary};
+  if (bounds) {
+    json["fences"] = {bounds->low, bounds->high};
+    json["ordinary"] = {bounds->min_ordinary, bounds->max_ordinary};
   }
   return json;
 }
@@ -21,11 +21,11 @@ inline Scale ScaleFromJson(const nlohmann::json& json) {
   return {json.at("mean"), json.at("deviation")};
 }
 
-inline std::optional<Fences> FencesFromJson(const nlohmann::json& json) {
+inline std::optional<OutlierBounds> BoundsFromJson(const nlohmann::json& json) {
   if (!json.contains("fences")) return std::nullopt;
-  const nlohmann::json& fences = json.at("fences");
+  const nlohmann::json& bounds = json.at("fences");
   const nlohmann::json& ordinary = json.at("ordinary");
-  return Fences{fences.at(0), fences.at(1), ordinary.at(0), ordinary.at(1)};
+  return OutlierBounds{bounds.at(0), bounds.at(1), ordinary.at(0), ordinary.at(1)};
 }
 
 }  // namespace kvtrain

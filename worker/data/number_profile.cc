@@ -9,20 +9,20 @@ namespace kvtrain {
 namespace {
 
 constexpr size_t kSampleSize = 1024;
-// One value in this many, at each end, may be an outlier however near the others it is.
+// At each end, one value in this many is trimmed before the range is measured.
 constexpr size_t kTailOneIn = 50;
-// How far fences stand from the range of the rest, in lengths of that range.
+// How far the outlier bounds lie from the trimmed range, in lengths of that range.
 constexpr double kFeatureReach = 8;
 constexpr double kTargetReach = 50;
 // Without its tails, a normal distribution's range is this many times that of its middle half.
 constexpr double kNormalTailRatio = 3;
-// Beyond this ratio the tails are no part of the distribution, but many wild values.
+// Beyond this ratio the tails count as outliers, and not as part of the distribution.
 constexpr double kMaxTailRatio = 200;
-// Fewer different values than this cannot spare one at each end.
+// With fewer distinct values than this, none is trimmed.
 constexpr size_t kMinVaried = 5;
 
 struct Interval {
-  // A single value has no spread, so its size stands in.
+  // A single value has no spread, so its magnitude is used.
   double length() const { return high > low ? high - low : std::abs(low); }
   Interval Widened(double lengths) const {
     return {low - lengths * length(), high + lengths * length()};
@@ -36,13 +36,13 @@ Interval Trimmed(const std::vector<double>& sorted, size_t at_each_end) {
   return {sorted[at_each_end], sorted[sorted.size() - 1 - at_each_end]};
 }
 
-// From `min_size` values on, at least one goes from each end.
+// With at least `min_size` values, at least one is trimmed from each end.
 Interval WithoutTails(const std::vector<double>& sorted, size_t min_size) {
   return Trimmed(sorted,
                  sorted.size() < min_size ? 0 : std::max<size_t>(1, sorted.size() / kTailOneIn));
 }
 
-// The sample in order, and its different values. Among those a sentinel counts only once.
+// The sorted sample, and its distinct values, among which a sentinel such as -999 counts only once.
 struct SortedSample {
   explicit SortedSample(std::vector<double> sample) : all(std::move(sample)) {
     std::sort(all.begin(), all.end());
@@ -53,7 +53,7 @@ struct SortedSample {
   Interval Varied() const { return WithoutTails(distinct, kMinVaried); }
   Interval MiddleHalf() const { return Trimmed(distinct, distinct.size() / 4); }
 
-  // What lies outside is an outlier of a feature.
+  // A feature's values outside this interval are outliers.
   Interval Plausible() const {
     // With few different values, only rarity shows an outlier.
     if (distinct.size() < kMinVaried) return Common().Widened(kFeatureReach);
@@ -78,8 +78,8 @@ void NumberProfile::Add(double value) {
     ++zeros_;
   } else if (++others_ <= kSampleSize) {
     sample_.push_back(value);
-  } else if (const uint64_t place = random_.Below(others_); place < kSampleSize) {
-    sample_[place] = value;
+  } else if (const uint64_t slot = random_.Below(others_); slot < kSampleSize) {
+    sample_[slot] = value;
   }
 }
 
@@ -87,14 +87,14 @@ NumberProfile::Summary NumberProfile::AsFeature() const {
   if (sample_.empty()) return {};
   const SortedSample sample(sample_);
   const Interval plausible = sample.Plausible();
-  const Fences fences{plausible.low, plausible.high, 0, 0};
-  Summary summary = Inside(fences);
+  const OutlierBounds bounds{plausible.low, plausible.high, 0, 0};
+  Summary summary = Inside(bounds);
 
   // Where one value is nearly all, the deviation is too small a unit for the others.
   constexpr double kMaxQuartileDeviations = 4;
   const auto [low, high] = sample.MiddleHalf();
   for (const double quartile : {low, high}) {
-    if (summary.is_constant || fences.Excludes(quartile)) continue;
+    if (summary.is_constant || bounds.Excludes(quartile)) continue;
     summary.scale.deviation = std::max(
         summary.scale.deviation, std::abs(quartile - summary.scale.mean) / kMaxQuartileDeviations);
   }
@@ -110,24 +110,24 @@ NumberProfile::Summary NumberProfile::AsTarget() const {
   return Inside({low, high, 0, 0});
 }
 
-// Some of the sample must be inside the fences.
-NumberProfile::Summary NumberProfile::Inside(Fences fences) const {
+// Some of the sample must be inside the bounds.
+NumberProfile::Summary NumberProfile::Inside(OutlierBounds bounds) const {
   Moments ordinary;
-  fences.min_ordinary = HUGE_VAL;
-  fences.max_ordinary = -HUGE_VAL;
+  bounds.min_ordinary = HUGE_VAL;
+  bounds.max_ordinary = -HUGE_VAL;
   const auto add = [&](double value, double weight) {
-    if (fences.Excludes(value)) return;
+    if (bounds.Excludes(value)) return;
     if (weight > 0) ordinary.Add(value, weight);
-    fences.min_ordinary = std::min(fences.min_ordinary, value);
-    fences.max_ordinary = std::max(fences.max_ordinary, value);
+    bounds.min_ordinary = std::min(bounds.min_ordinary, value);
+    bounds.max_ordinary = std::max(bounds.max_ordinary, value);
   };
   for (const double value : sample_)
     add(value, static_cast<double>(others_) / static_cast<double>(sample_.size()));
   if (zeros_ > 0) add(0, static_cast<double>(zeros_));
   add(min_, 0);
   add(max_, 0);
-  return {(HasOutliers(fences) ? ordinary : moments_).scale(), fences,
-          fences.min_ordinary == fences.max_ordinary};
+  return {(HasOutliers(bounds) ? ordinary : moments_).scale(), bounds,
+          bounds.min_ordinary == bounds.max_ordinary};
 }
 
 }  // namespace kvtrain

@@ -1,4 +1,4 @@
-// The centre and spread of a quantity, which a few outliers do not spoil.
+// Robust estimates of a quantity's mean and standard deviation, which ignore a few outliers.
 #pragma once
 
 #include <cmath>
@@ -11,10 +11,10 @@
 
 namespace kvtrain {
 
-// A value outside the fences is an outlier, and counts as the nearest ordinary value.
-struct Fences {
+// A value below `low` or above `high` is an outlier, and is clipped to the nearest ordinary value.
+struct OutlierBounds {
   bool Excludes(double value) const { return value < low || value > high; }
-  double Limit(double value) const {
+  double Clip(double value) const {
     if (value < low) return min_ordinary;
     return value > high ? max_ordinary : value;
   }
@@ -25,30 +25,32 @@ struct Fences {
   double max_ordinary;
 };
 
-// Watches values go by, in fixed memory. The same values in the same order give the same result.
+// Summarizes a stream of values in fixed memory. The same values in the same order give the same
+// result.
 class NumberProfile {
  public:
   struct Summary {
-    // Of the ordinary values.
+    // Computed without the outliers.
     Scale scale;
     // None if all values are 0.
-    std::optional<Fences> fences;
-    // The ordinary values are all the same, so the scale's deviation is a stand-in.
+    std::optional<OutlierBounds> bounds;
+    // Whether the ordinary values are all the same, so that the scale's deviation is a placeholder.
     bool is_constant = true;
   };
 
   void Add(double value);
 
   Summary AsFeature() const;
-  // A model that ignores a true target is wrong, so here outliers must be both rarer and further.
+  // Clipping a true target makes a model wrong, so a target's outliers must be both rarer and
+  // further out than a feature's.
   Summary AsTarget() const;
 
-  bool HasOutliers(const Fences& fences) const {
-    return fences.Excludes(min_) || fences.Excludes(max_);
+  bool HasOutliers(const OutlierBounds& bounds) const {
+    return bounds.Excludes(min_) || bounds.Excludes(max_);
   }
 
  private:
-  Summary Inside(Fences fences) const;
+  Summary Inside(OutlierBounds bounds) const;
 
   Moments moments_;
   double min_ = HUGE_VAL;
@@ -56,7 +58,7 @@ class NumberProfile {
   // Zeros are counted apart, or they would crowd the rest out of the sample.
   uint64_t zeros_ = 0;
   uint64_t others_ = 0;
-  // A uniform sample of the others.
+  // A reservoir sample of the nonzero values.
   std::vector<double> sample_;
   Random random_{0};
 };

@@ -2,10 +2,10 @@
 
 namespace kvtrain {
 
-// Versions of the rules by which data is read. A model keeps those that it was trained by.
+// Versions of the rules by which data is read. A model keeps the version that it was trained with.
 inline constexpr int kReadingRules = 2;
-// Under these, texts are compared byte for byte, numbers are plain, no value is an outlier, and
-// LibSVM values are not rescaled.
+// The first version: texts are compared byte for byte, numbers are plain, no value is an outlier,
+// and LibSVM values are not rescaled.
 inline constexpr int kLiteralRules = 1;
 
 }  // namespace kvtrain

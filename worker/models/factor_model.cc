@@ -15,13 +15,14 @@
 namespace kvtrain {
 namespace {
 
-// A table, and the rows of the batch in hand. Their gradients take their place.
+// A table, and its rows for the current batch. The backward pass overwrites them with their
+// gradients.
 struct Lookup {
   std::string name;
   Table table;
   size_t width;
   std::vector<float> rows;
-  Future arrival;
+  Future pull;
 };
 
 // Exported ids are signed, which puts those from 2^63 up first.
@@ -40,8 +41,8 @@ absl::Status ExportTable(Lookup& lookup, std::vector<NamedTensor>& tensors) {
   return absl::OkStatus();
 }
 
-// A table's rows pass through the host, so that is also where the processors' parts are put
-// together.
+// A table's rows pass through the host, so that is also where the processors' parts of a batch are
+// concatenated.
 class FactorModel final : public Model {
  public:
   FactorModel(const ModelContext& context, const FactorPlan& plan)
@@ -139,7 +140,7 @@ class FactorModel final : public Model {
     StartLookups(training);
     for (size_t i = 0; i < networks_.size(); ++i)
       networks_[i].Load(data, PartOf(i).Of(examples), data.merged[i]);
-    for (Lookup& lookup : lookups_) KVTRAIN_TRY(lookup.arrival.wait());
+    for (Lookup& lookup : lookups_) KVTRAIN_TRY(lookup.pull.wait());
     KVTRAIN_TRY(Settle());
     for (size_t i = 0, first_id = 0; i < networks_.size();
          first_id += data.merged[i++].distinct().size()) {
@@ -153,7 +154,7 @@ class FactorModel final : public Model {
     const CallGroup pulls = context_.store.group_calls();
     for (Lookup& lookup : lookups_) {
       lookup.rows.resize(ids_.size() * lookup.width);
-      lookup.arrival =
+      lookup.pull =
           lookup.table.pull_async(ids_, lookup.rows, /*create=*/training, {.exact = !training});
     }
   }

@@ -30,11 +30,11 @@ FactorNetwork::FactorNetwork(Compute& compute, const FactorPlan& plan, size_t ma
   const auto allocate = [&](size_t width, std::initializer_list<DeviceArray<float>*> arrays) {
     for (DeviceArray<float>* array : arrays) *array = {compute.device(), max_rows * width};
   };
-  const auto build = [&](std::optional<Tower>& tower, const char* name,
+  const auto build = [&](std::optional<Mlp>& mlp, const char* name,
                          const std::vector<size_t>& sizes) {
-    tower.emplace(name, sizes,
-                  LayerContext{compute, max_rows, 0, Random(seed).Fork(~parameters_.size())});
-    tower->ListParameters(parameters_);
+    mlp.emplace(name, sizes,
+                LayerContext{compute, max_rows, 0, Random(seed).Fork(~parameters_.size())});
+    mlp->ListParameters(parameters_);
   };
   allocate(1, {&ones_, &losses_});
   allocate(plan.outputs, {&outputs_, &output_gradient_});
@@ -44,7 +44,7 @@ FactorNetwork::FactorNetwork(Compute& compute, const FactorPlan& plan, size_t ma
   if (plan.kind == Kind::kFm || plan.kind == Kind::kDeepFm) {
     allocate(plan.dim, {&sums_, &pairs_, &pair_gradient_});
     build(over_pairs_, "pairs", {plan.dim, plan.outputs});
-    // One output starts as the textbook's plain sum.
+    // With one output, the layer starts as the plain sum of a standard factorization machine.
     if (plan.outputs == 1)
       compute.Run(ops::Fill{1, plan.dim, parameters_.end()[-2]->values.data()});
   }
@@ -61,12 +61,12 @@ FactorNetwork::FactorNetwork(Compute& compute, const FactorPlan& plan, size_t ma
     allocate(plan.dim, {&bottom_gradient_});
     build(bottom_, "bottom", {plan.numbers, kSecondHidden, plan.dim});
   }
-  // The store reads the first values on another stream.
+  // The store reads the initial values on another stream.
   compute.device().Synchronize();
 }
 
 template <typename T>
-T* FactorNetwork::Send(const T* values, size_t count, DeviceArray<T>& array) {
+T* FactorNetwork::Upload(const T* values, size_t count, DeviceArray<T>& array) {
   array.Reserve(compute_.device(), count);
   array.Upload(values, count);
   return array.data();
@@ -86,19 +86,19 @@ void FactorNetwork::Load(const Dataset& data, std::span<const size_t> examples,
     if (plan_.target)
       host_targets_.push_back(static_cast<float>(plan_.target->Standardise(data.targets[i])));
   }
-  Send(host_numbers_, numbers_);
-  examples_ = {rows_, ids.places.size(), Send(ids.example_offsets, example_offsets_),
-               Send(ids.places, places_), Send(ids.values, values_)};
+  Upload(host_numbers_, numbers_);
+  examples_ = {rows_, ids.columns.size(), Upload(ids.example_offsets, example_offsets_),
+               Upload(ids.columns, columns_), Upload(ids.values, values_)};
   if (!top_) return;
   bags_ = examples_;
   bags_.rows = rows_ * plan_.fields;
-  bags_.offsets = Send(ids.bag_offsets, bag_offsets_);
+  bags_.offsets = Upload(ids.bag_offsets, bag_offsets_);
 }
 
 void FactorNetwork::Forward(const float* weights, const float* factors) {
   if (rows_ == 0) return;
-  Send(weights, distinct_ * plan_.outputs, weights_);
-  Send(factors, distinct_ * plan_.dim, factors_);
+  Upload(weights, distinct_ * plan_.outputs, weights_);
+  Upload(factors, distinct_ * plan_.dim, factors_);
   compute_.Run(ops::SparseProduct{examples_, Rows::Dense(weights_.data(), distinct_, plan_.outputs),
                                   outputs_.data()});
   compute_.Run(
@@ -142,37 +142,52 @@ void FactorNetwork::Backward(size_t batch_size, const MergedIds& ids) {
     return;
   }
   ComputeLoss(batch_size);
-  float* slopes = output_gradient_.data();
-  compute_.Multiply({ones_.data(), 1, rows_}, {slopes, rows_, plan_.outputs},
+  float* gradient = output_gradient_.data();
+  compute_.Multiply({ones_.data(), 1, rows_}, {gradient, rows_, plan_.outputs},
                     bias_.gradient.data());
-  if (over_numbers_) over_numbers_->Backward(slopes, nullptr);
-  if (over_pairs_) over_pairs_->Backward(slopes, pair_gradient_.data());
+  if (over_numbers_) over_numbers_->Backward(gradient, nullptr);
+  if (over_pairs_) over_pairs_->Backward(gradient, pair_gradient_.data());
   if (top_) BackwardDeep();
 
-  const Csr uses{distinct_, ids.use_bags.size(), Send(ids.use_offsets, use_offsets_),
-                 Send(ids.use_bags, use_bags_), Send(ids.use_values, use_values_)};
-  compute_.Run(ops::FeatureGradient{uses, plan_.fields, plan_.outputs, weight_gradient_.data(),
-                                    slopes, plan_.outputs});
-  if (plan_.dim == 0) return;
-  compute_.Run(ops::FeatureGradient{uses, plan_.fields, plan_.dim, factor_gradient_.data(),
-                                    top_ ? joined_gradient_.data() : nullptr, joined_width_,
-                                    plan_.dim, over_pairs_ ? pair_gradient_.data() : nullptr,
-                                    factors_.data(), sums_.data()});
+  BackwardTables(ids);
+}
+
+// The gradient of a sparse product's dense side is the transposed product.
+void FactorNetwork::BackwardTables(const MergedIds& ids) {
+  Csr by_id{distinct_, ids.columns.size(), Upload(ids.transposed_offsets, transposed_offsets_),
+            Upload(ids.transposed_examples, transposed_examples_),
+            Upload(ids.transposed_values, transposed_values_)};
+  compute_.Run(ops::SparseProduct{by_id, Rows::Dense(output_gradient_.data(), rows_, plan_.outputs),
+                                  weight_gradient_.data()});
+  const uint64_t* bags = top_ ? Upload(ids.transposed_bags, transposed_bags_) : nullptr;
+  if (over_pairs_) {
+    compute_.Run(ops::FactorGradient{by_id, factors_.data(), plan_.dim, sums_.data(),
+                                     pair_gradient_.data(), factor_gradient_.data(),
+                                     joined_gradient_.data(), NumberWidth(plan_), bags});
+  } else if (is_dlrm()) {
+    // The pooled factors are no longer needed, so their gradient takes their memory.
+    compute_.Run(ops::CopyColumns{rows_, pooled_width_, joined_gradient_.data(), joined_width_,
+                                  pooled_.data(), pooled_width_});
+    by_id.columns = bags;
+    compute_.Run(ops::SparseProduct{by_id, Rows::Dense(pooled_.data(), bags_.rows, plan_.dim),
+                                    factor_gradient_.data()});
+  }
 }
 
 void FactorNetwork::ComputeLoss(size_t batch_size) {
-  const float share = 1 / static_cast<float>(batch_size);
+  const float scale = 1 / static_cast<float>(batch_size);
   if (plan_.target) {
     return compute_.Run(ops::PointwiseLoss{.kind = ops::PointwiseLoss::Kind::kSquared,
                                            .predictions = outputs_.data(),
-                                           .targets = Send(host_targets_, targets_),
+                                           .targets = Upload(host_targets_, targets_),
                                            .count = rows_,
-                                           .scale = share,
+                                           .scale = scale,
                                            .losses = losses_.data(),
                                            .gradient = output_gradient_.data()});
   }
-  compute_.Run(ops::CrossEntropy{outputs_.data(), rows_, plan_.outputs, Send(host_labels_, labels_),
-                                 0, share, losses_.data(), output_gradient_.data()});
+  compute_.Run(ops::CrossEntropy{outputs_.data(), rows_, plan_.outputs,
+                                 Upload(host_labels_, labels_), 0, scale, losses_.data(),
+                                 output_gradient_.data()});
 }
 
 void FactorNetwork::BackwardDeep() {

@@ -5,60 +5,62 @@
 #include <vector>
 
 #include "worker/models/factor_plan.h"
-#include "worker/models/layers/tower.h"
+#include "worker/models/layers/mlp.h"
 
 namespace kvtrain {
 
-// The arithmetic of the models of sparse examples, on one processor. The output is the sum of:
+// The forward and backward passes of the models of sparse examples, on one processor. The output is
+// the sum of:
 //
 //   all     a bias, each feature's weights, and a dense layer over the numbers
 //   fm      a dense layer over the sums of the products of all pairs of features' factors
-//   deepfm  fm's part, and a tower over each field's factors and the numbers
-//   dlrm    a tower over the dot products of those factors and of what a tower makes of the numbers
+//   deepfm  fm's part, and an MLP over each field's factors and the numbers
+//   dlrm    an MLP over the dot products of those factors and of a bottom MLP over the numbers
 //
-// Pointers that it takes are to the host's memory. Rows follow the order of the distinct ids.
+// Pointers that it takes are to the host's memory. Table rows are in the order of the distinct ids.
 class FactorNetwork {
  public:
   FactorNetwork(Compute& compute, const FactorPlan& plan, size_t max_rows, uint64_t seed);
 
-  // All but the tables.
+  // The dense parameters, which are all but the tables.
   const std::vector<const Parameter*>& parameters() const { return parameters_; }
 
   void Load(const Dataset& data, std::span<const size_t> examples, const MergedIds& ids);
   void Forward(const float* weights, const float* factors);
   void ReadOutputs(float* outputs) const { outputs_.Download(rows_ * plan_.outputs, outputs); }
 
-  // Gives these examples' share of the gradient of the mean loss of `batch_size` examples.
+  // Computes these examples' part of the gradient of the mean loss of `batch_size` examples.
   void Backward(size_t batch_size, const MergedIds& ids);
-  // Waits, and leaves the parameters' gradients final.
+  // Waits for the backward pass, after which the dense parameters' gradients are final too.
   void ReadResults(float* losses, float* weight_gradients, float* factor_gradients) const;
 
  private:
   template <typename T>
-  T* Send(const T* values, size_t count, DeviceArray<T>& array);
+  T* Upload(const T* values, size_t count, DeviceArray<T>& array);
   template <typename T>
-  T* Send(const std::vector<T>& values, DeviceArray<T>& array) {
-    return Send(values.data(), values.size(), array);
+  T* Upload(const std::vector<T>& values, DeviceArray<T>& array) {
+    return Upload(values.data(), values.size(), array);
   }
 
   void Add(const float* outputs);
   void ForwardDeep();
   void BackwardDeep();
+  void BackwardTables(const MergedIds& ids);
   void ComputeLoss(size_t batch_size);
   bool is_dlrm() const { return plan_.kind == FactorPlan::Kind::kDlrm; }
 
   Compute& compute_;
   const FactorPlan plan_;
-  // An example's pooled factors, and after them its numbers or what the bottom tower makes of
-  // those.
+  // The width of an example's pooled factors, and that with its numbers or the bottom MLP's output
+  // appended.
   const size_t pooled_width_;
   const size_t joined_width_;
 
   Parameter bias_;
-  std::optional<Tower> over_numbers_;
-  std::optional<Tower> over_pairs_;
-  std::optional<Tower> bottom_;
-  std::optional<Tower> top_;
+  std::optional<Mlp> over_numbers_;
+  std::optional<Mlp> over_pairs_;
+  std::optional<Mlp> bottom_;
+  std::optional<Mlp> top_;
   std::vector<const Parameter*> parameters_;
 
   size_t rows_ = 0;
@@ -68,9 +70,10 @@ class FactorNetwork {
   std::vector<float> host_numbers_;
   std::vector<float> host_targets_;
   std::vector<int32_t> host_labels_;
-  DeviceArray<uint64_t> bag_offsets_, example_offsets_, places_, use_offsets_, use_bags_;
+  DeviceArray<uint64_t> bag_offsets_, example_offsets_, columns_;
+  DeviceArray<uint64_t> transposed_offsets_, transposed_examples_, transposed_bags_;
   DeviceArray<int32_t> labels_;
-  DeviceArray<float> values_, use_values_, numbers_, targets_, weights_, factors_;
+  DeviceArray<float> values_, transposed_values_, numbers_, targets_, weights_, factors_;
   DeviceArray<float> ones_, sums_, pairs_, pooled_, joined_, dots_, outputs_, losses_;
   DeviceArray<float> output_gradient_, pair_gradient_, joined_gradient_, dot_gradient_,
       bottom_gradient_, weight_gradient_, factor_gradient_;

@@ -5,7 +5,7 @@
 namespace kvtrain {
 namespace {
 
-// Its first dense layer has an input for every pair of them.
+// DLRM's top MLP has an input for every pair of fields.
 constexpr size_t kMaxDlrmFields = 512;
 
 }  // namespace
@@ -18,13 +18,13 @@ std::optional<FactorPlan::Kind> FactorPlan::KindNamed(const std::string& model) 
   return std::nullopt;
 }
 
-absl::StatusOr<FactorPlan> FactorPlan::Create(Kind kind, const Dataset& form, size_t outputs,
+absl::StatusOr<FactorPlan> FactorPlan::Create(Kind kind, const Dataset& data, size_t outputs,
                                               size_t dim, std::optional<Scale> target) {
-  if (kind == Kind::kDlrm && form.fields > kMaxDlrmFields) {
-    return Invalid("dlrm takes at most ", kMaxDlrmFields, " columns, not ", form.fields,
+  if (kind == Kind::kDlrm && data.fields > kMaxDlrmFields) {
+    return Invalid("dlrm takes at most ", kMaxDlrmFields, " columns, not ", data.fields,
                    "; use deepfm");
   }
-  return FactorPlan{kind,  form.fields, form.numbers_each, outputs, kind == Kind::kLinear ? 0 : dim,
+  return FactorPlan{kind,  data.fields, data.numbers_each, outputs, kind == Kind::kLinear ? 0 : dim,
                     target};
 }
 

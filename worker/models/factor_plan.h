@@ -27,15 +27,15 @@ struct FactorPlan {
 
   static std::optional<Kind> KindNamed(const std::string& model);
 
-  // `form` shows the examples' fields and numbers.
-  static absl::StatusOr<FactorPlan> Create(Kind kind, const Dataset& form, size_t outputs,
+  // `data` gives only the examples' numbers of fields and of numeric columns.
+  static absl::StatusOr<FactorPlan> Create(Kind kind, const Dataset& data, size_t outputs,
                                            size_t dim, std::optional<Scale> target);
 
   Kind kind = Kind::kLinear;
   size_t fields = 1;
   size_t numbers = 0;
   size_t outputs = 1;
-  // Of the factors; 0 for the linear model.
+  // The width of the factors; 0 for the linear model.
   size_t dim = 0;
   // For regression, whose output is the standardised target.
   std::optional<Scale> target;

@@ -16,7 +16,7 @@ class NetworkModel final : public Model {
  public:
   NetworkModel(const ModelContext& context, const NetworkPlan& plan)
       : group_(context.computes),
-        noise_(Random(context.seed).Fork(kNoisePurpose).Fork(context.store.rank())),
+        dropout_random_(Random(context.seed).Fork(kDropoutPurpose).Fork(context.store.rank())),
         losses_(context.max_examples) {
     for (size_t i = 0; i < group_.size(); ++i) {
       copies_.emplace_back(group_[i], plan, BatchPart{i, group_.size()}, context.max_examples,
@@ -41,15 +41,15 @@ class NetworkModel final : public Model {
 
   absl::StatusOr<double> Step(const Dataset& data, std::span<const size_t> examples,
                               uint64_t step) override {
-    KVTRAIN_TRY(Forward(data, examples, noise_.Fork(step).Bits()));
+    KVTRAIN_TRY(Forward(data, examples, dropout_random_.Fork(step).Bits()));
     // A push returns once its gradient has been read. So a GPU is first given the whole backward
     // pass, to work on meanwhile, while the CPU sends each gradient before it computes the next.
-    const bool works_meanwhile = &group_[0].store_device() != &group_[0].device();
+    const bool asynchronous = &group_[0].store_device() != &group_[0].device();
     for (size_t stage = stages_.size(); stage-- > 0;) {
       for (LayerStack& copy : copies_) copy.Backward(stage);
-      if (!works_meanwhile) KVTRAIN_TRY(Exchange(stage, examples.size()));
+      if (!asynchronous) KVTRAIN_TRY(Exchange(stage, examples.size()));
     }
-    for (size_t stage = stages_.size(); works_meanwhile && stage-- > 0;) {
+    for (size_t stage = stages_.size(); asynchronous && stage-- > 0;) {
       KVTRAIN_TRY(Exchange(stage, examples.size()));
     }
     for (LayerStack& copy : copies_) copy.ReadLosses(losses_.data());
@@ -100,11 +100,11 @@ class NetworkModel final : public Model {
   }
 
  private:
-  static constexpr uint64_t kNoisePurpose = uint64_t{1} << 62;
+  static constexpr uint64_t kDropoutPurpose = uint64_t{1} << 62;
 
   absl::Status Forward(const Dataset& data, std::span<const size_t> examples,
-                       std::optional<uint64_t> noise_key) {
-    for (LayerStack& copy : copies_) copy.Load(data, examples, noise_key);
+                       std::optional<uint64_t> dropout_seed) {
+    for (LayerStack& copy : copies_) copy.Load(data, examples, dropout_seed);
     for (size_t stage = 0; stage < stages_.size(); ++stage) {
       KVTRAIN_TRY(stages_[stage].Await());
       for (LayerStack& copy : copies_) copy.Forward(stage);
@@ -113,17 +113,17 @@ class NetworkModel final : public Model {
   }
 
   absl::Status Exchange(size_t stage, size_t examples) {
-    for (LayerStack& copy : copies_) copy.HandOver(stage);
+    for (LayerStack& copy : copies_) copy.ReleaseToStore(stage);
     // Earlier stages go first, because the next step needs them first.
     return stages_[stage].Exchange({-static_cast<int>(stage), static_cast<double>(examples)});
   }
 
   ComputeGroup& group_;
-  const Random noise_;
+  const Random dropout_random_;
   std::vector<float> losses_;
   std::mutex predicting_;
   std::deque<LayerStack> copies_;
-  // Their futures write to the first copy, so they are destroyed before it.
+  // Pending pulls write to the first copy, so the stages are destroyed before it.
   std::deque<SharedParameters> stages_;
 };
 

@@ -42,27 +42,27 @@ absl::StatusOr<LayerFile> FindLayers(const std::string& model) {
 enum Family : uint8_t { kImages, kSparseLinear, kFactors };
 
 // An optimizer, with its learning rate for each family of models.
-struct Tuning {
+struct OptimizerDefaults {
   optim::Optimizer optimizer;
   std::array<double, 3> lr;
 };
 
-constexpr size_t kUsualDim = 16;
-// Rows that few examples touch are soon learnt by heart.
-constexpr size_t kUsualFactorEpochs = 5;
+constexpr size_t kDefaultDim = 16;
+// These models soon overfit the rows that few examples touch.
+constexpr size_t kDefaultFactorEpochs = 5;
 
 // Adagrad's first step is as long as its rate, however small the gradient. With PyTorch's eps, a
 // gradient that should cancel to 0 takes that step on its rounding error.
 constexpr double kAdagradEps = 1e-4;
 
-constexpr std::array kTunings = {
-    Tuning{optim::SGD{.momentum = 0.9}, {0.05, 0.1, 0.02}},
-    Tuning{optim::Adam{}, {0.001, 0.01, 0.002}},
-    Tuning{optim::AdamW{}, {0.001, 0.01, 0.002}},
-    Tuning{optim::Adagrad{.eps = kAdagradEps}, {0.02, 0.1, 0.02}},
-    Tuning{optim::RowAdagrad{.eps = kAdagradEps}, {0.02, 0.1, 0.02}},
-    Tuning{optim::RMSprop{}, {0.001, 0.01, 0.002}},
-    Tuning{optim::Ftrl{.beta = 0.01}, {0.05, 0.3, 0.05}},
+constexpr std::array kOptimizerDefaults = {
+    OptimizerDefaults{optim::SGD{.momentum = 0.9}, {0.05, 0.1, 0.02}},
+    OptimizerDefaults{optim::Adam{}, {0.001, 0.01, 0.002}},
+    OptimizerDefaults{optim::AdamW{}, {0.001, 0.01, 0.002}},
+    OptimizerDefaults{optim::Adagrad{.eps = kAdagradEps}, {0.02, 0.1, 0.02}},
+    OptimizerDefaults{optim::RowAdagrad{.eps = kAdagradEps}, {0.02, 0.1, 0.02}},
+    OptimizerDefaults{optim::RMSprop{}, {0.001, 0.01, 0.002}},
+    OptimizerDefaults{optim::Ftrl{.beta = 0.01}, {0.05, 0.3, 0.05}},
 };
 
 absl::Status Override(absl::string_view name, const char* flag, std::optional<double> value,
@@ -78,17 +78,18 @@ absl::Status Override(absl::string_view name, const char* flag, std::optional<do
 }
 
 absl::StatusOr<optim::Optimizer> ChooseOptimizer(const RecipeChoices& choices, Family family) {
-  const std::string usual = family == kImages ? "sgd" : "adagrad";
-  const std::string name = choices.optimizer.empty() ? usual : choices.optimizer;
-  const auto* tuning = std::find_if(kTunings.begin(), kTunings.end(), [&](const Tuning& each) {
-    return absl::EqualsIgnoreCase(name, NameOf(each.optimizer));
-  });
-  if (tuning == kTunings.end()) {
+  const std::string by_default = family == kImages ? "sgd" : "adagrad";
+  const std::string name = choices.optimizer.empty() ? by_default : choices.optimizer;
+  const auto* defaults = std::find_if(kOptimizerDefaults.begin(), kOptimizerDefaults.end(),
+                                      [&](const OptimizerDefaults& each) {
+                                        return absl::EqualsIgnoreCase(name, NameOf(each.optimizer));
+                                      });
+  if (defaults == kOptimizerDefaults.end()) {
     return Invalid("unknown optimizer ", Quoted(name),
                    "; use sgd, adam, adamw, adagrad, rowadagrad, rmsprop or ftrl");
   }
-  optim::Optimizer optimizer = tuning->optimizer;
-  optim::LearningRate(optimizer) = choices.lr.value_or(tuning->lr[family]);
+  optim::Optimizer optimizer = defaults->optimizer;
+  optim::LearningRate(optimizer) = choices.lr.value_or(defaults->lr[family]);
   KVTRAIN_TRY(Override("momentum", "--momentum", choices.momentum, optimizer));
   KVTRAIN_TRY(Override("weight_decay", "--weight-decay", choices.weight_decay, optimizer));
   KVTRAIN_TRY(CheckOptimizer(optimizer));
@@ -105,7 +106,7 @@ absl::Status CheckChoices(const RecipeChoices& choices) {
   if (!choices.schedule.empty() && choices.schedule != "cosine" && choices.schedule != "constant") {
     return Invalid("unknown schedule ", Quoted(choices.schedule), "; use cosine or constant");
   }
-  // The default for images takes every setting that there is a flag for.
+  // The default optimizer for images accepts every setting that has a flag.
   return ChooseOptimizer(choices, kImages).status();
 }
 
@@ -120,8 +121,8 @@ absl::StatusOr<Recipe> ChooseRecipe(const RecipeChoices& choices, const Data& da
                                     size_t batch_size) {
   KVTRAIN_TRY(CheckChoices(choices));
   const bool sparse = data.train.is_sparse();
-  const char* usual = !sparse ? "mlp" : data.schema ? "deepfm" : "linear";
-  const std::string model = choices.model.empty() ? usual : choices.model;
+  const char* by_default = !sparse ? "mlp" : data.schema ? "deepfm" : "linear";
+  const std::string model = choices.model.empty() ? by_default : choices.model;
   const std::optional<FactorPlan::Kind> kind = FactorPlan::KindNamed(model);
   const Family family = !sparse ? kImages : model == "linear" ? kSparseLinear : kFactors;
   if (sparse && !kind)
@@ -138,14 +139,14 @@ absl::StatusOr<Recipe> ChooseRecipe(const RecipeChoices& choices, const Data& da
   const size_t logits = LogitsFor(data.classes.size());
   if (sparse) {
     KVTRAIN_ASSIGN(recipe.factors,
-                   FactorPlan::Create(*kind, data.train, logits, choices.dim.value_or(kUsualDim),
+                   FactorPlan::Create(*kind, data.train, logits, choices.dim.value_or(kDefaultDim),
                                       data.target));
   } else {
     KVTRAIN_ASSIGN(const LayerFile layers, FindLayers(model));
     KVTRAIN_ASSIGN(recipe.network,
                    layers.Plan(data.train.shape, logits, std::min(batch_size, data.train.size())));
   }
-  if (family == kFactors) recipe.usual_epochs = kUsualFactorEpochs;
+  if (family == kFactors) recipe.default_epochs = kDefaultFactorEpochs;
   KVTRAIN_ASSIGN(recipe.optimizer, ChooseOptimizer(choices, family));
   const bool cosine = choices.schedule.empty() ? !sparse : choices.schedule == "cosine";
   recipe.schedule = cosine ? Schedule::kCosine : Schedule::kConstant;

@@ -32,17 +32,17 @@ struct Recipe {
   std::string model;
   optim::Optimizer optimizer;
   Schedule schedule = Schedule::kConstant;
-  // One of these: for images, or for sparse examples.
+  // One of these is set: `network` for images, or `factors` for sparse examples.
   std::optional<NetworkPlan> network;
   std::optional<FactorPlan> factors;
-  // Without validation data, or on a cosine schedule.
-  size_t usual_epochs = 10;
+  // How long to train without validation data, or on a cosine schedule.
+  size_t default_epochs = 10;
 };
 
-// The mistakes that show before any data is read.
+// Finds the errors that show before any data is read.
 absl::Status CheckChoices(const RecipeChoices& choices);
 
-// One for two classes or for none, and otherwise one a class.
+// One logit for two classes or for regression, and otherwise one for each class.
 inline size_t LogitsFor(size_t classes) { return classes <= 2 ? 1 : classes; }
 
 // The layers of mlp, cnn or linear.

@@ -25,7 +25,7 @@ absl::StatusOr<std::unique_ptr<ExportedModel>> ExportedModel::Open(const std::st
         new ExportedModel(std::move(file), std::move(description)));
     KVTRAIN_ASSIGN(model->idle_.emplace_back(), Scorer::Create(model->file_, model->description_));
     model->path_ = name;
-    model->form_ = model->idle_.back()->Form();
+    model->empty_dataset_ = model->idle_.back()->EmptyDataset();
     return model;
   };
   absl::StatusOr<std::unique_ptr<ExportedModel>> model = open();
@@ -60,18 +60,18 @@ absl::StatusOr<std::unique_ptr<Scorer>> ExportedModel::TakeScorer() const {
   return scorer;
 }
 
-// In doubles, so that different logits seldom give the same probability.
+// Softmax in doubles, so that different logits seldom give the same probability.
 void ExportedModel::AppendPrediction(std::span<const float> logits,
                                      std::vector<double>& out) const {
   if (description_.target) return out.push_back(description_.target->Restore(logits[0]));
   const auto first = std::ssize(out);
   if (logits.size() == 1) out.push_back(0);
   out.insert(out.end(), logits.begin(), logits.end());
-  const std::span<double> chances(out.begin() + first, out.end());
-  const double largest = *std::max_element(chances.begin(), chances.end());
+  const std::span<double> probabilities(out.begin() + first, out.end());
+  const double largest = *std::max_element(probabilities.begin(), probabilities.end());
   double sum = 0;
-  for (double& chance : chances) sum += chance = std::exp(chance - largest);
-  for (double& chance : chances) chance /= sum;
+  for (double& probability : probabilities) sum += probability = std::exp(probability - largest);
+  for (double& probability : probabilities) probability /= sum;
 }
 
 }  // namespace kvtrain

@@ -19,8 +19,8 @@ class ExportedModel {
   const std::string& path() const { return path_; }
   const TensorFile& file() const { return file_; }
   const ModelDescription& description() const { return description_; }
-  // No examples, in the form that Predict takes.
-  const Dataset& form() const { return form_; }
+  // A dataset with the dimensions that Predict takes, and no examples.
+  const Dataset& empty_dataset() const { return empty_dataset_; }
 
   // For each example in turn, the probability of each class; or for regression one value.
   absl::StatusOr<std::vector<double>> Predict(const Dataset& data) const;
@@ -35,9 +35,9 @@ class ExportedModel {
   const TensorFile file_;
   const ModelDescription description_;
   std::string path_;
-  Dataset form_;
+  Dataset empty_dataset_;
 
-  // Each thread that predicts has one to itself meanwhile.
+  // The scorers that no thread is using. A thread that predicts takes one for the while.
   mutable std::mutex mutex_;
   mutable std::vector<std::unique_ptr<Scorer>> idle_;
 };

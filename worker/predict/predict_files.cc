@@ -36,18 +36,18 @@ absl::StatusOr<UnknownValues> WatchUnknownValues(const ExportedModel& model, con
                                                  const PredictOptions& options) {
   KVTRAIN_ASSIGN(const Names allowed, ParseNames("--allow-unknown", options.allow_unknown));
   const Layout columns{.path = "--allow-unknown: the model", .names = schema.names()};
-  KVTRAIN_ASSIGN(const std::vector<size_t> excused, columns.Places(allowed));
+  KVTRAIN_ASSIGN(const std::vector<size_t> allowed_indices, columns.IndicesOf(allowed));
   KVTRAIN_ASSIGN(const std::span<const int64_t> ids,
                  model.file().Ids(absl::StrCat(kWeightTable, ".ids")));
   const auto knows = [ids](uint64_t id) {
     return std::binary_search(ids.begin(), ids.end(), static_cast<int64_t>(id));
   };
-  return UnknownValues(schema, knows, excused);
+  return UnknownValues(schema, knows, allowed_indices);
 }
 
 absl::Status RefuseIfCertain(const std::string& path,
-                             const std::vector<UnknownValues::Finding>& findings) {
-  for (const auto& [message, is_certain] : findings) {
+                             const std::vector<UnknownValues::Diagnostic>& diagnostics) {
+  for (const auto& [message, is_certain] : diagnostics) {
     if (is_certain) {
       return Invalid(path, ": ", message,
                      "; write them as the training data did or, if they are really new, name the "
@@ -66,34 +66,34 @@ absl::StatusOr<std::vector<std::vector<DecimalMark>>> CheckTables(
   KVTRAIN_ASSIGN(UnknownValues unknown, WatchUnknownValues(model, schema, options));
   for (size_t file = 0; file < layouts.size(); ++file) {
     const Layout& layout = layouts[file];
-    KVTRAIN_ASSIGN(const std::vector<size_t> places, layout.Places(schema.names()));
+    KVTRAIN_ASSIGN(const std::vector<size_t> indices, layout.IndicesOf(schema.names()));
     KVTRAIN_ASSIGN(RowReader rows, RowReader::Open(layout, layout.start));
     for (Example example;;) {
       KVTRAIN_ASSIGN(const bool found, rows.Next());
       if (!found) break;
-      KVTRAIN_TRY(rows.Here(checker.Check(file, rows, places, example)));
-      unknown.Observe(rows.cells(), places, example);
+      KVTRAIN_TRY(rows.WithLocation(checker.Check(file, rows, indices, example)));
+      unknown.Observe(rows.cells(), indices, example);
     }
     KVTRAIN_TRY(RefuseIfCertain(layout.path, unknown.EndFile()));
   }
-  const std::vector<UnknownValues::Finding> findings = unknown.OverAllFiles();
-  KVTRAIN_TRY(RefuseIfCertain(options.data, findings));
-  for (const UnknownValues::Finding& finding : findings) on_note(finding.message);
+  const std::vector<UnknownValues::Diagnostic> diagnostics = unknown.OverAllFiles();
+  KVTRAIN_TRY(RefuseIfCertain(options.data, diagnostics));
+  for (const UnknownValues::Diagnostic& diagnostic : diagnostics) on_note(diagnostic.message);
   return checker.Finish();
 }
 
 absl::Status PredictTable(const Schema& schema, const Layout& layout,
                           std::span<const DecimalMark> marks, const Names& kept,
                           PredictionWriter& writer, const WarningHandler& on_note) {
-  KVTRAIN_ASSIGN(const std::vector<size_t> places, layout.Places(schema.names()));
-  KVTRAIN_ASSIGN(const std::vector<size_t> kept_places, layout.Places(kept));
+  KVTRAIN_ASSIGN(const std::vector<size_t> indices, layout.IndicesOf(schema.names()));
+  KVTRAIN_ASSIGN(const std::vector<size_t> kept_indices, layout.IndicesOf(kept));
   KVTRAIN_ASSIGN(RowReader rows, RowReader::Open(layout, layout.start));
   std::vector<absl::string_view> kept_cells(kept.size());
   for (Example example;;) {
     KVTRAIN_ASSIGN(const bool found, rows.Next());
     if (!found) break;
-    KVTRAIN_TRY(rows.Here(schema.Encode(rows.cells(), places, marks, example)));
-    for (size_t i = 0; i < kept.size(); ++i) kept_cells[i] = rows.cells()[kept_places[i]];
+    KVTRAIN_TRY(rows.WithLocation(schema.Encode(rows.cells(), indices, marks, example)));
+    for (size_t i = 0; i < kept.size(); ++i) kept_cells[i] = rows.cells()[kept_indices[i]];
     KVTRAIN_TRY(writer.Add(example, kept_cells));
   }
   if (rows.empty_records() > 0) {
@@ -120,11 +120,12 @@ absl::Status PredictTables(const ExportedModel& model, const PredictOptions& opt
   return writer.Flush();
 }
 
-absl::Status PredictImages(const std::string& path, const Dataset& form, PredictionWriter& writer) {
+absl::Status PredictImages(const std::string& path, const Dataset& empty_dataset,
+                           PredictionWriter& writer) {
   KVTRAIN_ASSIGN(const Dataset images, ReadIdxImages(path));
-  if (images.width == form.width) return writer.Add(images);
+  if (images.width == empty_dataset.width) return writer.Add(images);
   return Invalid(path, ": its images have ", images.width, " values, but the model takes ",
-                 form.width);
+                 empty_dataset.width);
 }
 
 }  // namespace
@@ -147,12 +148,12 @@ absl::Status PredictFiles(const ExportedModel& model, const PredictOptions& opti
     if (scales) scales->Apply(example);
     return writer.Add(example, {});
   };
-  const bool sparse = model.form().is_sparse();
+  const bool sparse = model.empty_dataset().is_sparse();
   if (!sparse && !options.encoding.empty())
     return Invalid("--encoding is for text, and IDX files are binary");
   for (const std::string& path : sparse ? files : WithoutLabelFiles(files)) {
     KVTRAIN_TRY(sparse ? ForEachInLibSvm(path, options.encoding, add)
-                       : PredictImages(path, model.form(), writer));
+                       : PredictImages(path, model.empty_dataset(), writer));
   }
   return writer.Flush();
 }

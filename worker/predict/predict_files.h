@@ -7,7 +7,7 @@
 
 namespace kvtrain {
 
-// The flags of `kvtrain predict`, under their names.
+// The flags of `kvtrain predict`.
 struct PredictOptions {
   std::string data;
   std::string keep;

@@ -27,7 +27,7 @@ void AppendText(absl::string_view text, std::string& line) {
   csv_write(&line[start], line.size() - start, cell.data(), cell.size());
 }
 
-// With as many digits as it takes to read the same number back.
+// Writes the shortest text that reads back as the same number.
 void AppendNumber(double number, std::string& line) {
   std::array<char, 32> digits{};
   line.append(digits.data(), std::to_chars(digits.begin(), digits.end(), number).ptr);
@@ -37,7 +37,7 @@ void AppendNumber(double number, std::string& line) {
 
 PredictionWriter::PredictionWriter(const ExportedModel& model, std::span<const std::string> kept,
                                    Sink sink)
-    : model_(model), sink_(std::move(sink)), batch_(model.form()) {
+    : model_(model), sink_(std::move(sink)), batch_(model.empty_dataset()) {
   for (const std::string& name : kept) {
     AppendText(name, text_);
     text_ += ',';
@@ -50,16 +50,16 @@ PredictionWriter::PredictionWriter(const ExportedModel& model, std::span<const s
 absl::Status PredictionWriter::Add(const Example& example,
                                    std::span<const absl::string_view> kept) {
   batch_.Append(example);
-  std::string& lead = leads_.emplace_back();
+  std::string& prefix = line_prefixes_.emplace_back();
   for (const absl::string_view cell : kept) {
-    AppendText(cell, lead);
-    lead += ',';
+    AppendText(cell, prefix);
+    prefix += ',';
   }
   return batch_.size() == kScoringBatch ? Flush() : absl::OkStatus();
 }
 
 absl::Status PredictionWriter::Add(const Dataset& images) {
-  leads_.resize(images.size());
+  line_prefixes_.resize(images.size());
   return Write(images);
 }
 
@@ -73,18 +73,19 @@ absl::Status PredictionWriter::Write(const Dataset& data) {
   KVTRAIN_ASSIGN(const std::vector<double> predictions, model_.Predict(data));
   const std::vector<std::string>& classes = model_.description().classes;
   for (size_t i = 0; i < data.size(); ++i) {
-    text_ += leads_[i];
-    const auto chances = std::span(predictions).subspan(i * classes.size(), classes.size());
+    text_ += line_prefixes_[i];
+    const auto probabilities = std::span(predictions).subspan(i * classes.size(), classes.size());
     if (classes.empty()) {
       AppendNumber(predictions[i], text_);
     } else {
-      AppendText(classes[std::max_element(chances.begin(), chances.end()) - chances.begin()],
+      AppendText(classes[std::max_element(probabilities.begin(), probabilities.end()) -
+                         probabilities.begin()],
                  text_);
     }
-    for (const double chance : chances) AppendNumber(chance, text_ += ',');
+    for (const double probability : probabilities) AppendNumber(probability, text_ += ',');
     text_ += '\n';
   }
-  leads_.clear();
+  line_prefixes_.clear();
   return sink_(std::exchange(text_, {}));
 }
 

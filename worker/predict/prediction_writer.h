@@ -20,7 +20,7 @@ class PredictionWriter {
 
   absl::Status Add(const Example& example, std::span<const absl::string_view> kept);
   absl::Status Add(const Dataset& images);
-  // Writes what is still held.
+  // Predicts and writes the examples that are still buffered.
   absl::Status Flush();
 
  private:
@@ -29,8 +29,8 @@ class PredictionWriter {
   const ExportedModel& model_;
   const Sink sink_;
   Dataset batch_;
-  // How each of the batch's lines starts.
-  std::vector<std::string> leads_;
+  // The kept cells of each buffered example, as CSV.
+  std::vector<std::string> line_prefixes_;
   std::string text_;
 };
 

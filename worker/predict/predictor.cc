@@ -25,17 +25,17 @@ std::vector<std::string> Predictor::columns() const {
 Predictor::Predictions Predictor::predict(std::span<const Row> rows) const {
   const std::optional<Schema>& schema = model_->description().schema;
   if (!schema) return Invalid("the model was not trained on a table");
-  std::vector<size_t> places(schema->columns().size());
-  std::iota(places.begin(), places.end(), 0);
-  std::vector<absl::string_view> cells(places.size());
+  std::vector<size_t> indices(schema->columns().size());
+  std::iota(indices.begin(), indices.end(), 0);
+  std::vector<absl::string_view> cells(indices.size());
   const std::vector<DecimalMark> marks = schema->marks();
-  Dataset data = model_->form();
+  Dataset data = model_->empty_dataset();
   for (Example example; const Row& row : rows) {
     if (row.size() != cells.size())
       return Invalid("row ", data.size(), " has ", row.size(), " cells, not ", cells.size());
     std::transform(row.begin(), row.end(), cells.begin(),
                    [](const std::string& cell) { return absl::StripAsciiWhitespace(cell); });
-    if (const absl::Status status = schema->Encode(cells, places, marks, example); !status.ok()) {
+    if (const absl::Status status = schema->Encode(cells, indices, marks, example); !status.ok()) {
       return Within(absl::StrCat("row ", data.size()), status);
     }
     data.Append(example);
@@ -44,7 +44,7 @@ Predictor::Predictions Predictor::predict(std::span<const Row> rows) const {
 }
 
 Predictor::Predictions Predictor::predict(std::span<const Features> examples) const {
-  Dataset data = model_->form();
+  Dataset data = model_->empty_dataset();
   if (!data.is_sparse() || model_->description().schema)
     return Invalid("the model was not trained on LibSVM data");
   const std::optional<FeatureScales>& scales = model_->description().feature_scales;
@@ -62,7 +62,7 @@ Predictor::Predictions Predictor::predict(std::span<const Features> examples) co
 }
 
 Predictor::Predictions Predictor::predict(std::span<const uint8_t> images) const {
-  Dataset data = model_->form();
+  Dataset data = model_->empty_dataset();
   if (data.is_sparse()) return Invalid("the model was not trained on images");
   if (images.size() % data.width != 0)
     return Invalid(images.size(), " values are not whole images of ", data.width);

@@ -35,9 +35,9 @@ class ExportedTable {
     found_.assign(ids.size() * width_, 0);
     for (size_t i = 0; i < ids.size(); ++i) {
       const auto id = static_cast<int64_t>(ids[i]);
-      const auto place = std::lower_bound(ids_.begin(), ids_.end(), id);
-      if (place == ids_.end() || *place != id) continue;
-      std::copy_n(rows_ + (place - ids_.begin()) * width_, width_, &found_[i * width_]);
+      const auto index = std::lower_bound(ids_.begin(), ids_.end(), id);
+      if (index == ids_.end() || *index != id) continue;
+      std::copy_n(rows_ + (index - ids_.begin()) * width_, width_, &found_[i * width_]);
     }
     return found_.data();
   }
@@ -56,16 +56,16 @@ class FactorScorer final : public Scorer {
                                                       std::unique_ptr<Compute> compute) {
     const std::optional<FactorPlan::Kind> kind = FactorPlan::KindNamed(description.model);
     if (!kind) return Invalid("its model, ", Quoted(description.model), ", needs a newer kvtrain");
-    Dataset form;
+    Dataset empty_dataset;
     if (description.schema)
-      form = {.fields = description.schema->columns().size(),
-              .numbers_each = description.schema->numeric_columns()};
+      empty_dataset = {.fields = description.schema->columns().size(),
+                       .numbers_each = description.schema->numeric_columns()};
     const std::vector<uint64_t> factors = file.ShapeOf(absl::StrCat(kFactorTable, ".rows"));
     const size_t dim = factors.size() == 2 ? std::clamp<size_t>(factors[1], 1, kMaxFactorDim) : 1;
-    if (form.fields == 0) return Invalid("it has no columns");
+    if (empty_dataset.fields == 0) return Invalid("it has no columns");
     KVTRAIN_ASSIGN(const FactorPlan plan,
-                   FactorPlan::Create(*kind, form, LogitsFor(description.classes.size()), dim,
-                                      description.target));
+                   FactorPlan::Create(*kind, empty_dataset, LogitsFor(description.classes.size()),
+                                      dim, description.target));
 
     auto scorer = std::make_unique<FactorScorer>(std::move(compute), plan);
     KVTRAIN_TRY(scorer->weights_.Load(file, kWeightTable, plan.outputs));
@@ -78,7 +78,9 @@ class FactorScorer final : public Scorer {
   FactorScorer(std::unique_ptr<Compute> compute, const FactorPlan& plan)
       : compute_(std::move(compute)), plan_(plan), network_(*compute_, plan, kScoringBatch, 0) {}
 
-  Dataset Form() const override { return {.fields = plan_.fields, .numbers_each = plan_.numbers}; }
+  Dataset EmptyDataset() const override {
+    return {.fields = plan_.fields, .numbers_each = plan_.numbers};
+  }
   size_t batch_size() const override { return kScoringBatch; }
 
   absl::Status Score(const Dataset& data, std::span<const size_t> examples,
@@ -128,7 +130,7 @@ class ImageScorer final : public Scorer {
   ImageScorer(std::unique_ptr<Compute> compute, const NetworkPlan& plan, Shape image)
       : compute_(std::move(compute)), image_(image), stack_(*compute_, plan, {}, kImageBatch, 0) {}
 
-  Dataset Form() const override { return {.width = image_.size(), .shape = image_}; }
+  Dataset EmptyDataset() const override { return {.width = image_.size(), .shape = image_}; }
   size_t batch_size() const override { return kImageBatch; }
 
   absl::Status Score(const Dataset& data, std::span<const size_t> examples,

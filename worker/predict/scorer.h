@@ -18,8 +18,8 @@ class Scorer {
 
   virtual ~Scorer() = default;
 
-  // No examples, in the form that it takes.
-  virtual Dataset Form() const = 0;
+  // A dataset with the dimensions that Score takes, and no examples.
+  virtual Dataset EmptyDataset() const = 0;
   // The most examples that Score takes.
   virtual size_t batch_size() const = 0;
   virtual absl::Status Score(const Dataset& data, std::span<const size_t> examples,

@@ -41,8 +41,8 @@ struct BlockJob {
   // The residual, or the view.
   float* state;
   size_t count;
-  // Meanwhile its share of a later block of every stream is prefetched. The first stream's is this
-  // many values from here, and the others' follow at `stream_stride`.
+  // While it is encoded, it prefetches part of a later block of every stream. The first is this
+  // many values from here, and the others follow at `stream_stride`.
   ptrdiff_t ahead = 0;
   size_t stream_stride = 0;
 };

@@ -1,7 +1,7 @@
 target_sources(unit_tests PRIVATE
   data_test.cc
   libsvm_test.cc
-  notation_test.cc
+  number_format_test.cc
   scaling_test.cc
   spelling_test.cc
   table_reading_test.cc

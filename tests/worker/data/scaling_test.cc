@@ -33,17 +33,17 @@ TEST(Scaling, OutliersAndSentinelsLeaveAFeaturesScaleAlone) {
 
 TEST(Scaling, AHeavyTailIsNoOutlier) {
   const NumberProfile profile = ProfileOf([](int, double u) { return std::pow(1 - u, -0.7); });
-  const Fences fences = *profile.AsFeature().fences;
+  const OutlierBounds bounds = *profile.AsFeature().bounds;
   // One value in 3,500 is as large.
-  EXPECT_FALSE(fences.Excludes(300));
-  EXPECT_TRUE(fences.Excludes(1e6));
+  EXPECT_FALSE(bounds.Excludes(300));
+  EXPECT_TRUE(bounds.Excludes(1e6));
 }
 
 TEST(Scaling, TheValuesOfAMostlyZeroFeatureStayApart) {
   const NumberProfile profile =
       ProfileOf([](int i, double u) { return i % 500 == 0 ? 100 * u : 0; });
   const NumberProfile::Summary summary = profile.AsFeature();
-  EXPECT_FALSE(profile.HasOutliers(*summary.fences));
+  EXPECT_FALSE(profile.HasOutliers(*summary.bounds));
   EXPECT_THAT(summary.scale.Standardise(100), testing::AllOf(testing::Gt(2), testing::Lt(8)));
 }
 
@@ -54,7 +54,7 @@ TEST(Scaling, ATargetWithAHeavyTailOrManyZerosHasNoOutliers) {
            [](int i, double u) { return i % 10 == 0 ? 1e6 : u; },
        }) {
     const NumberProfile profile = ProfileOf(generate);
-    EXPECT_FALSE(profile.HasOutliers(*profile.AsTarget().fences));
+    EXPECT_FALSE(profile.HasOutliers(*profile.AsTarget().bounds));
   }
 }
 

@@ -113,7 +113,7 @@ TEST(Encodings, AStreamGivesTheSameExamplesInAnyOfThem) {
     const Data data = Must(LoadData({.train = pad.Write("table", bytes),
                                      .encoding = encoding,
                                      .max_buffer_records = 8,
-                                     .corpus = {50, 40}}));
+                                     .index_limits = {50, 40}}));
     const std::unique_ptr<Batches> batches =
         data.train_stream->Shuffled({.batch_size = 3000}, 0, 0);
     return Must(batches->Next()).data->ids;

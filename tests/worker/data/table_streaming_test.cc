@@ -40,8 +40,11 @@ size_t WriteAwkwardFiles(const Scratchpad& pad, Random& random) {
 }
 
 DataOptions Streamed(const std::string& path) {
-  return {
-      .train = path, .task = "regress", .label = "y", .max_buffer_records = 8, .corpus = {3, 10}};
+  return {.train = path,
+          .task = "regress",
+          .label = "y",
+          .max_buffer_records = 8,
+          .index_limits = {3, 10}};
 }
 
 Numbers Drain(std::unique_ptr<Batches> batches, size_t batch_size) {
@@ -119,7 +122,7 @@ TEST(TableStreams, ARareClassAtTheEndOfTheFileComesThroughoutAnEpoch) {
   std::string text = "x,y\n";
   for (int i = 0; i < 2560; ++i) text += i < 2400 ? "a,0\n" : "a,1\n";
   DataOptions options = Streamed(pad.Write("a.csv", text));
-  options.corpus = {10, 300};
+  options.index_limits = {10, 300};
   const Data data = Must(LoadData(options));
   const Numbers targets = Drain(data.train_stream->Shuffled({.batch_size = 10}, 0, 0), 10);
   // At no point is the class more than one block ahead of its share, or behind.
@@ -132,10 +135,10 @@ TEST(TableStreams, TheIndexDoesNotGrowWithTheFile) {
   std::string text = "x,y\n";
   for (int i = 0; i < 10'000; ++i) text += "a,1\n";
   const Layout layout = Must(FindLayout(pad.Write("a.csv", text), {.header_has = {{"y"}}}));
-  const Corpus corpus = Must(
-      Corpus::Read({layout}, {3, 10}, [](size_t, const RowReader&) { return absl::OkStatus(); }));
-  EXPECT_EQ(corpus.records(), 10'000);
-  EXPECT_THAT(corpus.blocks.size(), testing::AllOf(testing::Ge(5), testing::Le(10)));
+  const RecordIndex record_index = Must(RecordIndex::Read(
+      {layout}, {3, 10}, [](size_t, const RowReader&) { return absl::OkStatus(); }));
+  EXPECT_EQ(record_index.records(), 10'000);
+  EXPECT_THAT(record_index.blocks.size(), testing::AllOf(testing::Ge(5), testing::Le(10)));
 }
 
 TEST(TableStreams, AFileThatShrinksDuringTrainingIsAnError) {

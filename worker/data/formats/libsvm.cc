@@ -47,7 +47,7 @@ absl::StatusOr<IdValue> ParseFeature(absl::string_view word) {
   return feature;
 }
 
-// `features` is only working space.
+// `features` is scratch space.
 absl::Status ParseLine(absl::string_view line, std::vector<IdValue>& features, Example& example,
                        Visit visit) {
   if (absl::StrContains(line, '\0')) {

@@ -10,12 +10,12 @@
 
 namespace kvtrain {
 
-// Calls visit(label, example) for each line "LABEL ID:VALUE ...", with the ids rising. The label is
+// Calls visit(label, example) for each line "LABEL ID:VALUE ...", with the ids sorted. The label is
 // empty where a line has none. An error names the file and line.
 absl::Status ForEachInLibSvm(const std::string& path, const std::string& encoding,
                              absl::FunctionRef<absl::Status(absl::string_view, Example&)> visit);
 
-// Appends those lines to `data`.
+// Appends the file's examples to `data`.
 absl::Status ReadLibSvm(const std::string& path, Labels& labels, Dataset& data,
                         const OnProgress& on_progress = {}, const std::string& encoding = {});
 

@@ -12,8 +12,8 @@ namespace kvtrain {
 namespace {
 
 absl::Status SpellAsIn(const Layout& layout, Names& names) {
-  KVTRAIN_ASSIGN(const std::vector<size_t> places, layout.Places(names));
-  for (size_t i = 0; i < names.size(); ++i) names[i] = layout.names[places[i]];
+  KVTRAIN_ASSIGN(const std::vector<size_t> indices, layout.IndicesOf(names));
+  for (size_t i = 0; i < names.size(); ++i) names[i] = layout.names[indices[i]];
   return absl::OkStatus();
 }
 
@@ -54,7 +54,7 @@ absl::StatusOr<LayoutHints> ColumnRoles::Hints(const DataOptions& options) const
   return hints;
 }
 
-absl::Status ColumnRoles::Settle(const Layout& layout) {
+absl::Status ColumnRoles::Resolve(const Layout& layout) {
   const auto found = absl::c_find_if(labels, [&](const std::string& label) {
     return layout.Find({&label, 1}).front().has_value();
   });
@@ -66,9 +66,9 @@ absl::Status ColumnRoles::Settle(const Layout& layout) {
 absl::Status ColumnRoles::Inherit(const Schema& schema, const Layout& layout) {
   const Layout features{.names = FeaturesOf(layout)};
   std::set<std::string> others(features.names.begin(), features.names.end());
-  const std::vector<std::optional<size_t>> places = features.Find(schema.names());
-  for (const std::optional<size_t>& place : places) {
-    if (place) others.erase(features.names[*place]);
+  const std::vector<std::optional<size_t>> indices = features.Find(schema.names());
+  for (const std::optional<size_t>& index : indices) {
+    if (index) others.erase(features.names[*index]);
   }
   if (!others.empty()) {
     return Invalid("column ", Quoted(*others.begin()),
@@ -76,9 +76,9 @@ absl::Status ColumnRoles::Inherit(const Schema& schema, const Layout& layout) {
   }
   text.clear();
   Names& numbers = numeric.emplace();
-  for (size_t i = 0; i < places.size(); ++i) {
+  for (size_t i = 0; i < indices.size(); ++i) {
     const Column& column = schema.columns()[i];
-    if (!places[i]) {
+    if (!indices[i]) {
       return Invalid("column ", Quoted(column.name),
                      " is one of the checkpoint's, and the training data must have it");
     }
@@ -90,8 +90,8 @@ absl::Status ColumnRoles::Inherit(const Schema& schema, const Layout& layout) {
 Names ColumnRoles::FeaturesOf(const Layout& layout) const {
   Names names = layout.names;
   for (const Names& others : {labels, ignored}) {
-    for (const std::optional<size_t>& place : layout.Find(others)) {
-      if (place) names[*place].clear();
+    for (const std::optional<size_t>& index : layout.Find(others)) {
+      if (index) names[*index].clear();
     }
   }
   std::erase(names, "");

@@ -1,4 +1,4 @@
-// What `kvtrain train` is told of its data, and what it then has.
+// The data options of `kvtrain train`, and the data that it loads by them.
 #pragma once
 
 #include <cstdint>
@@ -12,12 +12,13 @@
 #include "worker/data/moments.h"
 #include "worker/data/progress.h"
 #include "worker/data/rules.h"
-#include "worker/data/tabular/corpus.h"
+#include "worker/data/tabular/record_index.h"
 #include "worker/data/tabular/schema.h"
 
 namespace kvtrain {
 
-// How an earlier run read its data. Its parameters mean nothing under other rules.
+// How an earlier run read its data. Its parameters are valid only for data that is read the same
+// way.
 struct Preprocessing {
   std::vector<std::string> classes;
   std::optional<Scale> target;
@@ -26,7 +27,7 @@ struct Preprocessing {
   std::optional<FeatureScales> feature_scales;
 };
 
-// The data flags, under their names. Paths may be files, globs or folders.
+// The data flags of `kvtrain train`. Paths may be files, globs or folders.
 struct DataOptions {
   std::string train;
   std::string train_labels;
@@ -50,19 +51,19 @@ struct DataOptions {
   std::string delimiter;
   std::string decimal;
 
-  // Takes the place of what would be found from the training data.
+  // An earlier run's preprocessing, to be used in place of fitting one to the training data.
   std::optional<Preprocessing> inherited;
 
-  // LoadData calls it. What it returns keeps no copy.
+  // Called while LoadData runs, and never afterwards.
   OnProgress on_progress;
 
   // Tests shrink these. Tables with no more records than the buffer are held in memory.
   size_t max_buffer_records = 1 << 15;
-  Corpus::Limits corpus;
+  RecordIndex::Limits index_limits;
 };
 
 struct Data {
-  // This object must outlive them.
+  // This object must outlive the sources.
   std::shared_ptr<const Source> TrainingSource() const {
     return train_stream ? train_stream : SourceInMemory(train);
   }
@@ -70,27 +71,27 @@ struct Data {
     return valid_stream ? valid_stream : SourceInMemory(valid);
   }
 
-  // Where there is a stream, these have no examples and show only their form.
+  // Where there is a stream, these have no examples and give only their dimensions.
   Dataset train;
   Dataset valid;
   // Empty for regression.
   std::vector<std::string> classes;
   // For regression.
   std::optional<Scale> target;
-  // It was read by an earlier run's rules.
+  // Whether it was read with DataOptions::inherited.
   bool inherits = false;
   int rules = kReadingRules;
-  // DataOptions::hold_out took the validation examples from the training data.
+  // Whether DataOptions::hold_out took the validation examples from the training data.
   bool held_out = false;
 
-  // For LibSVM. The examples have been through them.
+  // For LibSVM. They have been applied to the examples already.
   std::optional<FeatureScales> feature_scales;
 
   // For tables.
   std::shared_ptr<const Source> train_stream;
   std::shared_ptr<const Source> valid_stream;
   std::optional<Schema> schema;
-  // What was made of the files, for people.
+  // Notes for the user on how the files were read.
   std::vector<std::string> notes;
 };
 

@@ -24,7 +24,7 @@ bool NamesColumns(const DataOptions& options) {
                                  .empty();
 }
 
-// Or `otherwise`, if neither the first file's name nor the content says.
+// Returns `otherwise` if neither the first file's name nor the content shows the format.
 absl::StatusOr<std::string> FormatOf(const std::string& pattern, const DataOptions& options,
                                      const std::string& otherwise) {
   if (!options.format.empty()) return options.format;
@@ -41,7 +41,7 @@ absl::StatusOr<std::string> FormatOf(const std::string& pattern, const DataOptio
     // These formats are unmistakable. Where the file cannot be read, its reader says why.
     format = *by_content;
   }
-  // Only Criteo's own names go with its layout.
+  // With a label of another name, a file in Criteo's layout is read as plain CSV.
   const bool other_label = !options.label.empty() && options.label != "label";
   if (format == "criteo" ? other_label : NamesColumns(options)) return "csv";
   if (!format.empty()) return format;
@@ -58,7 +58,7 @@ absl::Status ReadImages(std::vector<std::string> files, const std::string& label
   if (labels.empty()) {
     for (const std::string& images : files) {
       std::error_code error;
-      label_files.push_back(LabelsBeside(images));
+      label_files.push_back(LabelFileOf(images));
       if (label_files.back() == images || !std::filesystem::exists(label_files.back(), error)) {
         return Invalid(images, ": IDX images need a file of labels; pass ", labels_flag);
       }
@@ -114,11 +114,11 @@ std::string DescribeExamples(const Dataset& data) {
   return data.is_sparse() ? "sparse" : absl::StrCat("images of ", data.width, " values");
 }
 
-void SettleTargetInMemory(Data& data) {
+void FitTargetInMemory(Data& data) {
   NumberProfile targets;
   for (const double target : data.train.targets) targets.Add(target);
-  if (const std::optional<Fences> fences = SettleTarget(targets, data.rules, data)) {
-    for (double& target : data.train.targets) target = fences->Limit(target);
+  if (const std::optional<OutlierBounds> bounds = FitTarget(targets, data.rules, data)) {
+    for (double& target : data.train.targets) target = bounds->Clip(target);
   }
 }
 
@@ -145,7 +145,7 @@ absl::StatusOr<Data> LoadIntoMemory(const DataOptions& options, const std::strin
                                        format, options, classes));
   classes.Freeze(data.train.labels);
   data.classes = classes.classes();
-  if (regress) SettleTargetInMemory(data);
+  if (regress) FitTargetInMemory(data);
   if (data.train.is_sparse()) ScaleFeatures(options, data);
 
   KVTRAIN_TRY(HoldOut(options, data));

@@ -5,7 +5,7 @@
 
 namespace kvtrain {
 
-// The mistakes that show without opening a file.
+// Finds the errors that show without opening a file.
 absl::Status CheckDataOptions(const DataOptions& options);
 
 // Reads all of the data once, so that a mistake in it shows before training starts.

@@ -17,13 +17,13 @@
 namespace kvtrain {
 namespace {
 
-// Beyond this share of numbers, the other cells are taken for mistakes.
+// If at least this fraction of a column's cells are numbers, the others are taken for mistakes.
 constexpr double kMostlyNumbers = 0.9;
-// So are a few spellings, such as "-", among many different numbers.
+// A few distinct texts, such as "-", among many distinct numbers are taken for mistakes too.
 constexpr size_t kFewSpellings = 3;
 constexpr size_t kLongestSpelling = 64;
 constexpr double kManyNumbers = 30;
-// Codes have leading zeros at least this often.
+// Whole numbers are codes if at least this fraction of them have leading zeros.
 constexpr double kZeroLed = 0.01;
 // Values recur if each comes this often, on average.
 constexpr double kRecurring = 4;
@@ -34,7 +34,8 @@ constexpr size_t kTrackedValues = 1 << 19;
 constexpr size_t kMinTrackedValues = 64;
 constexpr size_t kMaxTrackedValues = 1 << 17;
 
-// Names are in lower case, so "userId" is told from "paid" only by how it starts.
+// Whether a column's name says that it holds ids. Names are in lower case, so "userId" is told from
+// "paid" only by how it starts.
 bool NamesIds(absl::string_view name) {
   constexpr std::array<absl::string_view, 20> kThings = {
       "",      "user",     "item", "movie",  "product", "customer", "account",
@@ -74,13 +75,13 @@ void ColumnProfile::Observe(absl::string_view cell, std::optional<double> number
   CountDistinct(XXH3_64bits(cell.data(), cell.size()));
   spaces_ += std::count_if(cell.begin(), cell.end(), absl::ascii_isspace);
   if (declared_ == Declared::kText) return;
-  if (!first_text_) first_text_ = {row.Place(), std::string(cell)};
+  if (!first_text_) first_text_ = {row.Location(), std::string(cell)};
   if (!LooksLikeNumber(cell)) {
     if (spellings_.size() <= kFewSpellings) spellings_.emplace(cell.substr(0, kLongestSpelling));
     return;
   }
   ++near_numbers_;
-  if (!first_near_number_) first_near_number_ = {row.Place(), std::string(cell)};
+  if (!first_near_number_) first_near_number_ = {row.Location(), std::string(cell)};
 }
 
 void ColumnProfile::ObserveNumber(absl::string_view cell, double number) {
@@ -98,7 +99,7 @@ absl::StatusOr<Column> ColumnProfile::Decide() const {
   if (column.is_numeric()) {
     const NumberProfile::Summary summary = values_.AsFeature();
     column.scale = summary.scale;
-    column.fences = summary.fences;
+    column.bounds = summary.bounds;
   } else if (column.kind == Column::Kind::kText) {
     column.respelled = text_spellings_.Result();
     std::vector<uint64_t>& ids = column.respelled.ids;
@@ -124,9 +125,9 @@ absl::StatusOr<Column> ColumnProfile::DecideKind() const {
   if (declared_ == Declared::kNumeric ||
       (declared_ == Declared::kNothing && filled_ > 0 && mostly_numbers && !HoldsCodes())) {
     if (first_text_) {
-      const auto& [place, cell] = first_near_number_.value_or(*first_text_);
-      return Invalid(place, ": column ", Quoted(name_), " holds numbers, but ", Quoted(cell), " ",
-                     WhyNoNumber(cell, DecimalMark::kUnknown),
+      const auto& [location, cell] = first_near_number_.value_or(*first_text_);
+      return Invalid(location, ": column ", Quoted(name_), " holds numbers, but ", Quoted(cell),
+                     " ", WhyNoNumber(cell, DecimalMark::kUnknown),
                      "; write numbers as 1234.5 and leave missing ones empty, or name the column "
                      "in --text or --ignore");
     }
@@ -144,9 +145,9 @@ std::string ColumnProfile::Describe(const Column& column) const {
   if (column.is_numeric()) {
     text = absl::StrFormat("number: mean %.4g, deviation %.4g", column.scale.mean,
                            column.scale.deviation);
-    if (column.fences && values_.HasOutliers(*column.fences)) {
-      absl::StrAppendFormat(&text, ", but for outliers beyond %.6g to %.6g", column.fences->low,
-                            column.fences->high);
+    if (column.bounds && values_.HasOutliers(*column.bounds)) {
+      absl::StrAppendFormat(&text, ", but for outliers beyond %.6g to %.6g", column.bounds->low,
+                            column.bounds->high);
     }
   } else if (column.kind == Column::Kind::kWords) {
     text = "words";
@@ -166,7 +167,8 @@ bool ColumnProfile::NearlyAllDiffer() const {
 bool ColumnProfile::HoldsCodes() const {
   const bool zero_led =
       zero_led_ > 0 && static_cast<double>(zero_led_) >= kZeroLed * static_cast<double>(numbers_);
-  // A few are outliers. Many that never recur are measurements, such as times in nanoseconds.
+  // Whole numbers too long for a double are codes, unless they are few (outliers) or never recur
+  // (measurements, such as times in nanoseconds).
   const bool long_codes = 2 * beyond_doubles_ > numbers_ && !NearlyAllDiffer();
   return all_whole_ && near_numbers_ == 0 && (NamesIds(name_) || zero_led || long_codes);
 }

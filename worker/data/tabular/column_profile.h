@@ -12,31 +12,31 @@
 
 namespace kvtrain {
 
-// Watches a column's cells go by, in fixed memory, and then tells which kind it is.
+// Collects statistics of a column's cells in fixed memory, and then infers the column's kind.
 class ColumnProfile {
  public:
   enum class Declared : uint8_t { kNothing, kNumeric, kText };
 
-  // The table's number of `columns` divides the memory for spellings.
+  // The memory for tracking spellings is divided among the table's `columns`.
   ColumnProfile(std::string name, uint64_t seed, Declared declared, size_t columns);
 
-  // Whether Observe is to be told a cell's number.
+  // Whether Observe needs a cell's value as a number.
   bool takes_numbers() const { return declared_ != Declared::kText; }
 
   void ObserveMissing(absl::string_view cell);
-  // `row` is asked where a cell is that may be at fault.
+  // `row` gives the location of a cell that an error may have to name.
   void Observe(absl::string_view cell, std::optional<double> number, const RowReader& row);
 
-  // An error if it is mostly numbers, since it would be a guess to drop the rest or to make it
-  // text.
+  // Returns an error if the cells are mostly but not all numbers, since it would be a guess to drop
+  // the rest or to treat the column as text.
   absl::StatusOr<Column> Decide() const;
-  // In one cell, on average.
+  // The mean number of features that a cell becomes.
   double Features(const Column& column) const;
-  // The kind and the reasons for it, for people.
+  // The column's kind and statistics, for the user.
   std::string Describe(const Column& column) const;
 
  private:
-  // 2^12 registers estimate a count within about 2%.
+  // HyperLogLog with 2^12 registers estimates the number of distinct values within about 2%.
   static constexpr int kRegisterBits = 12;
 
   void ObserveNumber(absl::string_view cell, double number);
@@ -59,17 +59,17 @@ class ColumnProfile {
   uint64_t zero_led_ = 0;
   // Whole numbers, written in full, that a double does not hold exactly.
   uint64_t beyond_doubles_ = 0;
-  // The first few that look like no number.
+  // The first few distinct cells that do not look like numbers.
   std::set<std::string, std::less<>> spellings_;
   NumberProfile values_;
   SpellingTracker text_spellings_;
   std::optional<uint64_t> first_missing_spelling_;
   bool missing_is_respelled_ = false;
-  // The ids of the 1st, 2nd, 4th, 8th... cell that is filled, as a text and as a number.
+  // The ids of the 1st, 2nd, 4th, 8th... cell that is not missing, as a text and as a number.
   std::vector<uint64_t> sample_text_ids_;
   std::vector<uint64_t> sample_number_ids_;
-  std::optional<Sighting> first_text_;
-  std::optional<Sighting> first_near_number_;
+  std::optional<LocatedCell> first_text_;
+  std::optional<LocatedCell> first_near_number_;
   std::array<uint8_t, 1 << kRegisterBits> registers_{};
 };
 

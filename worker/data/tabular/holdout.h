@@ -8,16 +8,16 @@
 
 namespace kvtrain {
 
-// How many examples to validate on when the user names none: a tenth, but enough to judge a model
-// by and no more than that takes. None, if there are too few to spare any.
+// How many examples to validate on when the user names none: a tenth, within limits. Returns 0 if
+// there are too few to spare any.
 inline uint64_t HeldOutCount(uint64_t examples) {
   constexpr uint64_t kLeast = 40;
   constexpr uint64_t kMost = 20'000;
   return examples < 5 * kLeast ? 0 : std::clamp(examples / 10, kLeast, kMost);
 }
 
-// One side of a split of records by their numbers, which needs no memory for each of them. Each run
-// of 1 / fraction records has one held out, at random.
+// The training or the validation side of a split of records by their numbers, which needs no memory
+// for each record. Of every 1 / fraction consecutive records, a random one is held out.
 class Holdout {
  public:
   // All records.
@@ -27,7 +27,7 @@ class Holdout {
 
   bool Has(uint64_t record) const { return Before(record + 1) > Before(record); }
 
-  // How many of the first `records` it has.
+  // How many of the first `records` records are on this side.
   uint64_t Before(uint64_t records) const {
     const uint64_t held = fraction_ == 0 ? 0 : HeldBefore(records);
     return held_side_ ? held : records - held;

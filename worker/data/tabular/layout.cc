@@ -16,11 +16,11 @@ namespace kvtrain {
 namespace {
 
 // The header, or the first record, must be among this many lines with text.
-constexpr size_t kMaxOpeningLines = 50;
+constexpr size_t kMaxLeadingLines = 50;
 constexpr absl::string_view kDelimiters = ",;\t|";
 
-// A record that may be the header, or the first.
-struct Cut {
+// A line split into cells, as a candidate for the header or the first record.
+struct Candidate {
   size_t filled() const {
     return absl::c_count_if(cells, [](auto& cell) { return !cell.empty(); });
   }
@@ -28,7 +28,7 @@ struct Cut {
   Names cells;
   size_t lines = 0;
   // A quote is not closed among the opening lines, so these are only its first cells.
-  bool goes_on = false;
+  bool unfinished = false;
 };
 
 struct Line {
@@ -39,29 +39,30 @@ struct Line {
   LineReader::Bookmark end;
 };
 
-// Errors are about the first of `lines`.
-absl::StatusOr<Cut> CutRecord(std::span<const Line> lines, char delimiter) {
+// Splits the record that starts at the first of `lines`. Errors are about that line.
+absl::StatusOr<Candidate> SplitRecord(std::span<const Line> lines, char delimiter) {
   Splitter splitter({delimiter});
-  Cut cut{.goes_on = true};
-  while (cut.goes_on && cut.lines < lines.size()) {
-    const absl::StatusOr<bool> whole = splitter.Add(lines[cut.lines++].text);
-    if (!whole.ok()) return cut.lines == 1 ? whole.status() : CutRecord(lines.first(1), delimiter);
-    cut.goes_on = !*whole;
+  Candidate candidate{.unfinished = true};
+  while (candidate.unfinished && candidate.lines < lines.size()) {
+    const absl::StatusOr<bool> whole = splitter.Add(lines[candidate.lines++].text);
+    if (!whole.ok())
+      return candidate.lines == 1 ? whole.status() : SplitRecord(lines.first(1), delimiter);
+    candidate.unfinished = !*whole;
   }
-  if (cut.goes_on) KVTRAIN_TRY(splitter.Add("\"").status());
-  for (const absl::string_view cell : splitter.cells()) cut.cells.push_back(NormalName(cell));
-  return cut;
+  if (candidate.unfinished) KVTRAIN_TRY(splitter.Add("\"").status());
+  for (const absl::string_view cell : splitter.cells()) candidate.cells.push_back(NormalName(cell));
+  return candidate;
 }
 
-absl::StatusOr<std::vector<Line>> ReadOpening(const std::string& path,
-                                              const std::string& encoding) {
+absl::StatusOr<std::vector<Line>> ReadLeadingLines(const std::string& path,
+                                                   const std::string& encoding) {
   if (std::error_code ignored; std::filesystem::is_other(path, ignored)) {
     return Invalid(path, ": a table is read more than once, so it cannot be a pipe or a device");
   }
   absl::StatusOr<LineReader> reader = LineReader::Open(path, encoding, {}, /*keeps_marks=*/true);
   KVTRAIN_TRY(Within(path, reader.status()));
   std::vector<Line> lines;
-  for (size_t bytes = 0; lines.size() < kMaxOpeningLines && bytes < LineReader::kMaxLineBytes;) {
+  for (size_t bytes = 0; lines.size() < kMaxLeadingLines && bytes < LineReader::kMaxLineBytes;) {
     const LineReader::Bookmark start = reader->Mark();
     const absl::StatusOr<std::optional<absl::string_view>> line = reader->Next();
     KVTRAIN_TRY(Within(absl::StrCat(path, ":", reader->line_number()), line.status()));
@@ -79,9 +80,9 @@ size_t WidthWithoutPadding(const Names& cells) {
 }
 
 // Looks through the opening lines for where the table starts.
-class Finder {
+class LayoutFinder {
  public:
-  Finder(std::string path, const LayoutHints& hints, std::vector<Line> lines)
+  LayoutFinder(std::string path, const LayoutHints& hints, std::vector<Line> lines)
       : path_(std::move(path)),
         hints_(hints),
         lines_(std::move(lines)),
@@ -91,107 +92,116 @@ class Finder {
   absl::StatusOr<Layout> Find() {
     if (lines_.empty()) return Layout{path_};
     // A title may hold the label's name too, but the lines after it do not fit it.
-    std::optional<Layout> doubtful;
+    std::optional<Layout> fallback;
     for (size_t i = 0; i < lines_.size(); ++i) {
       bool could_be_title = true;
       for (const char delimiter : delimiters_) {
-        KVTRAIN_ASSIGN(const Cut cut, CutAt(i, delimiter));
-        if (IsHeader(cut)) {
-          Layout layout{
-              path_, {delimiter}, cut.cells, /*has_header=*/true, i, lines_[i + cut.lines - 1].end};
-          layout.names.resize(WidthWithoutPadding(cut.cells));
+        KVTRAIN_ASSIGN(const Candidate candidate, CandidateAt(i, delimiter));
+        if (IsHeader(candidate)) {
+          Layout layout{path_,
+                        {delimiter},
+                        candidate.cells,
+                        /*has_header=*/true,
+                        i,
+                        lines_[i + candidate.lines - 1].end};
+          layout.names.resize(WidthWithoutPadding(candidate.cells));
           if (FollowsRecords(i, layout)) return NothingFound(0, 1);
-          if (FitsAt(i + cut.lines, layout)) return layout;
-          if (!doubtful) doubtful = std::move(layout);
-        } else if (const Names* names = doubtful ? nullptr : NamesOfRecord(cut)) {
+          if (FitsAt(i + candidate.lines, layout)) return layout;
+          if (!fallback) fallback = std::move(layout);
+        } else if (const Names* names = fallback ? nullptr : NamesOfRecord(candidate)) {
           const bool criteo = delimiter == '\t' && absl::c_linear_search(*names, "c26") &&
                               absl::c_linear_search(*names, "i13");
           return Layout{path_, {delimiter, !criteo}, *names, /*has_header=*/false,
                         i,     lines_[i].start};
         }
-        could_be_title &= !IsNearlyRecord(cut);
+        could_be_title &= !IsNearlyRecord(candidate);
       }
-      // Passing over it would lose a record.
-      if (!could_be_title && !doubtful) return NothingFound(i, i + 1);
+      // Skipping the line would lose a record.
+      if (!could_be_title && !fallback) return NothingFound(i, i + 1);
     }
-    if (doubtful) return *doubtful;
+    if (fallback) return *fallback;
     return NothingFound(0, std::min<size_t>(lines_.size(), 5));
   }
 
  private:
-  absl::StatusOr<Cut> CutAt(size_t index, char delimiter) const {
-    absl::StatusOr<Cut> cut = CutRecord(std::span(lines_).subspan(index), delimiter);
-    KVTRAIN_TRY(Within(Place(index), cut.status()));
-    return cut;
+  absl::StatusOr<Candidate> CandidateAt(size_t index, char delimiter) const {
+    absl::StatusOr<Candidate> candidate = SplitRecord(std::span(lines_).subspan(index), delimiter);
+    KVTRAIN_TRY(Within(Location(index), candidate.status()));
+    return candidate;
   }
 
-  std::string Place(size_t index) const {
+  std::string Location(size_t index) const {
     return absl::StrCat(path_, ":", lines_[index].end.lines_before);
   }
 
-  bool IsHeader(const Cut& cut) const {
+  bool IsHeader(const Candidate& candidate) const {
     absl::flat_hash_set<std::string> cells;
-    for (const std::string& cell : cut.cells) cells.insert(Folded(cell));
-    return !cut.goes_on && absl::c_any_of(hints_.header_has, [&](const Names& names) {
-      return cut.filled() >= 1 && absl::c_all_of(names, [&](const std::string& name) {
+    for (const std::string& cell : candidate.cells) cells.insert(Folded(cell));
+    return !candidate.unfinished && absl::c_any_of(hints_.header_has, [&](const Names& names) {
+      return candidate.filled() >= 1 && absl::c_all_of(names, [&](const std::string& name) {
                return cells.contains(Folded(name));
              });
     });
   }
 
-  // Lines as full as the header are no title: it is a record that happens to hold the label's name.
+  // Whether lines as full as this header come before it. It is then a record that happens to hold
+  // the label's name.
   bool FollowsRecords(size_t index, const Layout& layout) const {
     size_t full = 0;
     for (size_t i = 0; i < index; ++i) {
-      const absl::StatusOr<Cut> cut = CutAt(i, layout.dialect.delimiter);
-      full += cut.ok() && layout.names.size() > 1 && cut->filled() == layout.names.size() ? 1 : 0;
+      const absl::StatusOr<Candidate> candidate = CandidateAt(i, layout.dialect.delimiter);
+      full +=
+          candidate.ok() && layout.names.size() > 1 && candidate->filled() == layout.names.size()
+              ? 1
+              : 0;
     }
     return full > (layout.names.size() == 2 ? 3 : 1);
   }
 
   bool FitsAt(size_t index, const Layout& layout) const {
     if (index == lines_.size()) return true;
-    const absl::StatusOr<Cut> next = CutAt(index, layout.dialect.delimiter);
+    const absl::StatusOr<Candidate> next = CandidateAt(index, layout.dialect.delimiter);
     const size_t width = layout.names.size();
     return next.ok() && !IsHeader(*next) && WidthWithoutPadding(next->cells) <= width &&
-           (next->goes_on || next->cells.size() >= width);
+           (next->unfinished || next->cells.size() >= width);
   }
 
   // A spreadsheet pads a title with empty cells, to the width of the table.
-  const Names* NamesOfRecord(const Cut& cut) const {
+  const Names* NamesOfRecord(const Candidate& candidate) const {
     for (const Names& names : hints_.without_header) {
-      const bool fits = cut.goes_on ? cut.cells.size() <= names.size() && cut.cells.size() > 1
-                                    : cut.cells.size() == names.size();
-      const bool padded_title = names.size() > 2 && WidthWithoutPadding(cut.cells) == 1 &&
-                                !ParseNumber(cut.cells.front());
-      if (fits && !padded_title && !IsOtherHeader(cut, names)) return &names;
+      const bool fits = candidate.unfinished
+                            ? candidate.cells.size() <= names.size() && candidate.cells.size() > 1
+                            : candidate.cells.size() == names.size();
+      const bool padded_title = names.size() > 2 && WidthWithoutPadding(candidate.cells) == 1 &&
+                                !ParseNumber(candidate.cells.front());
+      if (fits && !padded_title && !IsOtherHeader(candidate, names)) return &names;
     }
     return nullptr;
   }
 
-  // A single letter may well be a value too.
-  static bool IsOtherHeader(const Cut& cut, const Names& names) {
+  // Whether the line is a header that has only some of `names`. One matching letter may be a value.
+  static bool IsOtherHeader(const Candidate& candidate, const Names& names) {
     size_t letters = 0;
-    for (size_t i = 0; i < cut.cells.size(); ++i)
-      letters += cut.cells[i] == names[i] ? names[i].size() : 0;
+    for (size_t i = 0; i < candidate.cells.size(); ++i)
+      letters += candidate.cells[i] == names[i] ? names[i].size() : 0;
     return letters > 1;
   }
 
-  bool IsNearlyRecord(const Cut& cut) const {
+  bool IsNearlyRecord(const Candidate& candidate) const {
     return absl::c_any_of(hints_.without_header, [&](const Names& names) {
-      return cut.filled() > 1 && 2 * cut.cells.size() > names.size();
+      return candidate.filled() > 1 && 2 * candidate.cells.size() > names.size();
     });
   }
 
   absl::Status NothingFound(size_t first, size_t end) const {
     // The line with most cells is the likeliest to be meant.
-    Cut widest;
+    Candidate widest;
     size_t index = first;
     for (size_t i = first; i < end; ++i) {
       for (const char delimiter : delimiters_) {
-        const absl::StatusOr<Cut> cut = CutAt(i, delimiter);
-        if (!cut.ok() || cut->cells.size() <= widest.cells.size()) continue;
-        widest = *cut;
+        const absl::StatusOr<Candidate> candidate = CandidateAt(i, delimiter);
+        if (!candidate.ok() || candidate->cells.size() <= widest.cells.size()) continue;
+        widest = *candidate;
         index = i;
       }
     }
@@ -207,7 +217,7 @@ class Finder {
       absl::StrAppend(&message, "; a file without a header needs ",
                       hints_.without_header.front().size(), " cells");
     }
-    return Invalid(Place(index), ": ", message, "; ", hints_.remedy);
+    return Invalid(Location(index), ": ", message, "; ", hints_.remedy);
   }
 
   const std::string path_;
@@ -216,7 +226,7 @@ class Finder {
   const std::string delimiters_;
 };
 
-// Or the empty text.
+// The first name that occurs twice, or the empty text.
 std::string RepeatedName(const Names& names) {
   absl::flat_hash_set<absl::string_view> seen;
   const auto repeated = absl::c_find_if(
@@ -247,33 +257,33 @@ std::vector<std::optional<size_t>> Layout::Find(std::span<const std::string> wan
       as_folded[Folded(names[i])].push_back(i);
     }
   }
-  std::vector<std::optional<size_t>> places(wanted.size());
+  std::vector<std::optional<size_t>> indices(wanted.size());
   for (size_t i = 0; i < wanted.size(); ++i) {
     if (const auto found = as_spelled.find(wanted[i]); found != as_spelled.end()) {
-      places[i] = found->second;
+      indices[i] = found->second;
     } else if (std::vector<size_t>& alike = as_folded[Folded(wanted[i])]; alike.size() == 1) {
-      places[i] = alike.front();
+      indices[i] = alike.front();
       alike.clear();
     }
   }
-  return places;
+  return indices;
 }
 
-absl::StatusOr<std::vector<size_t>> Layout::Places(std::span<const std::string> wanted) const {
-  std::vector<size_t> places;
-  for (const std::optional<size_t>& place : Find(wanted)) {
-    if (!place) {
-      return Invalid(path, ": it has no column ", Quoted(wanted[places.size()]), ", only ",
+absl::StatusOr<std::vector<size_t>> Layout::IndicesOf(std::span<const std::string> wanted) const {
+  std::vector<size_t> indices;
+  for (const std::optional<size_t>& index : Find(wanted)) {
+    if (!index) {
+      return Invalid(path, ": it has no column ", Quoted(wanted[indices.size()]), ", only ",
                      Quoted(absl::StrJoin(names, ", ")));
     }
-    places.push_back(*place);
+    indices.push_back(*index);
   }
-  return places;
+  return indices;
 }
 
 absl::StatusOr<Layout> FindLayout(const std::string& path, const LayoutHints& hints) {
-  KVTRAIN_ASSIGN(std::vector<Line> lines, ReadOpening(path, hints.encoding));
-  KVTRAIN_ASSIGN(Layout layout, Finder(path, hints, std::move(lines)).Find());
+  KVTRAIN_ASSIGN(std::vector<Line> lines, ReadLeadingLines(path, hints.encoding));
+  KVTRAIN_ASSIGN(Layout layout, LayoutFinder(path, hints, std::move(lines)).Find());
   layout.encoding = hints.encoding;
   const std::string repeated = RepeatedName(layout.names);
   if (repeated.empty()) return layout;

@@ -19,22 +19,22 @@ const Names& CriteoColumns();
 // All names are in the form of NormalName.
 struct LayoutHints {
   std::optional<char> delimiter;
-  // A line that has all names of one of these is the header.
+  // A line that has all the names in any one of these lists is the header.
   std::vector<Names> header_has;
   // The columns that a file without a header may have.
   std::vector<Names> without_header;
-  // Ends the error for a file in which neither is found.
+  // Advice that ends the error for a file in which neither a header nor a record is found.
   std::string remedy;
   // For iconv, or empty for UTF-8.
   std::string encoding;
 };
 
 struct Layout {
-  // The place of each of `wanted` among the names. One that is not there as it is spelled may be
-  // there in another case or Unicode form.
+  // The index of each of `wanted` among the names. A name without an exact match may match in
+  // another case or Unicode form.
   std::vector<std::optional<size_t>> Find(std::span<const std::string> wanted) const;
-  // The same, but each must be there.
-  absl::StatusOr<std::vector<size_t>> Places(std::span<const std::string> wanted) const;
+  // As Find, but a missing column is an error.
+  absl::StatusOr<std::vector<size_t>> IndicesOf(std::span<const std::string> wanted) const;
 
   std::string path;
   Dialect dialect;
@@ -49,10 +49,10 @@ struct Layout {
 
 absl::StatusOr<Layout> FindLayout(const std::string& path, const LayoutHints& hints);
 
-// From the flags of that name. Both give nothing for an empty text.
+// These parse the values of flags. An empty text gives no delimiter, or no names.
 absl::StatusOr<std::optional<char>> ParseDelimiter(const std::string& text);
 absl::StatusOr<Names> ParseNames(const char* flag, const std::string& text);
-// As they are spelled.
+// As ParseNames, but the names keep their spelling.
 absl::StatusOr<Names> SplitNames(const char* flag, const std::string& text);
 
 }  // namespace kvtrain

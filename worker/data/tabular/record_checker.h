@@ -4,22 +4,22 @@
 #include <span>
 #include <vector>
 
-#include "worker/data/tabular/notation.h"
+#include "worker/data/tabular/number_format.h"
 #include "worker/data/tabular/schema.h"
 
 namespace kvtrain {
 
-// The first reading of tables whose schema is settled, as in validation and prediction. It checks
-// that the records fit the schema, and finds how their numbers are written.
+// The first pass over tables whose schema is known, as in validation and prediction. It checks that
+// the records fit the schema, and detects how their numbers are written.
 class RecordChecker {
  public:
-  // The schema must outlive it. With a `target`, the label is a number written like that.
+  // The schema must outlive it. With a `target`, the label is a number in that format.
   RecordChecker(const Schema& schema, size_t files, DecimalMark given,
-                const std::optional<Notation>& target = {});
+                const std::optional<NumberFormat>& target = {});
 
-  // `places` are those of the schema's columns, and then of the label if there is a target. The
-  // example is as if every ambiguous number had a decimal point.
-  absl::Status Check(size_t file, const RowReader& row, std::span<const size_t> places,
+  // `indices` are those of the schema's columns, and then of the label if there is a target. It
+  // fills `example` as if every ambiguous number had a decimal point.
+  absl::Status Check(size_t file, const RowReader& row, std::span<const size_t> indices,
                      Example& example);
 
   // By file: the decimal marks of the schema's columns, and then of the label.
@@ -27,10 +27,10 @@ class RecordChecker {
 
  private:
   const Schema& schema_;
-  // Those that hold numbers.
+  // The indices of the numeric columns.
   std::vector<size_t> watched_;
   std::vector<DecimalMark> points_;
-  NotationFinder notations_;
+  NumberFormatDetector number_formats_;
 };
 
 }  // namespace kvtrain

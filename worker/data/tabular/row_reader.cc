@@ -17,7 +17,7 @@ absl::StatusOr<RowReader> RowReader::Open(const Layout& layout, const LineReader
 absl::StatusOr<bool> RowReader::Next() {
   for (;;) {
     absl::StatusOr<bool> found = ReadRecord();
-    KVTRAIN_TRY(Here(found.status()));
+    KVTRAIN_TRY(WithLocation(found.status()));
     if (!*found) return false;
     if (splitter_.is_blank()) {
       empty_records_ += cells().empty() ? 0 : 1;
@@ -27,7 +27,7 @@ absl::StatusOr<bool> RowReader::Next() {
     const auto is_empty = [](absl::string_view cell) { return cell.empty(); };
     if (cells().size() < width ||
         !std::all_of(cells().begin() + static_cast<ptrdiff_t>(width), cells().end(), is_empty)) {
-      return Here(
+      return WithLocation(
           Invalid("the record has ", cells().size(), " cells, not ", width,
                   cells().size() > width
                       ? "; a cell that holds the delimiter, or a decimal comma, needs quotes"
@@ -56,6 +56,6 @@ bool RowReader::IsHeader() const {
                     });
 }
 
-std::string RowReader::Place() const { return absl::StrCat(layout_->path, ":", first_line_); }
+std::string RowReader::Location() const { return absl::StrCat(layout_->path, ":", first_line_); }
 
 }  // namespace kvtrain

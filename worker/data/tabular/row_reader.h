@@ -9,14 +9,14 @@
 
 namespace kvtrain {
 
-// A cell that an error may have to name.
-struct Sighting {
-  std::string place;
+// A cell and its "FILE:LINE", kept for an error message.
+struct LocatedCell {
+  std::string location;
   std::string cell;
 };
 
-// The records of a table, each checked to have the layout's columns. Blank ones are passed over,
-// and so is a header that comes again. Its errors name the file and the line.
+// Reads the records of a table, and checks that each has the layout's columns. It skips blank
+// records and repeated headers. Its errors name the file and the line.
 class RowReader {
  public:
   // The layout must outlive it. With `keeps_marks`, Mark() may be called.
@@ -27,21 +27,21 @@ class RowReader {
   absl::StatusOr<bool> Next();
 
   const Layout& layout() const { return *layout_; }
-  // At least as many as the layout has names. Valid until the next call.
+  // The record's cells, at least as many as the layout has names. Valid until the next call.
   const std::vector<absl::string_view>& cells() const { return splitter_.cells(); }
 
   // "FILE:LINE", of the record's first line.
-  std::string Place() const;
-  absl::Status Here(const absl::Status& status) const {
-    return status.ok() ? status : Within(Place(), status);
+  std::string Location() const;
+  absl::Status WithLocation(const absl::Status& status) const {
+    return status.ok() ? status : Within(Location(), status);
   }
 
   // More than 1 if a quoted cell has a newline.
   size_t lines_of_record() const { return lines_.line_number() - first_line_ + 1; }
-  // How many records so far have had cells, all of them empty.
+  // How many records so far were skipped because all their cells were empty.
   size_t empty_records() const { return empty_records_; }
 
-  // From which the next record is read.
+  // The position from which the next record is read.
   LineReader::Bookmark Mark() const { return lines_.Mark(); }
 
  private:

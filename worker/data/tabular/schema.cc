@@ -17,9 +17,9 @@ constexpr std::array kKindNames = {"number", "recurring number", "text", "words"
 
 void AddNumber(const Column& column, double value, uint64_t seed, uint32_t field,
                Example& example) {
-  const bool outlier = column.fences && column.fences->Excludes(value);
+  const bool outlier = column.bounds && column.bounds->Excludes(value);
   // Adding 0 makes -0 into 0.
-  const double ordinary = (column.fences ? column.fences->Limit(value) : value) + 0.0;
+  const double ordinary = (column.bounds ? column.bounds->Clip(value) : value) + 0.0;
   const double standard =
       std::clamp(column.scale.Standardise(ordinary), -kMaxDeviations, kMaxDeviations);
   uint64_t id = 0;
@@ -32,17 +32,18 @@ void AddNumber(const Column& column, double value, uint64_t seed, uint32_t field
   example.numbers.push_back(static_cast<float>(standard));
 }
 
-// What a column lacks is left out. So one of kLiteralRules keeps its text, which resuming compares.
+// Unset fields are left out, so that a schema of kLiteralRules keeps the JSON that resuming
+// compares.
 nlohmann::json ColumnToJson(const Column& column) {
-  nlohmann::json json = ScaleToJson(column.scale, column.fences);
+  nlohmann::json json = ScaleToJson(column.scale, column.bounds);
   json["name"] = column.name;
   json["kind"] = kKindNames[static_cast<size_t>(column.kind)];
-  const Notation& notation = column.notation;
-  if (notation.mark != DecimalMark::kUnknown) {
-    json["decimal"] = notation.mark == DecimalMark::kComma ? "comma" : "point";
-    json["delimiter"] = static_cast<unsigned char>(notation.delimiter);
+  const NumberFormat& number_format = column.number_format;
+  if (number_format.mark != DecimalMark::kUnknown) {
+    json["decimal"] = number_format.mark == DecimalMark::kComma ? "comma" : "point";
+    json["delimiter"] = static_cast<unsigned char>(number_format.delimiter);
   }
-  if (!notation.currency.empty()) json["currency"] = notation.currency;
+  if (!number_format.currency.empty()) json["currency"] = number_format.currency;
   if (column.respelled.all) json["all_respelled"] = true;
   if (!column.respelled.ids.empty()) json["respelled"] = column.respelled.ids;
   if (column.recurring_values > 0) {
@@ -63,9 +64,9 @@ absl::StatusOr<Column> ColumnFromJson(const nlohmann::json& json) {
   return Column{.name = json.at("name"),
                 .kind = static_cast<Column::Kind>(kind - kKindNames.begin()),
                 .scale = scale,
-                .fences = FencesFromJson(json),
-                .notation = {mark, static_cast<char>(json.value("delimiter", int{','})),
-                             json.value("currency", "")},
+                .bounds = BoundsFromJson(json),
+                .number_format = {mark, static_cast<char>(json.value("delimiter", int{','})),
+                                  json.value("currency", "")},
                 .respelled = {json.value("respelled", Ids()), json.value("all_respelled", false)},
                 .recurring_values = json.value("recurring_values", uint64_t{0}),
                 .sample_ids = json.value("sample_ids", Ids())};
@@ -82,14 +83,14 @@ Schema::Schema(std::vector<Column> columns, std::string label,
       rules_(rules) {}
 
 absl::Status Schema::Encode(std::span<const absl::string_view> cells,
-                            std::span<const size_t> places, std::span<const DecimalMark> marks,
+                            std::span<const size_t> indices, std::span<const DecimalMark> marks,
                             Example& example) const {
   std::vector<Feature>& features = example.features;
   features.clear();
   example.numbers.clear();
   for (uint32_t field = 0; field < columns_.size(); ++field) {
     const Column& column = columns_[field];
-    const absl::string_view cell = cells[places[field]];
+    const absl::string_view cell = cells[indices[field]];
     const uint64_t seed = seeds_[field];
     const bool missing = IsMissing(cell);
     if (column.kind == Column::Kind::kText) {
@@ -117,7 +118,7 @@ absl::Status Schema::Encode(std::span<const absl::string_view> cells,
 std::vector<DecimalMark> Schema::marks() const {
   std::vector<DecimalMark> marks;
   marks.reserve(columns_.size());
-  for (const Column& column : columns_) marks.push_back(column.notation.mark);
+  for (const Column& column : columns_) marks.push_back(column.number_format.mark);
   return marks;
 }
 

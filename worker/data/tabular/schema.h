@@ -1,5 +1,5 @@
-// How a table's cells become features. It is stored with the model, whose ids mean nothing under
-// other rules; docs/data.md states them.
+// How a table's cells become features. It is stored with the model, whose ids depend on it.
+// docs/data.md states the rules.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +13,7 @@
 #include "worker/data/example.h"
 #include "worker/data/number_profile.h"
 #include "worker/data/rules.h"
-#include "worker/data/tabular/notation.h"
+#include "worker/data/tabular/number_format.h"
 #include "worker/data/tabular/spellings.h"
 
 namespace kvtrain {
@@ -39,10 +39,11 @@ struct Column {
   Scale scale;
 
   // A schema of kLiteralRules has none of the rest.
-  std::optional<Fences> fences;
-  Notation notation;
+  std::optional<OutlierBounds> bounds;
+  NumberFormat number_format;
   RespelledValues respelled;
-  // Where the training values recurred: about how many there were, and the ids of a few cells.
+  // For a column whose training values recurred: about how many distinct ones there were, and the
+  // ids of a few cells.
   uint64_t recurring_values = 0;
   std::vector<uint64_t> sample_ids;
 };
@@ -57,9 +58,10 @@ class Schema {
   static absl::StatusOr<Schema> FromJson(const std::string& text, int rules);
   std::string ToJson() const;
 
-  // Column i is cells[places[i]], has the decimal mark marks[i], and becomes field i. Its first
-  // feature stands for its value. Leaves the label alone. Thread-safe.
-  absl::Status Encode(std::span<const absl::string_view> cells, std::span<const size_t> places,
+  // Sets the features and numbers of `example`, but not its label. Column i is cells[indices[i]],
+  // has the decimal mark marks[i], and becomes field i, whose first feature stands for its value.
+  // Thread-safe.
+  absl::Status Encode(std::span<const absl::string_view> cells, std::span<const size_t> indices,
                       std::span<const DecimalMark> marks, Example& example) const;
 
   const std::vector<Column>& columns() const { return columns_; }
@@ -73,7 +75,7 @@ class Schema {
 
  private:
   std::vector<Column> columns_;
-  // Keep the same text in two columns apart.
+  // A hash seed for each column, so that the same text in two columns has different ids.
   std::vector<uint64_t> seeds_;
   std::string label_;
   std::vector<std::string> file_columns_;

@@ -14,15 +14,15 @@ namespace kvtrain {
 struct RespelledValues {
   bool Has(uint64_t id) const { return all || std::binary_search(ids.begin(), ids.end(), id); }
 
-  // In rising order.
+  // Sorted.
   std::vector<uint64_t> ids;
-  // There are too many to list, as with codes in base 64.
+  // Set if there are too many to list, as with codes in base 64.
   bool all = false;
 };
 
 class SpellingTracker {
  public:
-  // It remembers `capacity` values, and then starts afresh.
+  // It remembers up to `capacity` values, and then forgets them all.
   explicit SpellingTracker(size_t capacity) : capacity_(capacity) {}
 
   void Observe(uint64_t id, uint64_t spelling) {
@@ -41,7 +41,8 @@ class SpellingTracker {
 
  private:
   static constexpr size_t kMaxListed = 1024;
-  // Once values were forgotten, more than these suggest that others were missed.
+  // The limit once values have been forgotten: finding more than this many suggests that others
+  // were missed.
   static constexpr size_t kMaxListedOfSome = 8;
 
   size_t capacity_;

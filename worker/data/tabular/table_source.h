@@ -6,33 +6,33 @@
 
 #include "worker/data/batches/batches.h"
 #include "worker/data/labels.h"
-#include "worker/data/tabular/corpus.h"
 #include "worker/data/tabular/holdout.h"
+#include "worker/data/tabular/record_index.h"
 #include "worker/data/tabular/schema.h"
 
 namespace kvtrain {
 
-// A corpus, and what makes its records into examples.
-struct LabelledCorpus {
-  // No examples, in the form that these have.
-  Dataset Form() const;
+// Indexed tables, with all that is needed to turn their records into examples.
+struct TabularDataset {
+  // A dataset with the dimensions of these examples, and none of them.
+  Dataset EmptyDataset() const;
 
-  Corpus corpus;
+  RecordIndex record_index;
   Schema schema;
-  // Frozen.
+  // Labels::Freeze has been called.
   Labels labels;
-  // Of a record, on average.
+  // The mean number of features of a record.
   double features_each = 0;
   // By file: the decimal marks of the schema's columns, and then of the label.
   std::vector<std::vector<DecimalMark>> marks;
-  Notation label_notation;
-  // For regression, in training data.
-  std::optional<Fences> target_fences;
+  NumberFormat label_format;
+  // For regression, in training data: the bounds to which targets are clipped.
+  std::optional<OutlierBounds> target_bounds;
 };
 
-// Reads the files anew for each pass. A worker reads only its share of the blocks, several at a
+// Reads the files anew for each pass. A worker reads only its shard of the blocks, several at a
 // time, and shuffles their records within a buffer of `buffer_records`.
-std::shared_ptr<const Source> StreamTables(std::shared_ptr<const LabelledCorpus> tables,
+std::shared_ptr<const Source> StreamTables(std::shared_ptr<const TabularDataset> tables,
                                            Holdout side, size_t buffer_records);
 
 }  // namespace kvtrain

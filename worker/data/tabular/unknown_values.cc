@@ -18,7 +18,7 @@ constexpr uint64_t kMinValues = 10;
 }  // namespace
 
 UnknownValues::UnknownValues(const Schema& schema, std::function<bool(uint64_t)> knows,
-                             std::span<const size_t> excused_columns)
+                             std::span<const size_t> allowed_columns)
     : schema_(schema),
       knows_(std::move(knows)),
       file_(schema.columns().size()),
@@ -29,60 +29,61 @@ UnknownValues::UnknownValues(const Schema& schema, std::function<bool(uint64_t)>
         std::count_if(column.sample_ids.begin(), column.sample_ids.end(), std::ref(knows_));
     watched_.push_back(2 * known > column.sample_ids.size());
   }
-  for (const size_t column : excused_columns) watched_[column] = false;
+  for (const size_t column : allowed_columns) watched_[column] = false;
 }
 
 void UnknownValues::Observe(std::span<const absl::string_view> cells,
-                            std::span<const size_t> places, const Example& example) {
+                            std::span<const size_t> indices, const Example& example) {
   for (size_t i = 0; i < example.features.size(); ++i) {
     const auto [id, value, column] = example.features[i];
     if (!watched_[column] || (i > 0 && example.features[i - 1].field == column)) continue;
-    const absl::string_view cell = cells[places[column]];
+    const absl::string_view cell = cells[indices[column]];
     const bool known = knows_(id);
-    // Gaps that training had too say nothing, and an ambiguous number's value is not settled yet.
+    // Skips missing cells that training had too, and ambiguous numbers, whose values are not known
+    // yet.
     if (IsMissing(cell)
             ? known
             : schema_.columns()[column].is_numeric() && ParseAmount(cell).is_ambiguous())
       continue;
-    Tally& tally = file_[column];
-    ++tally.cells;
+    ColumnCounts& counts = file_[column];
+    ++counts.cells;
     if (known) continue;
-    if (tally.unknown++ == 0) tally.first_unknown = std::string(cell);
-    if (tally.unknown_ids.size() < kMinValues) tally.unknown_ids.insert(id);
+    if (counts.unknown++ == 0) counts.first_unknown = std::string(cell);
+    if (counts.unknown_ids.size() < kMinValues) counts.unknown_ids.insert(id);
   }
 }
 
-std::vector<UnknownValues::Finding> UnknownValues::EndFile() {
-  std::vector<Finding> findings = FindingsIn(file_);
+std::vector<UnknownValues::Diagnostic> UnknownValues::EndFile() {
+  std::vector<Diagnostic> diagnostics = Diagnose(file_);
   for (size_t column = 0; column < file_.size(); ++column) {
-    Tally tally = std::exchange(file_[column], {});
-    Tally& total = totals_[column];
-    if (total.unknown == 0) total.first_unknown = tally.first_unknown;
-    total.cells += tally.cells;
-    total.unknown += tally.unknown;
-    if (total.unknown_ids.size() < kMinValues) total.unknown_ids.merge(tally.unknown_ids);
+    ColumnCounts counts = std::exchange(file_[column], {});
+    ColumnCounts& total = totals_[column];
+    if (total.unknown == 0) total.first_unknown = counts.first_unknown;
+    total.cells += counts.cells;
+    total.unknown += counts.unknown;
+    if (total.unknown_ids.size() < kMinValues) total.unknown_ids.merge(counts.unknown_ids);
   }
-  return findings;
+  return diagnostics;
 }
 
-std::vector<UnknownValues::Finding> UnknownValues::FindingsIn(
-    const std::vector<Tally>& tallies) const {
-  std::vector<Finding> findings;
-  for (size_t i = 0; i < tallies.size(); ++i) {
-    const Tally& tally = tallies[i];
-    if (tally.unknown == 0 ||
-        static_cast<double>(tally.unknown) < kNearlyAll * static_cast<double>(tally.cells))
+std::vector<UnknownValues::Diagnostic> UnknownValues::Diagnose(
+    const std::vector<ColumnCounts>& by_column) const {
+  std::vector<Diagnostic> diagnostics;
+  for (size_t i = 0; i < by_column.size(); ++i) {
+    const ColumnCounts& counts = by_column[i];
+    if (counts.unknown == 0 ||
+        static_cast<double>(counts.unknown) < kNearlyAll * static_cast<double>(counts.cells))
       continue;
     const Column& column = schema_.columns()[i];
-    const size_t values = tally.unknown_ids.size();
-    findings.push_back(
-        {absl::StrCat("in column ", Quoted(column.name), ", ", tally.unknown, " of ", tally.cells,
+    const size_t values = counts.unknown_ids.size();
+    diagnostics.push_back(
+        {absl::StrCat("in column ", Quoted(column.name), ", ", counts.unknown, " of ", counts.cells,
                       " cells have values that training never saw, such as ",
-                      Quoted(tally.first_unknown)),
-         tally.unknown >= kMinCells &&
+                      Quoted(counts.first_unknown)),
+         counts.unknown >= kMinCells &&
              (values >= kMinValues || column.recurring_values < kManyValues)});
   }
-  return findings;
+  return diagnostics;
 }
 
 }  // namespace kvtrain

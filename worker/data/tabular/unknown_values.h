@@ -15,27 +15,27 @@ namespace kvtrain {
 // recurred. They are most likely written another way, and the model would predict without them.
 class UnknownValues {
  public:
-  struct Finding {
+  struct Diagnostic {
     std::string message;
-    // There are too many such cells, with too many values, for chance to explain it.
+    // Set if there are too many such cells, with too many values, for chance to explain it.
     bool is_certain;
   };
 
   // `knows` says whether the model has learnt an id. The schema must outlive it.
   UnknownValues(const Schema& schema, std::function<bool(uint64_t)> knows,
-                std::span<const size_t> excused_columns);
+                std::span<const size_t> allowed_columns);
 
-  // The example is what the schema made of the cells.
-  void Observe(std::span<const absl::string_view> cells, std::span<const size_t> places,
+  // `example` is the schema's encoding of the cells.
+  void Observe(std::span<const absl::string_view> cells, std::span<const size_t> indices,
                const Example& example);
 
-  // Of the records since the last call, which make up a file.
-  std::vector<Finding> EndFile();
-  // Of all files that have ended.
-  std::vector<Finding> OverAllFiles() const { return FindingsIn(totals_); }
+  // Reports on the records since the last call, which make up a file.
+  std::vector<Diagnostic> EndFile();
+  // Reports on all files that have ended, taken together.
+  std::vector<Diagnostic> OverAllFiles() const { return Diagnose(totals_); }
 
  private:
-  struct Tally {
+  struct ColumnCounts {
     uint64_t cells = 0;
     uint64_t unknown = 0;
     // Only the first few.
@@ -43,14 +43,14 @@ class UnknownValues {
     std::string first_unknown;
   };
 
-  std::vector<Finding> FindingsIn(const std::vector<Tally>& tallies) const;
+  std::vector<Diagnostic> Diagnose(const std::vector<ColumnCounts>& by_column) const;
 
   const Schema& schema_;
   std::function<bool(uint64_t)> knows_;
   // By column.
   std::vector<bool> watched_;
-  std::vector<Tally> file_;
-  std::vector<Tally> totals_;
+  std::vector<ColumnCounts> file_;
+  std::vector<ColumnCounts> totals_;
 };
 
 }  // namespace kvtrain

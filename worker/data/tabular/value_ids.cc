@@ -25,10 +25,10 @@ uint64_t HashText(absl::string_view text, uint64_t seed) {
 
 uint64_t HashKey(uint64_t key, uint64_t seed) { return Scramble(seed ^ Scramble(key + 1)); }
 
-// The sign, the power of two and the quarter of it, above a byte that is left free.
+// A number's sign, exponent and first two mantissa bits, shifted so that the low byte is free.
 uint64_t LeadingBits(double value) { return std::bit_cast<uint64_t>(value) >> 50 << 8; }
 
-// pandas writes the code 123 as 123.0, in a column that lacks a value.
+// pandas writes the code 123 as 123.0, in a column that has a missing value.
 absl::string_view WithoutZeroFraction(absl::string_view cell) {
   absl::string_view whole = cell;
   return absl::ConsumeSuffix(&whole, ".0") && ParseNumber(whole) ? whole : cell;
@@ -112,7 +112,7 @@ void AddWords(absl::string_view text, uint64_t seed, int rules, uint32_t field,
     if (previous != 0) features.push_back({HashText(word, previous), 1, field});
     previous = id;
   }
-  // However long a text is, its features together weigh as much as these many others.
+  // However long a text is, its features together have at most this L2 norm.
   constexpr double kLength = 4;
   const std::span<Feature> words = std::span(features).subspan(first);
   for (Feature& word : words)

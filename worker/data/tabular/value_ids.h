@@ -11,22 +11,24 @@
 
 namespace kvtrain {
 
-// One for each column, from its name. It is also the id of a missing cell.
+// A seed for each column, from its name. It is also the id of a missing cell.
 std::vector<uint64_t> SeedsOf(std::span<const std::string> names, int rules);
 
-// Of a text that is not missing. It is the same for all cases and forms, but under kLiteralRules.
+// The id of a text that is not missing. Except under kLiteralRules, it ignores case and Unicode
+// form.
 uint64_t TextId(absl::string_view cell, uint64_t seed, int rules);
-// Of this very spelling, beside the id of its value. The cell may be missing.
+// The id of a cell's exact spelling, which is used in addition to TextId. The cell may be missing.
 uint64_t SpellingId(absl::string_view cell, uint64_t seed);
 
-// Of this very number.
+// The id of an exact number.
 uint64_t NumberId(double value, uint64_t seed);
-// Of the range that a number is in, given its standardised value within kMaxDeviations.
+// The id of the bucket that a number is in. `standard` is its standardised value, clipped to
+// kMaxDeviations.
 uint64_t RangeId(double value, double standard, uint64_t seed);
-// Of outliers of about this size.
+// The id of the bucket of outliers of about this size.
 uint64_t OutlierId(double value, uint64_t seed);
 
-// Standardised values are limited to this, so that they cannot throw the dense layers off.
+// Standardised values are clipped to this, so that they cannot destabilize the dense layers.
 inline constexpr double kMaxDeviations = 8;
 
 // Appends a feature for each word, and for each pair of neighbours.

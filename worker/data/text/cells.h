@@ -10,7 +10,7 @@ namespace kvtrain {
 // Empty, "?", "NA" and the like.
 bool IsMissing(absl::string_view cell);
 
-// Column names are stored in this form.
+// Trims a column's name and puts it in lower case, which is how names are stored.
 std::string NormalName(absl::string_view name);
 
 }  // namespace kvtrain

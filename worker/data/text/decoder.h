@@ -15,9 +15,9 @@ class Decoder {
  public:
   static absl::StatusOr<Decoder> Open(const std::string& encoding);
 
-  // Moves text from the front of `bytes` to the end of `out`. Unless `at_end` it stops after a line
-  // if it can, because encodings with shift states return to the first one there. Bytes that are
-  // wrong are an error only once the text before them has been delivered.
+  // Converts text from the front of `bytes` to the end of `out`. Unless `at_end` it stops after a
+  // line if it can, because stateful encodings return to their initial state there. Invalid bytes
+  // are an error only once the text before them has been delivered.
   absl::Status Decode(std::string& bytes, bool at_end, std::string& out);
 
  private:

@@ -23,7 +23,7 @@ absl::StatusOr<bool> StartsLikeIdx(const std::string& path) {
   return magic[0] == 0 && magic[1] == 0 && magic[2] >= 8 && magic[2] <= 14 && magic[3] > 0;
 }
 
-// A blank line, a comment or a lone number does not tell.
+// Returns the empty text for a blank line, a comment or a lone number.
 std::string FormatOfLine(absl::string_view line) {
   constexpr ptrdiff_t kCriteoTabs = 39;
   if (std::count(line.begin(), line.end(), '\t') == kCriteoTabs &&
@@ -41,7 +41,8 @@ std::string FormatOfLine(absl::string_view line) {
   return id != *word && (id == "qid" || ParseNumber(id)) ? "libsvm" : "csv";
 }
 
-absl::StatusOr<std::string> FormatOfOpening(const std::string& path, const std::string& encoding) {
+absl::StatusOr<std::string> FormatOfFirstLines(const std::string& path,
+                                               const std::string& encoding) {
   constexpr size_t kMaxLines = 1000;
   KVTRAIN_ASSIGN(const bool idx, StartsLikeIdx(path));
   if (idx) return "idx";
@@ -71,7 +72,7 @@ std::string FormatByName(const std::string& path) {
 
 absl::StatusOr<std::string> FormatByContent(const std::string& path, const std::string& encoding) {
   if (std::error_code ignored; std::filesystem::is_other(path, ignored)) return "";
-  absl::StatusOr<std::string> format = FormatOfOpening(path, encoding);
+  absl::StatusOr<std::string> format = FormatOfFirstLines(path, encoding);
   KVTRAIN_TRY(Within(path, format.status()));
   return format;
 }

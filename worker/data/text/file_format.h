@@ -1,5 +1,4 @@
-// Tells a file's format: "idx", "libsvm", "csv" or "criteo"; or the empty text if it cannot be
-// told.
+// Detects a file's format: "idx", "libsvm", "csv" or "criteo"; or the empty text if it is unknown.
 #pragma once
 
 #include <string>
@@ -10,7 +9,7 @@ namespace kvtrain {
 
 std::string FormatByName(const std::string& path);
 
-// Text that is nothing else is "csv". A pipe is left unread, and so is not told.
+// Any other text counts as "csv". A pipe is left unread, so its format is unknown.
 absl::StatusOr<std::string> FormatByContent(const std::string& path, const std::string& encoding);
 
 }  // namespace kvtrain

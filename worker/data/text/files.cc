@@ -18,7 +18,7 @@ absl::StatusOr<std::vector<std::string>> ListFiles(const std::string& pattern) {
   std::vector<std::string> files;
   if (fs::is_directory(pattern, error)) {
     for (const fs::directory_entry& entry : fs::directory_iterator(pattern, error)) {
-      // Such as .DS_Store, and the _SUCCESS that Spark leaves.
+      // Skips files such as .DS_Store, and the _SUCCESS that Spark leaves.
       const char first = entry.path().filename().string()[0];
       if (first != '.' && first != '_') files.push_back(entry.path());
     }
@@ -38,7 +38,7 @@ absl::StatusOr<std::vector<std::string>> ListFiles(const std::string& pattern) {
   return files;
 }
 
-std::string LabelsBeside(const std::string& images) {
+std::string LabelFileOf(const std::string& images) {
   const fs::path path(images);
   return path.parent_path() /
          absl::StrReplaceAll(path.filename().string(), {{"images", "labels"}, {"idx3", "idx1"}});
@@ -46,7 +46,7 @@ std::string LabelsBeside(const std::string& images) {
 
 std::vector<std::string> WithoutLabelFiles(std::vector<std::string> files) {
   for (const std::string& images : std::vector(files)) {
-    if (LabelsBeside(images) != images) std::erase(files, LabelsBeside(images));
+    if (LabelFileOf(images) != images) std::erase(files, LabelFileOf(images));
   }
   return files;
 }

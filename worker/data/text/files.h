@@ -11,10 +11,11 @@ namespace kvtrain {
 // in the same order.
 absl::StatusOr<std::vector<std::string>> ListFiles(const std::string& pattern);
 
-// MNIST and its like name the labels of "train-images-idx3-ubyte" "train-labels-idx1-ubyte".
-std::string LabelsBeside(const std::string& images);
+// The name of an image file's labels, as MNIST has it: "train-images-idx3-ubyte" gives
+// "train-labels-idx1-ubyte".
+std::string LabelFileOf(const std::string& images);
 
-// A folder or a glob may well take in the files of labels too.
+// Removes the label files of the image files, since a folder or a glob matches those too.
 std::vector<std::string> WithoutLabelFiles(std::vector<std::string> files);
 
 }  // namespace kvtrain

@@ -37,20 +37,22 @@ class InputFile::Inflater {
   }
 };
 
-absl::StatusOr<InputFile> InputFile::Open(const std::string& path) { return Open(path, Place()); }
+absl::StatusOr<InputFile> InputFile::Open(const std::string& path) {
+  return Open(path, Position());
+}
 
-absl::StatusOr<InputFile> InputFile::Open(const std::string& path, const Place& place) {
+absl::StatusOr<InputFile> InputFile::Open(const std::string& path, const Position& position) {
   FILE* file = std::fopen(path.c_str(), "rbe");
   if (file == nullptr) return Invalid(std::strerror(errno));
   InputFile input(file);
-  input.offset_ = place.offset;
-  if (place.offset > 0 && fseeko(file, static_cast<off_t>(place.offset), SEEK_SET) != 0) {
+  input.offset_ = position.offset;
+  if (position.offset > 0 && fseeko(file, static_cast<off_t>(position.offset), SEEK_SET) != 0) {
     return Invalid(std::strerror(errno));
   }
   KVTRAIN_TRY(input.Refill());
-  if (place.inflater) {
-    input.inflater_ = std::make_shared<Inflater>(*place.inflater);
-  } else if (place.offset == 0 && input.buffer_.size() >= sizeof(kGzipMagic) &&
+  if (position.inflater) {
+    input.inflater_ = std::make_shared<Inflater>(*position.inflater);
+  } else if (position.offset == 0 && input.buffer_.size() >= sizeof(kGzipMagic) &&
              std::memcmp(input.buffer_.data(), kGzipMagic, sizeof(kGzipMagic)) == 0) {
     input.inflater_ = std::make_shared<Inflater>();
   }
@@ -67,7 +69,7 @@ absl::StatusOr<size_t> InputFile::Read(void* out, unsigned size) {
   return count;
 }
 
-InputFile::Place InputFile::Here() const {
+InputFile::Position InputFile::Tell() const {
   return {offset_, inflater_ ? std::make_shared<Inflater>(*inflater_) : nullptr};
 }
 
@@ -82,10 +84,10 @@ absl::StatusOr<size_t> InputFile::Inflate(void* out, unsigned size) {
   z_stream& stream = inflater_->stream;
   stream.next_out = static_cast<unsigned char*>(out);
   stream.avail_out = size;
-  // What came before a cut is delivered first, so that the error names the line of the cut.
+  // The bytes before a truncation are delivered first, so that the error names its line.
   while (stream.avail_out == size && size > 0) {
     if (start_ == buffer_.size()) KVTRAIN_TRY(Refill());
-    // As gzip does, this passes over padding after the last member.
+    // As gzip does, this ignores padding after the last member.
     if (!inflater_->in_member && (buffer_.empty() || buffer_[start_] != kGzipMagic[0])) break;
     const size_t available = buffer_.size() - start_;
     stream.next_in = buffer_.data() + start_;

@@ -18,20 +18,20 @@ class InputFile {
  public:
   class Inflater;
 
-  // A place in a file. One in a gzip file holds about 40 kB.
-  struct Place {
+  // A position to resume reading from. In a gzip file it holds about 40 kB of inflate's state.
+  struct Position {
     uint64_t offset = 0;
     std::shared_ptr<const Inflater> inflater;
   };
 
   static absl::StatusOr<InputFile> Open(const std::string& path);
-  static absl::StatusOr<InputFile> Open(const std::string& path, const Place& place);
+  static absl::StatusOr<InputFile> Open(const std::string& path, const Position& position);
 
   // Returns how many bytes it read: at most `size`, and 0 only at the end of the file.
   absl::StatusOr<size_t> Read(void* out, unsigned size);
 
   // Where the next Read starts.
-  Place Here() const;
+  Position Tell() const;
 
  private:
   explicit InputFile(FILE* file) : file_(file, std::fclose) {}

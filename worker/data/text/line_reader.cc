@@ -12,7 +12,7 @@ namespace {
 constexpr unsigned kReadBytes = 128 << 10;
 constexpr absl::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
-// A piece at a time, or a file with only CRs would be searched to its end for every line.
+// Searches a piece at a time, or a file with only CRs would be searched to its end for every line.
 const char* FindEnding(const char* begin, const char* end) {
   constexpr ptrdiff_t kPiece = 512;
   for (; begin < end; begin += std::min(kPiece, end - begin)) {
@@ -32,10 +32,10 @@ absl::StatusOr<LineReader> LineReader::Open(const std::string& path, const std::
 
 absl::StatusOr<LineReader> LineReader::Open(const std::string& path, const std::string& encoding,
                                             const Bookmark& start, bool keeps_marks) {
-  KVTRAIN_ASSIGN(InputFile file, InputFile::Open(path, start.place));
+  KVTRAIN_ASSIGN(InputFile file, InputFile::Open(path, start.position));
   LineReader lines(std::move(file), keeps_marks);
-  if (!encoding.empty()) KVTRAIN_TRY(lines.StartDecoder(path, encoding, start.place.offset > 0));
-  lines.last_read_ = start.place;
+  if (!encoding.empty()) KVTRAIN_TRY(lines.StartDecoder(path, encoding, start.position.offset > 0));
+  lines.last_read_ = start.position;
   lines.undecoded_ = lines.undecoded_before_last_read_ = start.undecoded;
   for (size_t left = start.bytes_after; left > 0 && !lines.at_end_;) {
     KVTRAIN_TRY(lines.Refill());
@@ -70,7 +70,8 @@ absl::StatusOr<std::optional<absl::string_view>> LineReader::Next() {
   }
 }
 
-// The buffer is refilled only for a line that it lacks the end of, so the next starts after that.
+// The buffer is refilled only when a line's end is missing, so the next line always starts within
+// the last read.
 LineReader::Bookmark LineReader::Mark() const {
   return {last_read_, start_ - last_read_start_, after_return_, line_number_,
           undecoded_before_last_read_};
@@ -94,7 +95,7 @@ absl::Status LineReader::Refill() {
   buffer_.erase(0, std::exchange(start_, 0));
   last_read_start_ = buffer_.size();
   if (keeps_marks_) {
-    last_read_ = file_.Here();
+    last_read_ = file_.Tell();
     undecoded_before_last_read_ = undecoded_;
   }
   std::string& bytes = decoder_ ? undecoded_ : buffer_;

@@ -17,13 +17,13 @@ class LineReader {
  public:
   static constexpr size_t kMaxLineBytes = 64 << 20;
 
-  // The start of a line. By default, of the first.
+  // The position of the start of a line. By default, of the first.
   struct Bookmark {
-    InputFile::Place place;
+    InputFile::Position position;
     size_t bytes_after = 0;
     bool after_return = false;
     size_t lines_before = 0;
-    // Bytes from before `place` that had yet to be decoded.
+    // Bytes from before `position` that had yet to be decoded.
     std::string undecoded;
   };
 
@@ -35,10 +35,10 @@ class LineReader {
   // The next line without its ending, valid until the next call; nothing at the end of the file.
   absl::StatusOr<std::optional<absl::string_view>> Next();
 
-  // Of the line last returned or failed on, from 1.
+  // The number of the line last returned or failed on, counted from 1.
   size_t line_number() const { return line_number_; }
 
-  // Of the line that Next() returns next.
+  // The position of the line that Next() will return.
   Bookmark Mark() const;
 
  private:
@@ -54,8 +54,8 @@ class LineReader {
   std::string undecoded_;
   std::string buffer_;
   size_t start_ = 0;
-  // Of the buffer's bytes that were read last, in the file and in the buffer.
-  InputFile::Place last_read_;
+  // Where the last read started, in the file and in the buffer.
+  InputFile::Position last_read_;
   size_t last_read_start_ = 0;
   std::string undecoded_before_last_read_;
   bool at_end_ = false;

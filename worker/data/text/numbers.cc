@@ -35,7 +35,7 @@ constexpr std::array<std::pair<absl::string_view, absl::string_view>, 10> kCurre
      {"kr", "kr"},
      {"zł", "zł"}}};
 
-// Takes the signs, spaces and currency from around an amount's digits.
+// Parses the signs, spaces and currency around an amount's digits.
 class Affixes {
  public:
   // False if `text` has anything else, or a second sign or currency.

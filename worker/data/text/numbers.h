@@ -11,19 +11,19 @@ namespace kvtrain {
 // A plain decimal number with a point, of a magnitude below 1e100.
 std::optional<double> ParseNumber(absl::string_view cell);
 
-// What parts a number's whole from its fraction. The other mark may then part its thousands.
+// The decimal separator. The other mark may then separate thousands.
 enum class DecimalMark : uint8_t {
   kUnknown,
   kPoint,
   kComma,
-  // Only what ParseNumber takes is a number.
+  // Only what ParseNumber accepts is a number.
   kPlain,
 };
 
 // A number that may have a decimal comma, thousands separators, a currency, or brackets for minus.
 struct Amount {
   bool is_ambiguous() const { return with_point && with_comma && *with_point != *with_comma; }
-  // The mark decides only between two readings.
+  // The value. `mark` matters only if the amount is ambiguous.
   std::optional<double> With(DecimalMark mark) const {
     return !with_point || (with_comma && mark == DecimalMark::kComma) ? with_comma : with_point;
   }
@@ -35,7 +35,7 @@ struct Amount {
   absl::string_view currency;
 };
 
-// It has no value if the cell is no number.
+// The result has neither value if the cell is not a number.
 Amount ParseAmount(absl::string_view cell);
 
 // Nothing if the cell is no number, or if it is like "1,234" and the mark is unknown.
@@ -44,7 +44,7 @@ std::optional<double> ReadNumber(absl::string_view cell, DecimalMark mark);
 // Whether a cell is a number to a person, as "1,5" and "7 %" are.
 bool LooksLikeNumber(absl::string_view cell);
 
-// Why ReadNumber refuses the cell, to follow its quotation.
+// Why ReadNumber refuses the cell, as a phrase that follows the quoted cell in an error.
 const char* WhyNoNumber(absl::string_view cell, DecimalMark mark);
 
 }  // namespace kvtrain

@@ -79,8 +79,8 @@ void Splitter::SplitPlainly(absl::string_view line) {
   }
 }
 
-// Stray quotes, as in `5" disk` and `"Jaws" is great`, are meant as they stand. So only a record
-// that keeps the rules of quoting may take more than one line, or it would swallow others.
+// Stray quotes, as in `5" disk` and `"Jaws" is great`, are taken literally. So only a record that
+// keeps the rules of quoting may span lines, or it would swallow others.
 absl::Status Splitter::StartRecord(absl::string_view line) {
   KVTRAIN_TRY(Parse(line, 0));
   if (!in_quotes_) return absl::OkStatus();

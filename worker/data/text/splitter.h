@@ -29,7 +29,8 @@ class Splitter {
   absl::StatusOr<bool> Add(absl::string_view line);
   bool in_quotes() const { return in_quotes_; }
 
-  // Of the last whole record. They are valid until the next call, and as long as its line is.
+  // The cells of the last whole record. They are valid until the next call, and as long as its line
+  // is.
   const std::vector<absl::string_view>& cells() const { return cells_; }
   bool is_blank() const;
 
@@ -43,7 +44,7 @@ class Splitter {
   std::unique_ptr<csv_parser, void (*)(csv_parser*)> parser_;
   bool in_quotes_ = false;
   size_t record_bytes_ = 0;
-  // The cells' text in a row, and where each of them ends.
+  // The cells' text, concatenated, and where each of them ends.
   std::string text_;
   std::vector<size_t> ends_;
   std::vector<absl::string_view> cells_;

@@ -19,10 +19,10 @@ class PlannedLayer : public Layer {
   size_t Outputs(const Pass& pass) const { return pass.rows * plan_.output.size(); }
 
   Parameter Make(const char* name, const std::vector<uint64_t>& shape, bool trained,
-                 const std::function<float()>& first_value) const {
+                 const std::function<float()>& initial_value) const {
     std::vector<float> values(
         std::accumulate(shape.begin(), shape.end(), size_t{1}, std::multiplies<>()));
-    std::generate(values.begin(), values.end(), first_value);
+    std::generate(values.begin(), values.end(), initial_value);
     Parameter parameter{plan_.name + "." + name, shape,
                         DeviceArray<float>(compute_.device(), values.size()),
                         DeviceArray<float>(compute_.device(), trained ? values.size() : 0)};
@@ -30,7 +30,7 @@ class PlannedLayer : public Layer {
     return parameter;
   }
 
-  // Within 1 / sqrt(the inputs of one output).
+  // Initializes them within 1 / sqrt(fan-in), as PyTorch does.
   void AddUniformParameters(const Random& random) {
     const std::vector<std::vector<uint64_t>> shapes = plan_.ParameterShapes();
     const size_t inputs = plan_.ParameterCount() / plan_.output.channels - 1;
@@ -97,7 +97,7 @@ class PrimitiveLayer final : public PlannedLayer {
       statistics.push_back(Make("running_mean", shape, false, [] { return 0.0F; }));
       statistics.push_back(Make("running_var", shape, false, [] { return 1.0F; }));
     }
-    // So that a device that cannot run it says so before training starts.
+    // Prepared now, so that a device that cannot run it says so before training starts.
     PrimitiveFor(context.max_rows);
   }
 
@@ -158,7 +158,7 @@ class DropoutLayer final : public PlannedLayer {
 
  private:
   void Mask(const Pass& pass, const float* from, float* to) {
-    compute_.Run(ops::Dropout{std::get<LayerPlan::Dropout>(plan_.kind).rate, pass.noise_key,
+    compute_.Run(ops::Dropout{std::get<LayerPlan::Dropout>(plan_.kind).rate, pass.dropout_seed,
                               number_, pass.first_row * plan_.output.size(), from, Outputs(pass),
                               to});
   }

@@ -12,7 +12,7 @@
 namespace kvtrain {
 
 struct Parameter {
-  // As PyTorch's state_dict would have them.
+  // The name and shape that PyTorch's state_dict would have.
   std::string name;
   std::vector<uint64_t> shape;
   DeviceArray<float> values;
@@ -20,24 +20,25 @@ struct Parameter {
   DeviceArray<float> gradient;
 };
 
-// One batch's way through a layer. The pointers are to the device's memory.
+// The arguments of a layer's forward and backward passes on one batch. The pointers are to the
+// device's memory.
 struct Pass {
   size_t rows = 0;
   bool training = true;
-  // Dropout's key, and how many of the batch's examples come before these rows.
-  const uint64_t* noise_key = nullptr;
+  // Dropout's seed, and how many of the batch's examples come before these rows.
+  const uint64_t* dropout_seed = nullptr;
   size_t first_row = 0;
 
   const float* input = nullptr;
   float* output = nullptr;
-  // Backward uses this up.
+  // Backward may overwrite it.
   float* output_gradient = nullptr;
   // Null where a dense or convolution layer need not compute it.
   float* input_gradient = nullptr;
 };
 
 // A layer only queues work, and keeps nothing on the host from one call to the next. So a GPU can
-// replay its passes without it.
+// replay its passes as a graph.
 class Layer {
  public:
   virtual ~Layer() = default;
@@ -56,9 +57,9 @@ class Layer {
 struct LayerContext {
   Compute& compute;
   size_t max_rows;
-  // Tells this layer's dropout from that of the others.
+  // The layer's index, which gives its dropout a mask of its own.
   uint64_t number;
-  // For the first values, which are distributed as PyTorch's are.
+  // For the initial values, which are distributed as PyTorch's are.
   Random random;
 };
 

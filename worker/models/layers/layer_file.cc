@@ -18,7 +18,7 @@ namespace kvtrain {
 namespace {
 
 namespace pb = google::protobuf;
-using Places = pb::TextFormat::ParseInfoTree;
+using Locations = pb::TextFormat::ParseInfoTree;
 using LayerMessage = proto::Network::Layer;
 
 constexpr size_t kMaxFileBytes = 1 << 20;
@@ -31,7 +31,7 @@ constexpr double kMaxBatchValues = 0x1p31 - 1;
 
 static_assert(static_cast<int>(Activation::kTanh) == proto::Network::TANH);
 
-// Keeps the first error, since the later ones follow from it.
+// Keeps only the first error, since the later ones follow from it.
 class FirstError final : public pb::io::ErrorCollector {
  public:
   explicit FirstError(const std::string& name) : name_(name) {}
@@ -51,34 +51,34 @@ class FirstError final : public pb::io::ErrorCollector {
   const std::string& name_;
 };
 
-absl::Status Parse(const LayerFile& file, proto::Network& network, Places& places) {
+absl::Status Parse(const LayerFile& file, proto::Network& network, Locations& locations) {
   FirstError errors(file.name);
   pb::TextFormat::Parser parser;
   parser.RecordErrorsTo(&errors);
-  parser.WriteLocationsTo(&places);
+  parser.WriteLocationsTo(&locations);
   if (!parser.ParseFromString(file.text, &network)) {
     errors.status.Update(Invalid(file.name, ": this is not a file of layers"));
   }
   return errors.status;
 }
 
-// A message of the file, and the lines on which it and its fields stand.
+// A message of the file, with the line numbers of it and its fields.
 struct Located {
   // The field's line if the file has it, and otherwise the message's.
   int LineOf(const std::string& field, int index = -1) const {
     const pb::FieldDescriptor* descriptor = message.GetDescriptor()->FindFieldByName(field);
-    if (places == nullptr || descriptor == nullptr) return line;
-    const int found = places->GetLocation(descriptor, index).line;
+    if (locations == nullptr || descriptor == nullptr) return line;
+    const int found = locations->GetLocation(descriptor, index).line;
     return found < 0 ? line : found + 1;
   }
 
   Located Child(const pb::Message& child, const std::string& field, int index = -1) const {
     const pb::FieldDescriptor* descriptor = message.GetDescriptor()->FindFieldByName(field);
-    return {file, child, places->GetTreeForNested(descriptor, index), LineOf(field, index)};
+    return {file, child, locations->GetTreeForNested(descriptor, index), LineOf(field, index)};
   }
 
   template <typename... Pieces>
-  absl::Status Mistake(const std::string& field, const Pieces&... pieces) const {
+  absl::Status ErrorAt(const std::string& field, const Pieces&... pieces) const {
     return Invalid(file, ":", LineOf(field), ": ", pieces...);
   }
 
@@ -87,17 +87,17 @@ struct Located {
     if (value >= least && value <= most) return absl::OkStatus();
     const bool given =
         message.GetReflection()->HasField(message, message.GetDescriptor()->FindFieldByName(field));
-    if (!given) return Mistake(field, "this layer needs `", field, "`");
-    return Mistake(field, field, " must be from ", least, " to ", most, ", not ", value);
+    if (!given) return ErrorAt(field, "this layer needs `", field, "`");
+    return ErrorAt(field, field, " must be from ", least, " to ", most, ", not ", value);
   }
 
   const std::string& file;
   const pb::Message& message;
-  const Places* places;
+  const Locations* locations;
   int line;
 };
 
-// Adds layers one by one, each on the shape that the last one left.
+// Adds layers one by one. Each takes the output shape of the one before.
 class Planner {
  public:
   Planner(const Shape& input, size_t logits, size_t batch)
@@ -128,28 +128,29 @@ class Planner {
       case LayerMessage::KIND_NOT_SET:
         break;
     }
-    return at.Mistake("",
+    return at.ErrorAt("",
                       "the layer is empty; give it one of dense, conv, max_pool, average_pool, "
                       "batch_norm, dropout, softmax or activation");
   }
 
   absl::StatusOr<std::vector<LayerPlan>> Finish(const Located& last) {
     if (layers_.back().Is<LayerPlan::Softmax>()) {
-      return last.Mistake("", "the last layer must give logits, to which the loss applies softmax");
+      return last.ErrorAt("", "the last layer must give logits, to which the loss applies softmax");
     }
     if (shape_.pixels() != 1 || shape_.channels != logits_) {
-      return last.Mistake("", "the last layer gives ", Describe(shape_),
+      return last.ErrorAt("", "the last layer gives ", Describe(shape_),
                           " values, but the classes need ", logits_,
                           "; end with `layer { dense {} }`, which has that many");
     }
-    if (parameters_ == 0) return last.Mistake("", "no layer has parameters to train");
+    if (parameters_ == 0) return last.ErrorAt("", "no layer has parameters to train");
     return std::move(layers_);
   }
 
  private:
   absl::Status AddDense(const proto::Network::Dense& dense, const Located& at) {
     if (dense.has_units()) KVTRAIN_TRY(at.CheckRange("units", dense.units(), 1, kMaxUnits));
-    // A first layer takes the values in the data's own order. So does any with a single channel.
+    // A first layer takes the values in the data's own order. With a single channel, flattening
+    // would change nothing.
     if (!layers_.empty() && shape_.pixels() > 1 && shape_.channels > 1) {
       KVTRAIN_TRY(Append(at, "flatten", LayerPlan::Flatten{}, {shape_.size()}));
     }
@@ -174,17 +175,17 @@ class Planner {
 
   absl::Status AddBatchNorm(const proto::Network::BatchNorm& norm, const Located& at) {
     if (!(norm.momentum() >= 0 && norm.momentum() <= 1)) {
-      return at.Mistake("momentum", "momentum must be from 0 to 1, not ", norm.momentum());
+      return at.ErrorAt("momentum", "momentum must be from 0 to 1, not ", norm.momentum());
     }
     if (!(norm.epsilon() > 0 && IsFinite(norm.epsilon()))) {
-      return at.Mistake("epsilon", "epsilon must be finite and above 0, not ", norm.epsilon());
+      return at.ErrorAt("epsilon", "epsilon must be finite and above 0, not ", norm.epsilon());
     }
     return Append(at, "bn", BatchNorm{norm.momentum(), norm.epsilon()}, shape_, norm.activation());
   }
 
   absl::Status AddDropout(float rate, const Located& at) {
     if (rate >= 0 && rate < 1) return Append(at, "dropout", LayerPlan::Dropout{rate}, shape_);
-    return at.Mistake("rate", "rate must be at least 0 and below 1, not ", rate);
+    return at.ErrorAt("rate", "rate must be at least 0 and below 1, not ", rate);
   }
 
   absl::Status AddSoftmax(uint32_t axis, const Located& at) {
@@ -197,11 +198,11 @@ class Planner {
     KVTRAIN_TRY(at.CheckRange("stride", window.stride, 1, kMaxWindow));
     KVTRAIN_TRY(at.CheckRange("padding", window.padding, 0, max_padding));
     if (shape_.pixels() == 1) {
-      return at.Mistake("", "this layer needs images with a height and a width, but gets ",
+      return at.ErrorAt("", "this layer needs images with a height and a width, but gets ",
                         shape_.size(), " values in a row");
     }
     if (window.kernel > std::min(shape_.height, shape_.width) + 2 * window.padding) {
-      return at.Mistake("kernel", "a kernel of ", window.kernel, " does not fit in images of ",
+      return at.ErrorAt("kernel", "a kernel of ", window.kernel, " does not fit in images of ",
                         Describe(shape_));
     }
     return absl::OkStatus();
@@ -218,12 +219,12 @@ class Planner {
     };
     for (const auto& shape : layer.ParameterShapes()) parameters_ += product(shape);
     if (parameters_ > kMaxParameters) {
-      return at.Mistake("", "the layers up to here have more than 2^31 parameters");
+      return at.ErrorAt("", "the layers up to here have more than 2^31 parameters");
     }
     for (const Shape& shape : {shape_, output}) {
       if (layer.Is<PrimitiveSpec>() &&
           product({batch_, shape.channels, shape.height, shape.width}) > kMaxBatchValues) {
-        return at.Mistake("", "a batch of ", batch_, " times ", Describe(shape),
+        return at.ErrorAt("", "a batch of ", batch_, " times ", Describe(shape),
                           " is 2^31 values or more; use a smaller --batch-size");
       }
     }
@@ -260,18 +261,18 @@ absl::StatusOr<LayerFile> LayerFile::Read(const std::string& path) {
 
 absl::Status LayerFile::CheckSyntax() const {
   proto::Network network;
-  Places places;
-  return Parse(*this, network, places);
+  Locations locations;
+  return Parse(*this, network, locations);
 }
 
 absl::StatusOr<NetworkPlan> LayerFile::Plan(const Shape& input, size_t logits, size_t batch) const {
   proto::Network network;
-  Places places;
-  KVTRAIN_TRY(Parse(*this, network, places));
-  const Located whole{name, network, &places, 1};
+  Locations locations;
+  KVTRAIN_TRY(Parse(*this, network, locations));
+  const Located whole{name, network, &locations, 1};
   const float smoothing = network.label_smoothing();
   if (!(smoothing >= 0 && smoothing <= 1)) {
-    return whole.Mistake("label_smoothing", "label_smoothing must be from 0 to 1, not ", smoothing);
+    return whole.ErrorAt("label_smoothing", "label_smoothing must be from 0 to 1, not ", smoothing);
   }
   const int count = network.layer_size();
   if (count == 0 || count > kMaxLayers) {

@@ -8,11 +8,11 @@
 
 namespace kvtrain {
 
-// Its mistakes are reported as "NAME:LINE: cause".
+// Errors in the file are reported as "NAME:LINE: cause".
 struct LayerFile {
   static absl::StatusOr<LayerFile> Read(const std::string& path);
 
-  // The mistakes that show without the data.
+  // Finds the errors that show without the data.
   absl::Status CheckSyntax() const;
 
   // For batches of up to `batch` examples of shape `input`, which are to give `logits` values each.

@@ -15,7 +15,7 @@ LayerStack::LayerStack(Compute& compute, const NetworkPlan& plan, BatchPart part
       host_labels_(part.MostSize(max_examples)),
       pixels_(compute.device(), host_pixels_.size()),
       labels_(compute.device(), host_labels_.size()),
-      noise_key_(compute.device(), 1),
+      dropout_seed_(compute.device(), 1),
       input_(compute.device(), host_pixels_.size()),
       losses_(compute.device(), host_labels_.size()) {
   const size_t max_rows = part.MostSize(max_examples);
@@ -37,19 +37,19 @@ LayerStack::LayerStack(Compute& compute, const NetworkPlan& plan, BatchPart part
     if (!stages_.empty()) stages_.back().end = nodes_.size();
   }
   for (Stage& stage : stages_) {
-    stage.forward = compute.Record([this, &stage] { QueueForward(stage); });
-    stage.backward = compute.Record([this, &stage] { QueueBackward(stage); });
+    stage.forward = compute.Capture([this, &stage] { QueueForward(stage); });
+    stage.backward = compute.Capture([this, &stage] { QueueBackward(stage); });
   }
-  // The store reads the first values on another stream.
+  // The store reads the initial values on another stream.
   compute.device().Synchronize();
 }
 
 void LayerStack::Load(const Dataset& data, std::span<const size_t> batch,
-                      std::optional<uint64_t> noise_key) {
+                      std::optional<uint64_t> dropout_seed) {
   const std::span<const size_t> examples = part_.Of(batch);
   batch_size_ = batch.size();
   rows_ = examples.size();
-  training_ = noise_key.has_value();
+  training_ = dropout_seed.has_value();
   for (size_t i = 0; i < rows_; ++i) {
     std::copy_n(&data.pixels[examples[i] * inputs_], inputs_, &host_pixels_[i * inputs_]);
     host_labels_[i] = data.labels[examples[i]];
@@ -57,7 +57,7 @@ void LayerStack::Load(const Dataset& data, std::span<const size_t> batch,
   pixels_.Upload(host_pixels_.data(), rows_ * inputs_);
   if (!training_) return;
   labels_.Upload(host_labels_.data(), rows_);
-  noise_key_.Upload(&*noise_key, 1);
+  dropout_seed_.Upload(&*dropout_seed, 1);
 }
 
 void LayerStack::ReadLogits(float* logits) const {
@@ -72,7 +72,7 @@ Pass LayerStack::PassThrough(size_t node) const {
   return {
       .rows = rows_,
       .training = training_,
-      .noise_key = noise_key_.data(),
+      .dropout_seed = dropout_seed_.data(),
       .first_row = part_.First(batch_size_),
       .input = node == 0 ? input_.data() : nodes_[node - 1].output.data(),
       .output = nodes_[node].output.data(),

@@ -24,19 +24,21 @@ class LayerStack {
   LayerStack& operator=(const LayerStack&) = delete;
 
   size_t stages() const { return stages_.size(); }
-  // The one with the stage's parameters.
+  // The stage's layer that has parameters.
   Layer& LayerOf(size_t stage) const { return *stages_[stage].owner; }
 
-  // Takes its part of a whole batch, to train with `noise_key` or, without one, to predict.
-  void Load(const Dataset& data, std::span<const size_t> batch, std::optional<uint64_t> noise_key);
+  // Loads this processor's part of a whole batch: for training with `dropout_seed`, and for
+  // prediction without one.
+  void Load(const Dataset& data, std::span<const size_t> batch,
+            std::optional<uint64_t> dropout_seed);
 
   void Forward(size_t stage) { stages_[stage].forward->Run(Variant()); }
-  // Gives this part's share of the gradient of the whole batch's mean loss.
+  // Computes this part's term of the gradient of the whole batch's mean loss.
   void Backward(size_t stage) { stages_[stage].backward->Run(Variant()); }
-  // Lets the store read that gradient, and overwrite the stage's values.
-  void HandOver(size_t stage) { stages_[stage].backward->HandOver(); }
+  // Lets the store read the stage's gradients, and overwrite its values.
+  void ReleaseToStore(size_t stage) { stages_[stage].backward->ReleaseToStore(); }
 
-  // These wait. They write to this part's place in arrays for the whole batch.
+  // These wait for the device. They write this part's range of arrays for the whole batch.
   void ReadLogits(float* logits) const;
   void ReadLosses(float* losses) const;
 
@@ -49,14 +51,15 @@ class LayerStack {
 
   struct Stage {
     Layer* owner;
-    // It has the nodes from `begin` up to `end`. Only in the first do any come before the owner.
+    // The stage has the nodes from `begin` up to `end`. Only the first stage has any before its
+    // owner.
     size_t begin;
     size_t end;
-    std::unique_ptr<Routine> forward;
-    std::unique_ptr<Routine> backward;
+    std::unique_ptr<Graph> forward;
+    std::unique_ptr<Graph> backward;
   };
 
-  // All that the queued work depends on.
+  // Identifies all that the queued work depends on, for Graph::Run.
   size_t Variant() const { return 2 * batch_size_ + (training_ ? 1 : 0); }
   Pass PassThrough(size_t node) const;
   void QueueForward(const Stage& stage);
@@ -76,7 +79,7 @@ class LayerStack {
   std::vector<int32_t> host_labels_;
   DeviceArray<uint8_t> pixels_;
   DeviceArray<int32_t> labels_;
-  DeviceArray<uint64_t> noise_key_;
+  DeviceArray<uint64_t> dropout_seed_;
   DeviceArray<float> input_;
   // Needed only if batch norm is the first layer with parameters: it always writes this gradient.
   DeviceArray<float> unused_gradient_;

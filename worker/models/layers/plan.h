@@ -33,12 +33,12 @@ struct LayerPlan {
   std::vector<std::vector<uint64_t>> ParameterShapes() const;
   size_t ParameterCount() const;
 
-  // Such as "conv1". It leads the names of the layer's keys.
+  // Such as "conv1". It is the prefix of the names of the layer's keys.
   std::string name;
   std::variant<Dense, PrimitiveSpec, Dropout, Softmax, Flatten, OnlyActivation> kind;
   Shape input;
   Shape output;
-  // Follows a layer that has parameters, or stands alone.
+  // Follows a layer that has parameters, or is the whole of an OnlyActivation.
   Activation activation = Activation::kNone;
 };
 
@@ -46,10 +46,10 @@ struct NetworkPlan {
   // A table of the layers, their shapes and their numbers of parameters.
   std::string Summary() const;
 
-  // At least one has parameters, and the last gives the logits.
+  // At least one layer has parameters, and the last gives the logits.
   std::vector<LayerPlan> layers;
   float label_smoothing = 0;
-  // The file of layers, in one spelling however it was written.
+  // The file of layers, in canonical formatting.
   std::string text;
 };
 

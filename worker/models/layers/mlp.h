@@ -8,11 +8,11 @@
 
 namespace kvtrain {
 
-// Dense layers in a row, with ReLU between them. They are NAME.fc1, NAME.fc2 and so on.
-class Tower {
+// A sequence of dense layers with ReLU between them, named NAME.fc1, NAME.fc2 and so on.
+class Mlp {
  public:
   // `sizes` are the input's and then each layer's.
-  Tower(const std::string& name, const std::vector<size_t>& sizes, const LayerContext& context);
+  Mlp(const std::string& name, const std::vector<size_t>& sizes, const LayerContext& context);
 
   // The input must stay as it is until Backward.
   const float* Forward(const float* input, size_t rows);

@@ -11,52 +11,53 @@
 
 namespace kvtrain {
 
-struct Notation {
+struct NumberFormat {
   DecimalMark mark = DecimalMark::kUnknown;
-  // That of the file in which the mark was found. It says nothing about a file with another one.
+  // The delimiter of the file in which the mark was found. The mark is not carried over to a file
+  // with another delimiter.
   char delimiter = ',';
   // Empty if no cell has one.
   std::string currency;
 };
 
-// From --decimal, which may be empty.
+// Parses --decimal, which may be empty.
 absl::StatusOr<DecimalMark> ParseDecimalMark(const std::string& text);
 
-// Watches the cells of some columns, and finds the decimal mark that each has in each file.
-class NotationFinder {
+// Watches the cells of some columns, and detects the decimal mark that each has in each file.
+class NumberFormatDetector {
  public:
-  struct Subject {
+  struct ColumnInfo {
     std::string name;
-    // What earlier files showed.
-    Notation notation;
-    // The user named it in --numeric, which says that "2.174" has a decimal point.
+    // The format that earlier files had.
+    NumberFormat number_format;
+    // Whether the user named it in --numeric, which says that "2.174" has a decimal point.
     bool declared = false;
   };
 
-  // The `given` mark, if known, settles what a column's own cells leave open.
-  NotationFinder(std::vector<Subject> subjects, size_t files, DecimalMark given);
+  // The `given` mark, if known, applies where a column's own cells are ambiguous.
+  NumberFormatDetector(std::vector<ColumnInfo> columns, size_t files, DecimalMark given);
 
   // The files must come in order, and the cell must not be missing.
   Amount Observe(size_t file, size_t column, absl::string_view cell, const RowReader& row);
-  // Call it after the last cell, and before what follows.
+  // Call it after the last cell, and before the accessors below.
   void Finish();
 
   // Why the column cannot be read as numbers without a guess, or OK.
   const absl::Status& status(size_t column) const { return statuses_[column]; }
-  const Notation& notation(size_t column) const { return subjects_[column].notation; }
-  // By file, and then by column.
+  const NumberFormat& number_format(size_t column) const { return columns_[column].number_format; }
+  // The decimal marks, by file and then by column.
   const std::vector<std::vector<DecimalMark>>& marks() const { return marks_; }
   // Whether a cell such as "1,234" turned out to have a decimal comma.
-  bool settled_on_comma() const { return settled_on_comma_; }
+  bool found_decimal_comma() const { return found_decimal_comma_; }
 
  private:
-  // Of one column in the current file.
-  struct Evidence {
-    std::optional<Sighting> point_only;
-    std::optional<Sighting> comma_only;
-    std::optional<Sighting> ambiguous;
+  // What the cells of one column in the current file show. Each optional is the first such cell.
+  struct ObservedMarks {
+    std::optional<LocatedCell> point_only;
+    std::optional<LocatedCell> comma_only;
+    std::optional<LocatedCell> ambiguous;
     uint64_t ambiguous_count = 0;
-    // Whole numbers with no separator, other than 0, below 1000 and from there on.
+    // Whether a nonzero whole number with no separator was below 1000, and whether one was not.
     bool has_small_whole = false;
     bool has_large_whole = false;
     bool has_text = false;
@@ -66,16 +67,17 @@ class NotationFinder {
                        const RowReader& row);
   DecimalMark MarkOfFile() const;
   absl::StatusOr<DecimalMark> MarkOfColumn(size_t column, DecimalMark of_file) const;
-  bool ImpliesPoint(const Subject& subject, const Evidence& evidence, absl::string_view cell) const;
+  bool ImpliesPoint(const ColumnInfo& info, const ObservedMarks& observed,
+                    absl::string_view cell) const;
 
-  std::vector<Subject> subjects_;
+  std::vector<ColumnInfo> columns_;
   DecimalMark given_;
   size_t file_ = 0;
   char delimiter_ = ',';
-  std::vector<Evidence> evidence_;
+  std::vector<ObservedMarks> observed_;
   std::vector<absl::Status> statuses_;
   std::vector<std::vector<DecimalMark>> marks_;
-  bool settled_on_comma_ = false;
+  bool found_decimal_comma_ = false;
 };
 
 }  // namespace kvtrain

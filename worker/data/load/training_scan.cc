@@ -1,4 +1,4 @@
-#include "worker/data/load/training_survey.h"
+#include "worker/data/load/training_scan.h"
 
 #include <optional>
 #include <utility>
@@ -18,7 +18,8 @@ namespace {
 constexpr const char* kMissingLabel =
     "the label is missing; if that is a class, rename it with --label-map";
 
-// Whether "NA" would be one of several codes, as it is beside "EU". Beside "yes" it is a gap.
+// Whether the label "NA" would be one of several codes, as it is beside "EU". Beside "yes" it is a
+// missing value.
 bool AreCodes(const std::vector<std::string>& classes) {
   const auto in_capitals = [](const std::string& name) {
     return absl::c_all_of(name, absl::ascii_isupper);
@@ -30,12 +31,12 @@ bool AreCodes(const std::vector<std::string>& classes) {
 }
 
 // One pass over the training files.
-class TrainingSurvey {
+class TrainingScan {
  public:
   // `marks` are by file and column. Without them, ambiguous numbers are read with a decimal point.
-  TrainingSurvey(const DataOptions& options, const ColumnRoles& roles,
-                 const std::vector<Layout>& files, DecimalMark given,
-                 std::vector<std::vector<DecimalMark>> marks)
+  TrainingScan(const DataOptions& options, const ColumnRoles& roles,
+               const std::vector<Layout>& files, DecimalMark given,
+               std::vector<std::vector<DecimalMark>> marks)
       : options_(options),
         roles_(roles),
         files_(files),
@@ -44,7 +45,7 @@ class TrainingSurvey {
         rules_(inherited_ != nullptr ? inherited_->rules() : kReadingRules),
         features_(inherited_ != nullptr ? inherited_->names() : roles.FeaturesOf(files.front())),
         marks_(std::move(marks)),
-        notations_(Subjects(), files.size(), given),
+        number_formats_(ColumnInfos(), files.size(), given),
         progress_(options.on_progress) {
     const std::vector<uint64_t> seeds = SeedsOf(features_, rules_);
     for (size_t i = 0; i < features_.size(); ++i)
@@ -52,7 +53,7 @@ class TrainingSurvey {
   }
 
   absl::Status Read() {
-    KVTRAIN_ASSIGN(places_, PlacesIn(files_, features_, roles_.labels.front()));
+    KVTRAIN_ASSIGN(indices_, ColumnIndicesIn(files_, features_, roles_.labels.front()));
     KVTRAIN_ASSIGN(tables_.labels, Labels::Create(options_.label_map,
                                                   regress() ? Labels::Kind::kTargets
                                                             : Labels::Kind::kWholeNumbersOrText,
@@ -63,22 +64,22 @@ class TrainingSurvey {
       for (size_t column = 0; column < profiles_.size(); ++column) ObserveCell(file, column, row);
       return ObserveLabel(file, row);
     };
-    KVTRAIN_ASSIGN(tables_.corpus, Corpus::Read(files_, options_.corpus, observe));
-    notations_.Finish();
-    if (tables_.corpus.records() > 0) return absl::OkStatus();
+    KVTRAIN_ASSIGN(tables_.record_index, RecordIndex::Read(files_, options_.index_limits, observe));
+    number_formats_.Finish();
+    if (tables_.record_index.records() > 0) return absl::OkStatus();
     return Invalid(options_.train, ": there are no examples in it");
   }
 
-  const NotationFinder& notations() const { return notations_; }
+  const NumberFormatDetector& number_formats() const { return number_formats_; }
 
-  absl::StatusOr<LabelledCorpus> Decide(Data& data) {
+  absl::StatusOr<TabularDataset> Decide(Data& data) {
     KVTRAIN_TRY(DecideLabels(data));
     std::vector<Column> columns;
     for (size_t i = 0; i < profiles_.size(); ++i) {
       KVTRAIN_ASSIGN(Column column, profiles_[i].Decide());
       if (column.is_numeric()) {
-        KVTRAIN_TRY(notations_.status(i));
-        column.notation = notations_.notation(i);
+        KVTRAIN_TRY(number_formats_.status(i));
+        column.number_format = number_formats_.number_format(i);
       }
       if (inherited_ != nullptr) column = inherited_->columns()[i];
       data.notes.push_back(
@@ -88,23 +89,24 @@ class TrainingSurvey {
     }
     data.notes.push_back(absl::StrFormat("column %-20s the label", Quoted(roles_.labels.front())));
     tables_.schema = Schema(std::move(columns), roles_.labels.front(), roles_.file_columns, rules_);
-    tables_.marks = notations_.marks();
+    tables_.marks = number_formats_.marks();
     return std::move(tables_);
   }
 
  private:
   bool regress() const { return options_.task == "regress"; }
 
-  std::vector<NotationFinder::Subject> Subjects() const {
-    std::vector<NotationFinder::Subject> subjects;
-    subjects.reserve(features_.size() + 1);
+  std::vector<NumberFormatDetector::ColumnInfo> ColumnInfos() const {
+    std::vector<NumberFormatDetector::ColumnInfo> columns;
+    columns.reserve(features_.size() + 1);
     for (size_t i = 0; i < features_.size(); ++i) {
-      subjects.push_back({features_[i],
-                          inherited_ != nullptr ? inherited_->columns()[i].notation : Notation(),
-                          options_.numeric.has_value()});
+      columns.push_back(
+          {features_[i],
+           inherited_ != nullptr ? inherited_->columns()[i].number_format : NumberFormat(),
+           options_.numeric.has_value()});
     }
-    subjects.push_back({roles_.labels.front()});
-    return subjects;
+    columns.push_back({roles_.labels.front()});
+    return columns;
   }
 
   DecimalMark MarkOf(size_t file, size_t column) const {
@@ -114,30 +116,30 @@ class TrainingSurvey {
   }
 
   void ObserveCell(size_t file, size_t column, const RowReader& row) {
-    const absl::string_view cell = row.cells()[places_[file][column]];
+    const absl::string_view cell = row.cells()[indices_[file][column]];
     ColumnProfile& profile = profiles_[column];
     if (IsMissing(cell)) return profile.ObserveMissing(cell);
     std::optional<double> number;
     if (profile.takes_numbers()) {
       number = rules_ == kLiteralRules
                    ? ParseNumber(cell)
-                   : notations_.Observe(file, column, cell, row).With(MarkOf(file, column));
+                   : number_formats_.Observe(file, column, cell, row).With(MarkOf(file, column));
     }
     profile.Observe(cell, number, row);
   }
 
   absl::Status ObserveLabel(size_t file, const RowReader& row) {
     const size_t column = features_.size();
-    const absl::string_view cell = row.cells()[places_[file][column]];
+    const absl::string_view cell = row.cells()[indices_[file][column]];
     Example example;
     if (cell == "NA" && !regress() && !options_.inherited && !tables_.labels.Replaces(cell)) {
-      if (first_na_.ok()) first_na_ = row.Here(Invalid(kMissingLabel));
+      if (first_na_.ok()) first_na_ = row.WithLocation(Invalid(kMissingLabel));
       KVTRAIN_TRY(tables_.labels.Read(cell, example));
     } else {
       KVTRAIN_TRY(ReadLabel(cell, MarkOf(file, column), tables_.labels, example));
     }
     if (regress()) {
-      if (rules_ != kLiteralRules) notations_.Observe(file, column, cell, row);
+      if (rules_ != kLiteralRules) number_formats_.Observe(file, column, cell, row);
       targets_.Add(example.target);
     }
     checks_.Observe(row, example.label);
@@ -150,9 +152,9 @@ class TrainingSurvey {
     if (!tables_.labels.joined().empty()) data.notes.push_back(tables_.labels.joined());
     tables_.labels.Freeze({});
     if (!regress()) return absl::OkStatus();
-    KVTRAIN_TRY(notations_.status(features_.size()));
-    tables_.label_notation = notations_.notation(features_.size());
-    tables_.target_fences = SettleTarget(targets_, rules_, data);
+    KVTRAIN_TRY(number_formats_.status(features_.size()));
+    tables_.label_format = number_formats_.number_format(features_.size());
+    tables_.target_bounds = FitTarget(targets_, rules_, data);
     return absl::OkStatus();
   }
 
@@ -164,31 +166,31 @@ class TrainingSurvey {
   const Names features_;
   const std::vector<std::vector<DecimalMark>> marks_;
 
-  std::vector<std::vector<size_t>> places_;
-  NotationFinder notations_;
+  std::vector<std::vector<size_t>> indices_;
+  NumberFormatDetector number_formats_;
   ProgressCounter progress_;
   std::vector<ColumnProfile> profiles_;
   NumberProfile targets_;
   DataSanityChecks checks_;
-  // The error for the first label "NA", should that not be a code.
+  // The error for the first label "NA", which is returned unless the labels turn out to be codes.
   absl::Status first_na_;
-  LabelledCorpus tables_;
+  TabularDataset tables_;
 };
 
 }  // namespace
 
-absl::StatusOr<LabelledCorpus> SurveyTraining(const DataOptions& options, const ColumnRoles& roles,
-                                              const std::vector<Layout>& files, Data& data) {
+absl::StatusOr<TabularDataset> ScanTraining(const DataOptions& options, const ColumnRoles& roles,
+                                            const std::vector<Layout>& files, Data& data) {
   KVTRAIN_ASSIGN(const DecimalMark given, ParseDecimalMark(options.decimal));
   std::vector<std::vector<DecimalMark>> marks;
   {
-    TrainingSurvey first(options, roles, files, given, {});
+    TrainingScan first(options, roles, files, given, {});
     KVTRAIN_TRY(first.Read());
-    if (!first.notations().settled_on_comma()) return first.Decide(data);
-    marks = first.notations().marks();
+    if (!first.number_formats().found_decimal_comma()) return first.Decide(data);
+    marks = first.number_formats().marks();
   }
-  // The first pass misread some numbers.
-  TrainingSurvey second(options, roles, files, given, std::move(marks));
+  // The first pass read some decimal commas as thousands separators.
+  TrainingScan second(options, roles, files, given, std::move(marks));
   KVTRAIN_TRY(second.Read());
   return second.Decide(data);
 }
@@ -202,15 +204,15 @@ absl::Status ReadLabel(absl::string_view cell, DecimalMark mark, Labels& labels,
   return labels.Read(cell, example, mark);
 }
 
-absl::StatusOr<std::vector<std::vector<size_t>>> PlacesIn(const std::vector<Layout>& files,
-                                                          Names features,
-                                                          const std::string& label) {
+absl::StatusOr<std::vector<std::vector<size_t>>> ColumnIndicesIn(const std::vector<Layout>& files,
+                                                                 Names features,
+                                                                 const std::string& label) {
   features.push_back(label);
-  std::vector<std::vector<size_t>> places;
+  std::vector<std::vector<size_t>> indices;
   for (const Layout& file : files) {
-    KVTRAIN_ASSIGN(places.emplace_back(), file.Places(features));
+    KVTRAIN_ASSIGN(indices.emplace_back(), file.IndicesOf(features));
   }
-  return places;
+  return indices;
 }
 
 }  // namespace kvtrain

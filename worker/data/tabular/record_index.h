@@ -9,25 +9,26 @@
 
 namespace kvtrain {
 
-// Tables that have been read through once, and can so be entered in the middle.
-struct Corpus {
+// An index of the records of some tables, by which a reader can start in the middle of a file.
+struct RecordIndex {
   // Records that follow each other in one file.
   struct Block {
     size_t file;
     LineReader::Bookmark start;
-    // Counted through all files.
+    // The number of its first record, counted through all files.
     uint64_t first;
     uint64_t count;
   };
 
   struct Limits {
     uint64_t min_block_records = 4096;
-    // Beyond one for each file. Blocks grow instead, so that memory does not.
+    // Not counting one for each file. Beyond it blocks are merged, so that memory is bounded.
     size_t max_blocks = 256;
   };
 
-  // Calls visit(file, row) for every record. An error from it gets the row's place.
-  static absl::StatusOr<Corpus> Read(
+  // Reads the files once, and calls visit(file, row) for every record. An error from it gets the
+  // row's location.
+  static absl::StatusOr<RecordIndex> Read(
       std::vector<Layout> files, const Limits& limits,
       absl::FunctionRef<absl::Status(size_t, const RowReader&)> visit);
 
@@ -36,7 +37,7 @@ struct Corpus {
   }
 
   std::vector<Layout> files;
-  // They depend on the records alone, and not on how these are spelled or compressed.
+  // The blocks depend on the records alone, and not on how these are spelled or compressed.
   std::vector<Block> blocks;
 };
 

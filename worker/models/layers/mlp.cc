@@ -1,11 +1,10 @@
-#include "worker/models/layers/tower.h"
+#include "worker/models/layers/mlp.h"
 
 #include "absl/strings/str_cat.h"
 
 namespace kvtrain {
 
-Tower::Tower(const std::string& name, const std::vector<size_t>& sizes,
-             const LayerContext& context) {
+Mlp::Mlp(const std::string& name, const std::vector<size_t>& sizes, const LayerContext& context) {
   Device& device = context.compute.device();
   for (size_t i = 1; i < sizes.size(); ++i) {
     const LayerPlan plan{absl::StrCat(name, ".fc", i),
@@ -20,14 +19,14 @@ Tower::Tower(const std::string& name, const std::vector<size_t>& sizes,
   }
 }
 
-const float* Tower::Forward(const float* input, size_t rows) {
+const float* Mlp::Forward(const float* input, size_t rows) {
   input_ = input;
   rows_ = rows;
   for (size_t i = 0; i < nodes_.size(); ++i) nodes_[i].layer->Forward(PassThrough(i));
   return nodes_.back().output.data();
 }
 
-void Tower::Backward(float* output_gradient, float* input_gradient) {
+void Mlp::Backward(float* output_gradient, float* input_gradient) {
   for (size_t i = nodes_.size(); i-- > 0;) {
     Pass pass = PassThrough(i);
     if (i + 1 == nodes_.size()) pass.output_gradient = output_gradient;
@@ -36,13 +35,13 @@ void Tower::Backward(float* output_gradient, float* input_gradient) {
   }
 }
 
-void Tower::ListParameters(std::vector<const Parameter*>& list) const {
+void Mlp::ListParameters(std::vector<const Parameter*>& list) const {
   for (const Node& node : nodes_) {
     for (const Parameter& parameter : node.layer->parameters) list.push_back(&parameter);
   }
 }
 
-Pass Tower::PassThrough(size_t node) const {
+Pass Mlp::PassThrough(size_t node) const {
   return {.rows = rows_,
           .input = node == 0 ? input_ : nodes_[node - 1].output.data(),
           .output = nodes_[node].output.data(),

@@ -6,7 +6,7 @@ namespace {
 
 using Cells = std::vector<std::string>;
 
-TEST(Notation, AmountsAreReadHoweverTheyAreWritten) {
+TEST(NumberFormat, AmountsAreReadHoweverTheyAreWritten) {
   const auto expected =
       Contents(Must(LoadTable(TableOf({"1234", "-0.5", "1234567.25", "12", ""}))));
   for (const Cells& cells : std::vector<Cells>{
@@ -25,7 +25,7 @@ TEST(Notation, AmountsAreReadHoweverTheyAreWritten) {
   }
 }
 
-TEST(Notation, WhatOnlyResemblesAnAmountIsNone) {
+TEST(NumberFormat, WhatOnlyResemblesAnAmountIsNone) {
   for (const char* cell :
        {"1,2,3", "12,34.5", "1234,567.8", "1.2.3", "1,234.5,6", "$", "$1€", "--1", "(1", "1)",
         "-(1)", "1-2", "A12", "12kg", "1 2", "0,123.5", "1.-5", "2026-01-02", "12:30"}) {
@@ -37,7 +37,7 @@ double MeanOf(const std::string& text, const DataOptions& options = {}) {
   return Must(LoadTable(text, options)).schema->columns().at(0).scale.mean;
 }
 
-TEST(Notation, AnAmbiguousNumberFollowsTheEvidenceOrIsRefused) {
+TEST(NumberFormat, AnAmbiguousNumberFollowsTheEvidenceOrIsRefused) {
   EXPECT_EQ(MeanOf("a;b;label\n1.500;0,5;0\n2.500;1;1\n"), 2000);
   EXPECT_EQ(MeanOf("a;b;label\n1.500;0.5;0\n2.500;1;1\n"), 2);
   EXPECT_EQ(MeanOf(TableOf({"1.500", "2.500"})), 2);
@@ -52,7 +52,7 @@ TEST(Notation, AnAmbiguousNumberFollowsTheEvidenceOrIsRefused) {
   EXPECT_ERROR(LoadTable(ambiguous, {.decimal = "dot"}), "--decimal takes point or comma");
 }
 
-TEST(Notation, EachFileHasItsOwnAndLabelsFollowIt) {
+TEST(NumberFormat, EachFileHasItsOwnAndLabelsFollowIt) {
   const std::string english = "x,label\n\"1,500\",\"$2,000\"\n0.5,$3.5\n";
   const std::string german = "x;label\n1.500;2.000\n0,5;3,5\n";
   const Data data = Must(LoadTable(english, {.valid = german, .task = "regress"}));
