@@ -34,20 +34,22 @@ kvtrain_library(kvstore
     format/safetensors.cc
     format/saved_shard.cc
     format/tensor_file.cc
-    format/tensor_stream.cc
     job/complete_options.cc
+    job/compression_names.cc
     job/environment.cc
     job/folder_locks.cc
     job/job_folder.cc
-    job/options.cc
     job/private_secret.cc
     membership/member.cc
     membership/member_core.cc
     membership/server_dialers.cc
     transport/address.cc
     transport/connection_reaper.cc
+    transport/dialer.cc
     transport/handshake_check.cc
+    transport/listener.cc
     transport/network.cc
+    transport/poll.cc
     transport/security.cc
     transport/shm/connection.cc
     transport/shm/envelope.cc
@@ -55,8 +57,8 @@ kvtrain_library(kvstore
     transport/shm/shm_listener.cc
     transport/silence_watch.cc
     transport/socket_monitor.cc
-    transport/sockets.cc
     transport/tcp_activity.cc
+    transport/zmq_io.cc
     wire/key_layout.cc
     wire/message.cc
     wire/request_specs.cc

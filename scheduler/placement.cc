@@ -9,10 +9,11 @@ namespace {
 
 using proto::Placement;
 
-// Weighs servers as homes for second copies.
-class Homes {
+// Chooses servers for backups: on another host than the primary if possible, and then the one with
+// the fewest copies.
+class BackupChooser {
  public:
-  Homes(std::span<const std::string> hosts, const proto::Membership& membership)
+  BackupChooser(std::span<const std::string> hosts, const proto::Membership& membership)
       : hosts_(hosts), membership_(membership), copies_(hosts.size()) {
     for (const Placement& placement : membership.placements()) {
       ++copies_[placement.primary()];
@@ -24,14 +25,14 @@ class Homes {
     }
   }
 
-  // A server that is better than the backup, if there is one; it is counted as having the copy.
+  // Returns a server that is better than the current backup, if any, and counts the copy as its.
   std::optional<uint32_t> Choose(const Placement& placement) {
     std::optional<uint32_t> best;
     if (placement.has_backup()) --copies_[best.emplace(placement.backup())];
     const auto cost = [&](uint32_t server) {
       return std::tuple(hosts_[server] == hosts_[placement.primary()], copies_[server]);
     };
-    // Ties go to the next in the ring, so that a primary feeds few servers.
+    // Ties go to the next server in the ring, so that a primary replicates to few servers.
     for (size_t distance = 1; distance < hosts_.size(); ++distance) {
       const auto server = static_cast<int>((placement.primary() + distance) % hosts_.size());
       if (membership_.server_incarnations(server) == 0) continue;
@@ -60,20 +61,21 @@ void PlaceAtStart(size_t partitions, std::span<const std::string> hosts,
     membership.add_placements()->set_primary(partition % hosts.size());
   }
   if (membership.replicas() < 2) return;
-  Homes homes(hosts, membership);
+  BackupChooser chooser(hosts, membership);
   for (Placement& placement : *membership.mutable_placements()) {
-    if (const std::optional<uint32_t> home = homes.Choose(placement)) placement.set_backup(*home);
+    if (const std::optional<uint32_t> server = chooser.Choose(placement))
+      placement.set_backup(*server);
   }
 }
 
 void ChooseLearners(std::span<const std::string> hosts, proto::Membership& membership) {
   if (membership.replicas() < 2) return;
-  Homes homes(hosts, membership);
+  BackupChooser chooser(hosts, membership);
   for (const bool has_backup : {false, true}) {
     for (Placement& placement : *membership.mutable_placements()) {
       if (placement.has_learner() || placement.has_backup() != has_backup) continue;
-      if (const std::optional<uint32_t> home = homes.Choose(placement)) {
-        placement.set_learner(*home);
+      if (const std::optional<uint32_t> server = chooser.Choose(placement)) {
+        placement.set_learner(*server);
         placement.set_learner_since(membership.epoch());
       }
     }

@@ -12,20 +12,21 @@
 
 namespace kvtrain {
 
-// `hosts` is by server rank. A second copy goes to another host where there is one.
+// `hosts` is indexed by server rank. A backup goes to another host than its primary if possible.
 void PlaceAtStart(size_t partitions, std::span<const std::string> hosts,
                   proto::Membership& membership);
 
-// Chooses learners for partitions that lack a second copy, and for those whose second copy would be
-// better elsewhere. A primary never leaves a server that is in the job.
+// Chooses learners for partitions that lack a backup, and for those whose backup would be better on
+// another server. A primary never moves off a server that is still in the job.
 void ChooseLearners(std::span<const std::string> hosts, proto::Membership& membership);
 
 // Makes a learner the backup, unless the plan for its partition has changed since.
 void ConfirmLearner(uint32_t server, const proto::Rebuilt& rebuilt, proto::Membership& membership);
 
-// The server has no last copies. Its backups become primaries.
+// Promotes the backups of the server's primaries. The server must not hold any last copy.
 void RemoveServer(uint32_t server, proto::Membership& membership);
 
+// How many partitions have their only complete copy on `server`.
 size_t CountLastCopies(uint32_t server, const proto::Membership& membership);
 // By rank: whether a server has the other complete copy of one of `server`'s partitions.
 std::vector<bool> PartnersOf(uint32_t server, const proto::Membership& membership);

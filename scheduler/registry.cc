@@ -69,7 +69,7 @@ std::string Registry::Missing() const {
   return absl::StrJoin(names, ", and ");
 }
 
-absl::Status Registry::CheckFit(const proto::Heartbeat& heartbeat) const {
+absl::Status Registry::CheckFitsJob(const proto::Heartbeat& heartbeat) const {
   const proto::Node& node = heartbeat.node();
   if ((node.role() != proto::ROLE_WORKER && node.role() != proto::ROLE_SERVER) ||
       node.incarnation() == 0) {
@@ -86,7 +86,7 @@ absl::Status Registry::CheckFit(const proto::Heartbeat& heartbeat) const {
   return absl::OkStatus();
 }
 
-Registry::Entry* Registry::InTheWayOf(const proto::Node& node) {
+Registry::Entry* Registry::FindConflict(const proto::Node& node) {
   Entry* found = node.has_rank() ? HolderOf(node.role(), node.rank()) : nullptr;
   if (found != nullptr || Count(node.role()) < Wanted(node.role())) return found;
   for (auto& [incarnation, entry] : entries_) {
@@ -99,9 +99,9 @@ Registry::Entry* Registry::InTheWayOf(const proto::Node& node) {
   return found;
 }
 
-absl::Status Registry::RefusalFor(const proto::Node& node, const Entry& in_the_way) const {
-  if (node.has_rank() && in_the_way.node.has_rank() && node.rank() == in_the_way.node.rank()) {
-    return Invalid("the job already has ", NameNode(in_the_way.node));
+absl::Status Registry::RefusalFor(const proto::Node& node, const Entry& conflict) const {
+  if (node.has_rank() && conflict.node.has_rank() && node.rank() == conflict.node.rank()) {
+    return Invalid("the job already has ", NameNode(conflict.node));
   }
   return Invalid("the job already has its ", Wanted(node.role()), " ", RoleName(node.role()), "s");
 }
@@ -113,7 +113,7 @@ Registry::Entry& Registry::Add(const proto::Node& node) {
   return entry;
 }
 
-void Registry::SettleRanks() {
+void Registry::AssignRanks() {
   for (auto& [incarnation, entry] : entries_) {
     proto::Node& node = entry.node;
     if (!node.has_rank() && !entry.lost()) node.set_rank(FreeRanks(node.role()).front());

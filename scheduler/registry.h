@@ -16,10 +16,11 @@ namespace kvtrain {
 
 inline bool HasEnded(proto::Phase phase) { return phase >= proto::PHASE_FINISHED; }
 
-// "worker 1 (pid 3 on host)"
+// Names a node, as in "worker 1 (pid 3 on host)".
 std::string NameNode(const proto::Node& node);
 
-// The job's workers and servers: each rank's latest holder, and those that have yet to get a rank.
+// The job's workers and servers: the process that held each rank last, and nodes that have no rank
+// yet.
 class Registry {
  public:
   struct Entry {
@@ -27,42 +28,42 @@ class Registry {
     bool alive() const { return !lost() && !HasEnded(node.phase()); }
 
     proto::Node node;
-    // Why it was given up.
+    // Why the node was declared lost, or empty.
     std::string loss;
     Route route;
     Time last_heard;
-    // Of the membership that it has.
+    // The epoch of the node's membership.
     uint64_t epoch = 0;
-    // The process that last asked for its rank, and when that one first did.
-    uint64_t rival = 0;
-    Time rival_came;
+    // The incarnation that last asked for this node's rank, and when it first asked.
+    uint64_t contender = 0;
+    Time contender_since;
   };
 
   explicit Registry(const JobShape& shape) : shape_(shape) {}
 
-  // By incarnation.
+  // The entries, by incarnation.
   std::map<uint64_t, Entry>& entries() { return entries_; }
   const std::map<uint64_t, Entry>& entries() const { return entries_; }
   Entry* Find(uint64_t incarnation);
   Entry* HolderOf(proto::Role role, uint32_t rank);
 
   size_t Wanted(proto::Role role) const;
-  // These two leave out the lost.
+  // Count and FreeRanks ignore lost nodes.
   size_t Count(proto::Role role) const;
   std::vector<size_t> FreeRanks(proto::Role role) const;
-  // "worker 1, and 2 of 3 servers"
+  // Names the nodes that are missing, as in "worker 1, and 2 of 3 servers".
   std::string Missing() const;
 
-  // An error unless the job has such a node at all.
-  absl::Status CheckFit(const proto::Heartbeat& heartbeat) const;
-  // The entry that keeps a node out: the holder of its rank or, if it names none and no rank is
-  // free, the one of its role that has been silent longest.
-  Entry* InTheWayOf(const proto::Node& node);
-  absl::Status RefusalFor(const proto::Node& node, const Entry& in_the_way) const;
+  // Returns an error if the node's role, rank or worker count does not fit the job.
+  absl::Status CheckFitsJob(const proto::Heartbeat& heartbeat) const;
+  // Returns the entry that keeps `node` from joining, if any: the holder of its rank or, if it asks
+  // for no rank and none is free, the node of its role that has been silent longest.
+  Entry* FindConflict(const proto::Node& node);
+  absl::Status RefusalFor(const proto::Node& node, const Entry& conflict) const;
 
   Entry& Add(const proto::Node& node);
-  // Gives ranks to those that have none, and forgets the lost whose ranks have new holders.
-  void SettleRanks();
+  // Gives ranks to nodes that have none, and retires lost nodes whose ranks have new holders.
+  void AssignRanks();
   bool IsRetired(uint64_t incarnation) const;
 
   void Save(proto::SchedulerState& state) const;
@@ -71,7 +72,7 @@ class Registry {
  private:
   const JobShape shape_;
   std::map<uint64_t, Entry> entries_;
-  // Late heartbeats of these must not pass for those of newcomers.
+  // The incarnations of replaced nodes, whose late heartbeats must not register them again.
   std::deque<uint64_t> retired_;
 };
 

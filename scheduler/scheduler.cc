@@ -18,7 +18,7 @@ absl::StatusOr<std::unique_ptr<Scheduler>> Scheduler::Open(Network& network,
   KVTRAIN_ASSIGN(Listener listener, Listener::Open(network.control, options.listen));
   std::unique_ptr<Scheduler> scheduler(new Scheduler(std::move(listener), options));
   if (!options.state_file.empty()) {
-    KVTRAIN_ASSIGN(scheduler->earlier_state_, ReadStateFile(options.state_file, options.shape));
+    KVTRAIN_ASSIGN(scheduler->restored_state_, ReadStateFile(options.state_file, options.shape));
   }
   return scheduler;
 }
@@ -27,7 +27,7 @@ Scheduler::Scheduler(Listener listener, SchedulerOptions options)
     : listener_(std::move(listener)), options_(std::move(options)) {}
 
 uint64_t Scheduler::job() const {
-  const uint64_t earlier = earlier_state_ ? earlier_state_->membership().job() : 0;
+  const uint64_t earlier = restored_state_ ? restored_state_->membership().job() : 0;
   return earlier != 0 ? earlier : options_.job;
 }
 
@@ -35,7 +35,7 @@ absl::Status Scheduler::Run() {
   proto::Node self = DescribeSelf(proto::ROLE_SCHEDULER, 0);
   self.set_address(address());
   SchedulerCore core(options_.shape, options_.timeout, self, Clock::now());
-  if (earlier_state_) core.Restore(*earlier_state_, Clock::now());
+  if (restored_state_) core.Restore(*restored_state_, Clock::now());
   core.SetJob(job());
 
   Ticker warnings(StartReportInterval(options_.timeout), Clock::now());
@@ -70,7 +70,8 @@ void Scheduler::SaveAndSend(SchedulerCore& core) {
   const std::optional<proto::SchedulerState> state = core.TakeUnsaved();
   if (state && !options_.state_file.empty()) {
     const absl::Status saved = WriteStateFile(options_.state_file, *state);
-    // The job need not end for that. But an older state, taken up later, would reuse epochs.
+    // The job can go on without the file. But a stale file must go, or a restarted scheduler would
+    // reuse epochs.
     if (!saved.ok()) {
       std::error_code ignored;
       std::filesystem::remove(options_.state_file, ignored);

@@ -8,7 +8,7 @@
 #include "kvstore/blob/folder_lock.h"
 #include "kvstore/job/environment.h"
 #include "kvstore/options.h"
-#include "kvstore/transport/sockets.h"
+#include "kvstore/transport/listener.h"
 #include "scheduler/scheduler_core.h"
 
 namespace kvtrain {
@@ -17,14 +17,14 @@ struct SchedulerOptions {
   ListenOptions listen;
   JobShape shape;
   Duration timeout = kDefaultTimeout;
-  // Hears who is awaited when that takes long.
+  // Is told which nodes are missing, when the wait for them is long.
   WarningHandler on_warning = [](const std::string& /*warning*/) {};
-  // Where a resilient job's state is kept while it runs. If the file is there, the scheduler takes
-  // up the job that it describes.
+  // Where a resilient job's state is kept while it runs. If the file exists, the scheduler resumes
+  // the job that it describes.
   std::string state_file;
-  // Hears, on the scheduler's thread, the job's status about once a second.
+  // Called with the job's status about once a second, on the scheduler's thread.
   std::function<void(const proto::StatusReport&)> on_report;
-  // Tells the job from all others, unless the state file has an id for it already.
+  // The job's unique id, unless the state file has one already.
   uint64_t job = NewJobId();
 };
 
@@ -48,7 +48,7 @@ class Scheduler {
   void SaveAndSend(SchedulerCore& core);
 
   Listener listener_;
-  std::optional<proto::SchedulerState> earlier_state_;
+  std::optional<proto::SchedulerState> restored_state_;
   const SchedulerOptions options_;
   Wakeup stop_;
 };

@@ -11,10 +11,10 @@
 namespace kvtrain {
 namespace {
 
-constexpr Duration kLongestLiveness = std::chrono::seconds(10);
+constexpr Duration kMaxLiveness = std::chrono::seconds(10);
 constexpr Duration kTickInterval = std::chrono::milliseconds(20);
 // How long an ended job waits for its nodes to confirm that they know.
-constexpr Duration kFarewell = std::chrono::seconds(3);
+constexpr Duration kShutdownGrace = std::chrono::seconds(3);
 
 uint64_t Milliseconds(Duration duration) {
   return std::chrono::ceil<std::chrono::milliseconds>(duration).count();
@@ -25,7 +25,7 @@ uint64_t Milliseconds(Duration duration) {
 SchedulerCore::SchedulerCore(const JobShape& shape, Duration timeout, proto::Node self, Time now)
     : shape_(shape),
       timeout_(timeout),
-      liveness_(std::min(timeout / 2, kLongestLiveness)),
+      liveness_(std::min(timeout / 2, kMaxLiveness)),
       self_(std::move(self)),
       registry_(shape),
       phase_began_(now),
@@ -38,7 +38,8 @@ void SchedulerCore::Restore(const proto::SchedulerState& state, Time now) {
   phase_ = state.phase();
   failure_ = state.failure();
   restartable_ = state.restartable();
-  // Counts that the last scheduler cannot have had, so that its replacement is progress too.
+  // The counters start at values that the last scheduler cannot have had, so that its replacement
+  // counts as progress.
   progress_.set_any(now.time_since_epoch().count());
   progress_.set_servers(progress_.any());
   membership_ = state.membership();
@@ -46,12 +47,12 @@ void SchedulerCore::Restore(const proto::SchedulerState& state, Time now) {
   awake_since_ = now;
 }
 
-// After a pause of the scheduler itself, the silence was its own. That is no sign of life with
-// which a dead node could keep its replacement out, so the contest for a rank starts again too.
+// If the scheduler itself was paused, the nodes' silence means nothing, so all timers restart. A
+// contest for a rank restarts too, or a dead holder would seem to have been heard during it.
 void SchedulerCore::NoticePause(Time now) {
   if (now - last_tick_ <= liveness_ / 2 + kTickInterval) return;
   for (auto& [incarnation, entry] : registry_.entries()) {
-    entry.last_heard = entry.rival_came = now;
+    entry.last_heard = entry.contender_since = now;
   }
   awake_since_ = last_change_ = last_progress_ = now;
   last_tick_ = now - kTickInterval;
@@ -66,7 +67,7 @@ void SchedulerCore::OnMessage(const Route& route, const Message& message, Time n
     Entry* const entry = registry_.HolderOf(exit_report.role(), exit_report.rank());
     if (entry != nullptr && entry->alive() &&
         (exit_report.pid() == 0 || exit_report.pid() == entry->node.pid())) {
-      Lose(*entry, exit_report.cause(), now);
+      MarkLost(*entry, exit_report.cause(), now);
     }
   } else if (header.has_status_query()) {
     if (header.status_query().starting()) CountProgress(proto::ROLE_WORKER, now);
@@ -80,7 +81,7 @@ void SchedulerCore::OnMessage(const Route& route, const Message& message, Time n
 void SchedulerCore::OnHeartbeat(const Route& route, const proto::Heartbeat& heartbeat, Time now) {
   const proto::Node& node = heartbeat.node();
   Entry* entry = registry_.Find(node.incarnation());
-  if (entry == nullptr) entry = Welcome(route, heartbeat, now);
+  if (entry == nullptr) entry = Register(route, heartbeat, now);
   if (entry == nullptr) return;
   if (entry->lost() && phase_ != proto::PHASE_FAILED) {
     outgoing_.push_back({route, Refusal(absl::AbortedError("the job went on, as " + entry->loss))});
@@ -99,7 +100,7 @@ void SchedulerCore::OnHeartbeat(const Route& route, const proto::Heartbeat& hear
   OnPhase(*entry, heartbeat, now);
 
   if (node.role() == proto::ROLE_SERVER && !heartbeat.rebuilt().empty()) {
-    Revise(now, [&](proto::Membership& membership) {
+    UpdateMembership(now, [&](proto::Membership& membership) {
       for (const proto::Rebuilt& rebuilt : heartbeat.rebuilt()) {
         ConfirmLearner(entry->node.rank(), rebuilt, membership);
       }
@@ -109,8 +110,8 @@ void SchedulerCore::OnHeartbeat(const Route& route, const proto::Heartbeat& hear
   SendState(*entry);
 }
 
-SchedulerCore::Entry* SchedulerCore::Welcome(const Route& route, const proto::Heartbeat& heartbeat,
-                                             Time now) {
+SchedulerCore::Entry* SchedulerCore::Register(const Route& route, const proto::Heartbeat& heartbeat,
+                                              Time now) {
   const auto answer = [&](Message message) {
     outgoing_.push_back({route, std::move(message)});
     return nullptr;
@@ -121,30 +122,31 @@ SchedulerCore::Entry* SchedulerCore::Welcome(const Route& route, const proto::He
     return answer(Refusal(absl::AbortedError(
         NameNode(node) + " is not in its job: it was replaced, or the scheduler lost its state")));
   }
-  if (const absl::Status fit = registry_.CheckFit(heartbeat); !fit.ok()) {
+  if (const absl::Status fit = registry_.CheckFitsJob(heartbeat); !fit.ok()) {
     return answer(Refusal(fit));
   }
   if (shape_.resilient() && phase_ == proto::PHASE_FINISHED) return answer(State(phase_, ""));
 
-  if (Entry* const holder = registry_.InTheWayOf(node)) {
-    if (std::exchange(holder->rival, node.incarnation()) != node.incarnation()) {
-      holder->rival_came = now;
+  if (Entry* const holder = registry_.FindConflict(node)) {
+    if (std::exchange(holder->contender, node.incarnation()) != node.incarnation()) {
+      holder->contender_since = now;
     }
-    // Two live processes with one rank are a mistake, which must not cost the job its first one.
+    // Two live processes with one rank are the user's mistake. The newcomer is refused, and the job
+    // keeps the holder.
     if (!shape_.resilient() || !holder->alive() || HasEnded(node.phase()) ||
-        holder->last_heard - holder->rival_came > liveness_) {
+        holder->last_heard - holder->contender_since > liveness_) {
       return answer(Refusal(registry_.RefusalFor(node, *holder)));
     }
     if (now - holder->last_heard < liveness_ * 3 / 10 || now - awake_since_ < liveness_) {
       return answer(State(proto::PHASE_STARTING, "the rank of " + NameNode(holder->node)));
     }
-    Lose(*holder, "fell silent, and another asked for its rank", now);
+    MarkLost(*holder, "fell silent, and another asked for its rank", now);
     if (HasEnded(phase_)) return answer(State(phase_, failure_));
   }
   Entry& entry = registry_.Add(node);
   last_change_ = now;
   CountProgress(node.role(), now);
-  Revise(now, [this](proto::Membership& /*membership*/) { registry_.SettleRanks(); });
+  UpdateMembership(now, [this](proto::Membership& /*membership*/) { registry_.AssignRanks(); });
   return &entry;
 }
 
@@ -164,7 +166,7 @@ void SchedulerCore::OnPhase(Entry& entry, const proto::Heartbeat& heartbeat, Tim
   } else if (node.role() == proto::ROLE_SERVER || phase_ == proto::PHASE_STARTING) {
     Fail(NameNode(node) + " left early", now);
   } else {
-    Revise(now, [](proto::Membership& /*membership*/) {});
+    UpdateMembership(now, [](proto::Membership& /*membership*/) {});
   }
 }
 
@@ -172,21 +174,22 @@ void SchedulerCore::Tick(Time now) {
   NoticePause(now);
   if (now < NextTick()) return;
   last_tick_ = now;
-  bool all_know = true;
+  bool all_confirmed = true;
   for (auto& [incarnation, entry] : registry_.entries()) {
     if (entry.alive() && IsOverdue(entry, now)) {
-      Lose(entry, "has been silent for " + InSeconds(liveness_), now);
+      MarkLost(entry, "has been silent for " + InSeconds(liveness_), now);
     }
-    all_know &= !entry.alive();
+    all_confirmed &= !entry.alive();
   }
   if (CanStart(now)) Start(now);
   if (now - last_progress_ >= timeout_ && !Awaited().empty()) {
     FailForLoss(absl::StrCat("gave up waiting for ", Awaited(), " after ", InSeconds(timeout_)),
                 now);
   }
-  // A launcher learns only by asking that it may start the job again.
-  if (restartable_ && shape_.max_restarts > 0) all_know = false;
-  if (HasEnded(phase_) && (all_know || now - phase_began_ >= std::min(kFarewell, liveness_))) {
+  // The scheduler stays up, since a launcher learns that the job is restartable only by asking.
+  if (restartable_ && shape_.max_restarts > 0) all_confirmed = false;
+  if (HasEnded(phase_) &&
+      (all_confirmed || now - phase_began_ >= std::min(kShutdownGrace, liveness_))) {
     outcome_ = phase_ == proto::PHASE_FAILED ? absl::AbortedError(failure_) : absl::OkStatus();
   }
 }
@@ -199,8 +202,8 @@ void SchedulerCore::CountProgress(proto::Role role, Time now) {
   if (role == proto::ROLE_SERVER) progress_.set_servers(progress_.servers() + 1);
 }
 
-// A server that is only silent may come back. So it gets longer if giving it up would lose values,
-// or leave them with a server that may be gone too.
+// A silent server may come back. So it gets more time if it holds a last copy, or if the server
+// with the other copy has fallen silent too.
 bool SchedulerCore::IsOverdue(const Entry& entry, Time now) {
   const Duration silence = now - entry.last_heard;
   if (silence < liveness_) return false;
@@ -216,18 +219,20 @@ bool SchedulerCore::IsOverdue(const Entry& entry, Time now) {
   return CountLastCopies(entry.node.rank(), membership_) == 0;
 }
 
-void SchedulerCore::Lose(Entry& entry, const std::string& how, Time now) {
+void SchedulerCore::MarkLost(Entry& entry, const std::string& how, Time now) {
   entry.loss = absl::StrCat(NameNode(entry.node), " ", how);
   last_change_ = now;
   unsaved_ = true;
-  // The waits for the node begin again, as waits for what takes its place.
+  // This restarts the timeouts of all who waited for the node, since they now wait for its
+  // replacement.
   CountProgress(entry.node.role(), now);
   if (!shape_.resilient()) return FailForLoss(entry.loss, now);
   if (phase_ != proto::PHASE_RUNNING) return;
 
   const uint32_t rank = entry.node.rank();
   if (entry.node.role() == proto::ROLE_WORKER) {
-    if (HasEnoughWorkers() || shape_.max_restarts > 0) return Revise(now, [](auto& /*same*/) {});
+    if (HasEnoughWorkers() || shape_.max_restarts > 0)
+      return UpdateMembership(now, [](auto& /*same*/) {});
     return FailForLoss(absl::StrCat(entry.loss, ", which leaves fewer than the ",
                                     shape_.min_workers(), " workers that the job needs"),
                        now);
@@ -238,14 +243,15 @@ void SchedulerCore::Lose(Entry& entry, const std::string& how, Time now) {
                      shape_.replicas > 1 ? ": both copies are lost" : ""),
         now);
   }
-  Revise(now, [rank](proto::Membership& membership) { RemoveServer(rank, membership); });
+  UpdateMembership(now, [rank](proto::Membership& membership) { RemoveServer(rank, membership); });
 }
 
 bool SchedulerCore::HasEnoughWorkers() const {
   return registry_.Count(proto::ROLE_WORKER) >= static_cast<size_t>(shape_.min_workers());
 }
 
-// A job that may lack workers gives them a liveness period to come. Only rank 0 has first values.
+// A job that can run without all its workers gives the rest a liveness period to register. It
+// always needs rank 0, which has the keys' initial values.
 bool SchedulerCore::CanStart(Time now) {
   const auto all = [this](proto::Role role) {
     return registry_.Count(role) == registry_.Wanted(role);
@@ -261,20 +267,20 @@ bool SchedulerCore::CanStart(Time now) {
 
 // Ranks are chosen only now, so that none is given to one node and then claimed by another.
 void SchedulerCore::Start(Time now) {
-  registry_.SettleRanks();
+  registry_.AssignRanks();
   membership_.set_epoch(1);
   membership_.set_replicas(shape_.replicas);
   membership_.set_restarts(shape_.max_restarts > 0);
   membership_.mutable_worker_incarnations()->Resize(shape_.workers, 0);
   membership_.mutable_server_incarnations()->Resize(shape_.servers, 0);
   for (int rank = 0; rank < shape_.servers; ++rank) membership_.add_server_addresses();
-  PlaceAtStart(shape_.partitions, UpdateWorkers(membership_), membership_);
-  *membership_.mutable_founders() = membership_.worker_incarnations();
+  PlaceAtStart(shape_.partitions, RecordLiveNodes(membership_), membership_);
+  *membership_.mutable_initial_workers() = membership_.worker_incarnations();
   EnterPhase(proto::PHASE_RUNNING, now);
 }
 
-std::vector<std::string> SchedulerCore::UpdateWorkers(proto::Membership& membership) const {
-  // While there are too few, rounds go on waiting for the lost workers.
+std::vector<std::string> SchedulerCore::RecordLiveNodes(proto::Membership& membership) const {
+  // While there are too few workers, the lost ones stay listed, so that rounds keep waiting.
   auto& workers = *membership.mutable_worker_incarnations();
   if (HasEnoughWorkers()) std::fill(workers.begin(), workers.end(), 0);
   std::vector<std::string> hosts(shape_.servers);
@@ -293,24 +299,24 @@ std::vector<std::string> SchedulerCore::UpdateWorkers(proto::Membership& members
 }
 
 template <typename Change>
-void SchedulerCore::Revise(Time now, Change change) {
+void SchedulerCore::UpdateMembership(Time now, Change change) {
   if (phase_ != proto::PHASE_RUNNING) return;
   const uint64_t epoch = membership_.epoch();
   proto::Membership next = membership_;
   next.set_epoch(epoch + 1);
   change(next);
-  const bool any_at_work =
+  const bool any_running =
       std::any_of(registry_.entries().begin(), registry_.entries().end(), [](auto& each) {
         return each.second.alive() && each.second.node.role() == proto::ROLE_WORKER;
       });
-  if (!any_at_work && HasEnoughWorkers()) return EnterPhase(proto::PHASE_FINISHED, now);
+  if (!any_running && HasEnoughWorkers()) return EnterPhase(proto::PHASE_FINISHED, now);
 
-  ChooseLearners(UpdateWorkers(next), next);
+  ChooseLearners(RecordLiveNodes(next), next);
   next.set_epoch(epoch);
   if (next.SerializeAsString() == membership_.SerializeAsString()) return;
   membership_ = std::move(next);
   membership_.set_epoch(epoch + 1);
-  Announce();
+  BroadcastState();
 }
 
 void SchedulerCore::Fail(const std::string& cause, Time now) {
@@ -327,10 +333,10 @@ void SchedulerCore::FailForLoss(const std::string& cause, Time now) {
 void SchedulerCore::EnterPhase(proto::Phase phase, Time now) {
   phase_ = phase;
   phase_began_ = now;
-  Announce();
+  BroadcastState();
 }
 
-void SchedulerCore::Announce() {
+void SchedulerCore::BroadcastState() {
   unsaved_ = true;
   for (const auto& [incarnation, entry] : registry_.entries()) {
     const bool concerned = !entry.lost() || phase_ == proto::PHASE_FAILED;
@@ -345,7 +351,7 @@ Message SchedulerCore::State(proto::Phase phase, const std::string& detail) cons
   job.set_detail(detail);
   *job.mutable_progress() = progress_;
   job.set_liveness_ms(Milliseconds(liveness_));
-  if (shape_.resilient()) job.set_patience_ms(Milliseconds(timeout_));
+  if (shape_.resilient()) job.set_scheduler_timeout_ms(Milliseconds(timeout_));
   return message;
 }
 
@@ -375,7 +381,7 @@ proto::StatusReport SchedulerCore::Report() const {
   return report;
 }
 
-// Until a job has started, its nodes tell a new scheduler all that there is to know.
+// Nothing is saved before the job has started, since heartbeats tell a new scheduler everything.
 std::optional<proto::SchedulerState> SchedulerCore::TakeUnsaved() {
   if (!std::exchange(unsaved_, false) || membership_.epoch() == 0) return std::nullopt;
   proto::SchedulerState state;

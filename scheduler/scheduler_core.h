@@ -13,16 +13,16 @@
 
 namespace kvtrain {
 
-// Keeps the membership: gathers the nodes, gives out ranks and partitions, decides who is lost and
-// whether the job survives that, and ends it when its workers have finished. It does no I/O.
+// Keeps the membership: registers the nodes, assigns ranks and partitions, decides who is lost and
+// whether the job survives that, and ends the job when its workers have finished. It does no I/O.
 class SchedulerCore {
  public:
-  // The start, and the wait for a worker's replacement, may go for `timeout` without progress. A
-  // node is lost after half of that, and after 10 s at the most, so that a wait for a lost node
-  // ends with its name rather than with a timeout.
+  // The wait for the job to start, or for a lost worker's replacement, fails after `timeout`
+  // without progress. A node is lost after a silence of half of that, or 10 s at the most, so that
+  // whoever waits for it gets an error with its name rather than a timeout.
   SchedulerCore(const JobShape& shape, Duration timeout, proto::Node self, Time now);
 
-  // Takes up a job from its last state, as ReadStateFile gives it.
+  // Resumes a job from the state that ReadStateFile returned.
   void Restore(const proto::SchedulerState& state, Time now);
   // Gives the membership the job's id. Call it after Restore, and before any message.
   void SetJob(uint64_t job) { membership_.set_job(job); }
@@ -32,14 +32,14 @@ class SchedulerCore {
   Time NextTick() const;
   void Fail(const std::string& cause, Time now);
 
-  // The state, if it has changed. It must be on disk before what TakeOutgoing gives is sent.
+  // Returns the state if it has changed. It must be on disk before any outgoing message is sent.
   std::optional<proto::SchedulerState> TakeUnsaved();
   std::vector<RoutedMessage> TakeOutgoing();
 
   // Who the job waits for: to start, or to replace lost workers. Empty if it waits for nobody.
   std::string Awaited() const;
   proto::StatusReport Report() const;
-  // Set once the job has ended and its nodes know, or have had time enough to learn.
+  // Set once the job has ended and its nodes have confirmed that, or have had time enough to.
   const std::optional<absl::Status>& outcome() const { return outcome_; }
 
  private:
@@ -47,28 +47,28 @@ class SchedulerCore {
 
   void NoticePause(Time now);
   void OnHeartbeat(const Route& route, const proto::Heartbeat& heartbeat, Time now);
-  // Returns null, having answered, if the node cannot join now.
-  Entry* Welcome(const Route& route, const proto::Heartbeat& heartbeat, Time now);
+  // Adds a new node. If the node cannot join now, replies to it and returns null.
+  Entry* Register(const Route& route, const proto::Heartbeat& heartbeat, Time now);
   void OnPhase(Entry& entry, const proto::Heartbeat& heartbeat, Time now);
 
   void CountProgress(proto::Role role, Time now);
-  // For a failure that starting the job again may mend.
+  // Fails the job as restartable: a process was lost, so starting the job again may succeed.
   void FailForLoss(const std::string& cause, Time now);
 
   bool IsOverdue(const Entry& entry, Time now);
-  void Lose(Entry& entry, const std::string& how, Time now);
+  void MarkLost(Entry& entry, const std::string& how, Time now);
 
   bool CanStart(Time now);
   void Start(Time now);
   bool HasEnoughWorkers() const;
-  // Brings a copy of the membership into line with the registry after `change`, and announces it
-  // under the next epoch if anything differs.
+  // Applies `change` to a copy of the membership, brings the copy into line with the registry, and
+  // broadcasts it under the next epoch if anything differs.
   template <typename Change>
-  void Revise(Time now, Change change);
-  // Enters the live nodes, and returns the servers' hosts.
-  std::vector<std::string> UpdateWorkers(proto::Membership& membership) const;
+  void UpdateMembership(Time now, Change change);
+  // Writes the live nodes into `membership`, and returns the servers' hosts by rank.
+  std::vector<std::string> RecordLiveNodes(proto::Membership& membership) const;
   void EnterPhase(proto::Phase phase, Time now);
-  void Announce();
+  void BroadcastState();
   Message State(proto::Phase phase, const std::string& detail) const;
   void SendState(const Entry& entry);
 

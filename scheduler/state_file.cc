@@ -2,7 +2,6 @@
 
 #include <xxhash.h>
 
-#include <algorithm>
 #include <filesystem>
 #include <fstream>
 #include <iterator>
@@ -11,15 +10,21 @@
 #include "kernels/portable.h"
 #include "kvstore/base/status.h"
 #include "kvstore/blob/output_file.h"
+#include "kvstore/blob/read_start.h"
 
 namespace kvtrain {
 namespace {
 
+bool HasStateChecksum(const std::string& bytes) {
+  if (bytes.size() <= sizeof(uint64_t)) return false;
+  const size_t size = bytes.size() - sizeof(uint64_t);
+  return LoadAt<uint64_t>(&bytes[size]) == XXH3_64bits(bytes.data(), size);
+}
+
 absl::StatusOr<proto::SchedulerState> ParseState(const std::string& bytes, const JobShape& shape) {
-  const size_t size = bytes.size() - std::min(bytes.size(), sizeof(uint64_t));
   proto::SchedulerState state;
-  if (size == 0 || LoadAt<uint64_t>(&bytes[size]) != XXH3_64bits(bytes.data(), size) ||
-      !state.ParseFromArray(bytes.data(), static_cast<int>(size))) {
+  if (!HasStateChecksum(bytes) ||
+      !state.ParseFromArray(bytes.data(), static_cast<int>(bytes.size() - sizeof(uint64_t)))) {
     return Invalid("it is damaged");
   }
   if (state.version() > kStateVersion) {
@@ -56,6 +61,11 @@ absl::StatusOr<std::optional<proto::SchedulerState>> ReadStateFile(const std::st
   if (state.ok()) return *std::move(state);
   return Invalid("the scheduler cannot go on from ", path, ": ", state.status().message(),
                  "; to start a new job, remove the file");
+}
+
+bool IsStateFile(const std::string& path) {
+  constexpr size_t kMaxStateBytes = 64 << 20;
+  return HasStateChecksum(ReadStart(path, kMaxStateBytes));
 }
 
 }  // namespace kvtrain

@@ -13,11 +13,15 @@ namespace kvtrain {
 
 constexpr uint32_t kStateVersion = 1;
 
-// Returns once the state would outlive a loss of power.
+// Returns once the state would survive a loss of power.
 absl::Status WriteStateFile(const std::string& path, const proto::SchedulerState& state);
 
-// Nothing if there is no such file. An error if it is damaged, or of a job with another shape.
+// Returns nothing if there is no such file, and an error if it is damaged or its job has another
+// shape.
 absl::StatusOr<std::optional<proto::SchedulerState>> ReadStateFile(const std::string& path,
                                                                    const JobShape& shape);
+
+// Whether the file ends in the checksum of its content, as a state file does.
+bool IsStateFile(const std::string& path);
 
 }  // namespace kvtrain

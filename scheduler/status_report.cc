@@ -24,7 +24,7 @@ proto::StatusReport DescribeNodes(const proto::Node& scheduler, const Registry& 
   const auto add = [&](const Registry::Entry& source) {
     proto::StatusReport::Entry& entry = *report.add_nodes();
     *entry.mutable_node() = source.node;
-    // Servers take an incarnation as proof of who a worker is.
+    // The incarnation is withheld, since servers accept it as proof of a worker's identity.
     entry.mutable_node()->clear_incarnation();
     entry.set_alive(source.alive());
     entry.set_lost(source.lost());

@@ -5,7 +5,7 @@
 
 namespace kvtrain {
 
-// All of a report but the job's phase and its detail.
+// Fills in the parts of a report that describe nodes and partitions.
 proto::StatusReport DescribeNodes(const proto::Node& scheduler, const Registry& registry,
                                   const proto::Membership& membership);
 

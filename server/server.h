@@ -8,7 +8,7 @@
 
 #include "kvstore/job/environment.h"
 #include "kvstore/membership/member.h"
-#include "kvstore/transport/sockets.h"
+#include "kvstore/transport/listener.h"
 
 namespace kvtrain {
 

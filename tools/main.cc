@@ -45,9 +45,9 @@ absl::Status Run(const Command& command, const Arguments& arguments) {
     if (arguments.command == runs_a_job) OutliveClosedPipes();
   }
   if (arguments.command == "train" || arguments.command == "bench") {
-    KVTRAIN_ASSIGN(const PsLitePlace place, ReadPsLitePlace());
-    if (place.role == "scheduler") return SchedulerCommand().run(arguments);
-    if (place.role == "server") return ServerCommand().run(arguments);
+    KVTRAIN_ASSIGN(const PsLiteVariables ps_lite, ReadPsLiteVariables());
+    if (ps_lite.role == "scheduler") return SchedulerCommand().run(arguments);
+    if (ps_lite.role == "server") return ServerCommand().run(arguments);
   }
   return command.run(arguments);
 }

@@ -101,13 +101,13 @@ bool Arena::AddSegment(size_t min_bytes) {
   return true;
 }
 
-std::optional<Arena::Place> Arena::Find(const std::byte* data) const {
+std::optional<Arena::Location> Arena::Find(const std::byte* data) const {
   const std::lock_guard lock(mutex_);
   for (size_t segment = 0; segment < segments_.size(); ++segment) {
     const std::span<std::byte> memory = segments_[segment].memory;
     const uintptr_t offset =
         reinterpret_cast<uintptr_t>(data) - reinterpret_cast<uintptr_t>(memory.data());
-    if (offset < memory.size()) return Place{segment, offset};
+    if (offset < memory.size()) return Location{segment, offset};
   }
   return std::nullopt;
 }

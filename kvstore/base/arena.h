@@ -15,7 +15,7 @@ namespace kvtrain {
 // anonymous file. Thread-safe.
 class Arena : public std::enable_shared_from_this<Arena> {
  public:
-  struct Place {
+  struct Location {
     uint64_t segment;
     uint64_t offset;
   };
@@ -28,7 +28,7 @@ class Arena : public std::enable_shared_from_this<Arena> {
   // Null if the system refuses. A block keeps the arena, which a shared_ptr must own, alive.
   std::shared_ptr<std::byte[]> Allocate(size_t size);
 
-  std::optional<Place> Find(const std::byte* data) const;
+  std::optional<Location> Find(const std::byte* data) const;
   int FileOf(size_t segment) const;
 
  private:

@@ -19,9 +19,9 @@ namespace kvtrain {
 namespace {
 
 // Long enough for the processes of a job that was just killed to be gone.
-constexpr Duration kLockPatience = std::chrono::seconds(1);
-// Random, so that of two jobs which start together one gets in.
-constexpr int kLongestLockPauseMs = 40;
+constexpr Duration kLockTimeout = std::chrono::seconds(1);
+// The pause between attempts is random, so that one of two jobs which start together wins.
+constexpr int kMaxLockPauseMs = 40;
 
 constexpr off_t kSchedulerByte = 0;
 constexpr off_t kFirstJobByte = 2;
@@ -46,7 +46,7 @@ struct OpenLocks {
   std::set<int*> all;
 };
 
-// False only if another's lock is in the way.
+// Returns false only if another process holds a conflicting lock.
 bool SetLock(int descriptor, int16_t type, off_t start, off_t length) {
   struct flock range = {.l_type = type, .l_whence = SEEK_SET, .l_start = start, .l_len = length};
   return fcntl(descriptor, F_OFD_SETLK, &range) == 0 || (errno != EAGAIN && errno != EACCES);
@@ -69,16 +69,16 @@ absl::StatusOr<std::unique_ptr<FolderLock>> FolderLock::Take(const std::filesyst
   std::error_code error;
   const std::filesystem::path path = std::filesystem::absolute(folder / kFolderLockFile, error);
   std::random_device entropy;
-  for (const Time deadline = Clock::now() + kLockPatience;;) {
+  for (const Time deadline = Clock::now() + kLockTimeout;;) {
     const bool last_try = Clock::now() >= deadline;
     std::unique_ptr<FolderLock> lock(new FolderLock(path));
-    // A holder that leaves may remove the folder meanwhile, so even this is tried again.
+    // A departing holder may remove the folder meanwhile, so NotFound is retried too.
     const absl::Status opened = lock->Open();
     if (!opened.ok() && (last_try || !absl::IsNotFound(opened))) return Invalid(opened.message());
     if (opened.ok() && lock->TryLock(job, holder)) return lock;
     lock.reset();
     if (last_try) return Invalid("another job is running in ", folder.string());
-    std::this_thread::sleep_for(std::chrono::milliseconds(entropy() % kLongestLockPauseMs));
+    std::this_thread::sleep_for(std::chrono::milliseconds(entropy() % kMaxLockPauseMs));
   }
 }
 
@@ -92,7 +92,7 @@ absl::Status FolderLock::Open() {
   for (std::filesystem::path each = path_.parent_path();
        access(each.c_str(), F_OK) != 0 && errno == ENOENT && each.has_relative_path();
        each = each.parent_path()) {
-    made_.push_back(each);
+    created_folders_.push_back(each);
   }
   std::error_code error;
   std::filesystem::create_directories(path_.parent_path(), error);
@@ -134,7 +134,7 @@ FolderLock::~FolderLock() {
   const bool can_write = (fcntl(descriptor_, F_GETFL) & O_ACCMODE) == O_RDWR;
   if (can_write && SetLock(descriptor_, F_WRLCK, 0, kToTheEnd) && IsIntact()) unlink(path_.c_str());
   close(descriptor_);
-  for (const std::filesystem::path& folder : made_) rmdir(folder.c_str());
+  for (const std::filesystem::path& folder : created_folders_) rmdir(folder.c_str());
 }
 
 }  // namespace kvtrain

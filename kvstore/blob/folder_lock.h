@@ -10,20 +10,20 @@
 
 namespace kvtrain {
 
-// In a folder while a job holds it. One that a killed job has left means nothing.
+// This file is in a folder while a job holds it. A file left by a killed job locks nothing.
 constexpr const char* kFolderLockFile = ".kvtrain.lock";
 
-// Random, and never 0.
+// Returns a random id that is never 0.
 uint64_t NewJobId();
 
 // Keeps other jobs out of a folder, while any number of one job's processes may hold it.
 //
-// Each takes a shared lock on the byte of the lock file that its job's id selects, and then looks
-// for locks on the other bytes. The system releases them when a process dies. A file system that
-// has no locks goes unguarded.
+// Each process takes a shared lock on the byte of the lock file that its job's id selects, and then
+// looks for locks on the other bytes. The kernel releases a process's locks when it dies. A file
+// system without locks gives no protection.
 class FolderLock {
  public:
-  // A folder has one scheduler at a time, even of one job.
+  // kScheduler also excludes other schedulers of the same job.
   enum class Holder : uint8_t { kAny, kScheduler };
 
   // Makes the folder if need be. InvalidArgument if another job still holds it after a second.
@@ -41,14 +41,14 @@ class FolderLock {
  private:
   explicit FolderLock(std::filesystem::path path) : path_(std::move(path)) {}
 
-  // NotFound if a folder on the way has gone.
+  // Returns NotFound if one of the path's folders was removed meanwhile.
   absl::Status Open();
   bool TryLock(uint64_t job, Holder holder) const;
 
   const std::filesystem::path path_;
   int descriptor_ = -1;
-  // The deepest first.
-  std::vector<std::filesystem::path> made_;
+  // The folders that Open created, deepest first.
+  std::vector<std::filesystem::path> created_folders_;
 };
 
 }  // namespace kvtrain

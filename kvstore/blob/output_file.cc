@@ -34,8 +34,8 @@ absl::StatusOr<OutputFile> OutputFile::Open(const std::filesystem::path& path, M
 
 absl::Status OutputFile::Replace(const std::filesystem::path& path,
                                  std::span<const std::string_view> pieces) {
-  return ReplaceThroughDraft(path, [&](const std::filesystem::path& draft) {
-    KVTRAIN_ASSIGN(OutputFile file, Open(draft, Mode::kTruncate));
+  return WriteAtomically(path, [&](const std::filesystem::path& temporary) {
+    KVTRAIN_ASSIGN(OutputFile file, Open(temporary, Mode::kTruncate));
     for (const std::string_view piece : pieces) KVTRAIN_TRY(file.Write(piece));
     return file.Sync();
   });
@@ -63,15 +63,15 @@ absl::Status OutputFile::Sync() {
   return absl::OkStatus();
 }
 
-absl::Status ReplaceThroughDraft(
+absl::Status WriteAtomically(
     const std::filesystem::path& path,
-    const std::function<absl::Status(const std::filesystem::path& draft)>& write) {
-  // Always the same name, so that the next write takes the place of what a killed one has left.
-  const std::filesystem::path draft = path.string() + ".kvtrain-partial";
-  absl::Status status = write(draft);
-  if (status.ok() && std::rename(draft.c_str(), path.c_str()) != 0) status = WriteError(path);
+    const std::function<absl::Status(const std::filesystem::path& temporary)>& write) {
+  // The name is fixed, so that the next write reuses the file that a killed process has left.
+  const std::filesystem::path temporary = path.string() + ".kvtrain-partial";
+  absl::Status status = write(temporary);
+  if (status.ok() && std::rename(temporary.c_str(), path.c_str()) != 0) status = WriteError(path);
   if (status.ok()) return SyncFolder(path.has_parent_path() ? path.parent_path() : ".");
-  unlink(draft.c_str());
+  unlink(temporary.c_str());
   return status;
 }
 

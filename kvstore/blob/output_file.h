@@ -21,12 +21,12 @@ class OutputFile {
 
   static OutputFile StandardOutput();
 
-  // Writes the pieces so that `path` has either all of them or what it had before.
+  // Replaces the file with the pieces, through WriteAtomically.
   static absl::Status Replace(const std::filesystem::path& path,
                               std::span<const std::string_view> pieces);
 
   absl::Status Write(std::string_view bytes);
-  // Returns once all that was written would outlive the host.
+  // Returns once all that was written would survive a loss of power.
   absl::Status Sync();
 
  private:
@@ -36,12 +36,13 @@ class OutputFile {
   std::unique_ptr<FILE, int (*)(FILE*)> file_;
 };
 
-// Has `write` make and sync a file beside `path`, which then takes that name, durably.
-absl::Status ReplaceThroughDraft(
+// Calls `write` to create and sync a temporary file beside `path`, and then renames that to `path`,
+// durably. So `path` has either the whole new file or what it had before.
+absl::Status WriteAtomically(
     const std::filesystem::path& path,
-    const std::function<absl::Status(const std::filesystem::path& draft)>& write);
+    const std::function<absl::Status(const std::filesystem::path& temporary)>& write);
 
-// Makes the names in a folder durable.
+// Syncs a folder, so that files created or renamed in it survive a loss of power.
 absl::Status SyncFolder(const std::filesystem::path& folder);
 
 }  // namespace kvtrain

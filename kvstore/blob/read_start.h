@@ -6,8 +6,8 @@
 
 namespace kvtrain {
 
-// A file's first bytes, up to `count`, by which to tell who wrote it. Empty if it cannot be read,
-// or is not a regular file.
+// Returns up to `count` bytes from the start of a file. The result is empty if the file cannot be
+// read, or is not a regular file.
 inline std::string ReadStart(const std::filesystem::path& path, size_t count) {
   std::error_code error;
   const uintmax_t size = std::filesystem::file_size(path, error);

@@ -20,7 +20,7 @@ namespace {
 // What is being exported. The tensors' producers point into it.
 struct ExportPlan {
   std::vector<TensorFile> files;
-  TensorStream tensors;
+  SafetensorsWriter tensors;
   std::map<std::string, std::string> metadata;
   std::set<std::string> omitted;
   // The names under which a key or an extra's tensor is written, where that is not its own.
@@ -28,7 +28,8 @@ struct ExportPlan {
   std::set<std::string> names;
 
   absl::Status Add(const std::string& name, const std::string& dtype,
-                   const std::vector<uint64_t>& shape, const TensorStream::Producer& producer) {
+                   const std::vector<uint64_t>& shape,
+                   const SafetensorsWriter::Producer& producer) {
     const auto found = exported_names.find(name);
     for (const std::string& each :
          found == exported_names.end() ? std::vector{name} : found->second) {

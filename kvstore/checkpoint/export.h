@@ -6,8 +6,8 @@
 
 namespace kvtrain::checkpoint {
 
-// Writes the exact values in the layout of model.safetensors, with the tensors and the metadata
-// that the lowest rank's extra adds. It holds 16 bytes for each row, and no value, in memory.
+// Exports a checkpoint's values in the layout of model.safetensors, with the tensors and metadata
+// from the lowest rank's extra. It streams the values, and holds 16 bytes per row in memory.
 absl::Status Export(const std::filesystem::path& checkpoint, const std::filesystem::path& out);
 
 }  // namespace kvtrain::checkpoint

@@ -55,8 +55,8 @@ bool IsOwnManifest(const fs::path& path) {
          ReadStart(path, kManifestStart.size()) == kManifestStart;
 }
 
-// Either kind of file will do, so that a damaged checkpoint is still known as one. So is a folder
-// that cannot be read, which a load must report rather than pass by.
+// A manifest or one partition file is enough, so that a damaged checkpoint is still recognised. A
+// folder that cannot be read counts too, since a load must report it rather than skip it.
 bool HasCheckpointFiles(const fs::path& path) {
   std::error_code ignored;
   if (!fs::is_directory(path, ignored)) return false;
@@ -65,7 +65,7 @@ bool HasCheckpointFiles(const fs::path& path) {
   return !entries.ok() || std::ranges::any_of(*entries, IsPartitionFile);
 }
 
-// The manifest says which files were saved. Where it is damaged, their names must.
+// Whether kvtrain wrote the file. If the manifest is damaged, this goes by the file's name.
 bool WasSaved(const fs::path& file, const absl::StatusOr<Manifest>& manifest) {
   const std::string name = file.filename();
   if (name == kManifestName) return true;
@@ -83,18 +83,19 @@ absl::Status RemoveCheckpoint(const fs::path& path) {
   const size_t others = std::erase_if(files, [&](const fs::path& file) {
     return !fs::is_regular_file(fs::symlink_status(file, error)) || !WasSaved(file, manifest);
   });
-  // One that is half removed must not pass for a checkpoint, but others' files must stay in place.
-  const fs::path doomed = others == 0 ? DraftIn(path.parent_path(), RandomName()) : path;
-  fs::rename(path, doomed, error);
+  // The folder is renamed to a draft first, so that a half-removed checkpoint is never loaded. That
+  // is skipped if it holds other people's files, which must stay where they are.
+  const fs::path to_remove = others == 0 ? DraftIn(path.parent_path(), RandomName()) : path;
+  fs::rename(path, to_remove, error);
   for (auto file = files.begin(); !error && file != files.end(); ++file) {
-    fs::remove(doomed / file->filename(), error);
+    fs::remove(to_remove / file->filename(), error);
     NoteProgress();
   }
-  if (!error && others == 0) fs::remove(doomed, error);
+  if (!error && others == 0) fs::remove(to_remove, error);
   return error ? Cannot("remove", path, error) : absl::OkStatus();
 }
 
-// 0 if there is no mark.
+// The number of the checkpoint that is marked as the best, or 0.
 uint64_t BestNumber(const fs::path& folder) {
   std::error_code ignored;
   if (fs::is_symlink(folder / kBestFile, ignored)) return 0;
@@ -164,7 +165,7 @@ absl::Status Publish(const fs::path& draft, const Manifest& manifest) {
     }
     named.insert(part.name);
   }
-  // Receipts, and the first attempts of servers that were lost.
+  // Files that the manifest does not list were left by servers that were lost during the save.
   KVTRAIN_ASSIGN(const std::vector<fs::path> entries, EntriesOf(draft));
   for (const fs::path& entry : entries) {
     if (!named.contains(entry.filename())) fs::remove(entry, error);

@@ -1,4 +1,4 @@
-// A folder of checkpoints. Nothing here needs a job.
+// Finds, commits and removes the checkpoints in a folder. Nothing here needs a running job.
 #pragma once
 
 #include <cstdint>
@@ -11,12 +11,12 @@
 
 namespace kvtrain {
 
-// Newest first; just `folder` if that is a checkpoint itself. A folder that has only a checkpoint's
-// name, and none of its files, is not one.
+// Returns the checkpoints in `folder`, newest first, or just `folder` if that is a checkpoint
+// itself. A folder with a checkpoint's name but none of its files does not count.
 std::vector<std::filesystem::path> ListCheckpoints(const std::filesystem::path& folder);
 
-// That rank's extra, or the lowest rank's if it gave none, in the newest checkpoint in which it is
-// undamaged. Nothing if there is no checkpoint.
+// Returns the extra that `rank` saved, or the lowest rank's if it saved none, from the newest
+// checkpoint in which that is undamaged. Returns nothing if there is no checkpoint.
 absl::StatusOr<std::optional<std::string>> ReadExtra(const std::string& folder, int rank);
 
 namespace checkpoint {
@@ -27,31 +27,32 @@ struct Manifest;
 constexpr const char* kBestFile = "best";
 
 std::string CheckpointName(uint64_t number);
-// 0 for a name that kvtrain would not give.
+// Returns 0 for a name that CheckpointName would not give.
 uint64_t CheckpointNumber(const std::filesystem::path& path);
 
 // As ListCheckpoints, but a folder that is there and cannot be read is an error.
 absl::StatusOr<std::vector<std::filesystem::path>> Find(const std::filesystem::path& folder);
 
-// A checkpoint is written in a draft, which readers pass by.
+// A checkpoint is written into a draft: a temporary folder that readers ignore.
 std::filesystem::path DraftIn(const std::filesystem::path& folder, const std::string& name);
 bool IsDraft(const std::filesystem::path& path);
 
-// Also removes the drafts that earlier saves have left.
+// Creates the draft, and removes those that earlier saves have left.
 absl::Status StartDraft(const std::filesystem::path& draft);
 
-// Makes the draft its folder's newest checkpoint, all at once and durably.
+// Commits the draft as its folder's newest checkpoint, atomically and durably.
 absl::Status Publish(const std::filesystem::path& draft, const Manifest& manifest);
 
-// Removes all but the newest `keep` and the best. Links to checkpoints stay, and so does whatever
-// else has been put into one.
+// Removes all checkpoints but the newest `keep` and the best. It leaves symbolic links to
+// checkpoints, and any files in a checkpoint that kvtrain did not write.
 absl::Status Prune(const std::filesystem::path& folder, size_t keep);
 
-// 0 removes the mark. An error if kBestFile is someone else's.
+// Marks checkpoint `number` as the best; 0 removes the mark. Returns an error if a kBestFile that
+// kvtrain did not write is in the way.
 absl::Status MarkBest(const std::filesystem::path& folder, uint64_t number);
-// Whether kBestFile is a mark, rather than missing or someone else's.
+// Whether the folder has a kBestFile that kvtrain wrote.
 bool HasBestMark(const std::filesystem::path& folder);
-// The checkpoint that is marked, if it is there.
+// The checkpoint that is marked as the best, if it exists.
 std::optional<std::filesystem::path> FindBest(const std::filesystem::path& folder);
 
 }  // namespace checkpoint

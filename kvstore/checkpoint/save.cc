@@ -100,7 +100,7 @@ absl::Status SaveInto(Session& session, CheckpointGroup& group, const fs::path& 
       .num_workers = static_cast<uint32_t>(session.assignment.workers())};
   const auto write = [&]() -> absl::StatusOr<std::string> {
     KVTRAIN_TRY(session.folder_locks.Take(draft.parent_path(), session.assignment.membership.job(),
-                                          FolderLocks::Term::kWhileRecent));
+                                          FolderLocks::Lifetime::kWhileRecent));
     return group.leads() ? CollectFiles(session, group, draft, options.extra, manifest)
                          : WriteOwnFile(session, draft, options.extra);
   };

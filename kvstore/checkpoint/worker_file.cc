@@ -22,7 +22,7 @@ void AppendResidual(const DeviceArray<float>& residual, ByteSink& sink) {
   }
 }
 
-void AddKey(const Key& key, TensorStream& tensors) {
+void AddKey(const Key& key, SafetensorsWriter& tensors) {
   const std::string prefix = EscapedName(key.layout.name()) + "/";
   tensors.AddCounters(prefix + "counters", {key.row_pushes, key.residual_dropped ? 1U : 0U});
   // The next push would discard a staged gradient's residual.
@@ -52,7 +52,7 @@ absl::Status TakeKey(const TensorFile& file, Key& key) {
 absl::StatusOr<WorkerFile> WriteWorkerFile(const std::filesystem::path& draft, uint32_t rank,
                                            Catalog& catalog,
                                            const std::optional<std::string>& extra) {
-  TensorStream tensors;
+  SafetensorsWriter tensors;
   const std::vector<Key*> keys = catalog.DeclaredKeys();
   for (const Key* key : keys) {
     if (!key->layout.is_internal()) AddKey(*key, tensors);

@@ -275,7 +275,7 @@ absl::Status KVStore::barrier(const BoundaryOptions& options) {
 
 absl::Status KVStore::lock_folder(const std::string& folder) {
   return session_->folder_locks.Take(folder, session_->assignment.membership.job(),
-                                     FolderLocks::Term::kUntilReleased);
+                                     FolderLocks::Lifetime::kUntilReleased);
 }
 
 void KVStore::unlock_folder(const std::string& folder) { session_->folder_locks.Release(folder); }

@@ -5,12 +5,19 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 
-#include "kvstore/format/tensor_stream.h"
+#include "absl/strings/str_cat.h"
+#include "kvstore/format/byte_sink.h"
 
 namespace kvtrain {
 
-// XXH3's 64 bits, of bytes that come in pieces.
+// A hash as the 16 hexadecimal digits with which files store it.
+inline std::string HexDigits(uint64_t hash) {
+  return absl::StrCat(absl::Hex(hash, absl::kZeroPad16));
+}
+
+// Computes the 64-bit XXH3 hash of bytes that come in pieces.
 class Hasher final : public ByteSink {
  public:
   Hasher() { XXH3_64bits_reset(state_.get()); }
@@ -18,7 +25,7 @@ class Hasher final : public ByteSink {
   void Append(std::span<const std::byte> bytes) override {
     XXH3_64bits_update(state_.get(), bytes.data(), bytes.size());
   }
-  // Starts anew.
+  // Returns the hash, and resets the hasher.
   uint64_t TakeDigest() {
     const uint64_t digest = XXH3_64bits_digest(state_.get());
     XXH3_64bits_reset(state_.get());

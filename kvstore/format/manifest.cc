@@ -17,11 +17,11 @@ namespace kvtrain::checkpoint {
 namespace {
 
 constexpr const char* kFormatName = "kvtrain checkpoint";
-// The text ends with the checksum of all before it, and then with this.
+// A manifest ends with the checksum of all the text before it, followed by these characters.
 constexpr std::string_view kManifestEnd = "\"\n}\n";
 constexpr size_t kChecksumDigits = 16;
 
-// In the order of the protocol's numbers.
+// Indexed by proto::KeySpec::Layout and by proto::Encoding.
 constexpr std::array kLayoutNames = {"dense", "row_sparse", "table"};
 constexpr std::array kKeyTypeNames = {"fp32", "fp64", "fp16", "bf16"};
 
@@ -140,12 +140,12 @@ std::string Manifest::ToText() const {
   return text.replace(covered, kChecksumDigits, ChecksumOf({text.data(), covered}));
 }
 
-void Manifest::Merge(const Manifest& share) {
-  for (const auto& [name, key] : share.keys) {
+void Manifest::Merge(const Manifest& partial) {
+  for (const auto& [name, key] : partial.keys) {
     keys.try_emplace(name, SavedKey{key.spec}).first->second.rows += key.rows;
   }
-  partitions.insert(partitions.end(), share.partitions.begin(), share.partitions.end());
-  workers.insert(share.workers.begin(), share.workers.end());
+  partitions.insert(partitions.end(), partial.partitions.begin(), partial.partitions.end());
+  workers.insert(partial.workers.begin(), partial.workers.end());
 }
 
 absl::StatusOr<KeyLayout> Manifest::LayoutOf(const std::string& key) const {

@@ -17,7 +17,7 @@ constexpr int kFormatVersion = 1;
 constexpr const char* kManifestName = "manifest.json";
 
 struct SavedKey {
-  // Keeps of `spec` what decides how the values are stored.
+  // Keeps only the fields of `spec` that decide how the values are stored.
   static SavedKey Of(const proto::KeySpec& spec);
 
   bool StoredAs(const SavedKey& other) const;
@@ -30,19 +30,19 @@ struct SavedKey {
 
 struct WorkerFile {
   PartFile file;
-  // False for a worker that had joined.
+  // False for a worker that had run out of data and was waiting in `join`.
   bool has_extra = false;
 };
 
-// Servers and workers describe their own share of a save in one of these too.
+// Each server and worker also reports what it has saved as a partial manifest.
 struct Manifest {
-  // DataLoss for a damaged one, and InvalidArgument for one of a later version.
+  // Returns DataLoss for a damaged manifest, and InvalidArgument for one of a later version.
   static absl::StatusOr<Manifest> Read(const std::filesystem::path& checkpoint);
   static absl::StatusOr<Manifest> Parse(const std::string& text);
   std::string ToText() const;
 
-  // Adds the keys, rows and files of a share.
-  void Merge(const Manifest& share);
+  // Adds the keys, rows and files of a partial manifest.
+  void Merge(const Manifest& partial);
 
   // Where the key's values are in this checkpoint.
   absl::StatusOr<KeyLayout> LayoutOf(const std::string& key) const;
@@ -54,7 +54,7 @@ struct Manifest {
   uint32_t num_workers = 0;
   std::map<std::string, SavedKey> keys;
   std::vector<PartFile> partitions;
-  // By rank.
+  // The workers' files, by rank.
   std::map<uint32_t, WorkerFile> workers;
 };
 

@@ -10,15 +10,11 @@
 namespace kvtrain {
 namespace {
 
-// Either one makes the other a must, so damage to one's name cannot pass for a file with neither.
+// A file with either key must have both, so that a damaged key name cannot turn the check off.
 constexpr const char* kTensorChecksumsKey = "kvtrain_checksums";
 constexpr const char* kHeaderChecksumKey = "kvtrain_header_checksum";
 
-std::string ChecksumDigits(uint64_t hash) {
-  return absl::StrCat(absl::Hex(hash, absl::kZeroPad16));
-}
-
-// It leaves out offsets and spacing, which any writer of safetensors may choose anew.
+// The checksum leaves out offsets and white space, which another safetensors writer may change.
 std::string HeaderChecksum(const std::vector<TensorExtent>& tensors,
                            std::map<std::string, std::string> metadata) {
   metadata.erase(kHeaderChecksumKey);
@@ -29,7 +25,7 @@ std::string HeaderChecksum(const std::vector<TensorExtent>& tensors,
   const std::string text = header.dump();
   Hasher hasher;
   hasher.Append(std::as_bytes(std::span(text)));
-  return ChecksumDigits(hasher.TakeDigest());
+  return HexDigits(hasher.TakeDigest());
 }
 
 template <typename... Pieces>
@@ -43,8 +39,7 @@ void AddModelChecksums(const std::vector<TensorExtent>& tensors,
                        const std::vector<uint64_t>& hashes,
                        std::map<std::string, std::string>& metadata) {
   auto checksums = nlohmann::json::object();
-  for (size_t i = 0; i < tensors.size(); ++i)
-    checksums[tensors[i].name] = ChecksumDigits(hashes[i]);
+  for (size_t i = 0; i < tensors.size(); ++i) checksums[tensors[i].name] = HexDigits(hashes[i]);
   metadata[kTensorChecksumsKey] = checksums.dump();
   const std::string of_header = HeaderChecksum(tensors, metadata);
   metadata[kHeaderChecksumKey] = of_header;
@@ -74,7 +69,7 @@ absl::Status VerifyModel(const TensorFile& file) try {
   for (const auto& [name, tensor] : file.tensors()) {
     Hasher hasher;
     file.ReadOnce(tensor.bytes, hasher);
-    if (checksums.at(name) != ChecksumDigits(hasher.TakeDigest())) {
+    if (checksums.at(name) != HexDigits(hasher.TakeDigest())) {
       return DamagedModel(Quoted(name), " does not match its checksum");
     }
   }

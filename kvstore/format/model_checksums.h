@@ -13,7 +13,7 @@ namespace kvtrain {
 
 class TensorFile;
 
-// The metadata of every exported model has it.
+// This metadata key marks a safetensors file as an exported model.
 constexpr const char* kModelFormatKey = "kvtrain_format";
 
 // Adds the checksums. `hashes` has the XXH3 of each tensor's bytes, in the order of `tensors`.
@@ -21,10 +21,11 @@ void AddModelChecksums(const std::vector<TensorExtent>& tensors,
                        const std::vector<uint64_t>& hashes,
                        std::map<std::string, std::string>& metadata);
 
-// False for a model of format 1 that was exported without them.
+// False for a model of format 1 that was exported without checksums.
 bool HasModelChecksums(const TensorFile& file);
 
-// Reads the whole file once, and leaves none of it resident. Errors give only the cause.
+// Checks the checksums. It reads the whole file once, and leaves none of it resident. Errors do not
+// name the file.
 absl::Status VerifyModel(const TensorFile& file);
 
 }  // namespace kvtrain

@@ -10,28 +10,23 @@
 #include "kvstore/format/hasher.h"
 
 namespace kvtrain::checkpoint {
-namespace {
-
-std::string Hexadecimal(uint64_t bits) { return absl::StrCat(absl::Hex(bits, absl::kZeroPad16)); }
-
-}  // namespace
 
 std::string ChecksumOf(std::string_view bytes) {
-  return Hexadecimal(XXH3_64bits(bytes.data(), bytes.size()));
+  return HexDigits(XXH3_64bits(bytes.data(), bytes.size()));
 }
 
 std::string RandomName() {
   std::random_device random;
-  return Hexadecimal(std::uniform_int_distribution<uint64_t>()(random));
+  return HexDigits(std::uniform_int_distribution<uint64_t>()(random));
 }
 
-absl::StatusOr<PartFile> WritePart(const std::filesystem::path& path, TensorStream& tensors) {
+absl::StatusOr<PartFile> WritePart(const std::filesystem::path& path, SafetensorsWriter& tensors) {
   const uint64_t bytes = tensors.Seal();
   Hasher hasher;
   const absl::Status written = tensors.WriteFile(
       path, [&](std::string_view piece) { hasher.Append(std::as_bytes(std::span(piece))); });
   if (!written.ok()) return absl::InternalError(written.message());
-  return PartFile{path.filename(), bytes, Hexadecimal(hasher.TakeDigest())};
+  return PartFile{path.filename(), bytes, HexDigits(hasher.TakeDigest())};
 }
 
 absl::StatusOr<TensorFile> OpenPart(const std::filesystem::path& checkpoint, const PartFile& part) {
@@ -52,7 +47,7 @@ absl::StatusOr<TensorFile> OpenVerifiedPart(const std::filesystem::path& checkpo
     hasher.Append(rest.first(count));
     rest = rest.subspan(count);
   }
-  const std::string checksum = Hexadecimal(hasher.TakeDigest());
+  const std::string checksum = HexDigits(hasher.TakeDigest());
   if (checksum == part.checksum) return file;
   return Damaged(checkpoint / part.name,
                  absl::StrCat("its checksum is ", checksum, ", not ", part.checksum));

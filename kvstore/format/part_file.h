@@ -7,28 +7,29 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "kvstore/format/safetensors.h"
 #include "kvstore/format/tensor_file.h"
-#include "kvstore/format/tensor_stream.h"
 
 namespace kvtrain::checkpoint {
 
 struct PartFile {
-  // Within the checkpoint's folder.
+  // The file's name within the checkpoint's folder.
   std::string name;
   uint64_t bytes = 0;
   std::string checksum;
 };
 
-// XXH3's 64 bits, as 16 hexadecimal digits.
+// The 64-bit XXH3 hash, as 16 hexadecimal digits.
 std::string ChecksumOf(std::string_view bytes);
 
-// For names that no other process will choose.
+// Returns 16 random hexadecimal digits, for a file name that no other process will choose.
 std::string RandomName();
 
 // Returns once the file is synced.
-absl::StatusOr<PartFile> WritePart(const std::filesystem::path& path, TensorStream& tensors);
+absl::StatusOr<PartFile> WritePart(const std::filesystem::path& path, SafetensorsWriter& tensors);
 
-// These two give DataLoss, naming the file. The first checks only its size and its header.
+// Both return DataLoss, naming the file, if it is damaged. OpenPart checks only the size and the
+// header, and OpenVerifiedPart the checksum too.
 absl::StatusOr<TensorFile> OpenPart(const std::filesystem::path& checkpoint, const PartFile& part);
 absl::StatusOr<TensorFile> OpenVerifiedPart(const std::filesystem::path& checkpoint,
                                             const PartFile& part);

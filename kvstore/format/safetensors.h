@@ -7,15 +7,17 @@
 #include <map>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "kvstore/format/byte_sink.h"
 
 namespace kvtrain {
 
 struct SafeTensor {
   std::string name;
-  // As the format spells it: "F32", "I64", and so on.
+  // The type as the format spells it: "F32", "I64", and so on.
   std::string dtype;
   std::vector<uint64_t> shape;
   std::span<const std::byte> bytes;
@@ -28,15 +30,50 @@ struct TensorExtent {
   uint64_t bytes;
 };
 
-// A type's name gives its bits, but for BOOL.
+// The size of one value of a safetensors type.
 size_t BytesPerValue(const std::string& dtype);
 
-// All that comes before the values, which follow in this order.
-std::string SafetensorsHeader(std::span<const TensorExtent> tensors,
-                              const std::map<std::string, std::string>& metadata);
+// Writes a safetensors file. The values are produced while it is written, so that none is held
+// twice. Names must be UTF-8, and the memory that tensors refer to must last until the file is
+// written. The same tensors and metadata give the same bytes.
+class SafetensorsWriter {
+ public:
+  // Appends exactly the tensor's bytes.
+  using Producer = std::function<void(ByteSink&)>;
+  using Observer = std::function<void(std::string_view piece)>;
 
-// The same tensors and metadata give the same bytes. If the metadata is a model's, it gets
-// checksums. `on_progress` is called about every megabyte.
+  void Add(std::string name, std::string dtype, std::vector<uint64_t> shape, Producer producer);
+  void AddVector(std::string name, std::string dtype, std::span<const std::byte> bytes);
+  // Unlike the other tensors, counters are copied.
+  void AddCounters(std::string name, std::vector<uint64_t> counters);
+
+  // Builds the header, after which nothing may be added, and returns the size of the file. The
+  // metadata of a model gets checksums, for which the values are produced once more here and passed
+  // to `observe`.
+  uint64_t Seal(std::map<std::string, std::string> metadata = {},
+                const Observer& observe = nullptr);
+  void WriteTo(ByteSink& sink) const;
+  // Writes and syncs the file, and passes each piece to `observe`.
+  absl::Status WriteFile(const std::filesystem::path& path,
+                         const Observer& observe = nullptr) const;
+  // Like WriteFile, but `path` has either the whole new file or what it had before.
+  absl::Status ReplaceFile(const std::filesystem::path& path,
+                           const Observer& observe = nullptr) const;
+
+ private:
+  struct Entry {
+    std::string name;
+    std::string dtype;
+    std::vector<uint64_t> shape;
+    Producer producer;
+  };
+
+  std::vector<Entry> entries_;
+  std::string header_;
+};
+
+// Shorthand for a SafetensorsWriter's ReplaceFile, for tensors that are in memory. `on_progress` is
+// called at least once per megabyte.
 absl::Status WriteSafetensors(const std::filesystem::path& path,
                               std::span<const SafeTensor> tensors,
                               const std::map<std::string, std::string>& metadata,

@@ -36,7 +36,7 @@ std::string ShardPrefix(const KeyLayout& layout, uint64_t chunk) {
   return absl::StrCat(EscapedName(layout.name()), "/", chunk, "/");
 }
 
-void ShardCounters::AddTo(TensorStream& file, const std::string& prefix) const {
+void ShardCounters::AddTo(SafetensorsWriter& file, const std::string& prefix) const {
   file.AddCounters(prefix + "counters", {optimizer_kind, state_values, optimizer_steps, changes,
                                          first_version, broadcast_kind});
 }

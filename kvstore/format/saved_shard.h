@@ -1,4 +1,5 @@
-// The tensors in which a partition's file keeps one dense chunk, or its rows of another key.
+// How a partition's file stores a shard: one chunk of a dense key, or the partition's rows of a
+// table or row-sparse key.
 #pragma once
 
 #include <cstddef>
@@ -8,23 +9,23 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/portable.h"
+#include "kvstore/format/safetensors.h"
 #include "kvstore/format/tensor_file.h"
-#include "kvstore/format/tensor_stream.h"
 #include "kvstore/wire/key_layout.h"
 
 namespace kvtrain {
 
-// A key's name may be any bytes, and JSON takes only text.
+// Escapes a key's name, which may be any bytes, for JSON, which takes only text.
 std::string EscapedName(const std::string& key);
 
-// Leads the names of a shard's tensors.
+// The prefix of the names of a shard's tensors.
 std::string ShardPrefix(const KeyLayout& layout, uint64_t chunk);
 
 // The type in which a key's values and optimizer state are kept.
 inline const char* WorkingType(const KeyLayout& layout) { return layout.doubles() ? "F64" : "F32"; }
 
 struct ShardCounters {
-  void AddTo(TensorStream& file, const std::string& prefix) const;
+  void AddTo(SafetensorsWriter& file, const std::string& prefix) const;
 
   uint64_t optimizer_kind = 0;
   // How many values of optimizer state follow the chunk, or each row.
@@ -37,7 +38,7 @@ struct ShardCounters {
   uint64_t broadcast_kind = 0;
 };
 
-// Rows of one size under ids, in no particular order.
+// Rows of equal size and their ids, in no particular order.
 struct SavedRows {
   uint64_t id(size_t i) const { return LoadAt<uint64_t>(ids.data(), i); }
   const std::byte* row(size_t i) const { return rows.data() + i * row_bytes; }
@@ -50,7 +51,8 @@ struct SavedRows {
   std::span<const std::byte> touched;
 };
 
-// It points into the file, at any alignment. What a shard does not have is empty.
+// A shard that was read from a file. Its spans point into the file, at any alignment, and are empty
+// for tensors that the shard does not have.
 struct SavedShard {
   // Checks that the tensors fit the layout and each other.
   static absl::StatusOr<SavedShard> Read(const TensorFile& file, const KeyLayout& layout,

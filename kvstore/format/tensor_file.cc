@@ -14,7 +14,6 @@
 #include "absl/strings/str_join.h"
 #include "kernels/portable.h"
 #include "kvstore/base/status.h"
-#include "kvstore/format/tensor_stream.h"
 
 namespace kvtrain {
 
@@ -22,11 +21,11 @@ absl::StatusOr<TensorFile> TensorFile::Open(const std::string& path) {
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) return Invalid(std::strerror(errno));
   const absl::Cleanup close_it = [descriptor] { close(descriptor); };
-  struct stat facts {};
-  if (fstat(descriptor, &facts) != 0 || !S_ISREG(facts.st_mode) || facts.st_size < 8) {
+  struct stat info {};
+  if (fstat(descriptor, &info) != 0 || !S_ISREG(info.st_mode) || info.st_size < 8) {
     return Invalid("it is not a safetensors file");
   }
-  const auto size = static_cast<size_t>(facts.st_size);
+  const auto size = static_cast<size_t>(info.st_size);
   void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
   if (start == MAP_FAILED) return Invalid(std::strerror(errno));
 
@@ -88,7 +87,7 @@ std::vector<uint64_t> TensorFile::ShapeOf(const std::string& name) const {
 
 absl::StatusOr<std::span<const std::byte>> TensorFile::BytesOf(
     const std::string& name, const char* dtype, const std::vector<uint64_t>& shape) const {
-  // In doubles, which cannot overflow.
+  // The size is computed as a double, which cannot overflow.
   auto bytes = static_cast<double>(BytesPerValue(dtype));
   for (const uint64_t size : shape) bytes *= static_cast<double>(size);
   const auto found = tensors_.find(name);

@@ -12,14 +12,12 @@
 
 namespace kvtrain {
 
-class ByteSink;
-
-// A safetensors file, mapped into memory, so that a table costs only the rows that are read.
-// Errors give only the cause.
+// Reads a safetensors file by mapping it into memory, so that a table costs only the rows that are
+// read. Errors do not name the file.
 class TensorFile {
  public:
   static absl::StatusOr<TensorFile> Open(const std::string& path);
-  // The bytes must outlive it.
+  // `bytes` must outlive the result.
   static absl::StatusOr<TensorFile> InMemory(std::span<const std::byte> bytes);
 
   // The whole file.
@@ -29,15 +27,15 @@ class TensorFile {
   // Empty if there is no such tensor.
   std::vector<uint64_t> ShapeOf(const std::string& name) const;
 
-  // An error unless the tensor has this shape. They live as long as the file.
+  // Returns an error unless the tensor has this shape. The values live as long as the TensorFile.
   absl::StatusOr<const float*> Floats(const std::string& name,
                                       const std::vector<uint64_t>& shape) const;
   absl::StatusOr<std::span<const int64_t>> Ids(const std::string& name) const;
-  // These may have any alignment.
+  // Unlike Floats and Ids, BytesOf accepts a tensor at any alignment.
   absl::StatusOr<std::span<const std::byte>> BytesOf(const std::string& name, const char* dtype,
                                                      const std::vector<uint64_t>& shape) const;
 
-  // Gives some of the file's bytes to `sink`, and lets their pages go as it proceeds.
+  // Appends `part` of the file to `sink`, and drops its pages from memory along the way.
   void ReadOnce(std::span<const std::byte> part, ByteSink& sink) const;
 
  private:

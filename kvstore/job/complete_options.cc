@@ -5,7 +5,7 @@
 #include "kvstore/base/status.h"
 #include "kvstore/job/environment.h"
 #include "kvstore/transport/address.h"
-#include "kvstore/transport/sockets.h"
+#include "kvstore/transport/network.h"
 
 namespace kvtrain {
 
@@ -15,11 +15,11 @@ absl::Status CompleteOptions(Options& options) {
   if (!options.rank) options.rank = environment.rank;
   if (!options.num_workers) options.num_workers = environment.num_workers;
   if (!options.rank) {
-    KVTRAIN_ASSIGN(const std::optional<TorchrunPlace> place, ReadTorchrunPlace());
-    // A job with another number of workers is not the one that torchrun counts.
-    if (place && options.num_workers.value_or(place->world_size) == place->world_size) {
-      options.rank = place->rank;
-      options.num_workers = place->world_size;
+    KVTRAIN_ASSIGN(const std::optional<TorchrunVariables> torchrun, ReadTorchrunVariables());
+    // torchrun's rank applies only if the job has torchrun's number of workers.
+    if (torchrun && options.num_workers.value_or(torchrun->world_size) == torchrun->world_size) {
+      options.rank = torchrun->rank;
+      options.num_workers = torchrun->world_size;
     }
   }
   if (!options.timeout) {

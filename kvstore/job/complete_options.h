@@ -5,7 +5,8 @@
 
 namespace kvtrain {
 
-// Fills in from the environment what is unset, the network too, and checks the result.
+// Fills in the unset options from the environment, creates the network if there is none, and
+// validates the result.
 absl::Status CompleteOptions(Options& options);
 
 }  // namespace kvtrain

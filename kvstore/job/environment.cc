@@ -21,12 +21,12 @@ std::string Variable(const char* name) {
 }
 
 // Leaves `count` alone if the variable is unset.
-absl::Status ReadCount(const char* name, int least, std::optional<int>& count) {
+absl::Status ReadCount(const char* name, int minimum, std::optional<int>& count) {
   const std::string text = Variable(name);
   if (text.empty()) return absl::OkStatus();
   int value = 0;
-  if (!absl::SimpleAtoi(text, &value) || value < least) {
-    return Invalid(name, " must be a whole number from ", least, " up, not ", Quoted(text));
+  if (!absl::SimpleAtoi(text, &value) || value < minimum) {
+    return Invalid(name, " must be a whole number from ", minimum, " up, not ", Quoted(text));
   }
   count = value;
   return absl::OkStatus();
@@ -48,15 +48,15 @@ absl::StatusOr<std::string> ReadSecret() {
   return stored;
 }
 
-absl::Status ReadPsLiteVariables(Environment& environment) {
-  KVTRAIN_ASSIGN(const PsLitePlace place, ReadPsLitePlace());
-  if (place.names_scheduler) {
+absl::Status ApplyPsLiteVariables(Environment& environment) {
+  KVTRAIN_ASSIGN(const PsLiteVariables ps_lite, ReadPsLiteVariables());
+  if (ps_lite.names_scheduler) {
     std::optional<int> port;
     KVTRAIN_TRY(ReadCount("DMLC_PS_ROOT_PORT", 1, port));
     if (!port) return Invalid("DMLC_PS_ROOT_URI is set, but DMLC_PS_ROOT_PORT is not");
     environment.scheduler = HostPort{Variable("DMLC_PS_ROOT_URI"), *port}.ToString();
   }
-  if (!environment.rank && place.role != "server" && place.role != "scheduler") {
+  if (!environment.rank && ps_lite.role != "server" && ps_lite.role != "scheduler") {
     KVTRAIN_TRY(ReadCount("DMLC_WORKER_ID", 0, environment.rank));
   }
   if (!environment.num_workers) {
@@ -80,7 +80,7 @@ absl::StatusOr<std::string> ReadSecretFile(const std::string& path) {
   secret.resize(file.gcount());
   absl::StripAsciiWhitespace(&secret);
   if (secret.empty()) return Invalid(path, " is empty");
-  // A launcher passes it on in a variable, which cannot hold every byte.
+  // A launcher passes the secret on in an environment variable, which cannot hold a zero byte.
   return secret.find('\0') == std::string::npos ? secret : absl::BytesToHexString(secret);
 }
 
@@ -92,16 +92,16 @@ absl::StatusOr<Credentials> FindCredentials(const Environment& environment) {
   return credentials;
 }
 
-absl::StatusOr<PsLitePlace> ReadPsLitePlace() {
-  PsLitePlace place{.role = Variable("DMLC_ROLE"),
-                    .names_scheduler = Variable("KVTRAIN_SCHEDULER").empty() &&
-                                       !Variable("DMLC_PS_ROOT_URI").empty(),
-                    .host = Variable("DMLC_NODE_HOST"),
-                    .interface = Variable("DMLC_INTERFACE")};
+absl::StatusOr<PsLiteVariables> ReadPsLiteVariables() {
+  PsLiteVariables ps_lite{.role = Variable("DMLC_ROLE"),
+                          .names_scheduler = Variable("KVTRAIN_SCHEDULER").empty() &&
+                                             !Variable("DMLC_PS_ROOT_URI").empty(),
+                          .host = Variable("DMLC_NODE_HOST"),
+                          .interface = Variable("DMLC_INTERFACE")};
   for (const char* role : {"", "worker", "server", "scheduler"}) {
-    if (place.role == role) return place;
+    if (ps_lite.role == role) return ps_lite;
   }
-  return Invalid("DMLC_ROLE must be worker, server or scheduler, not ", Quoted(place.role));
+  return Invalid("DMLC_ROLE must be worker, server or scheduler, not ", Quoted(ps_lite.role));
 }
 
 absl::StatusOr<bool> TransportSharesMemory(const std::string& name, const std::string& source) {
@@ -138,19 +138,19 @@ absl::StatusOr<Environment> ReadEnvironment() {
   KVTRAIN_TRY(ReadSwitch("KVTRAIN_INSECURE", environment.insecure));
   KVTRAIN_TRY(ReadSwitch("KVTRAIN_SAME_HOST", environment.same_host));
   KVTRAIN_ASSIGN(environment.secret, ReadSecret());
-  KVTRAIN_TRY(ReadPsLiteVariables(environment));
+  KVTRAIN_TRY(ApplyPsLiteVariables(environment));
   environment.resume = Variable("KVTRAIN_RESUME") == "1";
   if (uint64_t id = 0; absl::SimpleAtoi(Variable("KVTRAIN_JOB_ID"), &id)) environment.job_id = id;
   return environment;
 }
 
-absl::StatusOr<std::optional<TorchrunPlace>> ReadTorchrunPlace() {
+absl::StatusOr<std::optional<TorchrunVariables>> ReadTorchrunVariables() {
   std::optional<int> rank;
   std::optional<int> world_size;
   KVTRAIN_TRY(ReadCount("RANK", 0, rank));
   KVTRAIN_TRY(ReadCount("WORLD_SIZE", 1, world_size));
   if (!rank || !world_size) return std::nullopt;
-  return TorchrunPlace{*rank, *world_size};
+  return TorchrunVariables{*rank, *world_size};
 }
 
 }  // namespace kvtrain

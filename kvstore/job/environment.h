@@ -20,50 +20,50 @@ struct Environment {
   std::optional<int> rank;
   std::optional<int> num_workers;
   std::optional<int> num_servers;
-  // The workers that share this host's cores.
+  // The number of workers that share this host's cores.
   std::optional<int> local_workers;
   Duration timeout = kDefaultTimeout;
   bool insecure = false;
-  // The job's secret, if it has one, and whether all of it is on this host.
+  // The job's secret, if it has one, and whether the whole job runs on this host.
   std::string secret;
   bool same_host = false;
   // The transport is "auto", not "tcp".
   bool shares_memory = true;
   // A launcher has started the whole job again, which should go on from its last checkpoint.
   bool resume = false;
-  // Under which a launcher holds the job's folder; its scheduler gives it to the job.
+  // The id under which a launcher has locked the job's folder. The scheduler adopts it.
   std::optional<uint64_t> job_id;
 };
 
 absl::StatusOr<Environment> ReadEnvironment();
 
-// With no secret, and unless the job is insecure, they have the user's private one.
+// If no secret is set and the job is not insecure, the user's private secret is used.
 absl::StatusOr<Credentials> FindCredentials(const Environment& environment);
 
 // A file's secret, without the white space around it.
 absl::StatusOr<std::string> ReadSecretFile(const std::string& path);
 
-// What ps-lite's variables say beyond the Environment.
-struct PsLitePlace {
+// The settings from ps-lite's DMLC_* variables that Environment does not cover.
+struct PsLiteVariables {
   // "worker", "server", "scheduler" or empty.
   std::string role;
-  // The scheduler was named in ps-lite's way.
+  // The scheduler's address came from DMLC_PS_ROOT_URI.
   bool names_scheduler = false;
   std::string host;
   std::string interface;
 };
 
-absl::StatusOr<PsLitePlace> ReadPsLitePlace();
+absl::StatusOr<PsLiteVariables> ReadPsLiteVariables();
 
-struct TorchrunPlace {
+struct TorchrunVariables {
   int rank;
   int world_size;
 };
 
 // From RANK and WORLD_SIZE, if both are set.
-absl::StatusOr<std::optional<TorchrunPlace>> ReadTorchrunPlace();
+absl::StatusOr<std::optional<TorchrunVariables>> ReadTorchrunVariables();
 
-// For these two, `source` names the flag or variable, for the error.
+// In both functions, `source` is the flag or variable that an error should name.
 absl::StatusOr<bool> TransportSharesMemory(const std::string& name, const std::string& source);
 absl::StatusOr<Duration> TimeoutFromSeconds(double seconds, const std::string& source);
 

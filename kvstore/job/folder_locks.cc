@@ -19,34 +19,35 @@ std::filesystem::path CanonicalFolder(const std::filesystem::path& folder) {
 
 }  // namespace
 
-absl::Status FolderLocks::Take(const std::filesystem::path& folder, uint64_t job, Term term) {
+absl::Status FolderLocks::Take(const std::filesystem::path& folder, uint64_t job,
+                               Lifetime lifetime) {
   const std::lock_guard guard(mutex_);
   const std::filesystem::path name = CanonicalFolder(folder);
-  auto found = std::find_if(held_.begin(), held_.end(),
-                            [&](const Held& each) { return each.folder == name; });
-  if (found == held_.end() || !found->lock->IsIntact()) {
+  auto found = std::find_if(entries_.begin(), entries_.end(),
+                            [&](const Entry& each) { return each.folder == name; });
+  if (found == entries_.end() || !found->lock->IsIntact()) {
     KVTRAIN_ASSIGN(std::unique_ptr<FolderLock> lock, FolderLock::Take(folder, job));
-    if (found == held_.end()) found = held_.insert(found, {name, term, nullptr});
+    if (found == entries_.end()) found = entries_.insert(found, {name, lifetime, nullptr});
     found->lock = std::move(lock);
   }
-  found->term = std::max(found->term, term);
-  held_.splice(held_.begin(), held_, found);
+  found->lifetime = std::max(found->lifetime, lifetime);
+  entries_.splice(entries_.begin(), entries_, found);
   size_t recent = 0;
-  held_.remove_if([&](const Held& each) {
-    return each.term == Term::kWhileRecent && ++recent > kMaxRecentFolders;
+  entries_.remove_if([&](const Entry& each) {
+    return each.lifetime == Lifetime::kWhileRecent && ++recent > kMaxRecentFolders;
   });
   return absl::OkStatus();
 }
 
 void FolderLocks::Release(const std::filesystem::path& folder) {
   const std::lock_guard guard(mutex_);
-  held_.remove_if(
-      [name = CanonicalFolder(folder)](const Held& each) { return each.folder == name; });
+  entries_.remove_if(
+      [name = CanonicalFolder(folder)](const Entry& each) { return each.folder == name; });
 }
 
 void FolderLocks::Clear() {
   const std::lock_guard guard(mutex_);
-  held_.clear();
+  entries_.clear();
 }
 
 }  // namespace kvtrain

@@ -11,27 +11,27 @@
 
 namespace kvtrain {
 
-// The folders that one worker holds for its job. Thread-safe.
+// The folder locks that one worker holds for its job. Thread-safe.
 class FolderLocks {
  public:
-  // Each lock takes a descriptor, and a program may save to a new folder every time. So of those
-  // taken for saves, only the most recent are kept.
-  enum class Term : uint8_t { kWhileRecent, kUntilReleased };
+  // Each lock takes a file descriptor, and a program may save to a new folder every time. So only
+  // the most recently used kWhileRecent locks are kept.
+  enum class Lifetime : uint8_t { kWhileRecent, kUntilReleased };
 
-  absl::Status Take(const std::filesystem::path& folder, uint64_t job, Term term);
+  absl::Status Take(const std::filesystem::path& folder, uint64_t job, Lifetime lifetime);
   void Release(const std::filesystem::path& folder);
   void Clear();
 
  private:
-  struct Held {
+  struct Entry {
     std::filesystem::path folder;
-    Term term;
+    Lifetime lifetime;
     std::unique_ptr<FolderLock> lock;
   };
 
   std::mutex mutex_;
-  // The most recently used first.
-  std::list<Held> held_;
+  // The locks, most recently used first.
+  std::list<Entry> entries_;
 };
 
 }  // namespace kvtrain

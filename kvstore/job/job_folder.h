@@ -21,7 +21,8 @@ std::string NewName();
 // The folder's checkpoints as an absolute path, since the servers write there too.
 std::string CheckpointsOf(const std::filesystem::path& folder);
 
-// A file in the folder says where the job's scheduler listens. These do nothing for an empty path.
+// These manage the file in which the job's scheduler publishes its address. They do nothing if
+// `folder` is empty.
 absl::Status PublishSchedulerAddress(const std::filesystem::path& folder,
                                      const std::string& address);
 std::optional<std::string> ReadSchedulerAddress(const std::filesystem::path& folder);

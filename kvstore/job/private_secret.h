@@ -6,9 +6,9 @@
 
 namespace kvtrain {
 
-// The secret of this user's jobs that are given none, which is made when it is first needed. It is
-// in ~/.kvtrain/secret or, without a home that can hold it, in /tmp/kvtrain-UID/secret. An error if
-// another user could know it.
+// Returns the secret for this user's jobs that are not given one, and creates it on first use. It
+// is stored in ~/.kvtrain/secret or, without a usable home folder, in /tmp/kvtrain-UID/secret.
+// Returns an error if another user could read or replace it.
 absl::StatusOr<std::string> PrivateSecret();
 
 }  // namespace kvtrain

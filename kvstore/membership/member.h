@@ -10,7 +10,7 @@
 #include "kvstore/base/progress.h"
 #include "kvstore/membership/member_core.h"
 #include "kvstore/options.h"
-#include "kvstore/transport/sockets.h"
+#include "kvstore/transport/dialer.h"
 
 namespace kvtrain {
 

@@ -30,7 +30,7 @@ bool IsConsistent(const Assignment& assignment, proto::Role role) {
   };
   return assignment.rank <
              (role == proto::ROLE_WORKER ? assignment.workers() : assignment.servers()) &&
-         job.founders_size() == job.worker_incarnations_size() &&
+         job.initial_workers_size() == job.worker_incarnations_size() &&
          job.server_incarnations_size() == job.server_addresses_size() &&
          !job.placements().empty() &&
          std::all_of(job.placements().begin(), job.placements().end(), is_placed);
@@ -65,7 +65,7 @@ void MemberCore::OnJobState(const proto::JobState& job, Time now) {
   last_heard_ = now;
   answered_ = true;
   liveness_ = FromMilliseconds(job.liveness_ms());
-  scheduler_timeout_ = FromMilliseconds(std::max(job.liveness_ms(), job.patience_ms()));
+  scheduler_timeout_ = FromMilliseconds(std::max(job.liveness_ms(), job.scheduler_timeout_ms()));
   if (job.phase() == proto::PHASE_STARTING) awaited_ = job.detail();
   if (job.progress().any() != progress_counts_.any()) progress_times_.any = now;
   if (job.progress().servers() != progress_counts_.servers()) progress_times_.servers = now;

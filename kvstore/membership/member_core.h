@@ -36,7 +36,7 @@ struct Assignment {
     return membership.server_incarnations(static_cast<int>(server));
   }
   // Whether this worker came to a job that was already running.
-  bool is_late() const { return membership.founders(static_cast<int>(rank)) != incarnation; }
+  bool is_late() const { return membership.initial_workers(static_cast<int>(rank)) != incarnation; }
 
   uint32_t rank = 0;
   uint64_t incarnation = 0;

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "kvstore/transport/sockets.h"
+#include "kvstore/transport/dialer.h"
 
 namespace kvtrain {
 

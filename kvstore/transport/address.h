@@ -17,7 +17,8 @@ struct HostPort {
 
 bool IsInProcess(const std::string& address);
 
-// What others should dial to reach `bound`. `advertise` is empty, a host, or a host and port.
+// The address that others should dial to reach `bound`. `advertise` is empty, a host, or a host and
+// port.
 std::string Advertised(const std::string& bound, const std::string& advertise);
 
 // The numeric form of a host's name. IPv4 is preferred.

@@ -15,8 +15,8 @@ namespace kvtrain {
 namespace {
 
 constexpr Duration kSweepInterval = std::chrono::seconds(1);
-// Longer than a dialer's patience, so this decides only where just the way here is dead.
-constexpr Duration kSilenceOfTheDead = std::chrono::milliseconds(10 * kPingIntervalMs);
+// Longer than a dialer's timeout, so it matters only if just the inbound direction is dead.
+constexpr Duration kMaxSilence = std::chrono::milliseconds(10 * kPingIntervalMs);
 
 }  // namespace
 
@@ -37,10 +37,11 @@ ConnectionReaper::~ConnectionReaper() {
   thread_.join();
 }
 
-void ConnectionReaper::Prove(int descriptor) {
+void ConnectionReaper::MarkAuthenticated(int descriptor) {
   const std::lock_guard lock(mutex_);
   const auto found = connections_.find(descriptor);
-  if (found != connections_.end() && !std::exchange(found->second.proven, true)) --unproven_;
+  if (found != connections_.end() && !std::exchange(found->second.authenticated, true))
+    --unauthenticated_;
 }
 
 void ConnectionReaper::Run() {
@@ -48,7 +49,7 @@ void ConnectionReaper::Run() {
   for (Time sweep = limits_.pings ? Time() : kNever; !IsReadable(items[1]); Poll(items, sweep)) {
     const std::lock_guard lock(mutex_);
     TakeEvents();
-    if (unproven_ > limits_.max_unproven) CloseMostIdle();
+    if (unauthenticated_ > limits_.max_unauthenticated) CloseMostIdle();
     if (Clock::now() < sweep) continue;
     CloseSilent();
     sweep = Clock::now() + kSweepInterval;
@@ -60,38 +61,38 @@ void ConnectionReaper::TakeEvents() {
     Forget(event->value);
     if (event->kind != ZMQ_EVENT_ACCEPTED) continue;
     connections_[event->value] = {};
-    ++unproven_;
+    ++unauthenticated_;
   }
 }
 
-// Those that have never sent a byte go first, since a peer greets at once.
+// Connections that have never sent a byte go first, since a real peer sends its greeting at once.
 void ConnectionReaper::CloseMostIdle() {
   std::vector<std::tuple<bool, Duration, int>> idlest_first;
   for (const auto& [descriptor, connection] : connections_) {
-    if (connection.proven) continue;
+    if (connection.authenticated) continue;
     const TcpActivity activity = ActivityOf(descriptor).value_or(TcpActivity{});
     idlest_first.emplace_back(activity.has_received, -activity.silence, descriptor);
   }
   std::sort(idlest_first.begin(), idlest_first.end());
-  // Many at once, so that a flood does not cost a sort for each connection.
-  idlest_first.resize(idlest_first.size() - limits_.max_unproven * 3 / 4);
+  // A quarter of the limit is freed at once, so that a flood does not cost a sort per connection.
+  idlest_first.resize(idlest_first.size() - limits_.max_unauthenticated * 3 / 4);
   for (const auto& entry : idlest_first) Close(std::get<int>(entry));
 }
 
-// It takes two sweeps, since after a pause of this process the silence was its own.
+// A connection must be silent in two sweeps, since this process may have been paused before the
+// first.
 void ConnectionReaper::CloseSilent() {
   std::vector<int> dead;
   for (auto& [descriptor, connection] : connections_) {
     const std::optional<TcpActivity> activity = ActivityOf(descriptor);
-    const bool silent =
-        activity && activity->has_received && activity->silence >= kSilenceOfTheDead;
+    const bool silent = activity && activity->has_received && activity->silence >= kMaxSilence;
     if (std::exchange(connection.was_silent, silent) && silent) dead.push_back(descriptor);
   }
   for (const int descriptor : dead) Close(descriptor);
 }
 
-// The descriptor is ZeroMQ's, which closes it when it sees the end. It announces that first, so
-// the events show whether the number still means this connection.
+// ZeroMQ owns the descriptor, and closes it once it sees the shutdown. It sends an event before it
+// closes one, so the events show whether the number still belongs to this connection.
 void ConnectionReaper::Close(int descriptor) {
   TakeEvents();
   if (connections_.contains(descriptor)) shutdown(descriptor, SHUT_RDWR);
@@ -100,7 +101,7 @@ void ConnectionReaper::Close(int descriptor) {
 
 void ConnectionReaper::Forget(int descriptor) {
   const auto node = connections_.extract(descriptor);
-  if (node && !node.mapped().proven) --unproven_;
+  if (node && !node.mapped().authenticated) --unauthenticated_;
 }
 
 }  // namespace kvtrain

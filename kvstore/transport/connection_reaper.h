@@ -7,22 +7,22 @@
 #include <thread>
 #include <zmq.hpp>
 
+#include "kvstore/transport/poll.h"
 #include "kvstore/transport/socket_monitor.h"
-#include "kvstore/transport/sockets.h"
 
 namespace kvtrain {
 
-// How many descriptors this process may have open.
+// How many file descriptors this process may have open.
 size_t DescriptorLimit();
 
-// Closes a listening socket's useless TCP connections, on a thread of its own. ZeroMQ accepts all
-// that come, and idle ones would leave the process no descriptors for its files and its peers.
+// Closes a listening socket's idle and dead TCP connections, on a thread of its own. ZeroMQ accepts
+// every connection, and idle ones would leave the process no descriptors for its files and peers.
 class ConnectionReaper {
  public:
   struct Limits {
-    // Of connections that have brought no message. Beyond it, the most idle of them are closed.
-    size_t max_unproven;
-    // The socket pings its connections, so one that brings no byte for long is dead.
+    // The limit on connections that have not delivered a message. Beyond it, the idlest are closed.
+    size_t max_unauthenticated;
+    // The socket pings its connections, so one that stays silent for long is dead.
     bool pings = false;
   };
 
@@ -30,18 +30,18 @@ class ConnectionReaper {
   ConnectionReaper(zmq::context_t& context, zmq::socket_t& socket, const Limits& limits);
   ~ConnectionReaper();
 
-  // A message has come by this connection, which has therefore passed the handshake.
-  void Prove(int descriptor);
-  bool has_unproven() const { return unproven_.load(std::memory_order_relaxed) > 0; }
+  // Notes that a message has arrived on this connection, which has therefore passed the handshake.
+  void MarkAuthenticated(int descriptor);
+  bool has_unauthenticated() const { return unauthenticated_.load(std::memory_order_relaxed) > 0; }
 
  private:
   struct Connection {
-    bool proven = false;
+    bool authenticated = false;
     bool was_silent = false;
   };
 
   void Run();
-  // These need the mutex.
+  // The caller of these functions must hold the mutex.
   void TakeEvents();
   void CloseMostIdle();
   void CloseSilent();
@@ -52,9 +52,9 @@ class ConnectionReaper {
   SocketMonitor monitor_;
   Wakeup stop_;
   std::mutex mutex_;
-  // By descriptor.
+  // The open connections, by descriptor.
   std::map<int, Connection> connections_;
-  std::atomic<size_t> unproven_ = 0;
+  std::atomic<size_t> unauthenticated_ = 0;
   std::thread thread_;
 };
 

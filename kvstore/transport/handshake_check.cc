@@ -3,17 +3,19 @@
 #include <optional>
 #include <string_view>
 
+#include "absl/strings/cord.h"
 #include "kvstore/base/status.h"
 
 namespace kvtrain {
 namespace {
 
-// One or two may be from before the listener was there.
-constexpr int kHangupsThatProve = 4;
+// This many hang-ups mean a wrong key. One or two may date from before the listener started.
+constexpr int kHangupsForWrongKey = 4;
 constexpr int kProbeIntervalMs = 20;
+constexpr const char* kInsecurePeerPayload = "kvtrain/insecure-peer";
 
-// ZMTP's signature and major version. A listener answers them with its whole greeting. Given a
-// whole one of another mechanism, it would mostly hang up before it had sent its own.
+// ZMTP's signature and major version, which a listener answers with its whole greeting. If the
+// probe sent a whole greeting with another mechanism, the listener would usually hang up first.
 constexpr std::string_view kGreetingStart("\xff\0\0\0\0\0\0\0\x01\x7f\x03", 11);
 constexpr size_t kMechanismOffset = 12;
 constexpr size_t kGreetingBytes = 64;
@@ -32,11 +34,14 @@ absl::Status MechanismMismatch(const Channel& channel) {
     return Invalid("it needs the job's secret; leave out --insecure, and set KVTRAIN_SECRET or ",
                    "KVTRAIN_SECRET_FILE if the job was given one");
   }
-  return Invalid(kPeerHasNoSecret,
-                 channel.has_private_secret()
-                     ? "; to join it all the same, pass --insecure or set KVTRAIN_INSECURE=1"
-                     : ", but this process was given one; give all of a job's processes the same "
-                       "KVTRAIN_SECRET");
+  absl::Status error =
+      Invalid("it runs without a secret",
+              channel.has_private_secret()
+                  ? "; to join it all the same, pass --insecure or set KVTRAIN_INSECURE=1"
+                  : ", but this process was given one; give all of a job's processes the same "
+                    "KVTRAIN_SECRET");
+  error.SetPayload(kInsecurePeerPayload, absl::Cord());
+  return error;
 }
 
 absl::Status WrongSecret(const Channel& channel) {
@@ -47,6 +52,10 @@ absl::Status WrongSecret(const Channel& channel) {
 }
 
 }  // namespace
+
+bool IsInsecurePeerError(const absl::Status& status) {
+  return status.GetPayload(kInsecurePeerPayload).has_value();
+}
 
 HandshakeCheck::HandshakeCheck(Channel& channel, zmq::socket_t& socket)
     : channel_(channel),
@@ -69,7 +78,7 @@ absl::Status HandshakeCheck::Update(const std::string& endpoint) {
   }
   if (probe_) ReadGreeting();
   if (peer_has_keys_ == !channel_.keys()) return MechanismMismatch(channel_);
-  const bool wrong = channel_.keys() && hangups_since_ >= kHangupsThatProve;
+  const bool wrong = channel_.keys() && hangups_since_ >= kHangupsForWrongKey;
   return wrong ? WrongSecret(channel_) : absl::OkStatus();
 }
 

@@ -11,10 +11,10 @@
 
 namespace kvtrain {
 
-// The error for a peer that was started with --insecure begins with this.
-constexpr const char* kPeerHasNoSecret = "it runs without a secret";
+// Whether HandshakeCheck gave this error because the peer was started with --insecure.
+bool IsInsecurePeerError(const absl::Status& status);
 
-// Finds out whether a dialer's secret keeps it from connecting, about which ZeroMQ stays silent.
+// Finds out whether a dialer cannot connect because of its secret, which ZeroMQ does not report.
 //
 // A listener just hangs up on a wrong key, but so does a proxy with nobody behind it. To tell them
 // apart, a second socket dials too, and reads the mechanism from the listener's ZMTP greeting.
@@ -24,7 +24,7 @@ class HandshakeCheck {
   HandshakeCheck(Channel& channel, zmq::socket_t& socket);
   ~HandshakeCheck();
 
-  // An error if the peer at `endpoint` and this process do not share a secret.
+  // Returns an error if the peer at `endpoint` and this process do not share a secret.
   absl::Status Update(const std::string& endpoint);
   bool passed() const { return passed_; }
 

@@ -1,17 +1,15 @@
 #include "kvstore/transport/network.h"
 
-#include <pthread.h>
-
-#include <csignal>
 #include <utility>
 
 #include "kvstore/transport/shm/connection.h"
+#include "kvstore/transport/signal_free_thread.h"
 #include "kvstore/wire/limits.h"
 
 namespace kvtrain {
 namespace {
 
-// A dialer for each of the most servers, and two more sockets to monitor it.
+// Room for a dialer to every possible server, and for two more sockets to monitor each.
 constexpr int kMaxSockets = 3 * kMaxPartitions + 64;
 
 }  // namespace
@@ -25,7 +23,7 @@ Channel::Channel(Purpose purpose, const Credentials& credentials)
   if (credentials.secret.empty()) return;
   const bool in_the_clear = purpose == Purpose::kData && credentials.same_host;
   keys_.emplace(credentials.secret,
-                in_the_clear ? JobKeys::Guard::kPassword : JobKeys::Guard::kCurve);
+                in_the_clear ? JobKeys::Mechanism::kPassword : JobKeys::Mechanism::kCurve);
 }
 
 Channel::~Channel() {
@@ -36,20 +34,14 @@ Channel::~Channel() {
 
 Arena* Channel::arena() { return shared_memory_ ? shared_memory_->arena.get() : nullptr; }
 
-void Channel::Guard(zmq::socket_t& socket, int port) {
+void Channel::Secure(zmq::socket_t& socket, int port) {
   std::call_once(zap_started_, [this] {
     zmq::socket_t requests(context_, zmq::socket_type::rep);
     requests.set(zmq::sockopt::linger, 0);
     requests.bind("inproc://zeromq.zap.01");
-    // The thread inherits the mask, so no signal interrupts it.
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    zap_ = std::thread(&JobKeys::ServeZap, &*keys_, std::move(requests));
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    zap_ = SignalFreeThread(&JobKeys::ServeZap, &*keys_, std::move(requests));
   });
-  keys_->GuardListener(socket, port);
+  keys_->SecureListener(socket, port);
 }
 
 }  // namespace kvtrain

@@ -15,7 +15,7 @@ class Arena;
 struct SharedMemory;
 
 struct Credentials {
-  // Without one, connections are open to all.
+  // Without a secret, anyone may connect.
   std::string secret;
   // The whole job is on this host, so tensors need not be encrypted.
   bool same_host = false;
@@ -25,7 +25,7 @@ struct Credentials {
   bool is_private = false;
 };
 
-// A ZeroMQ context, and the keys that guard its TCP sockets. It must outlive them.
+// A ZeroMQ context, and the keys that secure its TCP sockets. It must outlive those sockets.
 class Channel {
  public:
   enum class Purpose : uint8_t { kControl, kData };
@@ -39,12 +39,19 @@ class Channel {
   zmq::context_t& context() { return context_; }
   const std::optional<JobKeys>& keys() const { return keys_; }
   bool has_private_secret() const { return has_private_secret_; }
+  bool uses_passwords() const {
+    return keys_ && keys_->mechanism() == JobKeys::Mechanism::kPassword;
+  }
+  // The password of a shared-memory connection to `address`; empty without a secret.
+  std::string PasswordFor(const std::string& address) const {
+    return keys_ ? keys_->PasswordFor(address) : "";
+  }
   // Both are null if the channel shares no memory.
   SharedMemory* shared_memory() { return shared_memory_.get(); }
   Arena* arena();
 
-  // From now on `socket` admits only those who know the secret. The channel must have keys.
-  void Guard(zmq::socket_t& socket, int port);
+  // Makes `socket` accept only peers that know the secret. The channel must have keys.
+  void Secure(zmq::socket_t& socket, int port);
 
  private:
   const Purpose purpose_;
@@ -56,7 +63,8 @@ class Channel {
   std::thread zap_;
 };
 
-// Heartbeats have a context, and so an I/O thread, that no tensor can hold up.
+// A process's two channels. Heartbeats have their own, and so an I/O thread that no tensor can hold
+// up.
 class Network {
  public:
   Network() : Network(Credentials{}) {}

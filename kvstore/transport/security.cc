@@ -33,30 +33,30 @@ std::string PublicKeyOf(std::string secret_key) {
   return key;
 }
 
-bool SameInConstantTime(const zmq::message_t& shown, const std::string& expected) {
-  return shown.size() == expected.size() &&
-         sodium_memcmp(shown.data(), expected.data(), expected.size()) == 0;
+bool SameInConstantTime(const zmq::message_t& received, const std::string& expected) {
+  return received.size() == expected.size() &&
+         sodium_memcmp(received.data(), expected.data(), expected.size()) == 0;
 }
 
 }  // namespace
 
-JobKeys::JobKeys(const std::string& secret, Guard guard)
-    : guard_(guard),
+JobKeys::JobKeys(const std::string& secret, Mechanism mechanism)
+    : mechanism_(mechanism),
       listener_secret_(DeriveKey("listener", secret)),
       listener_public_(PublicKeyOf(listener_secret_)),
       dialer_secret_(DeriveKey("dialer", secret)),
       dialer_public_(PublicKeyOf(dialer_secret_)),
       password_seed_(DeriveKey("passwords", secret)) {}
 
-void JobKeys::GuardListener(zmq::socket_t& socket, int port) const {
+void JobKeys::SecureListener(zmq::socket_t& socket, int port) const {
   socket.set(zmq::sockopt::zap_domain, absl::StrCat(port));
-  if (guard_ == Guard::kPassword) return socket.set(zmq::sockopt::plain_server, 1);
+  if (mechanism_ == Mechanism::kPassword) return socket.set(zmq::sockopt::plain_server, 1);
   socket.set(zmq::sockopt::curve_server, 1);
   socket.set(zmq::sockopt::curve_secretkey, listener_secret_);
 }
 
-void JobKeys::GuardDialer(zmq::socket_t& socket, int port) const {
-  if (guard_ == Guard::kPassword) {
+void JobKeys::SecureDialer(zmq::socket_t& socket, int port) const {
+  if (mechanism_ == Mechanism::kPassword) {
     socket.set(zmq::sockopt::plain_username, "kvtrain");
     socket.set(zmq::sockopt::plain_password, PasswordFor(absl::StrCat(port)));
     return;
@@ -76,7 +76,7 @@ void JobKeys::ServeZap(zmq::socket_t requests) const {
       if (!zmq::recv_multipart(requests, std::back_inserter(request))) continue;
       const bool admitted =
           request.size() > kCredentials &&
-          SameInConstantTime(request.back(), guard_ == Guard::kCurve
+          SameInConstantTime(request.back(), mechanism_ == Mechanism::kCurve
                                                  ? dialer_public_
                                                  : PasswordFor(request[kDomain].to_string()));
       const std::vector<zmq::const_buffer> reply = {

@@ -1,4 +1,4 @@
-// Who may talk to a job. docs/clusters.md has the users' view.
+// Authentication and encryption of a job's connections. docs/clusters.md has the users' view.
 #pragma once
 
 #include <cstdint>
@@ -7,35 +7,37 @@
 
 namespace kvtrain {
 
-// What a job's secret gives to all who know it: the listeners' key pair, the dialers' key pair, and
-// a password for each port.
+// The keys that are derived from a job's secret: the listeners' key pair, the dialers' key pair,
+// and a password for each port.
 class JobKeys {
  public:
-  enum class Guard : uint8_t {
-    // Both ends prove the secret, and all is encrypted.
+  enum class Mechanism : uint8_t {
+    // Both ends prove that they know the secret, and all traffic is encrypted.
     kCurve,
-    // The dialer shows a password. It is for loopback, which other users cannot overhear.
+    // The dialer sends a password in the clear. This is for loopback, which other users cannot
+    // read.
     kPassword,
   };
 
-  JobKeys(const std::string& secret, Guard guard);
+  JobKeys(const std::string& secret, Mechanism mechanism);
 
-  Guard guard() const { return guard_; }
+  Mechanism mechanism() const { return mechanism_; }
 
-  // Call these before binding and before each connect. A listener's port must be known by then if
-  // it is guarded by a password.
-  void GuardListener(zmq::socket_t& socket, int port) const;
-  void GuardDialer(zmq::socket_t& socket, int port) const;
+  // Call these before binding and before each connect. With kPassword, a listener's port must be
+  // known by then.
+  void SecureListener(zmq::socket_t& socket, int port) const;
+  void SecureDialer(zmq::socket_t& socket, int port) const;
 
   // Answers the ZAP requests that arrive on `requests`, until its context shuts down. Without it,
   // ZeroMQ would accept any client key.
   void ServeZap(zmq::socket_t requests) const;
 
-  // For a port or an address. Whoever takes over a dead server's learns nothing that opens another.
+  // The password for one port or address. Each has its own, so a process that takes over a dead
+  // server's port learns no other password.
   std::string PasswordFor(const std::string& port) const;
 
  private:
-  Guard guard_;
+  Mechanism mechanism_;
   std::string listener_secret_;
   std::string listener_public_;
   std::string dialer_secret_;

@@ -7,32 +7,32 @@
 namespace kvtrain {
 namespace {
 
-constexpr Duration kPatienceForPings = std::chrono::milliseconds(8 * kPingIntervalMs);
-// A liveness period has ten heartbeats, so a node is back well within it.
+constexpr Duration kPingTimeout = std::chrono::milliseconds(8 * kPingIntervalMs);
+// A liveness period has ten heartbeats, so a node reconnects well before it is declared lost.
 constexpr int kMaxUnansweredHeartbeats = 3;
-constexpr Duration kPatienceForAnswers = std::chrono::milliseconds(500);
-constexpr int kMaxPatienceFactor = 16;
+constexpr Duration kAnswerTimeout = std::chrono::milliseconds(500);
+constexpr int kMaxBackoffFactor = 16;
 
 }  // namespace
 
 SilenceWatch::SilenceWatch(Channel& channel, zmq::socket_t& socket)
-    : first_patience_(channel.purpose() == Channel::Purpose::kData ? kPatienceForPings
-                                                                   : kPatienceForAnswers),
-      patience_(first_patience_) {
+    : initial_timeout_(channel.purpose() == Channel::Purpose::kData ? kPingTimeout
+                                                                    : kAnswerTimeout),
+      timeout_(initial_timeout_) {
   if (channel.purpose() == Channel::Purpose::kControl) return;
   monitor_.emplace(channel.context(), socket, ZMQ_EVENT_CONNECTED | ZMQ_EVENT_DISCONNECTED);
 }
 
 bool SilenceWatch::ShouldRedial(Time now) {
   if (!(monitor_ ? HasNoPings() : HasNoAnswers(now))) return false;
-  patience_ = std::min(2 * patience_, kMaxPatienceFactor * first_patience_);
+  timeout_ = std::min(2 * timeout_, kMaxBackoffFactor * initial_timeout_);
   descriptor_ = -1;
   unanswered_ = 0;
   return true;
 }
 
 void SilenceWatch::OnAnswer() {
-  patience_ = first_patience_;
+  timeout_ = initial_timeout_;
   unanswered_ = 0;
 }
 
@@ -45,12 +45,12 @@ bool SilenceWatch::HasNoPings() {
     }
   }
   const std::optional<TcpActivity> activity = ActivityOf(descriptor_);
-  return activity && activity->silence >= patience_;
+  return activity && activity->silence >= timeout_;
 }
 
 bool SilenceWatch::HasNoAnswers(Time now) {
   if (unanswered_++ == 0) first_unanswered_ = now;
-  return unanswered_ >= kMaxUnansweredHeartbeats && now - first_unanswered_ >= patience_;
+  return unanswered_ >= kMaxUnansweredHeartbeats && now - first_unanswered_ >= timeout_;
 }
 
 }  // namespace kvtrain

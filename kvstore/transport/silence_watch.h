@@ -10,11 +10,12 @@
 namespace kvtrain {
 
 // Decides when a dialer gives up a connection that is open but carries nothing, as after a proxy or
-// a firewall has forgotten it. The patience doubles until the peer answers, so that a link of any
+// a firewall has dropped it. The timeout doubles until the peer answers, so that a link of any
 // delay gets through in the end.
 //
-// A connection for tensors is silent if not even the listener's pings arrive. One to the scheduler
-// has only small messages, and is silent if several heartbeats in a row go unanswered.
+// A data connection is silent if not even the listener's pings arrive. A connection to the
+// scheduler carries only small messages, and is silent if several heartbeats in a row go
+// unanswered.
 class SilenceWatch {
  public:
   // `socket` must outlive this, and not have connected yet.
@@ -28,14 +29,14 @@ class SilenceWatch {
   bool HasNoPings();
   bool HasNoAnswers(Time now);
 
-  const Duration first_patience_;
-  Duration patience_;
+  const Duration initial_timeout_;
+  Duration timeout_;
 
-  // For tensors.
+  // These are used on the data channel.
   std::optional<SocketMonitor> monitor_;
   int descriptor_ = -1;
 
-  // For the scheduler.
+  // These are used on the control channel.
   int unanswered_ = 0;
   Time first_unanswered_;
 };

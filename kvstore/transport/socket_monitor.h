@@ -6,8 +6,9 @@
 
 namespace kvtrain {
 
-// What ZeroMQ tells of a socket's connections. A socket has at most one monitor, and must outlive
-// it. Any one thread may read the events, but only the socket's may make or destroy the monitor.
+// Reads ZeroMQ's events about a socket's connections. A socket has at most one monitor, and must
+// outlive it. Any one thread may read the events, but only the socket's thread may create or
+// destroy the monitor.
 class SocketMonitor {
  public:
   struct Event {

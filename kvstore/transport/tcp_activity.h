@@ -8,17 +8,18 @@
 
 namespace kvtrain {
 
-// How often a listener for tensors pings each connection. Both ends' I/O threads see to pings and
-// pongs, so bytes keep arriving at both however busy either process is.
+// How often a listener on the data channel pings each connection. ZeroMQ's I/O threads send the
+// pings and pongs, so bytes keep arriving at both ends however busy either process is.
 constexpr int kPingIntervalMs = 500;
 
 struct TcpActivity {
   bool has_received;
-  // Since a byte last arrived, or else since the connection was made. Zero while bytes lie unread.
+  // The time since a byte last arrived, or else since connecting. Zero while there are unread
+  // bytes.
   Duration silence;
 };
 
-// Nothing if the descriptor is not a TCP connection's.
+// Returns nothing if the descriptor is not a TCP connection.
 std::optional<TcpActivity> ActivityOf(int descriptor);
 
 }  // namespace kvtrain

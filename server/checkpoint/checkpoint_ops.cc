@@ -41,7 +41,7 @@ absl::StatusOr<Manifest> WriteShards(const fs::path& draft, const PartitionConte
   if (!IsDraft(draft)) return Invalid(Quoted(draft.string()), " is no draft of a checkpoint");
   KVTRAIN_TRY(CheckShared(draft));
   KVTRAIN_ASSIGN(Manifest manifest, ListShards(contents));
-  TensorStream tensors;
+  SafetensorsWriter tensors;
   for (const StoredShard& shard : contents.shards) {
     if (shard.layout.is_internal()) continue;
     shard.store.Save(tensors, ShardPrefix(shard.layout, shard.chunk));

@@ -23,7 +23,7 @@ class MemorySink final : public ByteSink {
 }  // namespace
 
 Bytes SnapshotOf(const PartitionContents& contents) {
-  TensorStream file;
+  SafetensorsWriter file;
   for (const StoredShard& shard : contents.shards) {
     shard.store.Save(file, ShardPrefix(shard.layout, shard.chunk));
   }

@@ -11,8 +11,8 @@ namespace kvtrain {
 using proto::Request;
 
 WorkerCoordinator::WorkerCoordinator(const proto::Membership& membership, bool decides)
-    : decides_(decides), states_(membership.founders_size()) {
-  for (const uint64_t incarnation : membership.founders()) {
+    : decides_(decides), states_(membership.initial_workers_size()) {
+  for (const uint64_t incarnation : membership.initial_workers()) {
     if (incarnation != 0) states_.Set(state_.workers_size(), WorkerStates::kActive);
     state_.add_workers()->set_incarnation(incarnation);
   }

@@ -166,7 +166,7 @@ Bytes DenseStore::Snapshot(const void* source, Encoding encoding, proto::Reply& 
   return {frame, frame.get(), bytes};
 }
 
-void DenseStore::Save(TensorStream& file, const std::string& prefix) const {
+void DenseStore::Save(SafetensorsWriter& file, const std::string& prefix) const {
   ShardCounters counters = clock_.ToCounters();
   counters.changes = version_;
   counters.first_version = loaded_version_;

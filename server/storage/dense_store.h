@@ -23,7 +23,7 @@ class DenseStore final : public Store {
   Bytes Read(const PullSpec& pull, const Bytes& ids, uint64_t view_version,
              proto::Reply& reply) override;
   size_t rows() const override { return 0; }
-  void Save(TensorStream& file, const std::string& prefix) const override;
+  void Save(SafetensorsWriter& file, const std::string& prefix) const override;
   absl::Status Restore(std::span<const SavedShard> saved, Restoring what) override;
 
  private:

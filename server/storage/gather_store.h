@@ -24,7 +24,7 @@ class GatherStore final : public Store {
              proto::Reply& reply) override;
 
   size_t rows() const override { return 0; }
-  void Save(TensorStream& /*file*/, const std::string& /*prefix*/) const override {}
+  void Save(SafetensorsWriter& /*file*/, const std::string& /*prefix*/) const override {}
   absl::Status Restore(std::span<const SavedShard> saved, Restoring what) override;
 
  private:

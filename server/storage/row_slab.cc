@@ -75,7 +75,7 @@ void RowSlab::ForEachSlot(Visit visit) const {
 }
 
 // In the order of the slots, which reads the pages from end to end.
-void RowSlab::Save(TensorStream& file, const std::string& prefix, const char* dtype) const {
+void RowSlab::Save(SafetensorsWriter& file, const std::string& prefix, const char* dtype) const {
   file.Add(prefix + "ids", "I64", {size()}, [this](ByteSink& sink) {
     std::vector<uint64_t> ids(slots_);
     index_.ForEach([&](uint64_t id, uint32_t slot) { ids[slot] = id; });

@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "kvstore/format/tensor_stream.h"
+#include "kvstore/format/safetensors.h"
 #include "server/storage/recency.h"
 #include "server/storage/row_index.h"
 
@@ -83,7 +83,7 @@ class RowSlab {
   void Reshape(size_t kept_bytes, size_t row_bytes);
 
   // Adds the tensors of a SavedRows. The rows are made of values of `dtype`.
-  void Save(TensorStream& file, const std::string& prefix, const char* dtype) const;
+  void Save(SafetensorsWriter& file, const std::string& prefix, const char* dtype) const;
 
  private:
   struct alignas(64) Line {

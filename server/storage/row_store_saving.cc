@@ -14,7 +14,7 @@ constexpr size_t kRowsPerProgress = 1 << 14;
 
 }  // namespace
 
-void RowStore::Save(TensorStream& file, const std::string& prefix) const {
+void RowStore::Save(SafetensorsWriter& file, const std::string& prefix) const {
   ShardCounters counters = clock_.ToCounters();
   counters.changes = step_;
   counters.first_version = changes_.version();

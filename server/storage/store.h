@@ -12,8 +12,8 @@
 #include "kernels/cpu/update.h"
 #include "kvstore/base/bytes.h"
 #include "kvstore/base/id_merger.h"
+#include "kvstore/format/safetensors.h"
 #include "kvstore/format/saved_shard.h"
-#include "kvstore/format/tensor_stream.h"
 #include "kvstore/wire/request_specs.h"
 #include "server/storage/memory_budget.h"
 
@@ -83,7 +83,7 @@ class Store {
   virtual size_t rows() const = 0;
 
   // Adds its whole state, as SavedShard reads it. It must not change until the file is written.
-  virtual void Save(TensorStream& file, const std::string& prefix) const = 0;
+  virtual void Save(SafetensorsWriter& file, const std::string& prefix) const = 0;
   // Replaces its state. A chunk takes one shard; rows are picked from any number, which need not be
   // this partition's. After an error the store is usable, but holds only part of them.
   virtual absl::Status Restore(std::span<const SavedShard> saved, Restoring what) = 0;

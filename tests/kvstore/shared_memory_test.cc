@@ -7,8 +7,9 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "kernels/portable.h"
+#include "kvstore/transport/dialer.h"
+#include "kvstore/transport/listener.h"
 #include "kvstore/transport/shm/envelope.h"
-#include "kvstore/transport/sockets.h"
 #include "tests/support/job.h"
 
 namespace kvtrain {
@@ -157,7 +158,7 @@ TEST_F(SharedMemoryTest, ASideThatHasNoMemoryMovesBothToTcp) {
 TEST(Envelope, IsRefusedIfItPointsOutsideTheSegments) {
   // The mark and the number of parts; then a part's segment, offset and size.
   using Words = std::array<uint64_t, 5>;
-  const auto parts = [](Words words, Arena::Place place = {}) {
+  const auto parts = [](Words words, Arena::Location place = {}) {
     const std::span<std::byte> segment = std::as_writable_bytes(std::span(words));
     return BorrowParts(place, {&segment, 1}, nullptr).size();
   };
@@ -166,7 +167,7 @@ TEST(Envelope, IsRefusedIfItPointsOutsideTheSegments) {
                              Words{0, 1, 0, UINT64_MAX, 2}, Words{0, uint64_t{1} << 61, 0, 0, 0}}) {
     EXPECT_EQ(parts(words), 0);
   }
-  for (const Arena::Place place : {Arena::Place{1, 0}, {0, 1}, {0, 32}}) {
+  for (const Arena::Location place : {Arena::Location{1, 0}, {0, 1}, {0, 32}}) {
     EXPECT_EQ(parts({0, 1, 0, 8, 32}, place), 0);
   }
 }

@@ -159,7 +159,7 @@ TEST(Recovery, AJobStartsWithoutALateWorkerButNotWithoutRankZero) {
   EXPECT_EQ(job.membership().epoch(), 0);
   job.speaking.insert(20);
   job.Pass(12s);
-  EXPECT_THAT(job.membership().founders(), ElementsAre(20, 21, 0));
+  EXPECT_THAT(job.membership().initial_workers(), ElementsAre(20, 21, 0));
   job.speaking.clear();
   job.Beat(20, proto::PHASE_FINISHED);
   EXPECT_EQ(job.Beat(21, proto::PHASE_FINISHED).job().phase(), proto::PHASE_FINISHED);

@@ -16,7 +16,7 @@ inline Assignment OneServerJob(uint32_t rank, int workers, int partitions) {
   assignment.membership.add_server_addresses("server:1");
   for (int i = 0; i < workers; ++i) assignment.membership.add_worker_incarnations(100 + i);
   assignment.membership.add_server_incarnations(99);
-  *assignment.membership.mutable_founders() = assignment.membership.worker_incarnations();
+  *assignment.membership.mutable_initial_workers() = assignment.membership.worker_incarnations();
   for (int i = 0; i < partitions; ++i) assignment.membership.add_placements();
   return assignment;
 }

@@ -11,8 +11,8 @@
 
 #include "kvstore/job/environment.h"
 #include "kvstore/transport/address.h"
+#include "kvstore/transport/network.h"
 #include "kvstore/transport/security.h"
-#include "kvstore/transport/sockets.h"
 #include "tests/support/cutting_proxy.h"
 #include "tests/support/subprocess.h"
 
@@ -136,11 +136,11 @@ TEST(Roles, MalformedMessagesAreRefusedAndStopNobody) {
     close(raw);
 
     zmq::context_t context;
-    zmq::socket_t socket(context, zmq::socket_type::sampler);
+    zmq::socket_t socket(context, zmq::socket_type::dealer);
     socket.set(zmq::sockopt::linger, 0);
     socket.set(zmq::sockopt::rcvtimeo, 30'000);
-    JobKeys(Must(FindCredentials(Must(ReadEnvironment()))).secret, JobKeys::Guard::kCurve)
-        .GuardDialer(socket, 0);
+    JobKeys(Must(FindCredentials(Must(ReadEnvironment()))).secret, JobKeys::Mechanism::kCurve)
+        .SecureDialer(socket, 0);
     socket.connect("tcp://" + role->ListeningAddress());
     for (const std::string junk : {"", "\xff\xff\xff", "\x08\x09", "\x08\x01"}) {
       ASSERT_TRUE(socket.send(zmq::buffer(junk)));

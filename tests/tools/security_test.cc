@@ -4,7 +4,8 @@
 #include <map>
 #include <thread>
 
-#include "kvstore/transport/sockets.h"
+#include "kvstore/transport/dialer.h"
+#include "kvstore/transport/listener.h"
 #include "tests/support/counting_job.h"
 #include "tests/support/cutting_proxy.h"
 
@@ -65,9 +66,9 @@ TEST(Security, KnowingTheListenersPublicKeyIsNotEnough) {
   Listener listener = Must(Listener::Open(guarded, {"127.0.0.1:0"}));
   for (const bool own_key : {true, false}) {
     zmq::context_t context;
-    zmq::socket_t socket(context, zmq::socket_type::sampler);
+    zmq::socket_t socket(context, zmq::socket_type::dealer);
     socket.set(zmq::sockopt::linger, 0);
-    guarded.keys()->GuardDialer(socket, 0);
+    guarded.keys()->SecureDialer(socket, 0);
     std::array<char, 41> public_key{};
     std::array<char, 41> secret_key{};
     ASSERT_EQ(zmq_curve_keypair(public_key.data(), secret_key.data()), 0);

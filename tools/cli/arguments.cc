@@ -79,11 +79,11 @@ absl::StatusOr<Arguments> ParseArguments(const Command& command,
     }
     if (is_flag) {
       KVTRAIN_ASSIGN(parsed.flags.emplace_back(), TakeFlag(command, args));
-    } else if (command.words == Command::Words::kCommandLine) {
-      parsed.words.assign(args.begin() + (arg == "--" ? 1 : 0), args.end());
+    } else if (command.positionals == Command::Positionals::kCommandLine) {
+      parsed.positionals.assign(args.begin() + (arg == "--" ? 1 : 0), args.end());
       break;
-    } else if (parsed.words.size() < static_cast<size_t>(command.words)) {
-      parsed.words.push_back(arg);
+    } else if (parsed.positionals.size() < static_cast<size_t>(command.positionals)) {
+      parsed.positionals.push_back(arg);
       args = args.subspan(1);
     } else {
       return Invalid("unexpected argument ", Quoted(arg),
@@ -115,9 +115,9 @@ std::string Spelled(const std::string& flag) {
   return "--" + absl::StrReplaceAll(flag, {{"_", "-"}});
 }
 
-absl::Status CheckRange(const std::string& flag, int64_t value, int64_t least, int64_t most) {
-  if (value >= least && value <= most) return absl::OkStatus();
-  return Invalid(Spelled(flag), " must be from ", least, " to ", most, ", not ", value);
+absl::Status CheckRange(const std::string& flag, int64_t value, int64_t minimum, int64_t maximum) {
+  if (value >= minimum && value <= maximum) return absl::OkStatus();
+  return Invalid(Spelled(flag), " must be from ", minimum, " to ", maximum, ", not ", value);
 }
 
 }  // namespace kvtrain

@@ -1,5 +1,5 @@
-// gflags types, checks and describes the flags. Its own parser knows neither subcommands nor
-// repeated flags, and exits with the wrong status, so the walk over the arguments is here.
+// The command line. gflags defines, checks and describes the flags. Its own parser knows neither
+// subcommands nor repeated flags, and exits with the wrong status, so the parsing is here.
 #pragma once
 
 #include <optional>
@@ -13,7 +13,7 @@ namespace kvtrain {
 
 struct Arguments {
   struct Flag {
-    // As gflags has it, with underscores.
+    // The name as gflags has it, with underscores.
     std::string name;
     std::string value;
   };
@@ -28,19 +28,20 @@ struct Arguments {
 
   std::string command;
   std::vector<Flag> flags;
-  std::vector<std::string> words;
+  std::vector<std::string> positionals;
   bool wants_help = false;
 };
 
 struct Command {
-  // What a command takes besides flags. The first three are counts.
-  enum class Words : uint8_t { kNone, kOne, kTwo, kCommandLine };
+  // The positional arguments that a command takes: at most none, one or two, or another program's
+  // whole command line.
+  enum class Positionals : uint8_t { kNone, kOne, kTwo, kCommandLine };
 
   const char* name;
   const char* summary;
   const char* usage;
   std::vector<std::string> flags;
-  Words words;
+  Positionals positionals;
   absl::Status (*run)(const Arguments& arguments);
 };
 
@@ -52,6 +53,6 @@ std::string HelpFor(const Command& command);
 // "--batch-size" for "batch_size".
 std::string Spelled(const std::string& flag);
 
-absl::Status CheckRange(const std::string& flag, int64_t value, int64_t least, int64_t most);
+absl::Status CheckRange(const std::string& flag, int64_t value, int64_t minimum, int64_t maximum);
 
 }  // namespace kvtrain

@@ -1,4 +1,4 @@
-// How the command reports trouble. A launcher knows its children's reports by these prefixes.
+// The command's output. A launcher recognises its children's errors and warnings by these prefixes.
 #pragma once
 
 #include <cstdio>
@@ -10,10 +10,10 @@ namespace kvtrain {
 
 constexpr const char* kErrorPrefix = "kvtrain: error: ";
 constexpr const char* kWarningPrefix = "kvtrain: warning: ";
-// A role's first line of output, before its address.
+// A scheduler's or server's first line of output is this prefix and its address.
 constexpr const char* kListeningPrefix = "listening on ";
 
-// 2 is for wrong usage and bad input, and 1 for a job that failed.
+// The exit status for wrong usage and bad input. A job that failed gives 1.
 constexpr int kExitBadInput = 2;
 int ExitStatusOf(const absl::Status& status);
 

@@ -60,13 +60,13 @@ std::vector<std::string> WithLauncherFlags(std::vector<std::string> flags) {
   return flags;
 }
 
-absl::StatusOr<std::string> FindScheduler(const Environment& settings, Duration patience) {
+absl::StatusOr<std::string> FindScheduler(const Environment& settings, Duration timeout) {
   if (!settings.scheduler.empty()) {
     KVTRAIN_TRY(HostPort::Parse(settings.scheduler).status());
     return settings.scheduler;
   }
   if (settings.job_dir.empty()) return Invalid("--scheduler or --job-dir is needed");
-  for (const Time deadline = Clock::now() + patience;;) {
+  for (const Time deadline = Clock::now() + timeout;;) {
     if (auto address = job_folder::ReadSchedulerAddress(settings.job_dir)) return *address;
     if (Clock::now() >= deadline) {
       return absl::UnavailableError("no scheduler process is running in " + settings.job_dir);

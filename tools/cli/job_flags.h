@@ -21,14 +21,14 @@ namespace kvtrain {
 // and --insecure.
 absl::StatusOr<Environment> ReadJobSettings(const Arguments& arguments);
 
-// Adds those that every command that starts a cluster takes.
+// Adds the flags that every command which starts a cluster takes.
 std::vector<std::string> WithLauncherFlags(std::vector<std::string> flags);
 
-// The scheduler that is named or, failing that, the one that runs in the job's folder or starts
-// there within `patience`.
-absl::StatusOr<std::string> FindScheduler(const Environment& settings, Duration patience);
+// The address of the scheduler that is named or, failing that, of the one that runs in the job's
+// folder or starts there within `timeout`.
+absl::StatusOr<std::string> FindScheduler(const Environment& settings, Duration timeout);
 
-// A count that is not given is 1.
+// A number of workers or servers that is not given is 1.
 absl::StatusOr<JobShape> ReadJobShape(const Environment& settings);
 
 // The store type of --mode, and the options that go with it.

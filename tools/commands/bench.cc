@@ -54,7 +54,7 @@ void PrintResult(const BenchResult& result) {
 }
 
 absl::Status RunBench(const Arguments& arguments) {
-  const std::string kind = arguments.words.empty() ? "" : arguments.words.front();
+  const std::string kind = arguments.positionals.empty() ? "" : arguments.positionals.front();
   if (kind != "dense" && kind != "sparse" && kind != "codec") {
     return Invalid("say what to measure: kvtrain bench dense, sparse or codec");
   }
@@ -103,7 +103,7 @@ Command BenchCommand() {
           {"json", "rounds", "keys", "values", "rows", "dim", "ids", "workers", "servers", "mode",
            "staleness", "compression", "threshold", "seed", "timeout", "transport", "partitions",
            "server_memory", "server_threads"},
-          Command::Words::kOne,
+          Command::Positionals::kOne,
           RunBench};
 }
 

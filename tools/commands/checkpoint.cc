@@ -94,17 +94,17 @@ absl::Status ExportCheckpoint(const fs::path& path) {
 }
 
 absl::Status RunCheckpoint(const Arguments& arguments) {
-  const std::string verb = arguments.words.empty() ? "" : arguments.words.front();
+  const std::string verb = arguments.positionals.empty() ? "" : arguments.positionals.front();
   const auto run = verb == "inspect"  ? InspectCheckpoint
                    : verb == "verify" ? VerifyCheckpoint
                    : verb == "export" ? ExportCheckpoint
                                       : nullptr;
-  if (run == nullptr || arguments.words.size() != 2) {
+  if (run == nullptr || arguments.positionals.size() != 2) {
     return Invalid("say inspect, verify or export, and then the checkpoint's folder");
   }
   if (FLAGS_out.empty() == (verb == "export"))
     return Invalid("export, and only it, needs --out FILE");
-  const std::string& given = arguments.words[1];
+  const std::string& given = arguments.positionals[1];
   if (std::error_code ignored; verb == "verify" && fs::is_regular_file(given, ignored)) {
     return Within(given, VerifyModelFile(given));
   }
@@ -120,7 +120,7 @@ Command CheckpointCommand() {
           "Inspects, verifies or exports a checkpoint, or the newest in a folder of them.",
           "inspect DIR, verify DIR|MODEL_FILE, or export DIR --out FILE",
           {"out"},
-          Command::Words::kTwo,
+          Command::Positionals::kTwo,
           RunCheckpoint};
 }
 

@@ -37,7 +37,7 @@ Command DiagnoseCommand() {
           "Checks this host and its way to a job, and says what to fix.",
           "[--job-dir DIR | --scheduler HOST:PORT]",
           {"job_dir", "scheduler", "timeout"},
-          Command::Words::kNone,
+          Command::Positionals::kNone,
           RunDiagnose};
 }
 

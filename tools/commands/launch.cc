@@ -106,10 +106,10 @@ absl::Status RunLaunch(const Arguments& arguments) {
   KVTRAIN_ASSIGN(const std::optional<Cluster> cluster, ReadCluster(arguments));
   KVTRAIN_ASSIGN(const Environment settings, ReadJobSettings(arguments));
   if (!settings.num_workers) return Invalid("-n is needed: the number of workers");
-  if (arguments.words.empty()) return Invalid("the workers' command is needed, after --");
+  if (arguments.positionals.empty()) return Invalid("the workers' command is needed, after --");
 
   KVTRAIN_ASSIGN(LaunchOptions options, ReadLaunchOptions(arguments, settings, cluster));
-  options.command = arguments.words;
+  options.command = arguments.positionals;
   KVTRAIN_TRY(AddVariables(arguments, "env", options.scheduler_environment));
   options.worker_environment = options.server_environment = options.scheduler_environment;
   KVTRAIN_TRY(AddVariables(arguments, "env_worker", options.worker_environment));
@@ -126,7 +126,7 @@ Command LaunchCommand() {
           WithLauncherFlags({"workers", "servers", "launcher", "hostfile", "launcher_arg",
                              "sync_dst_dir", "remote_kvtrain", "advertise", "insecure", "env",
                              "env_worker", "env_server"}),
-          Command::Words::kCommandLine,
+          Command::Positionals::kCommandLine,
           RunLaunch};
 }
 
@@ -135,7 +135,7 @@ Command AgentCommand() {
           "Runs one process for a launcher on another host; not for use by hand.",
           "",
           {},
-          Command::Words::kNone,
+          Command::Positionals::kNone,
           [](const Arguments& /*arguments*/) { return RunAgent(); }};
 }
 

@@ -29,10 +29,10 @@ absl::StatusOr<std::string> HostToBind(const Arguments& arguments, const Environ
                                        const std::string& scheduler) {
   if (FLAGS_bind == "auto") return AwaitRoute(scheduler, settings.timeout);
   if (arguments.Has("bind")) return FLAGS_bind;
-  KVTRAIN_ASSIGN(const PsLitePlace place, ReadPsLitePlace());
-  if (!place.host.empty()) return place.host;
-  if (!place.interface.empty()) return AddressOfInterface(place.interface);
-  if (place.names_scheduler) return AwaitRoute(scheduler, settings.timeout);
+  KVTRAIN_ASSIGN(const PsLiteVariables ps_lite, ReadPsLiteVariables());
+  if (!ps_lite.host.empty()) return ps_lite.host;
+  if (!ps_lite.interface.empty()) return AddressOfInterface(ps_lite.interface);
+  if (ps_lite.names_scheduler) return AwaitRoute(scheduler, settings.timeout);
   return FLAGS_bind;
 }
 

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "kvstore/job/environment.h"
-#include "kvstore/transport/sockets.h"
+#include "kvstore/transport/listener.h"
 #include "tools/cli/arguments.h"
 #include "tools/observe/metrics.h"
 

@@ -78,7 +78,7 @@ Command PredictCommand() {
           "--job-dir DIR --data PATH [--output FILE] [--keep COLUMNS]",
           {"job_dir", "data", "output", "keep", "columns", "delimiter", "decimal", "encoding",
            "allow_unknown"},
-          Command::Words::kNone,
+          Command::Positionals::kNone,
           RunPredict};
 }
 

@@ -133,7 +133,7 @@ Command SchedulerCommand() {
           {"workers", "servers", "bind", "port", "advertise", "insecure", "job_dir", "timeout",
            "partitions", "replicas", "min_workers", "max_restarts", "state_file", "metrics_port",
            "grace"},
-          Command::Words::kNone,
+          Command::Positionals::kNone,
           RunScheduler};
 }
 
@@ -143,7 +143,7 @@ Command ServerCommand() {
           "--scheduler HOST:PORT [FLAGS]",
           {"scheduler", "rank", "bind", "port", "advertise", "insecure", "job_dir", "timeout",
            "server_memory", "server_threads", "metrics_port", "grace", "transport"},
-          Command::Words::kNone,
+          Command::Positionals::kNone,
           RunServer};
 }
 

@@ -22,7 +22,7 @@ Command StatusCommand() {
           "Shows the processes of a running job.",
           "--job-dir DIR | --scheduler HOST:PORT [--json]",
           {"job_dir", "scheduler", "json", "timeout"},
-          Command::Words::kNone,
+          Command::Positionals::kNone,
           RunStatus};
 }
 

@@ -85,7 +85,7 @@ absl::Status CheckHasTables(const Arguments& arguments, const Recipe& recipe) {
 
 // A worker can do nothing with those that shape a job, and nor can a run in one process.
 absl::Status CheckJobFlags(const Arguments& arguments, const Environment& settings) {
-  KVTRAIN_ASSIGN(const PsLitePlace place, ReadPsLitePlace());
+  KVTRAIN_ASSIGN(const PsLiteVariables place, ReadPsLiteVariables());
   // Where every role gets this command, the scheduler reads them.
   if (WantsCluster(arguments) || !place.role.empty()) return absl::OkStatus();
   if (settings.scheduler.empty()) {
@@ -255,7 +255,7 @@ Command TrainCommand() {
            "min_count",      "ttl_steps",    "max_rows",     "epochs",        "batch_size",
            "seed",           "device",       "force_nccl",   "threads",       "checkpoint_every",
            "resume",         "init_from",    "overwrite"}),
-      Command::Words::kNone,
+      Command::Positionals::kNone,
       RunTrain};
 }
 

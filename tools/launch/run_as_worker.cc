@@ -25,7 +25,8 @@ absl::Status RelaunchAsCluster(const Arguments& arguments, const Environment& se
   KVTRAIN_ASSIGN(LaunchOptions options, ReadLaunchOptions(arguments, settings));
   options.as_one_program = true;
   options.command = {OwnProgram(), arguments.command};
-  options.command.insert(options.command.end(), arguments.words.begin(), arguments.words.end());
+  options.command.insert(options.command.end(), arguments.positionals.begin(),
+                         arguments.positionals.end());
   for (const auto& [name, value] : arguments.flags) {
     if (name == "workers" || name == "servers" || name == "partitions" || name == "replicas" ||
         name == "min_workers" || name == "max_restarts" || name == "metrics_port" ||
@@ -57,9 +58,9 @@ absl::Status RunAsWorker(const Arguments& arguments, const Environment& settings
     choice.options.network = std::make_shared<Network>(credentials);
   }
   // Where every role gets this command, the servers have read their flags from it.
-  KVTRAIN_ASSIGN(const PsLitePlace place, ReadPsLitePlace());
+  KVTRAIN_ASSIGN(const PsLiteVariables ps_lite, ReadPsLiteVariables());
   for (const auto& [name, value] : arguments.flags) {
-    if (!cluster && place.role.empty() && IsForServers(name))
+    if (!cluster && ps_lite.role.empty() && IsForServers(name))
       return Invalid("under a launcher, give ", Spelled(name), " to the launcher");
   }
   KVTRAIN_ASSIGN(const std::unique_ptr<KVStore> store, create(choice.type, choice.options));

@@ -1,4 +1,4 @@
-// How `train` and `bench` come by a cluster.
+// How `train` and `bench` start or join a cluster.
 #pragma once
 
 #include <functional>

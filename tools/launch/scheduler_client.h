@@ -5,7 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "kvstore/base/time.h"
-#include "kvstore/transport/sockets.h"
+#include "kvstore/transport/dialer.h"
 #include "proto/control.pb.h"
 
 namespace kvtrain {

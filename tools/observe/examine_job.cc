@@ -7,7 +7,7 @@
 
 #include "absl/strings/str_format.h"
 #include "kvstore/base/status.h"
-#include "kvstore/transport/sockets.h"
+#include "kvstore/transport/dialer.h"
 #include "tools/cli/job_flags.h"
 #include "tools/observe/find_job.h"
 #include "tools/observe/findings.h"

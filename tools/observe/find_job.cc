@@ -2,7 +2,6 @@
 
 #include <filesystem>
 
-#include "absl/strings/match.h"
 #include "kvstore/base/status.h"
 #include "kvstore/transport/handshake_check.h"
 #include "tools/cli/job_flags.h"
@@ -31,10 +30,7 @@ absl::StatusOr<JobContact> FindJob(const Arguments& arguments) {
 
 absl::StatusOr<proto::StatusReport> AskJob(JobContact& job) {
   SchedulerClient::Answer answer = AskScheduler(job.scheduler, job.credentials, job.patience);
-  if (!job.credentials.is_private ||
-      !absl::StrContains(answer.status().message(), kPeerHasNoSecret)) {
-    return answer;
-  }
+  if (!job.credentials.is_private || !IsInsecurePeerError(answer.status())) return answer;
   job.credentials = {};
   return AskScheduler(job.scheduler, job.credentials, job.patience);
 }

@@ -11,7 +11,7 @@
 #include "absl/status/statusor.h"
 #include "kvstore/transport/address.h"
 #include "kvstore/transport/connection_reaper.h"
-#include "kvstore/transport/sockets.h"
+#include "kvstore/transport/poll.h"
 
 namespace kvtrain {
 
@@ -34,7 +34,7 @@ class PageServer {
   zmq::context_t context_;
   zmq::socket_t socket_{context_, zmq::socket_type::stream};
   // Scrapers are few, and nothing proves a connection to be one's.
-  ConnectionReaper reaper_{context_, socket_, {.max_unproven = 64}};
+  ConnectionReaper reaper_{context_, socket_, {.max_unauthenticated = 64}};
   Wakeup stop_;
   std::thread thread_;
 };

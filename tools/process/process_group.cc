@@ -15,7 +15,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "kvstore/base/status.h"
-#include "kvstore/transport/sockets.h"
+#include "kvstore/transport/poll.h"
 
 namespace kvtrain {
 namespace {

@@ -10,8 +10,8 @@
 
 namespace kvtrain {
 
-// Borrowed parts keep all of this. So the socket stays open while any is in use, and a peer that
-// sees it close may take its memory back.
+// The socket and the peer's mapped segments. Received parts keep this alive, so the socket stays
+// open while any part is in use, and a peer that sees it close may reuse its memory.
 struct SharedConnection::PeerMemory {
   ~PeerMemory() {
     for (const std::span<std::byte> segment : segments) munmap(segment.data(), segment.size());
@@ -41,7 +41,7 @@ std::unique_ptr<SharedConnection> SharedConnection::Dial(SharedMemory& memory,
   Descriptor socket = ConnectForPackets(SocketNameOf(address));
   if (!socket.valid()) return nullptr;
   auto connection = std::make_unique<SharedConnection>(memory, std::move(socket), password);
-  connection->trusted_ = true;
+  connection->authenticated_ = true;
   connection->Post({.kind = Packet::Kind::kHello, .password = connection->password_});
   return connection;
 }
@@ -56,19 +56,19 @@ SharedConnection::SharedConnection(SharedMemory& memory, Descriptor socket,
 SharedConnection::~SharedConnection() {
   if (HasHungUp(peer_->socket)) return;
   backlog_.clear();
-  Post({Packet::Kind::kFarewell});
+  Post({Packet::Kind::kClose});
   std::erase_if(in_flight_,
-                [](const InFlightMessage& in_flight) { return in_flight.IsReturned(); });
+                [](const InFlightMessage& in_flight) { return in_flight.IsReleased(); });
   const std::lock_guard lock(memory_.mutex);
-  std::erase_if(memory_.written_off,
-                [](const InFlightMessage& in_flight) { return in_flight.IsReturned(); });
-  std::move(in_flight_.begin(), in_flight_.end(), std::back_inserter(memory_.written_off));
+  std::erase_if(memory_.abandoned,
+                [](const InFlightMessage& in_flight) { return in_flight.IsReleased(); });
+  std::move(in_flight_.begin(), in_flight_.end(), std::back_inserter(memory_.abandoned));
 }
 
 int SharedConnection::descriptor() const { return peer_->socket.get(); }
 
 void SharedConnection::Send(const Message& message) {
-  Collect();
+  FreeReleased();
   std::optional<InFlightMessage> in_flight =
       broken_ ? std::nullopt : InFlightMessage::Of(message, *memory_.arena);
   if (!in_flight) {
@@ -90,40 +90,41 @@ void SharedConnection::SendBacklog() {
   for (; !backlog_.empty(); backlog_.pop_front()) {
     const Packet& packet = backlog_.front();
     const int file =
-        packet.kind == Packet::Kind::kSegment ? memory_.arena->FileOf(packet.place.segment) : -1;
+        packet.kind == Packet::Kind::kSegment ? memory_.arena->FileOf(packet.location.segment) : -1;
     const Transfer sent = SendPacket(peer_->socket, std::as_bytes(std::span(&packet, 1)), file);
     broken_ |= sent == Transfer::kClosed;
     if (sent != Transfer::kDone) return;
   }
 }
 
-// Most come back in order. All are searched only when their number has doubled.
-void SharedConnection::Collect() {
-  while (!in_flight_.empty() && in_flight_.front().IsReturned()) in_flight_.pop_front();
+// Most messages are released in order, so the whole queue is searched only when it has doubled.
+void SharedConnection::FreeReleased() {
+  while (!in_flight_.empty() && in_flight_.front().IsReleased()) in_flight_.pop_front();
   in_flight_after_search_ = std::min(in_flight_after_search_, in_flight_.size());
   if (in_flight_.size() <= 2 * in_flight_after_search_) return;
   std::erase_if(in_flight_,
-                [](const InFlightMessage& in_flight) { return in_flight.IsReturned(); });
+                [](const InFlightMessage& in_flight) { return in_flight.IsReleased(); });
   in_flight_after_search_ = in_flight_.size();
 }
 
 std::vector<Bytes> SharedConnection::Receive() {
   SendBacklog();
-  Collect();
+  FreeReleased();
   while (!broken_) {
     Packet packet{};
     Descriptor file;
     const Transfer received =
         ReceivePacket(peer_->socket, std::as_writable_bytes(std::span(&packet, 1)), file);
-    if (received == Transfer::kLater) break;
-    if (received == Transfer::kClosed) packet.kind = Packet::Kind::kFarewell;
+    if (received == Transfer::kWouldBlock) break;
+    if (received == Transfer::kClosed) packet.kind = Packet::Kind::kClose;
 
-    if (!trusted_) {
-      trusted_ = packet.kind == Packet::Kind::kHello &&
-                 sodium_memcmp(packet.password.data(), password_.data(), password_.size()) == 0;
-      broken_ = !trusted_;
+    if (!authenticated_) {
+      authenticated_ =
+          packet.kind == Packet::Kind::kHello &&
+          sodium_memcmp(packet.password.data(), password_.data(), password_.size()) == 0;
+      broken_ = !authenticated_;
     } else if (packet.kind == Packet::Kind::kMessage) {
-      std::vector<Bytes> parts = BorrowParts(packet.place, peer_->segments, peer_);
+      std::vector<Bytes> parts = BorrowParts(packet.location, peer_->segments, peer_);
       broken_ = parts.empty();
       return parts;
     } else {

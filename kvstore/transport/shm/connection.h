@@ -1,5 +1,5 @@
-// Messages between two processes of one host. Each writes them into its own arena, which the other
-// maps; their socket carries only where they lie. docs/protocol.md has the rules.
+// Messages between two processes on one host. Each writes its messages into its own arena, which
+// the other maps; their socket carries only the locations. docs/protocol.md has the rules.
 #pragma once
 
 #include <array>
@@ -20,14 +20,15 @@ namespace kvtrain {
 struct SharedMemory {
   const std::shared_ptr<Arena> arena = std::make_shared<Arena>();
   std::mutex mutex;
-  // The loans of closed connections, whose peers were perhaps only frozen.
-  std::vector<InFlightMessage> written_off;
+  // Messages that were in flight when their connection closed. The peer may only be frozen, so
+  // their memory is not reused until it releases them.
+  std::vector<InFlightMessage> abandoned;
 };
 
 class SharedConnection {
  public:
-  // The dialer shows `password`, and the listener takes nothing before it has seen it. A job with
-  // no secret has an empty one. Dial gives null unless `address` is a listener on this host.
+  // The dialer sends `password` first, and the listener accepts nothing before it. The password is
+  // empty in a job without a secret. Dial returns null unless `address` is a listener on this host.
   static std::unique_ptr<SharedConnection> Dial(SharedMemory& memory, const std::string& address,
                                                 const std::string& password);
   SharedConnection(SharedMemory& memory, Descriptor socket, const std::string& password);
@@ -44,18 +45,18 @@ class SharedConnection {
   // Call Receive when this is readable, and also when it is writable if there is a backlog.
   int descriptor() const;
   bool has_backlog() const { return !backlog_.empty(); }
-  // The peer has gone, or one side has had no memory. Messages may have been lost.
-  // Whether the peer has shown the password.
-  bool trusted() const { return trusted_; }
+  // Whether the peer has sent the right password.
+  bool authenticated() const { return authenticated_; }
+  // The peer has gone, or one side has run out of shared memory. Messages may have been lost.
   bool broken() const { return broken_; }
 
  private:
   using Password = std::array<char, 64>;
 
   struct Packet {
-    enum class Kind : uint64_t { kHello, kSegment, kMessage, kFarewell };
+    enum class Kind : uint64_t { kHello, kSegment, kMessage, kClose };
     Kind kind;
-    Arena::Place place;
+    Arena::Location location;
     Password password;
   };
 
@@ -63,13 +64,13 @@ class SharedConnection {
 
   void Post(const Packet& packet);
   void SendBacklog();
-  // Lets go of the loans that have been returned.
-  void Collect();
+  // Frees the in-flight messages that the peer has released.
+  void FreeReleased();
 
   SharedMemory& memory_;
   const std::shared_ptr<PeerMemory> peer_;
   Password password_{};
-  bool trusted_ = false;
+  bool authenticated_ = false;
   bool broken_ = false;
   size_t segments_sent_ = 0;
   std::deque<Packet> backlog_;

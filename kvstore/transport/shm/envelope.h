@@ -1,5 +1,6 @@
-// A message in shared memory. Its envelope says where its parts lie, and holds the header and any
-// frame that was not in the arena already. The reader marks the envelope when it is done with all.
+// A message in shared memory. Its envelope lists where its parts are, and holds the header and any
+// frame that was not in the arena already. The reader marks the envelope when it has released all
+// the parts.
 #pragma once
 
 #include <cstddef>
@@ -14,27 +15,28 @@
 
 namespace kvtrain {
 
-// The writer's side. While it lives, none of the message's memory is used again.
+// A message that was sent. While this object lives, none of the message's memory is reused.
 class InFlightMessage {
  public:
-  // Nothing if the arena is full.
+  // Returns nothing if the arena is full.
   static std::optional<InFlightMessage> Of(const Message& message, Arena& arena);
 
-  Arena::Place envelope() const { return place_; }
+  Arena::Location envelope() const { return location_; }
   // How many of the arena's segments the reader must have mapped.
   size_t segments() const { return segments_; }
-  bool IsReturned() const;
+  bool IsReleased() const;
 
  private:
   std::shared_ptr<std::byte[]> envelope_;
   std::vector<Bytes> frames_;
-  Arena::Place place_{};
+  Arena::Location location_{};
   size_t segments_ = 0;
 };
 
-// The reader's side: the header and then the frames, or nothing if the envelope is malformed. The
-// parts keep `owner`, which keeps the segments mapped, and the last of them returns the in_flight.
-std::vector<Bytes> BorrowParts(Arena::Place envelope,
+// Returns a received message's header and frames, or nothing if the envelope is malformed. The
+// parts keep `owner` alive, which keeps the segments mapped. Destroying the last releases the
+// message.
+std::vector<Bytes> BorrowParts(Arena::Location envelope,
                                std::span<const std::span<std::byte>> segments,
                                std::shared_ptr<void> owner);
 

@@ -32,12 +32,13 @@ Descriptor IfOfSameUser(Descriptor socket) {
 
 Transfer OutcomeOf(ssize_t result, size_t wanted) {
   if (std::cmp_equal(result, wanted)) return Transfer::kDone;
-  return result < 0 && (errno == EAGAIN || errno == EINTR) ? Transfer::kLater : Transfer::kClosed;
+  return result < 0 && (errno == EAGAIN || errno == EINTR) ? Transfer::kWouldBlock
+                                                           : Transfer::kClosed;
 }
 
-// A packet, with room for one descriptor.
-struct Parcel {
-  Parcel(const std::byte* data, size_t size) : bytes{const_cast<std::byte*>(data), size} {}
+// The arguments of sendmsg and recvmsg for one packet, with room for one descriptor.
+struct PacketIo {
+  PacketIo(const std::byte* data, size_t size) : bytes{const_cast<std::byte*>(data), size} {}
 
   iovec bytes;
   alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {};
@@ -63,20 +64,20 @@ Descriptor ConnectForPackets(const std::string& name) {
 }
 
 Transfer SendPacket(const Descriptor& socket, std::span<const std::byte> packet, int file) {
-  Parcel parcel(packet.data(), packet.size());
-  cmsghdr* rights = CMSG_FIRSTHDR(&parcel.header);
+  PacketIo io(packet.data(), packet.size());
+  cmsghdr* rights = CMSG_FIRSTHDR(&io.header);
   rights->cmsg_len = CMSG_LEN(sizeof(file));
   rights->cmsg_level = SOL_SOCKET;
   rights->cmsg_type = SCM_RIGHTS;
   std::memcpy(CMSG_DATA(rights), &file, sizeof(file));
-  if (file < 0) parcel.header.msg_controllen = 0;
-  return OutcomeOf(sendmsg(socket.get(), &parcel.header, MSG_NOSIGNAL), packet.size());
+  if (file < 0) io.header.msg_controllen = 0;
+  return OutcomeOf(sendmsg(socket.get(), &io.header, MSG_NOSIGNAL), packet.size());
 }
 
 Transfer ReceivePacket(const Descriptor& socket, std::span<std::byte> packet, Descriptor& file) {
-  Parcel parcel(packet.data(), packet.size());
-  const ssize_t size = recvmsg(socket.get(), &parcel.header, MSG_CMSG_CLOEXEC | MSG_TRUNC);
-  const cmsghdr* rights = size < 0 ? nullptr : CMSG_FIRSTHDR(&parcel.header);
+  PacketIo io(packet.data(), packet.size());
+  const ssize_t size = recvmsg(socket.get(), &io.header, MSG_CMSG_CLOEXEC | MSG_TRUNC);
+  const cmsghdr* rights = size < 0 ? nullptr : CMSG_FIRSTHDR(&io.header);
   if (rights != nullptr && rights->cmsg_len == CMSG_LEN(sizeof(int))) {
     int number = -1;
     std::memcpy(&number, CMSG_DATA(rights), sizeof(number));

@@ -32,14 +32,14 @@ class Descriptor {
   int number_;
 };
 
-// These give an invalid descriptor if they fail.
+// These return an invalid descriptor if they fail.
 Descriptor ListenForPackets(const std::string& name);
 Descriptor AcceptPackets(const Descriptor& listener);
 Descriptor ConnectForPackets(const std::string& name);
 
-enum class Transfer : uint8_t { kDone, kLater, kClosed };
+enum class Transfer : uint8_t { kDone, kWouldBlock, kClosed };
 
-// `file` goes along unless it is negative.
+// Passes the descriptor `file` along with the packet, unless it is negative.
 Transfer SendPacket(const Descriptor& socket, std::span<const std::byte> packet, int file);
 // A packet of another size counts as the end of the connection.
 Transfer ReceivePacket(const Descriptor& socket, std::span<std::byte> packet, Descriptor& file);

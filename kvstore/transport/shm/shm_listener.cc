@@ -10,13 +10,13 @@
 namespace kvtrain {
 namespace {
 
-// Guests count from 1.
-constexpr uint64_t kOwnNumber = 0;
-// A zero and then the guest's number. ZeroMQ keeps the routes that start so to itself, and makes
-// only shorter ones.
+// The listening socket's number in epoll events. Peers are numbered from 1.
+constexpr uint64_t kListenerNumber = 0;
+// A route is a zero byte and then the peer's number. ZeroMQ's own routes that start with a zero are
+// shorter, so the two kinds cannot collide.
 constexpr size_t kRouteBytes = 1 + sizeof(uint64_t);
-// A dialer shows the password at once, so only idle connections add up to this many.
-constexpr size_t kMaxUntrusted = 64;
+// A real dialer sends the password at once, so only idle connections add up to this many.
+constexpr size_t kMaxUnauthenticated = 64;
 
 }  // namespace
 
@@ -25,7 +25,7 @@ std::unique_ptr<ShmListener> ShmListener::Open(SharedMemory& memory, const std::
   auto shm_listener = std::make_unique<ShmListener>(
       memory, std::move(password), ListenForPackets(SharedConnection::SocketNameOf(address)));
   const bool open =
-      shm_listener->Watch(EPOLL_CTL_ADD, shm_listener->socket_.get(), kOwnNumber, false);
+      shm_listener->Watch(EPOLL_CTL_ADD, shm_listener->socket_.get(), kListenerNumber, false);
   return open ? std::move(shm_listener) : nullptr;
 }
 
@@ -35,34 +35,34 @@ ShmListener::ShmListener(SharedMemory& memory, std::string password, Descriptor 
       socket_(std::move(socket)),
       events_(epoll_create1(EPOLL_CLOEXEC)) {}
 
-bool ShmListener::Watch(int operation, int descriptor, uint64_t number, bool for_room) {
-  epoll_event event{.events = EPOLLIN | (for_room ? EPOLLOUT : 0U), .data = {.u64 = number}};
+bool ShmListener::Watch(int operation, int descriptor, uint64_t number, bool writable) {
+  epoll_event event{.events = EPOLLIN | (writable ? EPOLLOUT : 0U), .data = {.u64 = number}};
   return epoll_ctl(events_.get(), operation, descriptor, &event) == 0;
 }
 
-void ShmListener::Admit() {
+void ShmListener::Accept() {
   Descriptor socket = AcceptPackets(socket_);
   if (!Watch(EPOLL_CTL_ADD, socket.get(), ++last_number_, false)) return;
-  guests_[last_number_].connection =
+  peers_[last_number_].connection =
       std::make_unique<SharedConnection>(memory_, std::move(socket), password_);
-  untrusted_.insert(last_number_);
-  if (untrusted_.size() > kMaxUntrusted) Remove(guests_.find(*untrusted_.begin()));
+  unauthenticated_.insert(last_number_);
+  if (unauthenticated_.size() > kMaxUnauthenticated) Remove(peers_.find(*unauthenticated_.begin()));
 }
 
-void ShmListener::Remove(Guests::iterator guest) {
-  Watch(EPOLL_CTL_DEL, guest->second.connection->descriptor(), guest->first, false);
-  untrusted_.erase(guest->first);
-  guests_.erase(guest);
+void ShmListener::Remove(Peers::iterator peer) {
+  Watch(EPOLL_CTL_DEL, peer->second.connection->descriptor(), peer->first, false);
+  unauthenticated_.erase(peer->first);
+  peers_.erase(peer);
 }
 
-void ShmListener::Review(Guests::iterator guest) {
-  auto& [connection, awaits_room] = guest->second;
-  if (connection->trusted()) untrusted_.erase(guest->first);
+void ShmListener::UpdatePeer(Peers::iterator peer) {
+  auto& [connection, awaits_writable] = peer->second;
+  if (connection->authenticated()) unauthenticated_.erase(peer->first);
   if (connection->broken()) {
-    Remove(guest);
-  } else if (awaits_room != connection->has_backlog()) {
-    awaits_room = !awaits_room;
-    Watch(EPOLL_CTL_MOD, connection->descriptor(), guest->first, awaits_room);
+    Remove(peer);
+  } else if (awaits_writable != connection->has_backlog()) {
+    awaits_writable = !awaits_writable;
+    Watch(EPOLL_CTL_MOD, connection->descriptor(), peer->first, awaits_writable);
   }
 }
 
@@ -76,11 +76,11 @@ std::vector<Bytes> ShmListener::Receive(Route& route) {
   while (!ready_.empty()) {
     const uint64_t number = ready_.back();
     ready_.pop_back();
-    if (number == kOwnNumber) Admit();
-    const auto guest = guests_.find(number);
-    if (guest == guests_.end()) continue;
-    std::vector<Bytes> parts = guest->second.connection->Receive();
-    Review(guest);
+    if (number == kListenerNumber) Accept();
+    const auto peer = peers_.find(number);
+    if (peer == peers_.end()) continue;
+    std::vector<Bytes> parts = peer->second.connection->Receive();
+    UpdatePeer(peer);
     if (parts.empty()) continue;
     route.assign(kRouteBytes, 0);
     StoreAt(route.data() + 1, 0, number);
@@ -91,10 +91,10 @@ std::vector<Bytes> ShmListener::Receive(Route& route) {
 
 bool ShmListener::Send(const Route& route, const Message& message) {
   if (route.size() != kRouteBytes || route[0] != 0) return false;
-  const auto guest = guests_.find(LoadAt<uint64_t>(route.data() + 1, 0));
-  if (guest == guests_.end()) return true;
-  guest->second.connection->Send(message);
-  Review(guest);
+  const auto peer = peers_.find(LoadAt<uint64_t>(route.data() + 1, 0));
+  if (peer == peers_.end()) return true;
+  peer->second.connection->Send(message);
+  UpdatePeer(peer);
   return true;
 }
 

@@ -11,42 +11,43 @@
 
 namespace kvtrain {
 
-// A listener's connections from its own host.
+// Accepts and serves a listener's shared-memory connections, which come from its own host.
 class ShmListener {
  public:
-  // Null if the system refuses, in which case dialers use TCP.
+  // Returns null if the system refuses the socket, in which case dialers use TCP.
   static std::unique_ptr<ShmListener> Open(SharedMemory& memory, const std::string& address,
                                            std::string password);
   ShmListener(SharedMemory& memory, std::string password, Descriptor socket);
 
   // The header and the frames of the next message, or none. Connections take turns.
   std::vector<Bytes> Receive(Route& route);
-  // Returns false if the route is not one of its kind.
+  // Returns false if `route` is not a shared-memory route.
   bool Send(const Route& route, const Message& message);
 
   // Readable when Receive has something to do.
   int descriptor() const { return events_.get(); }
 
  private:
-  struct Guest {
+  struct Peer {
     std::unique_ptr<SharedConnection> connection;
-    bool awaits_room = false;
+    bool awaits_writable = false;
   };
-  using Guests = std::map<uint64_t, Guest>;
+  using Peers = std::map<uint64_t, Peer>;
 
-  bool Watch(int operation, int descriptor, uint64_t number, bool for_room);
-  void Admit();
-  void Remove(Guests::iterator guest);
-  // Acts on what a call has done to the connection.
-  void Review(Guests::iterator guest);
+  bool Watch(int operation, int descriptor, uint64_t number, bool writable);
+  void Accept();
+  void Remove(Peers::iterator peer);
+  // Removes the connection if it has broken, and otherwise updates the events that it is polled
+  // for.
+  void UpdatePeer(Peers::iterator peer);
 
   SharedMemory& memory_;
   const std::string password_;
   const Descriptor socket_;
   const Descriptor events_;
-  Guests guests_;
-  // The numbers of those that have yet to show the password.
-  std::set<uint64_t> untrusted_;
+  Peers peers_;
+  // The numbers of the peers that have not sent the password yet.
+  std::set<uint64_t> unauthenticated_;
   uint64_t last_number_ = 0;
   std::vector<uint64_t> ready_;
 };

@@ -19,7 +19,7 @@
 #include "kvstore/base/status.h"
 #include "kvstore/job/environment.h"
 #include "kvstore/transport/address.h"
-#include "kvstore/transport/sockets.h"
+#include "kvstore/transport/poll.h"
 #include "tools/cli/console.h"
 #include "tools/process/cores.h"
 #include "tools/process/process_group.h"
