@@ -20,9 +20,9 @@ absl::Status CheckJobShape(const JobShape& shape) {
     return Invalid("--replicas is 1 or 2, not ", shape.replicas);
   }
   if (shape.replicas > shape.servers) return Invalid("--replicas 2 needs at least 2 servers");
-  if (shape.min_workers() < 1 || shape.min_workers() > shape.workers) {
+  if (shape.required_workers() < 1 || shape.required_workers() > shape.workers) {
     return Invalid("--min-workers must be from 1 to the job's ", shape.workers, " workers, not ",
-                   shape.min_workers());
+                   shape.required_workers());
   }
   if (shape.max_restarts < 0) {
     return Invalid("--max-restarts must be at least 0, not ", shape.max_restarts);

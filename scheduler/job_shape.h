@@ -7,9 +7,11 @@
 namespace kvtrain {
 
 struct JobShape {
-  int min_workers() const { return min_workers.value_or(workers); }
+  int required_workers() const { return min_workers.value_or(workers); }
   // Whether the job is meant to survive the loss of some of its processes.
-  bool resilient() const { return replicas > 1 || min_workers() < workers || max_restarts > 0; }
+  bool resilient() const {
+    return replicas > 1 || required_workers() < workers || max_restarts > 0;
+  }
 
   int workers = 1;
   int servers = 1;

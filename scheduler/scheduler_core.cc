@@ -234,7 +234,7 @@ void SchedulerCore::MarkLost(Entry& entry, const std::string& how, Time now) {
     if (HasEnoughWorkers() || shape_.max_restarts > 0)
       return UpdateMembership(now, [](auto& /*same*/) {});
     return FailForLoss(absl::StrCat(entry.loss, ", which leaves fewer than the ",
-                                    shape_.min_workers(), " workers that the job needs"),
+                                    shape_.required_workers(), " workers that the job needs"),
                        now);
   }
   if (const size_t last = CountLastCopies(rank, membership_); last > 0) {
@@ -247,7 +247,7 @@ void SchedulerCore::MarkLost(Entry& entry, const std::string& how, Time now) {
 }
 
 bool SchedulerCore::HasEnoughWorkers() const {
-  return registry_.Count(proto::ROLE_WORKER) >= static_cast<size_t>(shape_.min_workers());
+  return registry_.Count(proto::ROLE_WORKER) >= static_cast<size_t>(shape_.required_workers());
 }
 
 // A job that can run without all its workers gives the rest a liveness period to register. It

@@ -212,7 +212,7 @@ class Simulation {
     const bool is_worker = node.role() == proto::ROLE_WORKER;
     // Rank 0 may still owe the first values.
     const bool can_be_spared =
-        !is_worker || (node.rank() > 0 && shape_.workers - abandoned_ > shape_.min_workers());
+        !is_worker || (node.rank() > 0 && shape_.workers - abandoned_ > shape_.required_workers());
     if (can_be_spared && world_.Chance(4)) {
       abandoned_ += is_worker ? 1 : 0;
       return;

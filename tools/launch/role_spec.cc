@@ -53,7 +53,7 @@ void RoleSpecFactory::DescribeScheduler(RoleSpec& task) const {
                "scheduler",
                absl::StrCat("--partitions=", shape.partitions),
                absl::StrCat("--replicas=", shape.replicas),
-               absl::StrCat("--min-workers=", shape.min_workers()),
+               absl::StrCat("--min-workers=", shape.required_workers()),
                absl::StrCat("--max-restarts=", shape.max_restarts),
                "--state-file=" + claim_.state_file()};
   task.argv.insert(task.argv.end(), options_.scheduler_flags.begin(),

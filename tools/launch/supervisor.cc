@@ -300,7 +300,7 @@ void Supervisor::OnDeath(Seat& seat, const proto::StatusReport& report, bool had
   const int other_workers = Count([&](const Seat& other) {
     return other.is_worker() && other.state != Seat::kGone && &other != &seat;
   });
-  const bool can_spare = seat.is_worker() ? other_workers >= options_.shape.min_workers()
+  const bool can_spare = seat.is_worker() ? other_workers >= options_.shape.required_workers()
                                           : options_.shape.replicas > 1;
   Replace(seat, running && can_spare);
 }
@@ -309,7 +309,7 @@ void Supervisor::OnDeath(Seat& seat, const proto::StatusReport& report, bool had
 void Supervisor::OnKilledAfterClose(Seat& seat) {
   seat.state = Seat::kGone;
   const std::string what = seat.process->ExitReport() + ", after it had closed its store";
-  if (options_.as_one_program || options_.shape.min_workers() < options_.shape.workers) {
+  if (options_.as_one_program || options_.shape.required_workers() < options_.shape.workers) {
     if (!finished_at_) PrintWarning(what);
   } else {
     Fail(Blame::kCertain, absl::UnavailableError(what));
@@ -336,7 +336,7 @@ void Supervisor::Replace(Seat& seat, bool job_can_go_on) {
 // The job has succeeded, but a worker's program may still fail after it has closed its store.
 void Supervisor::TidyAfterFinish() {
   const bool overdue = options_.shape.resilient() && Clock::now() - *finished_at_ >= kLongGrace;
-  const bool can_spare_workers = options_.shape.min_workers() < options_.shape.workers;
+  const bool can_spare_workers = options_.shape.required_workers() < options_.shape.workers;
   for (Seat& seat : seats_) {
     // Unless the job can spare workers, it has finished only because all of them took part.
     const bool too_late = seat.awaits_entry() && (can_spare_workers || !seat.is_worker());
