@@ -36,10 +36,12 @@ absl::Status Invalid(const Pieces&... pieces) {
   return absl::InvalidArgumentError(absl::StrCat(pieces...));
 }
 
-// The same error, with `place` before its message.
+// The same error, with `place` before its message. It keeps the payloads that mark its kind.
 inline absl::Status Within(const std::string& place, const absl::Status& status) {
   if (status.ok()) return status;
-  return {status.code(), absl::StrCat(place, ": ", status.message())};
+  absl::Status placed(status.code(), absl::StrCat(place, ": ", status.message()));
+  status.ForEachPayload([&](auto kind, const auto& payload) { placed.SetPayload(kind, payload); });
+  return placed;
 }
 
 // Text from outside, made safe to print and cut to a readable length.
