@@ -14,7 +14,7 @@ NOT_CARRIED := $(foreach library,libcu* libnccl* libnv*,--exclude '$(library)')
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
 
-.PHONY: build demo python wheel test test-cluster test-large bench gpu-bundle sanitize lint format clean
+.PHONY: build demo python wheel docs test test-cluster test-large bench gpu-bundle sanitize lint format clean
 
 build:
 	@scripts/install-packages.sh build
@@ -44,6 +44,9 @@ wheel: $(VENV)/wheel.installed
 	$(PIP) wheel --quiet $(PIP_BUILD) --wheel-dir build/unrepaired .
 	PATH="$(CURDIR)/$(VENV)/bin:$$PATH" auditwheel repair $(NOT_CARRIED) --wheel-dir dist \
 	  build/unrepaired/*.whl
+
+docs: $(VENV)/check.installed
+	$(VENV)/bin/python scripts/api_reference.py
 
 test: build python wheel
 	cmake --build --preset release

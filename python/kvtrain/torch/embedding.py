@@ -228,8 +228,9 @@ class Embedding(TableModule):
     The `DistributedOptimizer` of its model trains it. After `eval()` it takes no gradients and
     creates no rows, and ids that were never trained read as zeros.
 
-    Its `state_dict` has the table's `ids` and `rows`. A `state_dict` or a copy of the module is
-    refused if they exceed the attribute `max_state_dict_bytes`, which is 1 GiB.
+    Its attribute `table` is the `kvtrain.Table`, whose `ids` and `rows` are in the `state_dict`. A
+    `state_dict` or a copy of the module is refused if they exceed the attribute
+    `max_state_dict_bytes`, which is 1 GiB.
 
     Args:
         kv: The store, from `kvtrain.create`.
