@@ -83,7 +83,7 @@ void BindMembership(nb::class_<Store>& store) {
 nb::list ToList(const KVStore::Gathered& entries) {
   nb::list list;
   for (const std::optional<std::string>& entry : entries) {
-    list.append(entry ? nb::bytes(entry->data(), entry->size()) : nb::none());
+    list.append(entry ? nb::object(nb::bytes(entry->data(), entry->size())) : nb::none());
   }
   return list;
 }
