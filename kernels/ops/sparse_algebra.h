@@ -1,12 +1,14 @@
-// Sparse operations that take several kernels. All pointers are to a Compute's memory.
+// Sparse operations that take several kernels. All pointers are to a KernelRunner's memory.
 //
-//   csr x dense, csr x row-sparse, embedding bags     ops::SparseProduct
-//   csr' x dense, csr' x row-sparse, bags' gradients  TransposedCsr
-//   the rows of repeated ids, summed                  MergeRows
+//   csr x dense, csr x row-sparse, embedding bags       ops::SparseProduct
+//   csr^T x dense, csr^T x row-sparse, bags' gradients  TransposedCsr
+//   the sums of the rows of repeated ids                CoalesceRows
 #pragma once
 
+#include <optional>
+
 #include "absl/status/status.h"
-#include "kernels/ops/compute.h"
+#include "kernels/ops/kernel_runner.h"
 
 namespace kvtrain {
 
@@ -14,11 +16,12 @@ namespace kvtrain {
 // the order of every sum fixed, which atomic additions would not. It keeps its memory for reuse.
 class TransposedCsr {
  public:
-  explicit TransposedCsr(Compute& compute) : compute_(compute) {}
+  explicit TransposedCsr(KernelRunner& runner) : runner_(runner) {}
 
+  // Takes at most KernelRunner::kMaxGroupedIds entries.
   void Assign(const Csr& matrix);
 
-  // Those columns, rising.
+  // The columns of the matrix that have entries, sorted.
   const uint64_t* ids() const { return groups_.ids.data(); }
   size_t id_count() const { return groups_.count; }
 
@@ -28,28 +31,35 @@ class TransposedCsr {
   void MultiplyToDense(const Rows& right, size_t rows, float* out);
 
  private:
-  Compute& compute_;
+  KernelRunner& runner_;
   IdGroups groups_;
   DeviceArray<uint64_t> columns_;
   DeviceArray<float> values_;
   Csr transposed_;
 };
 
-// Given a dense row for each id, writes the sum for each of `groups.ids`.
-void MergeRows(Compute& compute, const uint64_t* ids, const Rows& rows, IdGroups& groups,
-               float* out);
+// `groups` come from a list of ids, and `rows` is dense with a row for each of those. Writes the
+// sum of the rows of each of `groups.ids`.
+void CoalesceRows(KernelRunner& runner, const IdGroups& groups, const Rows& rows, float* out);
 
-// What a matrix from outside is said to be, and how long its arrays really are.
-struct CsrLengths {
-  size_t columns;
+// What CheckCsr needs to know besides the matrix.
+struct CsrFormat {
+  // The real lengths of the arrays.
   size_t offsets;
   size_t values;
+  // Without a number of columns, any 64-bit index is in range.
+  std::optional<size_t> columns;
+  // Whether each row's indices must be sorted and unique, which the products do not need.
+  bool canonical = false;
 };
 
-// Checks lengths, then offsets, then columns, so that each check may rely on those before it.
-absl::Status CheckCsr(Compute& compute, const Csr& matrix, const CsrLengths& lengths);
+// Checks lengths, then offsets, then indices, so that each check may rely on those before it.
+absl::Status CheckCsr(KernelRunner& runner, const Csr& matrix, const CsrFormat& format);
 
-// `rows` is said to have `values` values, and to be part of a matrix of `all_rows` rows.
-absl::Status CheckRowSparse(Compute& compute, const Rows& rows, size_t values, size_t all_rows);
+// Checks that the ids are sorted and unique, and below the whole matrix's number of rows.
+absl::Status CheckRowSparse(KernelRunner& runner, const Rows& rows, std::optional<size_t> all_rows);
+
+// Waits for the runner's work, and returns its device's failure if there was one.
+absl::Status AwaitKernels(KernelRunner& runner);
 
 }  // namespace kvtrain

@@ -4,7 +4,7 @@
 pulls values. `kvtrain.torch` builds an optimizer, embedding modules and a trainer on that store.
 """
 
-from kvtrain import optim
+from kvtrain import ops, optim
 from kvtrain._core import __version__
 from kvtrain.errors import (
     CheckpointError,
@@ -37,5 +37,6 @@ __all__ = [
     "Table",
     "__version__",
     "create",
+    "ops",
     "optim",
 ]

@@ -3,7 +3,7 @@
 import enum
 import os
 import pathlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final, TypeAlias
 
 import numpy as np
@@ -28,6 +28,27 @@ class Options:
     staleness: int
     seed: int
     def set_timeout(self, seconds: float, /) -> None: ...
+
+class RowsOperand:
+    def __init__(self, values: Any, ids: Any = None, all_rows: int | None = None) -> None: ...
+    def coalesce(self, ids: Any, allocate: Callable[[int], tuple[Any, Any]], /) -> None: ...
+
+class CsrOperand:
+    def __init__(
+        self,
+        offsets: Any,
+        indices: Any,
+        values: Any,
+        rows: int,
+        columns: int | None,
+        mean: bool = False,
+        canonical: bool = False,
+    ) -> None: ...
+    def multiply(self, right: RowsOperand, out: Any, /) -> None: ...
+    def multiply_transposed(self, right: RowsOperand, out: Any, /) -> None: ...
+    def multiply_transposed_to_row_sparse(
+        self, right: RowsOperand, allocate: Callable[[int], tuple[Any, Any]], /
+    ) -> None: ...
 
 class Array:
     def __init__(self, value: Any, writable: bool, bfloat16_bits: bool, /) -> None: ...

@@ -1,5 +1,6 @@
 #include "worker/data/merged_ids.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "worker/data/dataset.h"
@@ -13,17 +14,18 @@ void MergedIds::Assign(const Dataset& data, std::span<const size_t> examples) {
   merger_.Reset(entries);
   bag_offsets.assign(1, 0);
   example_offsets.assign(1, 0);
-  columns.clear();
-  values.clear();
+  columns.resize(entries);
+  values.resize(entries);
   for (const size_t i : examples) {
-    for (size_t bag = i * data.fields; bag < (i + 1) * data.fields; ++bag) {
-      for (size_t entry = data.offsets[bag]; entry < data.offsets[bag + 1]; ++entry) {
-        columns.push_back(merger_.Add(data.ids[entry]));
-        values.push_back(data.values[entry]);
-      }
-      bag_offsets.push_back(columns.size());
-    }
-    example_offsets.push_back(columns.size());
+    const size_t* bags = &data.offsets[i * data.fields];
+    const size_t first = bags[0];
+    const size_t count = bags[data.fields] - first;
+    const size_t start = example_offsets.back();
+    for (size_t k = 0; k < count; ++k) columns[start + k] = merger_.Add(data.ids[first + k]);
+    std::copy_n(data.values.data() + first, count, values.data() + start);
+    for (size_t field = 1; field <= data.fields; ++field)
+      bag_offsets.push_back(start + bags[field] - first);
+    example_offsets.push_back(start + count);
   }
 
   // Transposes by a counting sort. Each offset starts at its id's end, and filling backwards takes
@@ -35,14 +37,15 @@ void MergedIds::Assign(const Dataset& data, std::span<const size_t> examples) {
   transposed_examples.resize(entries);
   transposed_bags.resize(entries);
   transposed_values.resize(entries);
+  size_t bag = bag_offsets.size() - 2;
   for (size_t example = examples.size(); example-- > 0;) {
-    for (size_t bag = (example + 1) * data.fields; bag-- > example * data.fields;) {
-      for (size_t entry = bag_offsets[bag + 1]; entry-- > bag_offsets[bag];) {
-        const size_t target = --transposed_offsets[columns[entry]];
-        transposed_examples[target] = example;
-        transposed_bags[target] = bag;
-        transposed_values[target] = values[entry];
-      }
+    const size_t start = example_offsets[example];
+    for (size_t entry = example_offsets[example + 1]; entry-- > start;) {
+      while (bag_offsets[bag] > entry) --bag;
+      const size_t target = --transposed_offsets[columns[entry]];
+      transposed_examples[target] = example;
+      transposed_bags[target] = bag;
+      transposed_values[target] = values[entry];
     }
   }
 }

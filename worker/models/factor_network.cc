@@ -159,18 +159,22 @@ void FactorNetwork::BackwardTables(const MergedIds& ids) {
             Upload(ids.transposed_values, transposed_values_)};
   compute_.Run(ops::SparseProduct{by_id, Rows::Dense(output_gradient_.data(), rows_, plan_.outputs),
                                   weight_gradient_.data()});
-  const uint64_t* bags = top_ ? Upload(ids.transposed_bags, transposed_bags_) : nullptr;
   if (over_pairs_) {
-    compute_.Run(ops::FactorGradient{by_id, factors_.data(), plan_.dim, sums_.data(),
-                                     pair_gradient_.data(), factor_gradient_.data(),
-                                     joined_gradient_.data(), NumberWidth(plan_), bags});
+    compute_.Run(
+        ops::FactorGradient{by_id, factors_.data(), plan_.dim, sums_.data(), pair_gradient_.data(),
+                            factor_gradient_.data(), joined_gradient_.data(), NumberWidth(plan_),
+                            top_ ? Upload(ids.transposed_bags, transposed_bags_) : nullptr});
   } else if (is_dlrm()) {
-    // The pooled factors are no longer needed, so their gradient takes their memory.
-    compute_.Run(ops::CopyColumns{rows_, pooled_width_, joined_gradient_.data(), joined_width_,
-                                  pooled_.data(), pooled_width_});
-    by_id.columns = bags;
-    compute_.Run(ops::SparseProduct{by_id, Rows::Dense(pooled_.data(), bags_.rows, plan_.dim),
-                                    factor_gradient_.data()});
+    // joined_gradient_ is a matrix with a row for each bag, and one more after each example's if
+    // there is a bottom MLP.
+    host_bag_rows_.assign(ids.transposed_bags.begin(), ids.transposed_bags.end());
+    if (bottom_) {
+      for (size_t i = 0; i < by_id.entries; ++i) host_bag_rows_[i] += ids.transposed_examples[i];
+    }
+    by_id.columns = Upload(host_bag_rows_, transposed_bags_);
+    const Rows gradient =
+        Rows::Dense(joined_gradient_.data(), rows_ * joined_width_ / plan_.dim, plan_.dim);
+    compute_.Run(ops::SparseProduct{by_id, gradient, factor_gradient_.data()});
   }
 }
 

@@ -70,6 +70,7 @@ class FactorNetwork {
   std::vector<float> host_numbers_;
   std::vector<float> host_targets_;
   std::vector<int32_t> host_labels_;
+  std::vector<uint64_t> host_bag_rows_;
   DeviceArray<uint64_t> bag_offsets_, example_offsets_, columns_;
   DeviceArray<uint64_t> transposed_offsets_, transposed_examples_, transposed_bags_;
   DeviceArray<int32_t> labels_;

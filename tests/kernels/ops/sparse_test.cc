@@ -108,11 +108,11 @@ class Sparse : public OnEveryDevice {
 
   absl::Status CheckTwoByThree(const Ids& offsets, const Ids& columns, size_t values) {
     return CheckCsr(*compute_, {2, columns.size(), Put(offsets), Put(columns)},
-                    {3, offsets.size(), values});
+                    {offsets.size(), values, 3, /*canonical=*/true});
   }
 
-  absl::Status CheckOfFiveByTwo(const Ids& ids, size_t values) {
-    return CheckRowSparse(*compute_, Rows::Sparse(Put(ids), nullptr, ids.size(), 2), values, 5);
+  absl::Status CheckOfFiveRows(const Ids& ids) {
+    return CheckRowSparse(*compute_, Rows::Sparse(Put(ids), nullptr, ids.size(), 2), 5);
   }
 };
 KVTRAIN_ON_EVERY_DEVICE(Sparse);
@@ -133,7 +133,7 @@ TEST_P(Sparse, EmbeddingBagsSumOrAverageWithOrWithoutWeights) {
   const Ids ids = {5, 2, 5, 0, 6, 5, 2, 2, 1};
   const Floats weights = RandomFloats(ids.size(), 1);
   const FullMatrix table = RandomMatrix(7, 33, 1, 1, 2);
-  const FullMatrix slopes = RandomMatrix(4, 33, 1, 1, 3);
+  const FullMatrix gradient = RandomMatrix(4, 33, 1, 1, 3);
   for (const int variant : {0, 1, 2, 3}) {
     const bool mean = variant % 2 == 1;
     const bool weighted = variant >= 2;
@@ -152,12 +152,12 @@ TEST_P(Sparse, EmbeddingBagsSumOrAverageWithOrWithoutWeights) {
     TransposedCsr backward(*compute_);
     backward.Assign(bags);
     out = Poisoned(5 * 33);
-    backward.MultiplyToRowSparse(AsRows(slopes, false), out);
-    EXPECT_TRUE(Holds(out, counts.Transposed().Times(slopes).RowsAt({0, 1, 2, 5, 6}), 2e-6));
+    backward.MultiplyToRowSparse(AsRows(gradient, false), out);
+    EXPECT_TRUE(Holds(out, counts.Transposed().Times(gradient).RowsAt({0, 1, 2, 5, 6}), 2e-6));
   }
 }
 
-TEST_P(Sparse, RepeatedIdsAreMergedOnAllSixtyFourBits) {
+TEST_P(Sparse, RepeatedIdsAreCoalescedOnAllSixtyFourBits) {
   const Ids choices = {~uint64_t{0}, 0, (1 << 24) + 1, (1ULL << 32) + 2, 2, (1ULL << 53) + 1};
   IdGroups groups;
   for (const size_t count : {0, 1, 10'001, 5}) {
@@ -176,7 +176,8 @@ TEST_P(Sparse, RepeatedIdsAreMergedOnAllSixtyFourBits) {
       expected.insert(expected.end(), sum.begin(), sum.end());
     }
     float* out = Poisoned(expected.size());
-    MergeRows(*compute_, Put(ids), Rows::Dense(Put(rows), count, 3), groups, out);
+    compute_->GroupIds(Put(ids), count, groups);
+    CoalesceRows(*compute_, groups, Rows::Dense(Put(rows), count, 3), out);
     EXPECT_EQ(Get(groups.ids.data(), groups.count), distinct);
     EXPECT_TRUE(Holds(out, expected, 0));
   }
@@ -187,22 +188,23 @@ TEST_P(Sparse, CsrIsCheckedForLengthsThenOffsetsThenColumns) {
   EXPECT_ERROR(CheckTwoByThree({1, 0}, {9, 9}, 3), "2 offsets for 2 rows");
   EXPECT_ERROR(CheckTwoByThree({1, 0, 5}, {9, 9}, 3), "2 indices for 3 values");
   EXPECT_ERROR(CheckTwoByThree({1, 0, 5}, {9, 9}, 2), "start at 1");
-  EXPECT_ERROR(CheckTwoByThree({0, 7, 5}, {9, 9}, 2), "fall in row 1");
-  EXPECT_ERROR(CheckTwoByThree({0, 2, 5}, {9, 9}, 2), "end at 5, not 2");
-  EXPECT_ERROR(CheckTwoByThree({0, 2, 2}, {9, 9}, 2), "column 9 in row 0 is not below 3");
-  EXPECT_ERROR(CheckTwoByThree({0, 0, 2}, {1, 3}, 2), "column 3 in row 1 is not below 3");
-  EXPECT_ERROR(CheckTwoByThree({0, 2, 2}, {1, 1}, 2), "do not rise in row 0");
+  EXPECT_ERROR(CheckTwoByThree({0, 7, 1}, {9, 9}, 2), "offset 7 is out of range for 2 indices");
+  EXPECT_ERROR(CheckTwoByThree({0, 2, 1}, {9, 9}, 2), "decrease in row 1");
+  EXPECT_ERROR(CheckTwoByThree({0, 1, 1}, {9, 9}, 2), "end at 1, but there are 2");
+  EXPECT_ERROR(CheckTwoByThree({0, 2, 2}, {9, 9}, 2), "index 9 in row 0 is out of range");
+  EXPECT_ERROR(CheckTwoByThree({0, 0, 2}, {1, 3}, 2), "index 3 in row 1 is out of range");
+  EXPECT_ERROR(CheckTwoByThree({0, 2, 2}, {1, 1}, 2), "indices of row 0 are not sorted");
+  EXPECT_OK(CheckCsr(*compute_, {1, 3, Put(Ids{0, 3}), Put(Ids{9, 9, 1})}, {2, 3}));
   EXPECT_OK(CheckTwoByThree({0, 1, 2}, {2, 0}, 2));
   EXPECT_OK(CheckTwoByThree({0, 0, 0}, {}, 0));
-  EXPECT_OK(CheckCsr(*compute_, {0, 0, Put(Ids{0})}, {3, 1, 0}));
+  EXPECT_OK(CheckCsr(*compute_, {0, 0, Put(Ids{0})}, {1, 0, 3}));
 }
 
-TEST_P(Sparse, RowSparseIsCheckedForLengthsThenRangeThenOrder) {
-  EXPECT_ERROR(CheckOfFiveByTwo({5, 5}, 3), "3 values for 2 rows of 2");
-  EXPECT_ERROR(CheckOfFiveByTwo({5, 5}, 4), "id 5 is not below 5");
-  EXPECT_ERROR(CheckOfFiveByTwo({0, 4, 4, 1}, 8), "do not rise at position 2");
-  EXPECT_OK(CheckOfFiveByTwo({0, 4}, 4));
-  EXPECT_OK(CheckOfFiveByTwo({}, 0));
+TEST_P(Sparse, RowSparseIsCheckedForRangeThenOrder) {
+  EXPECT_ERROR(CheckOfFiveRows({5, 5}), "id 5 is out of range for 5 rows");
+  EXPECT_ERROR(CheckOfFiveRows({0, 4, 4, 1}), "not sorted and unique at position 2");
+  EXPECT_OK(CheckOfFiveRows({0, 4}));
+  EXPECT_OK(CheckOfFiveRows({}));
 }
 
 }  // namespace
