@@ -1,13 +1,14 @@
-// device_codecs [DEVICE]: the codec kernels' bandwidth, as a share of that of a copy within the
+// device_codecs [DEVICE]: the codec kernels' bandwidth, as a fraction of that of a copy within the
 // same device's memory. Both count the bytes that they must read and write.
 #include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstdio>
-#include <utility>
+#include <span>
 #include <vector>
 
 #include "kernels/open/open_compute.h"
+#include "kvstore/job/compression_names.h"
 
 namespace kvtrain {
 namespace {
@@ -15,13 +16,6 @@ namespace {
 // Several times what any GPU's cache holds.
 constexpr size_t kValues = 64 << 20;
 constexpr size_t kValueBytes = kValues * sizeof(float);
-
-constexpr std::array<std::pair<const char*, Codec>, 4> kCodecs = {{
-    {"2bit", {Encoding::kTwoBit, 0.5, -0.5}},
-    {"2bit-auto", {Encoding::kTwoBitAuto}},
-    {"bf16", {Encoding::kBFloat16}},
-    {"fp16", {Encoding::kFloat16}},
-}};
 
 // In GB/s, the median of some rounds. Each queues several runs, so that launching them is hidden.
 template <typename Work>
@@ -50,8 +44,8 @@ void Measure(Compute& compute) {
   const DeviceArray<EncodeCounts> counts(device, ops::Encode::kCounts);
 
   std::printf("%-10s %10s %18s %18s\n", "codec", "copy GB/s", "encode GB/s", "decode GB/s");
-  for (const auto& entry : kCodecs) {
-    const Codec& codec = entry.second;
+  for (const NamedCompression& entry : std::span(kCompressions).subspan(1)) {
+    const Codec& codec = entry.codec;
     const DeviceArray<float> residual(device, kValues);
     const DeviceArray<char> bytes(device, EncodedBytes(codec.encoding, kValues));
     const double copy = Bandwidth(device, 2 * kValueBytes,
@@ -65,7 +59,7 @@ void Measure(Compute& compute) {
       compute.Run(ops::Decode{codec, bytes.data(), kValues, {}, out.data()});
     });
     if (!device.Error().empty()) return;
-    std::printf("%-10s %10.1f %11.1f (%3.0f%%) %11.1f (%3.0f%%)\n", entry.first, copy, encode,
+    std::printf("%-10s %10.1f %11.1f (%3.0f%%) %11.1f (%3.0f%%)\n", entry.name, copy, encode,
                 100 * encode / copy, decode, 100 * decode / copy);
   }
 }

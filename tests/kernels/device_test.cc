@@ -49,7 +49,7 @@ TEST_P(Kernels, CodecKernelsGiveTheBytesOfTheHost) {
   }
 }
 
-TEST_P(Kernels, ARoutineSeesNewValuesAndHandsItsResultsToTheStore) {
+TEST_P(Kernels, AGraphSeesNewValuesAndReleasesItsResultsToTheStore) {
   float* x = Poisoned(5);
   float* y = Poisoned(5);
   size_t count = 0;

@@ -130,7 +130,7 @@ TEST_F(DataTest, SomeExamplesAreHeldOutInEveryFormatUnlessTooFew) {
   EXPECT_EQ(HeldOutCount(1'000'000'000), 20'000);
 }
 
-TEST_F(DataTest, SkippingAheadInAShareReportsProgress) {
+TEST_F(DataTest, SkippingAheadInAShardReportsProgress) {
   const Data data = Must(LoadData({.train = pad_.Write("a.libsvm", SparseExamples(100, 2, 1))}));
   const std::shared_ptr<const Source> source = data.TrainingSource();
   size_t reports = 0;
