@@ -152,7 +152,7 @@ class Host:
         self.run("nft", f"table inet cut {{ {chains} }}")
         try:
             yield
-            assert "packets 0 " not in self.run("nft", "list ruleset").stdout
+            eventually(lambda: "packets 0 " not in self.run("nft", "list ruleset").stdout)
         finally:
             self.run("nft", "delete table inet cut")
 

@@ -34,7 +34,7 @@ def assert_same_model(folder, reference):
 
 
 @contextlib.contextmanager
-def wiretap(host, most_bytes=20_000_000):
+def wiretap(host, max_bytes=20_000_000):
     """Gives the first bytes that pass over the host's cable."""
     every_protocol = 3
     heard = bytearray()
@@ -44,9 +44,13 @@ def wiretap(host, most_bytes=20_000_000):
         tap.settimeout(0.1)
 
         def listen():
-            while not done.is_set() and len(heard) < most_bytes:
-                with contextlib.suppress(TimeoutError):
+            while len(heard) < max_bytes:
+                try:
                     heard.extend(tap.recv(1 << 16))
+                except TimeoutError:
+                    # Only a silence shows that every packet has been read.
+                    if done.is_set():
+                        return
 
         listener = threading.Thread(target=listen)
         listener.start()

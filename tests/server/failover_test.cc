@@ -1,4 +1,5 @@
 // Servers and schedulers that are killed or frozen, with nothing but their heartbeats to tell.
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <csignal>
@@ -75,22 +76,26 @@ TEST_F(Failover, AHundredThousandPushesAcrossKillsTotalExactlyThat) {
   Start(/*replicas=*/2);
   constexpr int kEach = 50'000;
   constexpr int kStretch = kEach / 5;
-  // Each kill begins within a stretch of pushes, which cannot end before the kill has.
+  // Each kill begins within a stretch of pushes, which cannot end before the recovery has. A
+  // stretch's last pushes wait for the kill, so that each worker sends some to a dead server.
+  constexpr int kAfterKill = 100;
   std::atomic<int> pushed = 0;
   std::atomic<int> kills = 0;
+  std::atomic<int> recoveries = 0;
   Ids ids(100'000);
   std::iota(ids.begin(), ids.end(), 0);
   const Floats rows = RandomFloats(8 * ids.size(), 1);
 
   InParallel(3, [&](int thread) {
     if (thread == 2) {
-      for (int stage = 1; stage <= 3; ++stage, ++kills) {
+      for (int stage = 1; stage <= 3; ++stage, ++recoveries) {
         EXPECT_TRUE(Eventually([&] { return pushed > stage * kStretch + 100; }, 120s));
         if (stage == 3) {
           ReplaceScheduler();
           continue;
         }
         Kill(*servers_[stage]);
+        ++kills;
         StartServer(stage);
         AwaitRebuild(stage);
       }
@@ -103,7 +108,9 @@ TEST_F(Failover, AHundredThousandPushesAcrossKillsTotalExactlyThat) {
     }
     const Floats plus_one(kValues, -1);
     for (int push = 0; push < kEach; ++push) {
-      ASSERT_TRUE(Eventually([&] { return push / kStretch <= kills + 1; }, 120s));
+      const int server_kills_due = std::min(2, (push + kAfterKill) / kStretch - 1);
+      ASSERT_TRUE(Eventually(
+          [&] { return kills >= server_kills_due && recoveries >= push / kStretch - 1; }, 120s));
       ASSERT_OK(kv->push("count", plus_one));
       if (thread == 0) pushed = push;
     }
@@ -124,7 +131,7 @@ TEST_F(Failover, AFrozenServerIsFencedWhenItWakes) {
   InParallel(2, [&](int rank) {
     const auto kv = Join(rank);
     ASSERT_OK(kv->barrier());
-    if (rank == 0) kill(servers_[1]->pid(), SIGSTOP);
+    if (rank == 0) Freeze(servers_[1]->pid());
     for (int push = 0; push < 50; ++push) ASSERT_OK(kv->push("count", Floats(kValues, -1)));
     ASSERT_OK(kv->barrier());
     if (rank == 0) {
@@ -140,14 +147,18 @@ TEST_F(Failover, AFrozenServerIsFencedWhenItWakes) {
 
 TEST_F(Failover, AnEmptyServerInALastCopysPlaceServesNoZeros) {
   Start(/*replicas=*/1);
+  std::atomic<int> past_barrier = 0;
   InParallel(2, [&](int rank) {
     const auto kv = Join(rank);
     ASSERT_OK(kv->push("count", Floats(kValues, -1)));
     ASSERT_OK(kv->barrier());
+    ++past_barrier;
     if (rank == 1) {
       EXPECT_ERROR(kv->barrier(), "server 1 (pid");
       return;
     }
+    // One worker may leave a barrier before the server has answered the other.
+    ASSERT_TRUE(Eventually([&] { return past_barrier == 2; }));
     const std::string address = servers_[1]->ListeningAddress();
     Kill(*servers_[1]);
     servers_[1].emplace(Args{"server", "--scheduler", address_, "--rank=1", "--port",
