@@ -19,7 +19,7 @@ function(kvtrain_messages library runtime)
 endfunction()
 
 kvtrain_messages(proto protobuf::libprotobuf-lite
-  control data event header partition_state replication scheduler_state)
+  agent control data event header partition_state replication scheduler_state)
 
 # Text format needs the full runtime, which the store does without. That contains the lite one, and
 # a program must not load both, so it is linked first and leaves the other unneeded.

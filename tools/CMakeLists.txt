@@ -21,27 +21,30 @@ add_executable(kvtrain
   commands/sigterm_grace.cc
   commands/status.cc
   commands/train.cc
-  launch/folder_claim.cc
+  http/http_server.cc
+  launch/job_folder_lock.cc
   launch/job_process.cc
   launch/launch_flags.cc
   launch/launcher.cc
+  launch/process_slots.cc
   launch/remote/agent.cc
+  launch/remote/agent_protocol.cc
   launch/remote/cluster.cc
   launch/remote/copy_folder.cc
   launch/role_spec.cc
   launch/run_as_worker.cc
+  launch/run_job.cc
   launch/scheduler_client.cc
   launch/supervisor.cc
   main.cc
-  observe/examine_host.cc
-  observe/examine_job.cc
+  observe/check_host.cc
+  observe/check_job.cc
   observe/find_job.cc
   observe/metrics.cc
-  observe/page_server.cc
   observe/status_text.cc
   process/process_group.cc
   process/process_tree.cc
   process/run_command.cc)
 target_compile_definitions(kvtrain PRIVATE KVTRAIN_VERSION="${PROJECT_VERSION}")
 target_link_libraries(kvtrain PRIVATE kvtrain::embedded kvtrain::worker absl::time gflags
-                                      PkgConfig::prometheus PkgConfig::sodium)
+                                      PkgConfig::httplib PkgConfig::prometheus PkgConfig::sodium)

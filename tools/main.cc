@@ -28,7 +28,7 @@ std::string Overview(const std::vector<Command>& commands) {
 
 // A job goes on when nobody reads its output any more. Unlike SIG_IGN, a handler does not pass to
 // the programs that it starts.
-void OutliveClosedPipes() {
+void SurviveClosedPipes() {
   std::signal(SIGPIPE, [](int /*signal*/) {});
 }
 
@@ -42,7 +42,7 @@ void FillClosedStreams() {
 // ps-lite's launchers give every role the workers' command.
 absl::Status Run(const Command& command, const Arguments& arguments) {
   for (const char* runs_a_job : {"train", "launch", "scheduler", "server"}) {
-    if (arguments.command == runs_a_job) OutliveClosedPipes();
+    if (arguments.command == runs_a_job) SurviveClosedPipes();
   }
   if (arguments.command == "train" || arguments.command == "bench") {
     KVTRAIN_ASSIGN(const PsLiteVariables ps_lite, ReadPsLiteVariables());
@@ -94,6 +94,6 @@ int main(int argc, char** argv) {
     status = absl::InternalError(error.what());
   }
   if (!status.ok()) kvtrain::PrintError(status);
-  kvtrain::HonourSigterm();
+  kvtrain::RaiseDeferredSignal();
   return kvtrain::ExitStatusOf(status);
 }

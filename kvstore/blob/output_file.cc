@@ -65,9 +65,9 @@ absl::Status OutputFile::Sync() {
 
 absl::Status WriteAtomically(
     const std::filesystem::path& path,
-    const std::function<absl::Status(const std::filesystem::path& temporary)>& write) {
-  // The name is fixed, so that the next write reuses the file that a killed process has left.
-  const std::filesystem::path temporary = path.string() + ".kvtrain-partial";
+    const std::function<absl::Status(const std::filesystem::path& temporary)>& write,
+    const std::string& suffix) {
+  const std::filesystem::path temporary = path.string() + suffix;
   absl::Status status = write(temporary);
   if (status.ok() && std::rename(temporary.c_str(), path.c_str()) != 0) status = WriteError(path);
   if (status.ok()) return SyncFolder(path.has_parent_path() ? path.parent_path() : ".");

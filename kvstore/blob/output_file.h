@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
@@ -36,11 +37,13 @@ class OutputFile {
   std::unique_ptr<FILE, int (*)(FILE*)> file_;
 };
 
-// Calls `write` to create and sync a temporary file beside `path`, and then renames that to `path`,
-// durably. So `path` has either the whole new file or what it had before.
+// Calls `write` to create and sync a temporary file, and then renames that to `path`, durably. So
+// `path` has either the whole new file or what it had before. The temporary file is `path` plus
+// `suffix`, so the next write reuses one that a killed process has left.
 absl::Status WriteAtomically(
     const std::filesystem::path& path,
-    const std::function<absl::Status(const std::filesystem::path& temporary)>& write);
+    const std::function<absl::Status(const std::filesystem::path& temporary)>& write,
+    const std::string& suffix = ".kvtrain-partial");
 
 // Syncs a folder, so that files created or renamed in it survive a loss of power.
 absl::Status SyncFolder(const std::filesystem::path& folder);

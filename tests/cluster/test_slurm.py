@@ -57,7 +57,7 @@ def test_the_sbatch_example_trains(slurm, hosts, local_model, tmp_path):
 def test_a_killed_task_is_replaced_and_a_signal_to_the_batch_reaches_the_workers(slurm, tmp_path):
     launch = (
         "exec kvtrain launch --launcher slurm -n 2 -s 2 --replicas 2 --max-restarts 1 --job-dir . "
-        "--env COUNT_HEEDS_SIGTERM=1 counting_worker 1 gate"
+        "--env COUNT_HANDLES_SIGTERM=1 counting_worker 1 gate"
     )
     job = run("sbatch", "--parsable", "--nodes=2", "--wrap", launch, cwd=tmp_path).stdout.strip()
     victim = await_status(tmp_path)["nodes"][1]["pid"]

@@ -117,7 +117,7 @@ def test_a_host_that_loses_the_launcher_ends_its_processes(hosts, hostfile):
 def test_sigterm_reaches_remote_workers_and_no_command_line_has_the_secret(
     hosts, hostfile, tmp_path
 ):
-    flags = ("-n", 3, "--job-dir", tmp_path, "--env", "COUNT_HEEDS_SIGTERM=1")
+    flags = ("-n", 3, "--job-dir", tmp_path, "--env", "COUNT_HANDLES_SIGTERM=1")
     with Process(*launch(hostfile, *flags, "counting_worker", 1, "no gate")) as launcher:
         job = await_status(tmp_path)
         assert node(job, "worker", 2)["host"] == "cedar"

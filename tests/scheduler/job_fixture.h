@@ -15,18 +15,18 @@ class ScheduledJob {
  public:
   explicit ScheduledJob(const JobShape& shape) : shape_(shape) {
     Restart();
-    for (int rank = 0; rank < shape.servers; ++rank) speaking.insert(10 + rank);
-    for (int rank = 0; rank < shape.workers; ++rank) speaking.insert(20 + rank);
+    for (int rank = 0; rank < shape.servers; ++rank) heartbeating.insert(10 + rank);
+    for (int rank = 0; rank < shape.workers; ++rank) heartbeating.insert(20 + rank);
   }
 
-  // From the state that was saved last.
+  // Starts a new scheduler from the state that was saved last.
   void Restart() {
     core.emplace(shape_, std::chrono::minutes(5), proto::Node(), now_);
     if (saved) core->Restore(*saved, now_);
   }
 
   // Returns the answer.
-  proto::Header Beat(uint64_t incarnation, proto::Phase phase = proto::PHASE_STARTING) {
+  proto::Header SendHeartbeat(uint64_t incarnation, proto::Phase phase = proto::PHASE_STARTING) {
     Message message;
     proto::Heartbeat& heartbeat = *message.header.mutable_heartbeat();
     proto::Node& node = *heartbeat.mutable_node();
@@ -47,7 +47,7 @@ class ScheduledJob {
   }
 
   void Kill(uint64_t incarnation) {
-    speaking.erase(incarnation);
+    heartbeating.erase(incarnation);
     Message message;
     proto::ExitReport& exit_report = *message.header.mutable_exit_report();
     exit_report.set_role(RoleOf(incarnation));
@@ -57,9 +57,9 @@ class ScheduledJob {
     Send(0, message);
   }
 
-  void Pass(Duration duration) {
+  void Advance(Duration duration) {
     for (const Time end = now_ + duration; now_ < end; now_ += std::chrono::seconds(1)) {
-      for (const uint64_t incarnation : speaking) Beat(incarnation);
+      for (const uint64_t incarnation : heartbeating) SendHeartbeat(incarnation);
       core->Tick(now_);
       Save();
     }
@@ -74,11 +74,11 @@ class ScheduledJob {
 
   std::optional<SchedulerCore> core;
   std::optional<proto::SchedulerState> saved;
-  // Those that send heartbeats as time passes.
-  std::set<uint64_t> speaking;
-  // Those whose heartbeats show progress.
+  // The incarnations that send heartbeats as time advances.
+  std::set<uint64_t> heartbeating;
+  // The incarnations whose heartbeats show progress.
   std::set<uint64_t> working;
-  // Of a node that says it has failed.
+  // The error code that a failed node reports.
   absl::StatusCode error_code = absl::StatusCode::kAborted;
   // Whether learners say that their copies are complete.
   bool rebuilds = true;

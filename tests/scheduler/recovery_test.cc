@@ -19,7 +19,7 @@ std::vector<std::pair<int, int>> Copies(const ScheduledJob& job) {
 
 TEST(Recovery, SecondCopiesAreEvenAndOnAnotherHost) {
   ScheduledJob job({.workers = 1, .servers = 4, .replicas = 2});
-  job.Pass(1min);
+  job.Advance(1min);
   EXPECT_EQ(job.membership().epoch(), 1);
   EXPECT_THAT(Copies(job), Each(std::pair(12, 12)));
   for (const proto::Placement& placement : job.membership().placements()) {
@@ -29,11 +29,11 @@ TEST(Recovery, SecondCopiesAreEvenAndOnAnotherHost) {
 
 TEST(Recovery, BackupsTakeOverAndARestartedServerGetsItsShare) {
   ScheduledJob job({.workers = 1, .servers = 2, .replicas = 2});
-  job.Pass(1s);
+  job.Advance(1s);
   job.Kill(11);
   EXPECT_EQ(job.core->Report().exposed_partitions(), 48);
-  job.speaking.insert(111);
-  job.Pass(3s);
+  job.heartbeating.insert(111);
+  job.Advance(3s);
   EXPECT_THAT(Copies(job), ElementsAre(std::pair(48, 0), std::pair(0, 48)));
   job.Kill(10);
   EXPECT_EQ(job.failure(), "");
@@ -43,10 +43,10 @@ TEST(Recovery, BackupsTakeOverAndARestartedServerGetsItsShare) {
 TEST(Recovery, LosingBothCopiesFailsTheJobAndSaysSo) {
   ScheduledJob job({.workers = 1, .servers = 2, .replicas = 2});
   job.rebuilds = false;
-  job.Pass(1s);
+  job.Advance(1s);
   job.Kill(11);
-  job.speaking.insert(111);
-  job.Pass(3s);
+  job.heartbeating.insert(111);
+  job.Advance(3s);
   job.Kill(10);
   EXPECT_EQ(job.failure(),
             "server 0 (pid 10 on host0) was killed, and it had the last copy of 48 partitions: "
@@ -55,73 +55,73 @@ TEST(Recovery, LosingBothCopiesFailsTheJobAndSaysSo) {
 
 TEST(Recovery, TwoSilentCopiesAreWaitedForUntilOneIsBack) {
   ScheduledJob job({.workers = 1, .servers = 2, .replicas = 2});
-  job.Pass(1s);
-  job.speaking = {20};
-  job.Pass(1min);
+  job.Advance(1s);
+  job.heartbeating = {20};
+  job.Advance(1min);
   EXPECT_EQ(job.membership().epoch(), 1);
-  job.speaking.insert(11);
-  job.Pass(1s);
+  job.heartbeating.insert(11);
+  job.Advance(1s);
   EXPECT_THAT(job.membership().server_incarnations(), ElementsAre(0, 11));
-  EXPECT_ERROR(FromProto(job.Beat(10).refusal()), "the job went on, as server 0");
+  EXPECT_ERROR(FromProto(job.SendHeartbeat(10).refusal()), "the job went on, as server 0");
 
-  job.speaking = {20};
-  job.Pass(3min);
+  job.heartbeating = {20};
+  job.Advance(3min);
   EXPECT_THAT(job.failure(), HasSubstr("both copies are lost"));
 }
 
 TEST(Recovery, ARestartedWorkerGetsItsRankAndTheOldOneIsRefused) {
   ScheduledJob job({.workers = 2, .max_restarts = 1});
-  job.Pass(1s);
-  job.speaking.erase(21);
-  EXPECT_EQ(job.Beat(121).job().detail(), "the rank of worker 1 (pid 21 on host0)");
-  job.speaking.insert(121);
-  job.Pass(4s);
+  job.Advance(1s);
+  job.heartbeating.erase(21);
+  EXPECT_EQ(job.SendHeartbeat(121).job().detail(), "the rank of worker 1 (pid 21 on host0)");
+  job.heartbeating.insert(121);
+  job.Advance(4s);
   EXPECT_THAT(job.membership().worker_incarnations(), ElementsAre(20, 121));
   job.Restart();
-  EXPECT_ERROR(FromProto(job.Beat(21).refusal()), "it was replaced");
+  EXPECT_ERROR(FromProto(job.SendHeartbeat(21).refusal()), "it was replaced");
   job.Kill(21);
   EXPECT_THAT(job.membership().worker_incarnations(), ElementsAre(20, 121));
 }
 
 TEST(Recovery, APauseOfTheSchedulerDoesNotKeepAReplacementOut) {
   ScheduledJob job({.workers = 2, .max_restarts = 1});
-  job.Pass(1s);
-  job.speaking = {10, 20, 121};
-  job.Pass(1s);
+  job.Advance(1s);
+  job.heartbeating = {10, 20, 121};
+  job.Advance(1s);
   job.Pause(20s);
-  EXPECT_FALSE(job.Beat(121).has_refusal());
-  job.Pass(12s);
+  EXPECT_FALSE(job.SendHeartbeat(121).has_refusal());
+  job.Advance(12s);
   EXPECT_THAT(job.membership().worker_incarnations(), ElementsAre(20, 121));
 }
 
 TEST(Recovery, ASecondProcessWithALiveOnesRankIsRefused) {
   ScheduledJob job({.workers = 2, .max_restarts = 1});
-  job.Pass(1s);
-  job.speaking.insert(121);
-  job.Pass(15s);
-  EXPECT_ERROR(FromProto(job.Beat(121).refusal()), "already has worker 1 (pid 21");
+  job.Advance(1s);
+  job.heartbeating.insert(121);
+  job.Advance(15s);
+  EXPECT_ERROR(FromProto(job.SendHeartbeat(121).refusal()), "already has worker 1 (pid 21");
   EXPECT_EQ(job.membership().epoch(), 1);
 }
 
 TEST(Recovery, TheJobWaitsForAWorkerThatItNeedsButNotForever) {
   ScheduledJob job({.workers = 2, .max_restarts = 1});
-  job.Pass(1s);
+  job.Advance(1s);
   job.Kill(21);
-  job.Pass(4min);
+  job.Advance(4min);
   EXPECT_EQ(job.membership().epoch(), 1);
-  job.Pass(2min);
+  job.Advance(2min);
   EXPECT_EQ(job.failure(), "gave up waiting for worker 1 to come back after 300 s");
 }
 
 TEST(Recovery, TheWaitForAWorkerLastsWhileAnotherMakesProgress) {
   ScheduledJob job({.workers = 2, .max_restarts = 1});
-  job.Pass(1s);
+  job.Advance(1s);
   job.Kill(21);
   job.working = {20};
-  job.Pass(20min);
+  job.Advance(20min);
   EXPECT_EQ(job.failure(), "");
   job.working.clear();
-  job.Pass(6min);
+  job.Advance(6min);
   EXPECT_THAT(job.failure(), HasSubstr("gave up waiting for worker 1"));
   job.Restart();
   EXPECT_TRUE(job.core->Report().restartable());
@@ -130,10 +130,10 @@ TEST(Recovery, TheWaitForAWorkerLastsWhileAnotherMakesProgress) {
 TEST(Recovery, OnlyAFailureThatALossExplainsIsRestartable) {
   const auto is_restartable = [](absl::StatusCode code, bool after_loss) {
     ScheduledJob job({.workers = 2, .max_restarts = 1});
-    job.Pass(1s);
+    job.Advance(1s);
     if (after_loss) job.Kill(21);
     job.error_code = code;
-    job.Beat(20, proto::PHASE_FAILED);
+    job.SendHeartbeat(20, proto::PHASE_FAILED);
     EXPECT_THAT(job.failure(), HasSubstr("worker 0"));
     return job.core->Report().restartable();
   };
@@ -143,9 +143,9 @@ TEST(Recovery, OnlyAFailureThatALossExplainsIsRestartable) {
   EXPECT_FALSE(is_restartable(absl::StatusCode::kAborted, true));
 }
 
-TEST(Recovery, TheJobGoesOnDownToItsLeastWorkers) {
+TEST(Recovery, TheJobGoesOnDownToMinWorkers) {
   ScheduledJob job({.workers = 3, .min_workers = 2});
-  job.Pass(1s);
+  job.Advance(1s);
   job.Kill(20);
   EXPECT_THAT(job.membership().worker_incarnations(), ElementsAre(0, 21, 22));
   job.Kill(22);
@@ -154,27 +154,27 @@ TEST(Recovery, TheJobGoesOnDownToItsLeastWorkers) {
 
 TEST(Recovery, AJobStartsWithoutALateWorkerButNotWithoutRankZero) {
   ScheduledJob job({.workers = 3, .min_workers = 1});
-  job.speaking = {10, 21};
-  job.Pass(1min);
+  job.heartbeating = {10, 21};
+  job.Advance(1min);
   EXPECT_EQ(job.membership().epoch(), 0);
-  job.speaking.insert(20);
-  job.Pass(12s);
+  job.heartbeating.insert(20);
+  job.Advance(12s);
   EXPECT_THAT(job.membership().initial_workers(), ElementsAre(20, 21, 0));
-  job.speaking.clear();
-  job.Beat(20, proto::PHASE_FINISHED);
-  EXPECT_EQ(job.Beat(21, proto::PHASE_FINISHED).job().phase(), proto::PHASE_FINISHED);
-  EXPECT_EQ(job.Beat(22).job().phase(), proto::PHASE_FINISHED);
+  job.heartbeating.clear();
+  job.SendHeartbeat(20, proto::PHASE_FINISHED);
+  EXPECT_EQ(job.SendHeartbeat(21, proto::PHASE_FINISHED).job().phase(), proto::PHASE_FINISHED);
+  EXPECT_EQ(job.SendHeartbeat(22).job().phase(), proto::PHASE_FINISHED);
 }
 
 TEST(Recovery, ARestartedSchedulerListensForAWholePeriodAndItsEpochsKeepRising) {
   ScheduledJob job({.workers = 3, .min_workers = 1});
-  job.Pass(1s);
+  job.Advance(1s);
   job.Kill(22);
-  job.speaking = {10, 20, 121};
+  job.heartbeating = {10, 20, 121};
   job.Restart();
-  job.Pass(9s);
+  job.Advance(9s);
   EXPECT_EQ(job.membership().epoch(), 2);
-  job.Pass(3s);
+  job.Advance(3s);
   EXPECT_GT(job.membership().epoch(), 2);
   EXPECT_THAT(job.membership().worker_incarnations(), ElementsAre(20, 121, 0));
 }

@@ -11,8 +11,8 @@ using namespace std::chrono_literals;
 class SchedulerCoreTest : public testing::Test {
  protected:
   // Returns the answer.
-  proto::Header Beat(uint64_t incarnation, proto::Role role, std::optional<int> rank,
-                     proto::Phase phase = proto::PHASE_STARTING) {
+  proto::Header SendHeartbeat(uint64_t incarnation, proto::Role role, std::optional<int> rank,
+                              proto::Phase phase = proto::PHASE_STARTING) {
     Message message;
     proto::Node& node = *message.header.mutable_heartbeat()->mutable_node();
     node.set_role(role);
@@ -31,10 +31,10 @@ class SchedulerCoreTest : public testing::Test {
   }
 
   // Lets time pass while the first `alive` of server 0, worker 0 and worker 1 send heartbeats.
-  void Pass(Duration duration, int alive) {
+  void Advance(Duration duration, int alive) {
     for (const Time end = now_ + duration; now_ < end && !core_.outcome(); now_ += 1s) {
       for (int i = 0; i < alive; ++i) {
-        Beat(i + 1, i == 0 ? proto::ROLE_SERVER : proto::ROLE_WORKER, std::max(0, i - 1));
+        SendHeartbeat(i + 1, i == 0 ? proto::ROLE_SERVER : proto::ROLE_WORKER, std::max(0, i - 1));
       }
       core_.Tick(now_);
     }
@@ -45,60 +45,60 @@ class SchedulerCoreTest : public testing::Test {
 };
 
 TEST_F(SchedulerCoreTest, AMissingWorkerIsNamedWhileAwaitedAndAtTheDeadline) {
-  Pass(59min, 2);
-  EXPECT_EQ(Beat(2, proto::ROLE_WORKER, 0).job().detail(), "worker 1");
+  Advance(59min, 2);
+  EXPECT_EQ(SendHeartbeat(2, proto::ROLE_WORKER, 0).job().detail(), "worker 1");
   EXPECT_FALSE(core_.outcome());
-  Pass(2min, 2);
+  Advance(2min, 2);
   EXPECT_ERROR(core_.outcome().value(), "gave up waiting for worker 1 after 3600 s");
 }
 
 TEST_F(SchedulerCoreTest, ChosenRanksLeaveRoomForClaimedOnes) {
-  Beat(7, proto::ROLE_WORKER, std::nullopt);
+  SendHeartbeat(7, proto::ROLE_WORKER, std::nullopt);
   EXPECT_EQ(core_.Awaited(), "1 of 2 workers, and server 0");
-  Beat(8, proto::ROLE_WORKER, 0);
-  Beat(9, proto::ROLE_SERVER, std::nullopt);
-  const proto::JobState job = Beat(7, proto::ROLE_WORKER, std::nullopt).job();
+  SendHeartbeat(8, proto::ROLE_WORKER, 0);
+  SendHeartbeat(9, proto::ROLE_SERVER, std::nullopt);
+  const proto::JobState job = SendHeartbeat(7, proto::ROLE_WORKER, std::nullopt).job();
   EXPECT_EQ(job.rank(), 1);
   EXPECT_THAT(job.membership().worker_incarnations(), ElementsAre(8, 7));
 }
 
 TEST_F(SchedulerCoreTest, NodesThatDoNotFitAreRefusedAndHarmNothing) {
-  Pass(1s, 3);
+  Advance(1s, 3);
   const auto refusal = [&](proto::Role role, std::optional<int> rank) {
-    return FromProto(Beat(9, role, rank, proto::PHASE_FAILED).refusal());
+    return FromProto(SendHeartbeat(9, role, rank, proto::PHASE_FAILED).refusal());
   };
   EXPECT_ERROR(refusal(proto::ROLE_WORKER, 1), "already has worker 1 (pid 3 on host)");
   EXPECT_ERROR(refusal(proto::ROLE_WORKER, 2), "has 2 workers, so no rank 2");
   EXPECT_ERROR(refusal(proto::ROLE_SERVER, std::nullopt), "already has its 1 servers");
   EXPECT_ERROR(refusal(proto::ROLE_SCHEDULER, 0), "only workers and servers");
-  Pass(1min, 3);
+  Advance(1min, 3);
   EXPECT_FALSE(core_.outcome());
 }
 
 TEST_F(SchedulerCoreTest, ASilentNodeFailsTheJobByName) {
-  Pass(1s, 3);
-  Pass(8s, 2);
-  EXPECT_EQ(Beat(2, proto::ROLE_WORKER, 0).job().phase(), proto::PHASE_RUNNING);
-  Pass(10s, 2);
+  Advance(1s, 3);
+  Advance(8s, 2);
+  EXPECT_EQ(SendHeartbeat(2, proto::ROLE_WORKER, 0).job().phase(), proto::PHASE_RUNNING);
+  Advance(10s, 2);
   EXPECT_ERROR(core_.outcome().value(), "worker 1 (pid 3 on host) has been silent for 10 s");
 }
 
 TEST_F(SchedulerCoreTest, ItsOwnPauseKillsNobody) {
-  Pass(1s, 3);
+  Advance(1s, 3);
   now_ += 1min;
   core_.Tick(now_);
-  Pass(1min, 3);
+  Advance(1min, 3);
   EXPECT_FALSE(core_.outcome());
 }
 
 TEST_F(SchedulerCoreTest, TheJobEndsWhenTheLastWorkerDoes) {
-  Pass(1s, 3);
-  Beat(3, proto::ROLE_WORKER, 1, proto::PHASE_FINISHED);
-  Pass(1min, 2);
+  Advance(1s, 3);
+  SendHeartbeat(3, proto::ROLE_WORKER, 1, proto::PHASE_FINISHED);
+  Advance(1min, 2);
   EXPECT_FALSE(core_.outcome());
-  Beat(2, proto::ROLE_WORKER, 0, proto::PHASE_FINISHED);
-  EXPECT_EQ(Beat(1, proto::ROLE_SERVER, 0).job().phase(), proto::PHASE_FINISHED);
-  Beat(1, proto::ROLE_SERVER, 0, proto::PHASE_FINISHED);
+  SendHeartbeat(2, proto::ROLE_WORKER, 0, proto::PHASE_FINISHED);
+  EXPECT_EQ(SendHeartbeat(1, proto::ROLE_SERVER, 0).job().phase(), proto::PHASE_FINISHED);
+  SendHeartbeat(1, proto::ROLE_SERVER, 0, proto::PHASE_FINISHED);
   core_.Tick(now_);
   EXPECT_OK(core_.outcome().value());
 }

@@ -16,11 +16,11 @@ const JobShape kStoredShape{
 // A job that has lost a worker, and replaced a server.
 proto::SchedulerState EventfulState() {
   ScheduledJob job(kStoredShape);
-  job.Pass(1s);
+  job.Advance(1s);
   job.Kill(21);
   job.Kill(10);
-  job.speaking.insert(110);
-  job.Pass(2s);
+  job.heartbeating.insert(110);
+  job.Advance(2s);
   return job.saved.value();
 }
 
@@ -49,20 +49,20 @@ TEST(StateFile, GivesBackWhatWasWrittenAndRefusesAllElse) {
   EXPECT_ERROR(ReadStateFile(path, kStoredShape), "from a later release");
 }
 
-// Every later release must take this job up.
-TEST(StateFile, OfVersionOneIsTakenUp) {
+// Every later release must be able to resume this job.
+TEST(StateFile, OfVersionOneIsResumed) {
   ScheduledJob job(kStoredShape);
   job.saved = Must(ReadStateFile(KVTRAIN_FIXTURES "/scheduler-1.state", kStoredShape));
   job.Restart();
-  const proto::Membership membership = job.Beat(20).job().membership();
+  const proto::Membership membership = job.SendHeartbeat(20).job().membership();
   EXPECT_EQ(membership.epoch(), 5);
   EXPECT_THAT(membership.worker_incarnations(), ElementsAre(20, 0));
   EXPECT_THAT(membership.server_incarnations(), ElementsAre(110, 11));
   for (const proto::Placement& placement : membership.placements()) {
     EXPECT_TRUE(placement.primary() == 1 && placement.has_backup() && placement.backup() == 0);
   }
-  EXPECT_ERROR(FromProto(job.Beat(10).refusal()), "it was replaced");
-  EXPECT_ERROR(FromProto(job.Beat(21).refusal()), "worker 1 (pid 21 on host0) was killed");
+  EXPECT_ERROR(FromProto(job.SendHeartbeat(10).refusal()), "it was replaced");
+  EXPECT_ERROR(FromProto(job.SendHeartbeat(21).refusal()), "worker 1 (pid 21 on host0) was killed");
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 //   counting_worker ROUNDS [GATE]
 //
 // With GATE it goes on until that file exists too. With COUNT_ANY_WORKERS set, a round may lack
-// workers. With COUNT_HEEDS_SIGTERM set, that signal ends the count in good order. With
+// workers. With COUNT_HANDLES_SIGTERM set, that signal ends the count in good order. With
 // COUNT_FORGETS_TO_CLOSE set, it exits with 0 right after one more push.
 #include <array>
 #include <atomic>
@@ -66,7 +66,7 @@ absl::Status Count(KVStore& kv, int rounds, const std::string& gate) {
 
 int main(int argc, char** argv) {
   if (argc < 2) return 2;
-  if (std::getenv("COUNT_HEEDS_SIGTERM") != nullptr) {
+  if (std::getenv("COUNT_HANDLES_SIGTERM") != nullptr) {
     std::signal(SIGTERM, [](int /*signal*/) { kvtrain::terminated = true; });
   }
   const auto kv = kvtrain::create("dist_sync", {.chunk_bytes = kvtrain::kChunkBytes});

@@ -19,8 +19,8 @@ Args operator+(Args first, const Args& second) {
   return first;
 }
 
-bool Eventually(const std::function<bool()>& condition, Duration patience) {
-  for (const Time deadline = Clock::now() + patience; !condition();) {
+bool Eventually(const std::function<bool()>& condition, Duration timeout) {
+  for (const Time deadline = Clock::now() + timeout; !condition();) {
     if (Clock::now() > deadline) return false;
     std::this_thread::sleep_for(5ms);
   }
@@ -49,7 +49,7 @@ Program::~Program() {
   waitpid(pid_, nullptr, 0);
 }
 
-int Program::Wait(Duration patience) {
+int Program::Wait(Duration timeout) {
   const auto has_ended = [this] {
     int status = 0;
     if (!status_ && waitpid(pid_, &status, WNOHANG) == pid_) {
@@ -57,7 +57,7 @@ int Program::Wait(Duration patience) {
     }
     return status_.has_value();
   };
-  Eventually(has_ended, patience);
+  Eventually(has_ended, timeout);
   return status_.value_or(-1);
 }
 
@@ -66,6 +66,20 @@ std::string Program::ListeningAddress() const {
   const std::string line = out();
   const size_t start = line.rfind(' ') + 1;
   return line.substr(start, line.size() - start - 1);
+}
+
+void Freeze(pid_t pid) {
+  ASSERT_EQ(kill(pid, SIGSTOP), 0);
+  EXPECT_TRUE(Eventually([pid] {
+    // A launcher may kill the frozen process meanwhile.
+    std::error_code error;
+    std::filesystem::directory_iterator thread(absl::StrCat("/proc/", pid, "/task"), error);
+    for (; !error && thread != end(thread); thread.increment(error)) {
+      const std::string stat = ReadFile(thread->path() / "stat");
+      if (!stat.empty() && !absl::StrContains(stat, ") T ")) return false;
+    }
+    return true;
+  }));
 }
 
 size_t ResidentBytes(pid_t pid) {

@@ -19,8 +19,8 @@ using Args = std::vector<std::string>;
 
 Args operator+(Args first, const Args& second);
 
-// Polls `condition` until it holds. False if it still does not after `patience`.
-bool Eventually(const std::function<bool()>& condition, Duration patience = 60s);
+// Polls `condition` until it holds. False if it still does not after `timeout`.
+bool Eventually(const std::function<bool()>& condition, Duration timeout = 60s);
 
 // `kvtrain ARGS`, in a scratch folder. It is killed if it outlives this object.
 class Program {
@@ -33,8 +33,8 @@ class Program {
   ~Program();
 
   pid_t pid() const { return pid_; }
-  // The exit status, 128 plus the signal that ended it, or -1 if it still runs after `patience`.
-  int Wait(Duration patience = 200s);
+  // The exit status, 128 plus the signal that ended it, or -1 if it still runs after `timeout`.
+  int Wait(Duration timeout = 200s);
 
   std::string out() const { return ReadFile(pad_.Path("out")); }
   std::string err() const { return ReadFile(pad_.Path("err")); }
@@ -51,6 +51,9 @@ class Program {
   pid_t pid_ = 0;
   std::optional<int> status_;
 };
+
+// Sends SIGSTOP, and waits until it has stopped every thread, which is not at once.
+void Freeze(pid_t pid);
 
 size_t ResidentBytes(pid_t pid);
 

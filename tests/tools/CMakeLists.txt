@@ -11,6 +11,7 @@ target_sources(process_tests PRIVATE
   any_moment_test.cc
   failure_test.cc
   launch_test.cc
+  metrics_test.cc
   observe_test.cc
   recovery_test.cc
   remote_test.cc

@@ -30,8 +30,8 @@ std::vector<pid_t> ProcessesOf(const Program& launcher, const std::string& role)
   return pids;
 }
 
-struct RandomStrike {
-  static RandomStrike Draw(std::mt19937& random) {
+struct RandomFault {
+  static RandomFault Draw(std::mt19937& random) {
     const Args roles = {"scheduler", "server", "worker", "worker"};
     // Early moments are the likelier, since the start has the most phases.
     return {.role = roles[random() % roles.size()],
@@ -46,8 +46,10 @@ struct RandomStrike {
   }
 
   // Counts the delay from when the role first has a process. False if it has none left by then.
-  bool Hit(const Program& launcher) const {
-    EXPECT_TRUE(Eventually([&] { return !ProcessesOf(launcher, role).empty(); }));
+  bool Inject(Program& launcher) const {
+    // A short job may be over before any of its processes has been seen.
+    EXPECT_TRUE(
+        Eventually([&] { return !ProcessesOf(launcher, role).empty() || launcher.Wait(0s) >= 0; }));
     std::this_thread::sleep_for(delay);
     std::vector<pid_t> victims = ProcessesOf(launcher, role);
     if (victims.empty()) return false;
@@ -63,15 +65,15 @@ struct RandomStrike {
   bool replicated;
 };
 
-// Calls trial(strike) until it has returned true, for a strike that hit, `count` times a trial.
-void ForRandomStrikes(int count, const std::function<bool(const RandomStrike&)>& trial) {
+// Calls trial(fault) until it has returned true, for a fault that hit, `count` times a trial.
+void ForRandomFaults(int count, const std::function<bool(const RandomFault&)>& trial) {
   for (int seed = 0, hits = 0; hits < count * Trials() && !testing::Test::HasFailure(); ++seed) {
-    ASSERT_LT(seed, 3 * count * Trials()) << "most strikes came after the end";
+    ASSERT_LT(seed, 3 * count * Trials()) << "most faults came after the end";
     std::mt19937 random(seed);
-    const RandomStrike strike = RandomStrike::Draw(random);
-    SCOPED_TRACE(absl::StrCat("seed ", seed, ": signal ", strike.signal, " to ", strike.role, " ",
-                              strike.which, " after ", InSeconds(strike.delay)));
-    if (trial(strike)) ++hits;
+    const RandomFault fault = RandomFault::Draw(random);
+    SCOPED_TRACE(absl::StrCat("seed ", seed, ": signal ", fault.signal, " to ", fault.role, " ",
+                              fault.which, " after ", InSeconds(fault.delay)));
+    if (trial(fault)) ++hits;
   }
 }
 
@@ -88,10 +90,10 @@ void ExpectExactSums(Program& launch, const Scratchpad& pad) {
 }
 
 TEST(AnyMoment, AProgramThatResumesEndsOnExactSums) {
-  ForRandomStrikes(8, [](const RandomStrike& strike) {
+  ForRandomFaults(8, [](const RandomFault& fault) {
     const Scratchpad pad;
-    Program launch(Resuming(pad, strike.Flags()));
-    const bool hit = strike.Hit(launch);
+    Program launch(Resuming(pad, fault.Flags()));
+    const bool hit = fault.Inject(launch);
     ExpectExactSums(launch, pad);
     return hit;
   });
@@ -103,13 +105,13 @@ TEST(AnyMoment, AResumedRunOfTrainCountsEveryExample) {
                       "--checkpoint-every=5"};
   ASSERT_EQ(Program(train + Args{"-n", "2", "--epochs=1", "--job-dir", pad.Path("first")}).Wait(),
             0);
-  ForRandomStrikes(4, [&](const RandomStrike& strike) {
+  ForRandomFaults(4, [&](const RandomFault& fault) {
     const Scratchpad run;
     std::filesystem::copy(pad.Path("first"), run.Path(""),
                           std::filesystem::copy_options::recursive);
-    Program launch(train + strike.Flags() +
+    Program launch(train + fault.Flags() +
                    Args{"--epochs=4", "--resume", "--job-dir", run.Path("")});
-    const bool hit = strike.Hit(launch);
+    const bool hit = fault.Inject(launch);
     EXPECT_EQ(launch.Wait(60s), 0) << launch.err();
     EXPECT_EQ(ReadJson(run.Path("summary.json"))["train_examples"], 4 * 600) << launch.err();
     return hit;

@@ -80,7 +80,7 @@ TEST(Launch, TheTerminalCannotStopTheJob) {
 
 TEST(Launch, NoProcessSurvivesASignalToTheLauncher) {
   for (const int signal : {SIGINT, SIGHUP, SIGTERM, SIGKILL}) {
-    // Each worker has a child, and neither heeds SIGTERM.
+    // Each worker has a child, and neither handles SIGTERM.
     Program launch(
         {"launch", "-n", "2", "-s", "2", "--", "sh", "-c", "trap '' TERM; sleep 100 & wait"});
     ASSERT_TRUE(Eventually([&] { return launch.Family().size() == 9; }));

@@ -40,27 +40,26 @@ TEST(Status, ShowsLoadAndWhoHoldsUpARound) {
         table = text.out();
         nodes = nlohmann::json::parse(json.out())["nodes"];
         return testing::Value(table, full_table) && nodes[1]["rows"] == 3 &&
-               nodes[2]["stall"].is_string();
-      })) << table;
+               nodes[1]["bytes_received"] > 0 && nodes[2]["stall"].is_string() &&
+               nodes[2]["bytes_sent"] > 0;
+      })) << table
+          << nodes;
     }
     Floats value = {1};
     EXPECT_OK(kv->pushpull("w", value, value));
   });
-  EXPECT_THAT(table, full_table);
-  EXPECT_GT(nodes[1]["bytes_received"], 0);
-  EXPECT_GT(nodes[2]["bytes_sent"], 0);
 }
 
 TEST(Diagnose, ReachesARunningJobAndNamesAServerThatItCannot) {
   const Scratchpad pad;
   CountingJob job({"-s", "2", "--timeout=60"});
-  job.AwaitAtWork("worker", 0);
+  job.AwaitProgress("worker", 0);
   Program well({"diagnose", "--job-dir", job.folder()}, "", WithPython(pad, ""));
   EXPECT_EQ(well.Wait(), 0) << well.out();
   EXPECT_THAT(well.out(),
               ContainsRegex("ZeroMQ 4.*cores usable.*the job is running.*ok +server 1"));
 
-  job.Strike("server", 1, SIGSTOP);
+  job.Signal("server", 1, SIGSTOP);
   Program ill({"diagnose", "--job-dir", job.folder(), "--timeout=2"}, "", WithPython(pad, ""));
   EXPECT_EQ(ill.Wait(), 1);
   EXPECT_THAT(ill.out(), ContainsRegex("ok +server 0.*PROBLEM +server 1.*-> check that it runs"));

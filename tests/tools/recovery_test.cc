@@ -21,8 +21,8 @@ TEST_P(Recovery, TheProcessIsReplacedAndTheSumsStayExact) {
   const auto& [role, signal] = GetParam();
   CountingJob job(kReplicated + Args{"--max-restarts=1"} +
                   (role == "worker" ? kAnyWorkers : Args{}));
-  const pid_t victim = job.Strike(role, 0, signal);
-  job.AwaitAtWork(role, 0, victim);
+  const pid_t victim = job.Signal(role, 0, signal);
+  job.AwaitProgress(role, 0, victim);
   EXPECT_THAT(job.launcher().Family(), Not(testing::Contains(victim)));
   EXPECT_EQ(job.Finish(), 0);
   const std::string warnings = job.launcher().err();
@@ -44,10 +44,11 @@ INSTANTIATE_TEST_SUITE_P(Roles, Recovery,
 
 TEST(Restarts, WithNoneLeftAJobGoesOnWithoutWhatItCanSpare) {
   CountingJob job(kReplicated + kAnyWorkers + Args{"--min-workers=1"});
-  job.Strike("server", 1, SIGKILL);
+  job.Signal("server", 1, SIGKILL);
   ASSERT_TRUE(job.AwaitWarning("going on without it"));
-  job.Strike("worker", 0, SIGKILL);
-  job.AwaitAtWork("worker", 1);
+  job.Signal("worker", 0, SIGKILL);
+  ASSERT_TRUE(job.AwaitWarning("warning: worker 0"));
+  job.AwaitProgress("worker", 1);
   EXPECT_EQ(job.Finish(), 0);
   EXPECT_THAT(job.launcher().err(),
               ContainsRegex("server 1 .*without it.*worker 0 .*going on without it"));
@@ -57,8 +58,8 @@ TEST(Restarts, WithNoneLeftAJobGoesOnWithoutWhatItCanSpare) {
 TEST(Restarts, WithNoneLeftTheLossOfWhatIsNeededIsNamed) {
   for (const std::string role : {"worker", "scheduler"}) {
     CountingJob job(kAnyWorkers + Args{"--max-restarts=1", "--timeout=8"});
-    const pid_t second = job.AwaitAtWork(role, 0, job.Strike(role, 0, SIGKILL));
-    job.Strike(role, 0, SIGKILL);
+    const pid_t second = job.AwaitProgress(role, 0, job.Signal(role, 0, SIGKILL));
+    job.Signal(role, 0, SIGKILL);
     EXPECT_EQ(job.launcher().Wait(30s), 1);
     EXPECT_THAT(job.launcher().err(), ContainsRegex(absl::StrCat("error: ", role, "( 0)? .pid ",
                                                                  second, ". .*signal 9")));
@@ -67,7 +68,7 @@ TEST(Restarts, WithNoneLeftTheLossOfWhatIsNeededIsNamed) {
 
 TEST(Restarts, LosingBothCopiesIsAnErrorThatSaysSo) {
   CountingJob job({"-s", "2", "--replicas=2", "--timeout=8"});
-  job.Strike("server", 0, SIGSTOP);
+  job.Signal("server", 0, SIGSTOP);
   const nlohmann::json nodes = job.Status()["nodes"];
   for (const nlohmann::json& node : nodes) {
     if (node["role"] == "server") kill(node["pid"], SIGKILL);
@@ -79,20 +80,23 @@ TEST(Restarts, LosingBothCopiesIsAnErrorThatSaysSo) {
 
 TEST(Restarts, TheLossOfALastCopyStartsTheWholeJobAgainToResume) {
   CountingJob job({"-s", "2", "--max-restarts=1", "--timeout=8"});
-  const pid_t first = job.AwaitAtWork("worker", 1);
-  job.Strike("server", 0, SIGKILL);
-  const pid_t second = job.AwaitAtWork("worker", 1, first);
+  const pid_t first = job.AwaitProgress("worker", 1);
+  job.Signal("server", 0, SIGKILL);
+  const pid_t second = job.AwaitProgress("worker", 1, first);
   EXPECT_THAT(ReadFile(absl::StrCat("/proc/", second, "/environ")), HasSubstr("KVTRAIN_RESUME=1"));
+  ASSERT_TRUE(job.AwaitWarning("starting the job again"));
   EXPECT_THAT(job.launcher().err(), ContainsRegex("last copy.*starting the job again"));
-  job.Strike("server", 1, SIGKILL);
+  job.Signal("server", 1, SIGKILL);
   EXPECT_EQ(job.launcher().Wait(30s), 1);
   EXPECT_THAT(job.launcher().err(), ContainsRegex("error: server 1 .*last copy"));
 }
 
 TEST(Restarts, AFailureThatAWorkerReportsAndBadInputAreFinal) {
-  // Without COUNT_ANY_WORKERS, the other worker aborts on the first sum that lacks a share.
-  CountingJob job({"--min-workers=1", "--max-restarts=5", "--timeout=8"});
-  job.Strike("worker", 1, SIGKILL);
+  // Without COUNT_ANY_WORKERS, the other worker aborts on the first sum that lacks a share. The
+  // replacement never joins, or it could be in time for the next round.
+  CountingJob job({"--min-workers=1", "--max-restarts=5", "--timeout=8"},
+                  R"(mkdir "$1/$RANK" 2>/dev/null || exec sleep 100)");
+  job.Signal("worker", 1, SIGKILL);
   EXPECT_EQ(job.launcher().Wait(30s), 1);
   EXPECT_THAT(job.launcher().err(), ContainsRegex("error: worker . .* failed: a sum is"));
   EXPECT_THAT(job.launcher().err(), Not(HasSubstr("restart 2")));
@@ -126,7 +130,7 @@ TEST(Restarts, AReplacementThatComesTooLateDoesNotSpoilTheJob) {
 
 TEST(Restarts, ADeadJobsStateIsDroppedButALiveOnesIsKept) {
   CountingJob job(kReplicated);
-  job.AwaitAtWork("worker", 0);
+  job.AwaitProgress("worker", 0);
   const Args another = {"launch",    "-n",         "1",  "--max-restarts=1",
                         "--job-dir", job.folder(), "--", KVTRAIN_COUNTING_WORKER,
                         "3"};

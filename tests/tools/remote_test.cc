@@ -10,10 +10,11 @@ namespace {
 
 class Remote : public testing::Test {
  protected:
-  // Each of two workers runs `script`, whose $0 is the counting worker and $1 a folder.
-  Program& Launch(const Args& flags, const std::string& script) {
-    const std::string ssh =
-        pad_.Write("ssh", "#!/bin/sh\nfor command; do :; done\nexec sh -c \"$command\"\n");
+  // Each of two workers runs `script`, whose $0 is the counting worker and $1 a folder. The shell
+  // commands of `login` run before the agent's, which is in $command.
+  Program& Launch(const Args& flags, const std::string& script, const std::string& login = "") {
+    const std::string ssh = pad_.Write(
+        "ssh", "#!/bin/sh\nfor command; do :; done\n" + login + "\nexec sh -c \"$command\"\n");
     std::filesystem::permissions(ssh, std::filesystem::perms::owner_all);
     return launcher_.emplace(
         Args{"launch", "-n", "2", "-H", pad_.Write("hosts", "127.0.0.1\n"), "--job-dir", folder_} +
@@ -27,7 +28,7 @@ class Remote : public testing::Test {
 };
 
 TEST_F(Remote, AHangupLetsTheWorkersFinishEvenInsideAWrapper) {
-  Program& launch = Launch({"--env", "COUNT_HEEDS_SIGTERM=1"},
+  Program& launch = Launch({"--env", "COUNT_HANDLES_SIGTERM=1"},
                            "[ $RANK = 0 ] && exec $0 1 /none; $0 1 /none; sleep 100");
   ASSERT_TRUE(Eventually([&] {
     Program status({"status", "--job-dir", folder_, "--json"});
@@ -45,6 +46,32 @@ TEST_F(Remote, AWorkerFrozenBeforeItRegistersIsReplaced) {
                            R"(mkdir "$1/once" 2>/dev/null && kill -STOP $$; exec $0 3)");
   EXPECT_EQ(launch.Wait(30s), 0) << launch.err();
   EXPECT_THAT(launch.err(), HasSubstr("frozen for 1.5 s; starting it again"));
+}
+
+TEST_F(Remote, ABannerAndALoginScriptsOutputDoNoHarm) {
+  Program& launch =
+      Launch({"--env", "BYTES=\xff\n"}, R"(printf %s "$BYTES" >"$1/bytes$RANK"; exec $0 3)",
+             "echo Welcome >&2; printf motd; printf 'no line end' >&2");
+  EXPECT_EQ(launch.Wait(60s), 0) << launch.err();
+  EXPECT_THAT(launch.out(), HasSubstr("counted 3 rounds"));
+  EXPECT_THAT(launch.err(), HasSubstr("[worker 1] no line end\n"));
+  EXPECT_THAT(launch.err(), testing::Not(HasSubstr("agent")));
+  EXPECT_EQ(ReadFile(pad_.Path("bytes1")), "\xff\n");
+}
+
+TEST_F(Remote, ALoginScriptThatTakesTheAgentsInputIsNamed) {
+  Program& launch = Launch({}, "true", "read -r answer");
+  EXPECT_EQ(launch.Wait(60s), 2);
+  EXPECT_THAT(launch.err(), HasSubstr("check that no login script reads the standard input"));
+}
+
+TEST_F(Remote, AnotherVersionOnTheHostIsNamed) {
+  // This makes the launcher's version ten times the agent's.
+  Program& launch = Launch({}, "true", "command=${command}0");
+  EXPECT_EQ(launch.Wait(60s), 1);
+  EXPECT_THAT(launch.err(),
+              testing::ContainsRegex(
+                  "check that the host has this version of kvtrain.*has protocol version"));
 }
 
 }  // namespace

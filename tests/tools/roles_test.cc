@@ -97,6 +97,8 @@ TEST(Roles, AKilledServerOrSchedulerIsNamedWithoutALauncher) {
     Program server({"server", "--scheduler", scheduler.ListeningAddress()});
     const auto kv =
         Must(create("dist_sync", {.scheduler = scheduler.ListeningAddress(), .timeout = 60s}));
+    // Only this shows that the server too has heard of the start.
+    ASSERT_OK(kv->barrier());
     Program& victim = kill_server ? server : scheduler;
     Program& other = kill_server ? scheduler : server;
     kill(victim.pid(), SIGKILL);
@@ -164,7 +166,7 @@ TEST(Roles, AFastPusherBlocksRatherThanPilingUpBehindAStoppedServer) {
   ASSERT_OK(kv->init("w", Floats(gradient.size())));
   const size_t resident = ResidentBytes(cluster.server.pid());
 
-  kill(cluster.server.pid(), SIGSTOP);
+  Freeze(cluster.server.pid());
   std::atomic<int> pushed = 0;
   std::jthread pusher([&] {
     for (; pushed < 500; ++pushed) ASSERT_OK(kv->push("w", gradient));

@@ -17,14 +17,14 @@ using testing::Not;
 const std::string kSecret = "0123456789abcdef-right";
 
 // Whether a peer with these credentials gets any answer at all.
-bool GetsAnswer(const std::string& address, const Credentials& credentials, Duration patience) {
+bool GetsAnswer(const std::string& address, const Credentials& credentials, Duration timeout) {
   Channel channel(Channel::Purpose::kData, credentials);
   Dialer peer(channel, address, 1);
   Message query;
   query.header.mutable_status_query();
   peer.Send(query);
   std::array items = {peer.PollItem()};
-  Poll(items, Clock::now() + patience);
+  Poll(items, Clock::now() + timeout);
   return peer.Receive().has_value();
 }
 
@@ -44,6 +44,8 @@ TEST(Security, TheRightfulUserIsToldWhatIsWrongWithTheSecret) {
       EXPECT_THAT(stranger.err(), HasSubstr(message));
     }
   }
+  // A user who has set no secret may look at a job that has none.
+  EXPECT_EQ(Program({"status", "--scheduler", open.ListeningAddress(), "--timeout=60"}).Wait(), 0);
   const Scratchpad pad;
   Program owner({"status", "--scheduler", guarded.ListeningAddress()}, "",
                 {"KVTRAIN_SECRET_FILE=" + pad.Write("secret", kSecret + "\r\n")});
@@ -84,7 +86,7 @@ TEST(Security, KnowingTheListenersPublicKeyIsNotEnough) {
 
 TEST(Security, ALocalJobIsClosedToOthersButNotToItsOwner) {
   CountingJob job({});
-  job.AwaitAtWork("worker", 0);
+  job.AwaitProgress("worker", 0);
   const std::string file = job.folder() + "/job.secret";
   EXPECT_EQ(std::filesystem::status(file).permissions(), std::filesystem::perms{0600});
   const std::string secret = ReadFile(file).substr(0, 64);
@@ -123,7 +125,7 @@ TEST(Security, ABadSecretFileIsRefused) {
   }
 }
 
-TEST(Connections, APeerThatIsBusyForLongerThanAnyPatienceKeepsItsOwn) {
+TEST(Connections, ABusyPeerKeepsItsConnectionBeyondEveryTimeout) {
   Channel channel(Channel::Purpose::kData, {kSecret});
   Listener listener = Must(Listener::Open(channel, {"127.0.0.1:0"}));
   Dialer peer(channel, listener.address(), 0);

@@ -17,7 +17,7 @@ namespace {
 using testing::ContainsRegex;
 using testing::Not;
 
-const Args kHeeds = {"--env", "COUNT_HEEDS_SIGTERM=1"};
+const Args kHandlesSigterm = {"--env", "COUNT_HANDLES_SIGTERM=1"};
 
 bool Says(const Program& launch, const std::string& text) {
   return Eventually([&] { return absl::StrContains(launch.out(), text); });
@@ -25,8 +25,8 @@ bool Says(const Program& launch, const std::string& text) {
 
 TEST(Sigterm, ReachesWorkersThatHandleItWhileTheServersStay) {
   for (const bool to_every_process : {false, true}) {
-    CountingJob job({"-s", "2", "--env", "COUNT_HEEDS_SIGTERM=1"});
-    job.AwaitAtWork("worker", 0);
+    CountingJob job({"-s", "2", "--env", "COUNT_HANDLES_SIGTERM=1"});
+    job.AwaitProgress("worker", 0);
     // Servers and the scheduler take up the signal within a second of the start.
     std::vector<pid_t> others;
     for (const nlohmann::json status = job.Status(); const nlohmann::json& node : status["nodes"]) {
@@ -49,8 +49,8 @@ TEST(Sigterm, ReachesWorkersThatHandleItWhileTheServersStay) {
 
 TEST(Stopping, CtrlCAndAHangupLetTheWorkersFinishToo) {
   for (const int signal : {SIGINT, SIGHUP}) {
-    CountingJob job(kHeeds);
-    job.AwaitAtWork("worker", 0);
+    CountingJob job(kHandlesSigterm);
+    job.AwaitProgress("worker", 0);
     kill(job.launcher().pid(), signal);
     EXPECT_EQ(job.launcher().Wait(30s), 128 + signal);
     EXPECT_THAT(job.launcher().out(), HasSubstr("[worker 0] stopped after"));
@@ -89,7 +89,7 @@ TEST(Stopping, TheWaitEndsWhenNothingMakesProgress) {
 
 TEST(Stopping, ReachesTheProgramInsideAWrapperScript) {
   const Scratchpad pad;
-  Program launch(Args{"launch", "-n", "1", "--job-dir", pad.Path("run")} + kHeeds +
+  Program launch(Args{"launch", "-n", "1", "--job-dir", pad.Path("run")} + kHandlesSigterm +
                  Args{"--", "sh", "-c", "$0 1 /none; sleep 100", KVTRAIN_COUNTING_WORKER});
   ASSERT_TRUE(Eventually([&] {
     Program status({"status", "--job-dir", pad.Path("run"), "--json"});
@@ -102,11 +102,11 @@ TEST(Stopping, ReachesTheProgramInsideAWrapperScript) {
 
 TEST(Stopping, UnderNohupAHangupChangesNothing) {
   const auto before = std::signal(SIGHUP, SIG_IGN);
-  CountingJob job(kHeeds);
+  CountingJob job(kHandlesSigterm);
   std::signal(SIGHUP, before);
-  job.AwaitAtWork("worker", 0);
+  job.AwaitProgress("worker", 0);
   kill(job.launcher().pid(), SIGHUP);
-  job.AwaitAtWork("worker", 0);
+  job.AwaitProgress("worker", 0);
   EXPECT_EQ(job.Finish(), 0);
   EXPECT_THAT(job.launcher().out(), Not(HasSubstr("stopped")));
 }

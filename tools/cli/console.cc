@@ -13,7 +13,7 @@ namespace {
 
 OutputQueue* output_queue = nullptr;
 
-void PrintTrouble(const char* prefix, absl::string_view text) {
+void PrintDiagnostic(const char* prefix, absl::string_view text) {
   const char* erase_progress = isatty(STDERR_FILENO) != 0 ? "\r\x1b[K" : "";
   PrintLineTo(stderr, absl::StrCat(erase_progress, prefix, text));
 }
@@ -25,9 +25,9 @@ int ExitStatusOf(const absl::Status& status) {
   return absl::IsInvalidArgument(status) ? kExitBadInput : 1;
 }
 
-void PrintError(const absl::Status& status) { PrintTrouble(kErrorPrefix, status.message()); }
+void PrintError(const absl::Status& status) { PrintDiagnostic(kErrorPrefix, status.message()); }
 
-void PrintWarning(const std::string& warning) { PrintTrouble(kWarningPrefix, warning); }
+void PrintWarning(const std::string& warning) { PrintDiagnostic(kWarningPrefix, warning); }
 
 void PrintLine(const std::string& line) { PrintLineTo(stdout, line); }
 

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "kvstore/base/status.h"
+#include "kvstore/job/compression_names.h"
 #include "kvstore/job/job_folder.h"
 #include "kvstore/transport/address.h"
 #include "kvstore/wire/limits.h"
@@ -26,7 +27,9 @@ DEFINE_bool(insecure, false, "do without a secret, open to all who can reach the
 DEFINE_string(mode, "sync", "MODE: sync (default), async or ssp");
 DEFINE_uint64(staleness, kvtrain::Options().staleness,
               "STEPS: how far a worker may lead the slowest, in ssp mode (2)");
-DEFINE_string(compression, "none", "NAME: none (default), 2bit-auto, 2bit, bf16 or fp16");
+// gflags keeps a pointer to the description.
+static const std::string kCompressionHelp = "NAME: " + kvtrain::ListCompressionNames() + " (none)";
+DEFINE_string(compression, "none", kCompressionHelp.c_str());
 DEFINE_double(threshold, 0.5, "T: the magnitude that 2bit sends (0.5)");
 DEFINE_uint64(seed, 0, "N: the seed of everything random (0)");
 DEFINE_bool(json, false, "print JSON");

@@ -3,15 +3,14 @@
 #include <unistd.h>
 
 #include <condition_variable>
-#include <csignal>
 #include <deque>
 #include <mutex>
 #include <string_view>
-#include <thread>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "kvstore/base/time.h"
+#include "kvstore/transport/signal_free_thread.h"
 #include "tools/cli/console.h"
 
 namespace kvtrain {
@@ -59,11 +58,11 @@ struct OutputQueue::State {
   }
 
   // Returns false if the reader is stuck before the queue has shrunk to `most` bytes.
-  bool AwaitRoom(std::unique_lock<std::mutex>& lock, size_t most) {
-    while (bytes > most && Clock::now() < last_advance + kStuckAfter) {
+  bool AwaitRoom(std::unique_lock<std::mutex>& lock, size_t limit) {
+    while (bytes > limit && Clock::now() < last_advance + kStuckAfter) {
       changed.wait_until(lock, last_advance + kStuckAfter);
     }
-    return bytes <= most;
+    return bytes <= limit;
   }
 
   std::mutex mutex;
@@ -77,13 +76,7 @@ struct OutputQueue::State {
 };
 
 OutputQueue::OutputQueue() : state_(std::make_shared<State>()) {
-  // The thread inherits this mask, and so takes none of the process's signals.
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  std::thread([state = state_] { state->Run(); }).detach();
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  SignalFreeThread([state = state_] { state->Run(); }).detach();
 }
 
 OutputQueue::~OutputQueue() {
@@ -98,9 +91,9 @@ void OutputQueue::Write(int descriptor, std::string line) {
   ++state_->dropped;
 }
 
-void OutputQueue::Drain(bool patient) {
+void OutputQueue::Drain(bool wait_if_stuck) {
   std::unique_lock lock(state_->mutex);
-  if (state_->AwaitRoom(lock, 0) || !patient) return;
+  if (state_->AwaitRoom(lock, 0) || !wait_if_stuck) return;
   state_->changed.wait(lock, [this] { return state_->bytes == 0; });
 }
 

@@ -17,7 +17,7 @@ class OutputQueue {
 
   void Write(int descriptor, std::string line);
   // Waits until all has been written or, unless `patient`, the reader is stuck.
-  void Drain(bool patient);
+  void Drain(bool wait_if_stuck);
 
  private:
   struct State;

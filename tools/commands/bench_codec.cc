@@ -1,10 +1,9 @@
-#include <array>
 #include <cstring>
-#include <utility>
 
 #include "kernels/cpu/codecs.h"
 #include "kernels/device.h"
 #include "kvstore/base/time.h"
+#include "kvstore/job/compression_names.h"
 #include "tools/commands/bench.h"
 
 namespace kvtrain {
@@ -22,19 +21,14 @@ double Milliseconds(const Work& work) {
 // Each encoding is timed right after a memcpy of the same floats and divided by it, so that both
 // meet the same load on the machine.
 BenchResult BenchCodecs(const BenchOptions& options) {
-  constexpr std::array<std::pair<const char*, Codec>, 4> kCodecs = {{
-      {"2bit", {Encoding::kTwoBit, 0.5, -0.5}},
-      {"2bit-auto", {Encoding::kTwoBitAuto}},
-      {"bf16", {Encoding::kBFloat16}},
-      {"fp16", {Encoding::kFloat16}},
-  }};
   const size_t count = options.values;
   const std::vector<float> values = NormalValues(count, 0.2, options.seed);
   std::vector<float> copy(count);
 
   BenchResult result = {{"values", count}, {"instruction_set", cpu::InstructionSet()}};
-  for (const auto& entry : kCodecs) {
-    const Codec& codec = entry.second;
+  for (const NamedCompression& entry : kCompressions) {
+    const Codec& codec = entry.codec;
+    if (codec.encoding == Encoding::kFloat32) continue;
     const DeviceArray<float> residual(HostDevice(), count);
     std::vector<std::byte> encoded(EncodedBytes(codec.encoding, count));
     std::vector<double> copying;
@@ -50,7 +44,7 @@ BenchResult BenchCodecs(const BenchOptions& options) {
           Milliseconds([&] { cpu::Decode(codec, encoded.data(), count, {}, copy.data()); }));
       ratios.push_back(encoding.back() / copying.back());
     }
-    result["codecs"][entry.first] = {
+    result["codecs"][entry.name] = {
         {"memcpy_ms", Median(copying)},
         {"encode_ms", Median(encoding)},
         {"decode_ms", Median(decoding)},

@@ -4,27 +4,27 @@
 #include "kvstore/base/status.h"
 #include "tools/cli/console.h"
 #include "tools/commands/commands.h"
-#include "tools/observe/findings.h"
+#include "tools/observe/checks.h"
 
 namespace kvtrain {
 namespace {
 
 // Returns how many are problems.
-int PrintFindings(const std::vector<Finding>& findings) {
+int PrintCheckResults(const std::vector<CheckResult>& results) {
   constexpr std::array kLevels = {"ok", "note", "PROBLEM"};
   int problems = 0;
-  for (const Finding& finding : findings) {
-    PrintLine(absl::StrFormat("%-7s  %-10s  %s", kLevels[static_cast<size_t>(finding.level)],
-                              finding.subject, finding.text));
-    if (!finding.fix.empty()) PrintLine(absl::StrFormat("%21s-> %s", "", finding.fix));
-    if (finding.level == Finding::Level::kProblem) ++problems;
+  for (const CheckResult& result : results) {
+    PrintLine(absl::StrFormat("%-7s  %-10s  %s", kLevels[static_cast<size_t>(result.level)],
+                              result.subject, result.text));
+    if (!result.fix.empty()) PrintLine(absl::StrFormat("%21s-> %s", "", result.fix));
+    if (result.level == CheckResult::Level::kProblem) ++problems;
   }
   return problems;
 }
 
 absl::Status RunDiagnose(const Arguments& arguments) {
-  int problems = PrintFindings(ExamineHost());
-  problems += PrintFindings(ExamineJob(arguments));
+  int problems = PrintCheckResults(CheckHost());
+  problems += PrintCheckResults(CheckJob(arguments));
   if (problems == 0) return absl::OkStatus();
   return absl::FailedPreconditionError(
       absl::StrCat("found ", problems, problems == 1 ? " problem" : " problems"));

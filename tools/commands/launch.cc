@@ -19,6 +19,7 @@ DEFINE_string(remote_kvtrain, "", "PATH: where kvtrain is on the hosts (where it
 DEFINE_string(env, "", "NAME[=VALUE]: a variable for every process; may be repeated");
 DEFINE_string(env_worker, "", "NAME[=VALUE]: a variable for the workers");
 DEFINE_string(env_server, "", "NAME[=VALUE]: a variable for the servers");
+DEFINE_uint32(protocol, 0, "N: the launcher's protocol version");
 
 namespace kvtrain {
 namespace {
@@ -133,10 +134,10 @@ Command LaunchCommand() {
 Command AgentCommand() {
   return {"agent",
           "Runs one process for a launcher on another host; not for use by hand.",
-          "",
-          {},
+          "--protocol N",
+          {"protocol"},
           Command::Positionals::kNone,
-          [](const Arguments& /*arguments*/) { return RunAgent(); }};
+          [](const Arguments& /*arguments*/) { return RunAgent(FLAGS_protocol); }};
 }
 
 }  // namespace kvtrain

@@ -15,12 +15,12 @@ DECLARE_string(advertise);
 
 namespace kvtrain {
 
-// `scheduler` is its address, if that is known. `usual_port` stands in for --port.
+// `scheduler` is the scheduler's address, if it is known. `usual_port` applies without --port.
 absl::StatusOr<ListenOptions> ReadListenOptions(const Arguments& arguments,
                                                 const Environment& settings,
                                                 const std::string& scheduler, int usual_port);
 
-// On the host of `listen`. Null without --metrics-port.
+// Starts serving metrics on the host of `listen`. Returns null without --metrics-port.
 absl::StatusOr<std::unique_ptr<MetricsServer>> ServeMetrics(const Arguments& arguments,
                                                             const ListenOptions& listen);
 

@@ -2,7 +2,6 @@
 
 #include <filesystem>
 
-#include "absl/cleanup/cleanup.h"
 #include "kvstore/base/status.h"
 #include "kvstore/blob/output_file.h"
 #include "tools/cli/console.h"
@@ -31,7 +30,7 @@ absl::Status PredictInto(OutputFile& file, const ExportedModel& model) {
       [&](std::string_view text) { return file.Write(text); }, PrintWarning);
 }
 
-// The file appears only when it is whole, and an earlier one outlives a failure.
+// The output appears only when it is complete, and an earlier file survives a failure.
 absl::Status PredictIntoFile(fs::path path, const ExportedModel& model) {
   std::error_code error;
   // A link such as /dev/stdout stands for a file that is open already, and must not be replaced.
@@ -44,17 +43,17 @@ absl::Status PredictIntoFile(fs::path path, const ExportedModel& model) {
     if (fs::equivalent(input, path, error))
       return Invalid("--output is one of the files of --data");
   }
+  if (fs::is_directory(path, error))
+    return Invalid("cannot write ", path.string(), ": it is a folder");
   const bool in_place = fs::is_other(path, error) || fs::is_symlink(path, error);
-  const fs::path written =
-      in_place ? path : fs::path(absl::StrCat(path.string(), ".", getpid(), ".partial"));
-  const absl::Cleanup tidy = [&] {
-    if (!in_place) fs::remove(written, error);
+  const auto write = [&](const fs::path& target) {
+    KVTRAIN_ASSIGN(OutputFile file, OutputFile::Open(target, OutputFile::Mode::kTruncate));
+    KVTRAIN_TRY(PredictInto(file, model));
+    return in_place ? absl::OkStatus() : file.Sync();
   };
-  KVTRAIN_ASSIGN(OutputFile file, OutputFile::Open(written, OutputFile::Mode::kTruncate));
-  KVTRAIN_TRY(PredictInto(file, model));
-  if (in_place) return absl::OkStatus();
-  fs::rename(written, path, error);
-  return error ? Invalid("cannot write ", path.string(), ": ", error.message()) : absl::OkStatus();
+  // No lock keeps two commands from writing the same file, so each has its own temporary one.
+  return in_place ? write(path)
+                  : WriteAtomically(path, write, absl::StrCat(".", getpid(), ".partial"));
 }
 
 absl::Status RunPredict(const Arguments& arguments) {

@@ -15,7 +15,7 @@
 #include "tools/commands/commands.h"
 #include "tools/commands/listen_flags.h"
 #include "tools/commands/sigterm_grace.h"
-#include "tools/launch/folder_claim.h"
+#include "tools/launch/job_folder_lock.h"
 
 DEFINE_string(state_file, "",
               "FILE: what a restarted scheduler resumes from (in the job's folder)");
@@ -24,8 +24,8 @@ DEFINE_int32(grace, 30, "SECONDS: how long to outlast a SIGTERM, while the worke
 namespace kvtrain {
 namespace {
 
-// A stranger who has recorded a handshake can try guesses at leisure.
-constexpr size_t kShortestSafeSecret = 16;
+// Anyone who has recorded a handshake can try to guess a short secret offline.
+constexpr size_t kMinSafeSecretLength = 16;
 
 // A role has a connection for each worker, and the usual soft limit is 1024.
 void RaiseDescriptorLimit() {
@@ -35,8 +35,8 @@ void RaiseDescriptorLimit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-// Whoever gives the job an id also sees to it that the job has one scheduler at a time. The lock of
-// one whose host has died may outlast it, and must not keep its successor out.
+// A launcher that sets the job's id also makes sure that the job has one scheduler at a time. Then
+// the scheduler's lock is not exclusive, since that of a dead host could keep its successor out.
 absl::StatusOr<std::unique_ptr<FolderLock>> LockJobFolder(const Environment& settings,
                                                           uint64_t job) {
   if (settings.job_dir.empty()) return nullptr;
@@ -80,10 +80,10 @@ absl::Status RunScheduler(const Arguments& arguments) {
   KVTRAIN_ASSIGN(SchedulerOptions options, ReadSchedulerOptions(arguments, settings));
   KVTRAIN_ASSIGN(const auto metrics, ServeMetrics(arguments, options.listen));
   options.on_report = [&](const proto::StatusReport& report) {
-    if (report.phase() == proto::PHASE_RUNNING) OutlastSigterm(grace);
-    if (metrics) metrics->Show(report);
+    if (report.phase() == proto::PHASE_RUNNING) DeferStopSignals(grace);
+    if (metrics) metrics->Update(report);
   };
-  if (!settings.secret.empty() && settings.secret.size() < kShortestSafeSecret) {
+  if (!settings.secret.empty() && settings.secret.size() < kMinSafeSecretLength) {
     PrintWarning("a secret this short can be guessed; `openssl rand -hex 32` makes a good one");
   }
 
@@ -112,8 +112,8 @@ absl::Status RunServer(const Arguments& arguments) {
   KVTRAIN_ASSIGN(options.listen, ReadListenOptions(arguments, settings, options.scheduler, 0));
   KVTRAIN_ASSIGN(const auto metrics, ServeMetrics(arguments, options.listen));
   options.on_report = [&](const proto::Node& node) {
-    OutlastSigterm(grace);
-    if (metrics) metrics->Show(node);
+    DeferStopSignals(grace);
+    if (metrics) metrics->Update(node);
   };
 
   KVTRAIN_ASSIGN(const Credentials credentials, FindCredentials(settings));

@@ -10,10 +10,10 @@ namespace kvtrain {
 namespace {
 
 std::atomic<unsigned> grace_seconds = 0;
-// The first that came, or 0.
-std::atomic<int> put_off = 0;
+// The first stop signal that arrived, or 0.
+std::atomic<int> deferred_signal = 0;
 
-void DieOf(int signal) {
+void DieOfSignal(int signal) {
   std::signal(signal, SIG_DFL);
   std::raise(signal);
   // A container's first process is spared the signals that it does not handle.
@@ -21,9 +21,9 @@ void DieOf(int signal) {
 }
 
 void OnStopSignal(int signal) {
-  if (int none = 0; !put_off.compare_exchange_strong(none, signal)) {
-    // A terminal that closes sends two.
-    if (signal != SIGHUP) DieOf(signal);
+  if (int none = 0; !deferred_signal.compare_exchange_strong(none, signal)) {
+    // A terminal that closes sends SIGHUP twice.
+    if (signal != SIGHUP) DieOfSignal(signal);
     return;
   }
   const std::string_view name = signal == SIGTERM  ? "got SIGTERM"
@@ -39,20 +39,20 @@ void OnStopSignal(int signal) {
 
 }  // namespace
 
-void OutlastSigterm(Duration grace) {
+void DeferStopSignals(Duration grace) {
   const auto seconds =
       static_cast<unsigned>(std::chrono::ceil<std::chrono::seconds>(grace).count());
   if (seconds == 0 || grace_seconds.exchange(seconds) != 0) return;
-  std::signal(SIGALRM, [](int /*signal*/) { DieOf(put_off); });
+  std::signal(SIGALRM, [](int /*signal*/) { DieOfSignal(deferred_signal); });
   std::signal(SIGTERM, OnStopSignal);
   for (const int signal : {SIGINT, SIGHUP}) {
-    // As under nohup.
+    // A signal that was ignored, as under nohup, stays ignored.
     if (std::signal(signal, OnStopSignal) == SIG_IGN) std::signal(signal, SIG_IGN);
   }
 }
 
-void HonourSigterm() {
-  if (put_off != 0) DieOf(put_off);
+void RaiseDeferredSignal() {
+  if (deferred_signal != 0) DieOfSignal(deferred_signal);
 }
 
 }  // namespace kvtrain

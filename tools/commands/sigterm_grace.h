@@ -1,5 +1,5 @@
-// Kubernetes, Slurm and a terminal signal every role at once, but the workers need the others to
-// save.
+// Kubernetes, Slurm and a terminal signal every role at once, but the workers can save only while
+// the servers and the scheduler are still there.
 #pragma once
 
 #include "kvstore/base/time.h"
@@ -8,9 +8,9 @@ namespace kvtrain {
 
 // From now on, the first SIGTERM, SIGINT or SIGHUP ends this process only after `grace`. Any thread
 // may call it.
-void OutlastSigterm(Duration grace);
+void DeferStopSignals(Duration grace);
 
-// Dies of a signal that was put off, if there was one.
-void HonourSigterm();
+// If a signal was deferred, ends this process with it.
+void RaiseDeferredSignal();
 
 }  // namespace kvtrain

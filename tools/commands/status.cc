@@ -9,8 +9,8 @@ namespace kvtrain {
 namespace {
 
 absl::Status RunStatus(const Arguments& arguments) {
-  KVTRAIN_ASSIGN(JobContact job, FindJob(arguments));
-  KVTRAIN_ASSIGN(const proto::StatusReport report, AskJob(job));
+  KVTRAIN_ASSIGN(JobEndpoint job, FindJob(arguments));
+  KVTRAIN_ASSIGN(const proto::StatusReport report, QueryJobStatus(job));
   PrintLine(FLAGS_json ? StatusAsJson(report) : StatusAsTable(report));
   return absl::OkStatus();
 }

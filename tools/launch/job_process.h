@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "kvstore/blob/output_file.h"
+#include "proto/agent.pb.h"
 #include "tools/launch/role_spec.h"
 #include "tools/process/process_group.h"
 #include "tools/process/process_tree.h"
@@ -17,62 +18,66 @@ namespace kvtrain {
 // One process of a job, here or on another host: its output, and how it ended.
 class JobProcess {
  public:
-  // What a job's processes share. It must outlive them, and they the group's last Pump.
+  // What a job's processes share. It must outlive them, and they must outlive the group's last
+  // ProcessEvents.
   struct Context {
     const LaunchOptions& options;
-    const FolderClaim& claim;
+    const JobFolderLock& folder_lock;
     std::unique_ptr<ProcessGroup> group;
     std::set<std::string> shown_warnings;
   };
 
-  static absl::StatusOr<std::unique_ptr<JobProcess>> Start(const RoleSpec& task, Context& context);
+  static absl::StatusOr<std::unique_ptr<JobProcess>> Start(const RoleSpec& role, Context& context);
 
   // As in "server 1".
   const std::string& name() const { return name_; }
-  // Where it listens, once it has said so.
+  // The address at which a scheduler or server listens, once it has printed it.
   const std::string& address() const { return address_; }
   // False while its host is still being reached.
   bool started() const { return pid_ != 0; }
   bool ended() const { return ended_; }
-  // On its own host.
+  // The pid on the process's own host.
   pid_t pid() const { return pid_; }
 
-  // Brings the next two up to date; for a process on another host, a moment later.
+  // Updates stopped_since() and TakeHasRead(). For a process on another host, they change a moment
+  // later.
   void Inspect();
-  // Since when it has been seen stopped by a signal, or kNever.
+  // Since when the process has been seen stopped by a signal, or kNever.
   Time stopped_since() const { return stopped_since_; }
-  // Whether it has been seen to read anything since the last call.
+  // Whether the process has been seen to read anything since the last call.
   bool TakeHasRead() { return std::exchange(has_read_, false); }
 
-  // As ProcessTree::Terminate. If there is no handler, heeds() turns false.
+  // Calls ProcessTree::Terminate on the process's host, and sets handles_sigterm() to the result.
   void Terminate(pid_t program);
-  bool heeds() const { return heeds_; }
-  // `cause` then stands for how it ended, as in "has been silent for 10 s".
+  bool handles_sigterm() const { return handles_sigterm_; }
+  // Kills the process. Cause() then returns `cause`, as in "has been silent for 10 s".
   void Kill(const std::string& cause);
-  // Makes a process that is not wanted any more end soon.
+  // Makes a process that is no longer needed exit soon.
   void Release();
   // Tells a remote process's agent that the launcher is alive.
-  void Reassure() const;
+  void SendHeartbeat() const;
 
-  // These are for one that has ended. The status is unset if it did not exit by itself.
+  // The rest are for a process that has ended. There is no exit status if it did not exit by
+  // itself.
   std::optional<int> exit_status() const;
-  // It was killed outright or cut off, through no fault of its program.
-  bool vanished() const;
+  // Whether it got SIGKILL or its host was cut off, so that its program is not at fault.
+  bool was_killed() const;
   // As in "was ended by signal 9 (Killed)".
   std::string Cause() const;
-  // Its name, its id and the cause.
-  std::string ExitReport() const;
-  // Its own account of its failure, or else the exit report with its last lines.
-  absl::Status Explain() const;
-  // Prints its own account as a warning, for an error that will not be the job's.
+  // The name, the pid and the cause, as in "worker 1 (pid 3) exited with status 1".
+  std::string DescribeEnd() const;
+  // The error that the process printed, or else DescribeEnd() with its last lines of output.
+  absl::Status AsError() const;
+  // Prints the process's own error as a warning, for a failure that will not be the job's.
   void ShowOwnError() const;
 
  private:
-  JobProcess(const RoleSpec& task, Context& context);
+  JobProcess(const RoleSpec& role, Context& context);
 
-  ProcessSpec Describe(const RoleSpec& task);
-  void OnLine(const std::string& line, bool is_stderr);
-  bool OnAgentLine(const std::string& line);
+  ProcessSpec ToProcessSpec(const RoleSpec& role);
+  void SendToAgent(const proto::AgentRequest& request) const;
+  void OnAgentReport(const proto::AgentReport& report);
+  void OnLine(std::string line, bool is_stderr);
   void OnExit(int wait_status);
   void OnActivity(const ProcessTree::Activity& activity);
   bool IsShown() const;
@@ -86,20 +91,21 @@ class JobProcess {
   std::string child_name_;
   int child_status_ = 0;
   pid_t pid_ = 0;
-  // Set while it runs on this host.
+  // Set while the process runs, if it is on this host.
   std::optional<ProcessTree> tree_;
   uint64_t bytes_read_ = 0;
   bool has_read_ = false;
   Time stopped_since_ = kNever;
   std::optional<int> wait_status_;
   bool ended_ = false;
-  bool heeds_ = true;
-  std::string killed_for_;
+  bool handles_sigterm_ = true;
+  std::string kill_cause_;
   std::string address_;
   std::optional<OutputFile> log_;
   std::deque<std::string> last_errors_;
-  // The error that a kvtrain command gave. It is held back, since every process may give one.
-  std::string own_account_;
+  // The last error that a kvtrain command printed. It is held back, since one failure makes every
+  // process print an error.
+  std::string own_error_;
 };
 
 }  // namespace kvtrain

@@ -8,7 +8,7 @@
 
 namespace kvtrain {
 
-// What the flags of WithLauncherFlags say. The workers' command is left to the caller.
+// Reads the flags of WithLauncherFlags. The caller fills in the workers' command.
 absl::StatusOr<LaunchOptions> ReadLaunchOptions(const Arguments& arguments,
                                                 const Environment& settings,
                                                 const std::optional<Cluster>& cluster = {});

@@ -29,8 +29,8 @@ struct LaunchOptions {
   Variables scheduler_environment;
   Variables server_environment;
   Variables worker_environment;
-  // The workers are this program, and the user should see one program: they get the standard
-  // output, and of the rest only warnings and the first error are shown.
+  // The workers are kvtrain itself, and the user should see one program. They write to the standard
+  // output directly, and of their other output only warnings and the first error are shown.
   bool as_one_program = false;
   // Where servers and workers run, if not on this host. The scheduler always runs here.
   std::optional<Cluster> cluster;

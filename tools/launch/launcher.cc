@@ -9,44 +9,45 @@
 #include "kvstore/transport/security.h"
 #include "tools/cli/console.h"
 #include "tools/cli/output_queue.h"
-#include "tools/launch/folder_claim.h"
+#include "tools/launch/job_folder_lock.h"
 #include "tools/launch/remote/copy_folder.h"
-#include "tools/launch/supervisor.h"
+#include "tools/launch/run_job.h"
 
 namespace kvtrain {
 namespace {
 
-Supervisor::Outcome RunUntilDone(LaunchOptions& options, const FolderClaim& claim) {
+JobOutcome RunUntilDone(LaunchOptions& options, const JobFolderLock& folder_lock) {
   for (int restarts_left = options.shape.max_restarts;; --restarts_left) {
-    Supervisor::Outcome outcome = Supervisor(options, claim, restarts_left).Run();
-    claim.ForgetScheduler();
+    JobOutcome outcome = RunJobOnce(options, folder_lock, restarts_left);
+    folder_lock.RemoveSchedulerFiles();
     if (outcome.interruption != 0 || restarts_left == 0 || !absl::IsUnavailable(outcome.status)) {
       return outcome;
     }
     // Until the job has trained, any checkpoint in its folder is an earlier run's.
     if (outcome.trained) options.worker_environment["KVTRAIN_RESUME"] = "1";
-    const int most = options.shape.max_restarts;
+    const int limit = options.shape.max_restarts;
     PrintWarning(absl::StrCat(outcome.status.message(), "; starting the job again",
                               outcome.trained ? ", from its last checkpoint if it has one" : "",
-                              " (restart ", most - restarts_left + 1, " of ", most, ")"));
+                              " (restart ", limit - restarts_left + 1, " of ", limit, ")"));
   }
 }
 
-absl::StatusOr<Supervisor::Outcome> PrepareAndRun(LaunchOptions& options) {
+absl::StatusOr<JobOutcome> PrepareAndRun(LaunchOptions& options) {
   if (options.cluster && !options.job_dir.empty()) {
     options.job_dir = std::filesystem::absolute(options.job_dir).lexically_normal();
   }
-  KVTRAIN_ASSIGN(const std::unique_ptr<FolderClaim> claim, FolderClaim::Take(options.job_dir));
+  KVTRAIN_ASSIGN(const std::unique_ptr<JobFolderLock> folder_lock,
+                 JobFolderLock::Take(options.job_dir));
   if (options.secret.empty() && !options.insecure) {
     options.secret = NewSecret();
-    KVTRAIN_TRY(claim->KeepSecret(options.secret));
+    KVTRAIN_TRY(folder_lock->StoreSecret(options.secret));
   }
   if (options.cluster && options.cluster->copies_folder) {
     int interruption = 0;
     absl::Status copied = CopyWorkingFolder(*options.cluster, options.job_dir, interruption);
-    if (!copied.ok()) return Supervisor::Outcome{copied, interruption};
+    if (!copied.ok()) return JobOutcome{copied, interruption};
   }
-  return RunUntilDone(options, *claim);
+  return RunUntilDone(options, *folder_lock);
 }
 
 }  // namespace
@@ -56,9 +57,9 @@ absl::Status Launch(LaunchOptions options) {
   OutputQueue output;
   PrintThrough(&output);
   const absl::Cleanup print_directly = [] { PrintThrough(nullptr); };
-  const absl::StatusOr<Supervisor::Outcome> outcome = PrepareAndRun(options);
+  const absl::StatusOr<JobOutcome> outcome = PrepareAndRun(options);
   const int interruption = outcome.ok() ? outcome->interruption : 0;
-  output.Drain(/*patient=*/interruption == 0);
+  output.Drain(/*wait_if_stuck=*/interruption == 0);
   if (interruption == 0) return outcome.ok() ? outcome->status : outcome.status();
   std::raise(interruption);
   return absl::CancelledError("the job was interrupted");

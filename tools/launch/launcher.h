@@ -5,8 +5,8 @@
 
 namespace kvtrain {
 
-// Runs a job, and returns its first failure. Whatever happens, none of its processes is left
-// running. On SIGINT, SIGTERM or SIGHUP it lets the workers save, and then takes the signal itself.
+// Runs a job, with restarts, and returns its first failure. None of its processes is ever left
+// running. On SIGINT, SIGTERM or SIGHUP it lets the workers save, and then dies of that signal.
 absl::Status Launch(LaunchOptions options);
 
 }  // namespace kvtrain

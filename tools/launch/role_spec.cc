@@ -9,8 +9,8 @@
 
 namespace kvtrain {
 
-RoleSpecFactory::RoleSpecFactory(const LaunchOptions& options, const FolderClaim& claim)
-    : options_(options), claim_(claim), master_port_(FreePort()) {}
+RoleSpecFactory::RoleSpecFactory(const LaunchOptions& options, const JobFolderLock& folder_lock)
+    : options_(options), folder_lock_(folder_lock), master_port_(FreePort()) {}
 
 const Host* RoleSpecFactory::HostOf(proto::Role role, int rank) const {
   if (!options_.cluster || role == proto::ROLE_SCHEDULER) return nullptr;
@@ -18,11 +18,11 @@ const Host* RoleSpecFactory::HostOf(proto::Role role, int rank) const {
 }
 
 RoleSpec RoleSpecFactory::Make(proto::Role role, int rank) const {
-  RoleSpec task{role, rank, HostOf(role, rank)};
-  if (role == proto::ROLE_SCHEDULER) DescribeScheduler(task);
-  if (role == proto::ROLE_SERVER) DescribeServer(task);
-  if (role == proto::ROLE_WORKER) DescribeWorker(task);
-  task.environment.insert({{"KVTRAIN_SCHEDULER", scheduler_},
+  RoleSpec spec{role, rank, HostOf(role, rank)};
+  if (role == proto::ROLE_SCHEDULER) DescribeScheduler(spec);
+  if (role == proto::ROLE_SERVER) DescribeServer(spec);
+  if (role == proto::ROLE_WORKER) DescribeWorker(spec);
+  spec.environment.insert({{"KVTRAIN_SCHEDULER", scheduler_},
                            {"KVTRAIN_RANK", absl::StrCat(rank)},
                            {"KVTRAIN_NUM_WORKERS", absl::StrCat(options_.shape.workers)},
                            {"KVTRAIN_NUM_SERVERS", absl::StrCat(options_.shape.servers)},
@@ -31,75 +31,76 @@ RoleSpec RoleSpecFactory::Make(proto::Role role, int rank) const {
                            {"KVTRAIN_INSECURE", options_.insecure ? "1" : "0"},
                            {"KVTRAIN_TRANSPORT", options_.shares_memory ? "auto" : "tcp"},
                            {"KVTRAIN_SAME_HOST", options_.cluster ? "0" : "1"}});
-  task.environment["KVTRAIN_SECRET"] = options_.secret;
-  task.environment["KVTRAIN_SECRET_FILE"] = "";
-  // This job is the launcher's alone, whatever started the launcher.
+  spec.environment["KVTRAIN_SECRET"] = options_.secret;
+  spec.environment["KVTRAIN_SECRET_FILE"] = "";
+  // ps-lite's variables must not leak in from whatever started the launcher.
   for (const char* name : {"DMLC_ROLE", "DMLC_PS_ROOT_URI", "DMLC_NODE_HOST", "DMLC_INTERFACE"}) {
-    if (std::getenv(name) != nullptr) task.environment.emplace(name, "");
+    if (std::getenv(name) != nullptr) spec.environment.emplace(name, "");
   }
-  if (task.host == nullptr) return task;
+  if (spec.host == nullptr) return spec;
   // ssh passes on none of these, and the command would not mean the same without them.
   for (const char* name : {"PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "OMP_NUM_THREADS"}) {
-    if (const char* value = std::getenv(name)) task.environment.emplace(name, value);
+    if (const char* value = std::getenv(name)) spec.environment.emplace(name, value);
   }
-  return task;
+  return spec;
 }
 
-void RoleSpecFactory::DescribeScheduler(RoleSpec& task) const {
+void RoleSpecFactory::DescribeScheduler(RoleSpec& spec) const {
   const JobShape& shape = options_.shape;
-  task.environment = options_.scheduler_environment;
-  task.environment["KVTRAIN_JOB_ID"] = absl::StrCat(claim_.job());
-  task.argv = {OwnProgram(),
+  spec.environment = options_.scheduler_environment;
+  spec.environment["KVTRAIN_JOB_ID"] = absl::StrCat(folder_lock_.job());
+  spec.argv = {OwnProgram(),
                "scheduler",
                absl::StrCat("--partitions=", shape.partitions),
                absl::StrCat("--replicas=", shape.replicas),
                absl::StrCat("--min-workers=", shape.required_workers()),
                absl::StrCat("--max-restarts=", shape.max_restarts),
-               "--state-file=" + claim_.state_file()};
-  task.argv.insert(task.argv.end(), options_.scheduler_flags.begin(),
+               "--state-file=" + folder_lock_.state_file()};
+  spec.argv.insert(spec.argv.end(), options_.scheduler_flags.begin(),
                    options_.scheduler_flags.end());
   if (!options_.cluster) return;
   const std::string& given = options_.cluster->advertise;
   const std::string own = given.empty() ? options_.cluster->OwnAddress() : given;
-  // A name may stand for another address here than elsewhere.
+  // A host name may resolve differently here than on other hosts, so with one, listen on all
+  // addresses.
   if (given.empty() && own != HostName()) {
-    task.argv.push_back("--bind=" + own);
+    spec.argv.push_back("--bind=" + own);
   } else {
-    task.argv.insert(task.argv.end(), {"--bind=0.0.0.0", "--advertise=" + own});
+    spec.argv.insert(spec.argv.end(), {"--bind=0.0.0.0", "--advertise=" + own});
   }
 }
 
-void RoleSpecFactory::DescribeServer(RoleSpec& task) const {
-  task.environment = options_.server_environment;
-  task.argv = {options_.cluster ? options_.cluster->program : OwnProgram(), "server"};
-  if (options_.cluster) task.argv.emplace_back("--bind=auto");
-  task.argv.insert(task.argv.end(), options_.server_flags.begin(), options_.server_flags.end());
+void RoleSpecFactory::DescribeServer(RoleSpec& spec) const {
+  spec.environment = options_.server_environment;
+  spec.argv = {options_.cluster ? options_.cluster->program : OwnProgram(), "server"};
+  if (options_.cluster) spec.argv.emplace_back("--bind=auto");
+  spec.argv.insert(spec.argv.end(), options_.server_flags.begin(), options_.server_flags.end());
 }
 
-void RoleSpecFactory::DescribeWorker(RoleSpec& task) const {
+void RoleSpecFactory::DescribeWorker(RoleSpec& spec) const {
   const int workers = options_.shape.workers;
   int local_rank = 0;
   int local_workers = 0;
   for (int other = 0; other < workers; ++other) {
     const Host* host = HostOf(proto::ROLE_WORKER, other);
-    if (host != nullptr && (host->name != task.host->name || host->port != task.host->port)) {
+    if (host != nullptr && (host->name != spec.host->name || host->port != spec.host->port)) {
       continue;
     }
     ++local_workers;
-    if (other < task.rank) ++local_rank;
+    if (other < spec.rank) ++local_rank;
   }
   const Host* first = HostOf(proto::ROLE_WORKER, 0);
-  task.argv = options_.command;
-  task.environment = options_.worker_environment;
-  task.environment.insert({{"RANK", absl::StrCat(task.rank)},
+  spec.argv = options_.command;
+  spec.environment = options_.worker_environment;
+  spec.environment.insert({{"RANK", absl::StrCat(spec.rank)},
                            {"LOCAL_RANK", absl::StrCat(local_rank)},
                            {"WORLD_SIZE", absl::StrCat(workers)},
                            {"LOCAL_WORLD_SIZE", absl::StrCat(local_workers)},
                            {"MASTER_ADDR", first == nullptr ? "127.0.0.1" : first->name},
                            {"MASTER_PORT", absl::StrCat(master_port_)}});
   // On another host, the agent counts the cores.
-  if (task.host == nullptr && std::getenv("OMP_NUM_THREADS") == nullptr) {
-    task.environment.emplace("OMP_NUM_THREADS", absl::StrCat(CoresPerWorker(workers)));
+  if (spec.host == nullptr && std::getenv("OMP_NUM_THREADS") == nullptr) {
+    spec.environment.emplace("OMP_NUM_THREADS", absl::StrCat(CoresPerWorker(workers)));
   }
 }
 

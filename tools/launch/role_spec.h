@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "proto/control.pb.h"
-#include "tools/launch/folder_claim.h"
+#include "tools/launch/job_folder_lock.h"
 #include "tools/launch/launch_options.h"
 
 namespace kvtrain {
@@ -21,9 +21,9 @@ struct RoleSpec {
 
 class RoleSpecFactory {
  public:
-  RoleSpecFactory(const LaunchOptions& options, const FolderClaim& claim);
+  RoleSpecFactory(const LaunchOptions& options, const JobFolderLock& folder_lock);
 
-  // Empty until the scheduler has said it. Any later scheduler listens there too.
+  // The scheduler's address, or empty until it is known. A restarted scheduler listens there too.
   const std::string& scheduler() const { return scheduler_; }
   void set_scheduler(const std::string& address) { scheduler_ = address; }
 
@@ -31,12 +31,12 @@ class RoleSpecFactory {
   RoleSpec Make(proto::Role role, int rank) const;
 
  private:
-  void DescribeScheduler(RoleSpec& task) const;
-  void DescribeServer(RoleSpec& task) const;
-  void DescribeWorker(RoleSpec& task) const;
+  void DescribeScheduler(RoleSpec& spec) const;
+  void DescribeServer(RoleSpec& spec) const;
+  void DescribeWorker(RoleSpec& spec) const;
 
   const LaunchOptions& options_;
-  const FolderClaim& claim_;
+  const JobFolderLock& folder_lock_;
   // For programs that also use torch.distributed, whose rank 0 will listen there.
   const int master_port_;
   std::string scheduler_;

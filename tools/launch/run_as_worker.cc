@@ -57,7 +57,7 @@ absl::Status RunAsWorker(const Arguments& arguments, const Environment& settings
     KVTRAIN_ASSIGN(const Credentials credentials, FindCredentials(settings));
     choice.options.network = std::make_shared<Network>(credentials);
   }
-  // Where every role gets this command, the servers have read their flags from it.
+  // Under ps-lite's launchers every role gets this command line, so server flags are allowed.
   KVTRAIN_ASSIGN(const PsLiteVariables ps_lite, ReadPsLiteVariables());
   for (const auto& [name, value] : arguments.flags) {
     if (!cluster && ps_lite.role.empty() && IsForServers(name))

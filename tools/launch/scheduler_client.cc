@@ -9,10 +9,10 @@
 namespace kvtrain {
 namespace {
 
-// It doubles with each repeat, so that a slow link gets its turn too.
-constexpr Duration kFirstPatience = std::chrono::milliseconds(500);
-constexpr Duration kLongestPatience = std::chrono::seconds(4);
-constexpr Duration kLookInterval = std::chrono::milliseconds(20);
+// The wait doubles with each retry, so that an answer gets through a slow link too.
+constexpr Duration kFirstRetryAfter = std::chrono::milliseconds(500);
+constexpr Duration kMaxRetryAfter = std::chrono::seconds(4);
+constexpr Duration kPollInterval = std::chrono::milliseconds(20);
 
 }  // namespace
 
@@ -22,39 +22,39 @@ SchedulerClient::SchedulerClient(std::string address, const std::string& secret)
 SchedulerClient::SchedulerClient(std::string address, const Credentials& credentials)
     : address_(std::move(address)), channel_(Channel::Purpose::kControl, credentials) {}
 
-void SchedulerClient::Ask(const proto::StatusQuery& query) {
-  *question_.emplace().header.mutable_status_query() = query;
-  patience_ = kFirstPatience;
+void SchedulerClient::QueryStatus(const proto::StatusQuery& query) {
+  *request_.emplace().header.mutable_status_query() = query;
+  retry_after_ = kFirstRetryAfter;
   Send();
 }
 
-void SchedulerClient::Mourn(proto::Role role, int rank, const std::string& cause) {
-  proto::ExitReport& exit_report = *question_.emplace().header.mutable_exit_report();
+void SchedulerClient::ReportExit(proto::Role role, int rank, const std::string& cause) {
+  proto::ExitReport& exit_report = *request_.emplace().header.mutable_exit_report();
   exit_report.set_role(role);
   exit_report.set_rank(rank);
   exit_report.set_cause(cause);
-  patience_ = kFirstPatience;
+  retry_after_ = kFirstRetryAfter;
   Send();
 }
 
 void SchedulerClient::Send() {
   if (!dialer_) dialer_.emplace(channel_, address_, /*queue_limit=*/1);
-  dialer_->Send(*question_);
-  asked_at_ = Clock::now();
+  dialer_->Send(*request_);
+  sent_at_ = Clock::now();
 }
 
 std::optional<SchedulerClient::Answer> SchedulerClient::TakeAnswer() {
-  if (!question_) return std::nullopt;
+  if (!request_) return std::nullopt;
   const std::optional<absl::StatusOr<Message>> answer = dialer_->Receive();
   if (!answer) {
-    if (Clock::now() - asked_at_ < patience_) return std::nullopt;
-    // On a new connection, a late answer cannot pass for that to the next question.
+    if (Clock::now() - sent_at_ < retry_after_) return std::nullopt;
+    // The retry uses a new connection, so that a late answer is not taken for the next request's.
     dialer_.reset();
-    patience_ = std::min(2 * patience_, kLongestPatience);
+    retry_after_ = std::min(2 * retry_after_, kMaxRetryAfter);
     Send();
     return std::nullopt;
   }
-  question_.reset();
+  request_.reset();
   const std::string who = "the scheduler at " + address_;
   if (!answer->ok()) return Within(who, answer->status());
   const proto::Header& header = (*answer)->header;
@@ -62,14 +62,14 @@ std::optional<SchedulerClient::Answer> SchedulerClient::TakeAnswer() {
   return Within(who, FromProto(header.refusal()));
 }
 
-SchedulerClient::Answer AskScheduler(const std::string& address, const Credentials& credentials,
-                                     Duration timeout) {
-  SchedulerClient line(address, credentials);
-  line.Ask();
+SchedulerClient::Answer QueryScheduler(const std::string& address, const Credentials& credentials,
+                                       Duration timeout) {
+  SchedulerClient client(address, credentials);
+  client.QueryStatus();
   for (const Time deadline = Clock::now() + timeout; Clock::now() < deadline;) {
-    std::array items = {line.PollItem()};
-    Poll(items, Clock::now() + kLookInterval);
-    if (std::optional<SchedulerClient::Answer> answer = line.TakeAnswer())
+    std::array items = {client.PollItem()};
+    Poll(items, Clock::now() + kPollInterval);
+    if (std::optional<SchedulerClient::Answer> answer = client.TakeAnswer())
       return *std::move(answer);
   }
   return absl::UnavailableError(

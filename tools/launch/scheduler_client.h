@@ -10,7 +10,7 @@
 
 namespace kvtrain {
 
-// Puts one question at a time to a scheduler, and repeats it until it is answered.
+// Sends one request at a time to a scheduler, and resends it until it is answered.
 class SchedulerClient {
  public:
   using Answer = absl::StatusOr<proto::StatusReport>;
@@ -18,12 +18,12 @@ class SchedulerClient {
   SchedulerClient(std::string address, const std::string& secret);
   SchedulerClient(std::string address, const Credentials& credentials);
 
-  void Ask(const proto::StatusQuery& query = {});
+  void QueryStatus(const proto::StatusQuery& query = {});
   // Reports the death of whichever process holds the rank.
-  void Mourn(proto::Role role, int rank, const std::string& cause);
+  void ReportExit(proto::Role role, int rank, const std::string& cause);
 
-  bool waiting() const { return question_.has_value(); }
-  // Call it when the item is readable, and otherwise every so often.
+  bool waiting() const { return request_.has_value(); }
+  // Call it when PollItem() is readable, and periodically otherwise.
   std::optional<Answer> TakeAnswer();
   zmq::pollitem_t PollItem() { return dialer_->PollItem(); }
 
@@ -33,12 +33,12 @@ class SchedulerClient {
   const std::string address_;
   Channel channel_;
   std::optional<Dialer> dialer_;
-  std::optional<Message> question_;
-  Time asked_at_;
-  Duration patience_{};
+  std::optional<Message> request_;
+  Time sent_at_;
+  Duration retry_after_{};
 };
 
-SchedulerClient::Answer AskScheduler(const std::string& address, const Credentials& credentials,
-                                     Duration timeout);
+SchedulerClient::Answer QueryScheduler(const std::string& address, const Credentials& credentials,
+                                       Duration timeout);
 
 }  // namespace kvtrain

@@ -1,124 +1,89 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <optional>
-#include <set>
 #include <vector>
 
 #include "kvstore/base/ticker.h"
-#include "tools/launch/job_process.h"
+#include "tools/launch/process_slots.h"
 #include "tools/launch/scheduler_client.h"
 
 namespace kvtrain {
 
-// Sees one run of a job through: starts its processes, and replaces those that die.
+// Decides what each exit of a process means for the job: whether the process is replaced, the job
+// goes on without it, or the job fails. It reports exits to the scheduler, and goes by the status
+// that comes back. It never waits.
 class Supervisor {
  public:
-  struct Outcome {
-    // Unavailable if a process was lost, so that starting the whole job again may succeed.
-    absl::Status status;
-    // The SIGINT, SIGTERM or SIGHUP that ended it, or 0.
-    int interruption = 0;
-    // Some worker got beyond setting up.
-    bool trained = false;
-  };
-
   // Each restart is taken off `restarts_left`.
-  Supervisor(const LaunchOptions& options, const FolderClaim& claim, int& restarts_left);
+  Supervisor(const LaunchOptions& options, ProcessSlots& slots, int& restarts_left);
   Supervisor(const Supervisor&) = delete;
   Supervisor& operator=(const Supervisor&) = delete;
 
-  // Leaves no process running.
-  Outcome Run();
+  // Call it after each event of a process or of PollItems(), and several times a second.
+  void Step();
+  std::vector<zmq::pollitem_t> PollItems();
+  // Call it after the launcher itself was paused, so that the silence is not held against others.
+  void RestartTimeouts(Time now) { last_heard_ = last_progress_ = now; }
+  // Sends the workers SIGTERM, so that they save and exit.
+  void StopWorkers();
+  // Closes the connection to the scheduler. After it, call NoteExits in place of Step.
+  void Disconnect() { scheduler_.reset(); }
+  void NoteExits();
+
+  // Whether the job has failed, or all its workers have ended.
+  bool IsOver() const;
+  // The failure that is the likeliest root cause so far, if there is any.
+  absl::Status status() const { return failure_ ? failure_->status : absl::OkStatus(); }
+  bool knows_root_cause() const { return failure_ && failure_->certainty == Certainty::kCertain; }
+  bool stopping() const { return stopping_; }
+  // Whether any worker got beyond setting up.
+  bool trained() const { return trained_; }
+  Time last_progress() const { return last_progress_; }
 
  private:
-  // A role and rank, and the process that has it now.
-  struct Seat {
-    // A process is kDead until the scheduler has heard so, and said whether the job goes on. A
-    // worker that exits with 0 is kExited until the scheduler has said that it closed its store.
-    enum State : uint8_t { kQueued, kRunning, kDead, kExited, kFinished, kGone };
-
-    bool is_worker() const { return role == proto::ROLE_WORKER; }
-    bool awaits_entry() const { return is_replacement && node_pid == 0; }
-
-    proto::Role role;
-    int rank;
-    State state = kQueued;
-    std::unique_ptr<JobProcess> process;
-    bool is_replacement = false;
-    bool asked_to_stop = false;
-    // The id under which the process has registered, or 0. A worker's may not be that of the
-    // launcher's child, which can be a script.
-    uint64_t node_pid = 0;
-    // Those of the seat's earlier processes, which the scheduler may still list.
-    std::set<uint64_t> dead_pids;
-    Time ended_at;
-  };
-
-  // How surely an exit is the cause of the job's failure, and not an effect of it.
-  enum class Blame : uint8_t { kPossible, kSchedulersAccount, kCertain };
+  // How sure it is that a failure is the root cause, and not the effect of another.
+  enum class Certainty : uint8_t { kPossible, kFromScheduler, kCertain };
 
   struct Failure {
-    Blame blame;
+    Certainty certainty;
     absl::Status status;
   };
 
-  template <typename Predicate>
-  int Count(Predicate predicate) const;
-  template <typename Done>
-  void WaitUntil(Time deadline, Done done);
-  void Wait(Time deadline);
-
-  void OnSignal(int signal, Time now);
   Duration Liveness() const;
-
-  void Supervise();
-  bool IsOver() const;
   void StartQueued();
   void InspectProcesses();
-  void NoteExits();
-  void OnExit(Seat& seat);
-  void ConsultScheduler();
-  void OnReport(const proto::StatusReport& report, Seat* mourned);
-  // Returns the entry of the mourned seat's process, if the report has one.
+  void OnExit(ProcessSlot& slot);
+  void PollScheduler();
+  // `reported` is the slot whose exit the report answers, or null.
+  void OnReport(const proto::StatusReport& report, ProcessSlot* reported);
+  // Updates the slots from the report's entries. Returns the entry for `reported`, if it has one.
   const proto::StatusReport::Entry* MatchEntries(const proto::StatusReport& report,
-                                                 const Seat* mourned);
-  void OnDeath(Seat& seat, const proto::StatusReport& report, bool had_finished);
-  void OnKilledAfterClose(Seat& seat);
-  void Replace(Seat& seat, bool job_can_go_on);
-  void TidyAfterFinish();
-  void LetWorkersSave();
-  void EndAll();
-  void Fail(Blame blame, absl::Status status);
+                                                 const ProcessSlot* reported);
+  void OnCrash(ProcessSlot& slot, const proto::StatusReport& report, bool had_finished);
+  void OnKilledAfterClose(ProcessSlot& slot);
+  void Replace(ProcessSlot& slot, bool job_can_go_on);
+  void CleanUpAfterFinish();
+  void Fail(Certainty certainty, absl::Status status);
 
   const LaunchOptions& options_;
+  ProcessSlots& slots_;
   int& restarts_left_;
-  RoleSpecFactory tasks_;
-  JobProcess::Context context_;
-  // The scheduler's is the first.
-  std::vector<Seat> seats_;
-  std::optional<SchedulerClient> line_;
-  // The seat whose exit the open question to the scheduler reports, if it does.
-  Seat* mourned_ = nullptr;
+  // Set once the scheduler has printed its address.
+  std::optional<SchedulerClient> scheduler_;
+  // The slot whose exit has been reported to the scheduler, until the answer arrives.
+  ProcessSlot* reported_ = nullptr;
   Time last_heard_ = Clock::now();
-  Time last_woken_ = Clock::now();
-  Time next_question_;
-  Time next_reassurance_;
+  Time next_query_;
   Ticker inspections_;
-  // A worker that has yet to register has read something since the scheduler was last asked.
-  bool starting_ = false;
+  // A worker that has not registered yet has read some input since the last status query.
+  bool reading_input_ = false;
   uint64_t progress_ = 0;
   Time last_progress_;
   bool trained_ = false;
   proto::Phase phase_ = proto::PHASE_STARTING;
   std::optional<Time> finished_at_;
   std::optional<Failure> failure_;
-  // The first signal, and the count and the time of those that a person may have sent.
-  int interruption_ = 0;
-  int stop_requests_ = 0;
-  Time last_stop_request_;
-  // The workers have been asked to save.
   bool stopping_ = false;
 };
 

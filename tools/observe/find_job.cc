@@ -5,17 +5,17 @@
 #include "kvstore/base/status.h"
 #include "kvstore/transport/handshake_check.h"
 #include "tools/cli/job_flags.h"
-#include "tools/launch/folder_claim.h"
+#include "tools/launch/job_folder_lock.h"
 #include "tools/launch/scheduler_client.h"
 
 namespace kvtrain {
 
-absl::StatusOr<JobContact> FindJob(const Arguments& arguments) {
-  // Someone who is watching will not wait as long as a job does.
-  constexpr Duration kPatience = std::chrono::seconds(5);
+absl::StatusOr<JobEndpoint> FindJob(const Arguments& arguments) {
+  // A person at a terminal will not wait as long as a job does.
+  constexpr Duration kStatusTimeout = std::chrono::seconds(5);
   KVTRAIN_ASSIGN(Environment settings, ReadJobSettings(arguments));
   if (arguments.Has("job_dir") && !arguments.Has("scheduler")) settings.scheduler.clear();
-  KVTRAIN_ASSIGN(const std::string scheduler, FindScheduler(settings, /*patience=*/{}));
+  KVTRAIN_ASSIGN(const std::string scheduler, FindScheduler(settings, /*timeout=*/{}));
 
   const std::filesystem::path stored = std::filesystem::path(settings.job_dir) / kSecretFile;
   const bool goes_by_folder = arguments.Has("job_dir") || settings.scheduler.empty();
@@ -24,15 +24,15 @@ absl::StatusOr<JobContact> FindJob(const Arguments& arguments) {
   }
   settings.shares_memory = false;
   KVTRAIN_ASSIGN(const Credentials credentials, FindCredentials(settings));
-  return JobContact{scheduler, credentials,
-                    arguments.Has("timeout") ? settings.timeout : kPatience};
+  return JobEndpoint{scheduler, credentials,
+                     arguments.Has("timeout") ? settings.timeout : kStatusTimeout};
 }
 
-absl::StatusOr<proto::StatusReport> AskJob(JobContact& job) {
-  SchedulerClient::Answer answer = AskScheduler(job.scheduler, job.credentials, job.patience);
+absl::StatusOr<proto::StatusReport> QueryJobStatus(JobEndpoint& job) {
+  SchedulerClient::Answer answer = QueryScheduler(job.scheduler, job.credentials, job.timeout);
   if (!job.credentials.is_private || !IsInsecurePeerError(answer.status())) return answer;
   job.credentials = {};
-  return AskScheduler(job.scheduler, job.credentials, job.patience);
+  return QueryScheduler(job.scheduler, job.credentials, job.timeout);
 }
 
 }  // namespace kvtrain

@@ -9,19 +9,20 @@
 
 namespace kvtrain {
 
-// How someone who is watching reaches a running job.
-struct JobContact {
+// How `status` and `diagnose` reach a running job.
+struct JobEndpoint {
   std::string scheduler;
   Credentials credentials;
-  Duration patience;
+  Duration timeout;
 };
 
-// From --scheduler, --job-dir, --timeout and the environment. A secret that a launcher has left in
-// the job's folder comes before the environment's, and the user's private one comes last.
-absl::StatusOr<JobContact> FindJob(const Arguments& arguments);
+// Finds the job from --scheduler, --job-dir, --timeout and the environment. A secret that a
+// launcher stored in the job's folder is tried first, then the environment's, then the user's
+// private one.
+absl::StatusOr<JobEndpoint> FindJob(const Arguments& arguments);
 
-// A question gives nothing away. So if the job turns out to have no secret, and none was set, this
-// drops the user's private one from `job` and asks again.
-absl::StatusOr<proto::StatusReport> AskJob(JobContact& job);
+// A status query reveals nothing. So if the job turns out to be insecure and the user set no
+// secret, this drops the private secret from `job` and asks again.
+absl::StatusOr<proto::StatusReport> QueryJobStatus(JobEndpoint& job);
 
 }  // namespace kvtrain

@@ -10,6 +10,7 @@
 #include "kvstore/base/status.h"
 #include "kvstore/transport/address.h"
 #include "kvstore/wire/message.h"
+#include "tools/http/http_server.h"
 #include "tools/observe/status_text.h"
 
 namespace kvtrain {
@@ -59,20 +60,26 @@ void AddNodeStats(Families& families, const std::string& prefix, const proto::No
 
 }  // namespace
 
+MetricsServer::MetricsServer() = default;
+MetricsServer::~MetricsServer() = default;
+
 absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Open(const std::string& host,
                                                                    int port) {
   std::unique_ptr<MetricsServer> metrics(new MetricsServer);
   const HostPort address{host, port};
-  auto server = PageServer::Open(address, "/metrics", [self = metrics.get()] {
+  const auto serve = [self = metrics.get()](const httplib::Request& /*request*/,
+                                            httplib::Response& response) {
     const std::lock_guard lock(self->mutex_);
-    return self->page_;
-  });
+    response.set_content(self->page_, "text/plain; version=0.0.4; charset=utf-8");
+  };
+  auto server =
+      HttpServer::Start(address, [&](httplib::Server& routes) { routes.Get("/metrics", serve); });
   KVTRAIN_TRY(Within("cannot serve metrics on " + address.ToString(), server.status()));
   metrics->server_ = *std::move(server);
   return metrics;
 }
 
-void MetricsServer::Show(const proto::StatusReport& report) {
+void MetricsServer::Update(const proto::StatusReport& report) {
   Families families;
   for (int phase = proto::Phase_MIN; phase <= proto::Phase_MAX; ++phase) {
     AddSample(families, "job_phase", "1 for the phase that the job is in.",
@@ -83,7 +90,7 @@ void MetricsServer::Show(const proto::StatusReport& report) {
             {}, report.exposed_partitions());
   for (const proto::StatusReport::Entry& entry : report.nodes()) {
     const proto::Node& node = entry.node();
-    // Before the start, those that have no rank yet would share their labels.
+    // Nodes that have no rank yet are left out, since they would all have the same labels.
     if (!node.has_rank()) continue;
     AddSample(families, "node_alive", "1 while the node takes part in the job.", LabelsOf(node),
               entry.alive());
@@ -100,8 +107,9 @@ void MetricsServer::Show(const proto::StatusReport& report) {
   page_ = prometheus::TextSerializer().Serialize(families);
 }
 
-void MetricsServer::Show(const proto::Node& node) {
-  // Their own names keep a sum over all targets from counting servers twice.
+void MetricsServer::Update(const proto::Node& node) {
+  // These have other names than the scheduler's, so that a sum over all targets counts a server
+  // once.
   Families families;
   AddNodeStats(families, "server_", node);
   const std::lock_guard lock(mutex_);

@@ -11,17 +11,10 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "kvstore/wire/message.h"
+#include "worker/report/progress.h"
 
 namespace kvtrain {
 namespace {
-
-std::string InUnits(uint64_t bytes) {
-  if (bytes < 1000) return absl::StrCat(bytes, " B");
-  auto amount = static_cast<double>(bytes) / 1000;
-  const char* unit = "kMGTPE";
-  for (; amount >= 999.95; amount /= 1000) ++unit;
-  return absl::StrFormat("%.1f %cB", amount, *unit);
-}
 
 std::string Printable(const std::string& text) {
   return absl::StrReplaceAll(absl::Utf8SafeCEscape(text), {{"\\'", "'"}});
@@ -78,19 +71,19 @@ std::string StatusAsTable(const proto::StatusReport& report) {
                           absl::StrCat(cells)...);
   };
   add_row("ROLE", "RANK", "HOST", "PID", "ALIVE", "STEP", "MEMORY", "ROWS", "SENT", "RECEIVED");
-  std::map<std::string, std::vector<size_t>> held_up;
+  std::map<std::string, std::vector<size_t>> stalled;
   for (const proto::StatusReport::Entry& entry : report.nodes()) {
     const proto::Node& node = entry.node();
     const proto::NodeStats& node_stats = node.node_stats();
     add_row(RoleName(node.role()), node.has_rank() ? absl::StrCat(node.rank()) : "?",
             Printable(node.host()), node.pid(), entry.alive() ? "yes" : "no", node.step(),
-            InUnits(node_stats.memory_bytes()),
+            FormatBytes(node_stats.memory_bytes()),
             node.role() == proto::ROLE_SERVER ? absl::StrCat(node_stats.rows()) : "-",
-            InUnits(node_stats.bytes_sent()), InUnits(node_stats.bytes_received()));
+            FormatBytes(node_stats.bytes_sent()), FormatBytes(node_stats.bytes_received()));
     if (entry.alive() && !node_stats.stall().empty())
-      held_up[node_stats.stall()].push_back(node.rank());
+      stalled[node_stats.stall()].push_back(node.rank());
   }
-  for (const auto& [stall, ranks] : held_up) {
+  for (const auto& [stall, ranks] : stalled) {
     absl::StrAppend(&text, "\n", Printable(stall), ", which holds up ",
                     NameRanks(proto::ROLE_WORKER, ranks));
   }

@@ -12,8 +12,8 @@ std::optional<double> CpuLimit(const std::filesystem::path& root = "/");
 // The cores on which this process may run, or fewer if its CPU time is limited.
 int UsableCores(std::optional<double> cpu_limit = CpuLimit());
 
-// An equal share of the cores, less one that is left for moving and
-// summing gradients; at least one. Results depend on it, so the number of servers plays no part.
+// A worker's share of the cores, and at least one. One core is set aside for sending and summing
+// gradients. Results depend on the share, so the number of servers does not enter into it.
 int CoresPerWorker(int workers, int cores = UsableCores());
 
 }  // namespace kvtrain

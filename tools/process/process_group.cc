@@ -20,7 +20,7 @@
 namespace kvtrain {
 namespace {
 
-constexpr Duration kTimeToEnd = std::chrono::seconds(1);
+constexpr Duration kTerminationGrace = std::chrono::seconds(1);
 // Output without line ends is passed on in pieces of this size.
 constexpr size_t kMaxLineBytes = 64 << 10;
 constexpr const char* kWatchdogScript = "trap '' HUP INT TERM TSTP; read -r _; kill -KILL 0";
@@ -123,7 +123,7 @@ absl::StatusOr<std::unique_ptr<ProcessGroup>> ProcessGroup::Create() {
 
   std::array<int, 2> ends{};
   if (group->signals_ < 0 || pipe2(ends.data(), O_CLOEXEC) != 0) return SystemError("a pipe");
-  group->lifeline_ = ends[1];
+  group->watchdog_pipe_ = ends[1];
   const absl::Cleanup close_theirs = [&] { close(ends[0]); };
   KVTRAIN_ASSIGN(group->watchdog_, StartProcess({{"/bin/sh", "-c", kWatchdogScript}},
                                                 {{STDIN_FILENO, ends[0]}}, 0, taken));
@@ -132,7 +132,7 @@ absl::StatusOr<std::unique_ptr<ProcessGroup>> ProcessGroup::Create() {
 
 ProcessGroup::~ProcessGroup() {
   End();
-  close(lifeline_);
+  close(watchdog_pipe_);
   close(signals_);
   sigprocmask(SIG_SETMASK, &old_mask_, nullptr);
 }
@@ -143,8 +143,8 @@ void ProcessGroup::End() {
   if (watchdog_ != 0) {
     kill(-watchdog_, SIGTERM);
     kill(-watchdog_, SIGCONT);
-    const Time deadline = Clock::now() + kTimeToEnd;
-    while (running() > 0 && Clock::now() < deadline) Pump(deadline);
+    const Time deadline = Clock::now() + kTerminationGrace;
+    while (running() > 0 && Clock::now() < deadline) ProcessEvents(deadline);
     kill(-watchdog_, SIGKILL);
     for (const auto& [pid, child] : children_) {
       // It may have left the group.
@@ -170,7 +170,7 @@ absl::StatusOr<pid_t> ProcessGroup::Spawn(ProcessSpec spec) {
     child.pipes.push_back(std::make_unique<Pipe>(ends[0], stream == STDERR_FILENO));
     streams[stream] = ends[1];
   }
-  if (child.spec.listens) {
+  if (child.spec.has_input) {
     // Unlike a pipe, a socket can be written to without the risk of SIGPIPE.
     std::array<int, 2> ends{};
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
@@ -192,7 +192,7 @@ void ProcessGroup::Signal(pid_t child, int signal) const {
   if (children_.contains(child)) kill(child, signal);
 }
 
-void ProcessGroup::Tell(pid_t child, const std::string& text, bool wait) const {
+void ProcessGroup::WriteInput(pid_t child, const std::string& text, bool wait) const {
   const auto found = children_.find(child);
   if (found == children_.end() || found->second.input < 0) return;
   send(found->second.input, text.data(), text.size(), MSG_NOSIGNAL | (wait ? 0 : MSG_DONTWAIT));
@@ -204,7 +204,7 @@ void ProcessGroup::CloseInput(pid_t child) {
   close(std::exchange(found->second.input, -1));
 }
 
-void ProcessGroup::Pump(Time deadline, const std::vector<zmq::pollitem_t>& others) {
+void ProcessGroup::ProcessEvents(Time deadline, const std::vector<zmq::pollitem_t>& others) {
   std::vector<zmq::pollitem_t> items = {{nullptr, signals_, ZMQ_POLLIN, 0}};
   std::vector<std::pair<const Child*, Pipe*>> sources;
   for (const auto& [pid, child] : children_) {

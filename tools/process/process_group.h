@@ -20,12 +20,12 @@ struct ProcessSpec {
   std::vector<std::string> argv;
   // Added to this process's environment.
   std::map<std::string, std::string> environment;
-  // Otherwise its standard output comes through on_line, as its standard error does.
+  // If false, the child's standard output goes to on_line, as its standard error always does.
   bool shares_stdout = false;
-  // Its standard input is what Tell sends, and not empty.
-  bool listens = false;
+  // If true, the child's standard input comes from WriteInput, and otherwise from /dev/null.
+  bool has_input = false;
   std::function<void(const std::string& line, bool is_stderr)> on_line;
-  // Called after its last line, with the status that waitpid gave.
+  // Called after the child's last line, with the status that waitpid gave.
   std::function<void(int wait_status)> on_exit;
 };
 
@@ -39,8 +39,8 @@ class ProcessGroup {
   static absl::StatusOr<std::unique_ptr<ProcessGroup>> Create();
   ~ProcessGroup();
 
-  // Asks what is left to end, and soon kills it. No more callbacks are made. The destructor calls
-  // it too.
+  // Sends SIGTERM to the remaining children, and soon kills them. No more callbacks are made. The
+  // destructor calls it too.
   void End();
 
   absl::StatusOr<pid_t> Spawn(ProcessSpec spec);
@@ -48,12 +48,12 @@ class ProcessGroup {
   // These do nothing once the child has exited.
   void Signal(pid_t child, int signal) const;
   // Without `wait`, the text is dropped if the child is not reading.
-  void Tell(pid_t child, const std::string& text, bool wait = false) const;
+  void WriteInput(pid_t child, const std::string& text, bool wait = false) const;
   void CloseInput(pid_t child);
 
-  // Waits for something to happen, for one of `others` to be readable, or for the deadline, and
-  // makes the callbacks that are due.
-  void Pump(Time deadline, const std::vector<zmq::pollitem_t>& others = {});
+  // Waits for a child's output or exit, a signal, one of `others` or the deadline, and then makes
+  // the callbacks that are due.
+  void ProcessEvents(Time deadline, const std::vector<zmq::pollitem_t>& others = {});
 
   size_t running() const { return children_.size(); }
   // The SIGINT, SIGTERM or SIGHUP that has arrived since the last call, or 0.
@@ -73,7 +73,7 @@ class ProcessGroup {
 
   sigset_t old_mask_{};
   int signals_ = -1;
-  int lifeline_ = -1;
+  int watchdog_pipe_ = -1;
   pid_t watchdog_ = 0;
   int interruption_ = 0;
   std::map<pid_t, Child> children_;

@@ -21,7 +21,7 @@ class ProcessTree {
   Activity Sample() const;
 
   // Sends SIGTERM to the child if that has a handler, or else to `program` if that is a descendant
-  // with one. Returns false if neither has, and so neither has anything to finish.
+  // with one. Returns false if neither has a handler, in which case neither would save anything.
   bool Terminate(pid_t program);
   // Ends a wrapper whose program has exited since Terminate(), so that its script does not go on.
   void EndIdleWrapper();

@@ -12,20 +12,20 @@ namespace kvtrain {
 
 absl::StatusOr<std::vector<std::string>> RunCommand(const std::vector<std::string>& argv,
                                                     Duration timeout, int* interruption) {
-  constexpr size_t kComplaintsKept = 3;
+  constexpr size_t kErrorLinesKept = 3;
   std::vector<std::string> output;
-  std::deque<std::string> complaints;
+  std::deque<std::string> errors;
   std::optional<int> ended;
   KVTRAIN_ASSIGN(const std::unique_ptr<ProcessGroup> group, ProcessGroup::Create());
   ProcessSpec spec{argv};
   spec.on_line = [&](const std::string& line, bool is_stderr) {
     if (!is_stderr) return output.push_back(line);
-    complaints.push_back(line);
-    if (complaints.size() > kComplaintsKept) complaints.pop_front();
+    errors.push_back(line);
+    if (errors.size() > kErrorLinesKept) errors.pop_front();
   };
   spec.on_exit = [&](int wait_status) { ended = wait_status; };
   KVTRAIN_TRY(group->Spawn(spec).status());
-  for (const Time deadline = Clock::now() + timeout; !ended; group->Pump(deadline)) {
+  for (const Time deadline = Clock::now() + timeout; !ended; group->ProcessEvents(deadline)) {
     if (const int signal = group->TakeInterruption(); signal != 0) {
       if (interruption != nullptr) *interruption = signal;
       return absl::CancelledError(argv[0] + " was interrupted");
@@ -35,8 +35,8 @@ absl::StatusOr<std::vector<std::string>> RunCommand(const std::vector<std::strin
     }
   }
   if (ended == 0) return output;
-  complaints.push_front(absl::StrCat(argv[0], " ", DescribeExit(*ended)));
-  return absl::AbortedError(absl::StrJoin(complaints, "\n  "));
+  errors.push_front(absl::StrCat(argv[0], " ", DescribeExit(*ended)));
+  return absl::AbortedError(absl::StrJoin(errors, "\n  "));
 }
 
 }  // namespace kvtrain

@@ -8,8 +8,9 @@
 
 namespace kvtrain {
 
-// Runs a helper program to its end, and returns the lines of its standard output. An error quotes
-// its last complaints. A signal to stop ends it early, and is then stored in `interruption`.
+// Runs a program to its end, and returns the lines of its standard output. An error quotes the last
+// lines of its standard error. SIGINT, SIGTERM or SIGHUP ends it early, and is stored in
+// `interruption`.
 absl::StatusOr<std::vector<std::string>> RunCommand(const std::vector<std::string>& argv,
                                                     Duration timeout, int* interruption = nullptr);
 

@@ -11,6 +11,7 @@
 #include "absl/strings/strip.h"
 #include "kvstore/base/status.h"
 #include "kvstore/transport/address.h"
+#include "kvstore/wire/limits.h"
 #include "tools/process/run_command.h"
 
 namespace kvtrain {
@@ -60,11 +61,13 @@ std::vector<std::string> Cluster::SshCommand(const Host& host) const {
 }
 
 std::vector<std::string> Cluster::AgentCommand(const Host& host) const {
+  const std::string protocol = absl::StrCat("--protocol=", kProtocolVersion);
   std::vector<std::string> command;
   switch (kind) {
     case Kind::kSsh:
       command = SshCommand(host);
-      command.insert(command.end(), {host.Login(), "exec " + ForShell(program) + " agent"});
+      command.insert(command.end(),
+                     {host.Login(), "exec " + ForShell(program) + " agent " + protocol});
       return command;
     case Kind::kSlurm:
       command = {"srun",    "--nodes=1",       "--ntasks=1", "--nodelist=" + host.name, "--overlap",
@@ -75,11 +78,11 @@ std::vector<std::string> Cluster::AgentCommand(const Host& host) const {
       break;
   }
   command.insert(command.end(), arguments.begin(), arguments.end());
-  command.insert(command.end(), {program, "agent"});
+  command.insert(command.end(), {program, "agent", protocol});
   return command;
 }
 
-bool Cluster::IsCrowded(int starting_on_its_host, int starting_anywhere) const {
+bool Cluster::MustDelayStart(int starting_on_its_host, int starting_anywhere) const {
   // Open MPI's launchers race to make one temporary folder.
   if (kind == Kind::kMpi) return starting_anywhere > 0;
   return starting_on_its_host >= kMaxStartsOnOneHost;

@@ -7,7 +7,7 @@
 
 namespace kvtrain {
 
-// Copies the working folder, but for the job's, to the cluster's folder on every host. Nothing
+// Copies the working folder, without the job's folder, to `cluster.folder` on every host. Nothing
 // there is deleted. A SIGINT or SIGTERM gives an error and sets `interruption`.
 absl::Status CopyWorkingFolder(const Cluster& cluster, const std::string& job_dir,
                                int& interruption);

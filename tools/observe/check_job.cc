@@ -9,20 +9,21 @@
 #include "kvstore/base/status.h"
 #include "kvstore/transport/dialer.h"
 #include "tools/cli/job_flags.h"
+#include "tools/observe/checks.h"
 #include "tools/observe/find_job.h"
-#include "tools/observe/findings.h"
 #include "tools/observe/status_text.h"
 
 namespace kvtrain {
 namespace {
 
-using Level = Finding::Level;
+using Level = CheckResult::Level;
 
-Finding Problem(const std::string& subject, const absl::Status& status, const std::string& fix) {
+CheckResult Problem(const std::string& subject, const absl::Status& status,
+                    const std::string& fix) {
   return {Level::kProblem, subject, std::string(status.message()), fix};
 }
 
-Finding Secret(const Environment& settings) {
+CheckResult Secret(const Environment& settings) {
   const absl::StatusOr<Credentials> credentials = FindCredentials(settings);
   if (!credentials.ok())
     return Problem("settings", credentials.status(), "jobs started by hand need it");
@@ -35,7 +36,7 @@ Finding Secret(const Environment& settings) {
                                   : "a secret is set"};
 }
 
-Finding Folder(const std::string& path) {
+CheckResult Folder(const std::string& path) {
   if (access(path.c_str(), W_OK | X_OK) != 0) {
     return {Level::kProblem, "job folder", absl::StrCat(path, ": ", std::strerror(errno)),
             "it must be writable, and at the same path on every host"};
@@ -48,8 +49,8 @@ Finding Folder(const std::string& path) {
   return {Level::kNote, "job folder", text, "make room for the checkpoints"};
 }
 
-Finding Unreachable(const std::string& subject, const std::string& address,
-                    const std::string& text) {
+CheckResult Unreachable(const std::string& subject, const std::string& address,
+                        const std::string& text) {
   const absl::StatusOr<HostPort> peer = HostPort::Parse(address);
   if (!peer.ok()) return Problem(subject, peer.status(), "correct the address");
   const absl::StatusOr<std::string> own = AddressTowards(peer->host);
@@ -62,8 +63,8 @@ Finding Unreachable(const std::string& subject, const std::string& address,
 }
 
 // A server refuses a status query, and any answer shows that it can be reached.
-void ExamineServers(const JobContact& job, const proto::StatusReport& report,
-                    std::vector<Finding>& findings) {
+void CheckServers(const JobEndpoint& job, const proto::StatusReport& report,
+                  std::vector<CheckResult>& results) {
   Channel channel(Channel::Purpose::kData, job.credentials);
   // A launcher that keeps its job on loopback leaves tensors unencrypted.
   Channel local(Channel::Purpose::kData, {job.credentials.secret, /*same_host=*/true});
@@ -73,62 +74,62 @@ void ExamineServers(const JobContact& job, const proto::StatusReport& report,
     const proto::Node& node = entry.node();
     const std::string name = absl::StrCat(RoleName(node.role()), " ", node.rank());
     if (entry.lost()) {
-      findings.push_back({Level::kProblem, name, "the job has lost it, on " + Quoted(node.host()),
-                          "see its log, and start it again in its rank"});
+      results.push_back({Level::kProblem, name, "the job has lost it, on " + Quoted(node.host()),
+                         "see its log, and start it again in its rank"});
     }
     if (node.role() != proto::ROLE_SERVER || !entry.alive()) continue;
     if (report.phase() != proto::PHASE_RUNNING) {
-      findings.push_back({Level::kNote, name, "it answers only while the job runs"});
+      results.push_back({Level::kNote, name, "it answers only while the job runs"});
       continue;
     }
     std::array dialers = {Dialer(channel, node.address(), 1), Dialer(local, node.address(), 1)};
     for (Dialer& dialer : dialers) dialer.Send(query);
     std::array items = {dialers[0].PollItem(), dialers[1].PollItem()};
     const Time start = Clock::now();
-    Poll(items, start + job.patience);
-    findings.push_back(
+    Poll(items, start + job.timeout);
+    results.push_back(
         IsReadable(items[0]) || IsReadable(items[1])
-            ? Finding{Level::kOk, name,
-                      absl::StrFormat("%s answered in %.0f ms", node.address(),
-                                      1000 * Seconds(Clock::now() - start))}
+            ? CheckResult{Level::kOk, name,
+                          absl::StrFormat("%s answered in %.0f ms", node.address(),
+                                          1000 * Seconds(Clock::now() - start))}
             : Unreachable(name, node.address(),
                           absl::StrCat(Quoted(node.address()), " has not answered for ",
-                                       InSeconds(job.patience))));
+                                       InSeconds(job.timeout))));
   }
 }
 
 }  // namespace
 
-std::vector<Finding> ExamineJob(const Arguments& arguments) {
+std::vector<CheckResult> CheckJob(const Arguments& arguments) {
   const absl::StatusOr<Environment> settings = ReadJobSettings(arguments);
   if (!settings.ok()) return {Problem("settings", settings.status(), "correct it, or unset it")};
-  std::vector<Finding> findings = {Secret(*settings)};
-  if (!settings->job_dir.empty()) findings.push_back(Folder(settings->job_dir));
+  std::vector<CheckResult> results = {Secret(*settings)};
+  if (!settings->job_dir.empty()) results.push_back(Folder(settings->job_dir));
   if (settings->job_dir.empty() && settings->scheduler.empty()) {
-    findings.push_back({Level::kNote, "scheduler", "none is named",
-                        "pass --job-dir or --scheduler to check a running job"});
-    return findings;
+    results.push_back({Level::kNote, "scheduler", "none is named",
+                       "pass --job-dir or --scheduler to check a running job"});
+    return results;
   }
-  absl::StatusOr<JobContact> job = FindJob(arguments);
+  absl::StatusOr<JobEndpoint> job = FindJob(arguments);
   if (!job.ok()) {
-    findings.push_back(Problem("scheduler", job.status(), "name a job of yours that is running"));
-    return findings;
+    results.push_back(Problem("scheduler", job.status(), "name a job of yours that is running"));
+    return results;
   }
-  const auto report = AskJob(*job);
+  const auto report = QueryJobStatus(*job);
   if (absl::IsUnavailable(report.status())) {
-    findings.push_back(
+    results.push_back(
         Unreachable("scheduler", job->scheduler, std::string(report.status().message())));
   } else if (!report.ok()) {
-    findings.push_back(
+    results.push_back(
         Problem("scheduler", report.status(), "use the secret and the version that the job does"));
   } else {
     const std::string detail = report->detail().empty() ? "" : ": " + report->detail();
-    findings.push_back({Level::kOk, "scheduler",
-                        absl::StrCat(job->scheduler, " says that the job is ",
-                                     PhaseName(report->phase()), detail)});
-    ExamineServers(*job, *report, findings);
+    results.push_back({Level::kOk, "scheduler",
+                       absl::StrCat(job->scheduler, " says that the job is ",
+                                    PhaseName(report->phase()), detail)});
+    CheckServers(*job, *report, results);
   }
-  return findings;
+  return results;
 }
 
 }  // namespace kvtrain

@@ -15,7 +15,7 @@
 #include "kvstore/base/status.h"
 #include "kvstore/transport/address.h"
 #include "kvstore/wire/limits.h"
-#include "tools/observe/findings.h"
+#include "tools/observe/checks.h"
 #include "tools/process/cores.h"
 #include "tools/process/process_group.h"
 #include "tools/process/run_command.h"
@@ -23,9 +23,9 @@
 namespace kvtrain {
 namespace {
 
-using Level = Finding::Level;
+using Level = CheckResult::Level;
 
-Finding Versions() {
+CheckResult Versions() {
   int major = 0;
   int minor = 0;
   int patch = 0;
@@ -38,7 +38,7 @@ Finding Versions() {
           "install a libzmq that was built with libsodium"};
 }
 
-Finding Processor() {
+CheckResult Processor() {
   utsname system{};
   uname(&system);
   std::string model = system.machine;
@@ -56,10 +56,10 @@ Finding Processor() {
                       UsableCores(), sysconf(_SC_NPROCESSORS_ONLN), memory / 1e9, system.release)};
 }
 
-Finding Gpus() {
+CheckResult Gpus() {
   const absl::Status first = OpenGpu(0).status();
   if (!first.ok()) {
-    // With a driver, someone means to use it.
+    // If a driver is loaded, the user probably wants the GPU, so this is a problem.
     const bool has_driver = std::filesystem::exists("/dev/nvidiactl");
     return {has_driver ? Level::kProblem : Level::kNote, "GPU", std::string(first.message()),
             has_driver ? "mend that, or train with --device cpu"
@@ -70,7 +70,7 @@ Finding Gpus() {
   return {Level::kOk, "GPU", absl::StrCat(count, " usable")};
 }
 
-Finding OpenFiles() {
+CheckResult OpenFiles() {
   // Beside its connections, a process has a few dozen files open, and a launcher four for a child.
   constexpr rlim_t kEnoughForSmallJobs = 256;
   constexpr rlim_t kEnoughForLargeJobs = 4096;
@@ -82,7 +82,7 @@ Finding OpenFiles() {
           "a launcher needs 4 for each process; raise the limit with `ulimit -n 65536`"};
 }
 
-Finding OwnName() {
+CheckResult OwnName() {
   const std::string name = HostName();
   const absl::StatusOr<std::string> address = ResolveHost(name);
   if (address.ok() && !IsLoopback(*address))
@@ -93,8 +93,8 @@ Finding OwnName() {
           "if other hosts cannot reach this one by that name, use --bind auto or --advertise"};
 }
 
-// In a process of its own, since a broken extension module may crash.
-Finding PythonPackage() {
+// The import runs in a process of its own, since a broken extension module may crash.
+CheckResult PythonPackage() {
   constexpr const char* kScript =
       "import importlib.util as u, sys\n"
       "if u.find_spec('kvtrain'): import kvtrain; print(kvtrain.__version__, sys.executable)";
@@ -119,12 +119,13 @@ Finding PythonPackage() {
 
 }  // namespace
 
-std::vector<Finding> ExamineHost() {
-  const Finding own{
+std::vector<CheckResult> CheckHost() {
+  const CheckResult own{
       Level::kOk, "kvtrain",
       absl::StrCat(KVTRAIN_VERSION ", protocol ", kProtocolVersion, ", ", OwnProgram())};
-  // Before CUDA starts its threads, which would take the signals that the wait needs.
-  const Finding python = PythonPackage();
+  // This runs before CUDA starts its threads, which would take the SIGCHLD that RunCommand waits
+  // for.
+  const CheckResult python = PythonPackage();
   return {own, Versions(), python, Processor(), Gpus(), OpenFiles(), OwnName()};
 }
 

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "kvstore/blob/folder_lock.h"
+
+namespace kvtrain {
+
+// Files that are in a job's folder only while it runs.
+constexpr const char* kSchedulerStateFile = "scheduler.state";
+constexpr const char* kSecretFile = "job.secret";
+
+// A launcher's lock on the job's folder, and the files that it keeps there while the job runs. A
+// job without a folder gets a temporary one. The scheduler locks the folder too, but that lock ends
+// each time that the scheduler dies.
+class JobFolderLock {
+ public:
+  // Returns an error if another job is running in the folder. Removes the files that a dead job
+  // left.
+  static absl::StatusOr<std::unique_ptr<JobFolderLock>> Take(const std::string& job_dir);
+  JobFolderLock(const JobFolderLock&) = delete;
+  JobFolderLock& operator=(const JobFolderLock&) = delete;
+  ~JobFolderLock();
+
+  // The job id under which the folder is locked. The job's scheduler must be given it.
+  uint64_t job() const { return job_; }
+  std::string state_file() const { return folder_ / kSchedulerStateFile; }
+  // This file holds the random token(), by which another host checks that it sees the same folder.
+  std::string token_file() const;
+  const std::string& token() const { return token_; }
+
+  // Stores the secret in a file that only this user can read, for `kvtrain status`.
+  absl::Status StoreSecret(const std::string& secret);
+  // Removes what a scheduler that was killed leaves behind.
+  void RemoveSchedulerFiles() const;
+
+ private:
+  JobFolderLock() = default;
+
+  const uint64_t job_ = NewJobId();
+  std::filesystem::path folder_;
+  bool is_temporary_ = false;
+  bool stored_secret_ = false;
+  std::unique_ptr<FolderLock> lock_;
+  std::string token_;
+};
+
+}  // namespace kvtrain
