@@ -8,6 +8,7 @@ kvtrain_library(kvstore
     checkpoint/checkpoint_group.cc
     checkpoint/export.cc
     checkpoint/folder.cc
+    checkpoint/kvstore_calls.cc
     checkpoint/load.cc
     checkpoint/restored_marker.cc
     checkpoint/save.cc

@@ -5,6 +5,7 @@
 #include "absl/strings/cord.h"
 #include "kvstore/base/status.h"
 #include "kvstore/format/part_file.h"
+#include "kvstore/membership/member_core.h"
 #include "kvstore/wire/message.h"
 
 namespace kvtrain::checkpoint {
@@ -44,14 +45,15 @@ absl::StatusOr<std::string> FromOutcome(const proto::Outcome& outcome) {
   return outcome.value();
 }
 
-CheckpointGroup::CheckpointGroup(KVStore& kv, std::string purpose, std::filesystem::path folder)
-    : kv_(&kv), purpose_(std::move(purpose)), folder_(std::move(folder)) {}
+CheckpointGroup::CheckpointGroup(Participant& self, std::string purpose,
+                                 std::filesystem::path folder)
+    : self_(&self), purpose_(std::move(purpose)), folder_(std::move(folder)) {}
 
-absl::StatusOr<CheckpointGroup> CheckpointGroup::Form(KVStore& kv, const std::string& purpose,
+absl::StatusOr<CheckpointGroup> CheckpointGroup::Form(Participant& self, const std::string& purpose,
                                                       const std::string& folder,
                                                       const absl::StatusOr<std::string>& own) {
-  // This may bring the refusal of an earlier push, of which the others must hear too.
-  absl::Status status = kv.barrier({.admits = false});
+  // The barrier may return the error of an earlier push, which the exchange passes to the others.
+  absl::Status status = self.Barrier({.admits = false});
   status.Update(own.status());
   std::error_code error;
   std::filesystem::path path = std::filesystem::absolute(folder, error);
@@ -60,31 +62,35 @@ absl::StatusOr<CheckpointGroup> CheckpointGroup::Form(KVStore& kv, const std::st
   }
   if (!path.has_filename()) path = path.parent_path();
 
-  CheckpointGroup group(kv, purpose, path);
-  const std::string intent = ChecksumOf(purpose + (path / "").lexically_normal().string());
-  KVTRAIN_ASSIGN(group.first_results_,
-                 group.Exchange(status.ok() ? absl::StatusOr<std::string>(intent + *own) : status,
-                                Needs::kAll));
+  CheckpointGroup group(self, purpose, path);
+  const std::string call_hash = ChecksumOf(purpose + (path / "").lexically_normal().string());
+  KVTRAIN_ASSIGN(
+      group.first_results_,
+      group.Exchange(status.ok() ? absl::StatusOr<std::string>(call_hash + *own) : status,
+                     Needs::kAll));
   for (auto& [rank, result] : group.first_results_) {
-    if (!result.starts_with(intent)) {
-      return MarkedUsable(Invalid("worker ", kv.rank(), " is in a ", purpose, " with folder ",
-                                  path.string(), ", and worker ", rank, " is not"));
+    if (!result.starts_with(call_hash)) {
+      return MarkedUsable(Invalid("worker ", self.assignment().rank, " is in a ", purpose,
+                                  " with folder ", path.string(), ", and worker ", rank,
+                                  " is not"));
     }
-    result.erase(0, intent.size());
+    result.erase(0, call_hash.size());
   }
   return group;
 }
 
+bool CheckpointGroup::is_leader() const { return self_->assignment().rank == leader(); }
+
 absl::StatusOr<CheckpointGroup::Results> CheckpointGroup::Exchange(
     const absl::StatusOr<std::string>& own, Needs needs) {
   KVTRAIN_ASSIGN(const KVStore::Gathered entries,
-                 kv_->all_gather(kGroupTag, ToOutcome(own).SerializeAsString()));
+                 self_->AllGather(kGroupTag, ToOutcome(own).SerializeAsString()));
   Results results;
   for (uint32_t rank = 0; rank < entries.size(); ++rank) {
     if (!entries[rank]) {
       const bool needed =
           first_results_.contains(rank) && (needs == Needs::kAll || rank == leader());
-      if (needed) return MarkedUsable(Lost(rank));
+      if (needed) return MarkedUsable(WorkerLostError(rank));
       continue;
     }
     proto::Outcome outcome;
@@ -98,7 +104,7 @@ absl::StatusOr<CheckpointGroup::Results> CheckpointGroup::Exchange(
   return results;
 }
 
-absl::Status CheckpointGroup::Lost(uint32_t rank) const {
+absl::Status CheckpointGroup::WorkerLostError(uint32_t rank) const {
   return absl::UnavailableError(
       absl::StrCat("the ", purpose_, " was given up, since worker ", rank, " was lost during it"));
 }

@@ -1,44 +1,44 @@
-// KVStore::load and resume. The lowest rank chooses a checkpoint, and has all of it checked before
-// any value changes.
+#include "kvstore/checkpoint/load.h"
+
 #include <algorithm>
 
+#include "kvstore/base/status.h"
 #include "kvstore/checkpoint/checkpoint_group.h"
 #include "kvstore/checkpoint/folder.h"
 #include "kvstore/checkpoint/restored_marker.h"
 #include "kvstore/checkpoint/worker_file.h"
-#include "kvstore/client/control_request.h"
-#include "kvstore/client/session.h"
+#include "kvstore/membership/member_core.h"
 #include "kvstore/wire/checkpoint_op.h"
 
-namespace kvtrain {
-namespace checkpoint {
+namespace kvtrain::checkpoint {
 namespace {
 
 namespace fs = std::filesystem;
 
 using SavedKeys = std::map<std::string, SavedKey>;
 
-// Those of all workers.
-absl::StatusOr<SavedKeys> DeclaredKeys(Session& session) {
-  KVTRAIN_ASSIGN(const auto listed, RunControlRequest(session, proto::Request::USE_FILES,
-                                                      EncodeCheckpointOp(CheckpointOp::kList, {})));
+// The keys that any worker has declared, as the servers list them.
+absl::StatusOr<SavedKeys> DeclaredKeys(Participant& self) {
+  KVTRAIN_ASSIGN(const auto listed,
+                 self.RunControlRequest(proto::Request::USE_FILES,
+                                        EncodeCheckpointOp(CheckpointOp::kList, {})));
   Manifest all;
   for (const proto::Reply& reply : listed) {
-    KVTRAIN_ASSIGN(const Manifest share, Manifest::Parse(reply.result()));
-    all.Merge(share);
+    KVTRAIN_ASSIGN(const Manifest partial, Manifest::Parse(reply.result()));
+    all.Merge(partial);
   }
   return all.keys;
 }
 
 absl::Status CompareKeys(const SavedKeys& declared, const SavedKeys& saved, bool strict) {
-  bool any_shared = false;
+  bool any_in_common = false;
   for (const auto& [name, key] : declared) {
     const auto found = saved.find(name);
     if (found == saved.end()) {
       if (strict) return Invalid("it lacks key ", Quoted(name), ", and the load is strict");
       continue;
     }
-    any_shared = true;
+    any_in_common = true;
     const SavedKey& old = found->second;
     if (key.StoredAs(old)) continue;
     if (key.Describe() != old.Describe()) {
@@ -52,69 +52,71 @@ absl::Status CompareKeys(const SavedKeys& declared, const SavedKeys& saved, bool
     if (declared.contains(name)) continue;
     if (strict)
       return Invalid("its key ", Quoted(name), " is not declared, and the load is strict");
-    if (!any_shared) return Invalid("none of its keys, such as ", Quoted(name), ", is declared");
+    if (!any_in_common) return Invalid("none of its keys, such as ", Quoted(name), ", is declared");
   }
   return absl::OkStatus();
 }
 
-absl::Status CheckWhole(Session& session, const fs::path& path, const SavedKeys& declared,
-                        bool strict) {
+absl::Status VerifyCheckpoint(Participant& self, const fs::path& path, const SavedKeys& declared,
+                              bool strict) {
   KVTRAIN_ASSIGN(const Manifest manifest, Manifest::Read(path));
   KVTRAIN_TRY(Within(path, CompareKeys(declared, manifest.keys, strict)));
   for (const auto& [rank, worker] : manifest.workers) {
     KVTRAIN_TRY(OpenVerifiedPart(path, worker.file).status());
   }
-  return RunControlRequest(session, proto::Request::USE_FILES,
-                           EncodeCheckpointOp(CheckpointOp::kCheck, path))
+  return self
+      .RunControlRequest(proto::Request::USE_FILES, EncodeCheckpointOp(CheckpointOp::kCheck, path))
       .status();
 }
 
-// Returns the checkpoint's path within `folder`, which is empty if there is none.
-absl::StatusOr<std::string> LoadServers(Session& session, const fs::path& folder,
+// For the leader: has the servers load the newest checkpoint that is undamaged. Returns its path
+// within `folder`, or an empty string if the folder has no checkpoint.
+absl::StatusOr<std::string> LoadServers(Participant& self, const fs::path& folder,
                                         const LoadOptions& options) {
   KVTRAIN_ASSIGN(const std::vector<fs::path> candidates, Find(folder));
   if (candidates.empty()) return "";
-  KVTRAIN_ASSIGN(const SavedKeys declared, DeclaredKeys(session));
+  KVTRAIN_ASSIGN(const SavedKeys declared, DeclaredKeys(self));
   absl::Status damage;
   for (const fs::path& path : candidates) {
-    const absl::Status checked = CheckWhole(session, path, declared, options.strict);
+    const absl::Status checked = VerifyCheckpoint(self, path, declared, options.strict);
     if (absl::IsDataLoss(checked)) {
       damage.Update(checked);
       if (path == candidates.back()) break;
-      session.catalog.options().on_warning(
+      self.options().on_warning(
           absl::StrCat(checked.message(), "; trying the checkpoint before it"));
       continue;
     }
     KVTRAIN_TRY(checked);
-    const CheckpointOp task =
+    const CheckpointOp op =
         options.optimizer_state ? CheckpointOp::kLoad : CheckpointOp::kLoadValues;
     KVTRAIN_TRY(
-        RunControlRequest(session, proto::Request::LOAD, EncodeCheckpointOp(task, path)).status());
+        self.RunControlRequest(proto::Request::LOAD, EncodeCheckpointOp(op, path)).status());
     return path == folder ? "." : path.filename().string();
   }
   return Within("no checkpoint is whole", damage);
 }
 
-absl::StatusOr<std::string> LoadWorker(Session& session, const fs::path& path,
+// Restores this worker's own state, and returns its extra.
+absl::StatusOr<std::string> LoadWorker(Participant& self, const fs::path& path,
                                        const LoadOptions& options) {
-  const uint32_t rank = session.assignment.rank;
+  const uint32_t rank = self.assignment().rank;
   KVTRAIN_ASSIGN(const Manifest manifest, Manifest::Read(path));
-  const std::unique_lock lock = session.Lock();
+  const std::unique_lock lock = self.LockCatalog();
   KVTRAIN_TRY(LoadWorkerFile(path, manifest,
                              options.optimizer_state ? std::optional(rank) : std::nullopt,
-                             session.catalog));
+                             self.catalog()));
   return ExtraIn(path, manifest, rank);
 }
 
-absl::StatusOr<std::optional<std::string>> LoadNewest(Session& session, CheckpointGroup& group,
+absl::StatusOr<std::optional<std::string>> LoadNewest(Participant& self, CheckpointGroup& group,
                                                       const LoadOptions& options) {
   KVTRAIN_ASSIGN(const CheckpointGroup::Results chosen,
-                 group.Exchange(group.leads() ? LoadServers(session, group.folder(), options) : "",
+                 group.Exchange(group.is_leader() ? LoadServers(self, group.folder(), options) : "",
                                 CheckpointGroup::Needs::kLeader));
   const std::string& name = chosen.at(group.leader());
   if (name.empty()) return std::nullopt;
-  absl::StatusOr<std::string> extra = LoadWorker(session, group.folder() / name, options);
-  // This also keeps asynchronous pushes back until all have loaded.
+  absl::StatusOr<std::string> extra = LoadWorker(self, group.folder() / name, options);
+  // The exchange also holds back asynchronous pushes until every worker has loaded.
   KVTRAIN_TRY(group
                   .Exchange(extra.ok() ? absl::StatusOr<std::string>("") : extra.status(),
                             CheckpointGroup::Needs::kLeader)
@@ -123,59 +125,55 @@ absl::StatusOr<std::optional<std::string>> LoadNewest(Session& session, Checkpoi
 }
 
 // If the leader is lost, the next one loads all values again.
-absl::StatusOr<std::optional<std::string>> LoadDespiteLosses(KVStore& kv, Session& session,
-                                                             CheckpointGroup& group,
-                                                             const LoadOptions& options) {
-  const ProgressScope progress = session.member->TrackProgress();
-  session.driver.OnLoad();
+absl::StatusOr<std::optional<std::string>> LoadWithRetries(Participant& self,
+                                                           CheckpointGroup& group,
+                                                           const LoadOptions& options) {
+  self.OnLoad();
   for (;;) {
-    absl::StatusOr<std::optional<std::string>> extra = LoadNewest(session, group, options);
+    absl::StatusOr<std::optional<std::string>> extra = LoadNewest(self, group, options);
     if (!IsLossOfWorker(extra.status())) return extra;
-    KVTRAIN_ASSIGN(group, CheckpointGroup::Form(kv, "load", group.folder(), ""));
+    KVTRAIN_ASSIGN(group, CheckpointGroup::Form(self, "load", group.folder(), ""));
   }
 }
 
-absl::StatusOr<std::optional<std::string>> OnlyExtra(const std::string& folder, int rank) {
-  absl::StatusOr<std::optional<std::string>> extra = ReadExtra(folder, rank);
+absl::StatusOr<std::optional<std::string>> ReadOwnExtra(const Participant& self,
+                                                        const std::string& folder) {
+  absl::StatusOr<std::optional<std::string>> extra =
+      ReadExtra(folder, static_cast<int>(self.assignment().rank));
   if (extra.ok()) return extra;
   return MarkedUsable(extra.status());
 }
 
 }  // namespace
-}  // namespace checkpoint
 
-absl::StatusOr<std::string> KVStore::load(const std::string& folder, const LoadOptions& options) {
-  KVTRAIN_ASSIGN(auto group, checkpoint::CheckpointGroup::Form(*this, "load", folder, ""));
-  KVTRAIN_ASSIGN(std::optional<std::string> extra,
-                 checkpoint::LoadDespiteLosses(*this, *session_, group, options));
+absl::StatusOr<std::string> Load(Participant& self, const std::string& folder,
+                                 const LoadOptions& options) {
+  KVTRAIN_ASSIGN(auto group, CheckpointGroup::Form(self, "load", folder, ""));
+  KVTRAIN_ASSIGN(std::optional<std::string> extra, LoadWithRetries(self, group, options));
   if (!extra) return Invalid("there is no checkpoint in ", group.folder().string());
-  KVTRAIN_TRY(checkpoint::SetRestoredMarker(*this, *session_));
+  KVTRAIN_TRY(SetRestoredMarker(self));
   return *std::move(extra);
 }
 
-absl::StatusOr<std::optional<std::string>> KVStore::resume(const std::string& folder) {
-  if (restarted()) {
-    KVTRAIN_ASSIGN(std::optional<std::string> extra, checkpoint::OnlyExtra(folder, rank()));
-    if (extra) KVTRAIN_TRY(checkpoint::AwaitRestoredMarker(*this, *session_, folder));
+absl::StatusOr<std::optional<std::string>> Resume(Participant& self, const std::string& folder,
+                                                  bool has_progressed) {
+  if (self.assignment().is_late()) {
+    KVTRAIN_ASSIGN(std::optional<std::string> extra, ReadOwnExtra(self, folder));
+    if (extra) KVTRAIN_TRY(AwaitRestoredMarker(self, folder));
     return extra;
   }
-  std::unique_lock lock = session_->Lock();
-  // Steps from first values, such as a warm-up, are no progress beyond the checkpoint.
-  const std::string trained =
-      session_->restored && session_->catalog.has_trained() ? "trained" : "";
-  lock.unlock();
-  KVTRAIN_ASSIGN(auto group, checkpoint::CheckpointGroup::Form(*this, "resume", folder, trained));
-  const bool live = std::ranges::any_of(group.first_results(),
-                                        [](const auto& result) { return !result.second.empty(); });
+  KVTRAIN_ASSIGN(auto group,
+                 CheckpointGroup::Form(self, "resume", folder, has_progressed ? "trained" : ""));
+  const bool keep_values = std::ranges::any_of(
+      group.first_results(), [](const auto& result) { return !result.second.empty(); });
   KVTRAIN_ASSIGN(std::optional<std::string> extra,
-                 live ? checkpoint::OnlyExtra(folder, rank())
-                      : checkpoint::LoadDespiteLosses(*this, *session_, group, {}));
-  KVTRAIN_TRY(checkpoint::SetRestoredMarker(*this, *session_));
-  if (live && extra && group.leads()) {
-    session_->catalog.options().on_warning(
+                 keep_values ? ReadOwnExtra(self, folder) : LoadWithRetries(self, group, {}));
+  KVTRAIN_TRY(SetRestoredMarker(self));
+  if (keep_values && extra && group.is_leader()) {
+    self.options().on_warning(
         "this job has trained already, so resume leaves its values alone; load would rewind it");
   }
   return extra;
 }
 
-}  // namespace kvtrain
+}  // namespace kvtrain::checkpoint

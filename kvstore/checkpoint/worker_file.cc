@@ -35,7 +35,7 @@ void AddKey(const Key& key, SafetensorsWriter& tensors) {
   }
 }
 
-absl::Status TakeKey(const TensorFile& file, Key& key) {
+absl::Status RestoreKey(const TensorFile& file, Key& key) {
   const std::string prefix = EscapedName(key.layout.name()) + "/";
   if (file.ShapeOf(prefix + "counters").empty()) return absl::OkStatus();
   KVTRAIN_ASSIGN(const auto counters, file.BytesOf(prefix + "counters", "I64", {2}));
@@ -76,7 +76,7 @@ absl::Status LoadWorkerFile(const std::filesystem::path& checkpoint, const Manif
     key->staged.reset();
     key->residual_dropped = false;
     key->row_pushes = 0;
-    if (file) KVTRAIN_TRY(Within(checkpoint, TakeKey(*file, *key)));
+    if (file) KVTRAIN_TRY(Within(checkpoint, RestoreKey(*file, *key)));
   }
   return absl::OkStatus();
 }

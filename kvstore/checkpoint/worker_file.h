@@ -1,4 +1,4 @@
-// A worker's file in a checkpoint: its extra, and what it keeps of each key between pushes.
+// A worker's file in a checkpoint: its extra, and each key's compression residual and counters.
 #pragma once
 
 #include <cstdint>
@@ -19,11 +19,12 @@ absl::StatusOr<WorkerFile> WriteWorkerFile(const std::filesystem::path& draft, u
                                            Catalog& catalog,
                                            const std::optional<std::string>& extra);
 
-// Concerns the keys that the checkpoint has. Without `rank`, or if that has no file, they start
-// anew.
+// Restores the residuals and counters of the keys that the checkpoint has. Without `rank`, or if
+// that rank has no file, they are reset instead.
 absl::Status LoadWorkerFile(const std::filesystem::path& checkpoint, const Manifest& manifest,
                             std::optional<uint32_t> rank, Catalog& catalog);
 
+// The extra that `rank` saved, or else the lowest rank's, or else "null".
 absl::StatusOr<std::string> ExtraIn(const std::filesystem::path& checkpoint,
                                     const Manifest& manifest, uint32_t rank);
 
