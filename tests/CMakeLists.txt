@@ -41,12 +41,18 @@ set_source_files_properties(scheduler/state_file_test.cc PROPERTIES
 kvtrain_tests(sim
   sim/async_test.cc
   sim/auditor.cc
+  sim/blocking_worker.cc
+  sim/checkpoint_audit.cc
+  sim/checkpoint_test.cc
   sim/cluster.cc
   sim/elastic_test.cc
+  sim/gather_test.cc
+  sim/lockstep_thread.cc
   sim/network.cc
   sim/process.cc
   sim/reference.cc
-  sim/sync_test.cc)
+  sim/sync_test.cc
+  sim/training_plan.cc)
 
 kvtrain_tests(threaded
   kvstore/compression_test.cc

@@ -34,11 +34,12 @@ class CountingJob {
                   }});
     }
     return Simulate(
-        seed_,
-        {.mode = mode_,
-         .options = {.staleness = static_cast<uint64_t>(staleness_), .chunk_bytes = 1024},
-         .workers = scripts.size(),
-         .write = [&](size_t rank, bool /*late*/, Script& script) { script = scripts[rank]; }});
+        seed_, {.mode = mode_,
+                .options = {.staleness = static_cast<uint64_t>(staleness_), .chunk_bytes = 1024},
+                .workers = scripts.size(),
+                .write_script = [&](size_t rank, bool /*late*/, Script& script) {
+                  script = scripts[rank];
+                }});
   }
 
   // The most steps by which a pull was behind another worker's pushes, beyond the staleness.

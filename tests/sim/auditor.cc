@@ -18,12 +18,16 @@ void Auditor::OnDecision(const proto::Membership& membership) {
         placement.has_backup() && placement.backup() == decided_.placements(index).learner()) {
       ++tally_["rebuilt copies"];
     }
+    if (placement.has_learner()) {
+      const size_t learner = membership.server_incarnations(static_cast<int>(placement.learner()));
+      learners_[{index, learner}] = placement.learner_since();
+    }
   }
   decided_ = membership;
   CheckAllKept();
 }
 
-void Auditor::OnRevision(const ServerProcess& server) {
+void Auditor::OnServerMembership(const ServerProcess& server) {
   const ServerCore& core = *server.core();
   const proto::Membership& known = core.assignment().membership;
   ASSERT_LE(known.epoch(), decided_.epoch()) << "an epoch was announced before it was synced";
@@ -48,7 +52,7 @@ void Auditor::OnRequests(const Message& message) {
   }
 }
 
-void Auditor::OnTaken(const ServerProcess& server, const Message& message) {
+void Auditor::OnPartsTaken(const ServerProcess& server, const Message& message) {
   const proto::Header& header = message.header;
   const proto::RequestBatch& batch =
       header.has_replication() ? header.replication().requests() : header.requests();
@@ -62,7 +66,7 @@ void Auditor::OnTaken(const ServerProcess& server, const Message& message) {
   }
 }
 
-void Auditor::OnAnswer(const ServerProcess& server, size_t worker, const Message& message) {
+void Auditor::OnReplies(const ServerProcess& server, size_t worker, const Message& message) {
   const proto::ReplyBatch& batch = message.header.replies();
   for (const proto::Reply& reply : batch.replies()) {
     Acknowledge(server, {reply.partition(), worker}, reply.sequence());
@@ -70,6 +74,17 @@ void Auditor::OnAnswer(const ServerProcess& server, size_t worker, const Message
   for (const proto::Receipt::Stream& seen : batch.receipt().streams()) {
     Acknowledge(server, {seen.partition(), worker}, seen.received());
   }
+}
+
+bool Auditor::IsInJob(const NodeProcess& node) const {
+  const auto& incarnations = node.role() == proto::ROLE_WORKER ? decided_.worker_incarnations()
+                                                               : decided_.server_incarnations();
+  return incarnations[static_cast<int>(node.rank())] == node.number();
+}
+
+uint64_t Auditor::EpochOfRebuild(uint32_t partition) const {
+  const auto found = learners_.find({partition, primaries_.at(partition).back()});
+  return found == learners_.end() ? 0 : found->second;
 }
 
 void Auditor::Acknowledge(const ServerProcess& server, Stream stream, uint64_t sequence) {

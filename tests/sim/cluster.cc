@@ -1,5 +1,6 @@
 #include "tests/sim/cluster.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <iostream>
 #include <memory>
@@ -10,6 +11,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "tests/sim/auditor.h"
+#include "tests/sim/blocking_worker.h"
 #include "tests/sim/process.h"
 #include "tests/support/checks.h"
 
@@ -19,11 +21,11 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration kFaultyPeriod = 2min;
-// On either side of the liveness period, which is 10 s.
-constexpr Duration kBriefly = 3s;
-constexpr Duration kLong = 25s;
+// The longest freezes and cuts: one is below the liveness period of 10 s, and one is above it.
+constexpr Duration kShortFault = 3s;
+constexpr Duration kLongFault = 25s;
 const JobShape kLargestJob{.workers = 64, .servers = 16};
-// The address from which obituaries come, as from a launcher.
+// The address from which exit reports come, as from a launcher.
 constexpr size_t kLauncher = SIZE_MAX;
 
 JobShape PickShape(Random& random, const Workload& workload) {
@@ -48,13 +50,15 @@ class Simulation {
         fault_interval_(20ms * (1 << world_.random.Below(10))) {
     workload_.options.byte_budget = size_t{1} << world_.random.Below(18);
     workload_.options.on_warning = [](const std::string& /*warning*/) {};
+    workload_.options.timeout = std::chrono::duration_cast<std::chrono::milliseconds>(kTimeout);
+    world_.crash_primary = std::bind_front(&Simulation::CrashPrimary, this);
     scheduler_.emplace(world_, shape_, disk_);
     for (int rank = 0; rank < shape_.servers; ++rank) Start(proto::ROLE_SERVER, rank);
     for (int rank = 0; rank < shape_.workers; ++rank) Start(proto::ROLE_WORKER, rank);
-    After(300ms + world_.UpTo(fault_interval_), [this] { Strike(); });
+    After(300ms + world_.UpTo(fault_interval_), [this] { InjectFault(); });
     After(kFaultyPeriod, [this] {
       world_.network.Heal();
-      faults_left_ = 0;
+      faults_left_ = faults_in_calls_left_ = 0;
     });
     After(3 * kTimeout, [] { FAIL() << "the job does not end"; });
   }
@@ -79,13 +83,13 @@ class Simulation {
         std::tie(due, next) = std::pair(&*node, turn);
     }
     const Time arrival = world_.network.NextArrival();
-    const Time planned = plans_.empty() ? kNever : plans_.begin()->first;
-    world_.now = std::max(world_.now, std::min({next, arrival, planned}));
+    const Time timer = timers_.empty() ? kNever : timers_.begin()->first;
+    world_.now = std::max(world_.now, std::min({next, arrival, timer}));
     if (next <= world_.now) {
       due->TakeTurn();
-      due == &*scheduler_ ? AfterSchedulersTurn() : AfterTurn(static_cast<NodeProcess&>(*due));
-    } else if (planned <= world_.now) {
-      plans_.extract(plans_.begin()).mapped()();
+      due == &*scheduler_ ? AfterSchedulerTurn() : AfterTurn(static_cast<NodeProcess&>(*due));
+    } else if (timer <= world_.now) {
+      timers_.extract(timers_.begin()).mapped()();
     } else if (auto delivery = world_.network.Receive(world_.now); delivery->to != kLauncher) {
       Process& receiver = delivery->to == kScheduler ? static_cast<Process&>(*scheduler_)
                                                      : *nodes_[delivery->to - 1];
@@ -93,25 +97,31 @@ class Simulation {
     }
   }
 
-  void After(Duration delay, std::function<void()> plan) {
-    plans_.emplace(world_.now + delay, std::move(plan));
+  void After(Duration delay, std::function<void()> action) {
+    timers_.emplace(world_.now + delay, std::move(action));
   }
 
   void Start(proto::Role role, size_t rank) {
     const size_t number = nodes_.size() + 1;
     if (role == proto::ROLE_SERVER) {
-      auto server = std::make_unique<ServerProcess>(world_, number, rank);
+      auto server = std::make_unique<ServerProcess>(world_, number, rank, workload_);
       auditor_.AddServer(*server);
       nodes_.push_back(std::move(server));
     } else {
-      auto worker = std::make_unique<WorkerProcess>(world_, number, rank, workload_);
+      std::unique_ptr<WorkerProcess> worker;
+      if (workload_.program) {
+        worker = std::make_unique<BlockingWorker>(world_, number, rank, workload_);
+      } else {
+        worker = std::make_unique<ScriptedWorker>(world_, number, rank, workload_);
+      }
       auditor_.AddWorker(*worker);
       nodes_.push_back(std::move(worker));
     }
   }
 
-  // A write is unsynced so briefly that a crash at a random time would seldom meet one.
-  void AfterSchedulersTurn() {
+  // The scheduler's state is unsynced so briefly that a crash at a random time would seldom lose
+  // it.
+  void AfterSchedulerTurn() {
     if (scheduler_->is_writing() && faults_left_ > 0 && world_.Chance(30)) {
       --faults_left_;
       CrashScheduler();
@@ -119,15 +129,21 @@ class Simulation {
   }
 
   void AfterTurn(NodeProcess& node) {
+    // Faults at random times would too seldom fall within a gather, a save or a load.
+    if (node.activity() != nullptr && faults_in_calls_left_ > 0 && scheduler_->alive() &&
+        world_.Chance(60 * workload_.workers)) {
+      --faults_in_calls_left_;
+      After(Duration::zero(), [this] { InjectNodeFault(); });
+    }
     if (!node.outcome() || node.outcome()->ok() || (disk_ && HasEnded(disk_->phase()))) return;
-    // A rank whose worker had finished when it crashed needs no other.
+    // A replacement is refused if the worker that crashed had already finished.
     if (absl::StrContains(node.outcome()->message(), "the job already has") &&
         node.role() == proto::ROLE_WORKER) {
       return node.Crash();
     }
     ASSERT_TRUE(MayBeLost(node) && !IsMember(node)) << *node.outcome();
     ++tally_[absl::StrCat("fenced ", RoleName(node.role()), "s")];
-    Bury(node);
+    OnExit(node);
   }
 
   bool MayBeLost(const NodeProcess& node) const {
@@ -140,7 +156,7 @@ class Simulation {
            });
   }
 
-  // Whether some partition would have no copy on a live server, without `victim` as well.
+  // Whether some partition has no copy on a live server, if process `victim` is counted as dead.
   bool HasLostAPartition(size_t victim = 0) const {
     const proto::Membership& job = disk_->membership();
     const auto lives = [&](uint32_t rank) {
@@ -152,37 +168,38 @@ class Simulation {
     });
   }
 
-  void Strike() {
+  void InjectFault() {
     if (faults_left_ == 0) return;
     --faults_left_;
-    After(world_.UpTo(fault_interval_), [this] { Strike(); });
+    After(world_.UpTo(fault_interval_), [this] { InjectFault(); });
     if (!scheduler_->alive()) return;
     if (world_.Chance(6)) {
       if (world_.Chance(2)) return CrashScheduler();
       ++tally_["pauses"];
-      return scheduler_->Freeze(world_.now + world_.UpTo(kLong));
+      return scheduler_->Freeze(world_.now + world_.UpTo(kLongFault));
     }
+    InjectNodeFault();
+  }
+
+  void InjectNodeFault() {
     const proto::Role role = world_.Chance(2) ? proto::ROLE_SERVER : proto::ROLE_WORKER;
     std::vector<NodeProcess*> victims;
     for (const auto& node : nodes_) {
       if (node->alive() && node->role() == role && !node->outcome()) victims.push_back(&*node);
     }
-    if (disk_ && !victims.empty()) Strike(*victims[world_.random.Below(victims.size())]);
+    if (disk_ && !victims.empty()) InjectFault(*victims[world_.random.Below(victims.size())]);
   }
 
-  void Strike(NodeProcess& victim) {
-    if (!MayBeLost(victim) && !struck_.insert(victim.number()).second) return;
-    const Time until = world_.now + world_.UpTo(MayBeLost(victim) ? kLong : kBriefly);
-    if (MayBeLost(victim) && world_.Chance(2)) {
-      if (HasLostAPartition(victim.number())) return;
-      ++tally_[absl::StrCat("crashed ", RoleName(victim.role()), "s")];
-      return Bury(victim);
-    }
+  void InjectFault(NodeProcess& victim) {
+    if (!MayBeLost(victim) && !faulted_.insert(victim.number()).second) return;
+    const Time until = world_.now + world_.UpTo(MayBeLost(victim) ? kLongFault : kShortFault);
+    if (MayBeLost(victim) && world_.Chance(2)) return CrashNode(victim);
     if (world_.Chance(2)) {
       ++tally_["pauses"];
       return victim.Freeze(until);
     }
-    // The scheduler does not hear it, and some do not hear the scheduler: they still trust it.
+    // The scheduler cannot hear the victim and so gives it up, while some nodes cannot hear the
+    // scheduler and so go on trusting the victim.
     ++tally_["one-way cuts"];
     world_.network.Cut(victim.number(), kScheduler, until);
     for (const auto& node : nodes_) {
@@ -191,15 +208,47 @@ class Simulation {
     }
   }
 
+  void CrashNode(NodeProcess& victim) {
+    if (HasLostAPartition(victim.number())) return;
+    ++tally_[absl::StrCat("crashed ", RoleName(victim.role()), "s")];
+    CountInterruptedCalls(victim);
+    OnExit(victim);
+  }
+
+  void CrashPrimary(uint32_t partition) {
+    const proto::Membership& job = disk_->membership();
+    const auto rank = static_cast<int>(job.placements(static_cast<int>(partition)).primary());
+    NodeProcess& primary = *nodes_[job.server_incarnations(rank) - 1];
+    if (MayBeLost(primary) && primary.alive() && scheduler_->alive()) CrashNode(primary);
+  }
+
+  // Tallies the calls that are cut short by a crash: a worker's own, or every worker's for a
+  // primary.
+  void CountInterruptedCalls(const NodeProcess& victim) {
+    const bool is_primary = victim.role() == proto::ROLE_SERVER && IsMember(victim) &&
+                            std::ranges::any_of(disk_->membership().placements(), [&](auto& each) {
+                              return each.primary() == victim.rank();
+                            });
+    std::set<std::string> activities;
+    for (const auto& node : nodes_) {
+      if (node->alive() && node->activity() != nullptr && (is_primary || &*node == &victim)) {
+        activities.insert(node->activity());
+      }
+    }
+    for (const std::string& activity : activities) {
+      ++tally_[absl::StrCat(is_primary ? "primaries" : "workers", " crashed in ", activity)];
+    }
+  }
+
   void CrashScheduler() {
     ++tally_["crashed schedulers"];
     scheduler_->Crash();
-    After(world_.UpTo(world_.Chance(2) ? 100ms : kLong),
+    After(world_.UpTo(world_.Chance(2) ? 100ms : kLongFault),
           [this] { scheduler_.emplace(world_, shape_, disk_); });
   }
 
-  // Does what a launcher may do about a process that has gone.
-  void Bury(NodeProcess& node) {
+  // Acts as a launcher might when a process has died: it may report the exit, and may restart it.
+  void OnExit(NodeProcess& node) {
     node.Crash();
     if (world_.Chance(2)) {
       Message message;
@@ -210,14 +259,14 @@ class Simulation {
       world_.network.Send(kLauncher, kScheduler, message, world_.now);
     }
     const bool is_worker = node.role() == proto::ROLE_WORKER;
-    // Rank 0 may still owe the first values.
-    const bool can_be_spared =
-        !is_worker || (node.rank() > 0 && shape_.workers - abandoned_ > shape_.required_workers());
-    if (can_be_spared && world_.Chance(4)) {
-      abandoned_ += is_worker ? 1 : 0;
+    // Rank 0 is always replaced, since it may not yet have given the keys' initial values.
+    const bool is_dispensable = !is_worker || (node.rank() > 0 && shape_.workers - never_replaced_ >
+                                                                      shape_.required_workers());
+    if (is_dispensable && world_.Chance(4)) {
+      never_replaced_ += is_worker ? 1 : 0;
       return;
     }
-    After(world_.UpTo(world_.Chance(4) ? kLong : 100ms),
+    After(world_.UpTo(world_.Chance(4) ? kLongFault : 100ms),
           [this, &node] { Start(node.role(), node.rank()); });
   }
 
@@ -228,37 +277,38 @@ class Simulation {
   const JobShape shape_;
   std::optional<proto::SchedulerState> disk_;
   std::optional<SchedulerProcess> scheduler_;
-  // By number, from 1; the dead too.
+  // Process number N is at index N - 1. Dead processes stay here.
   std::vector<std::unique_ptr<NodeProcess>> nodes_;
-  std::multimap<Time, std::function<void()>> plans_;
+  std::multimap<Time, std::function<void()>> timers_;
 
   uint64_t faults_left_;
+  uint64_t faults_in_calls_left_ = 5;
   const Duration fault_interval_;
-  // A process that the job cannot spare is struck only once, lest brief faults add up.
-  std::set<size_t> struck_;
-  int abandoned_ = 0;
+  // A process that the job cannot lose gets only one fault, so that short ones do not add up.
+  std::set<size_t> faulted_;
+  int never_replaced_ = 0;
 };
 
-uint64_t NumberFromEnvironment(const char* name, uint64_t usual) {
+uint64_t NumberFromEnvironment(const char* name, uint64_t fallback) {
   const char* text = std::getenv(name);
-  return text == nullptr ? usual : std::stoull(text);
+  return text == nullptr ? fallback : std::stoull(text);
 }
 
 }  // namespace
 
-size_t PickWorkers(uint64_t seed, size_t least) {
+size_t PickWorkers(uint64_t seed, size_t min_workers) {
   Random random = Random(seed).Fork(3);
   if (seed % 500 == 499) return kLargestJob.workers;
-  return seed % 100 == 99 ? 9 + random.Below(24) : least + random.Below(6 - least);
+  return seed % 100 == 99 ? 9 + random.Below(24) : min_workers + random.Below(6 - min_workers);
 }
 
 Outcome Simulate(uint64_t seed, const Workload& workload) {
   return Simulation(seed, workload).Run();
 }
 
-Tally ForManySeeds(const std::function<Outcome(uint64_t)>& run) {
+Tally ForManySeeds(const std::function<Outcome(uint64_t)>& run, uint64_t default_count) {
   const uint64_t first = NumberFromEnvironment("KVTRAIN_SIM_FIRST_SEED", 0);
-  const uint64_t count = NumberFromEnvironment("KVTRAIN_SIM_SEEDS", 100);
+  const uint64_t count = NumberFromEnvironment("KVTRAIN_SIM_SEEDS", default_count);
   Tally sum;
   for (uint64_t seed = first; seed < first + count && !testing::Test::HasFailure(); ++seed) {
     for (const auto& [kind, times] : run(seed).tally) sum[kind] += times;
@@ -271,7 +321,7 @@ Tally ForManySeeds(const std::function<Outcome(uint64_t)>& run) {
                            "takeovers", "rebuilt copies", "retries"}) {
     EXPECT_GT(sum[kind], 0) << kind;
   }
-  // It takes a crash just as the scheduler gives up the other copy's server.
+  // Both copies are lost only if one server crashes just as the scheduler gives up the other.
   EXPECT_LE(sum["jobs that lost both copies"], count / 20);
   return sum;
 }

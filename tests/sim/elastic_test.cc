@@ -11,7 +11,7 @@ namespace {
 
 using proto::Request;
 
-// Workers die and are replaced, in a job of stretches of steps between barriers and joins. In every
+// Workers die and are replaced, in a job of segments of steps between barriers and joins. In every
 // chunk, value i belongs to worker i % workers. Under "counts" it counts that rank's pushes. Under
 // "steps", which has no optimizer, it is the step that the rank brought to the last round.
 class ElasticJob {
@@ -25,10 +25,10 @@ class ElasticJob {
     size_t step = 0;
     for (uint64_t generation = 0, epochs = 1 + random_.Below(3); generation < epochs;
          ++generation) {
-      for (uint64_t barriers = 0, most = random_.Below(5); barriers <= most; ++barriers) {
+      for (uint64_t barriers = 0, last = random_.Below(5); barriers <= last; ++barriers) {
         const size_t first = std::exchange(step, step + random_.Below(4));
         plan_.push_back(
-            {generation, barriers, first, step, barriers == most, random_.Below(5) == 0});
+            {generation, barriers, first, step, barriers == last, random_.Below(5) == 0});
       }
     }
   }
@@ -37,12 +37,12 @@ class ElasticJob {
     Outcome outcome = Simulate(seed_, {.mode = mode_,
                                        .options = {.chunk_bytes = 4 * kChunk},
                                        .workers = ranks_.size(),
-                                       .write = std::bind_front(&ElasticJob::Write, this),
+                                       .write_script = std::bind_front(&ElasticJob::Write, this),
                                        .elastic = true});
-    for (const Life& life : lives_) {
-      for (const size_t step : life.finished ? life.steps : std::vector<size_t>()) {
-        EXPECT_FALSE(absent_.contains({life.era, step, life.rank}))
-            << "round " << step << " closed without worker " << life.rank;
+    for (const Incarnation& incarnation : incarnations_) {
+      for (const size_t step : incarnation.finished ? incarnation.steps : std::vector<size_t>()) {
+        EXPECT_FALSE(absent_.contains({incarnation.attempt, step, incarnation.rank}))
+            << "round " << step << " closed without worker " << incarnation.rank;
       }
     }
     outcome.tally.merge(tally_);
@@ -53,8 +53,8 @@ class ElasticJob {
   static constexpr size_t kChunk = 256;
   static constexpr size_t kValues = 5 * kChunk;
 
-  // It follows so many joins, and then so many barriers.
-  struct Stretch {
+  // The steps that come after `generation` joins and then `barriers` barriers.
+  struct Segment {
     uint64_t generation;
     uint64_t barriers;
     size_t first_step;
@@ -63,54 +63,57 @@ class ElasticJob {
     bool closed;
   };
 
-  struct Rank {
+  struct PushCounts {
     float started = 0;
     float acknowledged = 0;
   };
 
   // One process of a rank.
-  struct Life {
+  struct Incarnation {
     size_t rank;
     Script& script;
     std::vector<size_t> steps;
     bool finished = false;
-    // Changes when the job loses all its workers, whose successors take some steps again.
-    uint64_t era = 0;
+    // Changes when the job loses all its workers, whose replacements take some steps again.
+    uint64_t attempt = 0;
   };
 
   void Write(size_t rank, bool late, Script& script) {
-    Life& life = lives_.emplace_back(Life{rank, script});
+    Incarnation& incarnation = incarnations_.emplace_back(Incarnation{rank, script});
     script.DeclareKey("counts", Floats(kValues));
     script.DeclareKey("steps", Floats(kValues));
-    if (!late) return WriteFrom(0, 0, life);
+    if (!late) return WriteFrom(0, 0, incarnation);
     script.Add(PullCounts());
     script.Control(random_.Below(2) == 0 ? Request::BARRIER : Request::JOIN);
-    script.calls.back().check = [this, &life](Operation& entry) {
+    script.calls.back().check = [this, &incarnation](Operation& entry) {
       ASSERT_TRUE(entry.control.admission);
       const proto::Admission& admission = *entry.control.admission;
-      ++tally_[admission.deserted() ? "entries into an empty job" : "entries at a boundary"];
-      if (admission.deserted()) era_ = std::max(era_, admission.epoch());
-      life.era = admission.deserted() ? admission.epoch() : era_;
-      WriteFrom(admission.generation(), admission.barriers(), life);
+      ++tally_[admission.job_was_empty() ? "entries into an empty job" : "entries at a boundary"];
+      if (admission.job_was_empty()) attempt_ = std::max(attempt_, admission.epoch());
+      incarnation.attempt = admission.job_was_empty() ? admission.epoch() : attempt_;
+      WriteFrom(admission.generation(), admission.barriers(), incarnation);
     };
   }
 
-  void WriteFrom(uint64_t generation, uint64_t barriers, Life& life) {
+  void WriteFrom(uint64_t generation, uint64_t barriers, Incarnation& incarnation) {
     bool out_of_data = false;
-    for (const Stretch& stretch : plan_) {
-      if (std::pair(stretch.generation, stretch.barriers) < std::pair(generation, barriers))
+    for (const Segment& segment : plan_) {
+      if (std::pair(segment.generation, segment.barriers) < std::pair(generation, barriers))
         continue;
       out_of_data |= random_.Below(12) == 0;
-      for (size_t step = stretch.first_step; step < stretch.end_step && !out_of_data; ++step) {
-        AddStep(step, life);
+      for (size_t step = segment.first_step; step < segment.end_step && !out_of_data; ++step) {
+        AddStep(step, incarnation);
       }
-      if (out_of_data && !stretch.ends_in_join) continue;
-      life.script.Control(stretch.ends_in_join ? Request::JOIN : Request::BARRIER, stretch.closed);
+      if (out_of_data && !segment.ends_in_join) continue;
+      incarnation.script.Control(segment.ends_in_join ? Request::JOIN : Request::BARRIER,
+                                 segment.closed);
       out_of_data = false;
     }
-    life.script.Add(PullCounts());
-    life.script.Control(Request::LEAVE);
-    life.script.calls.back().check = [&life](Operation& /*leave*/) { life.finished = true; };
+    incarnation.script.Add(PullCounts());
+    incarnation.script.Control(Request::LEAVE);
+    incarnation.script.calls.back().check = [&incarnation](Operation& /*leave*/) {
+      incarnation.finished = true;
+    };
   }
 
   Floats OwnValues(size_t rank, float value) const {
@@ -121,38 +124,39 @@ class ElasticJob {
 
   size_t OwnerOf(size_t index) const { return index % kChunk % ranks_.size(); }
 
-  void AddStep(size_t step, Life& life) {
-    life.steps.push_back(step);
-    const size_t rank = life.rank;
-    life.script.Add({[this, rank](Catalog& catalog) {
-                       ++ranks_[rank].started;
-                       EXPECT_OK(catalog.SetOptimizer(optim::SGD{.lr = 1}, {"counts"}));
-                       return catalog.Push("counts", OwnValues(rank, -1), {});
-                     },
-                     [this, rank](Operation& /*push*/) { ++ranks_[rank].acknowledged; }});
-    if (random_.Below(2) == 0) life.script.Add(PullCounts());
+  void AddStep(size_t step, Incarnation& incarnation) {
+    incarnation.steps.push_back(step);
+    const size_t rank = incarnation.rank;
+    incarnation.script.Add({[this, rank](Catalog& catalog) {
+                              ++ranks_[rank].started;
+                              EXPECT_OK(catalog.SetOptimizer(optim::SGD{.lr = 1}, {"counts"}));
+                              return catalog.Push("counts", OwnValues(rank, -1), {});
+                            },
+                            [this, rank](Operation& /*push*/) { ++ranks_[rank].acknowledged; }});
+    if (random_.Below(2) == 0) incarnation.script.Add(PullCounts());
     if (mode_ != proto::KeySpec::SYNC) return;
 
     const auto out = std::make_shared<Floats>(kValues);
     const auto tag = static_cast<float>(step + 1);
-    const auto check = [this, era = life.era, rank, step, tag, out](Operation& /*push*/) {
+    const auto check = [this, attempt = incarnation.attempt, rank, step, tag,
+                        out](Operation& /*push*/) {
       for (size_t i = 0; i < kValues; ++i) {
         if ((*out)[i] == 0 && OwnerOf(i) != rank) {
-          absent_.emplace(era, step, OwnerOf(i));
+          absent_.emplace(attempt, step, OwnerOf(i));
         } else {
           ASSERT_EQ((*out)[i], tag) << "worker " << OwnerOf(i) << " is in another round";
         }
       }
     };
-    life.script.Add({[this, rank, tag, out](Catalog& catalog) {
-                       return catalog.Push("steps", OwnValues(rank, tag), {}, Tensor(*out));
-                     },
-                     check, random_.Below(2) == 0});
+    incarnation.script.Add({[this, rank, tag, out](Catalog& catalog) {
+                              return catalog.Push("steps", OwnValues(rank, tag), {}, Tensor(*out));
+                            },
+                            check, random_.Below(2) == 0});
   }
 
   Call PullCounts() {
     const auto out = std::make_shared<Floats>(kValues);
-    const auto before = std::make_shared<std::vector<Rank>>();
+    const auto before = std::make_shared<std::vector<PushCounts>>();
     return {[this, out, before](Catalog& catalog) {
               *before = ranks_;
               return catalog.Pull("counts", *out, {});
@@ -168,11 +172,11 @@ class ElasticJob {
   const uint64_t seed_;
   Random random_;
   const proto::KeySpec::Mode mode_;
-  std::vector<Rank> ranks_;
-  std::vector<Stretch> plan_;
-  std::deque<Life> lives_;
-  uint64_t era_ = 0;
-  // The eras and steps, and the ranks that some chunk's round went without.
+  std::vector<PushCounts> ranks_;
+  std::vector<Segment> plan_;
+  std::deque<Incarnation> incarnations_;
+  uint64_t attempt_ = 0;
+  // The attempt, step and rank of every push that some chunk's round closed without.
   std::set<std::tuple<uint64_t, size_t, size_t>> absent_;
   Tally tally_;
 };
@@ -186,7 +190,7 @@ TEST(Simulator, WorkersComeAndGoAndStayInTheSameRounds) {
 }
 
 // All workers die before rank 0's first values are in, so rounds pile up across a barrier.
-TEST(Simulator, AnEntrantStaysOutOfRoundsThatWaitedForTheFirstValues) {
+TEST(Simulator, ANewcomerStaysOutOfRoundsThatWaitedForTheFirstValues) {
   Outcome outcome = ElasticJob(5509).Run();
   EXPECT_GT(outcome.tally["entries into an empty job"], 0);
   EXPECT_GT(outcome.tally["entries at a boundary"], 0);

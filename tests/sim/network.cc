@@ -1,8 +1,6 @@
 #include "tests/sim/network.h"
 
 #include <algorithm>
-#include <functional>
-#include <string>
 
 #include "tests/support/cores.h"
 
@@ -13,16 +11,18 @@ using namespace std::chrono_literals;
 FaultyNetwork::FaultyNetwork(Random random, Tally& tally)
     : random_(random), latency_(10us + UpTo(20ms)), tally_(tally) {
   // Each fault is absent from some runs, so that it cannot hide what another would show.
-  const auto rate = [this](double most) {
-    return random_.Below(4) == 0 ? 0 : most * random_.Unit();
+  const auto rate = [this](double max_rate) {
+    return random_.Below(4) == 0 ? 0 : max_rate * random_.Unit();
   };
   rates_ = {rate(0.25), rate(0.2), rate(0.3), rate(0.01)};
 }
 
 void FaultyNetwork::Send(size_t from, size_t to, const Message& message, Time now) {
-  trace_ = Scramble(trace_ ^ now.time_since_epoch().count() ^
-                    std::hash<std::string>()(message.header.SerializeAsString()));
-  // Heartbeats fare better, because ten lost in a row would rightly end the job.
+  for (const uint64_t word :
+       {uint64_t(now.time_since_epoch().count()), from, to, message.WireBytes()}) {
+    trace_ = Scramble(trace_ ^ word);
+  }
+  // Heartbeats meet fewer faults, because ten lost in a row would rightly end the job.
   const bool is_data = !message.header.has_heartbeat() && !message.header.has_job();
   const auto happens = [&](double rate) { return random_.Unit() < (is_data ? rate : rate / 4); };
 
@@ -41,7 +41,7 @@ void FaultyNetwork::Send(size_t from, size_t to, const Message& message, Time no
     return;
   }
   Time arrival = std::max(connection.last_arrival, now + UpTo(latency_));
-  if (happens(rates_.straggle)) {
+  if (happens(rates_.delay)) {
     arrival += UpTo(10 * latency_);
     ++tally_["delays"];
   } else {

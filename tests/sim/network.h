@@ -12,7 +12,7 @@
 
 namespace kvtrain::sim {
 
-// How often each kind of thing has happened.
+// How often each kind of fault or event has happened, by name.
 using Tally = std::map<std::string, uint64_t>;
 
 // Carries messages between numbered nodes in virtual time. Its seed picks how often it drops,
@@ -31,19 +31,19 @@ class FaultyNetwork {
   Time NextArrival() const { return in_flight_.empty() ? kNever : in_flight_.begin()->first; }
   std::optional<Delivery> Receive(Time now);
 
-  // In this direction only.
+  // Drops messages in this direction only.
   void Cut(size_t from, size_t to, Time until) { connections_[{from, to}].cut_until = until; }
   // No new faults from now on.
   void Heal() { rates_ = {}; }
 
-  // A hash of every header sent, and its time.
+  // A hash of every message's time, ends and size. Its bytes may hold a checkpoint's random names.
   uint64_t trace() const { return trace_; }
 
  private:
   struct Rates {
     double drop = 0;
     double duplicate = 0;
-    double straggle = 0;
+    double delay = 0;
     double cut = 0;
   };
 

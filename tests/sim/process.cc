@@ -108,10 +108,11 @@ void ServerProcess::OnAssignment(const Assignment& assignment) {
   } else {
     core_.emplace(assignment,
                   ServerResources{.threads = 1 + world_.random.Below(3),
+                                  .run_checkpoint_op = workload_.run_checkpoint_op,
                                   .piece_bytes = size_t{1024} << world_.random.Below(8)},
                   world_.now);
   }
-  world_.auditor.OnRevision(*this);
+  world_.auditor.OnServerMembership(*this);
 }
 
 void ServerProcess::OnData(size_t from, const Message& message) {
@@ -120,16 +121,20 @@ void ServerProcess::OnData(size_t from, const Message& message) {
   const RoutedMessage routed{std::to_string(from), message};
   core_->Accept({&routed, 1}, world_.now);
   core_->Work(world_.now);
-  world_.auditor.OnTaken(*this, message);
+  world_.auditor.OnPartsTaken(*this, message);
 }
 
 Time ServerProcess::StepData() {
-  EXPECT_OK(core_->failure());
+  if (const absl::Status failure = core_->failure(); !failure.ok()) {
+    // A server that the job has given up may get to a LOAD whose checkpoint has been pruned since.
+    EXPECT_TRUE(workload_.run_checkpoint_op && !world_.auditor.IsInJob(*this)) << failure;
+    member_.End(failure, world_.now);
+  }
   for (const auto& [server, message] : core_->Flush(world_.now)) SendToServer(server, message);
   for (const auto& [route, message, shared] : core_->TakeReplies()) {
     // A receipt may be for a worker that has since been replaced.
     if (route.empty()) continue;
-    world_.auditor.OnAnswer(*this, std::stoul(route), message);
+    world_.auditor.OnReplies(*this, std::stoul(route), message);
     Send(std::stoul(route), message);
   }
   if (auto rebuilt = core_->TakeRebuilt()) member_.SetRebuilt(*std::move(rebuilt), world_.now);
@@ -145,19 +150,38 @@ void WorkerProcess::OnAssignment(const Assignment& assignment) {
   if (client_) return client_->OnMembership(assignment.membership, world_.now);
   catalog_.emplace(workload_.mode, workload_.options, assignment);
   client_.emplace(assignment, workload_.options.byte_budget, kTimeout);
-  workload_.write(rank(), assignment.is_late(), script_);
+  OnStart(assignment);
 }
 
 void WorkerProcess::OnData(size_t from, const Message& message) {
   const auto& servers = member_.assignment()->membership.server_incarnations();
   const auto server = std::find(servers.begin(), servers.end(), from);
-  // Its connection to a server that has left the job is closed.
+  // A real worker has closed its connection to a server that has left the job.
   if (server == servers.end()) return;
   const absl::Status taken = client_->OnMessage(server - servers.begin(), message, world_.now);
   if (!taken.ok()) member_.End(taken, world_.now);
 }
 
-void WorkerProcess::MakeNextCall() {
+Time WorkerProcess::StepData() {
+  MakeCalls();
+  for (const auto& [server, message] : client_->Flush(world_.now)) {
+    world_.auditor.OnRequests(message);
+    SendToServer(server, message);
+  }
+  const Time next_call = OnCompleted(std::exchange(client_->completed(), {}));
+  EXPECT_OK(client_->CheckWait(next_call_, world_.now));
+  if (const uint64_t retries = client_->stats().retries; retries > retries_) {
+    world_.tally["retries"] += retries - std::exchange(retries_, retries);
+  }
+  return std::min(client_->NextFlush(), next_call);
+}
+
+void ScriptedWorker::OnStart(const Assignment& assignment) {
+  workload_.write_script(rank(), assignment.is_late(), script_);
+}
+
+void ScriptedWorker::MakeCalls() {
+  if (waiting_ || leaving_ || world_.now < next_call_) return;
   if (script_.calls.empty()) script_.Control(proto::Request::LEAVE);
   const Call call = std::move(script_.calls.front());
   script_.calls.pop_front();
@@ -169,23 +193,14 @@ void WorkerProcess::MakeNextCall() {
   client_->Submit(operation);
 }
 
-Time WorkerProcess::StepData() {
-  if (!waiting_ && !leaving_ && world_.now >= next_call_) MakeNextCall();
-  for (const auto& [server, message] : client_->Flush(world_.now)) {
-    world_.auditor.OnRequests(message);
-    SendToServer(server, message);
-  }
-  for (const auto& operation : std::exchange(client_->completed(), {})) {
+Time ScriptedWorker::OnCompleted(const std::vector<std::shared_ptr<Operation>>& operations) {
+  for (const auto& operation : operations) {
     EXPECT_OK(operation->status);
     if (const auto check = open_.extract(operation.get()).mapped()) check(*operation);
   }
   if (open_.empty()) waiting_ = false;
-  EXPECT_OK(client_->CheckWait(next_call_, world_.now));
-  if (const uint64_t retries = client_->stats().retries; retries > retries_) {
-    world_.tally["retries"] += retries - std::exchange(retries_, retries);
-  }
   if (leaving_ && !waiting_) member_.End(absl::OkStatus(), world_.now);
-  return std::min(client_->NextFlush(), waiting_ || leaving_ ? kNever : next_call_);
+  return waiting_ || leaving_ ? kNever : next_call_;
 }
 
 }  // namespace kvtrain::sim

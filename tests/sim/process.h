@@ -1,8 +1,11 @@
-// The simulator's processes: each drives one role's cores, as its driver over ZeroMQ does.
+// The simulator's processes: each drives one role's protocol cores, as its real driver does over
+// ZeroMQ.
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -17,7 +20,8 @@ namespace kvtrain::sim {
 
 constexpr Duration kTimeout = std::chrono::minutes(10);
 
-// A process's number is its address, its route and its incarnation. Every scheduler has this one.
+// A process's number is its address, its route and its incarnation. The scheduler keeps this one
+// across restarts.
 constexpr size_t kScheduler = 0;
 
 class Auditor;
@@ -30,6 +34,8 @@ struct World {
   FaultyNetwork network;
   Auditor& auditor;
   Tally& tally;
+  // Lets a workload crash a partition's primary. It does nothing if that would lose a last copy.
+  std::function<void(uint32_t partition)> crash_primary;
   Time now;
 };
 
@@ -83,7 +89,7 @@ class SchedulerProcess final : public Process {
   std::optional<proto::SchedulerState>& disk_;
   std::optional<proto::SchedulerState> unsynced_;
   Time synced_at_;
-  // What it said up to the unsynced state, which waits for that.
+  // Messages that are held back until `unsynced_` is on the disk.
   std::vector<RoutedMessage> unsent_;
 };
 
@@ -94,6 +100,8 @@ class NodeProcess : public Process {
 
   proto::Role role() const { return role_; }
   size_t rank() const { return rank_; }
+  // The call that a worker is in, such as "a save", if its workload says so. Otherwise null.
+  const char* activity() const { return activity_; }
   // Set once the process would exit.
   const std::optional<absl::Status>& outcome() const { return member_.outcome(); }
 
@@ -104,6 +112,7 @@ class NodeProcess : public Process {
   void SendToServer(size_t server, const Message& message);
 
   MemberCore member_;
+  const char* activity_ = nullptr;
 
  private:
   void OnMessage(size_t from, const Message& message) final;
@@ -115,8 +124,8 @@ class NodeProcess : public Process {
 
 class ServerProcess final : public NodeProcess {
  public:
-  ServerProcess(World& world, size_t number, size_t rank)
-      : NodeProcess(world, number, proto::ROLE_SERVER, rank) {}
+  ServerProcess(World& world, size_t number, size_t rank, const Workload& workload)
+      : NodeProcess(world, number, proto::ROLE_SERVER, rank), workload_(workload) {}
 
   const std::optional<ServerCore>& core() const { return core_; }
 
@@ -125,29 +134,52 @@ class ServerProcess final : public NodeProcess {
   void OnData(size_t from, const Message& message) override;
   Time StepData() override;
 
+  const Workload& workload_;
   std::optional<ServerCore> core_;
 };
 
-class WorkerProcess final : public NodeProcess {
- public:
+// Drives a worker's ClientCore. A subclass makes the calls.
+class WorkerProcess : public NodeProcess {
+ protected:
   WorkerProcess(World& world, size_t number, size_t rank, const Workload& workload);
 
- private:
-  void OnAssignment(const Assignment& assignment) override;
-  void OnData(size_t from, const Message& message) override;
-  Time StepData() override;
-  void MakeNextCall();
+  virtual void OnStart(const Assignment& assignment) = 0;
+  // Submits the operations that are due.
+  virtual void MakeCalls() = 0;
+  // Follows every MakeCalls, even if nothing has completed. Returns when the next call is due.
+  virtual Time OnCompleted(const std::vector<std::shared_ptr<Operation>>& operations) = 0;
 
   const Workload& workload_;
   std::optional<Catalog> catalog_;
   std::optional<ClientCore> client_;
-  Script script_;
-  // The longest that it computes between two calls.
+  // The longest that this worker computes between two calls.
   const Duration pace_;
+  // No call is made before this time.
   Time next_call_;
+
+ private:
+  void OnAssignment(const Assignment& assignment) final;
+  void OnData(size_t from, const Message& message) final;
+  Time StepData() final;
+
+  uint64_t retries_ = 0;
+};
+
+// A worker that makes the calls of a Script.
+class ScriptedWorker final : public WorkerProcess {
+ public:
+  ScriptedWorker(World& world, size_t number, size_t rank, const Workload& workload)
+      : WorkerProcess(world, number, rank, workload) {}
+
+ private:
+  void OnStart(const Assignment& assignment) override;
+  void MakeCalls() override;
+  Time OnCompleted(const std::vector<std::shared_ptr<Operation>>& operations) override;
+
+  Script script_;
   bool waiting_ = false;
   bool leaving_ = false;
-  uint64_t retries_ = 0;
+  // The open operations, with their checks.
   std::map<const Operation*, std::function<void(Operation&)>> open_;
 };
 

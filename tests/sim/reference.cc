@@ -10,7 +10,7 @@ namespace {
 
 using Values = std::vector<float>;
 
-// What the receiver makes of `values`.
+// Returns `values` as they are after encoding and decoding, and updates `residual`.
 Values Transmit(const Codec& codec, const Values& values, Values& residual) {
   residual.resize(values.size());
   std::vector<std::byte> bytes(EncodedBytes(codec.encoding, values.size()));

@@ -15,7 +15,7 @@ namespace kvtrain::sim {
 struct ReferencePush {
   size_t rank = 0;
   std::optional<std::vector<float>> gradient;
-  // For a table.
+  // The ids of the rows, for a table.
   std::vector<uint64_t> ids;
   std::optional<double> weight;
 };
@@ -41,7 +41,7 @@ class ReferenceKey {
   uint64_t steps_ = 0;
 };
 
-// Its rows start as zeros.
+// A table whose rows start as zeros.
 class ReferenceTable {
  public:
   explicit ReferenceTable(size_t dim) : dim_(dim) {}

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Shows that the simulator has teeth: breaks one safeguard at a time in a copy of the tree, and
+# Shows that the simulator finds bugs: breaks one safeguard at a time in a copy of the tree, and
 # demands that the simulator notice. The argument is a folder for the copy; others go to CMake.
 set -euo pipefail
 copy=${1:?usage: sabotage.sh NEW_FOLDER [CMAKE_OPTION...]}
@@ -28,6 +28,12 @@ sabotage() {
 sabotage de-duplication server/partition/partition.cc \
   's/const bool fresh = .*;/const bool fresh = true;/' 'taken twice'
 sabotage fencing server/replication/follower.cc \
-  's/feed.incarnation() != assignment_.ServerIncarnation(primary)/false/' 'two primaries'
+  's/entry.incarnation() != assignment_.ServerIncarnation(primary)/false/' 'two primaries'
 sabotage 'the wait for the backup' server/replication/leader.cc \
   's/ && held_.front().turn < oldest_open//' 'lacks an acknowledged part'
+sabotage 'a gather in a snapshot' server/partition/partition_snapshot.cc \
+  's/KVTRAIN_TRY(shard.store->Load(gathered, .*//' 'last_gather gave a stale result'
+sabotage 'whole entries' kvstore/client/gather_operation.cc \
+  's/entries_\[rank\].reset();/totals_[rank] = 0;/' 'a damaged entry'
+sabotage 'the load on backups' server/partition/partition.cc \
+  's/Request::LOAD ? fresh :/Request::LOAD ? fresh \&\& is_primary_ :/' 'step [0-9]|is not that of'

@@ -15,11 +15,11 @@ struct Call {
   std::function<Catalog::Prepared(Catalog&)> start;
   // Runs when the operation has completed.
   std::function<void(Operation&)> check;
-  // Whether the worker then waits for all that it has started.
+  // Whether the worker then waits for all of its open operations.
   bool waits = false;
 };
 
-// A worker's calls, in order; a check may add more. The simulator adds a leave if there is none.
+// A worker's calls, in order; a check may add more. The simulator adds a LEAVE if there is none.
 struct Script {
   void Add(Call call) { calls.push_back(std::move(call)); }
 

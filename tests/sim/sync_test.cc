@@ -11,8 +11,8 @@ namespace {
 
 constexpr size_t kTableDim = 3;
 
-// Makes up a synchronous job from a seed: keys of every codec and a table, and workers that run out
-// of data at different steps. Every pull is held to the reference, bit for bit.
+// Generates a synchronous job from a seed: keys of every codec and a table, and workers that run
+// out of data at different steps. Every pull must match the reference, bit for bit.
 class SyncJob {
  public:
   explicit SyncJob(uint64_t seed)
@@ -31,7 +31,7 @@ class SyncJob {
   Outcome Run() {
     return Simulate(seed_, {.options = {.chunk_bytes = 2048},
                             .workers = scripts_.size(),
-                            .write = [this](size_t rank, bool /*late*/, Script& script) {
+                            .write_script = [this](size_t rank, bool /*late*/, Script& script) {
                               script = scripts_[rank];
                             }});
   }
@@ -46,7 +46,7 @@ class SyncJob {
 
   bool Chance(uint64_t one_in) { return random_.Below(one_in) == 0; }
 
-  // Each worker's rate falls with its own steps, so the rule for whose settings count is tested.
+  // Each worker's rate falls with its own steps, which tests whose settings a round uses.
   static optim::Optimizer AtStep(optim::Optimizer optimizer, uint64_t steps) {
     optim::LearningRate(optimizer) = 1 / static_cast<double>(10 + steps);
     return optimizer;
@@ -88,9 +88,9 @@ class SyncJob {
     for (Script& script : scripts_) {
       script.Control(proto::Request::JOIN);
       for (const DenseKey& key : keys_) script.Add(PullOf(key, /*exact=*/Chance(2)));
-      script.Add({[](Catalog& catalog) { return catalog.Survey("t", proto::Pull::ROW_COUNT); },
-                  [rows = table_.size()](Operation& survey) {
-                    EXPECT_EQ(static_cast<RowOperation&>(survey).row_count(), rows);
+      script.Add({[](Catalog& catalog) { return catalog.PullAllRows("t", proto::Pull::ROW_COUNT); },
+                  [rows = table_.size()](Operation& count) {
+                    EXPECT_EQ(static_cast<RowOperation&>(count).row_count(), rows);
                   }});
     }
   }
@@ -124,7 +124,7 @@ class SyncJob {
     }
   }
 
-  // Without a size, for the table.
+  // Without a size, the pushes are for the table.
   std::vector<ReferencePush> MakePushes(const std::vector<size_t>& ranks,
                                         std::optional<size_t> size) {
     std::vector<ReferencePush> pushes(ranks.size());
@@ -179,7 +179,7 @@ class SyncJob {
     return {push_only, PullOf(key, /*exact=*/Chance(4))};
   }
 
-  // The optimizer's settings change between the two halves.
+  // The optimizer's settings change between the stage and the push.
   std::vector<Call> StagedCalls(const DenseKey& key, const ReferencePush& push,
                                 const PushOptions& options) {
     const Call stage{[=, name = key.name, compression = key.compression](Catalog& catalog) {
@@ -195,15 +195,15 @@ class SyncJob {
     return {stage, Expecting(key.reference.visible(), complete)};
   }
 
-  // Of the table's round.
+  // The squared norm of the sum of a table's round.
   static double SquaredNorm(const std::vector<ReferencePush>& pushes) {
     double total_weight = 0;
     for (const ReferencePush& push : pushes) total_weight += push.weight.value_or(0);
     std::map<std::pair<uint64_t, size_t>, double> sums;
     for (const ReferencePush& push : pushes) {
-      const double share = push.weight ? *push.weight / total_weight : 1;
+      const double fraction = push.weight ? *push.weight / total_weight : 1;
       for (size_t i = 0; push.gradient && i < push.gradient->size(); ++i) {
-        sums[{push.ids[i / kTableDim], i % kTableDim}] += share * (*push.gradient)[i];
+        sums[{push.ids[i / kTableDim], i % kTableDim}] += fraction * (*push.gradient)[i];
       }
     }
     double square = 0;

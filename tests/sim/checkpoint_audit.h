@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "kvstore/format/tensor_file.h"
+#include "server/checkpoint/stored_shard.h"
+#include "tests/sim/network.h"
+#include "tests/sim/training_plan.h"
+
+namespace kvtrain::sim {
+
+// Holds checkpoints, and replicas that have loaded one, to a TrainingPlan's values. The job gives
+// each save a different extra, by which its checkpoint is recognised.
+class CheckpointAudit {
+ public:
+  CheckpointAudit(std::filesystem::path folder, const TrainingPlan& plan, Tally& tally)
+      : folder_(std::move(folder)), plan_(plan), tally_(tally) {}
+
+  void OnSaveBegun(const std::string& extra, size_t step) { steps_[extra] = step; }
+  size_t StepOf(const std::string& extra) const { return steps_.at(extra); }
+
+  // Checks the next checkpoint, if it has been published. It must be whole, and
+  // have exactly the values of the step at which its save began.
+  void CheckPublished();
+  // Checks a replica that has just loaded the checkpoint at `path`.
+  void CheckLoaded(const std::filesystem::path& path, const PartitionContents& replica);
+
+  // The extras of all checkpoints so far, oldest first.
+  const std::vector<std::string>& published() const { return published_; }
+
+ private:
+  void CheckCheckpoint(const std::filesystem::path& path);
+  void CheckShard(const TensorFile& file, uint32_t partition, const KeyLayout& layout,
+                  uint64_t chunk, const std::string& extra) const;
+
+  const std::filesystem::path folder_;
+  const TrainingPlan& plan_;
+  Tally& tally_;
+  std::map<std::string, size_t> steps_;
+  std::vector<std::string> published_;
+};
+
+}  // namespace kvtrain::sim
