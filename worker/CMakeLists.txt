@@ -1,10 +1,16 @@
-# Apart, because the Python trainer reports and holds its roll calls through it too.
-kvtrain_library(report
+# The training loop has no model in it, so the Python module links it alone.
+kvtrain_library(loop
   SOURCES
-    loop/async_dealing.cc
-    loop/checkpoints.cc
+    loop/async_assignment.cc
+    loop/begin_run.cc
+    loop/gather_json.cc
+    loop/leader_report.cc
     loop/plan.cc
     loop/progress_tracker.cc
+    loop/run_folder.cc
+    loop/run_record.cc
+    loop/run_settings.cc
+    loop/train_loop.cc
     metrics/auc_accumulator.cc
     metrics/epoch_history.cc
     metrics/position.cc
@@ -35,15 +41,13 @@ kvtrain_library(worker
     predict/predict_files.cc
     predict/prediction_writer.cc
     predict/scorer.cc
-    train/checkpointer.cc
     train/evaluation.cc
-    train/origin.cc
-    train/reported_training.cc
-    train/run_identity.cc
+    train/loop_config.cc
     train/saved_run.cc
+    train/starting_checkpoint.cc
     train/stop_signals.cc
     train/trainer.cc
-  PUBLIC kvtrain::compute kvtrain::report
+  PUBLIC kvtrain::compute kvtrain::loop
   PRIVATE kvtrain::layers_proto PkgConfig::xxhash)
 add_subdirectory(data)
 

@@ -8,7 +8,6 @@ namespace kvtrain::python {
 void BindSettings(nb::module_& module);
 void BindStore(nb::module_& module);
 void BindOps(nb::module_& module);
-void BindRollCall(nb::module_& module);
-void BindReport(nb::module_& module);
+void BindLoop(nb::module_& module);
 
 }  // namespace kvtrain::python

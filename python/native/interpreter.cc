@@ -60,6 +60,16 @@ void WithoutGil(absl::FunctionRef<void()> work) {
   work();
 }
 
+void WithGil(absl::FunctionRef<void()> work) {
+  TakeGil();
+  try {
+    work();
+  } catch (...) {  // Python is unwinding a daemon thread, as in TakeGil.
+    for (;;) pause();
+  }
+  released = PyEval_SaveThread();
+}
+
 void Call(absl::FunctionRef<absl::Status()> call) {
   // The wait that the handler interrupted may hold the store's lock.
   if (in_signal_handler) {

@@ -16,6 +16,9 @@ namespace nb = nanobind;
 // Runs `work`, which must not touch Python objects, while other Python threads go on.
 void WithoutGil(absl::FunctionRef<void()> work);
 
+// Takes the GIL back for `work`, on a thread that is inside WithoutGil. `work` must not throw.
+void WithGil(absl::FunctionRef<void()> work);
+
 // Runs `call` without the GIL. Raises its error, or what a signal handler raised while it waited.
 void Call(absl::FunctionRef<absl::Status()> call);
 

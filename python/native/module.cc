@@ -9,6 +9,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   kvtrain::python::BindSettings(module);
   kvtrain::python::BindStore(module);
   kvtrain::python::BindOps(module);
-  kvtrain::python::BindRollCall(module);
-  kvtrain::python::BindReport(module);
+  kvtrain::python::BindLoop(module);
 }

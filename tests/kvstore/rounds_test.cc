@@ -3,7 +3,6 @@
 #include <thread>
 
 #include "tests/support/job.h"
-#include "worker/models/model.h"
 
 namespace kvtrain {
 namespace {
@@ -210,7 +209,8 @@ TEST(Rounds, MetricsCountPastTwoToThe24InAnyMode) {
     ASSERT_OK(kv.set_optimizer(kAdd));
     ASSERT_OK(kv.set_gradient_compression({Compression::Type::kTwoBit}));
     std::array<double, 1> count = {kv.rank() == 0 ? 0x1p24 : 1};
-    ASSERT_OK(SumOverWorkers(kv, "count", count));
+    ASSERT_OK(kv.init("count", count, {.reduction = true}));
+    ASSERT_OK(kv.pushpull("count", count, count));
     EXPECT_EQ(count[0], 16'777'217);
   });
 }

@@ -22,6 +22,16 @@ def test_fashion_cnn(tmp_path):
     assert summary["bytes_saved"] > 5 * (summary["bytes_pushed"] + summary["bytes_pulled"])
 
 
+def test_two_tower_stops_by_recall(tmp_path):
+    launch(EXAMPLES / "two_tower.py", flags=["--job-dir", tmp_path])
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    recalls = [json.loads(line)["recall@10"] for line in (tmp_path / "metrics.jsonl").open()]
+    # Ten items at random would give 0.05.
+    assert summary["recall@10"] == max(recalls) > 0.6
+    assert len(recalls) == summary["epochs"] <= summary["best_epoch"] + 2 < 100
+    assert summary["train_examples"] == 20_000 * len(recalls)
+
+
 def test_ddp_hook():
     output = launch(
         EXAMPLES / "ddp_hook.py", *QUICK, flags=["--env", "GLOO_SOCKET_IFNAME=lo"]

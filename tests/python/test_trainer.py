@@ -39,7 +39,8 @@ def test_1001_examples_count_as_1001(tmp_path, workers):
             return super().__getitem__(index)
 
     def worker(kv):
-        return trainer(kv, tmp_path).fit(Watched(*train_set.tensors), valid_set, epochs=2)
+        watched = Watched(*train_set.tensors)
+        return trainer(kv, tmp_path).fit(watched, valid_set, epochs=2, check_data=False)
 
     summaries = run_job(worker, workers=workers)
     assert summaries == [json.loads((tmp_path / "summary.json").read_text())] * workers

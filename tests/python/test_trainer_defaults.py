@@ -79,8 +79,13 @@ def test_a_failed_export_names_the_command_that_gives_its_model(tmp_path):
     with local() as kv:
         fit_misled(kv, tmp_path / "good", 3, prefix="a/")
     model = tmp_path / "run/model.safetensors"
+
+    def block_the_export(_):
+        if (model.parent / "metrics.jsonl").exists():
+            model.mkdir(exist_ok=True)
+
     with local() as kv, pytest.raises(OSError, match="kvtrain checkpoint export") as failure:
-        fit_misled(kv, model.parent, 3, lambda _: model.mkdir(exist_ok=True), prefix="a/")
+        fit_misled(kv, model.parent, 3, block_the_export, prefix="a/")
     model.rmdir()
     run(PROGRAM, *shlex.split(str(failure.value).split("its model: kvtrain ")[1]))
     expected = load_file(tmp_path / "good/model.safetensors")
@@ -92,7 +97,9 @@ def test_without_shuffling_the_order_is_kept_and_the_end_is_held_out(kv, tmp_pat
     x, y = examples(400).tensors
     y[360:] = 1 - y[360:]
     dataset = Watched(TensorDataset(x, y), lambda index: read[model.training].append(index))
-    summary = trainer(kv, tmp_path, model).fit(dataset, batch_size=16, shuffle=False)
+    summary = trainer(kv, tmp_path, model).fit(
+        dataset, batch_size=16, shuffle=False, check_data=False
+    )
     assert 1 < summary["epochs"] < 20
     assert read[True] == list(range(360)) * summary["epochs"]
     assert read[False] == list(range(360, 400)) * summary["epochs"]
@@ -119,7 +126,7 @@ def test_a_resumed_run_follows_the_scripts_own_scheduler_and_tells_of_changes(tm
         return metrics_of(tmp_path / name, "lr")
 
     fit("run", 2)
-    with pytest.raises(ValueError, match="shuffle was True at the checkpoint"):
+    with pytest.raises(ValueError, match="shuffle was true and is now false"):
         fit("run", 5, shuffle=False)
     assert fit("run", 5)[2:] == fit("long", 5)[2:]
     assert "T_max was 2 and is now 5" in caplog.text
@@ -159,6 +166,7 @@ def test_persistent_loader_processes_last_through_the_epochs(kv, tmp_path):
             print("started", file=log)
 
     options = {"num_workers": 1, "persistent_workers": True, "worker_init_fn": note_start}
+    options["check_data"] = False
     summary = trainer(kv, tmp_path / "run").fit(examples(40), epochs=3, batch_size=8, **options)
     assert summary["train_examples"] == 120
     assert (tmp_path / "starts").read_text() == "started\n"
@@ -179,7 +187,7 @@ def test_an_asynchronous_worker_takes_on_the_batches_of_a_slow_one(tmp_path):
 
     def worker(kv):
         dataset = Watched(examples(600), lambda index: on_read(kv.rank, index))
-        return trainer(kv, tmp_path).fit(dataset, epochs=2, batch_size=2)
+        return trainer(kv, tmp_path).fit(dataset, epochs=2, batch_size=2, check_data=False)
 
     assert run_job(worker, type="dist_async")[0]["train_examples"] == 1200
     assert collections.Counter(reads[0] + reads[1]) == dict.fromkeys(range(600), 2)
@@ -217,7 +225,7 @@ def test_ctrl_c_and_a_hangup_save_while_nothing_reads_the_output(tmp_path):
         process.stdout.close()
         assert process.wait(200) == 129
     log = (tmp_path / "logs/train.log").read_text()
-    assert (log.count("stopped at step"), "going on at step 1" in log) == (2, True)
+    assert (log.count("stopped at step"), "resuming at step 1" in log) == (2, True)
 
 
 def test_max_grad_norm_bounds_a_step(kv, tmp_path):

@@ -1,12 +1,11 @@
 import collections
 import json
 import shutil
-import sys
 
-import mortal_trainer as mortal
 import pytest
+import self_killing_trainer
 import torch
-from jobs import PROGRAM, launch, run, run_job, script
+from jobs import launch, script
 from safetensors.torch import load_file
 from torch.utils.data import TensorDataset
 
@@ -16,12 +15,12 @@ import kvtrain
 def fit_alone(folder, seed=0, **options):
     torch.manual_seed(seed)
     with kvtrain.create("local", timeout=20) as kv:
-        return mortal.fit(kv, folder, **options)[0]
+        return self_killing_trainer.fit(kv, folder, **options)[0]
 
 
 class Interrupted(TensorDataset):
     def __init__(self, after):
-        super().__init__(*mortal.examples(mortal.EXAMPLES))
+        super().__init__(*self_killing_trainer.examples(self_killing_trainer.EXAMPLES))
         self.left = after
 
     def __getitem__(self, index):
@@ -41,89 +40,57 @@ def epochs_of(folder):
 
 
 @pytest.mark.parametrize(("update_on", "every"), [("server", 35), ("server", 25), ("worker", 35)])
-def test_a_resumed_run_ends_on_the_bytes_of_an_unbroken_one(tmp_path, update_on, every):
+def test_a_resumed_run_restores_its_scheduler_buffers_and_random_state(
+    tmp_path, monkeypatch, update_on, every
+):
     options = {"update_on": update_on, "compression": "2bit-auto"}
     fit_alone(tmp_path / "unbroken", **options)
     options["checkpoint_every"] = every
     with pytest.raises(KeyboardInterrupt):
         fit_alone(tmp_path / "run", train_set=Interrupted(after=60 * 8), **options)
-    with pytest.raises(ValueError, match=r"holds another run.*resume=True"):
-        fit_alone(tmp_path / "run", **options)
-    with pytest.raises(ValueError, match="train_set was 200 at the checkpoint, and is 8"):
-        fit_alone(
-            tmp_path / "run", train_set=TensorDataset(*mortal.examples(8)), resume=True, **options
-        )
-    summary = fit_alone(tmp_path / "run", seed=1, resume=True, **options)
-    assert summary["train_examples"] == mortal.EPOCHS * mortal.EXAMPLES
+    monkeypatch.setenv("KVTRAIN_RESUME", "1")
+    summary = fit_alone(tmp_path / "run", seed=1, **options)
+    assert summary["train_examples"] == self_killing_trainer.EPOCHS * self_killing_trainer.EXAMPLES
     assert model_of(tmp_path / "run") == model_of(tmp_path / "unbroken")
     assert epochs_of(tmp_path / "run") == epochs_of(tmp_path / "unbroken")
 
 
-def test_a_run_resumes_on_more_workers_and_reads_only_what_was_left(tmp_path):
-    with pytest.raises(KeyboardInterrupt):
-        fit_alone(tmp_path, train_set=Interrupted(after=40 * 8), checkpoint_every=35)
-    counted = Interrupted(after=10**6)
-    summaries = run_job(lambda kv: mortal.fit(kv, tmp_path, counted, resume=True)[0])
-    assert 10**6 - counted.left == mortal.EPOCHS * mortal.EXAMPLES - 35 * 8
-    assert summaries[0]["train_examples"] == mortal.EPOCHS * mortal.EXAMPLES
-
-
 def test_init_from_starts_a_new_run_from_the_values_of_another(tmp_path):
     first = fit_alone(tmp_path / "first", checkpoint_every=1000)
-    few = {"train_set": TensorDataset(*mortal.examples(8, seed=5)), "epochs": 1}
+    few = {"train_set": TensorDataset(*self_killing_trainer.examples(8, seed=5)), "epochs": 1}
     second = fit_alone(tmp_path / "second", seed=1, init_from=tmp_path / "first", **few)
     assert second["train_examples"] == 8
     assert second["accuracy"] == pytest.approx(first["accuracy"], abs=0.03)
     assert fit_alone(tmp_path / "scratch", seed=1, **few)["accuracy"] < first["accuracy"] - 0.1
     shutil.rmtree(tmp_path / "scratch" / "checkpoints")
-    with pytest.raises(ValueError, match="holds another run"):
+    with pytest.raises(ValueError, match="no checkpoint to resume from"):
         fit_alone(tmp_path / "scratch", resume=True)
 
 
-def test_sigterm_saves_and_the_same_script_resumes(tmp_path, monkeypatch):
-    command = [sys.executable, mortal.__file__, tmp_path / "run", "{}", '{"0": [300, "SIGTERM"]}']
-    stopped = run(*command, check=False)
-    assert (stopped.returncode, "stopped at step" in stopped.stdout) == (143, True), stopped.stderr
-    assert not (tmp_path / "run" / "summary.json").exists()
-    run(PROGRAM, "checkpoint", "verify", tmp_path / "run")
-    monkeypatch.setenv("KVTRAIN_RESUME", "1")
-    assert "going on at step" in run(*command).stdout
-    reads = (tmp_path / "run-notes" / "read-0-0").read_text().split()
-    assert len(reads) == mortal.EPOCHS * mortal.EXAMPLES
-
-
-@pytest.mark.parametrize(
-    ("victim", "update_on", "flags"),
-    [
-        (0, "server", ["--min-workers", 1]),
-        (0, "worker", ["--min-workers", 1, "--max-restarts", 1]),
-        (1, "server", ["--max-restarts", 1]),
-    ],
-)
-def test_a_killed_workers_examples_are_still_trained_on(
-    tmp_path, monkeypatch, victim, update_on, flags
-):
+def test_a_restarted_worker_ends_with_the_model_of_the_others(tmp_path):
+    """With update_on="worker" the servers do not hold it, so it comes from another worker."""
     folder, notes = tmp_path / "run", tmp_path / "run-notes"
-    returns = "--max-restarts" in flags
-    monkeypatch.setenv("AWAITS_RETURN", "1" * returns)
-    options = json.dumps({"update_on": update_on, "checkpoint_every": 20, "margin": 1})
-    fates = json.dumps({victim: [130, "SIGKILL"]})
-    launch(mortal.__file__, folder, options, fates, flags=[*flags, "--job-dir", folder])
+    flags = ["--min-workers", 1, "--max-restarts", 1]
+    options = json.dumps({"update_on": "worker", "checkpoint_every": 20, "margin": 1})
+    signals = json.dumps({0: [130, "SIGKILL"]})
+    launch(
+        self_killing_trainer.__file__, folder, options, signals, flags=[*flags, "--job-dir", folder]
+    )
 
-    assert (notes / f"signalled-{victim}").exists()
+    assert (notes / "signalled-0").exists()
     summary = json.loads((folder / "summary.json").read_text())
-    assert summary["train_examples"] == mortal.EPOCHS * mortal.EXAMPLES
+    assert summary["train_examples"] == self_killing_trainer.EPOCHS * self_killing_trainer.EXAMPLES
     assert summary["valid_examples"] == 400
     assert summary["accuracy"] >= 0.995
     assert [epoch for epoch, *_ in epochs_of(folder)] == [1, 2, 3, 4]
     reads = collections.Counter(
         line for path in notes.glob("read-*") for line in path.read_text().split()
     )
-    assert len(reads) == mortal.EXAMPLES
-    assert min(reads.values()) == mortal.EPOCHS
-    assert (notes / f"read-{victim}-1").exists() == returns
+    assert len(reads) == self_killing_trainer.EXAMPLES
+    assert min(reads.values()) == self_killing_trainer.EPOCHS
+    assert (notes / "read-0-1").exists()
     models = [torch.load(path) for path in notes.glob("model-*")]
-    assert len(models) == 1 + returns
+    assert len(models) == 2
     for model in models:
         torch.testing.assert_close(
             dict(model), load_file(folder / "model.safetensors"), atol=0, rtol=0

@@ -54,12 +54,16 @@ namespace kvtrain {
 namespace {
 
 // Counts the training thread's allocations from step to step, within the last epoch.
-class AllocationCounter final : public TrainObserver {
+class AllocationCounter final : public ModelTrainer {
  public:
-  absl::Status OnStep(const StepReport& report) override {
-    if (report.epoch == 3 && steps++ == 0) at_first_step = allocations;
+  using ModelTrainer::ModelTrainer;
+
+  absl::StatusOr<double> Step(const loop::RunProgress& before,
+                              const loop::RunProgress& after) override {
+    absl::StatusOr<double> loss = ModelTrainer::Step(before, after);
+    if (before.epoch == 2 && steps++ == 0) at_first_step = allocations;
     at_last_step = allocations;
-    return absl::OkStatus();
+    return loss;
   }
 
   int steps = 0;
@@ -68,15 +72,18 @@ class AllocationCounter final : public TrainObserver {
 };
 
 void CheckSteps(const Data& data, const char* model, const char* compression) {
+  const Scratchpad pad;
+  const std::unique_ptr<ComputeGroup> computes = Must(OpenComputeGroup("cpu", 1));
   RunJob({.servers = 1}, [&](KVStore& kv) {
     const TrainOptions options{.recipe = Must(ChooseRecipe({model}, data, 64)),
                                .compression = Must(Compression::named(compression)),
-                               .epochs = 3,
-                               // A roll call is not part of a step.
-                               .stretch = std::chrono::hours(1)};
+                               .length = {3},
+                               .folder = {pad.Path("run")},
+                               // A sync is not part of a step.
+                               .sync_interval = std::chrono::hours(1)};
     is_training_thread = true;
-    AllocationCounter counter;
-    ASSERT_OK(Train(options, data, *Must(OpenComputeGroup("cpu", 1)), kv, counter));
+    AllocationCounter counter(options, data, *computes, kv);
+    ASSERT_OK(counter.Run());
     EXPECT_EQ(counter.steps, 50);
     EXPECT_GT(counter.at_first_step, 0) << "malloc is not being counted";
     EXPECT_EQ(counter.at_last_step - counter.at_first_step, 0) << compression;

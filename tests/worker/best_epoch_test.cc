@@ -29,11 +29,10 @@ class BestEpoch : public testing::TestWithParam<const char*> {
     const Compression small{Compression::Type::kTwoBitAuto};
     return {.recipe = Must(ChooseRecipe({.model = GetParam(), .schedule = "constant"}, data_, 16)),
             .compression = small,
-            .epochs = epochs,
+            .length = {epochs},
             .batch_size = 16,
             .tables = {.compression = small},
-            .checkpoints = pad_.Path(folder),
-            .resume = true};
+            .folder = {.path = pad_.Path(folder), .resume = true}};
   }
 
   const Scratchpad pad_;
@@ -43,56 +42,56 @@ INSTANTIATE_TEST_SUITE_P(Models, BestEpoch, testing::Values("cnn", "fm"),
                          [](const auto& model) { return model.param; });
 
 TEST_P(BestEpoch, IsExportedWithItsFiguresWhateverIsPrunedStoppedOrLost) {
-  const TrainResult first = WatchFirst(2, data_, OptionsFor("first", 1)).result;
-  const auto expect_first = [&](const Witness& leader) {
+  const WorkerRun first = RunUndisturbed(2, data_, OptionsFor("first", 1));
+  const auto expect_first = [&](const WorkerRun& leader) {
     ASSERT_OK(leader.status);
-    EXPECT_TRUE(SameModel(leader.result, first));
-    EXPECT_EQ(leader.result.exported, first.exported);
-    EXPECT_EQ(leader.result.end.epoch, 4);
+    EXPECT_TRUE(SameModel(leader, first));
+    EXPECT_EQ(leader.summary["loss"], first.summary["loss"]);
+    EXPECT_EQ(leader.summary["epochs"], 4);
   };
 
   TrainOptions options = OptionsFor("pruned", 4);
   options.checkpoint_every = 5;
-  expect_first(WatchFirst(2, data_, options, {.servers = 3}));
-  EXPECT_THAT(ListCheckpoints(options.checkpoints), testing::SizeIs(4));
+  expect_first(RunUndisturbed(2, data_, options, {.servers = 3}));
+  EXPECT_THAT(ListCheckpoints(options.folder.checkpoints()), testing::SizeIs(4));
   // The run is complete, so this only exports again.
-  expect_first(WatchFirst(2, data_, options));
+  expect_first(RunUndisturbed(2, data_, options));
 
   options = OptionsFor("stopped", 4);
-  options.stretch = 0s;
-  std::vector<Witness> witnesses(2);
-  witnesses[1].stop_at = 25;
-  ASSERT_TRUE(Watch(witnesses, data_, options)[0].result.stopped);
-  expect_first(WatchFirst(2, data_, options));
+  options.sync_interval = 0s;
+  std::vector<WorkerRun> runs(2);
+  runs[1].stop_at_step = 25;
+  ASSERT_TRUE(RunWorkers(runs, data_, options)[0].stopped);
+  expect_first(RunUndisturbed(2, data_, options));
 
   for (const char* moment : {"step 25", "export"}) {
-    witnesses = std::vector<Witness>(2);
-    witnesses[0].leaves_at = moment;
-    witnesses = Watch(witnesses, data_, OptionsFor(moment, 4));
-    EXPECT_ERROR(witnesses[0].status, "it left");
-    expect_first(witnesses[1]);
+    runs = std::vector<WorkerRun>(2);
+    runs[0].leaves_at = moment;
+    runs = RunWorkers(runs, data_, OptionsFor(moment, 4));
+    EXPECT_ERROR(runs[0].status, "it left");
+    expect_first(runs[1]);
   }
 }
 
 TEST_P(BestEpoch, ThatIsDamagedGivesWayToTheLastAndItsFigures) {
   const TrainOptions options = OptionsFor("run", 3);
-  const Witness whole = WatchFirst(1, data_, options);
-  const std::filesystem::path best = checkpoint::FindBest(options.checkpoints).value();
+  const WorkerRun whole = RunUndisturbed(1, data_, options);
+  const std::filesystem::path best = checkpoint::FindBest(options.folder.checkpoints()).value();
   std::filesystem::resize_file(best / "worker-0.safetensors", 1);
-  const Witness damaged = WatchFirst(1, data_, options);
+  const WorkerRun damaged = RunUndisturbed(1, data_, options);
   EXPECT_THAT(damaged.warnings, ElementsAre(HasSubstr("the best epoch cannot be loaded")));
-  EXPECT_EQ(damaged.result.exported.valid, whole.epochs.at(2).valid);
-  EXPECT_FALSE(SameModel(damaged.result, whole.result));
+  EXPECT_EQ(damaged.summary["loss"], whole.epochs.at(2)["loss"]);
+  EXPECT_FALSE(SameModel(damaged, whole));
 }
 
 TEST_P(BestEpoch, IsChosenAnewForOtherValidationData) {
   const TrainOptions options = OptionsFor("run", 3);
-  const double misled = WatchFirst(1, data_, options).result.exported.valid.value().loss;
-  const Witness resumed = WatchFirst(1, Misleading(Misleading(data_)), options);
+  const double misled = RunUndisturbed(1, data_, options).summary["loss"];
+  const WorkerRun resumed = RunUndisturbed(1, Misleading(Misleading(data_)), options);
   EXPECT_THAT(resumed.warnings, ElementsAre(HasSubstr("the validation data was")));
-  EXPECT_EQ(resumed.result.exported.epoch, 3);
-  EXPECT_EQ(resumed.result.exported.valid, resumed.epochs.at(0).valid);
-  EXPECT_NE(resumed.result.exported.valid.value().loss, misled);
+  EXPECT_EQ(resumed.summary["best_epoch"], 3);
+  EXPECT_EQ(resumed.summary["loss"], resumed.epochs.at(2)["loss"]);
+  EXPECT_NE(resumed.summary["loss"], misled);
 }
 
 }  // namespace

@@ -9,7 +9,7 @@
 
 namespace kvtrain {
 
-// `kvtrain train` while it runs, for a test to watch and to harm.
+// `kvtrain train` while it runs, for a test to watch and to inject faults into.
 class LiveRun {
  public:
   LiveRun(std::string folder, const Args& args);
@@ -35,7 +35,7 @@ class LiveRun {
   Program program_;
 };
 
-// How often to repeat a test that strikes at random moments: KVTRAIN_TEST_TRIALS, or once.
+// How often to repeat a test that injects faults at random moments: KVTRAIN_TEST_TRIALS, or once.
 int Trials();
 
 }  // namespace kvtrain

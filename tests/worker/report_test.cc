@@ -1,9 +1,11 @@
 #include <bit>
+#include <cmath>
 
 #include "kvstore/format/safetensors.h"
 #include "tests/support/checks.h"
 #include "tests/support/files.h"
 #include "worker/report/event_file.h"
+#include "worker/report/finite_check.h"
 #include "worker/report/progress.h"
 
 namespace kvtrain {
@@ -65,6 +67,16 @@ TEST(Safetensors, HasAPaddedHeaderAndThenTheValues) {
 TEST(OutputFile, AFullDiskIsAnError) {
   EXPECT_ERROR(Must(OutputFile::Open("/dev/full", OutputFile::Mode::kAppend)).Write("x"),
                "cannot write /dev/full: No space left");
+}
+
+TEST(AllFinite, KnowsTheExponentOfEachType) {
+  const auto finite = [](const char* dtype, auto value) {
+    return AllFinite({"t", dtype, {1}, std::as_bytes(std::span(&value, 1))});
+  };
+  EXPECT_TRUE(finite("F64", 1e308) && finite("F32", 3e38F) && finite("I32", -1));
+  EXPECT_TRUE(finite("F16", uint16_t{0x7bff}) && finite("BF16", uint16_t{0x7f7f}));
+  EXPECT_FALSE(finite("F64", -HUGE_VAL) || finite("F32", NAN));
+  EXPECT_FALSE(finite("F16", uint16_t{0x7c00}) || finite("BF16", uint16_t{0xff80}));
 }
 
 TEST(FormatBytes, KeepsThreeDigits) {

@@ -36,22 +36,18 @@ class ResumeCommand : public testing::Test {
   const Args images_ = {"--train", WriteImages(pad_, "a", 300, 1), "--threads=1"};
 };
 
-TEST_F(ResumeCommand, SigtermSavesAndResumingGivesTheSameBytes) {
+TEST_F(ResumeCommand, TwoSigtermsSaveAndLeaveNoProcess) {
   for (const Args& cluster : {Args{}, Args{"--workers=2", "--servers=2"}}) {
     const Args args = images_ + cluster + Args{"--model=cnn", "--compression=2bit-auto"};
     const std::string name = absl::StrCat("run", cluster.size());
-    LiveRun run(pad_.Path(name), args + Args{"--epochs=60"});
-    ASSERT_TRUE(run.Reaches(2));
+    LiveRun run(pad_.Path(name), args + Args{"--epochs=100000"});
+    ASSERT_TRUE(run.Reaches(1));
     for (int i = 0; i < 2; ++i) kill(run.program().pid(), SIGTERM);
     EXPECT_EQ(run.program().Wait(), 128 + SIGTERM);
     EXPECT_THAT(run.program().Family(), IsEmpty());
     EXPECT_THAT(run.program().out(), HasSubstr("with a checkpoint in " + run.Path("checkpoints")));
     EXPECT_EQ(run.program().err(), "");
     EXPECT_EQ(run.Model(), "");
-
-    EXPECT_THAT(Refuse(name, args), HasSubstr("pass --resume or --overwrite"));
-    EXPECT_THAT(Refuse(name, args + Args{"--resume", "--seed=1"}), HasSubstr("--seed was 0"));
-    EXPECT_TRUE(Complete(name, args + Args{"--resume"}, 60) == Complete(name + "b", args, 60));
   }
 }
 

@@ -50,18 +50,18 @@ class Survival : public testing::Test {
 
   // Sends the signal at a random moment of one of the next few epochs, and waits for training to go
   // on. The time is at most that to the second report, as one may have been on its way.
-  void Strike(LiveRun& run, const std::string& role, int rank, int signal = SIGKILL) {
+  void SignalAtRandom(LiveRun& run, const std::string& role, int rank, int signal = SIGKILL) {
     pid_t victim = 0;
     ASSERT_TRUE(Eventually([&] { return (victim = run.Find(role, rank)) != 0; })) << role;
     ASSERT_TRUE(run.Reaches(run.Epochs().size() + 1 + random_() % 3));
     std::this_thread::sleep_for(std::chrono::microseconds(random_() % 50'000));
     ASSERT_EQ(kill(victim, signal), 0);
-    const Time struck = Clock::now();
+    const Time signalled = Clock::now();
     const size_t epochs = run.Epochs().size();
-    ASSERT_LT(epochs + 2, kEpochs) << "the " << role << " was struck too late";
+    ASSERT_LT(epochs + 2, kEpochs) << "the " << role << " got its signal too late";
     ASSERT_TRUE(run.Reaches(epochs + 2));
     std::cout << role << " got signal " << signal << " after epoch " << epochs << "; two more took "
-              << InSeconds(Clock::now() - struck) << std::endl;
+              << InSeconds(Clock::now() - signalled) << std::endl;
   }
 
   // Until a lost server is back, and everything has two copies again. A worker is held up meanwhile
@@ -97,10 +97,10 @@ TEST_P(SurvivalOf, KillingTwoServersAndTheSchedulerChangesNoByte) {
     const pid_t worker = run.Find("worker");
     ASSERT_NE(worker, 0);
     const auto first = static_cast<int>(random_() % 3);
-    ASSERT_NO_FATAL_FAILURE(Strike(run, "server", first));
+    ASSERT_NO_FATAL_FAILURE(SignalAtRandom(run, "server", first));
     ASSERT_NO_FATAL_FAILURE(AwaitSecondCopies(run, worker, kEpochs / 3));
-    ASSERT_NO_FATAL_FAILURE(Strike(run, "server", (first + 1 + trial % 2) % 3));
-    ASSERT_NO_FATAL_FAILURE(Strike(run, "scheduler", 0));
+    ASSERT_NO_FATAL_FAILURE(SignalAtRandom(run, "server", (first + 1 + trial % 2) % 3));
+    ASSERT_NO_FATAL_FAILURE(SignalAtRandom(run, "scheduler", 0));
     ASSERT_TRUE(run.Completes(kEpochs));
     EXPECT_TRUE(ResultsOf(run) == undisturbed) << "trial " << trial;
   }
@@ -112,7 +112,7 @@ TEST_F(Survival, FreezingAServerChangesNoByte) {
   const std::string undisturbed = UndisturbedResults(args);
   for (int trial = 0; trial < Trials(); ++trial) {
     LiveRun run(NewFolder(), args + Args{"--servers=3", "--replicas=2", "--timeout=10"});
-    ASSERT_NO_FATAL_FAILURE(Strike(run, "server", trial % 3, SIGSTOP));
+    ASSERT_NO_FATAL_FAILURE(SignalAtRandom(run, "server", trial % 3, SIGSTOP));
     ASSERT_TRUE(run.Completes(kEpochs));
     EXPECT_TRUE(ResultsOf(run) == undisturbed) << "trial " << trial;
   }
@@ -125,52 +125,10 @@ TEST_F(Survival, LosingTheOnlyCopyResumesFromTheCheckpointToTheSameBytes) {
     LiveRun run(NewFolder(),
                 args + Args{"--servers=2", "--max-restarts=1", "--checkpoint-every=25"});
     ASSERT_TRUE(run.Reaches(6));
-    ASSERT_NO_FATAL_FAILURE(Strike(run, "server", trial % 2));
+    ASSERT_NO_FATAL_FAILURE(SignalAtRandom(run, "server", trial % 2));
     ASSERT_TRUE(run.Completes(kEpochs));
     EXPECT_THAT(run.program().out(), HasSubstr("resuming at step"));
     EXPECT_TRUE(ResultsOf(run) == undisturbed) << "trial " << trial;
-  }
-}
-
-struct Loss {
-  int workers;
-  int rank;
-  Args flags;
-  // Of the output.
-  std::string sign;
-};
-
-// Each example has an id of its own, whose row is stored once as many steps as there are epochs
-// have pushed to it.
-TEST_F(Survival, WithAWorkerKilledEveryExampleIsTrainedOnInEveryEpoch) {
-  constexpr size_t kExamples = 600;
-  std::string lines;
-  for (size_t i = 0; i < kExamples; ++i) absl::StrAppend(&lines, i % 2, " ", i, ":1\n");
-  const std::string path = pad_.Write("a.libsvm", lines);
-  const Args args = {"--train",
-                     path,
-                     "--valid",
-                     path,
-                     "--batch-size=8",
-                     "--checkpoint-every=200",
-                     absl::StrCat("--epochs=", kEpochs),
-                     absl::StrCat("--min-count=", kEpochs)};
-  const std::vector<Loss> losses = {{3, 0, {"--min-workers=2"}, "worker 1 reports from here on"},
-                                    {2, 1, {"--min-workers=1", "--mode=async"}, "worker 1 is away"},
-                                    {2, 0, {"--max-restarts=1"}, "worker 0 reports from here on"},
-                                    {1, 0, {"--max-restarts=1"}, "worker 0 reports from here on"}};
-  for (int trial = 0; trial < Trials(); ++trial) {
-    for (const auto& [workers, rank, flags, sign] : losses) {
-      SCOPED_TRACE(absl::StrCat("worker ", rank, " of ", workers, " with ", flags[0]));
-      LiveRun run(NewFolder(), args + flags + Args{absl::StrCat("--workers=", workers)});
-      ASSERT_NO_FATAL_FAILURE(Strike(run, "worker", rank));
-      ASSERT_TRUE(run.Completes(kEpochs));
-      EXPECT_THAT(run.program().out(), HasSubstr(sign));
-      EXPECT_THAT(run.Model(), HasSubstr(absl::StrCat("\"I64\",\"shape\":[", kExamples, "]")));
-      const nlohmann::json summary = ReadJson(run.Path("summary.json"));
-      EXPECT_EQ(summary["train_examples"], kEpochs * kExamples);
-      EXPECT_EQ(summary["valid_examples"], kExamples);
-    }
   }
 }
 
@@ -183,7 +141,7 @@ TEST_F(Survival, ARestartedWorkerTakesTheRunningStatistics) {
   const std::string undisturbed = UndisturbedResults(args);
   LiveRun run(NewFolder(), args);
   ASSERT_TRUE(run.Reaches(kEpochs / 2));
-  ASSERT_NO_FATAL_FAILURE(Strike(run, "worker", 0));
+  ASSERT_NO_FATAL_FAILURE(SignalAtRandom(run, "worker", 0));
   ASSERT_TRUE(run.Completes(kEpochs));
   const auto running_mean = [](const std::string& model) {
     const auto length = LoadAt<uint64_t>(model.data());

@@ -8,7 +8,7 @@
 #include "tests/support/files.h"
 #include "tests/support/generated_clicks.h"
 #include "tests/support/job.h"
-#include "worker/data/load/load.h"
+#include "tests/worker/training_runs.h"
 
 namespace kvtrain {
 namespace {
@@ -33,37 +33,25 @@ Data Clicks(size_t train, size_t valid) {
                 .ignore = "c5,c6,c11,c12,c17,c18,c23,c24,i2,i3,i4,i5,i6,i7,i8,i9,i10,i11"}));
 }
 
-using Opener = std::function<std::unique_ptr<ComputeGroup>()>;
-
-Opener Named(const std::string& device, bool force_nccl = false) {
+OpenComputes Named(const std::string& device, bool force_nccl = false) {
   return [=] { return Must(OpenComputeGroup(device, 1, force_nccl)); };
 }
 
-Opener Distant(size_t count) {
+OpenComputes Distant(size_t count) {
   return [=] { return MakeDistantGroup(count); };
 }
 
-// Rank 0's result.
-TrainResult TrainOn(const Opener& open, const Job& job, const Data& data, TrainOptions options) {
+WorkerRun TrainOn(const OpenComputes& open, const Job& job, const Data& data,
+                  TrainOptions options) {
   options.recipe = Must(ChooseRecipe({options.recipe.model}, data, options.batch_size));
-  // A device must outlive the store.
-  std::vector<std::unique_ptr<ComputeGroup>> computes(job.workers);
-  std::generate(computes.begin(), computes.end(), open);
-  TrainResult first;
-  RunJob(job, [&](KVStore& kv) {
-    TrainObserver silent;
-    absl::StatusOr<TrainResult> result = Train(options, data, *computes[kv.rank()], kv, silent);
-    ASSERT_OK(result);
-    if (kv.rank() == 0) first = *std::move(result);
-  });
-  return first;
+  return RunUndisturbed(job.workers, data, options, job, open);
 }
 
-TrainResult TrainOnCpu(const Job& job, const Data& data, const TrainOptions& options) {
+WorkerRun TrainOnCpu(const Job& job, const Data& data, const TrainOptions& options) {
   return TrainOn(Named("cpu"), job, data, options);
 }
 
-Floats AllWeights(const TrainResult& result) {
+Floats AllWeights(const WorkerRun& result) {
   Floats all;
   for (const NamedTensor& tensor : result.model) {
     if (const auto* values = std::get_if<Floats>(&tensor.values)) {
@@ -89,11 +77,11 @@ TEST(Trainer, TwoWorkersOf64MatchOneOf128OverTwentySteps) {
   for (const Data& data : {Images(20 * 128, 10), Sparse(20 * 128, 10, 3)}) {
     Floats gaps;
     for (uint64_t seed = 0; seed < 3; ++seed) {
-      const TrainResult two =
-          TrainOnCpu({.workers = 2}, data, {.epochs = 1, .batch_size = 64, .seed = seed});
-      const TrainResult one =
-          TrainOnCpu({.workers = 1}, data, {.epochs = 1, .batch_size = 128, .seed = seed});
-      ASSERT_EQ(one.end.step, 20);
+      const WorkerRun two =
+          TrainOnCpu({.workers = 2}, data, {.length = {1}, .batch_size = 64, .seed = seed});
+      const WorkerRun one =
+          TrainOnCpu({.workers = 1}, data, {.length = {1}, .batch_size = 128, .seed = seed});
+      ASSERT_EQ(one.step, 20);
       gaps.push_back(LargestGap(AllWeights(two), AllWeights(one)));
     }
     std::sort(gaps.begin(), gaps.end());
@@ -105,20 +93,23 @@ TEST(Trainer, AThousandAndOneExamplesCountAsThatOnAnyNumberOfWorkers) {
   const Data data = Sparse(1001, 1001, 2);
   for (const int workers : {1, 3, 8}) {
     // All three take the same examples in each step, and so learn the same model.
-    const TrainOptions options{.epochs = 2, .batch_size = static_cast<size_t>(48 / workers)};
-    const TrainResult result = TrainOnCpu({.workers = workers}, data, options);
-    EXPECT_EQ(result.end.examples, 2002);
-    EXPECT_EQ(result.exported.valid.value().examples, 1001);
-    EXPECT_EQ(result.exported.valid.value().auc, 1);
+    const TrainOptions options{.length = {2}, .batch_size = static_cast<size_t>(48 / workers)};
+    const WorkerRun result = TrainOnCpu({.workers = workers}, data, options);
+    EXPECT_EQ(result.summary["train_examples"], 2002);
+    EXPECT_EQ(result.summary["valid_examples"], 1001);
+    EXPECT_EQ(result.summary["auc"].get<double>(), 1);
   }
 }
 
 TEST(Trainer, LearnsInEveryMode) {
   for (const char* type : {"dist_sync", "dist_async", "dist_ssp"}) {
     const Job job{.workers = 2, .type = type};
-    EXPECT_GT(TrainOnCpu(job, Sparse(600, 200, 5), {.epochs = 2}).exported.valid->accuracy, 0.95);
-    EXPECT_GT(TrainOnCpu(job, Images(600, 200), {.recipe = {"linear"}, .epochs = 4})
-                  .exported.valid->accuracy,
+    EXPECT_GT(
+        TrainOnCpu(job, Sparse(600, 200, 5), {.length = {2}}).summary["accuracy"].get<double>(),
+        0.95);
+    EXPECT_GT(TrainOnCpu(job, Images(600, 200), {.recipe = {"linear"}, .length = {4}})
+                  .summary["accuracy"]
+                  .get<double>(),
               0.95);
   }
 }
@@ -131,7 +122,7 @@ TEST(Trainer, ExportsOnlyTrainedRowsUnderSortedSignedIds) {
                          "1 2:1 4294967298:1 18446744073709551615:1\n"),
       .valid = pad.Write("b.libsvm", "1 77:1 2:1\n"),
   }));
-  const TrainResult result = TrainOnCpu({}, data, {.epochs = 1});
+  const WorkerRun result = TrainOnCpu({}, data, {.length = {1}});
   EXPECT_THAT(std::get<std::vector<int64_t>>(result.model.at(0).values),
               ElementsAre(-1, 0, 2, (1 << 24) + 1, (1LL << 32) + 2, (1LL << 53) + 1));
   // Each row has had one Adagrad step, on a gradient of 1/4.
@@ -140,22 +131,22 @@ TEST(Trainer, ExportsOnlyTrainedRowsUnderSortedSignedIds) {
                     std::vector{step, -step, step, -step, step, -step}, 1e-6));
 }
 
-TEST(Trainer, WorkersWithDifferentPlansAreRefused) {
+TEST(Trainer, WorkersWithDifferentSettingsAreRefused) {
+  const Scratchpad pad;
   const Data data = Sparse(100, 10, 2);
-  RunJob({.workers = 2, .may_fail = true}, [&](KVStore& kv) {
-    TrainObserver silent;
+  RunJob({.workers = 2}, [&](KVStore& kv) {
     const TrainOptions options{.recipe = Must(ChooseRecipe({}, data, 64)),
-                               .seed = static_cast<uint64_t>(kv.rank())};
-    const absl::Status status = Train(options, data, *Named("cpu")(), kv, silent).status();
-    EXPECT_ERROR(status, "differ from worker 0's");
-    kv.abort(status);
+                               .seed = static_cast<uint64_t>(kv.rank()),
+                               .folder = {pad.Path("run")}};
+    EXPECT_ERROR(ModelTrainer(options, data, *OpenCpu(), kv).Run(),
+                 "--seed is 0 on worker 0 and 1 on worker 1");
   });
 }
 
 TEST(Trainer, EveryModelKeepsTheRulesOfAGpu) {
   const Data images = Images(300, 50);
   const auto check = [](const Data& data, const char* model, const char* compression) {
-    const TrainOptions options{{model}, Must(Compression::named(compression)), /*epochs=*/2};
+    const TrainOptions options{{model}, Must(Compression::named(compression)), {/*epochs=*/2}};
     EXPECT_TRUE(SameBits(AllWeights(TrainOn(Distant(1), {.workers = 2}, data, options)),
                          AllWeights(TrainOnCpu({.workers = 2}, data, options))))
         << model << " with " << compression;
@@ -167,7 +158,7 @@ TEST(Trainer, EveryModelKeepsTheRulesOfAGpu) {
 }
 
 // The last batch has 2 examples, which leaves one of the three without any.
-TEST(Trainer, ThreeGpusShareEachBatchAndLearnWhatOneDoes) {
+TEST(Trainer, ThreeGpusDivideEachBatchAndLearnWhatOneDoes) {
   const Scratchpad pad;
   const std::string smooth = pad.Write("smooth.txtpb", R"(
       layer { conv { channels: 3 kernel: 3 activation: TANH } }
@@ -176,14 +167,16 @@ TEST(Trainer, ThreeGpusShareEachBatchAndLearnWhatOneDoes) {
   for (const auto& [data, model] : {std::pair{Images(4 * 64 + 2, 50), smooth},
                                     {Sparse(4 * 64 + 2, 50, 3), "linear"},
                                     {Clicks(4 * 64 + 2, 50), "fm"}}) {
-    const TrainOptions options{.recipe = {model}, .epochs = 2};
-    const TrainResult one = TrainOnCpu({}, data, options);
-    const TrainResult three = TrainOn(Distant(3), {}, data, options);
+    const TrainOptions options{.recipe = {model}, .length = {2}};
+    const WorkerRun one = TrainOnCpu({}, data, options);
+    const WorkerRun three = TrainOn(Distant(3), {}, data, options);
     EXPECT_LT(LargestGap(AllWeights(three), AllWeights(one)), 1e-5);
-    EXPECT_NEAR(three.exported.train_loss, one.exported.train_loss, 1e-6);
-    EXPECT_NEAR(three.exported.valid->loss, one.exported.valid->loss, 1e-6);
+    EXPECT_NEAR(three.summary["train_loss"].get<double>(), one.summary["train_loss"].get<double>(),
+                1e-6);
+    EXPECT_NEAR(three.summary["loss"].get<double>(), one.summary["loss"].get<double>(), 1e-6);
     // It pushes once, not once for each GPU.
-    EXPECT_LT(three.traffic.bytes_pushed, 2 * one.traffic.bytes_pushed);
+    EXPECT_LT(three.summary["bytes_pushed"].get<double>(),
+              2 * one.summary["bytes_pushed"].get<double>());
   }
 }
 
@@ -193,12 +186,12 @@ TEST(Trainer, RunningStatisticsAreTheMeanOverWorkersAndGpusByTheirExamples) {
   // With this momentum, a copy's running mean is that of the one batch that it gets.
   const TrainOptions options{
       .recipe = {pad.Write("bn.txtpb", "layer { batch_norm { momentum: 1 } } layer { dense {} }")},
-      .epochs = 1,
+      .length = {1},
       .batch_size = 33};
   const double mean =
       std::accumulate(data.train.pixels.begin(), data.train.pixels.end(), 0.0) / (255.0 * 50 * 64);
   // The third worker gets no examples.
-  const TrainResult result = TrainOn(Distant(2), {.workers = 3}, data, options);
+  const WorkerRun result = TrainOn(Distant(2), {.workers = 3}, data, options);
   ASSERT_EQ(result.model.at(2).name, "bn1.running_mean");
   EXPECT_TRUE(Close(std::get<Floats>(result.model[2].values), std::vector{mean}, 1e-6));
 }
@@ -209,9 +202,10 @@ KVTRAIN_ON_EVERY_DEVICE(Training);
 TEST_P(Training, TheMlpLearnsWithEveryCodec) {
   const Data data = Images(1000, 200);
   for (const char* name : {"none", "2bit", "2bit-auto", "bf16", "fp16"}) {
-    const TrainOptions options{.compression = Must(Compression::named(name, 0.02)), .epochs = 6};
+    const TrainOptions options{.compression = Must(Compression::named(name, 0.02)), .length = {6}};
     const Job job{.workers = 2, .options = {.on_warning = [](const std::string& /*text*/) {}}};
-    EXPECT_GT(TrainOn(Named(GetParam()), job, data, options).exported.valid->accuracy, 0.95)
+    EXPECT_GT(TrainOn(Named(GetParam()), job, data, options).summary["accuracy"].get<double>(),
+              0.95)
         << name;
   }
 }
@@ -219,10 +213,10 @@ TEST_P(Training, TheMlpLearnsWithEveryCodec) {
 TEST_P(Training, TheCnnAndTheLinearModelLearnAndGiveTheSameBitsOnAnyNumberOfServers) {
   for (const auto& [data, model] :
        {std::pair{Images(600, 200), "cnn"}, {Sparse(600, 200, 5), "linear"}}) {
-    const TrainOptions options{.recipe = {model}, .epochs = 3, .batch_size = 32};
-    const TrainResult one = TrainOn(Named(GetParam()), {.workers = 2, .servers = 1}, data, options);
-    const TrainResult two = TrainOn(Named(GetParam()), {.workers = 2, .servers = 3}, data, options);
-    EXPECT_GT(one.exported.valid->accuracy, 0.95) << model;
+    const TrainOptions options{.recipe = {model}, .length = {3}, .batch_size = 32};
+    const WorkerRun one = TrainOn(Named(GetParam()), {.workers = 2, .servers = 1}, data, options);
+    const WorkerRun two = TrainOn(Named(GetParam()), {.workers = 2, .servers = 3}, data, options);
+    EXPECT_GT(one.summary["accuracy"].get<double>(), 0.95) << model;
     EXPECT_TRUE(SameBits(AllWeights(one), AllWeights(two))) << model;
   }
 }
@@ -232,12 +226,12 @@ TEST_P(Training, ModelsWithFactorsFindWhatOnlyTwoColumnsTogetherShow) {
   const auto train = [&](const char* model, int servers) {
     const Compression small{Compression::Type::kTwoBitAuto};
     const TrainOptions options{
-        .recipe = {model}, .compression = small, .epochs = 2, .tables = {.compression = small}};
+        .recipe = {model}, .compression = small, .length = {2}, .tables = {.compression = small}};
     return TrainOn(Named(GetParam()), {.workers = 2, .servers = servers}, data, options);
   };
-  const double linear = train("linear", 1).exported.valid->auc.value();
+  const double linear = train("linear", 1).summary["auc"].get<double>();
   for (const char* model : {"fm", "deepfm", "dlrm"}) {
-    EXPECT_GT(train(model, 1).exported.valid->auc, linear + 0.03) << model;
+    EXPECT_GT(train(model, 1).summary["auc"].get<double>(), linear + 0.03) << model;
   }
   EXPECT_TRUE(SameBits(AllWeights(train("deepfm", 1)), AllWeights(train("deepfm", 3))));
 }
@@ -290,7 +284,7 @@ KVTRAIN_ON_THE_GPU(GpuTraining);
 
 TEST_P(GpuTraining, NcclWithOneGpuChangesNoBit) {
   const Data data = Images(300, 50);
-  const TrainOptions options{.recipe = {"cnn"}, .epochs = 2};
+  const TrainOptions options{.recipe = {"cnn"}, .length = {2}};
   EXPECT_TRUE(SameBits(AllWeights(TrainOn(Named("cuda", true), {}, data, options)),
                        AllWeights(TrainOn(Named("cuda"), {}, data, options))));
 }
@@ -298,7 +292,7 @@ TEST_P(GpuTraining, NcclWithOneGpuChangesNoBit) {
 TEST_P(GpuTraining, TwoGpusLearnWhatOneDoes) {
   if (const auto second = OpenCompute("cuda:1", 1); !second.ok()) GTEST_SKIP() << second.status();
   const Data data = Images(4 * 64 + 1, 50);
-  const TrainOptions options{.recipe = {"linear"}, .epochs = 2};
+  const TrainOptions options{.recipe = {"linear"}, .length = {2}};
   EXPECT_LT(LargestGap(AllWeights(TrainOn(Named("cuda:0,1"), {}, data, options)),
                        AllWeights(TrainOn(Named("cuda"), {}, data, options))),
             1e-5);

@@ -1,13 +1,16 @@
 // Training jobs whose workers are threads of the test.
 #pragma once
 
+#include <fstream>
 #include <functional>
 #include <memory>
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "kernels/open/open_compute.h"
+#include "kvstore/base/status.h"
 #include "tests/support/files.h"
 #include "tests/support/generated_clicks.h"
 #include "tests/support/job.h"
@@ -26,69 +29,121 @@ inline Data StreamedClicks(const Scratchpad& pad, size_t examples) {
   return data;
 }
 
-// Keeps what its worker is told, and interferes as it is set to.
-struct Witness : TrainObserver {
-  bool WantsToStop() override { return stop_at && step >= *stop_at; }
-  absl::Status OnStep(const StepReport& report) override {
-    step = report.step;
-    return Pass(absl::StrCat("step ", step));
-  }
-  absl::Status OnPlan(const roll::Plan& plan) override {
-    ++plans;
-    return Pass(plan.task == roll::TrainPhase::kEndEpoch ? "review" : "plan");
-  }
-  absl::Status OnEpoch(const EpochReport& report) override {
-    epochs.push_back(report);
-    return Pass("report");
-  }
-  absl::Status OnFinish(const TrainResult& finished) override {
-    if (leaves_at != "export") result = finished;
-    return Pass("export");
-  }
-  void OnWarning(const std::string& warning) override { warnings.push_back(warning); }
+// A table in which each example has an id of its own. With a `min_count` of N, an example's row is
+// exported only if N steps have trained on it.
+inline std::string TableOfUniqueIds(size_t examples) {
+  std::string table = "label,name\n";
+  for (size_t i = 0; i < examples; ++i) absl::StrAppend(&table, i % 2, ",n", i, "\n");
+  return table;
+}
 
-  absl::Status Pass(const std::string& moment) const {
-    return moment == leaves_at ? absl::CancelledError("it left") : absl::OkStatus();
-  }
-
-  std::optional<uint64_t> stop_at;
-  // It then closes its store, and the others go on without it.
+// The faults to inject into one worker, and what that worker then saw.
+struct WorkerRun {
+  std::optional<uint64_t> stop_at_step;
+  // "sync", "step N", "validation", "report" or "export". There it closes its store, and the
+  // others go on without it.
   std::string leaves_at;
+  // If set, it saves there instead of in the job folder.
+  std::string saves_to;
 
-  uint64_t step = 0;
-  int plans = 0;
-  std::vector<EpochReport> epochs;
-  std::vector<std::string> warnings;
-  TrainResult result;
   absl::Status status;
+  bool stopped = false;
+  uint64_t step = 0;
+  int syncs = 0;
+  std::vector<std::string> warnings;
+  // Only the worker that exported has it.
+  std::vector<NamedTensor> model;
+  nlohmann::json summary;
+  // The lines of metrics.jsonl.
+  std::vector<nlohmann::json> epochs;
 };
 
-// There is a worker for each witness.
-inline std::vector<Witness> Watch(std::vector<Witness> witnesses, const Data& data,
-                                  const TrainOptions& options, Job job = {}) {
-  job.workers = static_cast<int>(witnesses.size());
-  std::vector<std::unique_ptr<ComputeGroup>> computes(witnesses.size());
+class FaultyTrainer final : public ModelTrainer {
+ public:
+  FaultyTrainer(const TrainOptions& options, const Data& data, ComputeGroup& computes,
+                KVStore& store, WorkerRun& run)
+      : ModelTrainer(options, data, computes, store), run_(run) {}
+
+  absl::Status OnSync(const loop::SyncEvent& event) override {
+    ++run_.syncs;
+    KVTRAIN_TRY(Reach(event.plan.phase == loop::TrainPhase::kEndEpoch ? "validation" : "sync"));
+    return ModelTrainer::OnSync(event);
+  }
+  absl::StatusOr<double> Step(const loop::RunProgress& before,
+                              const loop::RunProgress& after) override {
+    KVTRAIN_ASSIGN(const double loss, ModelTrainer::Step(before, after));
+    run_.step = after.steps;
+    KVTRAIN_TRY(Reach(absl::StrCat("step ", run_.step)));
+    return loss;
+  }
+  absl::StatusOr<std::optional<loop::EpochFigures>> EndEpoch(
+      const Position& position, const loop::ValidationPart& part) override {
+    KVTRAIN_ASSIGN(auto figures, ModelTrainer::EndEpoch(position, part));
+    KVTRAIN_TRY(Reach("report"));
+    return figures;
+  }
+  absl::Status Save(const loop::RunFolder& folder, const loop::RunRecord& record) override {
+    return ModelTrainer::Save(run_.saves_to.empty() ? folder : loop::RunFolder{run_.saves_to},
+                              record);
+  }
+  absl::StatusOr<std::vector<SafeTensor>> Export() override {
+    KVTRAIN_TRY(Reach("export"));
+    return ModelTrainer::Export();
+  }
+  absl::StatusOr<bool> WantsToStop() override {
+    return run_.stop_at_step && run_.step >= *run_.stop_at_step;
+  }
+  void Warn(const std::string& warning) override { run_.warnings.push_back(warning); }
+
+ private:
+  absl::Status Reach(const std::string& moment) const {
+    return moment == run_.leaves_at ? absl::CancelledError("it left") : absl::OkStatus();
+  }
+
+  WorkerRun& run_;
+};
+
+using OpenComputes = std::function<std::unique_ptr<ComputeGroup>()>;
+
+inline std::unique_ptr<ComputeGroup> OpenCpu() { return Must(OpenComputeGroup("cpu", 1)); }
+
+// There is a worker for each of `runs`. Without a folder in `options`, the job gets a new one.
+inline std::vector<WorkerRun> RunWorkers(std::vector<WorkerRun> runs, const Data& data,
+                                         TrainOptions options, Job job = {},
+                                         const OpenComputes& open = OpenCpu) {
+  const Scratchpad pad;
+  if (options.folder.path.empty()) options.folder.path = pad.Path("run");
+  job.workers = static_cast<int>(runs.size());
+  // A device must outlive the store.
+  std::vector<std::unique_ptr<ComputeGroup>> computes(runs.size());
+  std::generate(computes.begin(), computes.end(), open);
   RunJob(job, [&](KVStore& kv) {
-    Witness& witness = witnesses[kv.rank()];
-    computes[kv.rank()] = Must(OpenComputeGroup("cpu", 1));
-    const absl::StatusOr<TrainResult> result =
-        Train(options, data, *computes[kv.rank()], kv, witness);
-    witness.status = result.status();
-    witness.result.stopped = result.ok() && result->stopped;
-    if (!absl::IsCancelled(witness.status) && !result.ok()) kv.abort(witness.status);
+    WorkerRun& run = runs[kv.rank()];
+    FaultyTrainer trainer(options, data, *computes[kv.rank()], kv, run);
+    const absl::StatusOr<loop::LoopResult> result = trainer.Run();
+    run.status = result.status();
+    run.model = trainer.exported();
+    run.stopped = result.ok() && result->stopped;
+    if (result.ok() && !result->stopped) run.summary = nlohmann::json::parse(result->summary);
+    if (!result.ok() && !absl::IsCancelled(run.status)) kv.abort(run.status);
   });
-  return witnesses;
+  std::ifstream metrics(options.folder.path / "metrics.jsonl");
+  for (std::string line; std::getline(metrics, line);) {
+    for (WorkerRun& run : runs) run.epochs.push_back(nlohmann::json::parse(line));
+  }
+  return runs;
 }
 
-// Rank 0's witness, after a run that must go well.
-inline Witness WatchFirst(size_t workers, const Data& data, const TrainOptions& options,
-                          const Job& job = {}) {
-  const std::vector<Witness> witnesses = Watch(std::vector<Witness>(workers), data, options, job);
-  for (const Witness& witness : witnesses) EXPECT_OK(witness.status);
-  return witnesses[0];
+// Returns rank 0's part in a run that must go well.
+inline WorkerRun RunUndisturbed(size_t workers, const Data& data, const TrainOptions& options,
+                                const Job& job = {}, const OpenComputes& open = OpenCpu) {
+  const std::vector<WorkerRun> runs =
+      RunWorkers(std::vector<WorkerRun>(workers), data, options, job, open);
+  for (const WorkerRun& run : runs) EXPECT_OK(run.status);
+  return runs[0];
 }
 
-inline testing::AssertionResult SameModel(const TrainResult& actual, const TrainResult& expected) {
+inline testing::AssertionResult SameModel(const WorkerRun& actual, const WorkerRun& expected) {
   if (actual.model.empty() || actual.model.size() != expected.model.size())
     return testing::AssertionFailure() << "it has " << actual.model.size() << " tensors";
   for (size_t i = 0; i < actual.model.size(); ++i) {

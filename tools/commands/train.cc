@@ -1,6 +1,5 @@
-#include <array>
-#include <filesystem>
-#include <vector>
+#include <memory>
+#include <string>
 
 #include "kernels/open/open_compute.h"
 #include "kvstore/base/status.h"
@@ -13,9 +12,9 @@
 #include "worker/data/load/load.h"
 #include "worker/data/text/files.h"
 #include "worker/report/run_results.h"
-#include "worker/train/origin.h"
-#include "worker/train/reported_training.h"
+#include "worker/train/starting_checkpoint.h"
 #include "worker/train/stop_signals.h"
+#include "worker/train/trainer.h"
 
 DEFINE_string(model, "",
               "NAME: mlp, cnn or a file of layers for images; fm, deepfm or dlrm; linear");
@@ -36,7 +35,7 @@ DEFINE_int32(batch_size, 64, "N: examples in each worker's batch (64)");
 DEFINE_string(device, "cpu", "NAME: cpu (default), cuda, cuda:N or cuda:N,M,...");
 DEFINE_bool(force_nccl, false, "go through NCCL even with one GPU, to try it out");
 DEFINE_int32(threads, 0,
-             "N: each worker's threads for arithmetic (an equal share of the host's cores)");
+             "N: each worker's threads for arithmetic (an equal part of the host's cores)");
 DEFINE_bool(overwrite, false,
             "replace the results and checkpoints of an earlier run in the job's folder");
 DEFINE_int64(checkpoint_every, 0, "STEPS: also save a checkpoint this often");
@@ -83,7 +82,8 @@ absl::Status CheckHasTables(const Arguments& arguments, const Recipe& recipe) {
   return absl::OkStatus();
 }
 
-// A worker can do nothing with those that shape a job, and nor can a run in one process.
+// Refuses the flags that shape a job where they could have no effect: in a launcher's worker, and
+// in a run in one process.
 absl::Status CheckJobFlags(const Arguments& arguments, const Environment& settings) {
   KVTRAIN_ASSIGN(const PsLiteVariables place, ReadPsLiteVariables());
   // Where every role gets this command, the scheduler reads them.
@@ -102,38 +102,26 @@ absl::Status CheckJobFlags(const Arguments& arguments, const Environment& settin
   return absl::OkStatus();
 }
 
-// Names the folder if need be, and checks it as far as can be done before the job.
-absl::Status ReadCheckpointOptions(const Arguments& arguments, Environment& settings,
-                                   TrainOptions& options) {
-  if (arguments.Has("checkpoint_every"))
-    KVTRAIN_TRY(CheckRange("checkpoint_every", FLAGS_checkpoint_every, 1, INT64_MAX));
-  options.checkpoint_every = FLAGS_checkpoint_every;
-  if (FLAGS_resume && settings.job_dir.empty())
-    return Invalid("--resume needs the --job-dir of the run");
-  options.resume = FLAGS_resume || settings.resume;
-  if (settings.job_dir.empty()) settings.job_dir = job_folder::NewName();
-  options.checkpoints = job_folder::CheckpointsOf(settings.job_dir);
+// Makes up a name for the folder if need be, and checks it as far as can be done before the job.
+absl::StatusOr<loop::RunFolder> ReadRunFolder(const Arguments& arguments, Environment& settings) {
+  const bool is_given = !settings.job_dir.empty();
+  if (FLAGS_resume && !is_given) return Invalid("--resume needs the --job-dir of the run");
+  if (!is_given) settings.job_dir = job_folder::NewName();
+  loop::RunFolder folder{.path = settings.job_dir,
+                         .follows_leader = !is_given,
+                         .overwrite = FLAGS_overwrite,
+                         .resume = FLAGS_resume || settings.resume};
   if (arguments.Has("init_from")) {
-    KVTRAIN_ASSIGN(options.init_from, LocateCheckpoints(FLAGS_init_from, settings.job_dir));
+    KVTRAIN_ASSIGN(folder.init_from, LocateCheckpoints(FLAGS_init_from, settings.job_dir));
   }
   // Under a launcher this worker may be coming back to its own run. The leader checks again.
-  if (FLAGS_overwrite || options.resume || !settings.scheduler.empty()) return absl::OkStatus();
-  return job_folder::CheckUnused(settings.job_dir);
+  if (!folder.overwrite && !folder.resume && settings.scheduler.empty())
+    KVTRAIN_TRY(folder.CheckUsable({}));
+  return folder;
 }
 
-// Every worker calls it. One that was given no folder may yet come to lead.
-absl::StatusOr<std::string> FolderOfFirstWorker(KVStore& store, const std::string& own) {
-  const std::string path = std::filesystem::absolute(own);
-  std::array length = {static_cast<double>(path.size())};
-  KVTRAIN_TRY(store.broadcast("kvtrain/folder_length", length, length, {.reduction = true}));
-  std::vector<float> letters(path.begin(), path.end());
-  letters.resize(static_cast<size_t>(length[0]));
-  KVTRAIN_TRY(store.broadcast("kvtrain/folder", letters, letters, {.reduction = true}));
-  return std::string(letters.begin(), letters.end());
-}
-
-// So that a mistyped path is an error before there is a job to fail.
-absl::Status CheckDataIsThere(const DataOptions& data) {
+// Makes a mistyped path an error before there is a job to fail.
+absl::Status CheckDataExists(const DataOptions& data) {
   for (const std::string* path :
        {&data.train, &data.train_labels, &data.valid, &data.valid_labels}) {
     if (!path->empty()) KVTRAIN_TRY(ListFiles(*path).status());
@@ -146,27 +134,25 @@ struct TrainRequest {
   RecipeChoices choices;
   DataOptions data;
   TrainOptions options;
-  ReportOptions report;
-  bool folder_is_made_up = false;
 };
 
 // Without --epochs, a resumed run ends as it was going to.
-roll::RunLength ChooseLength(const Arguments& arguments, const Origin& origin, const Recipe& recipe,
-                             const Data& data) {
+RunLength ChooseLength(const Arguments& arguments, const SavedRun* resumed, const Recipe& recipe,
+                       const Data& data) {
   const auto asked = arguments.IfGiven<uint64_t>("epochs", FLAGS_epochs);
-  if (const SavedRun* own = origin.own_run(); own != nullptr && !asked) return own->length;
-  return roll::RunLength::Choose(asked, data.ValidationSource()->size() > 0, recipe.default_epochs,
-                                 recipe.schedule == Schedule::kCosine,
-                                 recipe.network ? roll::kNetworkPatience : roll::kTablePatience);
+  if (resumed != nullptr && !asked) return resumed->record.length;
+  return RunLength::Choose(asked, data.ValidationSource()->size() > 0, recipe.default_epochs,
+                           recipe.schedule == Schedule::kCosine,
+                           recipe.network ? kNetworkPatience : kTablePatience);
 }
 
 // The data is read within the job, so that the others hear of the progress and do not time out.
-absl::StatusOr<Data> ReadData(const Arguments& arguments, const Origin& origin, DataOptions options,
-                              KVStore& store) {
-  options.inherited = origin.Inherited();
-  const SavedRun* own = origin.own_run();
-  options.hold_out =
-      own != nullptr ? own->held_out : !arguments.Has("epochs") && !arguments.Has("valid_fraction");
+absl::StatusOr<Data> ReadData(const Arguments& arguments, const StartingCheckpoint& start,
+                              DataOptions options, KVStore& store) {
+  options.inherited = start.InheritedPreprocessing();
+  options.hold_out = start.resumed() != nullptr
+                         ? start.resumed()->held_out
+                         : !arguments.Has("epochs") && !arguments.Has("valid_fraction");
   // A launcher lets the other workers save only if every one of them catches the signal.
   if (store.restarted()) stop_signals::Catch();
   options.on_progress = [&store] {
@@ -176,27 +162,20 @@ absl::StatusOr<Data> ReadData(const Arguments& arguments, const Origin& origin, 
   return LoadData(options);
 }
 
-// Returns whether the run is complete, rather than saved and stopped.
-absl::StatusOr<bool> TrainAsWorker(const Arguments& arguments, TrainRequest request,
-                                   ComputeGroup& computes, KVStore& store) {
+absl::StatusOr<loop::LoopResult> TrainAsWorker(const Arguments& arguments, TrainRequest request,
+                                               ComputeGroup& computes, KVStore& store) {
   TrainOptions& options = request.options;
-  if (!request.folder_is_made_up) KVTRAIN_TRY(job_folder::Lock(store, request.report.folder));
-  KVTRAIN_ASSIGN(const Origin origin, Origin::Find(options));
-  KVTRAIN_ASSIGN(const Data data, ReadData(arguments, origin, request.data, store));
+  // The loop locks it too, but a second job should be refused before it reads its data.
+  if (!options.folder.follows_leader) KVTRAIN_TRY(job_folder::Lock(store, options.folder.path));
+  KVTRAIN_ASSIGN(const StartingCheckpoint start, StartingCheckpoint::Find(options.folder));
+  KVTRAIN_ASSIGN(const Data data, ReadData(arguments, start, request.data, store));
   KVTRAIN_ASSIGN(options.recipe, ChooseRecipe(request.choices, data, options.batch_size));
   KVTRAIN_TRY(CheckHasTables(arguments, options.recipe));
-  const roll::RunLength length = ChooseLength(arguments, origin, options.recipe, data);
-  options.epochs = length.epochs;
-  options.patience = length.patience;
+  options.length = ChooseLength(arguments, start.resumed(), options.recipe, data);
 
   stop_signals::Catch();
-  KVTRAIN_ASSIGN(const std::string first, FolderOfFirstWorker(store, request.report.folder));
-  if (request.folder_is_made_up && store.rank() != 0) {
-    request.report.folder = first;
-    options.checkpoints = job_folder::CheckpointsOf(first);
-  }
-  KVTRAIN_TRY(job_folder::Lock(store, request.report.folder));
-  return TrainWithReport(request.report, options, data, computes, store);
+  KVTRAIN_TRY(options.folder.AgreeOnPath(store, store.restarted()));
+  return ModelTrainer(options, data, computes, store).Run();
 }
 
 absl::Status RunTrain(const Arguments& arguments) {
@@ -206,35 +185,37 @@ absl::Status RunTrain(const Arguments& arguments) {
   KVTRAIN_TRY(CheckRange("epochs", FLAGS_epochs, 1, 1'000'000));
   KVTRAIN_TRY(CheckRange("batch_size", FLAGS_batch_size, 1, 1 << 24));
   if (arguments.Has("threads")) KVTRAIN_TRY(CheckRange("threads", FLAGS_threads, 1, 1024));
-  TrainRequest request{.choices = ReadRecipeChoices(arguments),
-                       .options = {.batch_size = static_cast<size_t>(FLAGS_batch_size),
-                                   .seed = FLAGS_seed,
-                                   .staleness = choice.options.staleness},
-                       .folder_is_made_up = settings.job_dir.empty()};
+  if (arguments.Has("checkpoint_every"))
+    KVTRAIN_TRY(CheckRange("checkpoint_every", FLAGS_checkpoint_every, 1, INT64_MAX));
+  TrainRequest request{
+      .choices = ReadRecipeChoices(arguments),
+      .options = {.batch_size = static_cast<size_t>(FLAGS_batch_size),
+                  .seed = FLAGS_seed,
+                  .checkpoint_every = static_cast<uint64_t>(FLAGS_checkpoint_every),
+                  .staleness = choice.options.staleness,
+                  .device = FLAGS_device,
+                  .on_warning = PrintWarning}};
   TrainOptions& options = request.options;
   KVTRAIN_TRY(CheckChoices(request.choices));
   KVTRAIN_TRY(CheckRange("embedding_dim", FLAGS_embedding_dim, 1, kMaxFactorDim));
   KVTRAIN_ASSIGN(request.data, ReadDataOptions(arguments, WantsCluster(arguments)));
   KVTRAIN_ASSIGN(options.compression, ReadCompression(arguments));
   KVTRAIN_ASSIGN(options.tables, ReadTableOptions(arguments, options.compression));
-  KVTRAIN_TRY(ReadCheckpointOptions(arguments, settings, options));
-  KVTRAIN_TRY(CheckDataIsThere(request.data));
+  KVTRAIN_ASSIGN(options.folder, ReadRunFolder(arguments, settings));
+  KVTRAIN_TRY(CheckDataExists(request.data));
   if (WantsCluster(arguments)) return RelaunchAsCluster(arguments, settings);
 
-  const RunFacts facts{FLAGS_compression, FLAGS_device,
-                       arguments.IfGiven("threads", FLAGS_threads)
-                           .value_or(CoresPerWorker(settings.local_workers.value_or(1)))};
+  options.threads = arguments.IfGiven("threads", FLAGS_threads)
+                        .value_or(CoresPerWorker(settings.local_workers.value_or(1)));
   KVTRAIN_ASSIGN(const std::unique_ptr<ComputeGroup> computes,
-                 OpenComputeGroup(facts.device, facts.threads, FLAGS_force_nccl));
-  request.report = {settings.job_dir, FLAGS_overwrite, facts, stop_signals::WereCaught,
-                    PrintWarning};
-  bool complete = true;
+                 OpenComputeGroup(options.device, options.threads, FLAGS_force_nccl));
+  loop::LoopResult result;
   absl::Status status = RunAsWorker(arguments, settings, choice, [&](KVStore& store) {
-    KVTRAIN_ASSIGN(complete, TrainAsWorker(arguments, request, *computes, store));
-    return complete ? absl::OkStatus()
-                    : absl::AbortedError("stopped by a signal; a checkpoint was saved");
+    KVTRAIN_ASSIGN(result, TrainAsWorker(arguments, request, *computes, store));
+    return result.stopped ? absl::AbortedError("stopped by a signal; a checkpoint was saved")
+                          : absl::OkStatus();
   });
-  if (!complete) stop_signals::Raise();
+  if (result.stopped) stop_signals::Raise();
   return status;
 }
 

@@ -1,4 +1,6 @@
-// What a run's workers do next, as a pure function of what they last did and of who is left.
+// Decides what a run's workers do next. Workers alternate between doing a plan and syncing, where
+// each reports what it did. The next plan is a pure function of the last one and of those reports,
+// so every worker computes the same.
 #pragma once
 
 #include <chrono>
@@ -6,139 +8,156 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "kvstore/base/time.h"
 #include "worker/loop/save_timer.h"
 #include "worker/metrics/position.h"
 
-namespace kvtrain::roll {
+namespace kvtrain::loop {
 
-constexpr Duration kUsualStretch = std::chrono::milliseconds(250);
+constexpr Duration kDefaultSyncInterval = std::chrono::milliseconds(250);
+
+// Stands for the number of batches in a shard of a stream, until a worker has reached its end.
+constexpr uint64_t kUnknownSize = uint64_t{1} << 40;
+
+// An epoch's batches are divided into shards, normally one for each worker. This says how a worker
+// can take over another's shard.
+enum class ShardAccess : uint8_t {
+  kRandom,
+  // To start in the middle of a shard, a worker must read all that comes before.
+  kSequential,
+  // Each worker has data of its own, which no other can read.
+  kOwnerOnly,
+};
 
 // The work of a run. All workers must agree on it.
 struct RunSpec {
-  // In an epoch. There is a share for each rank, which others take over while it is away.
-  std::vector<uint64_t> batches;
+  // By rank, the batches in an epoch.
+  std::vector<uint64_t> shard_sizes;
   RunLength length;
-  // In steps, or 0 for only when the run would save anyway.
+  // In steps. With 0 the run saves only by the clock, after each best epoch and at its end.
   uint64_t checkpoint_every = 0;
-  // About how long the workers train between roll calls.
-  Duration stretch = kUsualStretch;
-  // Whether the run has a folder to save to: by the clock, after each best epoch and at the end.
-  bool saves = false;
+  // About how long the workers train between two syncs.
+  Duration sync_interval = kDefaultSyncInterval;
   Duration min_save_interval = kMinSaveInterval;
-  // No worker waits for another's steps, so each is dealt batches by its pace.
+  // No worker waits for another's steps, so each gets batches according to its speed.
   bool async = false;
-  // To begin in the middle of a share, a worker must read all that comes before.
-  bool streamed = false;
+  ShardAccess access = ShardAccess::kRandom;
 };
 
-// kBegin is set again until all have finished it, and kSave, kEndEpoch and kExport until their
-// leader has.
+// kBegin is repeated until all workers have finished it, and kSave, kEndEpoch and kExport until
+// their leader has.
 enum class TrainPhase : uint8_t {
-  // All load the checkpoint that the run starts from, if any, and the leader readies the folder.
+  // All load the checkpoint that the run starts from, if any, and the leader prepares the folder.
   kBegin,
-  // Each takes a step for each batch of its stint.
+  // Each takes a step for each batch in its range.
   kTrain,
   // All save a checkpoint.
   kSave,
-  // An epoch's batches are done: the workers validate, and the leader reports.
+  // The epoch's batches are done: the workers validate, and the leader reports.
   kEndEpoch,
-  // Training is over: all load the best epoch, if that was an earlier one, and the leader writes
-  // the results.
+  // All load the best epoch, if that was an earlier one, and the leader writes the results.
   kExport,
   // The run is over: saved on request, or complete.
   kStopped,
   kFinished,
 };
 
-// Consecutive batches of one share.
+// Consecutive batches of one shard.
 struct BatchRange {
-  bool operator==(const BatchRange&) const = default;
-
-  uint64_t share = 0;
+  uint64_t shard = 0;
   uint64_t first = 0;
   uint64_t count = 0;
   // Unless it is 0, the worker leaves the batches that it cannot do within this time.
   double seconds = 0;
 };
 
-// One of the equal parts into which work is divided.
-struct Part {
-  size_t index = 0;
-  size_t count = 1;
+// The validation data is divided into `count` equal parts.
+struct ValidationPart {
+  // The part that a worker scores. A slow asynchronous worker gets none.
+  std::optional<size_t> index;
+  size_t count = 0;
 };
 
 struct Plan {
   // The lowest rank that is present.
   size_t Leader() const;
+  uint64_t BatchesLeft(size_t shard) const { return shard_sizes[shard] - position.batches[shard]; }
   // In kTrain: about how many of the epoch's batches are done once `rank` has taken this many of
-  // the stretch's steps. It is exact unless the run is asynchronous.
+  // the plan's steps. It is exact unless the run is asynchronous or a stream ends.
   uint64_t BatchesAfter(size_t rank, uint64_t steps_taken) const;
-  // In kEndEpoch: the validation data that `rank` scores. A slow asynchronous worker gets none.
-  std::optional<Part> ValidationPart(size_t rank) const;
+  ValidationPart ValidationPartOf(size_t rank) const;
 
-  bool operator==(const Plan&) const = default;
-
-  TrainPhase task = TrainPhase::kBegin;
+  TrainPhase phase = TrainPhase::kBegin;
   Position position;
+  // The batches in each of this epoch's shards. A run that has resumed on another number of
+  // workers may have to finish its epoch with the shards that it had.
+  std::vector<uint64_t> shard_sizes;
   // These two are by rank.
   std::vector<uint8_t> present;
-  std::vector<BatchRange> stints;
-  // The longest stint.
+  std::vector<BatchRange> ranges;
+  // The length of the longest range.
   uint64_t steps = 0;
   // The latest estimate, or 0 before the first.
   double seconds_per_step = 0;
   // A worker has asked that the run be saved and stopped.
   bool stopping = false;
 
-  SaveTimer timer = {};
-  // The number of the checkpoint that the task before this one saved, or 0.
+  SaveTimer timer;
+  // The number of the checkpoint that the phase before this one saved, or 0.
   uint64_t checkpoint = 0;
+  // In kFinished: the text of summary.json.
+  std::string summary;
 
-  // In an asynchronous run: by rank, the seconds that a batch takes, or 0 where that is unknown,
-  // and how long the busiest worker waits in a stretch.
-  std::vector<double> paces = {};
-  double lag = 0;
+  // In an asynchronous run: each rank's time for a batch, or 0 where that is unknown, and how long
+  // the busiest worker waits at a sync.
+  std::vector<double> seconds_per_batch;
+  double sync_seconds = 0;
 };
 
-// What a worker says at a roll call.
-struct Answer {
+// What a worker reports at a sync.
+struct WorkerStatus {
   bool present = false;
-  // It has done its part of the last plan. A newcomer has not.
+  // It has done its part of the last plan. A worker that has just entered the job has not.
   bool finished = false;
-  bool asks_to_stop = false;
-  // Its sum in this epoch, so that the rounding does not depend on where stretches end.
+  bool wants_to_stop = false;
+  // Its shard, whose size was unknown, has no more batches.
+  bool shard_ended = false;
+  // The sum of its losses in the whole epoch, so that the rounding does not depend on the syncs.
   double loss = 0;
-  // Since the last roll call.
+  // The rest counts from the last sync.
   uint64_t batches = 0;
   uint64_t examples = 0;
   double seconds = 0;
-  // Those in which it did not wait for the roll call.
+  // The part of `seconds` in which it was not waiting for the others.
   double busy_seconds = 0;
   Traffic traffic{};
 };
 
-// What came of a task, as its leader tells it.
-struct Outcome {
-  // Of kBegin: where the run starts.
+// What came of a phase, as its leader reports it.
+struct PhaseResult {
+  // From kBegin: where the run starts, and the sizes of that epoch's shards.
   Position start;
-  // Of kSave: the checkpoint's number, or 0 if the save failed.
+  std::vector<uint64_t> shard_sizes;
+  // From kSave: the checkpoint's number, or 0 if the save failed.
   uint64_t checkpoint = 0;
-  // Of kEndEpoch.
-  std::optional<Evaluation> valid = {};
+  // From kEndEpoch.
+  std::optional<Evaluation> valid;
+  // From kExport.
+  std::string summary;
 };
 
-// The most steps that a stretch from `position` may have, if it is to end at `checkpoint_every`.
-uint64_t StepsToCheckpoint(const RunSpec& course, const Position& position);
+// The steps from `position` to the next multiple of `checkpoint_every`.
+uint64_t StepsToCheckpoint(const RunSpec& spec, const Position& position);
 
-// What stands for the last plan at the first roll call.
-Plan PlanBefore(size_t workers);
+// Stands for the last plan at a run's first sync.
+Plan InitialPlan(const RunSpec& spec);
 
-// `answers` is by rank, and at least one is present. `outcome` counts only if the last plan's
-// leader has finished.
-Plan NextPlan(const RunSpec& course, const Plan& last, std::span<const Answer> answers,
-              const Outcome& outcome);
+// `statuses` is by rank, and at least one worker is present. `result` counts only if the last
+// plan's leader has finished.
+Plan NextPlan(const RunSpec& spec, const Plan& last, std::span<const WorkerStatus> statuses,
+              const PhaseResult& result);
 
-}  // namespace kvtrain::roll
+}  // namespace kvtrain::loop

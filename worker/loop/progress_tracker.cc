@@ -1,222 +1,136 @@
 #include "worker/loop/progress_tracker.h"
 
 #include <algorithm>
-#include <array>
-#include <bit>
+#include <functional>
 #include <optional>
-#include <span>
-#include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "kvstore/base/status.h"
+#include "worker/loop/gather_json.h"
 
-namespace kvtrain {
+namespace kvtrain::loop {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BatchRange, shard, first, count, seconds)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SaveTimer, unsaved_seconds, interval)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Plan, phase, position, shard_sizes, present, ranges, steps,
+                                   seconds_per_step, stopping, timer, checkpoint, summary,
+                                   seconds_per_batch, sync_seconds)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WorkerStatus, present, finished, wants_to_stop, shard_ended,
+                                   loss, batches, examples, seconds, busy_seconds, traffic)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PhaseResult, start, shard_sizes, checkpoint, summary)
+
 namespace {
 
-// The board is the sum of what the workers pushed at the last roll call: a count of them, the plan
-// before it as many times over, the leader's outcome, and each rank's answer in a place of its own.
-constexpr const char* kBoardKey = "kvtrain/roll";
-constexpr const char* kTrafficKey = "kvtrain/traffic";
+// Each worker's entry has its "status". The leader's also has the last "plan", its "result" and
+// any "valid" figures, so that the gather holds all that the next plan follows from.
+constexpr const char* kSyncTag = "kvtrain/sync";
 
-// Calls `visit` with each number in a record, in an order that depends only on the count of
-// workers.
-template <typename Visit>
-struct FieldWalker {
-  template <typename... Fields>
-  void All(Fields&... fields) const {
-    (Walk(fields), ...);
+// Returns nothing if no entry has the last plan.
+std::optional<Plan> PlanAfter(const RunSpec& spec, const JsonEntries& entries) {
+  std::optional<Plan> last;
+  PhaseResult result;
+  std::vector<WorkerStatus> statuses(entries.size());
+  for (size_t rank = 0; rank < entries.size(); ++rank) {
+    const nlohmann::json& entry = entries[rank];
+    if (entry.contains("status")) entry["status"].get_to(statuses[rank]);
+    if (entry.contains("plan") && !last) last = entry["plan"].get<Plan>();
+    if (entry.contains("result")) entry["result"].get_to(result);
+    if (entry.contains("valid")) result.valid = entry["valid"].get<Evaluation>();
   }
-
-  template <typename Field>
-  void Walk(Field& field) const {
-    if constexpr (std::is_scalar_v<Field>) {
-      visit(field);
-    } else {
-      for (auto& element : field) Walk(element);
-    }
-  }
-
-  template <typename Value>
-  void Walk(std::optional<Value>& field) const {
-    bool has_value = field.has_value();
-    Value value = field.value_or(Value());
-    All(has_value, value);
-    field = has_value ? std::optional(value) : std::nullopt;
-  }
-
-  void Walk(Evaluation& valid) const {
-    All(valid.examples, valid.loss, valid.accuracy, valid.auc, valid.rmse);
-  }
-
-  void Walk(roll::EpochResult& result) const {
-    All(result.epoch, result.step, result.train_loss, result.valid);
-  }
-
-  void Walk(roll::Position& position) const {
-    All(position.epoch, position.step, position.batches, position.losses, position.epoch_examples);
-    All(position.examples, position.seconds, position.traffic);
-    roll::EpochHistory& history = position.history;
-    All(history.last, history.best, history.best_checkpoint, history.last_gain);
-  }
-
-  void Walk(roll::BatchRange& stint) const {
-    All(stint.share, stint.first, stint.count, stint.seconds);
-  }
-
-  void Walk(roll::Plan& plan) const {
-    All(plan.task, plan.position, plan.present, plan.stints, plan.steps, plan.seconds_per_step);
-    All(plan.stopping, plan.timer.unsaved_seconds, plan.timer.interval, plan.checkpoint);
-    All(plan.paces, plan.lag);
-  }
-
-  void Walk(roll::Answer& answer) const {
-    All(answer.present, answer.finished, answer.asks_to_stop, answer.loss, answer.batches);
-    All(answer.examples, answer.seconds, answer.busy_seconds, answer.traffic);
-  }
-
-  void Walk(roll::Outcome& outcome) const { All(outcome.start, outcome.checkpoint, outcome.valid); }
-
-  const Visit& visit;
-};
-
-template <typename Record, typename Visit>
-void ForEachField(Record& record, const Visit& visit) {
-  FieldWalker<Visit>{visit}.Walk(record);
+  if (!last) return std::nullopt;
+  return NextPlan(spec, *last, statuses, result);
 }
-
-// A field of 64 bits goes as its two halves, whose sums over the workers are exact.
-template <typename Record>
-void AppendCells(Record record, std::vector<double>& cells) {
-  ForEachField(record, [&]<typename Field>(const Field& field) {
-    if constexpr (sizeof(Field) == 1) {
-      cells.push_back(static_cast<uint8_t>(field));
-    } else {
-      for (const uint32_t half : std::bit_cast<std::array<uint32_t, 2>>(field))
-        cells.push_back(half);
-    }
-  });
-}
-
-template <typename Record>
-void ReadCells(const double*& cell, double copies, Record& record) {
-  const auto next = [&] { return static_cast<uint32_t>(*cell++ / copies); };
-  ForEachField(record, [&]<typename Field>(Field& field) {
-    if constexpr (sizeof(Field) == 1) {
-      field = static_cast<Field>(next());
-    } else {
-      field = std::bit_cast<Field>(std::array{next(), next()});
-    }
-  });
-}
-
-// All of its fields are 0.
-roll::Outcome BlankOutcome(size_t workers) { return {roll::Position::AtStart(workers)}; }
 
 }  // namespace
 
-ProgressTracker::ProgressTracker(KVStore& store, roll::RunSpec course, bool restarted)
+ProgressTracker::ProgressTracker(KVStore& store, RunSpec spec, bool rejoining)
     : store_(store),
       rank_(store.rank()),
-      course_(std::move(course)),
-      restarted_(restarted),
-      plan_(roll::PlanBefore(course_.batches.size())),
-      outcome_(BlankOutcome(course_.batches.size())) {
-  board_.resize(Contribution().size());
-}
+      spec_(std::move(spec)),
+      rejoining_(rejoining),
+      plan_(InitialPlan(spec_)) {}
 
-absl::StatusOr<std::unique_ptr<ProgressTracker>> ProgressTracker::Open(KVStore& store,
-                                                                       roll::RunSpec course,
-                                                                       bool restarted) {
-  if (std::cmp_not_equal(course.batches.size(), store.num_workers()))
-    return Invalid("a run of ", store.num_workers(), " workers needs as many shares");
-  course.async = store.type() == "dist_async" && store.num_workers() > 1;
-  std::unique_ptr<ProgressTracker> roll(new ProgressTracker(store, std::move(course), restarted));
-  KVTRAIN_TRY(store.init(kBoardKey, roll->board_, {.reduction = true}));
-  const std::array<double, roll::kTrafficFields.size()> zeros{};
-  KVTRAIN_TRY(store.init(kTrafficKey, zeros, {.reduction = true}));
-  return roll;
-}
-
-absl::Status ProgressTracker::Sync(bool finished, bool asks_to_stop) {
-  answer_.busy_seconds = Seconds(Clock::now() - task_start_);
+absl::Status ProgressTracker::Sync(bool finished, bool wants_to_stop) {
+  status_.busy_seconds = Seconds(Clock::now() - phase_start_);
   KVTRAIN_TRY(store_.join());
-  const bool newcomer = !std::exchange(entered_, true);
-  if (newcomer && restarted_) {
-    // The next round cannot close without this worker, so the board is still the last one's.
-    KVTRAIN_TRY(store_.pull(kBoardKey, board_));
-    plan_ = ReadBoard();
-  }
-  missed_steps_ = newcomer || answer_.batches < (course_.async ? 1 : plan_.steps);
+  const bool first = !std::exchange(has_synced_, true);
+  if (first && rejoining_) KVTRAIN_TRY(RecoverPlan());
+  missed_steps_ = first || status_.batches < (spec_.async ? 1 : plan_.steps);
 
   const Time now = Clock::now();
-  answer_.present = true;
-  answer_.finished = finished && !newcomer;
-  answer_.asks_to_stop = asks_to_stop;
-  answer_.seconds = Seconds(now - std::exchange(last_join_, now));
-  answer_.traffic = UntoldTraffic();
-  std::ranges::transform(told_traffic_, answer_.traffic, told_traffic_.begin(), std::plus());
-  KVTRAIN_TRY(store_.pushpull(kBoardKey, Contribution(), board_));
+  status_.present = true;
+  status_.finished = finished;
+  status_.wants_to_stop = wants_to_stop;
+  status_.seconds = Seconds(now - std::exchange(last_join_, now));
+  status_.traffic = UnreportedTraffic();
+  std::ranges::transform(reported_traffic_, status_.traffic, reported_traffic_.begin(),
+                         std::plus());
+  KVTRAIN_TRY(ExchangeStatuses());
 
-  plan_ = ReadBoard();
-  answer_ = {.loss = plan_.position.losses[rank_]};
-  outcome_ = BlankOutcome(course_.batches.size());
-  task_start_ = Clock::now();
+  status_ = {.loss = plan_.position.losses[rank_]};
+  result_ = {};
+  phase_start_ = Clock::now();
   return absl::OkStatus();
 }
 
-bool ProgressTracker::HasNextBatch() const {
-  if (answer_.batches >= stint().count) return false;
-  if (stint().seconds == 0 || answer_.batches == 0) return true;
-  const auto batches = static_cast<double>(answer_.batches);
-  return Seconds(Clock::now() - task_start_) / batches * (batches + 1) <= stint().seconds;
-}
-
-void ProgressTracker::Count(uint64_t examples, double loss) {
-  ++answer_.batches;
-  answer_.examples += examples;
-  answer_.loss += loss;
-}
-
-absl::StatusOr<Stats> ProgressTracker::SumTraffic() {
-  std::array<double, roll::kTrafficFields.size()> untold{};
-  std::ranges::copy(UntoldTraffic(), untold.begin());
-  KVTRAIN_TRY(store_.pushpull(kTrafficKey, untold, untold));
-  Stats all;
-  for (size_t i = 0; i < untold.size(); ++i) {
-    all.*roll::kTrafficFields[i] = plan_.position.traffic[i] + static_cast<uint64_t>(untold[i]);
+// This worker has been admitted, so no further sync can end without it.
+absl::Status ProgressTracker::RecoverPlan() {
+  KVTRAIN_ASSIGN(const JsonEntries entries, LastGatherJson(store_, kSyncTag));
+  if (std::optional<Plan> plan = PlanAfter(spec_, entries)) {
+    plan_ = *std::move(plan);
+  } else if (!std::ranges::all_of(entries, [](const auto& entry) { return entry.is_null(); })) {
+    // A launcher answers this code by starting the job again from its last checkpoint.
+    absl::Status lost = absl::UnavailableError("all workers were lost in the middle of a sync");
+    store_.abort(lost);
+    return lost;
   }
-  return all;
+  return absl::OkStatus();
 }
 
-roll::Traffic ProgressTracker::UntoldTraffic() const {
+// Only the leader sends the plan, since every worker receives every entry. If the leader turns out
+// to be lost, the others gather again, and each sends it.
+absl::Status ProgressTracker::ExchangeStatuses() {
+  nlohmann::json own = {{"status", status_}};
+  if (leads() && plan_.phase != TrainPhase::kTrain) own["result"] = result_;
+  if (leads() && result_.valid) own["valid"] = *result_.valid;
+  for (bool sends_plan = leads();; sends_plan = true) {
+    if (sends_plan) own["plan"] = plan_;
+    KVTRAIN_ASSIGN(const JsonEntries entries, AllGatherJson(store_, kSyncTag, own));
+    if (std::optional<Plan> next = PlanAfter(spec_, entries)) {
+      plan_ = *std::move(next);
+      return absl::OkStatus();
+    }
+  }
+}
+
+bool ProgressTracker::HasNextBatch() const {
+  if (status_.shard_ended || status_.batches >= range().count) return false;
+  if (range().seconds == 0 || status_.batches == 0) return true;
+  const auto batches = static_cast<double>(status_.batches);
+  return Seconds(Clock::now() - phase_start_) / batches * (batches + 1) <= range().seconds;
+}
+
+void ProgressTracker::CountBatch(uint64_t examples, double loss) {
+  ++status_.batches;
+  status_.examples += examples;
+  status_.loss += loss;
+}
+
+Stats ProgressTracker::TotalTraffic() const {
+  const Traffic unreported = UnreportedTraffic();
+  Stats total;
+  for (size_t i = 0; i < unreported.size(); ++i)
+    total.*kTrafficFields[i] = plan_.position.traffic[i] + unreported[i];
+  return total;
+}
+
+Traffic ProgressTracker::UnreportedTraffic() const {
   const Stats own = store_.stats();
-  roll::Traffic untold{};
-  for (size_t i = 0; i < untold.size(); ++i)
-    untold[i] = own.*roll::kTrafficFields[i] - told_traffic_[i];
-  return untold;
+  Traffic unreported{};
+  for (size_t i = 0; i < unreported.size(); ++i)
+    unreported[i] = own.*kTrafficFields[i] - reported_traffic_[i];
+  return unreported;
 }
 
-std::vector<double> ProgressTracker::Contribution() const {
-  const size_t workers = course_.batches.size();
-  std::vector<double> cells = {1};
-  AppendCells(plan_, cells);
-  AppendCells(leads() ? outcome_ : BlankOutcome(workers), cells);
-  for (size_t i = 0; i < workers; ++i) AppendCells(i == rank_ ? answer_ : roll::Answer(), cells);
-  return cells;
-}
-
-roll::Plan ProgressTracker::ReadBoard() const {
-  const size_t workers = course_.batches.size();
-  const double* cell = board_.data();
-  const double copies = *cell++;
-  roll::Plan last = roll::PlanBefore(workers);
-  if (copies == 0) return last;
-  ReadCells(cell, copies, last);
-  roll::Outcome outcome = BlankOutcome(workers);
-  ReadCells(cell, 1, outcome);
-  std::vector<roll::Answer> answers(workers);
-  for (roll::Answer& answer : answers) ReadCells(cell, 1, answer);
-  return roll::NextPlan(course_, last, answers, outcome);
-}
-
-}  // namespace kvtrain
+}  // namespace kvtrain::loop

@@ -5,7 +5,7 @@
 
 #include "kvstore/base/time.h"
 
-namespace kvtrain::roll {
+namespace kvtrain::loop {
 
 constexpr Duration kMinSaveInterval = std::chrono::seconds(5);
 
@@ -25,11 +25,9 @@ struct SaveTimer {
     return unsaved_seconds >= std::max(interval, Seconds(min_interval));
   }
 
-  bool operator==(const SaveTimer&) const = default;
-
   double unsaved_seconds = 0;
   // In seconds.
   double interval = 0;
 };
 
-}  // namespace kvtrain::roll
+}  // namespace kvtrain::loop

@@ -7,22 +7,36 @@
 namespace kvtrain {
 namespace {
 
-constexpr double kFurthestLogit = 16;
+constexpr double kMaxLogit = 16;
 
-using Pair = std::array<double, 2>;
-
-// From pairs of a logit and a label, to the negatives and positives of each logit in rising order.
-std::vector<Pair> CountTies(std::vector<Pair> examples) {
-  std::sort(examples.begin(), examples.end());
-  std::vector<Pair> ties;
-  for (size_t i = 0; i < examples.size(); ++i) {
-    if (i == 0 || examples[i][0] != examples[i - 1][0]) ties.emplace_back();
-    ++ties.back()[examples[i][1] == 0 ? 0 : 1];
+// `bins` has the negatives and the positives of each score, in rising order of the scores.
+std::optional<double> AucOfBins(std::span<const double> bins) {
+  double negatives = 0;
+  double positives = 0;
+  double wins = 0;
+  for (size_t i = 0; i < bins.size(); i += 2) {
+    wins += bins[i + 1] * (negatives + bins[i] / 2);
+    negatives += bins[i];
+    positives += bins[i + 1];
   }
-  return ties;
+  if (positives == 0 || negatives == 0) return std::nullopt;
+  return wins / (positives * negatives);
 }
 
 }  // namespace
+
+std::optional<double> ExactAuc(std::span<const double> scored) {
+  if (std::ranges::any_of(scored, [](double value) { return std::isnan(value); })) return NAN;
+  std::vector<std::array<double, 2>> examples(scored.size() / 2);
+  for (size_t i = 0; i < examples.size(); ++i) examples[i] = {scored[2 * i], scored[2 * i + 1]};
+  std::sort(examples.begin(), examples.end());
+  std::vector<double> bins;
+  for (size_t i = 0; i < examples.size(); ++i) {
+    if (i == 0 || examples[i][0] != examples[i - 1][0]) bins.resize(bins.size() + 2);
+    ++bins[bins.size() - (examples[i][1] == 0 ? 2 : 1)];
+  }
+  return AucOfBins(bins);
+}
 
 void AucAccumulator::Add(size_t example, float logit, int32_t label) {
   if (exact_) {
@@ -30,25 +44,13 @@ void AucAccumulator::Add(size_t example, float logit, int32_t label) {
     cells_[2 * example + 1] = label;
     return;
   }
-  const double place = (logit + kFurthestLogit) / (2 * kFurthestLogit) * kMaxExact;
+  const double bin = (logit + kMaxLogit) / (2 * kMaxLogit) * kMaxExact;
   // A NaN goes to the first bin; the loss reports it.
-  ++cells_[2 * static_cast<size_t>(std::fmin(std::fmax(place, 0), kMaxExact - 1)) + label];
+  ++cells_[2 * static_cast<size_t>(std::fmin(std::fmax(bin, 0), kMaxExact - 1)) + label];
 }
 
 std::optional<double> AucAccumulator::AreaUnderCurve() const {
-  std::vector<Pair> pairs(cells_.size() / 2);
-  for (size_t i = 0; i < pairs.size(); ++i) pairs[i] = {cells_[2 * i], cells_[2 * i + 1]};
-  if (exact_) pairs = CountTies(std::move(pairs));
-  double negatives = 0;
-  double positives = 0;
-  double wins = 0;
-  for (const auto& [tied_negatives, tied_positives] : pairs) {
-    wins += tied_positives * (negatives + tied_negatives / 2);
-    negatives += tied_negatives;
-    positives += tied_positives;
-  }
-  if (positives == 0 || negatives == 0) return std::nullopt;
-  return wins / (positives * negatives);
+  return exact_ ? ExactAuc(cells_) : AucOfBins(cells_);
 }
 
 }  // namespace kvtrain

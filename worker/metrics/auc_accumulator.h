@@ -1,3 +1,5 @@
+// The area under the ROC curve (AUC): the chance that a positive example scores above a negative
+// one, ties counting half. There is none unless the examples have both classes.
 #pragma once
 
 #include <cstddef>
@@ -8,7 +10,10 @@
 
 namespace kvtrain {
 
-// The logits of examples in two classes, in a form that workers can add up.
+// `scored` has two numbers for each example: its score, and its label of 0 or 1.
+std::optional<double> ExactAuc(std::span<const double> scored);
+
+// Collects the logits of examples in a bounded form that workers can add up.
 class AucAccumulator {
  public:
   // Up to this many are kept one by one. More are counted in bins, 2^-13 wide from -16 to 16.
@@ -19,10 +24,9 @@ class AucAccumulator {
 
   // Each example is added on one worker.
   void Add(size_t example, float logit, int32_t label);
-  // To be replaced by their sums over all workers.
+  // The caller replaces these by their sums over all workers.
   std::span<double> cells() { return cells_; }
 
-  // The chance that a positive example scores above a negative one, ties counting half.
   std::optional<double> AreaUnderCurve() const;
 
  private:

@@ -1,31 +1,47 @@
-// Which of a run's epochs is the best, and when there have been enough of them.
+// Chooses a run's best epoch, and decides when to stop early.
 #pragma once
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "worker/metrics/figures.h"
 
-namespace kvtrain::roll {
+namespace kvtrain {
 
-// The most epochs of a run that has no other end than ceasing to improve.
+// The most epochs of a run that has no other end than early stopping.
 constexpr uint64_t kMaxOpenEpochs = 100;
 // In epochs. A neural network's validation loss wavers more than that of a model over tables.
 constexpr uint64_t kNetworkPatience = 5;
 constexpr uint64_t kTablePatience = 3;
 
 struct RunLength {
-  // `asked` is the user's count of epochs. Without it, a run that validates stops when it no longer
-  // improves, and any other after `usual_epochs`. So does one whose rate is `scheduled` over those.
-  static RunLength Choose(std::optional<uint64_t> asked, bool validates, uint64_t usual_epochs,
+  // `asked` is the user's count of epochs. Without it, a run that validates stops early, and any
+  // other ends after `default_epochs`. A run whose rate is `scheduled` over those has no more.
+  static RunLength Choose(std::optional<uint64_t> asked, bool validates, uint64_t default_epochs,
                           bool scheduled, uint64_t patience);
 
   // Whether `epochs` is only a bound, which is not worth showing.
   bool is_open() const { return patience > 0 && epochs == kMaxOpenEpochs; }
 
   uint64_t epochs = 0;
-  // The run ends sooner after this many epochs in a row without a gain, unless it is 0.
+  // The run stops early after this many epochs in a row without a gain, unless it is 0.
   uint64_t patience = 0;
+  // Those epochs must also have this many steps: a small file's epochs are so short that several
+  // may pass before the model learns anything.
+  uint64_t patience_steps = 100;
+};
+
+// The validation figure by which epochs are compared.
+struct Monitor {
+  // NaN if `valid` has no such figure.
+  double ValueIn(const Evaluation& valid) const;
+
+  bool operator==(const Monitor&) const = default;
+
+  // "loss", or a name in Evaluation::metrics.
+  std::string metric = "loss";
+  bool higher_is_better = false;
 };
 
 struct EpochResult {
@@ -41,11 +57,10 @@ struct EpochResult {
 struct EpochHistory {
   void Add(const EpochResult& result);
 
-  // Whether the last epoch's validation loss is lower than that of the best one that is saved.
   bool LastBeatsBest() const;
-  // Whether the run's model is the one in `best_checkpoint` rather than the last epoch's.
+  // Whether the model to export is the one in `best_checkpoint`, rather than the last epoch's.
   bool BestIsEarlier() const;
-  bool HasStalled(uint64_t patience) const;
+  bool ShouldStopEarly(const RunLength& length) const;
 
   bool operator==(const EpochHistory&) const = default;
 
@@ -53,8 +68,9 @@ struct EpochHistory {
   // The best epoch that has been saved, and the number of its checkpoint.
   EpochResult best;
   uint64_t best_checkpoint = 0;
-  // The latest epoch to lower the validation loss by enough to be worth going on.
+  // The latest epoch that improved the monitored figure by enough to be worth going on.
   EpochResult last_gain;
+  Monitor monitor;
 };
 
-}  // namespace kvtrain::roll
+}  // namespace kvtrain

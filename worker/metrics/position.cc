@@ -2,74 +2,34 @@
 
 #include <algorithm>
 #include <cmath>
+#include <nlohmann/json.hpp>
 #include <numeric>
-#include <optional>
 
-#include "kvstore/base/status.h"
-
-namespace kvtrain::roll {
+namespace kvtrain {
 namespace {
 
-constexpr std::array kOptionalFigures = {std::pair{"accuracy", &Evaluation::accuracy},
-                                         std::pair{"auc", &Evaluation::auc},
-                                         std::pair{"rmse", &Evaluation::rmse}};
-
-// JSON has null for what is not finite.
+// JSON text has null for a number that is not finite.
 double FigureFrom(const nlohmann::json& json) { return json.is_null() ? NAN : json.get<double>(); }
 
 nlohmann::json ResultToJson(const EpochResult& result) {
   nlohmann::json json = {
       {"epoch", result.epoch}, {"step", result.step}, {"train_loss", result.train_loss}};
-  if (!result.valid) return json;
-  const Evaluation& valid = *result.valid;
-  json["valid"] = {{"examples", valid.examples}, {"loss", valid.loss}};
-  for (const auto& [name, member] : kOptionalFigures) {
-    if (const std::optional<double>& figure = valid.*member) json["valid"][name] = *figure;
-  }
+  if (result.valid) json["valid"] = *result.valid;
   return json;
 }
 
 EpochResult ResultFromJson(const nlohmann::json& json) {
   EpochResult result{json.at("epoch"), json.at("step"), FigureFrom(json.at("train_loss"))};
-  if (!json.contains("valid")) return result;
-  const nlohmann::json& figures = json["valid"];
-  Evaluation valid{figures.at("examples"), FigureFrom(figures.at("loss"))};
-  for (const auto& [name, member] : kOptionalFigures) {
-    if (figures.contains(name)) valid.*member = FigureFrom(figures[name]);
-  }
-  result.valid = valid;
+  if (json.contains("valid")) result.valid = json["valid"].get<Evaluation>();
   return result;
 }
 
 }  // namespace
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Position, epoch, step, batches, losses, epoch_examples, examples,
-                                   seconds, traffic)
-
-Position Position::AtStart(size_t workers) {
-  return {.batches = std::vector<uint64_t>(workers), .losses = std::vector<double>(workers)};
-}
-
-nlohmann::json Position::ToJson() const {
-  nlohmann::json json = *this;
-  json["history"] = {{"last", ResultToJson(history.last)},
-                     {"best", ResultToJson(history.best)},
-                     {"best_checkpoint", history.best_checkpoint},
-                     {"last_gain", ResultToJson(history.last_gain)}};
-  return json;
-}
-
-absl::StatusOr<Position> Position::FromJson(const nlohmann::json& json, size_t workers) try {
-  auto position = json.get<Position>();
-  if (json.contains("history")) {
-    const nlohmann::json& saved = json["history"];
-    position.history = {ResultFromJson(saved.at("last")), ResultFromJson(saved.at("best")),
-                        saved.at("best_checkpoint"), ResultFromJson(saved.at("last_gain"))};
-  }
-  if (position.batches.size() == workers && position.losses.size() == workers) return position;
-  return Invalid("the checkpoint is of ", position.batches.size(), " workers, not ", workers);
-} catch (const nlohmann::json::exception& error) {
-  return Invalid("the checkpoint's position cannot be read: ", error.what());
+Position Position::AtStart(size_t workers, const Monitor& monitor) {
+  return {.batches = std::vector<uint64_t>(workers),
+          .losses = std::vector<double>(workers),
+          .history = {.monitor = monitor}};
 }
 
 double Position::MeanLoss() const {
@@ -80,4 +40,52 @@ bool Position::IsBetweenEpochs() const {
   return std::ranges::all_of(batches, [](uint64_t done) { return done == 0; });
 }
 
-}  // namespace kvtrain::roll
+void to_json(nlohmann::json& json, const Evaluation& valid) {
+  json = valid.metrics;
+  json["examples"] = valid.examples;
+  json["loss"] = valid.loss;
+}
+
+void from_json(const nlohmann::json& json, Evaluation& valid) {
+  valid = {json.at("examples"), FigureFrom(json.at("loss"))};
+  for (const auto& item : json.items()) {
+    if (item.key() != "examples" && item.key() != "loss")
+      valid.metrics[item.key()] = FigureFrom(item.value());
+  }
+}
+
+void to_json(nlohmann::json& json, const Position& position) {
+  const EpochHistory& history = position.history;
+  json = {{"epoch", position.epoch},
+          {"step", position.step},
+          {"batches", position.batches},
+          {"losses", position.losses},
+          {"epoch_examples", position.epoch_examples},
+          {"examples", position.examples},
+          {"seconds", position.seconds},
+          {"traffic", position.traffic},
+          {"history",
+           {{"last", ResultToJson(history.last)},
+            {"best", ResultToJson(history.best)},
+            {"best_checkpoint", history.best_checkpoint},
+            {"last_gain", ResultToJson(history.last_gain)},
+            {"monitor", history.monitor.metric},
+            {"higher_is_better", history.monitor.higher_is_better}}}};
+}
+
+void from_json(const nlohmann::json& json, Position& position) {
+  position = {json.at("epoch"),          json.at("step"),
+              json.at("batches"),        json.at("losses"),
+              json.at("epoch_examples"), json.at("examples"),
+              json.at("seconds"),        json.at("traffic").get<Traffic>()};
+  // The checkpoints of release 0.1 have no history.
+  if (!json.contains("history")) return;
+  const nlohmann::json& history = json["history"];
+  position.history = {ResultFromJson(history.at("last")),
+                      ResultFromJson(history.at("best")),
+                      history.at("best_checkpoint"),
+                      ResultFromJson(history.at("last_gain")),
+                      {history.value("monitor", "loss"), history.value("higher_is_better", false)}};
+}
+
+}  // namespace kvtrain

@@ -1,31 +1,28 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
-#include <nlohmann/json.hpp>
+#include <nlohmann/json_fwd.hpp>
 #include <vector>
 
-#include "absl/status/statusor.h"
 #include "kvstore/options.h"
 #include "worker/metrics/epoch_history.h"
 
-namespace kvtrain::roll {
+namespace kvtrain {
 
-// The counters that are summed over a run's workers.
+// The store's counters that are summed over a run's workers.
 inline constexpr std::array kTrafficFields = {&Stats::bytes_pushed, &Stats::bytes_pulled,
                                               &Stats::bytes_saved, &Stats::retries,
                                               &Stats::nonfinite_blocks};
 using Traffic = std::array<uint64_t, kTrafficFields.size()>;
 
-// How far a run has come. It counts only work whose worker lived to tell of it.
+// How far a run has come. It counts only the work that workers have reported, so the last batches
+// of a worker that dies are trained on again.
 struct Position {
-  static Position AtStart(size_t workers);
+  static Position AtStart(size_t workers, const Monitor& monitor = {});
 
-  // For a checkpoint's `extra`.
-  nlohmann::json ToJson() const;
-  static absl::StatusOr<Position> FromJson(const nlohmann::json& json, size_t workers);
-
-  // Of an example, in this epoch.
+  // The mean training loss of an example in this epoch.
   double MeanLoss() const;
   bool IsBetweenEpochs() const;
   // Whether the parameters are those of an epoch that is better than any that has been saved.
@@ -33,11 +30,11 @@ struct Position {
 
   bool operator==(const Position&) const = default;
 
-  // Those that have been reviewed, and so the present one's index.
+  // The number of complete epochs, which is the index of the present one.
   uint64_t epoch = 0;
   uint64_t step = 0;
 
-  // In this epoch: each share's finished batches, each rank's sum of losses, and their examples.
+  // In this epoch: each shard's finished batches, each rank's sum of losses, and their examples.
   std::vector<uint64_t> batches;
   std::vector<double> losses;
   uint64_t epoch_examples = 0;
@@ -49,4 +46,10 @@ struct Position {
   EpochHistory history = {};
 };
 
-}  // namespace kvtrain::roll
+// Checkpoints store this form. As nlohmann::json expects, reading throws if it is malformed.
+void to_json(nlohmann::json& json, const Position& position);
+void from_json(const nlohmann::json& json, Position& position);
+void to_json(nlohmann::json& json, const Evaluation& valid);
+void from_json(const nlohmann::json& json, Evaluation& valid);
+
+}  // namespace kvtrain

@@ -14,19 +14,20 @@ namespace kvtrain {
 struct ModelDescription {
   using Metadata = std::map<std::string, std::string>;
 
-  // All but the layers and the image.
+  // Sets every field but `layers` and `image`.
   static ModelDescription Of(std::string model, const Data& data);
   static absl::StatusOr<ModelDescription> FromMetadata(const Metadata& metadata);
   Metadata ToMetadata() const;
 
   Preprocessing ToPreprocessing() const;
-  // The data would not give these rules again, so a run that resumes must inherit them.
+  // Whether an earlier release read the data. Reading it today would give other preprocessing, so
+  // a run that resumes must inherit the saved one.
   bool has_earlier_rules() const { return rules != kReadingRules; }
 
   std::string model;
   std::vector<std::string> classes;
   std::optional<Scale> target;
-  // For tables.
+  // For tabular data.
   std::optional<Schema> schema;
   // For images. The first exports of mlp and linear have neither.
   std::string layers;

@@ -49,7 +49,7 @@ class FactorModel final : public Model {
       : context_(context), plan_(plan), losses_(context.max_examples) {
     std::vector<std::vector<const Parameter*>> parameters;
     for (size_t i = 0; i < context.computes.size(); ++i) {
-      const size_t max_rows = PartOf(i).MostSize(std::max(context.max_examples, kScoringBatch));
+      const size_t max_rows = PartOf(i).MaxSize(std::max(context.max_examples, kScoringBatch));
       parameters.push_back(
           networks_.emplace_back(context.computes[i], plan, max_rows, context.seed).parameters());
     }
@@ -89,12 +89,12 @@ class FactorModel final : public Model {
     return unit * unit * std::accumulate(losses_.data(), losses_.data() + examples.size(), 0.0);
   }
 
-  absl::Status Settle() override { return dense_->Await(); }
+  absl::Status AwaitParameters() override { return dense_->Await(); }
 
   absl::Status Refresh(bool exact) override {
-    KVTRAIN_TRY(Settle());
+    KVTRAIN_TRY(AwaitParameters());
     dense_->Pull(exact);
-    return Settle();
+    return AwaitParameters();
   }
 
   absl::Status Predict(const Dataset& data, std::span<const size_t> examples,
@@ -141,7 +141,7 @@ class FactorModel final : public Model {
     for (size_t i = 0; i < networks_.size(); ++i)
       networks_[i].Load(data, PartOf(i).Of(examples), data.merged[i]);
     for (Lookup& lookup : lookups_) KVTRAIN_TRY(lookup.pull.wait());
-    KVTRAIN_TRY(Settle());
+    KVTRAIN_TRY(AwaitParameters());
     for (size_t i = 0, first_id = 0; i < networks_.size();
          first_id += data.merged[i++].distinct().size()) {
       networks_[i].Forward(RowsOf(0, first_id), RowsOf(1, first_id));

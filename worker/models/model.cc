@@ -13,9 +13,4 @@ absl::Status CheckDevices(const ComputeGroup& computes) {
   return absl::OkStatus();
 }
 
-absl::Status SumOverWorkers(KVStore& store, const std::string& key, std::span<double> values) {
-  KVTRAIN_TRY(store.init(key, values, {.reduction = true}));
-  return store.pushpull(key, values, values);
-}
-
 }  // namespace kvtrain

@@ -32,7 +32,7 @@ struct ModelContext {
   size_t outputs;
   size_t max_examples;
   uint64_t seed;
-  // For all of the model's tables, which set their own width and first values.
+  // Options for all of the model's tables. Each table sets its own width and first values.
   TableOptions tables = {};
 };
 
@@ -42,7 +42,7 @@ class Model {
  public:
   virtual ~Model() = default;
 
-  // Step and Predict take only batches that have come through this.
+  // Wraps `batches` so that they arrive in the form that Step and Predict need.
   virtual std::unique_ptr<Batches> Prepare(std::unique_ptr<Batches> batches) const {
     return batches;
   }
@@ -52,11 +52,12 @@ class Model {
   virtual absl::StatusOr<double> Step(const Dataset& data, std::span<const size_t> examples,
                                       uint64_t step) = 0;
 
-  // Waits for the last step's parameters.
-  virtual absl::Status Settle() = 0;
-  // Pulls the current parameters. Training must not go on from `exact` ones.
+  // Waits until the parameters that follow the last step have arrived.
+  virtual absl::Status AwaitParameters() = 0;
+  // Pulls the current parameters. `exact` gives the servers' own values, bypassing compression;
+  // refresh again without it before the next step.
   virtual absl::Status Refresh(bool exact) = 0;
-  // By processor, the running statistics, which steps change on this worker alone.
+  // Batch norm's running statistics, by processor. Steps change them on this worker alone.
   virtual std::vector<std::vector<const Parameter*>> Statistics() const { return {}; }
 
   // The most examples that Predict takes.
@@ -69,10 +70,7 @@ class Model {
   virtual absl::StatusOr<std::vector<NamedTensor>> Export() = 0;
 };
 
-// The first failure of any of the devices.
+// Returns the first error that any of the devices has had.
 absl::Status CheckDevices(const ComputeGroup& computes);
-
-// Replaces `values` by their sums over all workers. Doubles count exactly up to 2^53.
-absl::Status SumOverWorkers(KVStore& store, const std::string& key, std::span<double> values);
 
 }  // namespace kvtrain

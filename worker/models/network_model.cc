@@ -57,15 +57,15 @@ class NetworkModel final : public Model {
     return std::accumulate(losses_.data(), losses_.data() + examples.size(), 0.0);
   }
 
-  absl::Status Settle() override {
+  absl::Status AwaitParameters() override {
     for (SharedParameters& stage : stages_) KVTRAIN_TRY(stage.Await());
     return absl::OkStatus();
   }
 
   absl::Status Refresh(bool exact) override {
-    KVTRAIN_TRY(Settle());
+    KVTRAIN_TRY(AwaitParameters());
     for (SharedParameters& stage : stages_) stage.Pull(exact);
-    return Settle();
+    return AwaitParameters();
   }
 
   std::vector<std::vector<const Parameter*>> Statistics() const override {

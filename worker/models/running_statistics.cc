@@ -10,7 +10,7 @@
 namespace kvtrain {
 namespace {
 
-// The examples, and then the weighted sums.
+// Holds the count of examples, and then the sums of the statistics weighted by their examples.
 constexpr const char* kStatisticsKey = "kvtrain/statistics";
 
 }  // namespace
@@ -57,7 +57,7 @@ absl::Status RunningStatistics::Push(bool weighted) {
   return store_.push(kStatisticsKey, sums);
 }
 
-absl::Status RunningStatistics::Adopt() {
+absl::Status RunningStatistics::AdoptMean() {
   KVTRAIN_ASSIGN(const std::vector<NamedTensor> mean, Mean());
   std::ranges::fill(examples_, 0);
   return Assign(mean);
@@ -68,12 +68,12 @@ absl::StatusOr<std::vector<NamedTensor>> RunningStatistics::Mean() {
   if (count_ == 0) return tensors;
   std::vector<double> sums(1 + count_);
   KVTRAIN_TRY(store_.pull(kStatisticsKey, sums));
-  size_t place = 0;
+  size_t index = 0;
   for (const Parameter* statistic : copies_[0]) {
     tensors.push_back(Exported(*statistic));
     if (sums[0] == 0) continue;
     for (float& value : std::get<std::vector<float>>(tensors.back().values))
-      value = static_cast<float>(sums[++place] / sums[0]);
+      value = static_cast<float>(sums[++index] / sums[0]);
   }
   return tensors;
 }

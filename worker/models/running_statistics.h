@@ -17,18 +17,19 @@ class RunningStatistics {
 
   absl::Status Declare();
 
-  // After each step.
+  // Counts the examples of a step.
   void Count(size_t batch_size);
-  // Every worker calls it, to renew the mean.
+  // Sends this worker's statistics, from which the servers compute a new mean. Every worker calls
+  // it.
   absl::Status Publish();
-  // Publish, for the start of a run: where no copy has had any examples, they count alike.
+  // As Publish, for the start of a run: if no copy has had any examples, all get the same weight.
   absl::Status PublishFirst();
-  // Every copy takes the mean, if there is one yet.
-  absl::Status Adopt();
+  // Sets every copy to the servers' mean, if there is one yet.
+  absl::Status AdoptMean();
 
-  // That mean, as an export would have it.
+  // The servers' mean, as tensors to export.
   absl::StatusOr<std::vector<NamedTensor>> Mean();
-  // Every copy takes the tensors that have its names and shapes.
+  // Sets each statistic of every copy to the tensor that has its name and size, if there is one.
   absl::Status Assign(std::span<const NamedTensor> tensors);
 
   // This worker's own state, exactly: for each copy, its examples and then its values.
@@ -43,7 +44,7 @@ class RunningStatistics {
   ComputeGroup& group_;
   const std::vector<std::vector<const Parameter*>> copies_;
   std::vector<size_t> examples_;
-  // Of a copy's values.
+  // The number of values in one copy.
   size_t count_ = 0;
 };
 

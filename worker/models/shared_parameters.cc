@@ -34,7 +34,7 @@ absl::Status SharedParameters::Declare() {
 
 absl::Status SharedParameters::Exchange(const PushOptions& options) {
   for (Key& key : keys_) group_.Reduce(key.gradients.data(), key.first->gradient.size());
-  // What a failed device left must not reach the servers.
+  // Gradients from a device that has failed must not reach the servers.
   KVTRAIN_TRY(CheckDevices(group_));
   for (Key& key : keys_) {
     key.arrival = store_.pushpull_async(key.first->name, AsConst(ForStore(key.first->gradient)),

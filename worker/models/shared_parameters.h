@@ -8,6 +8,7 @@
 
 namespace kvtrain {
 
+// Copies a parameter from its device.
 NamedTensor Exported(const Parameter& parameter);
 
 // Dense parameters of which each of a worker's processors has a copy. Only the first copy talks to
@@ -19,10 +20,11 @@ class SharedParameters {
                    const std::vector<std::vector<const Parameter*>>& copies);
 
   absl::Status Declare();
-  // These two start to bring the new values.
+  // Sums the copies' gradients, pushes them, and starts to pull the new values.
   absl::Status Exchange(const PushOptions& options);
+  // Starts to pull the current values.
   void Pull(bool exact);
-  // Waits for those, if any are on their way.
+  // Waits for the values that are being pulled, if any, and gives them to every copy.
   absl::Status Await();
 
  private:

@@ -16,7 +16,7 @@ namespace {
 constexpr const char* kNamePrefix = "events.out.tfevents.";
 constexpr const char* kNameSuffix = ".kvtrain";
 
-// Of the whole records before the first scalar of `step` or later.
+// The size of the complete records before the first scalar of `step` or later.
 size_t BytesBefore(std::string_view file, uint64_t step) {
   std::string_view rest = file;
   for (proto::Event event; rest.size() >= 16;) {

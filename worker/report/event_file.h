@@ -14,7 +14,7 @@ namespace kvtrain {
 // The checksum of a TFRecord: CRC-32C, rotated and offset.
 uint32_t MaskedCrc(std::string_view bytes);
 
-// Scalars for TensorBoard.
+// Writes scalars in the format that TensorBoard reads.
 class EventFile {
  public:
   static bool IsNamed(const std::filesystem::path& path);
@@ -31,7 +31,7 @@ class EventFile {
   absl::Status Write(proto::Event& event);
 
   OutputFile file_;
-  // Reused, since scalars are also written between steps.
+  // These are reused, so that writing a scalar between two steps allocates nothing.
   proto::Event scalar_;
   std::string record_;
 };

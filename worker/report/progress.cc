@@ -15,8 +15,8 @@
 namespace kvtrain {
 namespace {
 
-constexpr int kWidestBar = 30;
-constexpr int kNarrowestBar = 5;
+constexpr int kMaxBarWidth = 30;
+constexpr int kMinBarWidth = 5;
 // The shown loss follows about this many of the latest steps.
 constexpr uint64_t kSmoothedSteps = 50;
 
@@ -40,12 +40,12 @@ std::string FormatBytes(uint64_t bytes) {
   return absl::StrFormat("%.3g %s", amount, kUnits[unit]);
 }
 
-std::string FormatEpoch(size_t epoch, const roll::RunLength& length) {
+std::string FormatEpoch(size_t epoch, const RunLength& length) {
   return length.is_open() ? absl::StrCat("epoch ", epoch)
                           : absl::StrCat("epoch ", epoch, "/", length.epochs);
 }
 
-Progress::Progress(FILE* out, roll::RunLength length, uint64_t examples, const KVStore& store)
+ProgressBar::ProgressBar(FILE* out, RunLength length, uint64_t examples, const KVStore& store)
     : out_(out),
       terminal_(CanRedraw(out)),
       interval_(std::chrono::milliseconds(terminal_ ? 100 : 10'000)),
@@ -55,7 +55,7 @@ Progress::Progress(FILE* out, roll::RunLength length, uint64_t examples, const K
       start_(Clock::now()),
       next_draw_(terminal_ ? start_ : start_ + interval_) {}
 
-void Progress::OnStep(const StepReport& report) {
+void ProgressBar::OnStep(const StepReport& report) {
   smooth_loss_ +=
       (report.loss - smooth_loss_) / static_cast<double>(std::min(++steps_, kSmoothedSteps));
   if (const Time now = Clock::now(); now >= next_draw_) {
@@ -64,42 +64,54 @@ void Progress::OnStep(const StepReport& report) {
   }
 }
 
-void Progress::Draw(const StepReport& report, Time now) {
+void ProgressBar::Draw(const StepReport& report, Time now) {
   const auto examples = static_cast<double>(report.examples);
+  const double rate =
+      std::max(1.0, examples - static_cast<double>(examples_at_start_)) / Seconds(now - start_);
+  const std::string head = FormatEpoch(report.epoch, length_);
+  const std::string saved = FormatBytes(store_.stats().bytes_saved);
+  std::array<char, 256> line{};
+  if (report.epoch_size == 0) {
+    absl::SNPrintF(line.data(), line.size(), "%s  step %d  loss %.3f  %.0f ex/s  %s saved", head,
+                   report.step, smooth_loss_, rate, saved);
+    return DrawLine(line.data());
+  }
+
   // With an open end, the bar and the time left are the epoch's.
   const auto size = static_cast<double>(report.epoch_size);
   const double total =
       size * static_cast<double>(length_.is_open() ? report.epoch : length_.epochs);
-  const double done = 1 - (total - examples) / (length_.is_open() ? size : total);
-  const double rate =
-      std::max(1.0, examples - static_cast<double>(examples_at_start_)) / Seconds(now - start_);
+  const double done = std::max(0.0, 1 - (total - examples) / (length_.is_open() ? size : total));
   const auto left = static_cast<int64_t>((total - examples) / rate);
-
-  const std::string head = FormatEpoch(report.epoch, length_);
   std::array<char, 128> figures{};
   const int used = static_cast<int>(head.size()) +
                    absl::SNPrintF(figures.data(), figures.size(),
                                   "%3.0f%%  loss %.3f  %.0f ex/s  %d:%02d left  %s saved",
-                                  100 * done, smooth_loss_, rate, left / 60, left % 60,
-                                  FormatBytes(store_.stats().bytes_saved));
+                                  100 * done, smooth_loss_, rate, left / 60, left % 60, saved);
   if (terminal_) {
-    // A line that wrapped could not be redrawn, so the bar shrinks and the rest is cut.
-    const int room = Columns(out_) - 1;
-    const int width = std::clamp(room - used - 4, kNarrowestBar, kWidestBar);
-    std::array<char, kWidestBar + 1> bar{};
+    const int width = std::clamp(Columns(out_) - used - 5, kMinBarWidth, kMaxBarWidth);
+    std::array<char, kMaxBarWidth + 1> bar{};
     std::fill_n(bar.begin(), width, '-');
     std::fill_n(bar.begin(), static_cast<int>(done * width), '#');
-    std::array<char, 256> line{};
     absl::SNPrintF(line.data(), line.size(), "%s [%s] %s", head, bar.data(), figures.data());
-    absl::FPrintF(out_, "\r%.*s\x1b[K", room, line.data());
+  } else {
+    absl::SNPrintF(line.data(), line.size(), "%s %s", head, figures.data());
+  }
+  DrawLine(line.data());
+}
+
+void ProgressBar::DrawLine(const char* line) {
+  if (terminal_) {
+    // A line that wrapped could not be redrawn, so it is cut.
+    absl::FPrintF(out_, "\r%.*s\x1b[K", Columns(out_) - 1, line);
     drawn_ = true;
   } else {
-    absl::FPrintF(out_, "%s %s\n", head, figures.data());
+    absl::FPrintF(out_, "%s\n", line);
   }
   std::fflush(out_);
 }
 
-void Progress::Print(const std::string& line) {
+void ProgressBar::Print(const std::string& line) {
   if (!CanWrite()) return;
   Erase();
   absl::FPrintF(out_, "%s\n", line);
@@ -107,14 +119,14 @@ void Progress::Print(const std::string& line) {
   next_draw_ = Clock::now() + (terminal_ ? Duration() : interval_);
 }
 
-void Progress::Erase() {
+void ProgressBar::Erase() {
   if (!std::exchange(drawn_, false) || !CanWrite()) return;
   std::fputs("\r\x1b[K", out_);
   std::fflush(out_);
 }
 
 // A reader that has stopped reading holds the run up once, and briefly.
-bool Progress::CanWrite() {
+bool ProgressBar::CanWrite() {
   constexpr int kWaitMilliseconds = 1000;
   pollfd out{fileno(out_), POLLOUT, 0};
   blocked_ = poll(&out, 1, blocked_ ? 0 : kWaitMilliseconds) == 0;

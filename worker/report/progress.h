@@ -14,17 +14,17 @@ namespace kvtrain {
 std::string FormatBytes(uint64_t bytes);
 
 // "epoch 2/10", or "epoch 2" where the run's end is open.
-std::string FormatEpoch(size_t epoch, const roll::RunLength& length);
+std::string FormatEpoch(size_t epoch, const RunLength& length);
 
 // Shows how training goes: on a terminal as one line that is redrawn, and otherwise as a plain
 // line every ten seconds. What the output cannot take is dropped, so that training goes on.
-class Progress {
+class ProgressBar {
  public:
   // `store` gives the bytes saved. The run has had `examples` already.
-  Progress(FILE* out, roll::RunLength length, uint64_t examples, const KVStore& store);
-  Progress(const Progress&) = delete;
-  Progress& operator=(const Progress&) = delete;
-  ~Progress() { Erase(); }
+  ProgressBar(FILE* out, RunLength length, uint64_t examples, const KVStore& store);
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
+  ~ProgressBar() { Erase(); }
 
   void OnStep(const StepReport& report);
   // Prints a line that stays, above the bar.
@@ -32,13 +32,14 @@ class Progress {
 
  private:
   void Draw(const StepReport& report, Time now);
+  void DrawLine(const char* line);
   void Erase();
   bool CanWrite();
 
   FILE* const out_;
   const bool terminal_;
   const Duration interval_;
-  const roll::RunLength length_;
+  const RunLength length_;
   const uint64_t examples_at_start_;
   const KVStore& store_;
   const Time start_;

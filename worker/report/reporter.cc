@@ -1,10 +1,10 @@
 #include "worker/report/reporter.h"
 
-#include <array>
 #include <fstream>
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "kvstore/base/status.h"
 #include "worker/report/run_results.h"
 
@@ -19,12 +19,17 @@ double ExamplesPerSecond(const EpochReport& report) {
   return static_cast<double>(report.train_examples) / report.train_seconds;
 }
 
-// Without validation data its figures are null.
+// The root mean squared error has the target's scale, which may be tiny or huge.
+std::string FormatMetric(const std::string& name, double value) {
+  return name == "rmse" ? absl::StrFormat("rmse %.4g", value)
+                        : absl::StrFormat("%s %.4f", name, value);
+}
+
+// Without validation data, "accuracy" and "loss" are null.
 Json Figures(const EpochReport& report) {
   const std::optional<Evaluation>& valid = report.valid;
-  Json figures = {{"accuracy", valid && valid->accuracy ? Json(*valid->accuracy) : Json()}};
-  if (valid && valid->auc) figures["auc"] = *valid->auc;
-  if (valid && valid->rmse) figures["rmse"] = *valid->rmse;
+  Json figures = {{"accuracy", nullptr}};
+  if (valid) figures.update(Json(valid->metrics));
   figures["loss"] = valid ? Json(valid->loss) : Json();
   figures["train_loss"] = report.train_loss;
   figures["valid_examples"] = valid ? valid->examples : 0;
@@ -33,7 +38,8 @@ Json Figures(const EpochReport& report) {
   return figures;
 }
 
-// A line that is missing stays so: the folder may be one to which only the checkpoints were copied.
+// Drops the lines of later epochs. Earlier ones may be missing, as when only the checkpoints were
+// copied to the folder.
 absl::Status KeepEpochs(const std::filesystem::path& metrics, uint64_t epochs) {
   std::string kept;
   std::ifstream file(metrics);
@@ -47,8 +53,9 @@ absl::Status KeepEpochs(const std::filesystem::path& metrics, uint64_t epochs) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Reporter>> Reporter::Open(const std::filesystem::path& folder,
-                                                         RunDescription run, KVStore& store,
-                                                         const roll::Position& from) {
+                                                         RunDescription run,
+                                                         const RunLength& length, KVStore& store,
+                                                         const Position& from) {
   KVTRAIN_ASSIGN(OutputFile log, OutputFile::Open(folder / job_folder::kLogs / "train.log",
                                                   OutputFile::Mode::kAppend));
   KVTRAIN_TRY(job_folder::MarkIncomplete(folder));
@@ -58,22 +65,35 @@ absl::StatusOr<std::unique_ptr<Reporter>> Reporter::Open(const std::filesystem::
   // Within an epoch, its last step may have been followed by a report that will be made again.
   KVTRAIN_TRY(EventFile::DropFrom(folder, from.step + (from.epoch_examples == 0 ? 1 : 0)));
   KVTRAIN_ASSIGN(EventFile events, EventFile::Create(folder));
-  std::unique_ptr<Reporter> reporter(new Reporter(folder, std::move(run), store, from.examples,
-                                                  std::move(log), std::move(metrics),
-                                                  std::move(events)));
-  KVTRAIN_TRY(reporter->Say(reporter->run_.headline));
-  return reporter;
+  return std::unique_ptr<Reporter>(new Reporter(folder, std::move(run), length, store,
+                                                from.examples, std::move(log), std::move(metrics),
+                                                std::move(events)));
 }
 
-Reporter::Reporter(std::filesystem::path folder, RunDescription run, KVStore& store,
-                   uint64_t examples, OutputFile log, OutputFile metrics, EventFile events)
+Reporter::Reporter(std::filesystem::path folder, RunDescription run, const RunLength& length,
+                   KVStore& store, uint64_t examples, OutputFile log, OutputFile metrics,
+                   EventFile events)
     : folder_(std::move(folder)),
       run_(std::move(run)),
+      length_(length),
       store_(store),
       log_(std::move(log)),
       metrics_(std::move(metrics)),
       events_(std::move(events)),
-      progress_(stdout, run_.length, examples, store) {}
+      progress_(stdout, length, examples, store) {}
+
+absl::Status Reporter::PrintHeadline() {
+  const Json& settings = run_.settings;
+  const auto text = [](const Json& value) { return value.get<std::string>(); };
+  const int workers = settings["workers"];
+  std::vector<std::string> lines = run_.data_notes;
+  lines.push_back(absl::StrFormat(
+      "training %s on %s: %d worker%s, %s, %s, compression %s", text(settings["model"]), run_.data,
+      workers, workers == 1 ? "" : "s", text(settings["store"]),
+      text(settings["optimizer"]["name"]), text(settings["compression"])));
+  if (!run_.model_summary.empty()) lines.push_back(run_.model_summary);
+  return Print(absl::StrJoin(lines, "\n"));
+}
 
 absl::Status Reporter::OnStep(const StepReport& report) {
   progress_.OnStep(report);
@@ -90,32 +110,26 @@ absl::Status Reporter::OnEpoch(const EpochReport& report) {
   record.update(Figures(report));
   KVTRAIN_TRY(metrics_.Write(record.dump() + "\n"));
 
-  constexpr std::array<std::pair<const char*, const char*>, 7> kTags = {{
-      {"lr", "train/lr"},
-      {"train_loss", "train/loss"},
-      {"samples_per_second", "train/samples_per_second"},
-      {"loss", "valid/loss"},
-      {"accuracy", "valid/accuracy"},
-      {"auc", "valid/auc"},
-      {"rmse", "valid/rmse"},
-  }};
-  for (const auto& [name, tag] : kTags) {
-    if (record[name].is_number()) KVTRAIN_TRY(events_.AddScalar(tag, report.step, record[name]));
-  }
-
-  std::string line = absl::StrFormat("%s  train loss %.4f", FormatEpoch(report.epoch, run_.length),
-                                     report.train_loss);
+  KVTRAIN_TRY(events_.AddScalar("train/lr", report.step, report.lr));
+  KVTRAIN_TRY(events_.AddScalar("train/loss", report.step, report.train_loss));
+  KVTRAIN_TRY(
+      events_.AddScalar("train/samples_per_second", report.step, ExamplesPerSecond(report)));
+  std::string line =
+      absl::StrFormat("%s  train loss %.4f", FormatEpoch(report.epoch, length_), report.train_loss);
   if (const std::optional<Evaluation>& valid = report.valid) {
+    KVTRAIN_TRY(events_.AddScalar("valid/loss", report.step, valid->loss));
     absl::StrAppendFormat(&line, "  valid loss %.4f", valid->loss);
-    if (valid->accuracy) absl::StrAppendFormat(&line, "  accuracy %.4f", *valid->accuracy);
-    if (valid->auc) absl::StrAppendFormat(&line, "  auc %.4f", *valid->auc);
-    if (valid->rmse) absl::StrAppendFormat(&line, "  rmse %.4g", *valid->rmse);
+    for (const auto& [name, value] : valid->metrics) {
+      KVTRAIN_TRY(events_.AddScalar("valid/" + name, report.step, value));
+      absl::StrAppend(&line, "  ", FormatMetric(name, value));
+    }
   }
-  return Say(absl::StrFormat("%s  %.0f ex/s", line, ExamplesPerSecond(report)));
+  return Print(absl::StrFormat("%s  %.0f ex/s", line, ExamplesPerSecond(report)));
 }
 
-absl::Status Reporter::Finish(std::span<const SafeTensor> model, const roll::EpochResult& exported,
-                              const roll::Position& end, const Stats& traffic) {
+absl::StatusOr<std::string> Reporter::Finish(std::span<const SafeTensor> model,
+                                             const EpochResult& exported, const Position& end,
+                                             const Stats& traffic) {
   run_.model_metadata.emplace("kvtrain_format", "1");
   KVTRAIN_TRY(WriteSafetensors(folder_ / job_folder::kModel, model, run_.model_metadata,
                                [this] { store_.report_progress(); }));
@@ -135,19 +149,22 @@ absl::Status Reporter::Finish(std::span<const SafeTensor> model, const roll::Epo
       {"train_seconds", end.seconds},
   });
   summary.update(run_.settings);
-  const std::string text = summary.dump(2) + "\n";
+  std::string text = summary.dump(2) + "\n";
   KVTRAIN_TRY(OutputFile::Replace(folder_ / job_folder::kSummary, {{std::string_view(text)}}));
 
   if (const std::optional<Evaluation>& valid = exported.valid) {
-    KVTRAIN_TRY(Say(absl::StrFormat("the model is that of epoch %d of %d, with valid loss %.4f",
-                                    exported.epoch, end.epoch, valid->loss)));
+    const Monitor& monitor = end.history.monitor;
+    KVTRAIN_TRY(
+        Print(absl::StrFormat("the model is that of epoch %d of %d, with valid %s", exported.epoch,
+                              end.epoch, FormatMetric(monitor.metric, monitor.ValueIn(*valid)))));
   }
-  return Say(absl::StrFormat("pushed %s, pulled %s, saved %s; the results are in %s",
-                             FormatBytes(traffic.bytes_pushed), FormatBytes(traffic.bytes_pulled),
-                             FormatBytes(traffic.bytes_saved), folder_.string()));
+  KVTRAIN_TRY(Print(absl::StrFormat(
+      "pushed %s, pulled %s, saved %s; the results are in %s", FormatBytes(traffic.bytes_pushed),
+      FormatBytes(traffic.bytes_pulled), FormatBytes(traffic.bytes_saved), folder_.string())));
+  return text;
 }
 
-absl::Status Reporter::Say(const std::string& line) {
+absl::Status Reporter::Print(const std::string& line) {
   progress_.Print(line);
   return log_.Write(line + "\n");
 }

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "kvstore/blob/output_file.h"
 #include "kvstore/format/safetensors.h"
@@ -17,43 +18,48 @@
 namespace kvtrain {
 
 struct RunDescription {
-  // What is printed first.
-  std::string headline;
-  roll::RunLength length;
-  // An object, with which the summary ends.
+  // The headline has these lines, then what is trained on `data`, and then any `model_summary`.
+  std::vector<std::string> data_notes;
+  // Such as "600 examples".
+  std::string data;
+  std::string model_summary;
+  // An object, with which summary.json ends. The headline shows its "model", "workers", "store",
+  // "compression" and the "name" of its "optimizer".
   nlohmann::ordered_json settings;
   std::map<std::string, std::string> model_metadata;
 };
 
-// The leader's account of a run, on standard output and in the job folder.
+// Reports a run on standard output and in the job folder.
 class Reporter {
  public:
   // Goes on from `from`, and drops what the folder says of later steps, since those will be taken
   // again. `store` must outlive it.
   static absl::StatusOr<std::unique_ptr<Reporter>> Open(const std::filesystem::path& folder,
-                                                        RunDescription run, KVStore& store,
-                                                        const roll::Position& from = {});
+                                                        RunDescription run, const RunLength& length,
+                                                        KVStore& store, const Position& from);
 
+  absl::Status PrintHeadline();
   absl::Status OnStep(const StepReport& report);
   absl::Status OnEpoch(const EpochReport& report);
-  // Writes the model, and then the summary: a folder that has a summary is complete. The model is
-  // that of the `exported` epoch of a run that came to `end`. `traffic` is that of all workers.
-  absl::Status Finish(std::span<const SafeTensor> model, const roll::EpochResult& exported,
-                      const roll::Position& end, const Stats& traffic);
+  // Writes the model and then the summary, whose text it returns: a folder that has a summary is
+  // complete. The model is that of the `exported` epoch of a run that came to `end`.
+  absl::StatusOr<std::string> Finish(std::span<const SafeTensor> model, const EpochResult& exported,
+                                     const Position& end, const Stats& traffic);
   // Prints a line, and logs it.
-  absl::Status Say(const std::string& line);
+  absl::Status Print(const std::string& line);
 
  private:
-  Reporter(std::filesystem::path folder, RunDescription run, KVStore& store, uint64_t examples,
-           OutputFile log, OutputFile metrics, EventFile events);
+  Reporter(std::filesystem::path folder, RunDescription run, const RunLength& length,
+           KVStore& store, uint64_t examples, OutputFile log, OutputFile metrics, EventFile events);
 
   const std::filesystem::path folder_;
   RunDescription run_;
+  const RunLength length_;
   KVStore& store_;
   OutputFile log_;
   OutputFile metrics_;
   EventFile events_;
-  Progress progress_;
+  ProgressBar progress_;
   double loss_since_event_ = 0;
   double steps_since_event_ = 0;
 };

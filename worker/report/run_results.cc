@@ -42,7 +42,7 @@ bool IsOwnMetrics(const fs::path& path) {
   return file.eof();
 }
 
-// It need not be whole.
+// Only the header is read, so a truncated model counts too.
 bool IsOwnModel(const fs::path& path) {
   const std::string length = ReadStart(path, sizeof(uint64_t));
   if (length.size() < sizeof(uint64_t)) return false;
@@ -75,8 +75,18 @@ std::vector<fs::path> FindResults(const fs::path& folder) {
   return results;
 }
 
-// The job's leader may be replacing its files meanwhile, so one counts only if it fails twice.
-absl::Status CheckNothingInTheWay(const fs::path& folder) {
+absl::Status Remove(const fs::path& path) {
+  std::error_code error;
+  fs::remove(path, error);
+  if (error) return Invalid("cannot remove ", path.string(), ": ", error.message());
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+// The job's leader may be replacing its files meanwhile, so a file counts as foreign only if it
+// looks so twice.
+absl::Status CheckNoForeignFiles(const fs::path& folder) {
   std::error_code error;
   std::vector<fs::path> paths = {folder / kCheckpoints / checkpoint::kBestFile};
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
@@ -97,18 +107,9 @@ absl::Status CheckNothingInTheWay(const fs::path& folder) {
   return absl::OkStatus();
 }
 
-absl::Status Remove(const fs::path& path) {
-  std::error_code error;
-  fs::remove(path, error);
-  if (error) return Invalid("cannot remove ", path.string(), ": ", error.message());
-  return absl::OkStatus();
-}
-
-}  // namespace
-
 absl::Status Lock(KVStore& store, const fs::path& folder) {
   absl::Status status = store.lock_folder(folder);
-  if (status.ok() && !store.restarted()) status = CheckNothingInTheWay(folder);
+  if (status.ok() && !store.restarted()) status = CheckNoForeignFiles(folder);
   if (status.ok()) status = store.lock_folder(folder / kCheckpoints);
   if (!status.ok()) Unlock(store, folder);
   return status;
@@ -119,32 +120,22 @@ void Unlock(KVStore& store, const fs::path& folder) {
   store.unlock_folder(folder);
 }
 
-absl::Status CheckUnused(const fs::path& folder) {
-  KVTRAIN_TRY(CheckNothingInTheWay(folder));
-  const bool can_resume = !ListCheckpoints(folder / kCheckpoints).empty();
+bool HoldsRun(const fs::path& folder) {
   // A run that ended before its first epoch has left nothing to keep.
   const auto is_blank = [](const fs::path& path) {
     std::error_code ignored;
     return EventFile::IsNamed(path) || fs::is_empty(path, ignored);
   };
-  if (!can_resume && std::ranges::all_of(FindResults(folder), is_blank)) return absl::OkStatus();
-  return Invalid(folder.string(), " holds another run; choose a new --job-dir, or pass ",
-                 can_resume ? "--resume or " : "", "--overwrite");
+  return !ListCheckpoints(folder / kCheckpoints).empty() ||
+         !std::ranges::all_of(FindResults(folder), is_blank);
 }
 
 absl::Status RemoveResults(const fs::path& folder) {
-  KVTRAIN_TRY(CheckNothingInTheWay(folder));
+  KVTRAIN_TRY(CheckNoForeignFiles(folder));
   KVTRAIN_TRY(checkpoint::MarkBest(folder / kCheckpoints, 0));
   KVTRAIN_TRY(checkpoint::Prune(folder / kCheckpoints, 0));
   for (const fs::path& path : FindResults(folder)) KVTRAIN_TRY(Remove(path));
   return absl::OkStatus();
-}
-
-absl::Status CheckUnfinished(const fs::path& folder) {
-  std::error_code error;
-  if (!fs::exists(folder / kSummary, error)) return absl::OkStatus();
-  return Invalid(folder.string(), " holds a finished run, and no checkpoint to resume from; ",
-                 "choose a new --job-dir, or pass --overwrite");
 }
 
 absl::Status SetAsideResults(const fs::path& folder) {

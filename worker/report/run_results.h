@@ -18,15 +18,16 @@ namespace kvtrain::job_folder {
 absl::Status Lock(KVStore& store, const std::filesystem::path& folder);
 void Unlock(KVStore& store, const std::filesystem::path& folder);
 
-// An error if the folder holds the results or the checkpoints of a run.
-absl::Status CheckUnused(const std::filesystem::path& folder);
+// Returns an error if a run would replace a file in the folder that kvtrain did not write.
+absl::Status CheckNoForeignFiles(const std::filesystem::path& folder);
+
+// Whether the folder holds the results or the checkpoints of a run.
+bool HoldsRun(const std::filesystem::path& folder);
 
 // Removes a run's results and checkpoints, and nothing else.
 absl::Status RemoveResults(const std::filesystem::path& folder);
 
-// These two are for a run that was to resume and has found no checkpoint. The first is an error if
-// the folder holds a summary, and the second moves the results into the logs.
-absl::Status CheckUnfinished(const std::filesystem::path& folder);
+// Moves a run's results into a new subfolder of the logs.
 absl::Status SetAsideResults(const std::filesystem::path& folder);
 
 // Removes the summary, for a run that goes on.

@@ -15,10 +15,10 @@ namespace {
 constexpr const char* kTotalsKey = "kvtrain/valid";
 constexpr const char* kScoresKey = "kvtrain/scores";
 
-// One worker's sums over its run of the examples.
-class Tally {
+// One worker's sums over its range of the validation examples.
+class ValidationSums {
  public:
-  Tally(const Data& data, size_t first)
+  ValidationSums(const Data& data, size_t first)
       : target_(data.target), examples_(data.ValidationSource()->size()), next_(first) {
     if (data.classes.size() == 2) auc_.emplace(examples_);
   }
@@ -53,7 +53,7 @@ class Tally {
   }
 
   absl::StatusOr<std::optional<Evaluation>> OverAllWorkers(KVStore& store) {
-    // The count goes last, so that it is whole only if the scores are.
+    // The count is summed last, so that it is complete only if the scores are.
     if (auc_) KVTRAIN_TRY(store.pushpull(kScoresKey, auc_->cells(), auc_->cells()));
     KVTRAIN_TRY(store.pushpull(kTotalsKey, totals_, totals_));
     const auto [count, loss, correct] = totals_;
@@ -61,9 +61,10 @@ class Tally {
     if (!std::isfinite(loss))
       return absl::AbortedError("the validation loss is not finite; try a lower --lr");
     Evaluation evaluation{static_cast<uint64_t>(count), loss / count};
-    if (target_) evaluation.rmse = std::sqrt(loss / count);
-    if (!target_) evaluation.accuracy = correct / count;
-    if (auc_) evaluation.auc = auc_->AreaUnderCurve();
+    if (target_) evaluation.metrics["rmse"] = std::sqrt(loss / count);
+    if (!target_) evaluation.metrics["accuracy"] = correct / count;
+    if (const auto auc = auc_ ? auc_->AreaUnderCurve() : std::nullopt)
+      evaluation.metrics["auc"] = *auc;
     return evaluation;
   }
 
@@ -82,24 +83,24 @@ class Tally {
 
 absl::Status DeclareEvaluation(KVStore& store, const Data& data) {
   if (data.ValidationSource()->size() == 0) return absl::OkStatus();
-  return Tally(data, /*first=*/0).Declare(store);
+  return ValidationSums(data, /*first=*/0).Declare(store);
 }
 
 absl::StatusOr<std::optional<Evaluation>> Evaluate(Model& model, const ModelContext& context,
                                                    const Data& data,
-                                                   std::optional<roll::Part> part) {
-  if (!part) return Tally(data, /*first=*/0).OverAllWorkers(context.store);
+                                                   const loop::ValidationPart& part) {
+  if (!part.index) return ValidationSums(data, /*first=*/0).OverAllWorkers(context.store);
   const std::shared_ptr<const Source> source = data.ValidationSource();
-  const DataShard share{part->index, part->count, model.scoring_batch()};
-  const std::unique_ptr<Batches> batches = model.Prepare(source->InOrder(share));
+  const DataShard shard{*part.index, part.count, model.scoring_batch()};
+  const std::unique_ptr<Batches> batches = model.Prepare(source->InOrder(shard));
 
-  Tally tally(data, share.RunOf(source->size()).first);
-  std::vector<float> logits(share.batch_size * context.outputs);
+  ValidationSums sums(data, shard.RangeOf(source->size()).first);
+  std::vector<float> logits(shard.batch_size * context.outputs);
   for (;;) {
     KVTRAIN_ASSIGN(const Batch batch, batches->Next());
-    if (batch.examples.empty()) return tally.OverAllWorkers(context.store);
+    if (batch.examples.empty()) return sums.OverAllWorkers(context.store);
     KVTRAIN_TRY(model.Predict(*batch.data, batch.examples, logits.data()));
-    tally.Add(batch, logits.data(), context.outputs);
+    sums.Add(batch, logits.data(), context.outputs);
     context.store.report_progress();
   }
 }

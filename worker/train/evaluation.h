@@ -9,13 +9,13 @@
 
 namespace kvtrain {
 
-// Every worker calls it before its first roll call.
+// Declares the keys over which Evaluate sums. Every worker calls it before its first sync.
 absl::Status DeclareEvaluation(KVStore& store, const Data& data);
 
-// Every worker that is present calls it, scores its `part` of the validation data, if any, and
-// gets the figures for all of it. All get nothing if one was lost before it had told its own.
+// Every worker that is present calls it, scores its `part` of the validation data, and gets the
+// figures for all of it. All get nothing if a worker was lost before it had sent its sums.
 absl::StatusOr<std::optional<Evaluation>> Evaluate(Model& model, const ModelContext& context,
                                                    const Data& data,
-                                                   std::optional<roll::Part> part);
+                                                   const loop::ValidationPart& part);
 
 }  // namespace kvtrain

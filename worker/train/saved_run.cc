@@ -1,6 +1,7 @@
 #include "worker/train/saved_run.h"
 
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "kvstore/base/status.h"
 
@@ -13,20 +14,17 @@ constexpr int kSavedRunVersion = 1;
 }  // namespace
 
 absl::StatusOr<std::optional<SavedRun>> SavedRun::FromJson(const std::string& extra) try {
-  const auto json = nlohmann::ordered_json::parse(extra);
+  auto json = nlohmann::json::parse(extra);
   if (!json.contains(kSavedRunMark)) return std::nullopt;
   if (json[kSavedRunMark] != kSavedRunVersion)
     return Invalid("the checkpoint needs a newer kvtrain");
+  // Release 0.1 has the number of epochs only among its settings.
+  if (!json.contains("epochs")) json["epochs"] = json.at("adjustable").at("--epochs");
 
-  SavedRun run{
-      .identity = {json.at("fixed"), json.at("adjustable")},
-      .inherits = json.at("inherits"),
-      .held_out = json.value("held_out", false),
-      .length = {json.contains("epochs") ? json["epochs"] : json.at("adjustable").at("--epochs"),
-                 json.value("patience", uint64_t{0})},
-      .own_statistics = json.at("statistics")};
-  KVTRAIN_ASSIGN(run.position,
-                 roll::Position::FromJson(json.at("position"), json.at("fixed").at("--workers")));
+  SavedRun run{.inherits = json.at("inherits"),
+               .held_out = json.value("held_out", false),
+               .own_statistics = json.at("statistics")};
+  KVTRAIN_ASSIGN(run.record, loop::RunRecord::FromJson(json));
   KVTRAIN_ASSIGN(run.description, ModelDescription::FromMetadata(json.at("model_metadata")));
   for (const auto& [name, tensor] : json.at("tensors").items()) {
     run.mean_statistics.push_back(
@@ -37,25 +35,26 @@ absl::StatusOr<std::optional<SavedRun>> SavedRun::FromJson(const std::string& ex
   return Invalid("the checkpoint's record of its run cannot be read: ", error.what());
 }
 
+absl::StatusOr<SavedRun> SavedRun::FromOwnJson(const std::string& extra,
+                                               const std::string& checkpoints) {
+  KVTRAIN_ASSIGN(std::optional<SavedRun> run, FromJson(extra));
+  if (!run) return Invalid("the checkpoint in ", checkpoints, " was not saved by `kvtrain train`");
+  return *std::move(run);
+}
+
 std::string SavedRun::ToJson() const {
-  ModelDescription::Metadata metadata = description.ToMetadata();
-  metadata.emplace("kvtrain_format", "1");
-  auto tensors = nlohmann::ordered_json::object();
+  auto tensors = nlohmann::json::object();
   for (const auto& [name, shape, values] : mean_statistics) {
     tensors[name] = {{"shape", shape}, {"values", std::get<std::vector<float>>(values)}};
   }
-  return nlohmann::ordered_json{{kSavedRunMark, kSavedRunVersion},
-                                {"position", position.ToJson()},
-                                {"fixed", identity.fixed},
-                                {"adjustable", identity.adjustable},
-                                {"inherits", inherits},
-                                {"held_out", held_out},
-                                {"epochs", length.epochs},
-                                {"patience", length.patience},
-                                {"statistics", own_statistics},
-                                {"model_metadata", metadata},
-                                {"tensors", tensors}}
-      .dump();
+  nlohmann::json json = {{kSavedRunMark, kSavedRunVersion},
+                         {"inherits", inherits},
+                         {"held_out", held_out},
+                         {"statistics", own_statistics},
+                         {"model_metadata", description.ToMetadata()},
+                         {"tensors", tensors}};
+  json.update(record.ToJson());
+  return json.dump();
 }
 
 ModelDescription DescribeModel(const Recipe& recipe, const Data& data) {

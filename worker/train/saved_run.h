@@ -5,30 +5,31 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "worker/metrics/position.h"
+#include "worker/loop/run_record.h"
 #include "worker/models/description.h"
 #include "worker/models/model.h"
-#include "worker/train/run_identity.h"
+#include "worker/models/recipes.h"
 
 namespace kvtrain {
 
 // What a worker of `kvtrain train` keeps in a checkpoint's `extra`.
 struct SavedRun {
-  // Nothing for the `extra` of another program.
+  // Returns nothing for the `extra` of another program.
   static absl::StatusOr<std::optional<SavedRun>> FromJson(const std::string& extra);
+  // As FromJson, but that is an error. `checkpoints` is for its message.
+  static absl::StatusOr<SavedRun> FromOwnJson(const std::string& extra,
+                                              const std::string& checkpoints);
   std::string ToJson() const;
 
-  RunIdentity identity;
-  roll::Position position;
+  loop::RunRecord record;
   // The data was read by the rules of the checkpoint from which the run started.
   bool inherits = false;
-  // The validation examples were held out unasked.
+  // The validation examples were held out by default.
   bool held_out = false;
-  roll::RunLength length = {};
   // From RunningStatistics::Save.
   std::vector<double> own_statistics;
 
-  // With these, an export of the checkpoint can predict.
+  // With these two, an export of the checkpoint can predict.
   ModelDescription description;
   std::vector<NamedTensor> mean_statistics;
 };

@@ -1,46 +1,72 @@
 #pragma once
 
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "worker/data/batches/shard_reader.h"
 #include "worker/data/load/data.h"
-#include "worker/train/evaluation.h"
+#include "worker/loop/train_loop.h"
+#include "worker/models/running_statistics.h"
 #include "worker/train/train_options.h"
 
 namespace kvtrain {
 
-struct TrainResult {
-  // The run was saved and stopped on request, and the rest means nothing.
-  bool stopped = false;
-  roll::Position end;
-  // The epoch whose model this is.
-  roll::EpochResult exported;
-  // The byte counts and the counts of faults, summed over all workers.
-  Stats traffic;
-  // On the leader only.
-  std::vector<NamedTensor> model;
-};
-
-class TrainObserver {
+// Trains one of the built-in models: the part of `kvtrain train` that the training loop calls.
+class ModelTrainer : public loop::Trainable {
  public:
-  virtual ~TrainObserver() = default;
+  // The arguments must outlive it.
+  ModelTrainer(const TrainOptions& options, const Data& data, ComputeGroup& computes,
+               KVStore& store);
 
-  // Asked before each roll call. One worker's wish stops all of them.
-  virtual bool WantsToStop() { return false; }
-  virtual absl::Status OnPlan(const roll::Plan& /*plan*/) { return absl::OkStatus(); }
-  virtual absl::Status OnStep(const StepReport& /*report*/) { return absl::OkStatus(); }
+  // Runs the loop. All workers call it with the same options and data, also restarted ones.
+  absl::StatusOr<loop::LoopResult> Run();
 
-  // Only the plan's leader gets these. If it dies, the next leader may get the same again.
-  virtual absl::Status OnBegin(bool /*resumed*/) { return absl::OkStatus(); }
-  virtual absl::Status OnEpoch(const EpochReport& /*report*/) { return absl::OkStatus(); }
-  virtual absl::Status OnFinish(const TrainResult& /*result*/) { return absl::OkStatus(); }
-  virtual absl::Status OnSaved(const roll::Plan& /*plan*/) { return absl::OkStatus(); }
-  virtual void OnWarning(const std::string& /*warning*/) {}
+  // The tensors of the last Export.
+  const std::vector<NamedTensor>& exported() const { return exported_; }
+
+  absl::Status SetUp() override;
+  absl::Status OnBegin() override { return statistics_->PublishFirst(); }
+  absl::Status OnSync(const loop::SyncEvent& event) override;
+  absl::StatusOr<uint64_t> ReadBatch(const loop::BatchId& id) override;
+  absl::StatusOr<double> Step(const loop::RunProgress& before,
+                              const loop::RunProgress& after) override;
+  absl::Status FinishSteps() override;
+  absl::StatusOr<std::optional<loop::EpochFigures>> EndEpoch(
+      const Position& position, const loop::ValidationPart& part) override;
+  absl::Status Save(const loop::RunFolder& folder, const loop::RunRecord& record) override;
+  absl::StatusOr<loop::RunRecord> ReadRecord(const std::filesystem::path& checkpoints) override;
+  absl::StatusOr<std::optional<loop::RunRecord>> Load(const std::filesystem::path& path,
+                                                      loop::LoadPurpose purpose) override;
+  absl::StatusOr<std::vector<SafeTensor>> Export() override;
+  absl::StatusOr<bool> WantsToStop() override;
+  void Warn(const std::string& warning) override { options_.on_warning(warning); }
+
+ private:
+  // `steps` are those that all workers together would have taken to come as far.
+  double LearningRate(double steps) const;
+  absl::StatusOr<std::optional<loop::RunRecord>> InitFrom(const std::filesystem::path& path);
+
+  const TrainOptions& options_;
+  const Data& data_;
+  KVStore& store_;
+  const std::shared_ptr<const Source> source_;
+  const ModelContext context_;
+  // In an epoch from which no worker is missing.
+  const size_t steps_per_epoch_;
+
+  // SetUp makes these two.
+  std::unique_ptr<Model> model_;
+  std::unique_ptr<RunningStatistics> statistics_;
+  ShardReader reader_;
+  Batch batch_;
+  bool has_synced_ = false;
+  // The model's parameters may not be those from which training goes on.
+  bool needs_refresh_ = true;
+  std::vector<NamedTensor> exported_;
 };
-
-// One worker's part in training. All workers call it with the same options and data, also those
-// that are restarted.
-absl::StatusOr<TrainResult> Train(const TrainOptions& options, const Data& data,
-                                  ComputeGroup& computes, KVStore& store, TrainObserver& observer);
 
 }  // namespace kvtrain

@@ -1,7 +1,10 @@
-"""A training loop that writes the same job folder as `kvtrain train`."""
+"""Runs the training loop of `kvtrain train` on a PyTorch model."""
 
+import functools
+import json
 import os
 import signal
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,40 +14,59 @@ from torch.utils.data import Dataset
 
 from kvtrain import _core
 from kvtrain.arguments import whole_number
+from kvtrain.errors import JobError
 from kvtrain.start import create
 from kvtrain.store import KVStore
 from kvtrain.torch.export import check_exportable
 from kvtrain.torch.optimizer import DistributedOptimizer
-from kvtrain.torch.training.run import Run
-from kvtrain.torch.training.run_checkpoints import optimizer_settings
+from kvtrain.torch.training.forward import Forward
+from kvtrain.torch.training.loader import ReadOptions
+from kvtrain.torch.training.loop_config import choose_length, loop_config, optimizer_settings
+from kvtrain.torch.training.metrics import Metric, Metrics
+from kvtrain.torch.training.run_data import RunData
+from kvtrain.torch.training.saved_run import SavedRun
 from kvtrain.torch.training.schedule import Schedule
-from kvtrain.torch.training.terminal import noting_stop_signals, outliving_output
+from kvtrain.torch.training.terminal import ignoring_output_errors, noting_stop_signals
+from kvtrain.torch.training.trainable import TorchTrainable
 from kvtrain.torch.training.validation import LossFunction
-from kvtrain.torch.training.work import Request, RunOptions
 
 
 class Trainer:
-    """Trains a model on all workers, each of which runs the same script on the same datasets.
+    """Trains a model on all workers, each of which runs the same script.
+
+    It divides the data among the workers, validates, stops early, saves checkpoints, goes on when
+    a worker is lost, and writes the best epoch's model to the job folder.
 
     Args:
-        model: Called with all but the last element of an example; batches go to its device.
+        model: Gets the inputs of a batch, on its own device. Of examples that are tuples, those
+            are all elements but the last. Of dicts, they are the keys that its `forward` names.
         optimizer: A torch optimizer, or a `DistributedOptimizer`.
-        loss_fn: Gives a batch's mean loss, from the model's output and the last element.
-        kv: By default the optimizer's, or `kvtrain.create()`.
-        job_dir: By default KVTRAIN_JOB_DIR, or a new folder under `runs/`.
+        loss_fn: Gives a batch's mean loss, from the model's output and the target.
+        kv: The store. By default it is the optimizer's, or `kvtrain.create()`.
+        job_dir: The folder for the results. By default it is KVTRAIN_JOB_DIR, or a new one under
+            `runs/`.
+        target: The key of the target, in examples that are dicts. By default it is whichever of
+            "label", "labels", "target" and "y" they have.
+        metrics: Your own validation figures, by name. After each epoch, each function is called
+            once with the model's outputs and the targets of the whole validation set, and
+            returns a number.
+        monitor: The validation figure that chooses the best epoch and stops the run early: "loss",
+            "accuracy", "auc" or a name in `metrics`.
+        mode: "max" if a higher `monitor` is better, and "min" if a lower one is. A metric of your
+            own needs it.
         scheduler: A learning-rate scheduler of the optimizer.
-        scheduler_interval: Whether it is stepped after each "epoch" or each "step".
-        seed: Of the order of the examples, and of which are held out.
+        scheduler_interval: Whether the scheduler is stepped after each "epoch" or each "step".
+        seed: Decides the order of the examples, and which are held out.
         overwrite: Replaces the results and the checkpoints of an earlier run in `job_dir`.
         checkpoint_every: Also saves a checkpoint after this many steps. A run saves anyway: by the
             clock, after its best epoch and at its end.
         keep: How many checkpoints remain, besides the best epoch's.
-        resume: Goes on from the newest checkpoint in `job_dir`, if there is one. KVTRAIN_RESUME=1,
-            which a launcher sets when it restarts a job, asks for it too.
+        resume: Goes on from the newest checkpoint in `job_dir`, if there is one, on any number of
+            workers. KVTRAIN_RESUME=1, which a launcher sets when it restarts a job, does the same.
         init_from: A checkpoint, a folder of them or a job's folder, whose values and optimizer
             state a new run starts from.
         max_grad_norm: Clips the workers' mean gradient to this norm.
-        optimizer_options: For the `DistributedOptimizer`, such as `compression`.
+        optimizer_options: Passed to the `DistributedOptimizer`, such as `compression`.
     """
 
     def __init__(
@@ -55,6 +77,10 @@ class Trainer:
         kv: KVStore | None = None,
         job_dir: str | os.PathLike[str] | None = None,
         *,
+        target: str | None = None,
+        metrics: Mapping[str, Metric] | None = None,
+        monitor: str = "loss",
+        mode: Literal["min", "max"] | None = None,
         scheduler: LRScheduler | None = None,
         scheduler_interval: Literal["epoch", "step"] = "epoch",
         seed: int = 0,
@@ -67,15 +93,22 @@ class Trainer:
         **optimizer_options: Any,
     ) -> None:
         self._schedule = Schedule(optimizer, scheduler, scheduler_interval)
+        self._metrics = Metrics(metrics or {}, monitor, mode)
         if getattr(loss_fn, "reduction", "mean") not in ("mean", "batchmean"):
             raise ValueError('loss_fn must give the mean of a batch: use reduction="mean"')
         if checkpoint_every is not None:
             checkpoint_every = whole_number("checkpoint_every", checkpoint_every, least=1)
-        seed = whole_number("seed", seed, most=2**53)
-        keep = whole_number("keep", keep, least=1)
+        self._seed = whole_number("seed", seed, most=2**53)
         job_dir = job_dir or os.environ.get("KVTRAIN_JOB_DIR")
         if resume and not job_dir:
             raise ValueError("resume=True needs the job_dir of the run")
+        self._folder_at = functools.partial(
+            _core.RunFolder,
+            overwrite=bool(overwrite),
+            resume=bool(resume) or os.environ.get("KVTRAIN_RESUME") == "1",
+            init_from=None if init_from is None else Path(init_from),
+            keep=whole_number("keep", keep, least=1),
+        )
         if max_grad_norm is not None:
             optimizer_options["max_grad_norm"] = max_grad_norm
         if not isinstance(optimizer, DistributedOptimizer):
@@ -85,20 +118,14 @@ class Trainer:
         elif optimizer.model is not model:
             raise ValueError("model is not the one that the DistributedOptimizer was given")
         check_exportable(model)
-        self._options = RunOptions(
-            seed=seed,
-            overwrite=overwrite,
-            resume=resume or os.environ.get("KVTRAIN_RESUME") == "1",
-            init_from=None if init_from is None else Path(init_from),
-            checkpoint_every=checkpoint_every or 0,
-            keep=keep,
-            settings=optimizer_settings(optimizer),
-        )
         self.model = model
         self.optimizer = optimizer
         self.kv = optimizer.kv
         self.job_dir = Path(job_dir or _core.new_job_dir())
         self._loss_fn = loss_fn
+        self._target = target
+        self._checkpoint_every = checkpoint_every or 0
+        self._optimizer_settings = optimizer_settings(optimizer)
 
     def fit(
         self,
@@ -108,34 +135,103 @@ class Trainer:
         batch_size: int = 64,
         *,
         shuffle: bool = True,
+        patience: int | None = None,
+        sharded: bool | None = None,
+        check_data: bool = True,
         **loader_options: Any,
     ) -> dict[str, Any]:
         """Trains, writes the job folder, and returns the contents of its `summary.json`.
 
-        With validation data, the model ends as it was after the epoch with the lowest loss on it.
-        A first Ctrl-C, SIGTERM or SIGHUP saves a checkpoint, and then raises `KeyboardInterrupt`
-        or `SystemExit`.
+        With validation data, the model ends as it was after the best epoch. A first Ctrl-C, SIGTERM
+        or SIGHUP saves a checkpoint, and then raises `KeyboardInterrupt` or `SystemExit`. A loss or
+        a weight that is not finite fails the job with `JobError`.
 
         Args:
-            epochs: By default it trains until the validation loss stops falling, and holds some of
-                `train_set` out if there is no `valid_set`.
-            batch_size: For each worker.
-            shuffle: Without it, each epoch takes the examples in their own order.
-            loader_options: For the `DataLoader`s, such as `collate_fn` and `num_workers`.
+            train_set: A dataset with a length and an index, which must be the same on every
+                worker, or an `IterableDataset`. Its examples are tuples or dicts.
+            valid_set: The validation data, of either kind.
+            epochs: By default it trains until the monitored figure stops improving. If there is no
+                `valid_set`, it then holds some of `train_set` out, or reads a stream once.
+            batch_size: The examples in each worker's batch.
+            shuffle: Without it, each epoch takes the examples in their own order, as it always
+                does those of a stream.
+            patience: Stops after this many epochs in a row without a gain, also before `epochs`.
+            sharded: Whether each worker's streams hold only its own part of the data. By default
+                the workers find out, by comparing their first examples.
+            check_data: Compares a few examples among the workers, and with those of the checkpoint
+                that the run resumes from, and refuses other data.
+            loader_options: Passed to the `DataLoader`s, such as `collate_fn` and `num_workers`.
         """
         if epochs is not None:
             epochs = whole_number("epochs", epochs, least=1)
+        if patience is not None:
+            patience = whole_number("patience", patience, least=1)
         batch_size = whole_number("batch_size", batch_size, least=1)
-        request = Request(train_set, valid_set, epochs, batch_size, bool(shuffle), loader_options)
-        run = Run(self.optimizer, self._loss_fn, self._schedule, self.job_dir, self._options)
-        with noting_stop_signals() as signals, outliving_output():
-            summary = run.carry_out(request, wants_to_stop=lambda: bool(signals))
-        self.job_dir = run.job_dir
+        options = ReadOptions(batch_size, sharded, check_data, loader_options)
+        kv, metrics, schedule = self.kv, self._metrics, self._schedule
+
+        with noting_stop_signals() as signals, ignoring_output_errors():
+            folder = self._folder_at(self.job_dir)
+            folder.agree_on_path(kv._native, kv._outside)
+            resumed = SavedRun.newest_in(folder.checkpoints) if folder.resume else None
+            data = RunData(
+                train_set,
+                valid_set,
+                options,
+                kv,
+                seed=self._seed,
+                shuffle=bool(shuffle),
+                holds_out=valid_set is None and epochs is None,
+                resumed=resumed,
+            )
+            if data.valid is None and (patience or metrics.functions or metrics.monitor != "loss"):
+                raise ValueError(
+                    "metrics, monitor and patience need validation data: pass valid_set"
+                )
+            length = choose_length(epochs, patience, data, schedule, kv.num_workers, resumed)
+            config = loop_config(
+                self.optimizer,
+                schedule,
+                metrics,
+                data,
+                length,
+                self._checkpoint_every,
+                self._optimizer_settings,
+            )
+            forward = Forward(self.model, self._target)
+            trainable = TorchTrainable(
+                self.optimizer,
+                forward,
+                self._loss_fn,
+                metrics,
+                schedule,
+                data,
+                lambda: bool(signals),
+            )
+            summary = self._run_loop(config, folder, length, trainable)
+
         if summary is None:
             # Whatever started the job must not take it for done.
-            self.kv.abort("stopped by a signal; a checkpoint was saved")
+            kv.abort("stopped by a signal; a checkpoint was saved")
         elif not signals:
-            return summary
+            return dict(json.loads(summary))
         # A signal that came too late to stop the run still stops the script.
         number = signals[0] if signals else signal.SIGTERM
         raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+
+    def _run_loop(
+        self,
+        config: str,
+        folder: _core.RunFolder,
+        length: _core.RunLength,
+        trainable: TorchTrainable,
+    ) -> str | None:
+        """Returns the text of the summary, or None if the run was saved and stopped."""
+        try:
+            return _core.run_train_loop(self.kv._native, config, folder, length, trainable)
+        except JobError as error:
+            self.kv.abort(str(error))
+            raise
+        finally:
+            trainable.close_reader()
+            self.job_dir = trainable.job_dir or self.job_dir

@@ -7,13 +7,14 @@
 
 namespace kvtrain {
 
-// One of `count` nearly equal runs into which a worker cuts each batch. The first is the longest.
+// One of `count` nearly equal parts into which a worker cuts each batch, one for each of its
+// processors. The first is the longest.
 struct BatchPart {
   size_t First(size_t batch_size) const { return Boundary(index, batch_size); }
   size_t Size(size_t batch_size) const {
     return Boundary(index + 1, batch_size) - First(batch_size);
   }
-  size_t MostSize(size_t max_batch_size) const { return DivideRoundingUp(max_batch_size, count); }
+  size_t MaxSize(size_t max_batch_size) const { return DivideRoundingUp(max_batch_size, count); }
 
   std::span<const size_t> Of(std::span<const size_t> batch) const {
     return batch.subspan(First(batch.size()), Size(batch.size()));

@@ -12,10 +12,10 @@ namespace {
 
 class SampledBatches final : public Batches {
  public:
-  SampledBatches(const Dataset& data, const DataShard& share, uint64_t seed, size_t epoch)
+  SampledBatches(const Dataset& data, const DataShard& shard, uint64_t seed, size_t epoch)
       : data_(data),
-        rank_(share.rank),
-        sampler_(data.size(), share.workers, share.batch_size, seed) {
+        rank_(shard.rank),
+        sampler_(data.size(), shard.workers, shard.batch_size, seed) {
     sampler_.StartEpoch(epoch);
   }
 
@@ -30,8 +30,8 @@ class SampledBatches final : public Batches {
 
 class OrderedBatches final : public Batches {
  public:
-  OrderedBatches(const Dataset& data, const DataShard& share)
-      : data_(data), batch_size_(share.batch_size), left_(share.RunOf(data.size())) {}
+  OrderedBatches(const Dataset& data, const DataShard& shard)
+      : data_(data), batch_size_(shard.batch_size), left_(shard.RangeOf(data.size())) {}
 
   absl::StatusOr<Batch> Next() override {
     auto& [first, end] = left_;
@@ -53,16 +53,16 @@ class MemorySource final : public Source {
   explicit MemorySource(const Dataset& data) : data_(data) {}
 
   size_t size() const override { return data_.size(); }
-  std::unique_ptr<Batches> Shuffled(const DataShard& share, uint64_t seed,
+  std::unique_ptr<Batches> Shuffled(const DataShard& shard, uint64_t seed,
                                     size_t epoch) const override {
-    return std::make_unique<SampledBatches>(data_, share, seed, epoch);
+    return std::make_unique<SampledBatches>(data_, shard, seed, epoch);
   }
-  size_t ShuffledCount(const DataShard& share) const override {
-    const size_t batches = DivideRoundingUp(size(), share.batch_size);
-    return (batches + share.workers - 1 - share.rank) / share.workers;
+  size_t ShuffledCount(const DataShard& shard) const override {
+    const size_t batches = DivideRoundingUp(size(), shard.batch_size);
+    return (batches + shard.workers - 1 - shard.rank) / shard.workers;
   }
-  std::unique_ptr<Batches> InOrder(const DataShard& share) const override {
-    return std::make_unique<OrderedBatches>(data_, share);
+  std::unique_ptr<Batches> InOrder(const DataShard& shard) const override {
+    return std::make_unique<OrderedBatches>(data_, shard);
   }
 
  private:
@@ -71,7 +71,7 @@ class MemorySource final : public Source {
 
 }  // namespace
 
-std::pair<size_t, size_t> DataShard::RunOf(size_t examples) const {
+std::pair<size_t, size_t> DataShard::RangeOf(size_t examples) const {
   const size_t batches = DivideRoundingUp(examples, batch_size);
   const auto boundary = [&](size_t worker) {
     return std::min(examples, DivideRoundingUp(worker * batches, workers) * batch_size);

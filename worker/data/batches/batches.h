@@ -12,18 +12,19 @@
 
 namespace kvtrain {
 
-// Which worker is to get batches, and how large. The workers together get each example once.
+// One of the shards into which a dataset is divided, normally one for each worker. Together they
+// have each example once.
 struct DataShard {
-  // This worker's run of examples in their own order. It is whole batches, so that each batch is
-  // the same for any number of workers.
-  std::pair<size_t, size_t> RunOf(size_t examples) const;
+  // The shard's first example and the one after its last, if the examples keep their order. The
+  // range is whole batches, so that each batch is the same for any number of workers.
+  std::pair<size_t, size_t> RangeOf(size_t examples) const;
 
   size_t rank = 0;
   size_t workers = 1;
   size_t batch_size = 1;
 };
 
-// Valid until the next one is asked for. One with no examples is the end.
+// A batch is valid until the next one is asked for. One with no examples marks the end.
 struct Batch {
   const Dataset* data = nullptr;
   std::span<const size_t> examples;
@@ -41,12 +42,12 @@ class Source {
   virtual ~Source() = default;
 
   virtual size_t size() const = 0;
-  // The order depends only on the arguments. No worker gets more batches than an even share needs.
-  virtual std::unique_ptr<Batches> Shuffled(const DataShard& share, uint64_t seed,
+  // The order depends only on the arguments. Shards differ by at most one batch.
+  virtual std::unique_ptr<Batches> Shuffled(const DataShard& shard, uint64_t seed,
                                             size_t epoch) const = 0;
-  // How many batches that gives.
-  virtual size_t ShuffledCount(const DataShard& share) const = 0;
-  virtual std::unique_ptr<Batches> InOrder(const DataShard& share) const = 0;
+  // The number of batches that Shuffled gives.
+  virtual size_t ShuffledCount(const DataShard& shard) const = 0;
+  virtual std::unique_ptr<Batches> InOrder(const DataShard& shard) const = 0;
 };
 
 // `data` must outlive it.

@@ -12,7 +12,7 @@ namespace kvtrain {
 // Fills `order` with a random permutation of its indices, the same one on every platform.
 void Shuffle(Random random, std::span<size_t> order);
 
-// Deals an epoch's examples out to workers, each example once and with no padding. A step takes
+// Divides an epoch's examples among workers, each example once and with no padding. A step takes
 // the next `workers * batch_size` examples of a shuffled order that depends only on the seed and
 // the epoch, so two workers of 64 train on just what one of 128 does.
 class DistributedSampler {
@@ -20,7 +20,7 @@ class DistributedSampler {
   DistributedSampler(size_t examples, size_t workers, size_t batch_size, uint64_t seed);
 
   void StartEpoch(size_t epoch);
-  // In the last step it may be short, or empty.
+  // The examples of that worker in that step. In the last step they may be fewer, or none.
   std::span<const size_t> Batch(size_t step, size_t rank) const;
 
  private:

@@ -82,7 +82,7 @@ class BatchesAhead final : public Batches {
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  // Counts of batches. The caller holds the one that is taken and not yet released.
+  // These count batches. The caller is using the batch that is taken and not yet released.
   size_t filled_ = 0;
   size_t taken_ = 0;
   size_t released_ = 0;

@@ -10,17 +10,18 @@
 
 namespace kvtrain {
 
-// Gives the shuffled batches of any worker's share, from any place in it. Moving forward in a share
-// reads the batches in between, and any other move starts a share again.
+// Gives the shuffled batches of any worker's shard, from any position in it. Moving forward in a
+// shard reads the batches in between, and any other move starts a shard again.
 class ShardReader {
  public:
   using Wrap = std::function<std::unique_ptr<Batches>(std::unique_ptr<Batches>)>;
 
-  // `source` must outlive it. Batches come through `wrap`. Seek reports each batch that it skips.
+  // `source` must outlive it. Batches pass through `wrap`. Seek calls `on_progress` for each batch
+  // that it skips.
   ShardReader(const Source& source, uint64_t seed, Wrap wrap, OnProgress on_progress = {});
 
-  absl::Status Seek(size_t epoch, const DataShard& share, uint64_t batch);
-  // The share must have one more.
+  absl::Status Seek(size_t epoch, const DataShard& shard, uint64_t batch);
+  // Returns an error if the shard has no more batches.
   absl::StatusOr<Batch> Next();
   // Frees its buffers, until the next Seek.
   void Close() { batches_.reset(); }

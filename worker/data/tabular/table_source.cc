@@ -156,7 +156,7 @@ class TableSource final : public Source {
   }
 
   size_t ShuffledCount(const DataShard& shard) const override {
-    const auto [first, end] = shard.RunOf(size());
+    const auto [first, end] = shard.RangeOf(size());
     return DivideRoundingUp(end - first, shard.batch_size);
   }
 
@@ -170,7 +170,7 @@ class TableSource final : public Source {
  private:
   // The worker's range of the examples, when the blocks are read in `order`.
   std::vector<BlockRange> RangesOf(const DataShard& shard, const std::vector<size_t>& order) const {
-    const auto [first, end] = shard.RunOf(size());
+    const auto [first, end] = shard.RangeOf(size());
     std::vector<BlockRange> ranges;
     uint64_t passed = 0;
     for (const size_t index : order) {

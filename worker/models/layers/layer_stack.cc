@@ -11,14 +11,14 @@ LayerStack::LayerStack(Compute& compute, const NetworkPlan& plan, BatchPart part
       inputs_(plan.layers.front().input.size()),
       logits_(plan.layers.back().output.size()),
       label_smoothing_(plan.label_smoothing),
-      host_pixels_(part.MostSize(max_examples) * inputs_),
-      host_labels_(part.MostSize(max_examples)),
+      host_pixels_(part.MaxSize(max_examples) * inputs_),
+      host_labels_(part.MaxSize(max_examples)),
       pixels_(compute.device(), host_pixels_.size()),
       labels_(compute.device(), host_labels_.size()),
       dropout_seed_(compute.device(), 1),
       input_(compute.device(), host_pixels_.size()),
       losses_(compute.device(), host_labels_.size()) {
-  const size_t max_rows = part.MostSize(max_examples);
+  const size_t max_rows = part.MaxSize(max_examples);
   for (const LayerPlan& layer : plan.layers) {
     const size_t number = nodes_.size();
     const size_t values = max_rows * layer.output.size();

@@ -1,1 +1,1 @@
-"""The parts of `Trainer`."""
+"""What PyTorch adds to the training loop of worker/loop, which `Trainer` runs."""

@@ -1,103 +1,97 @@
-"""What `Trainer` keeps in a worker's extra."""
+"""What `Trainer` keeps in a worker's part of a checkpoint."""
 
 import json
-import random
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from kvtrain import _core
 from kvtrain.checkpoints import Followers
 from kvtrain.torch import packing
+from kvtrain.torch.optimizer import DistributedOptimizer
+from kvtrain.torch.training import random_state
 from kvtrain.torch.training.schedule import Schedule
 
-VALID_SIZE = "the length of valid_set"
+MONITOR_SETTING = "the monitored figure"
+_KEY = "trainer"
 
 
-def record_of(rank: int, position: _core.Position, schedule: Schedule) -> dict[str, Any]:
-    """The part of a `SavedRun` that changes as the run goes."""
+def extra_of(
+    record: str, held_out: int, optimizer: DistributedOptimizer, schedule: Schedule
+) -> dict[str, Any]:
+    """The extra to save, with the loop's `record` in it."""
+    loop, model = json.loads(record), optimizer.model
+    run = {
+        "position": loop["position"],
+        "identity": loop["fixed"],
+        "settings": loop["adjustable"],
+        "length": [loop["epochs"], loop["patience"]],
+        "patience_steps": loop["patience_steps"],
+        "held_out": held_out,
+        "rank": optimizer.kv.rank,
+        "state": packing.to_text({"schedule": schedule.state(), "random": random_state.state()}),
+    }
     return {
-        "position": json.loads(position.to_json()),
-        "rank": rank,
-        "state": packing.to_text({"schedule": schedule.state(), "random": _random_state()}),
+        _KEY: run,
+        "model_metadata": {"model": type(model).__name__},
+        "exported_names": _exported_names(model, optimizer._state._prefix),
     }
 
 
 class SavedRun:
-    KEY = "trainer"
+    """Reads what `extra_of` has made. The defaults are for the checkpoints of release 0.1."""
 
     def __init__(self, extra: Any) -> None:
         if not self.is_in(extra):
             raise ValueError("the checkpoint is not a Trainer's; start from it with init_from=")
-        self._run = extra[self.KEY]
-        # The first checkpoints lack these, and their runs had one epoch unless told otherwise.
-        self.held_out: int = self._run.get("held_out", 0)
-        self.length = _core.RunLength(*self._run.get("length", [1, 0]))
+        self._run = run = extra[_KEY]
+        self._settings = {MONITOR_SETTING: "min loss"} | run.get("settings", {})
+        self.position: dict[str, Any] = run["position"]
+        self.held_out: int = run.get("held_out", 0)
+        self.length = _core.RunLength(*run.get("length", [1, 0]))
+        self.length.patience_steps = run.get("patience_steps", self.length.patience_steps)
+
+    @staticmethod
+    def is_in(extra: Any) -> bool:
+        return isinstance(extra, dict) and _KEY in extra
 
     @classmethod
-    def is_in(cls, extra: Any) -> bool:
-        return isinstance(extra, dict) and cls.KEY in extra
-
-    @classmethod
-    def newest_in(cls, folder: Path) -> "SavedRun | None":
+    def newest_in(cls, checkpoints: Path) -> "SavedRun | None":
         """Reads it without a load."""
-        text = _core.read_extra(folder)
+        text = _core.read_extra(checkpoints)
         return None if text is None else cls(Followers().unpack(text, refresh=False))
 
-    def check_identity(self, identity: dict[str, int]) -> None:
-        saved = {"shuffle": True} | self._run["identity"]
-        for name, value in identity.items():
-            if saved[name] != value:
-                raise ValueError(
-                    f"{name} was {saved[name]} at the checkpoint, and is {value} now; "
-                    "to train on with other data, use init_from= and a new job_dir"
-                )
+    def record(self) -> str:
+        """For the loop."""
+        return json.dumps(
+            {
+                "position": self.position,
+                "fixed": {"shuffle": True} | self._run["identity"],
+                "adjustable": self._settings,
+                "epochs": self.length.epochs,
+            }
+        )
 
-    def changes(self, settings: dict[str, str]) -> list[str]:
-        saved = self._run.get("settings", {})
-        return [
-            f"{name} was {saved[name]} and is now {value}"
-            for name, value in settings.items()
-            if saved.get(name, value) != value
-        ]
+    def restore(self, rank: int, schedule: Schedule) -> bool:
+        """Restores the random generators, and the schedule unless the script has changed it.
 
-    def position(self, workers: int) -> dict[str, Any]:
-        """For another number of workers, the epoch goes on at its first batch that is not done."""
-        position: dict[str, Any] = self._run["position"]
-        done = position["batches"]
-        if len(done) == workers:
-            return position
-        first_open = min(share + count * len(done) for share, count in enumerate(done))
-        return position | {
-            "batches": [len(range(share, first_open, workers)) for share in range(workers)],
-            "losses": [sum(position["losses"])] + [0.0] * (workers - 1),
-        }
-
-    @property
-    def schedule_state(self) -> dict[str, Any]:
-        state: dict[str, Any] = packing.from_text(self._run["state"])["schedule"]
-        return state
-
-    def restore_random_state(self, rank: int) -> None:
+        Returns whether the schedule was restored.
+        """
+        state = packing.from_text(self._run["state"])
+        # A rank that the saved run did not have is given another rank's extra.
         if self._run["rank"] == rank:
-            _set_random_state(packing.from_text(self._run["state"])["random"])
+            random_state.restore(state["random"])
+        if any(self._settings.get(name, now) != now for name, now in schedule.settings.items()):
+            return False
+        schedule.restore(state["schedule"])
+        return True
 
 
-def _random_state() -> dict[str, Any]:
-    kind, key, *rest = np.random.get_state()
-    return {
-        "python": random.getstate(),
-        "numpy": (kind, np.asarray(key).tolist(), *rest),
-        "torch": torch.get_rng_state(),
-        "cuda": torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None,
-    }
-
-
-def _set_random_state(state: dict[str, Any]) -> None:
-    random.setstate(state["python"])
-    np.random.set_state(state["numpy"])
-    torch.set_rng_state(state["torch"])
-    if state["cuda"] is not None and torch.cuda.is_initialized():
-        torch.cuda.set_rng_state(state["cuda"])
+def _exported_names(model: torch.nn.Module, prefix: str) -> dict[str, list[str]]:
+    """The `state_dict` names of each tensor whose key has a prefix, or that is tied to another."""
+    names: dict[Any, list[str]] = {}
+    for listing in (model.named_parameters, model.named_buffers):
+        for name, tensor in listing(remove_duplicate=False):
+            names.setdefault(tensor, []).append(name)
+    return {prefix + each[0]: each for each in names.values() if prefix or len(each) > 1}

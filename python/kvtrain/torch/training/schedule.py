@@ -26,13 +26,15 @@ class Schedule:
             raise ValueError("scheduler is that of another optimizer")
         self.name = type(scheduler).__name__ if scheduler else "constant"
         self.settings = {"the scheduler": self.name, "scheduler_interval": interval}
-        # One that has been stepped no longer shows what the script chose.
+        # A scheduler that has been stepped no longer shows what the script chose.
         if scheduler is None or scheduler.last_epoch <= 0:
             self.settings |= _first_settings(optimizer, scheduler)
-        # Without a gain, after which the scheduler lowers the rate, and so may yet bring one.
+        # The epochs without a gain after which the scheduler lowers the rate, which may bring one.
         self.epochs_to_react = (
             scheduler.patience + 1 if isinstance(scheduler, ReduceLROnPlateau) else 0
         )
+        # Whether the scheduler watches a figure for a "min" or a "max", if it watches one.
+        self.plateau_mode = scheduler.mode if isinstance(scheduler, ReduceLROnPlateau) else None
         # The rate of the latest step.
         self.last_lr = 0.0
         self._optimizer = optimizer
@@ -41,10 +43,10 @@ class Schedule:
         self._taken = 0
 
     def planned_epochs(self, steps_per_epoch: int) -> int | None:
-        """The whole epochs in the scheduler's own length, if it has one."""
+        """The whole epochs in the scheduler's own length, if it has one. 0 steps are unknown."""
         length: int | None = getattr(self._scheduler, "total_steps", None)
         length = length or getattr(self._scheduler, "T_max", None)
-        if length is None:
+        if length is None or (self._interval == "step" and steps_per_epoch == 0):
             return None
         return max(1, int(length) // (steps_per_epoch if self._interval == "step" else 1))
 
@@ -52,20 +54,22 @@ class Schedule:
         self.last_lr = float(self._optimizer.param_groups[0]["lr"])
 
     def stand_at(self, epochs: int, steps: int) -> None:
-        """Takes the scheduler to be that far already."""
+        """Declares that the scheduler is that far already."""
         self._taken = epochs if self._interval == "epoch" else steps
 
-    def advance_to(self, epochs: int, steps: int, loss: float | None = None) -> None:
-        """`steps` are those that all workers together would have needed to come as far."""
+    def advance_to(self, epochs: int, steps: int, figure: float | None = None) -> None:
+        """Steps the scheduler up to that point of the run. `figure` is for one that watches it."""
+        # A stream may outlast a OneCycleLR, which would raise.
+        steps = min(steps, getattr(self._scheduler, "total_steps", steps))
         while self._scheduler and self._taken < (epochs if self._interval == "epoch" else steps):
             self._taken += 1
             if not isinstance(self._scheduler, ReduceLROnPlateau):
                 self._scheduler.step()
-            elif loss is not None:
-                self._scheduler.step(loss)
+            elif figure is not None:
+                self._scheduler.step(figure)
 
     def replay_to(self, epochs: int, steps: int) -> None:
-        """Brings the script's own scheduler that far, where a saved one would undo its settings."""
+        """Steps the script's own scheduler that far, where restoring would undo its settings."""
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Detected call of `lr_scheduler.step")
             self.advance_to(epochs, steps)
@@ -96,7 +100,7 @@ class Schedule:
 def _first_settings(
     optimizer: torch.optim.Optimizer, scheduler: LRScheduler | None
 ) -> dict[str, str]:
-    """By a name for people."""
+    """The settings that the script chose, under names for people."""
     groups = enumerate(optimizer.param_groups)
     rates = {f"lr of group {index}": str(float(group["lr"])) for index, group in groups}
     return rates | {

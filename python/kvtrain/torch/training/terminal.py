@@ -1,6 +1,7 @@
 """Keeps a run's work when its user interrupts it, or when its terminal or its output is lost."""
 
 import contextlib
+import logging
 import os
 import signal
 import sys
@@ -8,7 +9,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any, TextIO
 
-_USUAL_HANDLERS = {
+_DEFAULT_HANDLERS = {
     signal.SIGTERM: signal.SIG_DFL,
     signal.SIGHUP: signal.SIG_DFL,
     signal.SIGINT: signal.default_int_handler,
@@ -29,36 +30,40 @@ def noting_stop_signals() -> Iterator[list[int]]:
             signal.signal(number, signal.default_int_handler)
 
     with contextlib.ExitStack() as stack:
-        for number, usual in _USUAL_HANDLERS.items():
-            if _is_main_thread() and signal.getsignal(number) == usual:
+        for number, default in _DEFAULT_HANDLERS.items():
+            if _is_main_thread() and signal.getsignal(number) == default:
                 signal.signal(number, note)
-                stack.callback(signal.signal, number, usual)
+                stack.callback(signal.signal, number, default)
         yield received
 
 
 @contextlib.contextmanager
-def outliving_output() -> Iterator[None]:
+def ignoring_output_errors() -> Iterator[None]:
     """Within it, printing to a closed pipe, a dead terminal or a full disk raises nothing."""
     with contextlib.ExitStack() as stack:
         if _is_main_thread() and sys.stdout:
-            stack.enter_context(contextlib.redirect_stdout(_Expendable(sys.stdout)))
+            stack.enter_context(contextlib.redirect_stdout(_FailSafeStream(sys.stdout)))
         if _is_main_thread() and sys.stderr:
-            stack.enter_context(contextlib.redirect_stderr(_Expendable(sys.stderr)))
+            stack.enter_context(contextlib.redirect_stderr(_FailSafeStream(sys.stderr)))
         yield
 
 
 def flush_output() -> None:
-    """For before the native module prints, which does not go through `sys.stdout`."""
+    """Call it before the native module prints, since that does not go through `sys.stdout`."""
     if sys.stdout:
         with contextlib.suppress(OSError):
             sys.stdout.flush()
+
+
+def warn(text: str) -> None:
+    logging.getLogger("kvtrain").warning("kvtrain: warning: %s", text)
 
 
 def _is_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()
 
 
-class _Expendable:
+class _FailSafeStream:
     """A stream that is pointed at the null device once it fails."""
 
     def __init__(self, stream: TextIO) -> None:

@@ -1,0 +1,270 @@
+#include "worker/loop/train_loop.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/cleanup/cleanup.h"
+#include "kvstore/base/status.h"
+#include "worker/loop/begin_run.h"
+#include "worker/loop/leader_report.h"
+#include "worker/loop/progress_tracker.h"
+#include "worker/report/finite_check.h"
+#include "worker/report/run_results.h"
+
+namespace kvtrain::loop {
+namespace {
+
+// For one save or load, if the loss of a process cuts each attempt short.
+constexpr int kMaxAttempts = 5;
+// In each step over a stream, this key counts the workers that have a batch.
+constexpr const char* kActiveWorkersKey = "kvtrain/active_workers";
+
+RunSpec SpecOf(const LoopConfig& config, const KVStore& store) {
+  return {.shard_sizes = config.data.shard_sizes(store.num_workers()),
+          .length = config.length,
+          .checkpoint_every = config.checkpoint_every,
+          .sync_interval = config.sync_interval,
+          .min_save_interval = config.min_save_interval,
+          .async = store.type() == "dist_async" && store.num_workers() > 1,
+          .access = config.data.access};
+}
+
+absl::Status WithAdvice(const absl::Status& status, const std::string& advice) {
+  if (status.ok() || absl::IsCancelled(status)) return status;
+  absl::Status advised(status.code(), absl::StrCat(status.message(), advice));
+  status.ForEachPayload([&](auto kind, const auto& payload) { advised.SetPayload(kind, payload); });
+  return advised;
+}
+
+class TrainLoop {
+ public:
+  TrainLoop(KVStore& store, LoopConfig config, Trainable& trainable)
+      : store_(store),
+        config_(std::move(config)),
+        trainable_(trainable),
+        tracker_(store, SpecOf(config_, store), config_.rejoining),
+        plan_(tracker_.plan()),
+        report_(store, config_) {}
+
+  absl::StatusOr<LoopResult> Run() {
+    const absl::Cleanup unlock = [this] { job_folder::Unlock(store_, config_.folder.path); };
+    KVTRAIN_TRY(EnterJob());
+    while (plan_.phase != TrainPhase::kFinished && plan_.phase != TrainPhase::kStopped) {
+      KVTRAIN_TRY(report_.Follow(plan_));
+      KVTRAIN_ASSIGN(const bool finished, RunPhase());
+      const bool saved_to_stop = finished && plan_.phase == TrainPhase::kSave && plan_.stopping;
+      absl::Status synced = Sync(finished);
+      if (synced.ok()) synced = NotifyOfSync();
+      // A worker that learnt sooner that the run has stopped may have ended the job.
+      if (!synced.ok() && !absl::IsCancelled(synced) && saved_to_stop) return LoopResult{true};
+      KVTRAIN_TRY(synced);
+    }
+    return LoopResult{plan_.phase == TrainPhase::kStopped, plan_.summary};
+  }
+
+ private:
+  // A rejoining worker can be sure to find the others' folder and settings only once they have
+  // admitted it, which happens in its first sync.
+  absl::Status EnterJob() {
+    if (!config_.rejoining) KVTRAIN_TRY(LockFolderAndCheckSettings());
+    KVTRAIN_TRY(trainable_.SetUp());
+    if (CountsActiveWorkers())
+      KVTRAIN_TRY(store_.init(kActiveWorkersKey, std::array{0.0F}, {.reduction = true}));
+    KVTRAIN_TRY(Sync(/*finished=*/false));
+    if (config_.rejoining) {
+      KVTRAIN_TRY(config_.folder.AgreeOnPath(store_, /*rejoining=*/true));
+      KVTRAIN_TRY(LockFolderAndCheckSettings());
+    }
+    return NotifyOfSync();
+  }
+
+  absl::Status LockFolderAndCheckSettings() {
+    KVTRAIN_TRY(job_folder::Lock(store_, config_.folder.path));
+    RunSettings settings = config_.settings;
+    settings.length["the run's last epoch"] = config_.length.epochs;
+    return settings.CheckSameOnAllWorkers(store_, config_.rejoining);
+  }
+
+  absl::Status Sync(bool finished) {
+    KVTRAIN_ASSIGN(const bool wants_to_stop, trainable_.WantsToStop());
+    return tracker_.Sync(finished, wants_to_stop);
+  }
+
+  absl::Status NotifyOfSync() {
+    return trainable_.OnSync({plan_, config_.folder, ProgressAfter(0), tracker_.missed_steps()});
+  }
+
+  // Returns false if the phase has to be done again.
+  absl::StatusOr<bool> RunPhase() {
+    if (plan_.phase == TrainPhase::kBegin) return Begin();
+    if (plan_.phase == TrainPhase::kTrain) return Train();
+    if (plan_.phase == TrainPhase::kSave) return Save();
+    if (plan_.phase == TrainPhase::kEndEpoch) return EndEpoch();
+    return Export();
+  }
+
+  absl::StatusOr<bool> Begin() {
+    const absl::StatusOr<Position> start = BeginRun(store_, config_, plan_.Leader(), trainable_);
+    if (ShouldRetry(start.status())) return false;
+    KVTRAIN_TRY(start.status());
+    tracker_.result().start = *start;
+    tracker_.result().shard_sizes = config_.data.shard_sizes(start->batches.size());
+    KVTRAIN_TRY(trainable_.OnBegin());
+    return true;
+  }
+
+  absl::StatusOr<bool> Train() {
+    const BatchRange& range = tracker_.range();
+    for (uint64_t taken = 0;; ++taken) {
+      uint64_t examples = 0;
+      if (tracker_.HasNextBatch()) {
+        KVTRAIN_ASSIGN(examples,
+                       trainable_.ReadBatch({plan_.position.epoch, range.shard,
+                                             plan_.shard_sizes.size(), range.first + taken}));
+        if (examples == 0) tracker_.MarkShardEnded();
+      }
+      KVTRAIN_ASSIGN(const bool takes_step, TakesStep(taken, /*has_batch=*/examples > 0));
+      if (!takes_step) break;
+      KVTRAIN_TRY(Step(taken, examples));
+    }
+    KVTRAIN_TRY(trainable_.FinishSteps());
+    return true;
+  }
+
+  // Idle steps must end when all streams have, which no plan can foresee.
+  bool CountsActiveWorkers() const {
+    return config_.idle_steps && !tracker_.spec().async && config_.data.examples == 0;
+  }
+
+  absl::StatusOr<bool> TakesStep(uint64_t taken, bool has_batch) {
+    if (!config_.idle_steps) return has_batch;
+    if (tracker_.spec().async) return has_batch || taken == 0;
+    if (taken == plan_.steps) return false;
+    if (!CountsActiveWorkers()) return true;
+    // A worker that has a batch knows the answer, and so does not wait for it.
+    std::array active = {has_batch ? 1.0F : 0.0F};
+    KVTRAIN_TRY(has_batch ? store_.push(kActiveWorkersKey, active)
+                          : store_.pushpull(kActiveWorkersKey, active, active));
+    return active[0] > 0;
+  }
+
+  absl::Status Step(uint64_t taken, uint64_t examples) {
+    const RunProgress after = ProgressAfter(taken + 1);
+    KVTRAIN_ASSIGN(const double loss, trainable_.Step(ProgressAfter(taken), after));
+    if (!std::isfinite(loss))
+      return Diverged(absl::StrCat("the loss is not finite at step ", after.steps));
+    if (examples == 0) return absl::OkStatus();
+    tracker_.CountBatch(examples, loss);
+    return report_.OnStep(plan_.position, after, loss / static_cast<double>(examples));
+  }
+
+  absl::StatusOr<bool> EndEpoch() {
+    const Position& position = plan_.position;
+    if (position.epoch_examples == 0)
+      return Invalid("the training data has no examples in epoch ", position.epoch + 1);
+    KVTRAIN_ASSIGN(const std::optional<EpochFigures> figures,
+                   trainable_.EndEpoch(position, plan_.ValidationPartOf(store_.rank())));
+    if (!figures) return false;
+    tracker_.result().valid = figures->valid;
+    KVTRAIN_TRY(report_.OnEpoch(position, *figures));
+    return true;
+  }
+
+  // A run goes on without a checkpoint that it cannot save, unless it was to stop there.
+  absl::StatusOr<bool> Save() {
+    absl::Status saved = SaveCheckpoint();
+    if (ShouldRetry(saved)) return false;
+    if (absl::IsCancelled(saved)) return saved;
+    const absl::Status status = Within(
+        absl::StrCat("the checkpoint of step ", plan_.position.step, " was not saved"), saved);
+    if (plan_.stopping) {
+      KVTRAIN_TRY(status);
+      KVTRAIN_TRY(report_.OnStop(plan_.position));
+    }
+    if (!status.ok() && tracker_.leads()) trainable_.Warn(std::string(status.message()));
+    return true;
+  }
+
+  absl::Status SaveCheckpoint() {
+    const RunSettings& settings = config_.settings;
+    KVTRAIN_TRY(trainable_.Save(
+        config_.folder, {plan_.position, config_.length, settings.Fixed(), settings.Adjustable()}));
+    if (!tracker_.leads()) return absl::OkStatus();
+    KVTRAIN_ASSIGN(tracker_.result().checkpoint, config_.folder.RecordSave(plan_.position));
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<bool> Export() {
+    const EpochHistory& history = plan_.position.history;
+    bool is_best = false;
+    if (const auto best = config_.folder.BestToLoad(history)) {
+      absl::Status loaded = trainable_.Load(*best, LoadPurpose::kExport).status();
+      if (ShouldRetry(loaded)) return false;
+      if (absl::IsCancelled(loaded)) return loaded;
+      is_best = loaded.ok();
+      if (!is_best && tracker_.leads()) {
+        trainable_.Warn(absl::StrCat("the best epoch cannot be loaded, so the last is exported: ",
+                                     loaded.message()));
+      }
+    }
+    if (tracker_.leads()) {
+      KVTRAIN_TRY(is_best ? WriteResults(history.best, history.best_checkpoint)
+                          : WriteResults(history.last, plan_.checkpoint));
+    }
+    return true;
+  }
+
+  // `checkpoint` is the number of the one that holds the same model, or 0.
+  absl::Status WriteResults(const EpochResult& epoch, uint64_t checkpoint) {
+    const std::string advice = config_.folder.ExportAdvice(checkpoint);
+    const absl::StatusOr<std::vector<SafeTensor>> model = trainable_.Export();
+    KVTRAIN_TRY(WithAdvice(model.status(), advice));
+    // No loss shows the last step's values, nor those of a row that is never read again.
+    for (const SafeTensor& tensor : *model) {
+      if (!AllFinite(tensor) && !config_.nonfinite_tensors.contains(tensor.name))
+        return Diverged(tensor.name + " is not finite after training");
+    }
+    const absl::StatusOr<std::string> summary =
+        report_.Finish(*model, epoch, plan_.position, tracker_.TotalTraffic());
+    tracker_.result().summary = summary.value_or("");
+    return WithAdvice(summary.status(), advice);
+  }
+
+  // Whether a save or a load is to be tried again, because the loss of a process has ended it.
+  bool ShouldRetry(const absl::Status& status) {
+    if (absl::IsUnavailable(status) && ++attempts_ < kMaxAttempts) return true;
+    attempts_ = 0;
+    return false;
+  }
+
+  absl::Status Diverged(const std::string& symptom) const {
+    return absl::AbortedError(absl::StrCat(symptom, "; try a lower ", config_.names.lr));
+  }
+
+  // Where the run is once this worker has taken so many of the plan's steps.
+  RunProgress ProgressAfter(uint64_t taken) const {
+    const Position& position = plan_.position;
+    return {position.epoch, plan_.BatchesAfter(store_.rank(), taken), position.step + taken};
+  }
+
+  KVStore& store_;
+  LoopConfig config_;
+  Trainable& trainable_;
+  ProgressTracker tracker_;
+  // The tracker's plan, which each sync replaces.
+  const Plan& plan_;
+  LeaderReport report_;
+  int attempts_ = 0;
+};
+
+}  // namespace
+
+absl::StatusOr<LoopResult> RunTrainLoop(KVStore& store, LoopConfig config, Trainable& trainable) {
+  return TrainLoop(store, std::move(config), trainable).Run();
+}
+
+}  // namespace kvtrain::loop
