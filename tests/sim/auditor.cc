@@ -82,6 +82,15 @@ bool Auditor::IsInJob(const NodeProcess& node) const {
   return incarnations[static_cast<int>(node.rank())] == node.number();
 }
 
+std::vector<const ServerProcess*> Auditor::HoldersOf(uint32_t partition) const {
+  const auto server = [this](uint32_t rank) {
+    return servers_.at(decided_.server_incarnations(static_cast<int>(rank)));
+  };
+  const proto::Placement& placement = decided_.placements(static_cast<int>(partition));
+  if (!placement.has_backup()) return {server(placement.primary())};
+  return {server(placement.primary()), server(placement.backup())};
+}
+
 uint64_t Auditor::EpochOfRebuild(uint32_t partition) const {
   const auto found = learners_.find({partition, primaries_.at(partition).back()});
   return found == learners_.end() ? 0 : found->second;
@@ -107,15 +116,11 @@ void Auditor::CheckKept(Stream stream, uint64_t sequence) const {
   const auto [partition, worker] = stream;
   const size_t rank = ranks_.at(worker);
   if (sequence == 0 || decided_.worker_incarnations(static_cast<int>(rank)) != worker) return;
-  const proto::Placement& placement = decided_.placements(static_cast<int>(partition));
-  for (const uint32_t holder :
-       {placement.primary(), placement.has_backup() ? placement.backup() : placement.primary()}) {
-    const ServerProcess& server =
-        *servers_.at(decided_.server_incarnations(static_cast<int>(holder)));
-    const Partition* copy = server.core() ? server.core()->Find(partition) : nullptr;
+  for (const ServerProcess* server : HoldersOf(partition)) {
+    const Partition* copy = server->core() ? server->core()->Find(partition) : nullptr;
     ASSERT_TRUE(copy != nullptr && copy->IncarnationOf(rank) == worker &&
                 copy->ReceivedFrom(rank) >= sequence)
-        << "server " << holder << " lacks an acknowledged part of partition " << partition;
+        << "server " << server->rank() << " lacks an acknowledged part of partition " << partition;
   }
 }
 

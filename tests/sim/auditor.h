@@ -31,6 +31,8 @@ class Auditor {
   // These describe the membership that the scheduler last synced.
   uint64_t epoch() const { return decided_.epoch(); }
   bool IsInJob(const NodeProcess& node) const;
+  // The partition's primary, and its backup if it has one.
+  std::vector<const ServerProcess*> HoldersOf(uint32_t partition) const;
   // The epoch at which the partition's primary began to rebuild its copy, or 0 if it never had to.
   uint64_t EpochOfRebuild(uint32_t partition) const;
 

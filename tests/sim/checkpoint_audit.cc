@@ -7,7 +7,7 @@
 #include "kvstore/checkpoint/worker_file.h"
 #include "kvstore/format/manifest.h"
 #include "kvstore/format/saved_shard.h"
-#include "server/checkpoint/snapshot.h"
+#include "tests/sim/auditor.h"
 #include "tests/support/checks.h"
 
 namespace kvtrain::sim {
@@ -53,23 +53,33 @@ void CheckpointAudit::CheckCheckpoint(const fs::path& path) {
   for (uint32_t partition = 0; partition < manifest->partitions.size(); ++partition) {
     const auto file = checkpoint::OpenVerifiedPart(path, manifest->partitions[partition]);
     ASSERT_OK(file);
-    CheckShard(*file, partition, *table, 0, *extra);
-    for (uint64_t chunk = 0; chunk < dense->chunks(); ++chunk) {
-      if (dense->PartitionOfChunk(chunk) == partition) {
-        CheckShard(*file, partition, *dense, chunk, *extra);
+    CheckPartition(*file, partition, *dense, *extra);
+    CheckPartition(*file, partition, *table, *extra);
+  }
+}
+
+void CheckpointAudit::CheckLoaded(BlockingWorker& worker, const std::string& extra) {
+  for (uint32_t partition = 0; partition < worker.assignment().partitions(); ++partition) {
+    for (const ServerProcess* server : worker.world().auditor.HoldersOf(partition)) {
+      SCOPED_TRACE(absl::StrCat("server ", server->rank(), " after a load"));
+      ++tally_["replicas loaded"];
+      // A snapshot changes nothing, and its first section has the format of a partition's file.
+      const Sections snapshot = const_cast<Partition*>(server->core()->Find(partition))->Snapshot();
+      const TensorFile file = Must(TensorFile::InMemory({snapshot[0].data(), snapshot[0].size()}));
+      for (const Key* key : worker.catalog().DeclaredKeys()) {
+        CheckPartition(file, partition, key->layout, extra);
       }
     }
   }
 }
 
-void CheckpointAudit::CheckLoaded(const fs::path& path, const PartitionContents& replica) {
-  SCOPED_TRACE("a replica that has loaded " + path.filename().string());
-  ++tally_["replicas loaded"];
-  const Bytes snapshot = SnapshotOf(replica);
-  const TensorFile file = Must(TensorFile::InMemory({snapshot.data(), snapshot.size()}));
-  const std::string& extra = published_.at(checkpoint::CheckpointNumber(path) - 1);
-  for (const StoredShard& shard : replica.shards) {
-    CheckShard(file, replica.partition, shard.layout, shard.chunk, extra);
+void CheckpointAudit::CheckPartition(const TensorFile& file, uint32_t partition,
+                                     const KeyLayout& layout, const std::string& extra) const {
+  if (layout.is_table()) return CheckShard(file, partition, layout, 0, extra);
+  for (uint64_t chunk = 0; chunk < layout.chunks(); ++chunk) {
+    if (layout.PartitionOfChunk(chunk) == partition) {
+      CheckShard(file, partition, layout, chunk, extra);
+    }
   }
 }
 

@@ -7,8 +7,7 @@
 #include <vector>
 
 #include "kvstore/format/tensor_file.h"
-#include "server/checkpoint/stored_shard.h"
-#include "tests/sim/network.h"
+#include "tests/sim/blocking_worker.h"
 #include "tests/sim/training_plan.h"
 
 namespace kvtrain::sim {
@@ -26,14 +25,17 @@ class CheckpointAudit {
   // Checks the next checkpoint, if it has been published. It must be whole, and
   // have exactly the values of the step at which its save began.
   void CheckPublished();
-  // Checks a replica that has just loaded the checkpoint at `path`.
-  void CheckLoaded(const std::filesystem::path& path, const PartitionContents& replica);
+  // Checks every partition's primary and backup, when `worker` has just loaded the checkpoint with
+  // that extra. The worker must still be in the job, so that no round has closed since.
+  void CheckLoaded(BlockingWorker& worker, const std::string& extra);
 
   // The extras of all checkpoints so far, oldest first.
   const std::vector<std::string>& published() const { return published_; }
 
  private:
   void CheckCheckpoint(const std::filesystem::path& path);
+  void CheckPartition(const TensorFile& file, uint32_t partition, const KeyLayout& layout,
+                      const std::string& extra) const;
   void CheckShard(const TensorFile& file, uint32_t partition, const KeyLayout& layout,
                   uint64_t chunk, const std::string& extra) const;
 

@@ -10,6 +10,7 @@
 #include "kvstore/checkpoint/save.h"
 #include "kvstore/wire/checkpoint_op.h"
 #include "server/checkpoint/checkpoint_ops.h"
+#include "tests/sim/auditor.h"
 #include "tests/sim/blocking_worker.h"
 #include "tests/sim/checkpoint_audit.h"
 #include "tests/support/checks.h"
@@ -92,9 +93,7 @@ class CheckpointJob {
     if (op == checkpoint::CheckpointOp::kWrite && disk_fills_ && Chance(4 * replica.partitions)) {
       return absl::InternalError(kDiskFull);
     }
-    absl::StatusOr<std::string> result = RunCheckpointOp(action, task, replica);
-    if (action == proto::Request::LOAD && result.ok()) audit_.CheckLoaded(task.substr(1), replica);
-    return result;
+    return RunCheckpointOp(action, task, replica);
   }
 
   void Program(BlockingWorker& worker) {
@@ -128,7 +127,7 @@ class CheckpointJob {
         "a load", [&] { return checkpoint::Resume(worker, folder_, /*has_progressed=*/false); });
     if (!worker.assignment().is_late()) {
       if (worker.Require(extra)) ++tally_["resumes"];
-      return {.step = CheckLoad("the resume", *extra, published)};
+      return {.step = CheckLoad(worker, "the resume", *extra, published)};
     }
     // A restarted worker gives up if all others were lost before they had loaded the checkpoint.
     if (job_ == 1 || !absl::IsUnavailable(extra.status())) worker.Require(extra);
@@ -226,15 +225,17 @@ class CheckpointJob {
     const absl::StatusOr<std::string> extra =
         worker.During("a load", [&] { return checkpoint::Load(worker, folder_, {}); });
     const bool found_none = FailedWith(extra, "there is no checkpoint");
-    return CheckLoad(absl::StrCat("the load in pass ", pass),
+    return CheckLoad(worker, absl::StrCat("the load in pass ", pass),
                      found_none ? std::nullopt : std::optional(worker.Require(extra)), published);
   }
 
   // `published` checkpoints existed when the call began, and it must not have taken an older one
   // than the last of them. Returns the step of the one that it took.
-  size_t CheckLoad(const std::string& call, const std::optional<std::string>& extra,
-                   size_t published) {
-    ExpectSameOutcome(absl::StrCat(call, " of job ", job_), extra.value_or("no checkpoint"));
+  size_t CheckLoad(BlockingWorker& worker, const std::string& call,
+                   const std::optional<std::string>& extra, size_t published) {
+    const std::string name = absl::StrCat(call, " of job ", job_);
+    const bool is_first = !outcomes_.contains(name);
+    ExpectSameOutcome(name, extra.value_or("no checkpoint"));
     if (!extra) {
       EXPECT_EQ(published, 0) << call << " found no checkpoint";
       return 0;
@@ -242,6 +243,7 @@ class CheckpointJob {
     const std::span recent =
         std::span(audit_.published()).subspan(std::max<size_t>(published, 1) - 1);
     EXPECT_GT(std::ranges::count(recent, *extra), 0) << call << " took the stale " << *extra;
+    if (is_first && worker.world().auditor.IsInJob(worker)) audit_.CheckLoaded(worker, *extra);
     return audit_.StepOf(*extra);
   }
 

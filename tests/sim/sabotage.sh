@@ -36,4 +36,4 @@ sabotage 'a gather in a snapshot' server/partition/partition_snapshot.cc \
 sabotage 'whole entries' kvstore/client/gather_operation.cc \
   's/entries_\[rank\].reset();/totals_[rank] = 0;/' 'a damaged entry'
 sabotage 'the load on backups' server/partition/partition.cc \
-  's/Request::LOAD ? fresh :/Request::LOAD ? fresh \&\& is_primary_ :/' 'step [0-9]|is not that of'
+  's/Request::LOAD ? fresh :/Request::LOAD ? fresh \&\& is_primary_ :/' 'after a load'
