@@ -48,6 +48,7 @@ kvtrain_tests(sim
   sim/elastic_test.cc
   sim/gather_test.cc
   sim/lockstep_thread.cc
+  sim/lost_leader_test.cc
   sim/network.cc
   sim/process.cc
   sim/reference.cc

@@ -140,19 +140,18 @@ bool IsDraft(const fs::path& path) {
   return name.starts_with(kDraftPrefix) && IsRandomName(name.substr(name.find('-') + 1));
 }
 
-absl::Status StartDraft(const fs::path& draft) {
+absl::StatusOr<std::vector<fs::path>> StartDraft(const fs::path& draft) {
   const fs::path folder = draft.parent_path();
   KVTRAIN_ASSIGN(const std::vector<fs::path> earlier, Find(folder));
   if (earlier.size() == 1 && earlier.front() == folder) {
     return Invalid(folder.string(), " is a checkpoint; save to the folder that holds it");
   }
-  KVTRAIN_ASSIGN(const std::vector<fs::path> entries, EntriesOf(folder));
+  KVTRAIN_ASSIGN(std::vector<fs::path> others, EntriesOf(folder));
+  std::erase_if(others, [&](const fs::path& entry) { return !IsDraft(entry) || entry == draft; });
   std::error_code error;
-  for (const fs::path& entry : entries) {
-    if (IsDraft(entry) && entry != draft) fs::remove_all(entry, error);
-  }
   fs::create_directories(draft, error);
-  return error ? Cannot("make", draft, error) : absl::OkStatus();
+  if (error) return Cannot("make", draft, error);
+  return others;
 }
 
 absl::Status Publish(const fs::path& draft, const Manifest& manifest) {

@@ -37,8 +37,8 @@ absl::StatusOr<std::vector<std::filesystem::path>> Find(const std::filesystem::p
 std::filesystem::path DraftIn(const std::filesystem::path& folder, const std::string& name);
 bool IsDraft(const std::filesystem::path& path);
 
-// Creates the draft, and removes those that earlier saves have left.
-absl::Status StartDraft(const std::filesystem::path& draft);
+// Creates the draft. Returns the other drafts in its folder, for the caller to remove.
+absl::StatusOr<std::vector<std::filesystem::path>> StartDraft(const std::filesystem::path& draft);
 
 // Commits the draft as its folder's newest checkpoint, atomically and durably.
 absl::Status Publish(const std::filesystem::path& draft, const Manifest& manifest);

@@ -67,8 +67,12 @@ absl::StatusOr<std::string> AwaitReport(Participant& self, const CheckpointGroup
 absl::StatusOr<std::string> CollectFiles(Participant& self, const CheckpointGroup& group,
                                          const fs::path& draft, const std::string& extra,
                                          Manifest& manifest) {
-  KVTRAIN_TRY(StartDraft(draft));
+  KVTRAIN_ASSIGN(const std::vector<fs::path> other_drafts, StartDraft(draft));
   KVTRAIN_ASSIGN(const JoinedWorkers joined, RequestSave(self, draft));
+  // The reply shows that this worker was still in the job after it had listed those drafts. A
+  // leader that was frozen and given up would otherwise remove the draft of the next one.
+  std::error_code ignored;
+  for (const fs::path& other : other_drafts) fs::remove_all(other, ignored);
   KVTRAIN_ASSIGN(const auto written,
                  self.RunControlRequest(proto::Request::USE_FILES,
                                         EncodeCheckpointOp(CheckpointOp::kWrite, draft)));
@@ -87,6 +91,9 @@ absl::StatusOr<std::string> PublishAndPrune(Participant& self, const fs::path& d
                                             Manifest& manifest) {
   for (const auto& [rank, text] : partials) KVTRAIN_TRY(MergePartialManifest(text, manifest));
   KVTRAIN_TRY(Publish(draft, manifest));
+  // The reply shows that this worker was still in the job after it had published. A leader that was
+  // frozen and given up would otherwise prune the checkpoint that the others are loading.
+  KVTRAIN_TRY(RequestSave(self, draft).status());
   if (const absl::Status pruned = Prune(draft.parent_path(), keep); !pruned.ok()) {
     self.options().on_warning(std::string(pruned.message()));
   }
