@@ -128,13 +128,21 @@ class Simulation {
     }
   }
 
-  void AfterTurn(NodeProcess& node) {
-    // Faults at random times would too seldom fall within a gather, a save or a load.
-    if (node.activity() != nullptr && faults_in_calls_left_ > 0 && scheduler_->alive() &&
-        world_.Chance(60 * workload_.workers)) {
+  // Faults at random times would too seldom fall within a gather, a save or a load.
+  void DisturbCall() {
+    if (faults_in_calls_left_ > 0 && scheduler_->alive() && world_.Chance(60 * workload_.workers)) {
       --faults_in_calls_left_;
       After(Duration::zero(), [this] { InjectNodeFault(); });
     }
+    if (!world_.Chance(20 * workload_.workers)) return;
+    // A frozen process that the job has given up wakes, and goes on with an earlier save or load.
+    for (const auto& node : nodes_) {
+      if (!IsMember(*node)) node->Thaw();
+    }
+  }
+
+  void AfterTurn(NodeProcess& node) {
+    if (node.activity() != nullptr) DisturbCall();
     if (!node.outcome() || node.outcome()->ok() || (disk_ && HasEnded(disk_->phase()))) return;
     // A replacement is refused if the worker that crashed had already finished.
     if (absl::StrContains(node.outcome()->message(), "the job already has") &&

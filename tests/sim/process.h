@@ -50,6 +50,7 @@ class Process {
   bool alive() const { return alive_; }
   virtual void Crash() { alive_ = false; }
   void Freeze(Time until) { frozen_until_ = std::max(frozen_until_, until); }
+  void Thaw() { frozen_until_ = {}; }
 
   void Deliver(FaultyNetwork::Delivery delivery);
   Time NextTurn() const;
