@@ -21,7 +21,7 @@ class Saved:
     omitted_keys: list[str]
 
 
-class Follower(Protocol):
+class CheckpointHook(Protocol):
     """The part of a model's training that lives on this worker."""
 
     has_stepped: bool
@@ -35,27 +35,27 @@ class Follower(Protocol):
     ) -> None: ...
 
 
-class Followers:
+class CheckpointHooks:
     """Those of one store, by a name that is the same in the next run. It keeps none alive."""
 
     def __init__(self) -> None:
-        self._named = weakref.WeakValueDictionary[str, Follower]()
+        self._named = weakref.WeakValueDictionary[str, CheckpointHook]()
 
-    def add(self, name: str, follower: Follower) -> None:
-        self._named[name] = follower
+    def add(self, name: str, hook: CheckpointHook) -> None:
+        self._named[name] = hook
 
-    def __iter__(self) -> Iterator[Follower]:
+    def __iter__(self) -> Iterator[CheckpointHook]:
         return iter(list(self._named.values()))
 
     def may_admit(self) -> bool:
         """Whether restarted workers may enter at any barrier or join of the store."""
-        return not any(follower.admits_workers for follower in self)
+        return not any(hook.admits_workers for hook in self)
 
     def pack(self, extra: Any) -> str:
         text = json.dumps(extra)
         if not self._named and not _is_envelope(extra):
             return text
-        saved = {name: follower.saved() for name, follower in self._named.items()}
+        saved = {name: hook.saved() for name, hook in self._named.items()}
         own = extra if type(extra) is dict else {}
         return json.dumps(
             {
@@ -76,9 +76,9 @@ class Followers:
         """Returns the caller's extra."""
         extra = json.loads(text)
         envelope = extra if _is_envelope(extra) else {"tensors": {}, "wrapped": {}}
-        for name, follower in list(self._named.items()) if refresh else []:
+        for name, hook in list(self._named.items()) if refresh else []:
             rest = envelope["wrapped"].get(name)
-            follower.loaded(envelope["tensors"], rest, optimizer_state, strict)
+            hook.loaded(envelope["tensors"], rest, optimizer_state, strict)
         return json.loads(extra[_ENVELOPE]) if _is_envelope(extra) else extra
 
 

@@ -10,11 +10,11 @@ import numpy as np
 from kvtrain import _core, gathering, optim
 from kvtrain import compression as codecs
 from kvtrain.arguments import checked_priority, checked_weight, real_number, whole_number
-from kvtrain.checkpoints import Followers
-from kvtrain.ending import Ending
+from kvtrain.checkpoints import CheckpointHooks
 from kvtrain.errors import JobError
 from kvtrain.future import Future
 from kvtrain.keys import Declared, Gradient, Key, Keys, name_of, names_of, one_each, result_for
+from kvtrain.shutdown import Shutdown
 from kvtrain.stats import Stats
 from kvtrain.table import Table
 from kvtrain.values import Form, Value, as_input, as_output, as_outputs, as_row_output, borrow
@@ -42,15 +42,15 @@ class KVStore:
         self._num_workers = native.num_workers
         self._restarted = native.restarted
         # Until its first boundary, a restarted worker must leave out what all workers do together.
-        self._outside = self._restarted
-        self._followers = Followers()
+        self._awaits_admission = self._restarted
+        self._checkpoint_hooks = CheckpointHooks()
         # Whether it has saved, loaded or resumed, so that its values follow from a checkpoint's.
         self._restored = False
         self._keys: dict[str, Declared] = {}
         # As it was set for all keys.
         self._compression: codecs.Compression = None
-        self._ending = Ending(native)
-        weakref.finalize(self, self._ending.end_unasked)
+        self._shutdown = Shutdown(native)
+        weakref.finalize(self, self._shutdown.end_implicitly)
 
     @property
     def rank(self) -> int:
@@ -387,8 +387,8 @@ class KVStore:
                 The default is true, unless the store has a `DistributedOptimizer`, whose own `join`
                 admits them.
         """
-        self._native.barrier(self._followers.may_admit() if admits is None else bool(admits))
-        self._outside = False
+        self._native.barrier(self._checkpoint_hooks.may_admit() if admits is None else bool(admits))
+        self._awaits_admission = False
 
     def join(self, *, admits: bool | None = None) -> None:
         """Tells the job that this worker is out of data, and waits until all workers have joined.
@@ -399,8 +399,8 @@ class KVStore:
         Args:
             admits: Whether restarted workers may enter the job here, as in `barrier`.
         """
-        self._native.join(self._followers.may_admit() if admits is None else bool(admits))
-        self._outside = False
+        self._native.join(self._checkpoint_hooks.may_admit() if admits is None else bool(admits))
+        self._awaits_admission = False
 
     def all_gather(self, obj: Any, *, tag: str = "", missing: Any = None) -> list[Any]:
         """Returns a list of every worker's `obj`, by rank. All workers call it, and get one result.
@@ -435,7 +435,7 @@ class KVStore:
             keep: How many checkpoints to keep in the folder. Older ones are removed.
         """
         keep = whole_number("keep", keep, least=1)
-        self._native.save(os.fspath(folder), self._followers.pack(extra), keep)
+        self._native.save(os.fspath(folder), self._checkpoint_hooks.pack(extra), keep)
         self._restored = True
 
     def load(
@@ -454,7 +454,7 @@ class KVStore:
         """
         text = self._native.load(os.fspath(folder), bool(optimizer_state), bool(strict))
         self._restored = True
-        return self._followers.unpack(text, True, optimizer_state, strict)
+        return self._checkpoint_hooks.unpack(text, True, optimizer_state, strict)
 
     def resume(self, folder: str | os.PathLike[str]) -> Any:
         """Does what `load` does, but returns None if `folder` has no checkpoint.
@@ -462,10 +462,10 @@ class KVStore:
         It never rewinds a running job. In a restarted worker, and in a job that has trained and has
         also saved or resumed before, it only returns the `extra`.
         """
-        live = self._restored and any(follower.has_stepped for follower in self._followers)
+        live = self._restored and any(hook.has_stepped for hook in self._checkpoint_hooks)
         text = self._native.resume(os.fspath(folder))
         self._restored = True
-        return None if text is None else self._followers.unpack(text, refresh=not live)
+        return None if text is None else self._checkpoint_hooks.unpack(text, refresh=not live)
 
     def report_progress(self) -> None:
         """Tells the job that this worker is busy, so that the others' waits do not time out.
@@ -483,11 +483,11 @@ class KVStore:
 
         A store also closes when its `with` block ends, when it is garbage-collected, and at exit.
         """
-        self._ending.end()
+        self._shutdown.end()
 
     def abort(self, cause: str) -> None:
         """Fails the whole job. Every process reports `cause` as the reason."""
-        self._ending.end(JobError(cause))
+        self._shutdown.end(JobError(cause))
 
     def __enter__(self) -> "KVStore":
         return self
@@ -495,7 +495,7 @@ class KVStore:
     def __exit__(
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        self._ending.end(error)
+        self._shutdown.end(error)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a store cannot be copied or pickled; use a model's state_dict instead")

@@ -29,7 +29,7 @@ def test_numpy_values_are_gathered_as_their_python_ones():
 
 def test_other_objects_are_refused_and_send_nothing():
     with kvtrain.create("local") as kv:
-        with pytest.raises(TypeError, match="bytes, or a value that JSON holds.*set"):
+        with pytest.raises(TypeError, match=r"bytes, or a value that JSON holds.*set"):
             kv.all_gather({1, 2})
         assert kv.last_gather(missing=0) == [0]
         assert kv.all_gather(bytearray(b"ok")) == [b"ok"]

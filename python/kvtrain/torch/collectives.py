@@ -65,7 +65,7 @@ class Collectives:
 
         A restarted worker runs its script from the top, so there it does nothing.
         """
-        if self.kv._outside:
+        if self.kv._awaits_admission:
             return
         if self.kv.num_workers == 1:
             return write()

@@ -11,7 +11,7 @@ from kvtrain.values import Value, borrow
 
 
 class Contribution:
-    """It may be measured any number of times, and is then pushed once."""
+    """A gradient whose norm may be measured any number of times before it is pushed, once."""
 
     def __init__(
         self, kv: KVStore, key: str, gradient: Value | None, weight: float, priority: int = 0
@@ -22,7 +22,7 @@ class Contribution:
         self._weight = weight
         self._priority = priority
         self.is_staged = False
-        # The servers multiply a staged gradient by it.
+        # The servers multiply a staged gradient by this factor.
         self.scale = 1.0
 
     def measure(self) -> Future[float]:

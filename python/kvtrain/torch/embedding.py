@@ -218,7 +218,7 @@ class TableModule(torch.nn.Module):
         if self.stepper:
             self.stepper.collectives.write_once(replace)
         # A restarted worker runs its script from the top, which must not rewind the job.
-        elif not (self.kv and self.kv._outside and len(self.table)):
+        elif not (self.kv and self.kv._awaits_admission and len(self.table)):
             replace()
 
 

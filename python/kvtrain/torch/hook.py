@@ -43,7 +43,7 @@ class HookState:
         self._loaded: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         if self._has_residuals:
             number = next(_hook_numbers.setdefault(kv, itertools.count()))
-            kv._followers.add(f"kvtrain/ddp/{number}", self)
+            kv._checkpoint_hooks.add(f"kvtrain/ddp/{number}", self)
 
     def state_dict(self) -> dict[str, Any]:
         residuals = dict(self._loaded)
@@ -64,7 +64,7 @@ class HookState:
     def loaded(
         self, tensors: Tensors, rest: str | None, optimizer_state: bool, strict: bool
     ) -> None:
-        has_state = optimizer_state and not self._kv._outside
+        has_state = optimizer_state and not self._kv._awaits_admission
         empty = {"rank": self._kv.rank, "residuals": {}}
         self.load_state_dict(packing.from_text(rest) if rest and has_state else empty)
 

@@ -81,7 +81,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
         self.kv = kv
         self.update_on = update_on
         self._overlap = overlap
-        # Otherwise each worker's gradient is that of a whole round.
+        # Alone, or in an asynchronous store, a worker's gradient makes up a whole round.
         self._averages = kv.num_workers > 1 and is_synchronous(kv)
         self._collectives = Collectives(kv)
         self._sender = Sender(kv, overlap, refuses_edits=self._averages and not clip_per_worker)
@@ -141,7 +141,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
                 self._step_locally(self._updates, weight, closure, loss)
         self._state.steps_since_join += 1
         self._state.has_stepped = True
-        # Or a scheduler of the inner optimizer would warn that it was stepped first.
+        # Without this mark, the inner optimizer's scheduler would warn that it was stepped first.
         self.optimizer._opt_called = True  # type: ignore[attr-defined]
         return loss
 
@@ -156,16 +156,16 @@ class DistributedOptimizer(torch.optim.Optimizer):
                 'synchronize() needs update_on="worker", since the servers keep the mean; '
                 "to clip it there, pass max_grad_norm="
             )
-        share = GradientWeight(0.0 if self._enter() else real_number("weight", weight))
+        weighting = GradientWeight(0.0 if self._enter() else real_number("weight", weight))
         self._check_gradients(unscaled=True)
-        averaged, tables = self._average(self._updates, share)
+        averaged, tables = self._average(self._updates, weighting)
         squares = [contribution.measure() for contribution in tables]
         for table, square in zip(self._stepped_tables(), squares, strict=True):
             table.stand_in(square.wait() ** 0.5 + (torch.inf if averaged.overflowed else 0))
-        # Loss scaling will skip this step, so none of it may reach later ones.
+        # Loss scaling will skip this step, so its residuals must not reach later steps.
         if self.compression.startswith("2bit") and not all_finite(self._gradients()):
             self._updates.drop_residuals()
-        self._synchronized = share, averaged
+        self._synchronized = weighting, averaged
 
     def no_sync(self) -> contextlib.AbstractContextManager[None]:
         """Returns a context in which backward passes send nothing, for gradient accumulation.
@@ -176,7 +176,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Clears the gradients of the parameters and of the embedding tables."""
-        self._sender.forget_departures()
+        self._sender.forget_staged()
         self._synchronized = None
         for table in self._tables:
             table.discard()
@@ -198,11 +198,11 @@ class DistributedOptimizer(torch.optim.Optimizer):
             self._updates.before_join(slots)
         self.kv.join(admits=admits)
         if admits:
-            self._state.welcome()
+            self._state.sync_newcomers()
         if isinstance(self._updates, ServerUpdates):
             self._updates.after_join(slots)
         steps, self._state.steps_since_join = self._state.steps_since_join, 0
-        while self.kv.num_workers > 1 and not self._level(slots, steps):
+        while self.kv.num_workers > 1 and not self._resync(slots, steps):
             pass
         if isinstance(self._updates, WorkerUpdates):
             self._updates.note_parameters()
@@ -243,21 +243,21 @@ class DistributedOptimizer(torch.optim.Optimizer):
             self._updates.note_parameters()
 
     def _enter(self) -> bool:
-        """Lets a restarted worker in. Its gradients are then those of parameters long past."""
+        """Admits this worker if it has restarted. Returns whether so: its gradients are stale."""
         if is_new := self._state.is_new:
             self.zero_grad()
             self.join()
         return is_new
 
-    def _level(self, slots: list[Slot], steps: int) -> bool:
-        """Copies from the worker that took most steps. False if that is lost meanwhile."""
+    def _resync(self, slots: list[Slot], steps: int) -> bool:
+        """Copies the model of the worker that took most steps. False if that worker is lost."""
         own = [slot.parameter for slot in slots if self.update_on == "worker"]
         # This round also keeps asynchronous workers from pushing before the others have pulled.
         progress = [steps, sum(map(checksum, own))]
         workers = self._collectives.gather("steps", progress)
         leader, caches = max(workers, key=lambda rank: workers[rank][0]), cache_names(self.model)
-        is_level = all(theirs == progress for theirs in workers.values())
-        if isinstance(self._updates, ServerUpdates) or is_level:
+        in_sync = all(theirs == progress for theirs in workers.values())
+        if isinstance(self._updates, ServerUpdates) or in_sync:
             return self._collectives.copy_from(leader, dict(self.model.named_buffers()), caches)
         if all(their_steps == steps for their_steps, _ in workers.values()):
             warnings.warn(
@@ -288,11 +288,11 @@ class DistributedOptimizer(torch.optim.Optimizer):
         return [each.grad for each in self._parameters() if each.grad is not None]
 
     def _check_gradients(self, unscaled: bool) -> None:
-        """Raises unless they are this worker's alone, as its backward pass has left them."""
+        """Raises unless the gradients are this worker's own, as its backward pass left them."""
         edited = gradient_edits.take_edited(self._parameters(), unscaled)
         if edited or not self._state.has_stepped:
             misuse.refuse_ddp(self.model)
-        self._sender.check_departures()
+        self._sender.check_staged()
         if edited:
             name = next(name for name, each in self.model.named_parameters() if each is edited[0])
             raise RuntimeError(
@@ -313,7 +313,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
             gradient.mul_(inverse)
         return inverse
 
-    def _unscaled_share(self, weight: float | None) -> GradientWeight:
+    def _unscaled_weight(self, weight: float | None) -> GradientWeight:
         has_scaler = hasattr(self, "found_inf")
         self._check_gradients(unscaled=has_scaler and getattr(self, "grad_scale", None) is None)
         if self._overlap and has_scaler and self.compression in ("2bit", "fp16"):
@@ -332,14 +332,14 @@ class DistributedOptimizer(torch.optim.Optimizer):
         slots = self._declared_slots()
         active = [slot for slot in slots if slot.active]
         updates.check_holder(active)
-        share = self._unscaled_share(weight)
+        weighting = self._unscaled_weight(weight)
         changed = updates.send_changes(active, at_step=True)
         if self._clipper and not self._averages:
-            share = GradientWeight(
-                share.weight, share.scale * self._clipper.clip(self._gradients())
+            weighting = GradientWeight(
+                weighting.weight, weighting.scale * self._clipper.clip(self._gradients())
             )
-        tables = [table.withhold(share.weight) for table in self._stepped_tables()]
-        contributions = updates.contributions(slots, share)
+        tables = [table.withhold(weighting.weight) for table in self._stepped_tables()]
+        contributions = updates.contributions(slots, weighting)
         if self._clipper and self._averages:
             self._clipper.clip(contributions=[*tables, *contributions.values()])
         for table in self._stepped_tables():
@@ -349,14 +349,14 @@ class DistributedOptimizer(torch.optim.Optimizer):
             after(inner, (inner,), {})
 
     def _average(
-        self, updates: WorkerUpdates, share: GradientWeight, loss: Any = None
+        self, updates: WorkerUpdates, weighting: GradientWeight, loss: Any = None
     ) -> tuple[Averaged, list[Contribution]]:
         """The tables' gradients are withheld, since the servers average them as they step."""
         rows = [each.grad for each in self._parameters() if isinstance(each, Placeholder)]
         overflowed = not all_finite(each for each in rows if each is not None)
-        tables = [table.withhold(share.weight) for table in self._stepped_tables()]
+        tables = [table.withhold(weighting.weight) for table in self._stepped_tables()]
         number = 0.0 if loss is None else torch.as_tensor(loss).item()
-        return updates.average(self._declared_slots(), share, number, overflowed), tables
+        return updates.average(self._declared_slots(), weighting, number, overflowed), tables
 
     def _step_locally(
         self,
@@ -366,13 +366,13 @@ class DistributedOptimizer(torch.optim.Optimizer):
         loss: Any,
     ) -> None:
         if self._synchronized is None:
-            share = self._unscaled_share(weight)
-            averaged, tables = self._average(updates, share, loss)
+            weighting = self._unscaled_weight(weight)
+            averaged, tables = self._average(updates, weighting, loss)
         else:
-            share, averaged = self._synchronized
-            if weight not in (None, share.weight):
+            weighting, averaged = self._synchronized
+            if weight not in (None, weighting.weight):
                 raise ValueError(
-                    f"synchronize() has taken the mean with a weight of {share.weight:g}; "
+                    f"synchronize() has taken the mean with a weight of {weighting.weight:g}; "
                     f"pass weight={weight:g} to that call"
                 )
             self._synchronized = None
@@ -384,7 +384,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
                     table.withhold(0.0)
                     table.push()
                 return
-            tables = [table.withhold(share.weight) for table in self._stepped_tables()]
+            tables = [table.withhold(weighting.weight) for table in self._stepped_tables()]
         if self._clipper:
             self._clipper.clip(self._gradients(), tables)
         first_loss = [averaged.loss]
@@ -397,12 +397,12 @@ class DistributedOptimizer(torch.optim.Optimizer):
             updates.note_parameters()
             own = closure()
             self._check_gradients(unscaled=False)
-            again, tables = self._average(updates, share, own)
+            again, tables = self._average(updates, weighting, own)
             if self._clipper:
                 self._clipper.clip(self._gradients(), tables)
             return torch.tensor(again.loss, dtype=torch.float64)
 
-        # Some optimizers copy every parameter that they have, which a table's would refuse.
+        # Some optimizers copy every parameter that they have, which a table's placeholder refuses.
         lenient = torch._C.DisableTorchFunctionSubclass if self._tables else contextlib.nullcontext
         with updates.following(averaged.schedule), lenient():
             self.optimizer.step(None if closure is None else mean_closure)

@@ -22,7 +22,7 @@ class ParameterWatch:
         self.reset()
 
     def reset(self) -> bool:
-        """Takes the parameter as it now is for unchanged. Returns whether its checksum was."""
+        """Makes the present values the baseline. Returns whether their checksum is unchanged."""
         self._note_arrival()
         before = self._checksum
         self._checksum = checksum(self._slot.parameter) if self._reads_values else 0
@@ -82,7 +82,7 @@ class ParameterWatch:
 
 
 def digest_of(changed: Sequence[Slot]) -> int:
-    """The same on workers that have made the same changes. A double holds it exactly."""
+    """A checksum of changed parameters, for workers to compare. A double holds it exactly."""
     return sum(1 + checksum(slot.parameter) for slot in changed) % 2**52
 
 

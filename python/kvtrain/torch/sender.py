@@ -15,20 +15,20 @@ from kvtrain.torch.contribution import Contribution
 from kvtrain.torch.fingerprint import fingerprint
 from kvtrain.torch.slots import Slot
 
-# By parameter, so that an optimizer takes over from the one that it replaces.
+# Gradient hooks by parameter, so that a new optimizer removes those of the one it replaces.
 _hooks: Any = WeakIdKeyDictionary()
 
 
 @dataclass(frozen=True)
 class GradientWeight:
-    """This worker's part in a round. With a weight of 0 it brings no gradients."""
+    """The weight of this worker's gradients in a round. With 0 it brings no gradients."""
 
     weight: float
-    # For gradients that left during the backward pass, before they could be unscaled or clipped.
+    # Multiplies gradients that were sent in the backward pass, before unscaling or clipping.
     scale: float = 1.0
 
 
-class _Departure:
+class _StagedGradient:
     def __init__(self, slot: Slot, gradient: torch.Tensor) -> None:
         self.slot = slot
         self.gradient = gradient
@@ -50,7 +50,7 @@ class Sender:
         self._refuses_edits = refuses_edits
         self._paused = False
         self._watched: set[Slot] = set()
-        self._departures: dict[str, _Departure] = {}
+        self._staged: dict[str, _StagedGradient] = {}
 
     def watch(self, slot: Slot, key: str) -> None:
         """With overlap, makes the slot's gradient leave under `key` as soon as it is ready."""
@@ -66,8 +66,8 @@ class Sender:
         def on_gradient(parameter: torch.Tensor) -> None:
             if (alive := sender()) and (same := watched()) and parameter.grad is not None:
                 if alive._overlap and not same.sparse:
-                    alive._depart(same, key, parameter.grad)
-                if key not in alive._departures:
+                    alive._stage(same, key, parameter.grad)
+                if key not in alive._staged:
                     alive.note_gradient(parameter)
 
         _hooks[slot.parameter] = slot.parameter.register_post_accumulate_grad_hook(on_gradient)
@@ -84,38 +84,38 @@ class Sender:
         finally:
             self._paused = before
 
-    def check_departures(self) -> None:
-        for departure in self._departures.values():
-            if not departure.is_intact():
+    def check_staged(self) -> None:
+        for staged in self._staged.values():
+            if not staged.is_intact():
                 raise RuntimeError(
-                    f"the gradient of {departure.slot.key!r} was changed after it had left; "
+                    f"the gradient of {staged.slot.key!r} was changed after it had left; "
                     "to clip it, pass max_grad_norm=, and for other changes use overlap=False"
                 )
 
-    def forget_departures(self) -> None:
-        self._departures.clear()
+    def forget_staged(self) -> None:
+        self._staged.clear()
 
     def contribution(
-        self, slot: Slot, key: str, share: GradientWeight, as_rows: bool
+        self, slot: Slot, key: str, weighting: GradientWeight, as_rows: bool
     ) -> Contribution:
         """The slot's gradient, which may have left already. Without `as_rows`, it goes whole."""
-        gradient = slot.parameter.grad if share.weight else None
+        gradient = slot.parameter.grad if weighting.weight else None
         whole = gradient if gradient is None or as_rows else gradient.to_dense()
-        contribution = Contribution(self._kv, key, whole, share.weight, slot.priority)
-        if self._departures.pop(key, None) and share.weight:
-            contribution.is_staged, contribution.scale = True, share.scale
+        contribution = Contribution(self._kv, key, whole, weighting.weight, slot.priority)
+        if self._staged.pop(key, None) and weighting.weight:
+            contribution.is_staged, contribution.scale = True, weighting.scale
         return contribution
 
-    def _depart(self, slot: Slot, key: str, gradient: torch.Tensor) -> None:
+    def _stage(self, slot: Slot, key: str, gradient: torch.Tensor) -> None:
         # Another tensor is a new gradient: the earlier one was dropped by zero_grad().
-        if (earlier := self._departures.pop(key, None)) and earlier.gradient is gradient:
-            self._departures[key] = earlier
+        if (earlier := self._staged.pop(key, None)) and earlier.gradient is gradient:
+            self._staged[key] = earlier
             raise RuntimeError(
                 f"the gradient of {slot.key!r} was changed after it had left; "
                 "to accumulate, run all backward passes but the last under no_sync(), "
                 "and checkpoint a layer that is used twice with use_reentrant=False"
             )
-        if not (self._paused or gradient.is_sparse or self._kv._outside):
+        if not (self._paused or gradient.is_sparse or self._kv._awaits_admission):
             gradient_edits.forget(slot.parameter)
             self._kv.stage(key, gradient, slot.priority)
-            self._departures[key] = _Departure(slot, gradient)
+            self._staged[key] = _StagedGradient(slot, gradient)

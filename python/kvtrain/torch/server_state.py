@@ -76,12 +76,12 @@ class ServerState:
                 for name, value in entries[parameter].items()
             }
         self._restore_peaks(entries)
-        if self._kv.rank == 0 and not self._kv._outside:
+        if self._kv.rank == 0 and not self._kv._awaits_admission:
             anew = {table.module.table.name for table in self._tables if table.starts_anew}
             self._write([each for each in self._convert(entries) if each.state or each.key in anew])
 
     def _slot_settings(self) -> Iterator[tuple[Slot, optim.Optimizer]]:
-        """Those of the parameters whose rule keeps any state on the servers."""
+        """The keys of the parameters whose optimizer keeps any state on the servers."""
         if self._updates:
             groups = self._updates.group_settings()
             for slot in self._slots.listed():
@@ -134,7 +134,7 @@ class ServerState:
         if self._updates:
             self._updates.declare(slots)
             self._updates.check_holder(slots)
-            # A model that was just loaded so takes effect before asynchronous workers go on.
+            # Send a model that was just loaded now, before asynchronous workers go on.
             self._updates.send_changes(slots)
         states = self._convert(entries)
         self._restore_peaks(entries)

@@ -48,14 +48,14 @@ class ServerUpdates:
         self._watches: dict[Slot, ParameterWatch] = {}
         self._stepped: set[Slot] = set()
         # Whether other workers' steps may be applied at any moment.
-        self._is_racing = self._kv.num_workers > 1 and not is_synchronous(self._kv)
+        self._is_asynchronous = self._kv.num_workers > 1 and not is_synchronous(self._kv)
         self.group_settings()
 
     def declare(self, slots: Sequence[Slot]) -> None:
-        """Gives those that are new rank 0's values, and new optimizer state."""
+        """Declares the keys of new parameters, with rank 0's values and no optimizer state."""
         kv = self._kv
         new = [slot for slot in slots if slot not in self._watches]
-        replace = any(slot.key in self._holder_of for slot in new) and not kv._outside
+        replace = any(slot.key in self._holder_of for slot in new) and not kv._awaits_admission
         if replace:
             kv.barrier(admits=False)
         for slot in new:
@@ -91,7 +91,7 @@ class ServerUpdates:
         Returns those that have changed otherwise than by max_norm.
         """
         changed = []
-        for slot in slots if not self._kv._outside else []:
+        for slot in slots if not self._kv._awaits_admission else []:
             if (watch := self._watches.get(slot)) is None or not self._holds(slot):
                 continue
             if slot.max_norm and len(ids := watch.take_renormed_rows()):
@@ -99,7 +99,7 @@ class ServerUpdates:
                 self._stepped.add(slot)
             if not watch.is_changed(at_step):
                 continue
-            if at_step and self._is_racing:
+            if at_step and self._is_asynchronous:
                 raise RuntimeError(
                     f"{slot.key!r} was changed on this worker, as by loading or clamping, which "
                     "would undo the other workers' asynchronous steps; call join() after the change"
@@ -112,17 +112,17 @@ class ServerUpdates:
         return changed
 
     def contributions(
-        self, slots: Sequence[Slot], share: GradientWeight
+        self, slots: Sequence[Slot], weighting: GradientWeight
     ) -> dict[Slot, Contribution]:
         self._send_settings(slots)
         return {
-            slot: self._sender.contribution(slot, slot.key, share, self._sends_rows(slot))
+            slot: self._sender.contribution(slot, slot.key, weighting, self._sends_rows(slot))
             for slot in slots
         }
 
     def step(self, contributions: dict[Slot, Contribution], changed: Sequence[Slot]) -> None:
         """`changed` is what `send_changes` has returned for this step."""
-        compares = self._kv.num_workers > 1 and not self._is_racing
+        compares = self._kv.num_workers > 1 and not self._is_asynchronous
         digest = digest_of(changed)
         digests = self._collectives.rows_async("changes", [1, digest]) if compares else None
         dense = [slot for slot in contributions if slot.active and not slot.sparse]
@@ -140,7 +140,7 @@ class ServerUpdates:
             raise differing_changes(changed)
 
     def before_join(self, slots: Sequence[Slot]) -> None:
-        # No synchronous round closes until this worker has joined, so none is undone.
+        # No synchronous round closes until this worker has joined, so no step is undone.
         self.send_changes([slot for slot in slots if slot.active or slot in self._stepped])
 
     def after_join(self, slots: Sequence[Slot]) -> None:
@@ -164,10 +164,10 @@ class ServerUpdates:
         return {"stepped": sorted(slot.key for slot in self._stepped)}
 
     def forget_state(self) -> None:
-        """The servers have all of it."""
+        """Does nothing, since the servers hold all of the optimizer's state."""
 
     def restore(self, slots: Sequence[Slot], progress: dict[str, Any]) -> None:
-        """A step leaves a parameter as compression lets workers see it, and a join exact."""
+        """Pulls the parameters: compressed where a step came last, and exact where a join did."""
         known = [slot for slot in slots if slot in self._watches]
         stepped = set(progress.get("stepped", []))
         self._stepped = {slot for slot in known if slot.key in stepped}

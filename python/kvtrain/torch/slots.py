@@ -10,7 +10,7 @@ import torch
 from kvtrain.store import KVStore
 from kvtrain.torch.placeholder import Placeholder
 
-# By key. Two models on one store would otherwise train one set of values.
+# The parameter of each key, or two models on one store would train one set of values.
 _owners = weakref.WeakKeyDictionary[KVStore, dict[str, weakref.ref[torch.nn.Parameter]]]()
 
 
@@ -32,7 +32,7 @@ class Slot:
 
 
 class Slots:
-    """Follows an optimizer, whose groups may grow."""
+    """The slots of an optimizer's parameters, kept up to date as its groups grow."""
 
     def __init__(
         self, model: torch.nn.Module, optimizer: torch.optim.Optimizer, kv: KVStore, prefix: str
@@ -44,7 +44,7 @@ class Slots:
         self._known: dict[torch.nn.Parameter, Slot | None] = {}
 
     def listed(self) -> list[Slot]:
-        """All but tables. Frozen ones have keys too, since workers may thaw them at any time."""
+        """The slots of all parameters but tables, frozen ones too: they may be unfrozen later."""
         listed = [
             (index, parameter)
             for index, group in enumerate(self._optimizer.param_groups)
@@ -58,7 +58,7 @@ class Slots:
         return [slot for _, parameter in listed if (slot := self._known[parameter])]
 
     def is_claimed(self, parameter: torch.nn.Parameter) -> bool:
-        """Whether any optimizer on this store has it."""
+        """Whether any optimizer on this store has the parameter."""
         return any(owner() is parameter for owner in self._owner_of.values())
 
     def _add(self, group_indices: dict[torch.nn.Parameter, int]) -> None:

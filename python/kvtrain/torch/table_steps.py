@@ -52,10 +52,10 @@ class TableStep:
             return
         self._send_settings()
         if earlier and earlier._listed_in is None:
-            _unlist(module.touched_rows, earlier._group)
+            _remove_from_group(module.touched_rows, earlier._group)
         if self._listed_in is None:
             # Loss scaling finds gradients through the groups.
-            _enlist(module.touched_rows, self._group)
+            _add_to_group(module.touched_rows, self._group)
         module.stepper = self
 
     @property
@@ -153,7 +153,7 @@ def table_steps(
     collectives: Collectives,
     sender: Sender,
 ) -> list[TableStep]:
-    """Frozen copies of tables are left out."""
+    """A `TableStep` for each of the model's tables, except frozen copies."""
     modules = [
         module
         for module in model.modules()
@@ -178,12 +178,12 @@ def _group_of(parameter: torch.nn.Parameter, groups: Sequence[Group]) -> int | N
     return next((index for index, listed in enumerate(lists) if listed), None)
 
 
-def _enlist(parameter: torch.nn.Parameter, group: Group) -> None:
+def _add_to_group(parameter: torch.nn.Parameter, group: Group) -> None:
     group["params"].append(parameter)
     group.get("param_names", []).append("touched_rows")
 
 
-def _unlist(parameter: torch.nn.Parameter, group: Group) -> None:
+def _remove_from_group(parameter: torch.nn.Parameter, group: Group) -> None:
     kept = [each is not parameter for each in group["params"]]
     for name in {"params", "param_names"} & group.keys():
         group[name] = list(itertools.compress(group[name], kept))

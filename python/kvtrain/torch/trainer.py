@@ -172,7 +172,7 @@ class Trainer:
 
         with noting_stop_signals() as signals, ignoring_output_errors():
             folder = self._folder_at(self.job_dir)
-            folder.agree_on_path(kv._native, kv._outside)
+            folder.agree_on_path(kv._native, kv._awaits_admission)
             resumed = SavedRun.newest_in(folder.checkpoints) if folder.resume else None
             data = RunData(
                 train_set,

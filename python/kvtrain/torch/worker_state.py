@@ -34,16 +34,16 @@ class WorkerState:
         self._tables = tables
         self._collectives = collectives
         self._kv = collectives.kv
-        # Until `welcome`, a restarted worker has nothing of what the others keep.
-        self.is_new = self._kv._outside
+        # Until `sync_newcomers`, a restarted worker has nothing of what the others keep.
+        self.is_new = self._kv._awaits_admission
         self.has_stepped = False
         self.steps_since_join = 0
 
         first_keys = [slot.key for slot in slots.listed()[:1]]
-        self._kv._followers.add("".join(first_keys) or prefix, self)
+        self._kv._checkpoint_hooks.add("".join(first_keys) or prefix, self)
 
-    def welcome(self, more: Callable[[], Any] = lambda: None) -> Any:
-        """All call it after a boundary that admits. Newcomers get a veteran's state.
+    def sync_newcomers(self, more: Callable[[], Any] = lambda: None) -> Any:
+        """Gives restarted workers another's state. All call it after a join that admits.
 
         Returns that worker's `more()` on a newcomer, and None on the others or if none is left.
         """

@@ -71,32 +71,32 @@ class WorkerUpdates:
         return sorted(map(_key, self._watches))
 
     def note_parameters(self) -> None:
-        """Takes the parameters as they now are for the same on all workers."""
+        """Records the parameters as the baseline that all workers have in common."""
         for watch in self._watches.values():
             watch.reset()
 
     def average(
-        self, slots: Sequence[Slot], share: GradientWeight, loss: float, overflowed: bool
+        self, slots: Sequence[Slot], weighting: GradientWeight, loss: float, overflowed: bool
     ) -> Averaged:
         """Replaces each gradient by the workers' mean, or by None if none of them has one."""
-        changed = self._level_changes(slots)
+        changed = self._sync_changes(slots)
         digest = digest_of(changed)
         self._rounds += 1
-        gradients = [slot.parameter.grad if share.weight else None for slot in slots]
+        gradients = [slot.parameter.grad if weighting.weight else None for slot in slots]
         uses = [(each is not None, each is not None and not each.is_sparse) for each in gradients]
         users = self._collectives.sum_async("users", np.ravel(uses))
-        figures = [loss, overflowed] if share.weight else [0.0, False]
+        figures = [loss, overflowed] if weighting.weight else [0.0, False]
         accounts = self._collectives.rows_async(
-            "step", [self._rounds, share.weight, digest, *figures, *self._schedule()]
+            "step", [self._rounds, weighting.weight, digest, *figures, *self._schedule()]
         )
 
-        means = {slot: self._contribute(slot, share) for slot in slots if not slot.sparse}
+        means = {slot: self._contribute(slot, weighting) for slot in slots if not slot.sparse}
         counts = users.wait().reshape(-1, 2)
         for slot, gradient, (any_user, dense_user) in zip(slots, gradients, counts, strict=True):
             mean = future.wait() if (future := means.get(slot)) else None
             if any_user and slot.sparse:
                 mean = mean_of_rows(
-                    self._collectives, _key(slot), gradient, slot.parameter, share.weight
+                    self._collectives, _key(slot), gradient, slot.parameter, weighting.weight
                 )
                 mean = mean.to_dense() if dense_user else mean
             elif any_user and mean is None:
@@ -105,7 +105,7 @@ class WorkerUpdates:
 
         table = accounts.wait()
         rounds, weights, digests, losses, overflows = table[:, :_FIGURES].T
-        if (digests[rounds > 0] != digest).any() and not self._are_level(slots):
+        if (digests[rounds > 0] != digest).any() and not self._are_in_sync(slots):
             raise differing_changes(changed)
         return Averaged(
             loss=float((weights / (weights.sum() or 1) * losses).sum()),
@@ -115,7 +115,7 @@ class WorkerUpdates:
 
     @contextlib.contextmanager
     def following(self, schedule: Sequence[float]) -> Iterator[None]:
-        """Workers that have had fewer batches have stepped their schedulers less often."""
+        """Uses the leading worker's schedule, since the others' schedulers may be behind."""
         groups = self._optimizer.param_groups
         own = [{name: group[name] for name in _SCHEDULED if name in group} for group in groups]
         numbers = iter(schedule)
@@ -130,7 +130,7 @@ class WorkerUpdates:
                 group.update(settings)
 
     def copy_state_from(self, source: int) -> bool:
-        """False if that worker is lost."""
+        """Copies the optimizer's state from worker `source`. False if that worker is lost."""
         state = self._collectives.broadcast(self._optimizer_state(), source)
         if state is not None and self._collectives.kv.rank != source:
             self._take_state(*state)
@@ -150,17 +150,17 @@ class WorkerUpdates:
         self.note_parameters()
 
     def _without_settings(self, numbers: Group) -> Group:
-        """What the optimizer's constructor takes is the script's to choose, and is not loaded."""
+        """Leaves out the constructor's arguments, which the script chooses and no load changes."""
         kinds = [kind for kind in type(self._optimizer).__mro__ if kind is not object]
         settings = {name for kind in kinds for name in inspect.signature(kind).parameters}
         return {name: value for name, value in numbers.items() if name not in settings}
 
-    def _are_level(self, slots: Sequence[Slot]) -> bool:
-        """One worker may have put values back, as after evaluating an average of them."""
+    def _are_in_sync(self, slots: Sequence[Slot]) -> bool:
+        """Whether all workers' parameters agree, as after one has restored those it changed."""
         digest = digest_of([slot for slot in slots if slot.active])
         return set(self._collectives.gather("changes", digest).values()) == {digest}
 
-    def _level_changes(self, slots: Sequence[Slot]) -> list[Slot]:
+    def _sync_changes(self, slots: Sequence[Slot]) -> list[Slot]:
         """Shortens the rows that max_norm has on any worker. Returns the others that changed."""
         for slot in slots:
             if slot.max_norm and self._collectives.kv.num_workers > 1:
@@ -174,7 +174,7 @@ class WorkerUpdates:
         return [slot for slot in slots if slot.active and self._watches[slot].is_changed()]
 
     def _optimizer_state(self) -> tuple[dict[int, Any], list[Group]]:
-        """Some optimizers keep state in their groups. What is scheduled stays each worker's own."""
+        """The optimizer's state, with any in its groups, but not the scheduled settings."""
         with tables_left_out():
             own = self._optimizer.state_dict()
         numbers = [
@@ -197,13 +197,13 @@ class WorkerUpdates:
     def _schedule(self) -> list[float]:
         return [number for group in self._optimizer.param_groups for number in _scheduled(group)]
 
-    def _contribute(self, slot: Slot, share: GradientWeight) -> Future[Any] | None:
+    def _contribute(self, slot: Slot, weighting: GradientWeight) -> Future[Any] | None:
         if not slot.active:
-            self._collectives.kv.push(_key(slot), None, weight=share.weight)
+            self._collectives.kv.push(_key(slot), None, weight=weighting.weight)
             return None
         own = slot.parameter.grad
         out = torch.empty_like(slot.parameter) if own is None or own.is_sparse else own
-        return self._sender.contribution(slot, _key(slot), share, as_rows=False).pushpull(out)
+        return self._sender.contribution(slot, _key(slot), weighting, as_rows=False).pushpull(out)
 
 
 # The numbers that each worker tells the others in a step, before its schedule.

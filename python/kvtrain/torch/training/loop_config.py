@@ -93,7 +93,7 @@ def loop_config(
         "summary": _summary_settings(optimizer, schedule, metrics, data),
         "nonfinite_tensors": _nonfinite_constants(optimizer.model),
         "checkpoint_every": checkpoint_every,
-        "rejoining": optimizer.kv._outside,
+        "rejoining": optimizer.kv._awaits_admission,
     }
     return json.dumps(config)
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from kvtrain import _core
-from kvtrain.checkpoints import Followers
+from kvtrain.checkpoints import CheckpointHooks
 from kvtrain.torch import packing
 from kvtrain.torch.optimizer import DistributedOptimizer
 from kvtrain.torch.training import random_state
@@ -60,7 +60,7 @@ class SavedRun:
     def newest_in(cls, checkpoints: Path) -> "SavedRun | None":
         """Reads it without a load."""
         text = _core.read_extra(checkpoints)
-        return None if text is None else cls(Followers().unpack(text, refresh=False))
+        return None if text is None else cls(CheckpointHooks().unpack(text, refresh=False))
 
     def record(self) -> str:
         """For the loop."""

@@ -176,7 +176,7 @@ class StreamReader:
     def _are_worker_copies(self) -> bool:
         kv, tag = self._kv, f"kvtrain/stream/{self._name}"
         own = [self._sample]
-        entries = kv.last_gather(tag=tag) if kv._outside else kv.all_gather(own, tag=tag)
+        entries = kv.last_gather(tag=tag) if kv._awaits_admission else kv.all_gather(own, tag=tag)
         copies = are_copies([entry[0] for entry in entries if entry])
         if copies is None:
             raise ValueError(

@@ -56,9 +56,9 @@ class TorchTrainable:
     ) -> None:
         """Gives a restarted worker the state that lives on the others."""
         self.job_dir = folder.path
-        self._kv._outside = False
+        self._kv._awaits_admission = False
         was_new = self._optimizer._state.is_new
-        if (schedule := self._optimizer._state.welcome(self._schedule.state)) is not None:
+        if (schedule := self._optimizer._state.sync_newcomers(self._schedule.state)) is not None:
             self._schedule.restore(schedule)
         elif was_new and phase != _core.TrainPhase.begin:
             self._recover_alone(progress, folder.checkpoints)

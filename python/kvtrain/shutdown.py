@@ -11,7 +11,7 @@ from kvtrain import _core
 _LAST = -(2**31)
 
 
-class Ending:
+class Shutdown:
     """Ends a store's part in the job, once. It holds no reference to the `KVStore`."""
 
     def __init__(self, store: _core.Store) -> None:
@@ -37,7 +37,7 @@ class Ending:
             cause = ": ".join(filter(None, [type(error).__name__, str(error)]))
             self._store.abort(cause.encode(errors="replace").decode())
 
-    def end_unasked(self) -> None:
+    def end_implicitly(self) -> None:
         """For a store that is dropped, or still open when the interpreter exits."""
         error = _uncaught_exception()
         self._end_or_fail_exit(None if error is self._earlier_exception else error)
