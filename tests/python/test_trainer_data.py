@@ -167,7 +167,7 @@ def test_random_augmentation_resumes_and_other_data_does_not(tmp_path):
     fit(first := Augmented(labels), 1)
     assert first.reads == 100 + 32
     assert fit(Augmented(labels, folder="moved"), 2)["epochs"] == 2
-    other = Augmented([(label + 1) % 10 for label in labels])
+    other = Augmented([label if number < 60 else 9 - label for number, label in enumerate(labels)])
     with pytest.raises(ValueError, match=r"content of train_set has changed.*check_data=False"):
         fit(other, 3)
     assert fit(other, 3, check_data=False)["epochs"] == 3

@@ -27,7 +27,7 @@ bool SamplesDiffer(const json& a, const json& b) {
     if (own.size() != theirs.size()) return true;
     size_t different = 0;
     for (size_t i = 0; i < own.size(); ++i) different += own[i] != theirs[i] ? 1 : 0;
-    if (different > 0 && 4 * different >= 3 * own.size()) return true;
+    if (different > 0 && 4 * different >= own.size()) return true;
   }
   return false;
 }

@@ -15,8 +15,8 @@ namespace kvtrain::loop {
 // and a setting that a checkpoint lacks counts as unchanged.
 //
 // A value that is itself an object is a sample of a dataset: for each field of an example, the
-// hashes of a few examples. Two samples differ if three quarters of one field's hashes do, which
-// random augmentation of an example now and then does not bring about.
+// hashes of a few examples. Two samples differ if a quarter of one field's hashes do. Rare random
+// augmentation changes fewer, and other labels of two classes change about half.
 struct RunSettings {
   // The groups that a resumed run must keep, and the rest, as checkpoints store them.
   nlohmann::json Fixed() const;
