@@ -33,7 +33,7 @@ absl::Status CopyStore(const KeyLayout& layout, Store& from, Store& to) {
   const StoredShard target{layout, 0, to, false};
   // A frame may arrive at any alignment.
   const auto shifted =
-      std::make_shared<std::string>(" " + TextOf(SnapshotOf({0, 1, {&source, 1}})));
+      std::make_shared<std::string>(std::string(" ") + TextOf(SnapshotOf({0, 1, {&source, 1}})));
   return RestoreSnapshot({0, 1, {&target, 1}}, {shifted, shifted->data() + 1, shifted->size() - 1});
 }
 

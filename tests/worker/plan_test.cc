@@ -220,14 +220,15 @@ TEST(RunRecord, AnEpochIsDividedAnewOnlyWhereThatIsExact) {
   EXPECT_THAT(on_three_workers({10, 10}, false), ElementsAre(7, 7, 6));
 }
 
-TEST(RunSettings, SamplesDifferOnlyIfMostOfAFieldThatBothHaveDoes) {
+TEST(RunSettings, SamplesDifferIfAQuarterOfAFieldThatBothHaveDoes) {
   const auto check = [](const char* saved) {
-    const RunSettings settings{.data = nlohmann::json::parse(R"({"set": {"x": [1, 2, 3, 4]}})")};
+    const RunSettings settings{
+        .data = nlohmann::json::parse(R"({"set": {"x": [1, 2, 3, 4, 5, 6, 7, 8]}})")};
     return settings.CheckCanResume({{"set", nlohmann::json::parse(saved)}}, {});
   };
-  EXPECT_OK(check(R"({"x": [1, 2, 0, 0]})"));
-  EXPECT_OK(check(R"({"y": [0, 0, 0, 0]})"));
-  EXPECT_ERROR(check(R"({"x": [1, 0, 0, 0]})"), "set has changed");
+  EXPECT_OK(check(R"({"x": [1, 2, 3, 4, 5, 6, 7, 0]})"));
+  EXPECT_OK(check(R"({"y": [0, 0, 0, 0, 0, 0, 0, 0]})"));
+  EXPECT_ERROR(check(R"({"x": [1, 2, 3, 4, 5, 6, 0, 0]})"), "set has changed");
 }
 
 }  // namespace

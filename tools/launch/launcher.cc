@@ -24,7 +24,7 @@ JobOutcome RunUntilDone(LaunchOptions& options, const JobFolderLock& folder_lock
       return outcome;
     }
     // Until the job has trained, any checkpoint in its folder is an earlier run's.
-    if (outcome.trained) options.worker_environment["KVTRAIN_RESUME"] = "1";
+    if (outcome.trained) options.worker_environment["KVTRAIN_RESUME"] = std::string("1");
     const int limit = options.shape.max_restarts;
     PrintWarning(absl::StrCat(outcome.status.message(), "; starting the job again",
                               outcome.trained ? ", from its last checkpoint if it has one" : "",
