@@ -13,7 +13,7 @@ absl::StatusOr<Key*> DeclareTag(Session& session, std::string_view tag) {
   const std::unique_lock lock = session.Lock();
   KVTRAIN_TRY(session.CheckOpen());
   const std::string name = KeyLayout::NameOfTag(tag);
-  if (const absl::StatusOr<Key*> key = session.catalog.FindKey(name);
+  if (absl::StatusOr<Key*> key = session.catalog.FindKey(name);
       key.ok() && (*key)->layout.is_gather()) {
     return key;
   }
