@@ -5,7 +5,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/str_replace.h"
+#include "kvstore/base/shell_quoted.h"
 #include "kvstore/base/status.h"
 #include "kvstore/checkpoint/folder.h"
 #include "worker/report/run_results.h"
@@ -21,7 +21,7 @@ std::string ShellWord(const std::string& text) {
   const bool plain = std::ranges::all_of(text, [](char letter) {
     return absl::ascii_isalnum(letter) || absl::StrContains("/._-", letter);
   });
-  return plain ? text : absl::StrCat("'", absl::StrReplaceAll(text, {{"'", R"('\'')"}}), "'");
+  return plain ? text : ShellQuoted(text);
 }
 
 }  // namespace

@@ -7,8 +7,8 @@
 #include <fstream>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
+#include "kvstore/base/shell_quoted.h"
 #include "kvstore/base/status.h"
 #include "kvstore/transport/address.h"
 #include "kvstore/wire/limits.h"
@@ -19,10 +19,6 @@ namespace {
 
 // By default sshd drops connections when 10 have yet to log in.
 constexpr int kMaxStartsOnOneHost = 6;
-
-std::string ForShell(const std::string& word) {
-  return absl::StrCat("'", absl::StrReplaceAll(word, {{"'", R"('\'')"}}), "'");
-}
 
 bool IsName(const std::string& text) {
   return !text.empty() && text.front() != '-' && std::all_of(text.begin(), text.end(), [](char c) {
@@ -67,7 +63,7 @@ std::vector<std::string> Cluster::AgentCommand(const Host& host) const {
     case Kind::kSsh:
       command = SshCommand(host);
       command.insert(command.end(),
-                     {host.Login(), "exec " + ForShell(program) + " agent " + protocol});
+                     {host.Login(), "exec " + ShellQuoted(program) + " agent " + protocol});
       return command;
     case Kind::kSlurm:
       command = {"srun",    "--nodes=1",       "--ntasks=1", "--nodelist=" + host.name, "--overlap",
