@@ -3,6 +3,7 @@
 import functools
 import logging
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from kvtrain import _core
@@ -29,6 +30,32 @@ def export_tensor(tensor: Any) -> Any:
 def can_stay(tensor: Any) -> bool:
     """Whether a torch tensor of a dense key is used on its GPU, and not copied through the host."""
     return bool(tensor.is_cuda and tensor.element_size() == 4 and _is_usable(tensor.device.index))
+
+
+def host_buffer(shape: Sequence[int], dtype: Any, like: Any) -> Any:
+    """An empty tensor on the host. If `like` is on a GPU it is pinned, and torch reuses it."""
+    return sys.modules["torch"].empty(shape, dtype=dtype, device="cpu", pin_memory=like.is_cuda)
+
+
+def to_host(tensors: Sequence[Any]) -> list[Any]:
+    """The tensors on the host, after one wait for each GPU that holds any."""
+    copies = [
+        host_buffer(each.shape, each.dtype, each).copy_(each.detach(), non_blocking=True)
+        if each.is_cuda
+        else each.cpu()
+        for each in tensors
+    ]
+    for ordinal in {each.get_device() for each in tensors if each.is_cuda}:
+        sys.modules["torch"].cuda.current_stream(ordinal).synchronize()
+    return copies
+
+
+def to_device(tensor: Any, like: Any) -> Any:
+    """A host tensor on the device of `like`. It does not wait, so leave `tensor` as it is."""
+    if not like.is_cuda:
+        return tensor.to(like.device)
+    with sys.modules["torch"]._C.DisableTorchFunctionSubclass():
+        return like.new_empty(tensor.shape, dtype=tensor.dtype).copy_(tensor, non_blocking=True)
 
 
 @functools.cache
