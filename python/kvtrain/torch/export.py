@@ -8,6 +8,7 @@ import numpy.typing as npt
 import torch
 
 from kvtrain.torch.embedding import TableModule
+from kvtrain.torch.names import plain_name
 from kvtrain.torch.table_entries import tables_left_out
 
 Exported = tuple[str, str, tuple[int, ...], npt.NDArray[np.uint8]]
@@ -44,7 +45,7 @@ def check_exportable(model: torch.nn.Module) -> None:
 
 
 def export(model: torch.nn.Module) -> list[Exported]:
-    """The `state_dict`, with tables of any size under their own names. The widest types lead."""
+    """The uncompiled model's `state_dict`, with tables under their own names. Wide types lead."""
     tensors = _local_state(model)
     for module in model.modules():
         if isinstance(module, TableModule):
@@ -73,7 +74,7 @@ def from_entry(entry: dict[str, Any]) -> torch.Tensor:
 
 def _local_state(model: torch.nn.Module) -> dict[str, Any]:
     with tables_left_out():
-        return dict(model.state_dict())
+        return {plain_name(name): value for name, value in model.state_dict().items()}
 
 
 def _bytes_of(tensor: torch.Tensor) -> npt.NDArray[np.uint8]:

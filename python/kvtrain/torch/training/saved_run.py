@@ -9,6 +9,7 @@ import torch
 from kvtrain import _core
 from kvtrain.checkpoints import CheckpointHooks
 from kvtrain.torch import packing
+from kvtrain.torch.names import plain_name
 from kvtrain.torch.optimizer import DistributedOptimizer
 from kvtrain.torch.training import random_state
 from kvtrain.torch.training.schedule import Schedule
@@ -93,5 +94,5 @@ def _exported_names(model: torch.nn.Module, prefix: str) -> dict[str, list[str]]
     names: dict[Any, list[str]] = {}
     for listing in (model.named_parameters, model.named_buffers):
         for name, tensor in listing(remove_duplicate=False):
-            names.setdefault(tensor, []).append(name)
+            names.setdefault(tensor, []).append(plain_name(name))
     return {prefix + each[0]: each for each in names.values() if prefix or len(each) > 1}
