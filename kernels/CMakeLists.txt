@@ -1,6 +1,6 @@
 # What the KVStore needs: codecs, sums and optimizers.
 kvtrain_library(kernels
-  SOURCES cpu/codecs.cc cpu/host_device.cc cpu/update.cc optimizer.cc ternary_row.cc
+  SOURCES cpu/codecs.cc cpu/host_device.cc cpu/normal.cc cpu/update.cc optimizer.cc ternary_row.cc
   PRIVATE hwy::hwy)
 
 # What loads the GPU library.

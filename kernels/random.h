@@ -30,6 +30,9 @@ class Random {
   // An independent generator for each `purpose`.
   Random Fork(uint64_t purpose) const { return Random(state_ ^ Scramble(purpose)); }
 
+  // The nth call to Bits from here on gives RandomBits(key(), n).
+  uint64_t key() const { return state_; }
+
   uint64_t Bits() { return Scramble(state_ += kRandomStep); }
   uint64_t Below(uint64_t bound) { return Bits() % bound; }
 

@@ -26,6 +26,7 @@ kvtrain_library(kvstore
     client/link.cc
     client/operation.cc
     client/row_operation.cc
+    client/row_routes.cc
     client/state_operations.cc
     client/tensor_access.cc
     client/threshold_watch.cc

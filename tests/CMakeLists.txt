@@ -19,6 +19,7 @@ kvtrain_tests(unit
   kernels/codecs_test.cc
   kernels/device_test.cc
   kernels/half_test.cc
+  kernels/normal_test.cc
   kernels/ops/activations_test.cc
   kernels/ops/copies_test.cc
   kernels/ops/losses_test.cc

@@ -1,7 +1,10 @@
 #include "kernels/cpu/update.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
+
+#include "kernels/cpu/rows.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/update.cc"
@@ -56,10 +59,19 @@ struct Lanes {
 };
 
 struct Job {
+  // Call it before each row, in order. A row's cache miss then overlaps the arithmetic of earlier
+  // ones.
+  HWY_INLINE void PrefetchAhead(size_t row) const {
+    const size_t end = std::min(rows.size(), row + kRowsAhead + 1);
+    for (size_t i = row == 0 ? 1 : row + kRowsAhead; i < end; ++i) PrefetchRow(rows[i], row_bytes);
+  }
+
   double step;
   RowFormat format;
   const void* gradients;
   std::span<std::byte* const> rows;
+  // Of the values and their state.
+  size_t row_bytes = 0;
 };
 
 // Calls rule(lanes, gradient) over all of the job's values.
@@ -67,7 +79,9 @@ template <typename T, typename Settings, typename Rule>
 HWY_INLINE void ApplyRule(const Settings& settings, const Job& job, const Rule& rule) {
   const size_t width = job.format.width;
   const T* sum = static_cast<const T*>(job.gradients);
-  for (std::byte* row : job.rows) {
+  for (size_t r = 0; r < job.rows.size(); ++r) {
+    job.PrefetchAhead(r);
+    std::byte* const row = job.rows[r];
     ForEachVector<T>(width, [=](auto d, size_t i) HWY_ATTR {
       const Lanes<decltype(d)> lanes{reinterpret_cast<T*>(row) + i, width};
       rule(lanes, lanes.Gradient(settings, sum + i));
@@ -147,6 +161,7 @@ void Step(optim::RowAdagrad adagrad, const Job& job) {
   if (!job.format.sparse) return StepAdagrad<T>(adagrad, job);
   const size_t width = job.format.width;
   for (size_t r = 0; r < job.rows.size(); ++r) {
+    job.PrefetchAhead(r);
     T* row = reinterpret_cast<T*>(job.rows[r]);
     const T* sum = static_cast<const T*>(job.gradients) + r * width;
     // One lane at a time, so that the order of the sum does not depend on the vector width.
@@ -213,7 +228,9 @@ void Step(optim::Ftrl ftrl, const Job& job) {
 
 void UpdateRows(const optim::Optimizer& optimizer, uint64_t step, const RowFormat& format,
                 const void* gradients, std::span<std::byte* const> rows) {
-  const Job job{static_cast<double>(step), format, gradients, rows};
+  const size_t values = format.width + StateValues(optimizer, format);
+  const Job job{static_cast<double>(step), format, gradients, rows,
+                values * (format.doubles ? sizeof(double) : sizeof(float))};
   std::visit(
       [&](const auto& settings)
           HWY_ATTR { format.doubles ? Step<double>(settings, job) : Step<float>(settings, job); },

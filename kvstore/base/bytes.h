@@ -19,6 +19,7 @@ class Bytes {
   const std::byte* data() const { return data_.get(); }
   size_t size() const { return size_; }
   bool empty() const { return size_ == 0; }
+  Bytes Slice(size_t offset, size_t size) const { return {data_, data() + offset, size}; }
 
  private:
   std::shared_ptr<const std::byte> data_;

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
+#include "kernels/portable.h"
 #include "kernels/random.h"
 
 namespace kvtrain {
@@ -18,28 +21,36 @@ class IdMerger {
   // Starts a batch of at most `count` ids.
   void Reset(size_t count);
 
-  void Prefetch(uint64_t id) const { __builtin_prefetch(&slots_[HomeOf(id)]); }
-
-  uint32_t Add(uint64_t id) {
+  // Adds `count` ids, which may lie at any alignment, and calls visit(i, number) for each in turn.
+  template <typename Visit>
+  void AddEach(const void* ids, size_t count, Visit visit) {
+    // Locals, which the compiler need not read again after each of the visitor's stores.
+    uint32_t* const slots = slots_.data();
+    uint64_t* const distinct = distinct_.data();
     const size_t mask = slots_.size() - 1;
-    for (size_t i = HomeOf(id);; i = (i + 1) & mask) {
-      if (slots_[i] == kEmpty) {
-        slots_[i] = static_cast<uint32_t>(distinct_.size());
-        distinct_.push_back(id);
-      }
-      if (distinct_[slots_[i]] == id) return slots_[i];
+    uint32_t size = size_;
+    for (size_t i = 0; i < count; ++i) {
+      const auto id = LoadAt<uint64_t>(ids, i);
+      // An empty slot is read as the next number, whose id is stored beforehand. So the only branch
+      // is on a collision, and not on whether the id is new, which no processor can predict.
+      distinct[size] = id;
+      size_t place = Scramble(~id) & mask;
+      while (distinct[std::min(slots[place], size)] != id) place = (place + 1) & mask;
+      const uint32_t number = slots[place] = std::min(slots[place], size);
+      size += number == size ? 1 : 0;
+      visit(i, number);
     }
+    size_ = size;
   }
 
-  const std::vector<uint64_t>& distinct() const { return distinct_; }
+  std::span<const uint64_t> distinct() const { return {distinct_.data(), size_}; }
 
  private:
   static constexpr uint32_t kEmpty = ~uint32_t{0};
 
-  size_t HomeOf(uint64_t id) const { return Scramble(~id) & (slots_.size() - 1); }
-
   std::vector<uint32_t> slots_;
   std::vector<uint64_t> distinct_;
+  uint32_t size_ = 0;
 };
 
 }  // namespace kvtrain

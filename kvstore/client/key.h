@@ -15,6 +15,8 @@
 
 namespace kvtrain {
 
+class RowRoutes;
+
 // What a client holds for a key that it has declared.
 struct Key {
   void ForgetResidual() {
@@ -61,6 +63,8 @@ struct Key {
   bool residual_dropped = false;
   // Seeds the rounding of compressed rows.
   uint64_t row_pushes = 0;
+  // The routes of the latest pull of rows, for a push of the same ids.
+  std::shared_ptr<const RowRoutes> routes;
 
   // The values that 2bit-auto lets workers see, and each chunk's version of them. The calling
   // thread allocates them once; their contents belong to the thread that runs the core. A

@@ -1,18 +1,14 @@
 #include "kvstore/client/row_operation.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include "kernels/cpu/codecs.h"
+#include "kernels/cpu/rows.h"
 #include "kvstore/base/status.h"
-#include "kvstore/wire/limits.h"
 
 namespace kvtrain {
 namespace {
-
-// How many ids or rows ahead to prefetch.
-constexpr size_t kLookAhead = 16;
 
 struct RowEncodings {
   Encoding push;
@@ -70,9 +66,12 @@ absl::Status RowOperation::AddPull(std::span<const uint64_t> ids, Tensor out, bo
   pull = PullSpec{create ? proto::Pull::VALUES : proto::Pull::STORED_VALUES,
                   exact ? whole : EncodingsOf(*key).pull, key->follows_job_compression()};
   out_ = out;
-  KVTRAIN_TRY(PlaceIds(ids, 0).status());
+  KVTRAIN_TRY(routes_->Assign(key->layout, ids));
+  key->routes = routes_;
+  PlaceIds(*routes_, 0);
   const size_t width = key->layout.row_width();
-  bytes_saved = places_.size() * (EncodedBytes(whole, width) - EncodedBytes(pull->encoding, width));
+  bytes_saved = routes_->distinct_count() *
+                (EncodedBytes(whole, width) - EncodedBytes(pull->encoding, width));
   std::erase_if(parts, [](const Part& part) { return part.bytes == 0; });
   return absl::OkStatus();
 }
@@ -81,73 +80,52 @@ void RowOperation::AddPullOfAll(proto::Pull::Subject subject) {
   pull = PullSpec{subject, WholeEncoding(key->layout.dtype())};
 }
 
-absl::StatusOr<std::byte*> RowOperation::PlaceIds(std::span<const uint64_t> ids, size_t row_bytes) {
-  const KeyLayout& layout = key->layout;
-  if (ids.size() > IdMerger::kMaxIds) {
-    return Invalid(layout.Label(), ": a call takes at most ", IdMerger::kMaxIds, " ids");
-  }
-  merger_.Reset(ids.size());
-  numbers_.resize(ids.size());
-  for (size_t i = 0; i < ids.size(); ++i) {
-    if (i + kLookAhead < ids.size()) merger_.Prefetch(ids[i + kLookAhead]);
-    numbers_[i] = merger_.Add(ids[i]);
-  }
+absl::StatusOr<const RowRoutes*> RowOperation::RoutesOfPush(std::span<const uint64_t> ids) {
+  if (key->routes != nullptr && key->routes->IsOf(ids)) return key->routes.get();
+  KVTRAIN_TRY(routes_->Assign(key->layout, ids));
+  return routes_.get();
+}
 
-  id_counts_.assign(layout.partitions(), 0);
-  places_.resize(merger_.distinct().size());
-  for (size_t i = 0; i < places_.size(); ++i) {
-    const uint64_t id = merger_.distinct()[i];
-    if (!layout.is_table()) KVTRAIN_TRY(layout.CheckRow(id));
-    const uint32_t partition = layout.PartitionOfRow(id);
-    places_[i] = {partition, static_cast<uint32_t>(id_counts_[partition]++)};
-  }
-
-  const size_t max_rows =
-      kMaxFrameBytes / (sizeof(uint64_t) + layout.WorkingBytes(layout.row_width()));
+void RowOperation::PlaceIds(const RowRoutes& routes, size_t row_bytes) {
+  const size_t entry_bytes = sizeof(uint64_t) + row_bytes;
+  std::byte* const frames = payload.Prepare(routes.distinct_count() * entry_bytes, key->arena);
+  rows_.resize(parts.size());
   size_t offset = 0;
   for (Part& part : parts) {
-    if (id_counts_[part.partition] > max_rows) {
-      return Invalid(layout.Label(), ": one call may move at most ", max_rows,
-                     " rows of one partition, not ", id_counts_[part.partition]);
-    }
+    const std::span<const uint64_t> ids = routes.IdsOf(part.partition);
     part.offset = offset;
-    part.bytes = id_counts_[part.partition] * (sizeof(uint64_t) + row_bytes);
+    part.bytes = ids.size() * entry_bytes;
+    rows_[part.partition] = std::ranges::copy(std::as_bytes(ids), frames + offset).out;
     offset += part.bytes;
   }
-
-  std::byte* frames = payload.Prepare(offset, key->arena);
-  for (size_t i = 0; i < places_.size(); ++i) {
-    StoreAt(frames + parts[places_[i].partition].offset, places_[i].index, merger_.distinct()[i]);
-  }
-  return frames;
 }
 
-template <typename Target>
-void RowOperation::MergeRows(const std::byte* working_rows, Target target) const {
+void RowOperation::MergeRows(const RowRoutes& routes, const std::byte* working_rows,
+                             std::span<std::byte* const> sums) {
   const size_t width = key->layout.row_width();
   const size_t row_bytes = key->layout.WorkingBytes(width);
-  uint32_t seen = 0;
-  for (size_t i = 0; i < numbers_.size(); ++i) {
-    if (i + kLookAhead < numbers_.size()) __builtin_prefetch(target(numbers_[i + kLookAhead]), 1);
-    const std::byte* row = working_rows + i * row_bytes;
-    if (numbers_[i] < seen) {
-      cpu::Decode(key->layout.working(), row, width, {.add = true}, target(numbers_[i]));
+  const std::span<const RowRoutes::Place> places = routes.places();
+  rows_seen_.assign(sums.size(), 0);
+  const std::span<uint32_t> seen = rows_seen_;
+  const auto sum_of = [&](size_t i) {
+    return sums[places[i].partition] + places[i].index * row_bytes;
+  };
+  for (size_t i = 0; i < places.size(); ++i, working_rows += row_bytes) {
+    if (i + cpu::kRowsAhead < places.size())
+      cpu::PrefetchRow(sum_of(i + cpu::kRowsAhead), row_bytes);
+    if (places[i].index < seen[places[i].partition]) {
+      cpu::Decode(key->layout.working(), working_rows, width, {.add = true}, sum_of(i));
     } else {
-      std::memcpy(target(seen++), row, row_bytes);
+      ++seen[places[i].partition];
+      cpu::CopyRow(working_rows, row_bytes, sum_of(i));
     }
   }
-}
-
-std::byte* RowOperation::RowInFrame(std::byte* frames, uint32_t number, size_t row_bytes) const {
-  const auto [partition, index] = places_[number];
-  return frames + parts[partition].offset + id_counts_[partition] * sizeof(uint64_t) +
-         index * row_bytes;
 }
 
 absl::Status RowOperation::PlaceRows(std::span<const uint64_t> ids, const std::byte* working_rows) {
-  const size_t row_bytes = key->layout.WorkingBytes(key->layout.row_width());
-  KVTRAIN_ASSIGN(std::byte* const frames, PlaceIds(ids, row_bytes));
-  MergeRows(working_rows, [&](uint32_t number) { return RowInFrame(frames, number, row_bytes); });
+  KVTRAIN_ASSIGN(const RowRoutes* const routes, RoutesOfPush(ids));
+  PlaceIds(*routes, key->layout.WorkingBytes(key->layout.row_width()));
+  MergeRows(*routes, working_rows, rows_);
   return absl::OkStatus();
 }
 
@@ -155,19 +133,30 @@ absl::StatusOr<uint64_t> RowOperation::PlaceCompressedRows(std::span<const uint6
                                                            const std::byte* rows, Random rounding) {
   const size_t width = key->layout.row_width();
   const size_t row_bytes = EncodedBytes(push->codec.encoding, width);
-  KVTRAIN_ASSIGN(std::byte* const frames, PlaceIds(ids, row_bytes));
-  merged_rows_.resize(places_.size() * width);
-  MergeRows(rows, [&](uint32_t number) { return &merged_rows_[number * width]; });
+  KVTRAIN_ASSIGN(const RowRoutes* const routes, RoutesOfPush(ids));
+  PlaceIds(*routes, row_bytes);
+
+  merged_rows_.resize(routes->distinct_count() * width);
+  merged_starts_.clear();
+  float* sum = merged_rows_.data();
+  for (const Part& part : parts) {
+    merged_starts_.push_back(reinterpret_cast<std::byte*>(sum));
+    sum += routes->IdsOf(part.partition).size() * width;
+  }
+  MergeRows(*routes, rows, merged_starts_);
 
   uint64_t marked = 0;
-  for (uint32_t number = 0; number < places_.size(); ++number) {
-    const Codec codec{.encoding = push->codec.encoding,
-                      .seed = rounding.Fork(merger_.distinct()[number]).Bits()};
-    marked += cpu::Encode(codec, &merged_rows_[number * width], width, nullptr,
-                          RowInFrame(frames, number, row_bytes))
-                  .marked_blocks;
+  sum = merged_rows_.data();
+  for (const Part& part : parts) {
+    std::byte* encoded = rows_[part.partition];
+    for (const uint64_t id : routes->IdsOf(part.partition)) {
+      const Codec codec{.encoding = push->codec.encoding, .seed = rounding.Fork(id).Bits()};
+      marked += cpu::Encode(codec, sum, width, nullptr, encoded).marked_blocks;
+      sum += width;
+      encoded += row_bytes;
+    }
   }
-  bytes_saved = places_.size() * (width * sizeof(float) - row_bytes);
+  bytes_saved = routes->distinct_count() * (width * sizeof(float) - row_bytes);
   return marked;
 }
 
@@ -180,27 +169,35 @@ absl::Status RowOperation::Absorb(const Part& part, const proto::Reply& reply, c
   const size_t row_bytes = EncodedBytes(pull->encoding, width);
   const bool all_rows = pull->subject == proto::Pull::ALL_ROWS;
   if (all_rows ? frame.size() % (sizeof(uint64_t) + row_bytes) != 0
-               : frame.size() != id_counts_[part.partition] * row_bytes) {
+               : frame.size() != routes_->IdsOf(part.partition).size() * row_bytes) {
     return absl::DataLossError(key->layout.Label() + ": a server's reply does not fit the rows");
   }
   replies_[part.partition] = frame;
   if (all_rows || open_parts > 1 || !status.ok()) return absl::OkStatus();
 
+  WriteOutput();
+  std::fill(replies_.begin(), replies_.end(), Bytes());
+  return absl::OkStatus();
+}
+
+void RowOperation::WriteOutput() {
+  const size_t width = key->layout.row_width();
+  const size_t row_bytes = EncodedBytes(pull->encoding, width);
+  const std::span<const RowRoutes::Place> places = routes_->places();
+  const std::span<const Bytes> replies = replies_;
   const auto row = [&](size_t i) {
-    const auto [partition, index] = places_[numbers_[i]];
-    return replies_[partition].data() + index * row_bytes;
+    return replies[places[i].partition].data() + places[i].index * row_bytes;
   };
   const bool plain = pull->encoding == WholeEncoding(out_.dtype) && out_.stride == 1;
-  for (size_t i = 0; i < numbers_.size(); ++i) {
-    if (i + kLookAhead < numbers_.size()) __builtin_prefetch(row(i + kLookAhead) + row_bytes - 1);
+  auto* const out = static_cast<std::byte*>(out_.data);
+  for (size_t i = 0; i < places.size(); ++i) {
+    if (i + cpu::kRowsAhead < places.size()) cpu::PrefetchRow(row(i + cpu::kRowsAhead), row_bytes);
     if (plain) {
-      std::memcpy(static_cast<std::byte*>(out_.data) + i * row_bytes, row(i), row_bytes);
+      cpu::CopyRow(row(i), row_bytes, out + i * row_bytes);
     } else {
       access_.Write(pull->encoding, row(i), width, out_, i * width);
     }
   }
-  std::fill(replies_.begin(), replies_.end(), Bytes());
-  return absl::OkStatus();
 }
 
 TableContents RowOperation::TakeContents() {

@@ -1,12 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
 
-#include "kvstore/base/id_merger.h"
 #include "kvstore/client/operation.h"
+#include "kvstore/client/row_routes.h"
 #include "kvstore/client/tensor_access.h"
 
 namespace kvtrain {
@@ -32,30 +33,27 @@ class RowOperation final : public Operation {
   TableContents TakeContents();
 
  private:
-  // Lays out the frames, with `row_bytes` for each row after the ids, and writes the ids.
-  absl::StatusOr<std::byte*> PlaceIds(std::span<const uint64_t> ids, size_t row_bytes);
+  absl::StatusOr<const RowRoutes*> RoutesOfPush(std::span<const uint64_t> ids);
+  // Lays out the frames, with `row_bytes` for each row after the ids, writes the ids, and points
+  // `rows_` at the room for the rows.
+  void PlaceIds(const RowRoutes& routes, size_t row_bytes);
   absl::Status PlaceRows(std::span<const uint64_t> ids, const std::byte* working_rows);
   absl::StatusOr<uint64_t> PlaceCompressedRows(std::span<const uint64_t> ids, const std::byte* rows,
                                                Random rounding);
-  // Sums the rows of each distinct id into target(its number).
-  template <typename Target>
-  void MergeRows(const std::byte* working_rows, Target target) const;
-  std::byte* RowInFrame(std::byte* frames, uint32_t number, size_t row_bytes) const;
-
-  // Where a distinct id is: in which partition's frame, and at which index among its ids.
-  struct Place {
-    uint32_t partition;
-    uint32_t index;
-  };
+  // Sums the rows of each distinct id into `sums`, which has an array for each partition.
+  void MergeRows(const RowRoutes& routes, const std::byte* working_rows,
+                 std::span<std::byte* const> sums);
+  // Copies the replies' rows to the output, in the order of the caller's ids.
+  void WriteOutput();
 
   TensorAccess access_;
-  IdMerger merger_;
-  // For each of the caller's ids, its number among the distinct ones.
-  std::vector<uint32_t> numbers_;
-  std::vector<Place> places_;
+  const std::shared_ptr<RowRoutes> routes_ = std::make_shared<RowRoutes>();
+  // The sums of a push that is to be compressed.
   std::vector<float> merged_rows_;
-  // By partition.
-  std::vector<size_t> id_counts_;
+  // These four are by partition.
+  std::vector<std::byte*> rows_;
+  std::vector<std::byte*> merged_starts_;
+  std::vector<uint32_t> rows_seen_;
   std::vector<Bytes> replies_;
   Tensor out_;
   uint64_t row_count_ = 0;

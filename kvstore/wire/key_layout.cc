@@ -9,6 +9,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
+#include "kernels/cpu/normal.h"
 #include "kvstore/base/status.h"
 #include "kvstore/wire/limits.h"
 
@@ -158,11 +159,10 @@ void KeyLayout::FirstRow(uint64_t id, std::byte* row) const {
     return;
   }
   Random random = Random(spec_.seed()).Fork(name_hash_).Fork(id);
-  for (size_t i = 0; i < row_width_; ++i) {
-    StoreAt(row, i,
-            spec_.row_init() == KeySpec::NORMAL ? random.Normal(spec_.init_scale())
-                                                : random.Uniform(spec_.init_scale()));
+  if (spec_.row_init() == KeySpec::NORMAL) {
+    return cpu::DrawNormal(random, spec_.init_scale(), row_width_, row);
   }
+  for (size_t i = 0; i < row_width_; ++i) StoreAt(row, i, random.Uniform(spec_.init_scale()));
 }
 
 }  // namespace kvtrain

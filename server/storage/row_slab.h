@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -29,8 +28,6 @@ class RowSlab {
  public:
   // Slots are 32 bits wide.
   static constexpr size_t kMaxRows = RowIndex::kAbsent;
-  // How many rows ahead to prefetch.
-  static constexpr size_t kLookAhead = 16;
 
   RowSlab(size_t row_bytes, RowLimits limits);
 
@@ -39,20 +36,8 @@ class RowSlab {
   uint64_t BytesWith(size_t more, size_t row_bytes) const;
 
   uint32_t Find(uint64_t id) const { return index_.Find(id); }
-  // Calls visit(Find(id_at(i))) for each i below `count`, with the cache misses overlapped.
-  template <typename IdAt, typename Visit>
-  void FindEach(size_t count, IdAt id_at, Visit visit) const {
-    for (size_t i = 0; i < count + kLookAhead; ++i) {
-      if (i < count) index_.Prefetch(id_at(i));
-      if (i >= kLookAhead) visit(index_.Find(id_at(i - kLookAhead)));
-    }
-  }
-  // The processor fetches the rest of a long row by itself.
-  ABSL_ATTRIBUTE_ALWAYS_INLINE void Prefetch(uint32_t slot, size_t bytes) const {
-    for (size_t i = 0; i < std::min(bytes, 4 * sizeof(Line)); i += sizeof(Line)) {
-      __builtin_prefetch(At(slot) + i);
-    }
-  }
+  // Starts the cache miss that Find(id) would have.
+  ABSL_ATTRIBUTE_ALWAYS_INLINE void PrefetchFind(uint64_t id) const { index_.Prefetch(id); }
 
   std::byte* At(uint32_t slot) { return const_cast<std::byte*>(std::as_const(*this).At(slot)); }
   const std::byte* At(uint32_t slot) const {

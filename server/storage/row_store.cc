@@ -1,10 +1,11 @@
 #include "server/storage/row_store.h"
 
 #include <algorithm>
-#include <cstring>
+#include <array>
 #include <numeric>
 
 #include "kernels/cpu/codecs.h"
+#include "kernels/cpu/rows.h"
 #include "kvstore/base/status.h"
 #include "kvstore/wire/limits.h"
 #include "server/storage/sum_of_squares.h"
@@ -87,6 +88,7 @@ absl::Status RowStore::Apply(const Round& round, Scratch& scratch) {
   ++step_;
   if (round.optimizer && clock_.Advance(*round.optimizer, format))
     rows_.Reshape(value_bytes_, row_bytes);
+  AdmitRows(scratch);
   GatherRows(scratch);
   if (round.optimizer) {
     cpu::Update(*round.optimizer, clock_.step(), format, scratch.sum.data(), scratch.rows);
@@ -124,48 +126,42 @@ void RowStore::AddTerm(const Round::Term& term, bool marked_as_zero, Scratch& sc
   const size_t count = RowsIn(term);
   const size_t row_bytes = EncodedBytes(term.codec.encoding, width_);
   const std::byte* rows = term.frame.data() + count * sizeof(uint64_t);
-  const std::vector<uint64_t>& ids = scratch.merger.distinct();
   const DecodeOptions first{false, term.scale, marked_as_zero};
   const DecodeOptions again{true, term.scale, marked_as_zero};
 
+  // The index's cache misses overlap the merging, which has none of its own.
+  size_t seen = scratch.merger.distinct().size();
+  scratch.numbers.resize(count);
+  const std::span<uint32_t> numbers = scratch.numbers;
+  const std::byte* const ids = term.frame.data();
+  scratch.merger.AddEach(ids, count, [&](size_t i, uint32_t number) {
+    numbers[i] = number;
+    rows_.PrefetchFind(LoadAt<uint64_t>(ids, i));
+  });
+
   // The rows of new ids lie end to end here and in the sum, and are decoded together: a call takes
-  // longer than a short row does.
-  size_t run = 0;
-  const auto end_run = [&](size_t end) {
-    if (run == 0) return;
-    cpu::Decode(term.codec, rows + (end - run) * row_bytes, run * width_, first,
-                &scratch.sum[(ids.size() - run) * value_bytes_]);
-    run = 0;
-  };
-  for (size_t i = 0; i < count; ++i) {
-    const size_t seen = ids.size();
-    const size_t number = scratch.merger.Add(LoadAt<uint64_t>(term.frame.data(), i));
-    if (number < seen) {
-      end_run(i);
-      cpu::Decode(term.codec, rows + i * row_bytes, width_, again,
-                  &scratch.sum[number * value_bytes_]);
-    } else {
-      ++run;
-      // Each ternary row has a scale of its own, so it ends a run.
-      if (term.codec.encoding == Encoding::kTernaryRow) end_run(i + 1);
-    }
+  // longer than a short row does. Each ternary row has a scale of its own, and so a call.
+  const size_t longest_run = term.codec.encoding == Encoding::kTernaryRow ? 1 : count;
+  for (size_t i = 0, run = 0; i < count; i += run) {
+    const bool is_new = numbers[i] == seen;
+    run = 1;
+    while (is_new && run < longest_run && i + run < count && numbers[i + run] == seen + run) ++run;
+    cpu::Decode(term.codec, rows + i * row_bytes, run * width_, is_new ? first : again,
+                &scratch.sum[numbers[i] * value_bytes_]);
+    seen += is_new ? run : 0;
   }
-  end_run(count);
 }
 
 absl::Status RowStore::LookUp(Scratch& scratch, size_t row_bytes) {
-  const std::vector<uint64_t>& ids = scratch.merger.distinct();
+  const std::span<const uint64_t> ids = scratch.merger.distinct();
   size_t new_rows = 0;
   size_t new_candidates = 0;
-  scratch.slots.clear();
-  rows_.FindEach(
-      ids.size(), [&](size_t i) { return ids[i]; },
-      [&](uint32_t slot) {
-        scratch.slots.push_back(slot);
-        if (slot != kAbsent) rows_.Prefetch(slot, row_bytes);
-      });
+  scratch.slots.resize(ids.size());
+  const std::span<uint32_t> slots = scratch.slots;
   for (size_t i = 0; i < ids.size(); ++i) {
-    if (scratch.slots[i] != kAbsent) continue;
+    if (i + cpu::kRowsAhead < ids.size()) rows_.PrefetchFind(ids[i + cpu::kRowsAhead]);
+    slots[i] = rows_.Find(ids[i]);
+    if (slots[i] != kAbsent) continue;
     const uint32_t count = CountOf(ids[i]);
     new_rows += count + 1 >= min_count_ ? 1 : 0;
     new_candidates += count == 0 && min_count_ > 1 ? 1 : 0;
@@ -182,29 +178,38 @@ absl::Status RowStore::Reserve(size_t new_rows, size_t row_bytes, size_t new_can
                                         candidates_.BytesWith(new_candidates, sizeof(uint32_t)));
 }
 
-void RowStore::GatherRows(Scratch& scratch) {
-  const std::vector<uint64_t>& ids = scratch.merger.distinct();
+void RowStore::AdmitRows(Scratch& scratch) {
+  const std::span<const uint64_t> ids = scratch.merger.distinct();
+  const std::span<uint32_t> slots = scratch.slots;
+  if (!limits_.any()) {
+    for (size_t i = 0; i < ids.size(); ++i) {
+      if (slots[i] == kAbsent) slots[i] = Admit(ids[i]);
+    }
+    return;
+  }
+  // Among the rows of one step the lowest id is evicted first, whichever worker pushed it.
   scratch.order.resize(ids.size());
   std::iota(scratch.order.begin(), scratch.order.end(), 0);
-  // Among the rows of one step the lowest id is evicted first, whichever worker pushed it.
-  if (limits_.any()) {
-    std::sort(scratch.order.begin(), scratch.order.end(),
-              [&](uint32_t a, uint32_t b) { return ids[a] < ids[b]; });
-  }
+  std::ranges::sort(scratch.order, {}, [&](uint32_t i) { return ids[i]; });
   for (const uint32_t i : scratch.order) {
-    uint32_t& slot = scratch.slots[i];
-    if (slot == kAbsent) slot = Admit(ids[i]);
-    if (slot != kAbsent) rows_.Touch(slot, ids[i], step_);
+    if (slots[i] == kAbsent) slots[i] = Admit(ids[i]);
+    if (slots[i] != kAbsent) rows_.Touch(slots[i], ids[i], step_);
   }
+}
 
-  scratch.rows.clear();
-  for (size_t i = 0; i < ids.size(); ++i) {
-    if (scratch.slots[i] == kAbsent) continue;
-    if (const size_t place = scratch.rows.size(); place < i) {
-      std::copy_n(&scratch.sum[i * value_bytes_], value_bytes_, &scratch.sum[place * value_bytes_]);
+void RowStore::GatherRows(Scratch& scratch) {
+  const std::span<const uint32_t> slots = scratch.slots;
+  scratch.rows.resize(slots.size());
+  size_t stored = 0;
+  for (size_t i = 0; i < slots.size(); ++i) {
+    if (slots[i] == kAbsent) continue;
+    if (stored < i) {
+      std::copy_n(&scratch.sum[i * value_bytes_], value_bytes_,
+                  &scratch.sum[stored * value_bytes_]);
     }
-    scratch.rows.push_back(rows_.At(scratch.slots[i]));
+    scratch.rows[stored++] = rows_.At(slots[i]);
   }
+  scratch.rows.resize(stored);
 }
 
 uint32_t RowStore::CountOf(uint64_t id) {
@@ -245,40 +250,58 @@ Bytes RowStore::Read(const PullSpec& pull, const Bytes& ids, uint64_t view_versi
       clock_.ToHeader(1, *reply.mutable_state());
       return ReadAll(layout_.working().encoding, width_, clock_.state_values());
     default:
-      return ReadRows(pull, ids);
+      break;
+  }
+  const size_t bytes = ids.size() / sizeof(uint64_t) * EncodedBytes(pull.encoding, width_);
+  Buffer frame;
+  ReadRows(pull, {ids.data(), ids.size()}, frame.Prepare(bytes, arena_));
+  return frame.Slice(0, bytes);
+}
+
+// An id goes through three stages, kRowsAhead ids apart, so that the cache misses of its entry in
+// the index and of its row overlap the work on other ids.
+void RowStore::ReadRows(const PullSpec& pull, std::span<const std::byte> ids,
+                        std::byte* out) const {
+  const size_t count = ids.size() / sizeof(uint64_t);
+  const size_t ahead = std::min(count, cpu::kRowsAhead);
+  const size_t row_bytes = EncodedBytes(pull.encoding, width_);
+  const bool plain = pull.encoding == layout_.working().encoding;
+  const auto id_at = [&](size_t i) { return LoadAt<uint64_t>(ids.data(), i); };
+  std::array<const std::byte*, 2 * cpu::kRowsAhead> found{};
+  std::vector<std::byte> working;
+
+  for (size_t turn = 0; turn < count + 2 * ahead; ++turn) {
+    if (turn < count) rows_.PrefetchFind(id_at(turn));
+    if (const size_t i = turn - ahead; i < count) {
+      const uint32_t slot = rows_.Find(id_at(i));
+      const std::byte* const row = slot == kAbsent ? nullptr : rows_.At(slot);
+      if (row != nullptr) cpu::PrefetchRow(row, value_bytes_);
+      found[i % found.size()] = row;
+    }
+    if (const size_t i = turn - 2 * ahead; i < count) {
+      const std::byte* const row = found[i % found.size()];
+      if (row == nullptr) {
+        ReadAbsentRow(pull, id_at(i), working, out + i * row_bytes);
+      } else if (plain) {
+        cpu::CopyRow(row, row_bytes, out + i * row_bytes);
+      } else {
+        cpu::Encode({pull.encoding}, row, width_, nullptr, out + i * row_bytes);
+      }
+    }
   }
 }
 
-Bytes RowStore::ReadRows(const PullSpec& pull, const Bytes& ids) {
-  const size_t count = ids.size() / sizeof(uint64_t);
-  const size_t row_bytes = EncodedBytes(pull.encoding, width_);
-  Buffer frame;
-  std::byte* out = frame.Prepare(count * row_bytes, arena_);
-  // Stays all zeros unless first values are asked for.
-  std::vector<std::byte> absent;
-
-  const auto id_at = [&](size_t i) { return LoadAt<uint64_t>(ids.data(), i); };
-  std::vector<uint32_t> slots;
-  slots.reserve(count);
-  rows_.FindEach(count, id_at, [&](uint32_t slot) { slots.push_back(slot); });
-  for (size_t i = 0; i < count; ++i, out += row_bytes) {
-    if (const size_t later = i + RowSlab::kLookAhead; later < count && slots[later] != kAbsent) {
-      rows_.Prefetch(slots[later], value_bytes_);
-    }
-    if (slots[i] == kAbsent) {
-      absent.resize(value_bytes_);
-      if (pull.subject == proto::Pull::VALUES && min_count_ <= 1) {
-        layout_.FirstRow(id_at(i), absent.data());
-      }
-    }
-    const std::byte* row = slots[i] == kAbsent ? absent.data() : rows_.At(slots[i]);
-    if (pull.encoding == layout_.working().encoding) {
-      std::memcpy(out, row, row_bytes);
-    } else {
-      cpu::Encode({pull.encoding}, row, width_, nullptr, out);
-    }
+void RowStore::ReadAbsentRow(const PullSpec& pull, uint64_t id, std::vector<std::byte>& working,
+                             std::byte* out) const {
+  const bool plain = pull.encoding == layout_.working().encoding;
+  if (!plain) working.resize(value_bytes_);
+  std::byte* const row = plain ? out : working.data();
+  if (pull.subject != proto::Pull::STORED_VALUES && min_count_ <= 1) {
+    layout_.FirstRow(id, row);
+  } else {
+    std::fill_n(row, value_bytes_, std::byte{0});
   }
-  return frame.Slice(0, count * row_bytes);
+  if (!plain) cpu::Encode({pull.encoding}, row, width_, nullptr, out);
 }
 
 Bytes RowStore::ReadAll(Encoding encoding, size_t first, size_t count) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "server/storage/change_log.h"
 #include "server/storage/row_slab.h"
@@ -24,6 +25,8 @@ class RowStore final : public Store {
   absl::Status Write(const proto::Write& write, const Bytes& frame) override;
   Bytes Read(const PullSpec& pull, const Bytes& ids, uint64_t view_version,
              proto::Reply& reply) override;
+  // Writes the rows of `ids`, in the pull's encoding, one after another.
+  void ReadRows(const PullSpec& pull, std::span<const std::byte> ids, std::byte* out) const;
   size_t rows() const override { return rows_.size(); }
   void Save(SafetensorsWriter& file, const std::string& prefix) const override;
   absl::Status Restore(std::span<const SavedShard> saved, Restoring what) override;
@@ -38,8 +41,9 @@ class RowStore final : public Store {
   // Leaves those ids' slots in scratch.slots, and reserves memory for what the round will add.
   absl::Status LookUp(Scratch& scratch, size_t row_bytes);
   absl::Status Reserve(size_t new_rows, size_t row_bytes, size_t new_candidates);
-  // Stores the rows that are new and admitted. Leaves the stored ones in scratch.rows, and their
-  // sums at the start of scratch.sum.
+  // Stores the rows that are new and admitted, and notes that all of the round's have been used.
+  void AdmitRows(Scratch& scratch);
+  // Leaves the round's stored rows in scratch.rows, and their sums at the start of scratch.sum.
   void GatherRows(Scratch& scratch);
   // How many steps have pushed to a row that is not stored.
   uint32_t CountOf(uint64_t id);
@@ -47,7 +51,9 @@ class RowStore final : public Store {
   uint32_t Admit(uint64_t id);
   // Stores a row with its first values, and returns its slot.
   uint32_t AddRow(uint64_t id);
-  Bytes ReadRows(const PullSpec& pull, const Bytes& ids);
+  // Writes what a row that is not stored reads as. `working` is scratch memory.
+  void ReadAbsentRow(const PullSpec& pull, uint64_t id, std::vector<std::byte>& working,
+                     std::byte* out) const;
   // Every stored id, and then `count` values of each row, from its value `first` on.
   Bytes ReadAll(Encoding encoding, size_t first, size_t count);
   Bytes ReadChangedIds(uint64_t view_version, proto::Reply& reply);

@@ -39,6 +39,8 @@ struct Round {
 struct Scratch {
   std::vector<std::byte> sum;
   IdMerger merger;
+  // For each of a term's ids, its number among the merger's distinct ones.
+  std::vector<uint32_t> numbers;
   // These three have an element for each of the merger's distinct ids.
   std::vector<uint32_t> slots;
   std::vector<std::byte*> rows;

@@ -12,7 +12,8 @@ void MergedIds::Assign(const Dataset& data, std::span<const size_t> examples) {
   for (const size_t i : examples)
     entries += data.offsets[(i + 1) * data.fields] - data.offsets[i * data.fields];
   merger_.Reset(entries);
-  bag_offsets.assign(1, 0);
+  bag_offsets.resize(1 + examples.size() * data.fields);
+  uint64_t* next_bag = bag_offsets.data() + 1;
   example_offsets.assign(1, 0);
   columns.resize(entries);
   values.resize(entries);
@@ -21,10 +22,13 @@ void MergedIds::Assign(const Dataset& data, std::span<const size_t> examples) {
     const size_t first = bags[0];
     const size_t count = bags[data.fields] - first;
     const size_t start = example_offsets.back();
-    for (size_t k = 0; k < count; ++k) columns[start + k] = merger_.Add(data.ids[first + k]);
+    uint64_t* const numbers = columns.data() + start;
+    merger_.AddEach(data.ids.data() + first, count,
+                    [numbers](size_t k, uint32_t number) { numbers[k] = number; });
     std::copy_n(data.values.data() + first, count, values.data() + start);
-    for (size_t field = 1; field <= data.fields; ++field)
-      bag_offsets.push_back(start + bags[field] - first);
+    std::transform(bags + 1, bags + 1 + data.fields, next_bag,
+                   [=](size_t end) { return start + end - first; });
+    next_bag += data.fields;
     example_offsets.push_back(start + count);
   }
 

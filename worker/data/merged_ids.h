@@ -17,7 +17,7 @@ class MergedIds {
   // Keeps its memory for the next call.
   void Assign(const Dataset& data, std::span<const size_t> examples);
 
-  const std::vector<uint64_t>& distinct() const { return merger_.distinct(); }
+  std::span<const uint64_t> distinct() const { return merger_.distinct(); }
 
   // The CSR offsets, with a row for each bag or with a row for each example.
   std::vector<uint64_t> bag_offsets;

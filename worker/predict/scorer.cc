@@ -31,7 +31,7 @@ class ExportedTable {
   }
 
   // An id that training never stored has zeros.
-  const float* LookUp(const std::vector<uint64_t>& ids) {
+  const float* LookUp(std::span<const uint64_t> ids) {
     found_.assign(ids.size() * width_, 0);
     for (size_t i = 0; i < ids.size(); ++i) {
       const auto id = static_cast<int64_t>(ids[i]);

@@ -10,10 +10,11 @@
 namespace kvtrain {
 
 bool IsMissing(absl::string_view cell) {
-  constexpr std::array<absl::string_view, 8> kSpellings = {"",     "?",   "na",   "n/a",
-                                                           "#n/a", "nan", "null", "none"};
+  constexpr std::array<absl::string_view, 7> kSpellings = {"?",   "na",   "n/a", "#n/a",
+                                                           "nan", "null", "none"};
   // Most cells are decided by their length or their first character.
-  if (cell.size() > 4 || (!cell.empty() && absl::ascii_isdigit(cell.front()))) return false;
+  if (cell.empty()) return true;
+  if (cell.size() > 4 || absl::ascii_isdigit(cell.front()) || cell.front() == '-') return false;
   return std::any_of(kSpellings.begin(), kSpellings.end(), [&](absl::string_view spelling) {
     return absl::EqualsIgnoreCase(cell, spelling);
   });

@@ -72,10 +72,20 @@ absl::StatusOr<bool> Splitter::Add(absl::string_view line) {
 }
 
 void Splitter::SplitPlainly(absl::string_view line) {
-  for (size_t start = 0, end = 0; end < line.size() && cells_.size() <= kMaxColumns;
-       start = end + 1) {
-    end = std::find(line.begin() + start, line.end(), dialect_.delimiter) - line.begin();
-    cells_.push_back(line.substr(start, end - start));
+  if (line.empty()) return;
+  // The delimiters are found without a branch, since the lengths of cells cannot be predicted.
+  ends_.resize(std::min(line.size(), kMaxColumns) + 2);
+  size_t* const ends = ends_.data();
+  const char delimiter = dialect_.delimiter;
+  size_t count = 0;
+  for (size_t i = 0; i < line.size() && count <= kMaxColumns; ++i) {
+    ends[count] = i;
+    count += line[i] == delimiter ? 1 : 0;
+  }
+  ends[count] = line.size();
+  cells_.resize(count + 1);
+  for (size_t i = 0, start = 0; i <= count; start = ends[i++] + 1) {
+    cells_[i] = {line.data() + start, ends[i] - start};
   }
 }
 
