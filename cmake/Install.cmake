@@ -17,7 +17,7 @@ install(TARGETS kvtrain_kvstore kvtrain_kernels kvtrain_proto kvtrain_predictor
 install(EXPORT kvtrainTargets NAMESPACE kvtrain:: DESTINATION ${package_dir})
 
 # Only these headers are public.
-install(FILES kvstore/kvstore.h kvstore/options.h
+install(FILES kvstore/collection.h kvstore/kvstore.h kvstore/options.h
         DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/kvtrain/kvstore)
 install(FILES kernels/half.h kernels/optimizer.h kernels/portable.h kernels/tensor.h
         DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/kvtrain/kernels)

@@ -12,7 +12,7 @@ kvtrain_library(gpu
 # kvtrain's own kernels and the sparse algebra. The Python module links these, and must not load a
 # second BLAS or OpenMP beside PyTorch's.
 kvtrain_library(ops
-  SOURCES cpu/host_runner.cc cpu/run_kernel.cc ops/sparse_algebra.cc
+  SOURCES cpu/host_runner.cc cpu/pooling.cc cpu/run_kernel.cc ops/sparse_algebra.cc
   PUBLIC kvtrain::kernels absl::status
   PRIVATE absl::strings hwy::hwy hwy::hwy_contrib)
 

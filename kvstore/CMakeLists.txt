@@ -15,9 +15,12 @@ kvtrain_library(kvstore
     checkpoint/worker_file.cc
     client/all_gather.cc
     client/catalog.cc
+    client/catalog_collections.cc
     client/catalog_push_pull.cc
     client/client_core.cc
     client/client_driver.cc
+    client/collection.cc
+    client/collection_client.cc
     client/control_request.cc
     client/dense_operation.cc
     client/gather_operation.cc
@@ -25,9 +28,11 @@ kvtrain_library(kvstore
     client/kvstore.cc
     client/link.cc
     client/operation.cc
+    client/routed_lookup.cc
     client/row_operation.cc
     client/row_routes.cc
     client/state_operations.cc
+    client/table_order.cc
     client/tensor_access.cc
     client/threshold_watch.cc
     format/manifest.cc

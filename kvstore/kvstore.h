@@ -23,6 +23,7 @@
 
 namespace kvtrain {
 
+class Collection;
 class KVStore;
 class Operation;
 struct Session;
@@ -132,6 +133,8 @@ class KVStore {
   absl::Status broadcast(std::string_view key, ConstTensor value, Tensor out,
                          const InitOptions& options = {});
   absl::StatusOr<Table> table(std::string_view name, const TableOptions& options);
+  // Joins declared tables; see kvstore/collection.h. All workers name them in the same order.
+  absl::StatusOr<Collection> collection(const Keys& tables);
 
   // Returns without waiting for the round; std::nullopt is "no gradient". If the servers refuse
   // the push, the next call that waits says so.

@@ -3,6 +3,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS
   native/array.cc
+  native/bind_collection.cc
   native/bind_key_state.cc
   native/bind_loop.cc
   native/bind_ops.cc

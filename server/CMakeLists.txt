@@ -14,6 +14,8 @@ kvtrain_library(server
     replication/replication_stream.cc
     server.cc
     server_core.cc
+    storage/changed_rows.cc
+    storage/collection_store.cc
     storage/dense_store.cc
     storage/dense_store_writes.cc
     storage/gather_store.cc

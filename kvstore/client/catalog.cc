@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "kvstore/base/status.h"
+#include "kvstore/client/collection_client.h"
 #include "kvstore/client/dense_operation.h"
 #include "kvstore/client/row_operation.h"
 #include "kvstore/client/state_operations.h"
@@ -165,7 +166,7 @@ void Catalog::Forget(std::string_view name) {
 std::vector<Key*> Catalog::DeclaredKeys() {
   std::vector<Key*> keys;
   for (auto& [name, entry] : entries_) {
-    if (entry.declared) keys.push_back(&entry.key);
+    if (entry.declared && !entry.key.layout.is_collection()) keys.push_back(&entry.key);
   }
   return keys;
 }
@@ -240,6 +241,8 @@ std::vector<std::shared_ptr<Operation>> Catalog::Announce(bool only_first) {
   if (alone_ || (only_first && mode_ == KeySpec::SYNC)) return announcements;
   for (auto& [name, entry] : entries_) {
     Key& key = entry.key;
+    // Tables that disagree are refused at the collection's next call.
+    if (entry.collection) entry.collection->FollowTables().IgnoreError();
     if (!key.setting || key.sent_revision == key.setting->revision) continue;
     if (only_first && key.sent_revision != 0) continue;
     key.sent_revision = key.setting->revision;

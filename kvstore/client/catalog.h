@@ -11,10 +11,14 @@
 
 #include "kvstore/client/key.h"
 #include "kvstore/client/operation.h"
+#include "kvstore/client/table_order.h"
 #include "kvstore/membership/member_core.h"
 #include "kvstore/options.h"
 
 namespace kvtrain {
+
+class CollectionClient;
+class Lookup;
 
 // A worker's keys and their settings. It checks the arguments of calls and turns them into
 // operations, so that a wrong call sends nothing and cannot leave workers in different rounds. It
@@ -35,6 +39,15 @@ class Catalog {
   // Declares the key of an all_gather, which needs no Init.
   Prepared ClaimTag(std::string_view tag);
   void Forget(std::string_view name);
+
+  // A collection's tables have been declared, so workers cannot disagree on it, and it needs no
+  // claim. Its client lives as long as the catalog.
+  Prepared DeclareCollection(const Keys& names);
+  absl::StatusOr<CollectionClient*> OpenCollection(const Keys& names);
+  // A null `lookup` is "no gradient".
+  Prepared PushCollection(CollectionClient& collection, const Lookup* lookup,
+                          std::span<const float> gradient, const PushOptions& options);
+  TableOrder& table_order() { return table_order_; }
 
   absl::Status SetOptimizer(const optim::Optimizer& optimizer, const Keys& names);
   absl::Status SetLearningRate(double lr, const Keys& names);
@@ -87,12 +100,15 @@ class Catalog {
     // Pools of operations. Pushes and pulls have their own, since their buffers differ in size.
     std::vector<std::shared_ptr<Operation>> pushes;
     std::vector<std::shared_ptr<Operation>> pulls;
+    // For a collection, or for a table that has been opened as a collection of one.
+    std::shared_ptr<CollectionClient> collection;
   };
 
   proto::KeySpec CommonSpec(std::string_view name, bool reduction) const;
   absl::StatusOr<Entry*> Add(std::string_view name, const proto::KeySpec& spec);
   absl::StatusOr<Entry*> Find(std::string_view name);
   absl::StatusOr<Entry*> FindRows(std::string_view name);
+  absl::StatusOr<std::vector<Key*>> FindTables(const Keys& names);
   absl::Status CheckHasOptimizer(const Key& key) const;
   void NotePush(Key& key, const PushSpec& push);
   // The named entries or, with no names, those that have `shares` set.
@@ -105,6 +121,7 @@ class Catalog {
   const size_t partitions_;
 
   std::map<std::string, Entry, std::less<>> entries_;
+  TableOrder table_order_;
   uint64_t next_key_id_ = 0;
   // The settings for all keys.
   std::optional<OptimizerSetting> setting_;

@@ -6,25 +6,9 @@
 #include "kernels/cpu/codecs.h"
 #include "kernels/cpu/rows.h"
 #include "kvstore/base/status.h"
+#include "kvstore/client/row_encodings.h"
 
 namespace kvtrain {
-namespace {
-
-struct RowEncodings {
-  Encoding push;
-  Encoding pull;
-};
-
-RowEncodings EncodingsOf(const Key& key) {
-  using Type = Compression::Type;
-  const Type type = key.layout.is_table() ? key.compression().type : Type::kNone;
-  if (type == Type::kTwoBitAuto) return {Encoding::kTernaryRow, Encoding::kBFloat16};
-  if (type == Type::kBFloat16) return {Encoding::kBFloat16, Encoding::kBFloat16};
-  if (type == Type::kFloat16) return {Encoding::kFloat16, Encoding::kFloat16};
-  return {key.layout.working().encoding, WholeEncoding(key.layout.dtype())};
-}
-
-}  // namespace
 
 void RowOperation::Start(proto::Request::Action new_action, Key& new_key) {
   Reset(new_action, &new_key);
@@ -49,7 +33,7 @@ absl::Status RowOperation::AddFirstValues(ConstTensor matrix) {
 
 absl::StatusOr<uint64_t> RowOperation::AddPush(const std::optional<RowSparse>& gradient,
                                                std::optional<double> weight, Random rounding) {
-  push = key->DescribePush(gradient.has_value(), weight, {EncodingsOf(*key).push});
+  push = key->DescribePush(gradient.has_value(), weight, {RowEncodingsOf(*key).push});
   KVTRAIN_TRY(CheckPush(key->layout, *push));
   if (!gradient) return 0;
   const auto* rows = static_cast<const std::byte*>(access_.Read(gradient->rows));
@@ -64,7 +48,7 @@ absl::Status RowOperation::AddPull(std::span<const uint64_t> ids, Tensor out, bo
                                    bool exact) {
   const Encoding whole = WholeEncoding(key->layout.dtype());
   pull = PullSpec{create ? proto::Pull::VALUES : proto::Pull::STORED_VALUES,
-                  exact ? whole : EncodingsOf(*key).pull, key->follows_job_compression()};
+                  exact ? whole : RowEncodingsOf(*key).pull, key->follows_job_compression()};
   out_ = out;
   KVTRAIN_TRY(routes_->Assign(key->layout, ids));
   key->routes = routes_;

@@ -65,6 +65,14 @@ struct Session : std::enable_shared_from_this<Session> {
     return left ? Closed() : absl::OkStatus();
   }
 
+  // Needs the mutex. First waits for the calls that reach the same tables through other keys.
+  absl::Status SubmitInOrder(const std::shared_ptr<Operation>& operation) {
+    for (const std::shared_ptr<Operation>& earlier : catalog.table_order().Note(operation)) {
+      if (!driver.IsOver(*earlier)) driver.Abandon(*earlier);
+    }
+    return Report(driver.Submit(operation));
+  }
+
   // Submits the operation that prepare(catalog) returns.
   template <typename Prepare>
   Catalog::Prepared Submit(Prepare prepare, bool detached = false) {
@@ -73,7 +81,7 @@ struct Session : std::enable_shared_from_this<Session> {
     KVTRAIN_ASSIGN(std::shared_ptr<Operation> operation, prepare(catalog));
     left = operation->action == proto::Request::LEAVE;
     operation->detached = detached;
-    KVTRAIN_TRY(Report(driver.Submit(operation)));
+    KVTRAIN_TRY(SubmitInOrder(operation));
     return operation;
   }
 

@@ -6,6 +6,7 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <set>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
@@ -19,6 +20,7 @@ namespace {
 using proto::KeySpec;
 
 constexpr std::string_view kTagPrefix = "kvtrain/gather/";
+constexpr std::string_view kCollectionPrefix = "kvtrain-collection/";
 
 std::string DescribeSpec(const KeySpec& spec) {
   std::string text = absl::StrCat(absl::AsciiStrToLower(KeySpec::Layout_Name(spec.layout())), " ",
@@ -35,6 +37,23 @@ std::string DescribeSpec(const KeySpec& spec) {
                         " ", spec.init_scale(), ", seed ", spec.seed(), ")");
   }
   return absl::StrCat(text, ", chunks of ", spec.chunk_values(), ")");
+}
+
+absl::Status CheckCollectionTables(const KeySpec& spec) {
+  if (spec.dtype() != proto::ENCODING_FLOAT32) return Invalid("a collection holds fp32");
+  if (spec.tables_size() < 2 || spec.tables_size() > kMaxCollectionTables) {
+    return Invalid("a collection has from 2 to ", kMaxCollectionTables, " tables");
+  }
+  std::set<std::string> names;
+  for (const KeySpec::Table& table : spec.tables()) {
+    if (table.dim() == 0 || table.dim() > kMaxRowValues) {
+      return Invalid("table ", Quoted(table.name()), " cannot have rows of ", table.dim());
+    }
+    if (!names.insert(table.name()).second) {
+      return Invalid("it has table ", Quoted(table.name()), " twice");
+    }
+  }
+  return absl::OkStatus();
 }
 
 absl::Status CheckSettings(const KeySpec& spec) {
@@ -54,6 +73,7 @@ absl::Status CheckSettings(const KeySpec& spec) {
   if (spec.min_count() != 0 || spec.ttl_steps() != 0 || spec.max_rows() != 0) {
     return Invalid("only a table admits and drops rows");
   }
+  if (spec.layout() == KeySpec::COLLECTION) return CheckCollectionTables(spec);
   if (spec.layout() == KeySpec::ROW_SPARSE && spec.shape().empty()) {
     return Invalid("a row-sparse key needs a shape");
   }
@@ -95,6 +115,10 @@ absl::StatusOr<KeyLayout> KeyLayout::Create(const std::string& name, const KeySp
   if (spec.gather() != name.starts_with(kTagPrefix)) {
     return Invalid(layout.Label(), ": names under ", std::string(kTagPrefix), " are all_gather's");
   }
+  if (layout.is_collection() != name.starts_with(kCollectionPrefix)) {
+    return Invalid(layout.Label(), ": names under ", std::string(kCollectionPrefix),
+                   " are collections'");
+  }
   layout.partitions_ = partitions;
   layout.name_hash_ = XXH3_64bits(name.data(), name.size());
   layout.values_ = CountValues(spec, 0);
@@ -105,12 +129,17 @@ absl::StatusOr<KeyLayout> KeyLayout::Create(const std::string& name, const KeySp
     return Invalid(layout.Label(), " must be dense, synchronous and empty");
   }
   if (layout.is_dense()) return layout;
+  if (layout.is_collection()) {
+    for (const KeySpec::Table& table : spec.tables()) layout.table_widths_.push_back(table.dim());
+    return layout;
+  }
 
   layout.row_width_ = CountValues(spec, layout.is_table() ? 0 : 1);
   if (layout.row_width_ == 0 || layout.row_width_ > kMaxRowValues) {
     return Invalid(layout.Label(), ": a row has from 1 to ", kMaxRowValues, " values, not ",
                    layout.row_width_);
   }
+  if (layout.is_table()) layout.table_widths_ = {layout.row_width_};
   layout.rows_per_chunk_ = std::max<uint64_t>(1, spec.chunk_values() / layout.row_width_);
   return layout;
 }
@@ -119,7 +148,22 @@ std::string KeyLayout::NameOfTag(std::string_view tag) {
   return std::string(kTagPrefix).append(tag);
 }
 
+std::string KeyLayout::NameOfCollection(std::span<const std::string> tables) {
+  if (tables.size() == 1) return tables.front();
+  uint64_t hash = 0;
+  for (const std::string& table : tables) {
+    hash = XXH3_64bits_withSeed(table.data(), table.size(), hash);
+  }
+  return absl::StrCat(std::string(kCollectionPrefix), absl::Hex(hash));
+}
+
 std::string KeyLayout::Label() const {
+  if (is_collection() && spec_.tables_size() > 1) {
+    const int more = spec_.tables_size() - 1;
+    return absl::StrCat(
+        "the collection of ", Quoted(spec_.tables(0).name()), " and ",
+        more == 1 ? Quoted(spec_.tables(1).name()) : absl::StrCat(more, " more tables"));
+  }
   if (is_gather() && name_.starts_with(kTagPrefix)) {
     return "all_gather " + Quoted(name_.substr(kTagPrefix.size()));
   }

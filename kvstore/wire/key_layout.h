@@ -4,8 +4,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "kernels/codec.h"
@@ -29,10 +31,13 @@ class KeyLayout {
 
   // The name of the key that carries an all_gather under `tag`.
   static std::string NameOfTag(std::string_view tag);
+  // The name of the key that steps these tables together. A single table's is its own.
+  static std::string NameOfCollection(std::span<const std::string> tables);
 
   const std::string& name() const { return name_; }
   uint64_t name_hash() const { return name_hash_; }
-  // "key 'w'", "table 'users'" or "all_gather 'metrics'"
+  // "key 'w'", "table 'users'", "the collection of 'users' and 25 more tables" or "all_gather
+  // 'metrics'"
   std::string Label() const;
   const proto::KeySpec& spec() const { return spec_; }
   // An error that quotes both, unless `other` is this key's spec.
@@ -40,6 +45,7 @@ class KeyLayout {
 
   bool is_dense() const { return spec_.layout() == proto::KeySpec::DENSE; }
   bool is_table() const { return spec_.layout() == proto::KeySpec::TABLE; }
+  bool is_collection() const { return spec_.layout() == proto::KeySpec::COLLECTION; }
   bool is_gather() const { return spec_.gather(); }
   // Keys under "kvtrain/" carry the library's own exchanges, and are neither saved nor loaded.
   bool is_internal() const { return name_.starts_with("kvtrain/"); }
@@ -68,6 +74,9 @@ class KeyLayout {
     if (!is_table()) return PartitionOfChunk(id / rows_per_chunk_);
     return static_cast<uint32_t>(((Scramble(id ^ name_hash_) >> 32) * partitions_) >> 32);
   }
+  // The row width of each of a collection's tables, or of a table itself.
+  std::span<const size_t> table_widths() const { return table_widths_; }
+  bool evicts() const { return spec_.ttl_steps() != 0 || spec_.max_rows() != 0; }
   // A partition's share of a table's max_rows.
   uint64_t MaxRowsIn(uint32_t partition) const;
   absl::Status CheckRow(uint64_t id) const;
@@ -84,6 +93,7 @@ class KeyLayout {
   uint64_t values_ = 0;
   size_t row_width_ = 0;
   uint64_t rows_per_chunk_ = 0;
+  std::vector<size_t> table_widths_;
 };
 
 }  // namespace kvtrain

@@ -13,6 +13,7 @@ constexpr size_t kMaxKeyBytes = 1024;
 constexpr size_t kMaxDimensions = 32;
 constexpr uint64_t kMaxKeyValues = uint64_t{1} << 48;
 constexpr uint64_t kMaxRowValues = uint64_t{1} << 20;
+constexpr int kMaxCollectionTables = 4096;
 constexpr uint64_t kMaxChunkValues = uint64_t{1} << 24;
 // No optimizer keeps more values of state than this for one value.
 constexpr uint64_t kMaxStatePerValue = 3;

@@ -126,7 +126,7 @@ absl::Status CheckThresholds(float positive, float negative) {
 absl::Status CheckEncoding(const KeyLayout& layout, Encoding encoding) {
   if (layout.doubles() == (encoding == Encoding::kFloat64) &&
       (layout.is_dense() || !HasResidual(encoding)) &&
-      (layout.is_table() || encoding != Encoding::kTernaryRow)) {
+      (!layout.table_widths().empty() || encoding != Encoding::kTernaryRow)) {
     return absl::OkStatus();
   }
   return Invalid(layout.Label(), " cannot travel as ",
@@ -160,6 +160,14 @@ absl::Status CheckPull(const KeyLayout& layout, const PullSpec& pull) {
   }
   if (pull.subject == Pull::CHANGED_IDS && layout.spec().layout() != proto::KeySpec::ROW_SPARSE) {
     return Invalid(layout.Label(), " is not row-sparse");
+  }
+  if (pull.subject == Pull::CHANGED_ROWS && layout.table_widths().empty()) {
+    return Invalid(layout.Label(), " is not a table");
+  }
+  const bool of_all_rows = pull.subject == Pull::ALL_ROWS || pull.subject == Pull::ROW_COUNT ||
+                           pull.subject == Pull::OPTIMIZER_STATE;
+  if (layout.is_collection() && of_all_rows) {
+    return Invalid(layout.Label(), " is read whole only through its tables");
   }
   const bool of_rows = pull.subject == Pull::STORED_VALUES || pull.subject == Pull::ALL_ROWS ||
                        pull.subject == Pull::ROW_COUNT;

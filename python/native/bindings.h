@@ -7,6 +7,7 @@ namespace kvtrain::python {
 
 void BindSettings(nb::module_& module);
 void BindStore(nb::module_& module);
+void BindCollections(nb::module_& module);
 void BindOps(nb::module_& module);
 void BindLoop(nb::module_& module);
 

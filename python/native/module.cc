@@ -8,6 +8,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   module.def("fail_exit_status", kvtrain::FailExitStatus);
   kvtrain::python::BindSettings(module);
   kvtrain::python::BindStore(module);
+  kvtrain::python::BindCollections(module);
   kvtrain::python::BindOps(module);
   kvtrain::python::BindLoop(module);
 }

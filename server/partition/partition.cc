@@ -1,11 +1,13 @@
 #include "server/partition/partition.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "kvstore/base/status.h"
 #include "kvstore/wire/limits.h"
 #include "kvstore/wire/message.h"
+#include "server/storage/collection_store.h"
 #include "server/storage/dense_store.h"
 #include "server/storage/gather_store.h"
 #include "server/storage/row_store.h"
@@ -51,16 +53,35 @@ absl::Status Partition::Shard::CheckPull(const PullSpec& pull, const Bytes& ids)
   return AboutKey(layout, store->CheckIds(ids));
 }
 
-Bytes Partition::Shard::Read(const Waiter& waiter, proto::Reply& reply) const {
+Bytes Partition::Shard::Read(const Waiter& waiter, Arena* arena, proto::Reply& reply) {
   const PullSpec& pull = *waiter.pull;
   if (const std::optional<Codec>& codec = rounds.settings().codec(); codec && pull.wants_codec) {
     ToProto(*codec, *reply.mutable_codec());
+  }
+  if (pull.subject == proto::Pull::CHANGED_ROWS) {
+    return changed_rows.Read(layout, *store, pull, waiter.ids, waiter.view_version, RowsVersion(),
+                             arena, reply);
   }
   if (pull.subject != proto::Pull::SQUARED_NORM) {
     return store->Read(pull, waiter.ids, waiter.view_version, reply);
   }
   reply.set_squared_norm(squared_norm);
   return {};
+}
+
+absl::Status Partition::Shard::Apply(const Round& round, Scratch& scratch) {
+  const uint64_t before = RowsVersion();
+  for (Shard* table : tables) ++table->changes;
+  if (std::ranges::none_of(tables, [](const Shard* table) { return table->layout.evicts(); })) {
+    changed_rows.Record(layout, round, before, RowsVersion());
+  }
+  return store->Apply(round, scratch);
+}
+
+uint64_t Partition::Shard::RowsVersion() const {
+  uint64_t version = 1;
+  for (const Shard* table : tables) version += table->changes;
+  return version;
 }
 
 Partition::Partition(uint32_t index, const proto::Membership& membership, ThreadContext& context)
@@ -200,6 +221,7 @@ absl::Status Partition::Declare(const Call& call, uint64_t chunk, const Bytes& f
       request.action() == Request::REPLACE && coordinator_.states().IsActive(call.rank);
   if (request.action() == Request::DECLARE || (shard->loaded && !replaces)) return absl::OkStatus();
   if (call.rank != 0) return Invalid("only worker 0 gives first values");
+  ++shard->changes;
   KVTRAIN_TRY(AboutKey(shard->layout, shard->store->Load(frame, context_.scratch)));
   shard->loaded = true;
   Advance(*shard);
@@ -215,24 +237,49 @@ absl::StatusOr<Partition::Shard*> Partition::AddShard(const std::string& name,
                           : chunk != 0) {
     return Invalid(declared.Label(), " has no chunk ", chunk, " in partition ", index_);
   }
+  KVTRAIN_ASSIGN(const std::vector<Shard*> tables, FindTablesOf(declared));
   KeyEntry& entry = keys_.try_emplace(name, KeyEntry{std::move(declared)}).first->second;
   const KeyLayout& layout = entry.layout;
   KVTRAIN_TRY(layout.CheckSameSpec(spec));
 
   if (!entry.shards.contains(chunk)) {
-    std::unique_ptr<Store> store;
-    if (layout.is_gather()) {
-      store = std::make_unique<GatherStore>(senders_.size(), context_.arena);
-    } else if (layout.is_dense()) {
-      store = std::make_unique<DenseStore>(layout, chunk, context_.budget, context_.arena);
-    } else {
-      store = std::make_unique<RowStore>(layout, index_, context_.budget, context_.arena);
-    }
-    entry.shards.emplace(chunk,
-                         Shard{layout, std::move(store), Rounds(layout.spec(), senders_.size()),
-                               /*loaded=*/layout.is_table() || layout.is_gather()});
+    Shard added{layout, MakeStore(layout, chunk, tables), Rounds(layout.spec(), senders_.size()),
+                /*loaded=*/layout.is_table() || layout.is_collection() || layout.is_gather()};
+    Shard& shard = entry.shards.emplace(chunk, std::move(added)).first->second;
+    shard.tables = tables;
+    if (layout.is_table()) shard.tables.push_back(&shard);
   }
   return &entry.shards.at(chunk);
+}
+
+absl::StatusOr<std::vector<Partition::Shard*>> Partition::FindTablesOf(
+    const KeyLayout& collection) {
+  std::vector<Shard*> tables;
+  if (!collection.is_collection()) return tables;
+  for (const proto::KeySpec::Table& table : collection.spec().tables()) {
+    const auto found = keys_.find(table.name());
+    if (found == keys_.end() || !found->second.layout.is_table() ||
+        found->second.layout.row_width() != table.dim()) {
+      return Invalid(collection.Label(), ": there is no table ", Quoted(table.name()),
+                     " with rows of ", table.dim());
+    }
+    tables.push_back(&found->second.shards.at(0));
+  }
+  return tables;
+}
+
+std::unique_ptr<Store> Partition::MakeStore(const KeyLayout& layout, uint64_t chunk,
+                                            std::span<Shard* const> tables) {
+  if (layout.is_gather()) return std::make_unique<GatherStore>(senders_.size(), context_.arena);
+  if (layout.is_dense()) {
+    return std::make_unique<DenseStore>(layout, chunk, context_.budget, context_.arena);
+  }
+  if (!layout.is_collection()) {
+    return std::make_unique<RowStore>(layout, index_, context_.budget, context_.arena);
+  }
+  std::vector<RowStore*> stores;
+  for (const Shard* table : tables) stores.push_back(static_cast<RowStore*>(table->store.get()));
+  return std::make_unique<CollectionStore>(layout, std::move(stores), context_.arena);
 }
 
 absl::StatusOr<Partition::Shard*> Partition::FindShard(const Call& call, const proto::Part& part) {
@@ -284,6 +331,7 @@ absl::Status Partition::ApplyOutsideRounds(const Call& call, const proto::Part& 
   }
   KVTRAIN_TRY(CheckWrite(shard->layout, request.write()));
   if (!shard->loaded) return Invalid(shard->layout.Label(), " has no first values yet");
+  ++shard->changes;
   return AboutKey(shard->layout, shard->store->Write(request.write(), frame));
 }
 
@@ -291,16 +339,24 @@ absl::StatusOr<std::string> Partition::UseFiles(const Request& request) {
   if (!context_.run_checkpoint_op) return absl::UnimplementedError("this server uses no files");
   absl::StatusOr<std::string> result = context_.run_checkpoint_op(
       request.action(), request.task(), {index_, partitions_, StoredShards()});
-  if (request.action() == Request::LOAD) context_.failure.Update(result.status());
+  if (request.action() != Request::LOAD) return result;
+  context_.failure.Update(result.status());
+  ForEachShard([](Shard& shard) { ++shard.changes; });
   return result;
 }
 
 std::vector<StoredShard> Partition::StoredShards() {
+  std::set<const Shard*> tables_in_open_rounds;
+  ForEachShard([&](const Shard& shard) {
+    if (!shard.rounds.idle())
+      tables_in_open_rounds.insert(shard.tables.begin(), shard.tables.end());
+  });
   std::vector<StoredShard> stored;
   for (auto& [name, entry] : keys_) {
     for (auto& [chunk, shard] : entry.shards) {
-      if (!shard.loaded || shard.layout.is_gather()) continue;
-      stored.push_back({shard.layout, chunk, *shard.store, !shard.rounds.idle()});
+      if (!shard.loaded || shard.layout.is_gather() || shard.layout.is_collection()) continue;
+      stored.push_back({shard.layout, chunk, *shard.store,
+                        !shard.rounds.idle() || tables_in_open_rounds.contains(&shard)});
     }
   }
   return stored;
@@ -325,7 +381,7 @@ void Partition::Advance(Shard& shard) {
       shard.squared_norm =
           (*round)->terms.empty() ? 0 : shard.store->SquaredNorm(**round, context_.scratch);
     } else if (status.ok() && !(*round)->terms.empty()) {
-      status = shard.store->Apply(**round, context_.scratch);
+      status = shard.Apply(**round, context_.scratch);
     }
     step_ = std::max(step_, ++shard.closed);
     Answer(shard, status);
@@ -344,7 +400,7 @@ void Partition::Answer(Shard& shard, const absl::Status& last_round) {
     }
     proto::Reply reply;
     Bytes frame;
-    if (waiter.pull && is_primary_) frame = shard.Read(waiter, reply);
+    if (waiter.pull && is_primary_) frame = shard.Read(waiter, context_.arena, reply);
     Finish(waiter.rank, waiter.sequence, absl::OkStatus(), std::move(reply), std::move(frame));
     return true;
   });

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,7 @@
 #include "server/partition/rounds.h"
 #include "server/partition/thread_context.h"
 #include "server/partition/worker_coordinator.h"
+#include "server/storage/changed_rows.h"
 #include "server/storage/store.h"
 
 namespace kvtrain {
@@ -72,7 +74,10 @@ class Partition {
   struct Shard {
     absl::Status CheckPush(const PushSpec& push, const Bytes& values) const;
     absl::Status CheckPull(const PullSpec& pull, const Bytes& ids) const;
-    Bytes Read(const Waiter& waiter, proto::Reply& reply) const;
+    Bytes Read(const Waiter& waiter, Arena* arena, proto::Reply& reply);
+    absl::Status Apply(const Round& round, Scratch& scratch);
+    // Differs whenever the rows of `tables` may. It is never 0.
+    uint64_t RowsVersion() const;
 
     const KeyLayout& layout;
     std::unique_ptr<Store> store;
@@ -85,6 +90,11 @@ class Partition {
     std::vector<Waiter> waiters;
     // By rank: gradients that came ahead of their pushes.
     std::map<size_t, Bytes> staged;
+    // The shards whose rows its rounds change: a collection's tables, or a table itself.
+    std::vector<Shard*> tables;
+    // For a table, counts the rounds, writes and loads that may have changed its rows.
+    uint64_t changes = 0;
+    ChangedRows changed_rows;
   };
 
   struct KeyEntry {
@@ -109,6 +119,9 @@ class Partition {
   absl::Status Declare(const Call& call, uint64_t chunk, const Bytes& frame);
   absl::StatusOr<Shard*> AddShard(const std::string& name, const proto::KeySpec& spec,
                                   uint64_t chunk);
+  absl::StatusOr<std::vector<Shard*>> FindTablesOf(const KeyLayout& collection);
+  std::unique_ptr<Store> MakeStore(const KeyLayout& layout, uint64_t chunk,
+                                   std::span<Shard* const> tables);
   absl::StatusOr<Shard*> FindShard(const Call& call, const proto::Part& part);
   absl::Status Exchange(const Call& call, const proto::Part& part, const Bytes& frame, bool fresh);
   // Applies a STAGE, a WRITE or a CONFIGURE, none of which is part of a round.

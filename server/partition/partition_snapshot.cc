@@ -1,4 +1,5 @@
 // How a partition is copied to a learner.
+#include <algorithm>
 #include <climits>
 #include <string>
 
@@ -48,6 +49,7 @@ Sections Partition::Snapshot() {
 void Partition::SaveShard(const Shard& shard, proto::ShardState& state, Sections& sections) {
   state.set_loaded(shard.loaded);
   state.set_closed(shard.closed);
+  state.set_changes(shard.changes);
   state.set_squared_norm(shard.squared_norm);
   if (shard.layout.is_gather()) {
     proto::Reply unused;
@@ -91,6 +93,11 @@ absl::Status Partition::Restore(const Sections& sections) {
     const proto::CoordinatorState::Worker& worker = state.coordinator().workers(rank);
     if (worker.has_fence()) sender.waiting[worker.fence().sequence()] = nullptr;
   }
+  // A collection needs its tables.
+  std::stable_partition(state.mutable_keys()->pointer_begin(), state.mutable_keys()->pointer_end(),
+                        [](const proto::KeyState* key) {
+                          return key->spec().layout() != proto::KeySpec::COLLECTION;
+                        });
   for (const proto::KeyState& key : state.keys()) {
     for (const proto::ShardState& saved : key.shards()) {
       KVTRAIN_ASSIGN(Shard* const shard, AddShard(key.name(), key.spec(), saved.chunk()));
@@ -104,6 +111,7 @@ absl::Status Partition::RestoreShard(const proto::ShardState& state, const Secti
                                      Shard& shard) {
   shard.loaded = state.loaded();
   shard.closed = state.closed();
+  shard.changes = state.changes();
   shard.squared_norm = state.squared_norm();
   step_ = std::max(step_, shard.closed);
   if (shard.layout.is_gather()) {

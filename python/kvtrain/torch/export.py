@@ -7,9 +7,9 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
-from kvtrain.torch.embedding import TableModule
 from kvtrain.torch.names import plain_name
 from kvtrain.torch.table_entries import tables_left_out
+from kvtrain.torch.table_module import TableModule
 
 Exported = tuple[str, str, tuple[int, ...], npt.NDArray[np.uint8]]
 
@@ -48,10 +48,10 @@ def export(model: torch.nn.Module) -> list[Exported]:
     """The uncompiled model's `state_dict`, with tables under their own names. Wide types lead."""
     tensors = _local_state(model)
     for module in model.modules():
-        if isinstance(module, TableModule):
-            contents = module.table.contents()
-            tensors[f"{module.table.name}.ids"] = torch.from_numpy(contents.ids)
-            tensors[f"{module.table.name}.rows"] = torch.from_numpy(contents.rows)
+        for name, table in module.tables.items() if isinstance(module, TableModule) else ():
+            contents = table.contents()
+            tensors[f"{name}.ids"] = torch.from_numpy(contents.ids)
+            tensors[f"{name}.rows"] = torch.from_numpy(contents.rows)
     return [
         (name, _TYPE_NAMES[tensor.dtype], tuple(tensor.shape), _bytes_of(tensor))
         for name, tensor in sorted(tensors.items(), key=lambda item: -item[1].element_size())

@@ -77,7 +77,9 @@ class ServerState:
             }
         self._restore_peaks(entries)
         if self._kv.rank == 0 and not self._kv._awaits_admission:
-            anew = {table.module.table.name for table in self._tables if table.starts_anew}
+            anew = {
+                name for step in self._tables if step.starts_anew for name in step.module.tables
+            }
             self._write([each for each in self._convert(entries) if each.state or each.key in anew])
 
     def _slot_settings(self) -> Iterator[tuple[Slot, optim.Optimizer]]:
@@ -110,9 +112,11 @@ class ServerState:
         for parameter, table in () if are_tables_left_out() else self._stepped_tables().items():
             module, settings = table.module, table.settings()
             module.check_size()
-            state = key_state.optimizer_state(self._kv, module.table.name, settings)
-            entries[parameter] = state_layout.table_entry(state, settings, module.embedding_dim)
-            entries[parameter]["highest_lr"] = table.highest_lr
+            entries[parameter] = {"highest_lr": table.highest_lr}
+            for key, each in module.tables.items():
+                state = key_state.optimizer_state(self._kv, key, settings)
+                for name, value in state_layout.table_entry(state, settings, each.dim).items():
+                    entries[parameter][module.entry_prefix(key) + name] = value
         for index, parameter in _indexed(optimizer, saved):
             if entries.get(parameter):
                 saved["state"][index] = entries[parameter]
@@ -148,10 +152,11 @@ class ServerState:
                 state = state_layout.parameter_state(entry, settings, slot.parameter, slot.sparse)
                 states.append(_KeyState(key, settings, state))
             for parameter, table in self._stepped_tables().items():
-                key, settings = table.module.table.name, table.settings()
-                dim = table.module.embedding_dim
-                state = state_layout.table_state(entries.get(parameter, {}), settings, dim)
-                states.append(_KeyState(key, settings, state))
+                module, settings, whole = table.module, table.settings(), entries.get(parameter, {})
+                for key, each in module.tables.items():
+                    entry = state_layout.under(whole, module.entry_prefix(key))
+                    state = state_layout.table_state(entry, settings, each.dim)
+                    states.append(_KeyState(key, settings, state))
         except ValueError as error:
             raise ValueError(f"the optimizer's state for {key!r} does not fit: {error}") from None
         return states

@@ -93,6 +93,17 @@ def table_state(entry: Entry, settings: optim.Optimizer, dim: int) -> OptimizerS
     return OptimizerState(int(entry["step"]), ids, rows.numpy())
 
 
+def under(entry: Entry, prefix: str) -> Entry:
+    """The part of a collection's entry that is one table's."""
+    if not prefix or not has_steps(entry):
+        return entry
+    if prefix + "step" not in entry:
+        raise ValueError("its state has no such table")
+    return {
+        name.removeprefix(prefix): each for name, each in entry.items() if name.startswith(prefix)
+    }
+
+
 def has_steps(entry: Entry) -> bool:
     """Adagrad makes its state before the first step, and SGD's has no count."""
     return any(each is not None for each in entry.values()) and bool(entry.get("step", 1) != 0)

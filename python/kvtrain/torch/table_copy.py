@@ -1,10 +1,12 @@
 """A table's rows at one moment, in this process's memory."""
 
 import numpy as np
+import numpy.typing as npt
 import torch
 
 from kvtrain import _core
 from kvtrain.table import Table
+from kvtrain.torch.features import TableIds
 from kvtrain.values import RowSparse
 
 
@@ -22,7 +24,7 @@ class TableCopy:
         contents = table.contents()
         self._ids, self._rows = torch.from_numpy(contents.ids), torch.from_numpy(contents.rows)
 
-    def pull(self, ids: torch.Tensor, create: bool, out: torch.Tensor, *, exact: bool) -> None:
+    def pull(self, ids: torch.Tensor, create: bool, out: torch.Tensor) -> None:
         stored = torch.zeros_like(ids, dtype=torch.bool)
         if len(self):
             places = torch.searchsorted(self._ids, ids).clamp_(max=len(self) - 1)
@@ -45,3 +47,49 @@ class TableCopy:
         init, bits = _core.RowInit[self._init], ids.numpy().view(np.uint64)
         rows = _core.first_rows(self.name, self.dim, init, self._init_scale, self._seed, bits)
         return torch.from_numpy(rows).view(len(ids), self.dim)
+
+
+class CopiedLookup:
+    """Stands in for a native lookup."""
+
+    def __init__(self, tables: list[TableCopy], features: TableIds, padding: int | None) -> None:
+        none = np.empty(0, np.int64)
+        padded = none if padding is None else np.array([padding], np.uint64).view(np.int64)
+        self._ids = [
+            np.setdiff1d(np.concatenate([none, *(ids for at, ids in features if at == i)]), padded)
+            for i in range(len(tables))
+        ]
+        places = [
+            np.where(np.isin(ids, padded), -1, np.searchsorted(self._ids[table], ids))
+            for table, ids in features
+        ]
+        self._places = np.concatenate(places).astype(np.int32)
+        self.sizes = [len(ids) * table.dim for ids, table in zip(self._ids, tables, strict=True)]
+        self._rows = np.empty(sum(self.sizes), np.float32)
+
+    def counts(self) -> list[int]:
+        return [len(each) for each in self._ids]
+
+    def ids(self, table: int) -> npt.NDArray[np.int64]:
+        return self._ids[table]
+
+    def places(self) -> npt.NDArray[np.int32]:
+        return self._places
+
+    def rows(self) -> npt.NDArray[np.float32]:
+        return self._rows
+
+
+class CollectionCopy:
+    """Stands in for a native collection, over copies of its tables."""
+
+    def __init__(self, tables: list[TableCopy]) -> None:
+        self._tables = tables
+
+    def plan(self, features: TableIds, padding: int | None) -> CopiedLookup:
+        return CopiedLookup(self._tables, features, padding)
+
+    def pull(self, lookup: CopiedLookup, create: bool, exact: bool) -> None:
+        parts = torch.from_numpy(lookup.rows()).split_with_sizes(lookup.sizes)
+        for index, (table, rows) in enumerate(zip(self._tables, parts, strict=True)):
+            table.pull(torch.from_numpy(lookup.ids(index)), create, rows.view(-1, table.dim))

@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from kvtrain.tensors import check_dense
+
 _left_out = contextvars.ContextVar("tables_left_out", default=False)
 
 
@@ -25,7 +27,17 @@ def are_tables_left_out() -> bool:
     return _left_out.get()
 
 
-def whole_state_dict() -> Mapping[str, Any]:
+def find(own: Mapping[str, Any], path: str, table: str) -> tuple[list[str], Mapping[str, Any]]:
+    """The keys of a table's ids and rows, and the state dict to look for them in."""
+    keys = [path + "ids", path + "rows"]
+    if not any(key in own for key in keys):
+        whole, exported = _whole_state_dict(), [f"{table}.ids", f"{table}.rows"]
+        if all(key in whole for key in exported):
+            return exported, whole
+    return keys, own
+
+
+def _whole_state_dict() -> Mapping[str, Any]:
     """What the `load_state_dict` under way was given.
 
     Torch shows a module only the entries under its own path, and an exported model has each table
@@ -37,8 +49,11 @@ def whole_state_dict() -> Mapping[str, Any]:
     return frame.f_locals["state_dict"] if frame else {}
 
 
-def checked_entries(ids: Any, rows: Any, dim: int) -> tuple[torch.Tensor, torch.Tensor]:
+def checked(ids: Any, rows: Any, dim: int) -> tuple[torch.Tensor, torch.Tensor]:
     """As int64 and float32, on the host."""
+    for what, each in (("ids", ids), ("rows", rows)):
+        if isinstance(each, torch.Tensor):
+            check_dense(each, f"a table's {what}")
     ids, rows = torch.as_tensor(ids).cpu(), torch.as_tensor(rows).detach().cpu()
     if ids.dtype not in (torch.int64, torch.uint64, torch.int32) or ids.dim() != 1:
         raise ValueError(f"its ids must be a vector of integers, not {ids.dim()}-D {ids.dtype}")

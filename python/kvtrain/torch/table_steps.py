@@ -1,5 +1,6 @@
 """The part that a model's tables take in an optimizer's step."""
 
+import collections
 import dataclasses
 import itertools
 import math
@@ -11,16 +12,17 @@ import torch
 from kvtrain import key_state, optim
 from kvtrain.torch.collectives import Collectives
 from kvtrain.torch.contribution import Contribution
-from kvtrain.torch.embedding import TableModule
 from kvtrain.torch.sender import Sender
 from kvtrain.torch.server_settings import Group, server_settings
+from kvtrain.torch.table_contribution import TableContribution
+from kvtrain.torch.table_module import TableModule
 
 # Two values of norm 1, so that a change to them shows whether it is a scaling.
 _STAND_IN = (0.6, -0.8)
 
 
 class TableStep:
-    """Steps one table, at a rate that follows its parameter group's.
+    """Steps one module's tables, at a rate that follows its parameter group's.
 
     One optimizer at a time steps a table, and the others' steps do nothing. It is the newest that
     lists the table or, where none does, the newest.
@@ -67,13 +69,12 @@ class TableStep:
 
     def withhold(self, weight: float) -> Contribution:
         """Takes the gradient out of the model until `push`. Only the stepper may."""
-        if self._withheld and self._stand_in and self.module.touched_rows.grad is self._stand_in[0]:
+        if self._withheld and self._stand_in and self.module.holds_no_rows():
             self.remove_stand_in()
             return self._withheld
         self._send_renormed_rows()
         self._send_settings()
-        kv, name = self.collectives.kv, self.module.table.name
-        self._withheld = Contribution(kv, name, self.module.take_gradient(), weight)
+        self._withheld = TableContribution(self.collectives.kv, self.module, weight)
         self._stand_in = None
         return self._withheld
 
@@ -82,23 +83,24 @@ class TableStep:
 
         Workers that all show the same norm so clip and unscale alike.
         """
-        rows = self.module.touched_rows.new_zeros(len(_STAND_IN), self.module.embedding_dim)
+        rows = self.module.touched_rows.new_zeros(len(_STAND_IN), self.module.held_width)
         rows[:, 0] = torch.tensor(_STAND_IN) * norm
-        self.module.hold(torch.zeros(len(rows), dtype=torch.int64), rows)
+        self.module.hold(None, rows)
         self._stand_in = rows, rows[:, 0].tolist()
 
     def remove_stand_in(self) -> None:
-        shown, stand_in, self._stand_in = self.module.take_gradient(), self._stand_in, None
-        if not (shown and stand_in and self._withheld):
+        shown, stand_in, self._stand_in = self.module.touched_rows.grad, self._stand_in, None
+        self.module.hold(None, None)
+        if shown is None or not (stand_in and self._withheld):
             return
         if not all(each and math.isfinite(each) for each in stand_in[1]):
             return
-        first, second = (float(shown.rows[i, 0]) / each for i, each in enumerate(stand_in[1]))
+        first, second = (float(shown[i, 0]) / each for i, each in enumerate(stand_in[1]))
         if not math.isfinite(second):
             return
         if not math.isclose(first, second, rel_tol=0.02):
             raise RuntimeError(
-                f"after synchronize(), the gradient of table {self.module.table.name!r} can only "
+                f"after synchronize(), the gradient of {self.module.label} can only "
                 "be scaled as a whole; to clip its values, give its optimizer a clip_gradient"
             )
         self._withheld.scale *= second
@@ -120,10 +122,10 @@ class TableStep:
         return self._first_lr, float(self._group["lr"])
 
     def settings(self) -> optim.Optimizer:
-        name, group = self.module.table.name, self._group
+        label, group = self.module.label, self._group
         own: Any = self.module.optimizer
         if own is None:
-            return server_settings(self._optimizer, group, f"give table {name!r} an optimizer=")
+            return server_settings(self._optimizer, group, f"give {label} an optimizer=")
         # The table's own rate stands for the highest that the group has had, or is to have.
         lr = float(group["lr"])
         planned = (float(group.get(name, 0)) for name in ("initial_lr", "max_lr"))
@@ -138,13 +140,13 @@ class TableStep:
     def _send_settings(self) -> None:
         self.highest_lr = max(self.highest_lr, float(self._group["lr"]))
         if (settings := self.settings()) != self._settings:
-            self.collectives.kv.set_optimizer(settings, keys=[self.module.table.name])
+            self.collectives.kv.set_optimizer(settings, keys=list(self.module.tables))
             self._settings = settings
 
     def _send_renormed_rows(self) -> None:
         renormed, self.module.renormed = self.module.renormed, []
-        for each in renormed:
-            key_state.assign_rows(self.collectives.kv, self.module.table.name, each.ids, each.rows)
+        for name, each in renormed:
+            key_state.assign_rows(self.collectives.kv, name, each.ids, each.rows)
 
 
 def table_steps(
@@ -153,14 +155,15 @@ def table_steps(
     collectives: Collectives,
     sender: Sender,
 ) -> list[TableStep]:
-    """A `TableStep` for each of the model's tables, except frozen copies."""
+    """A `TableStep` for each of the model's table modules, except frozen copies."""
     modules = [
         module
         for module in model.modules()
         if isinstance(module, TableModule) and (module.kv or module.touched_rows.requires_grad)
     ]
-    names = [module.table.name for module in modules]
-    for module, name in zip(modules, names, strict=True):
+    names = collections.Counter(name for module in modules for name in module.tables)
+    for module in modules:
+        name = max(module.tables, key=names.__getitem__)
         if module.kv is None:
             raise ValueError(
                 f"this module holds a copy of table {name!r}, which cannot be trained; freeze it, "
@@ -168,7 +171,7 @@ def table_steps(
             )
         if module.kv is not collectives.kv:
             raise ValueError(f"table {name!r} is in another store than the optimizer's")
-        if names.count(name) > 1:
+        if names[name] > 1:
             raise ValueError(f"two modules have table {name!r}; to share it, use one module twice")
     return [TableStep(module, optimizer, collectives, sender) for module in modules]
 

@@ -94,8 +94,8 @@ class WorkerState:
     def _progress(self) -> dict[str, Any]:
         return {
             "steps_since_join": self.steps_since_join,
-            "highest_lrs": {table.module.table.name: table.highest_lr for table in self._tables},
-            "lrs": {table.module.table.name: table.rates() for table in self._tables},
+            "highest_lrs": {table.module.name: table.highest_lr for table in self._tables},
+            "lrs": {table.module.name: table.rates() for table in self._tables},
             **self._updates.progress(),
         }
 
@@ -116,7 +116,7 @@ class WorkerState:
         self.steps_since_join = progress.get("steps_since_join", 0)
         for table in self._tables:
             table.discard()
-            name = table.module.table.name
+            name = table.module.name
             table.module.renormed.clear()
             # A script that has chosen another rate since does not go on with the saved schedule.
             first_lr = table.rates()[0]

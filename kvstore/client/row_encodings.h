@@ -1,0 +1,22 @@
+#pragma once
+
+#include "kvstore/client/key.h"
+
+namespace kvtrain {
+
+// How a key's rows travel in each direction.
+struct RowEncodings {
+  Encoding push;
+  Encoding pull;
+};
+
+inline RowEncodings RowEncodingsOf(const Key& key) {
+  using Type = Compression::Type;
+  const Type type = key.layout.table_widths().empty() ? Type::kNone : key.compression().type;
+  if (type == Type::kTwoBitAuto) return {Encoding::kTernaryRow, Encoding::kBFloat16};
+  if (type == Type::kBFloat16) return {Encoding::kBFloat16, Encoding::kBFloat16};
+  if (type == Type::kFloat16) return {Encoding::kFloat16, Encoding::kFloat16};
+  return {key.layout.working().encoding, WholeEncoding(key.layout.dtype())};
+}
+
+}  // namespace kvtrain
