@@ -48,3 +48,8 @@ def test_word_embeddings_find_the_words_of_a_generated_topic(tmp_path):
     (tmp_path / "text").write_text("\n".join(lines))
     output = launch(EXAMPLES / "word_embeddings.py", "--near=c0", tmp_path / "text").stdout
     assert sorted(output.split("near c0:")[1].split()) == topics[2][1:]
+
+
+def test_recommender_learns_each_users_genre():
+    # Never predicting a click would give 0.75.
+    assert float(launch(EXAMPLES / "recommender.py").stdout.split()[-1]) > 0.95
