@@ -6,7 +6,9 @@
 #include <numeric>
 #include <utility>
 
+#include "kernels/cpu/pooling.h"
 #include "kvstore/base/status.h"
+#include "kvstore/collection.h"
 #include "worker/data/batches/batch_part.h"
 #include "worker/data/batches/read_ahead.h"
 #include "worker/models/factor_network.h"
@@ -17,27 +19,26 @@ namespace {
 
 // A table, and its rows for the current batch. The backward pass overwrites them with their
 // gradients.
-struct Lookup {
+struct BatchTable {
   std::string name;
   Table table;
   size_t width;
   std::vector<float> rows;
-  Future pull;
 };
 
 // Exported ids are signed, which puts those from 2^63 up first.
-absl::Status ExportTable(Lookup& lookup, std::vector<NamedTensor>& tensors) {
-  KVTRAIN_ASSIGN(TableContents table, lookup.table.contents());
+absl::Status ExportTable(BatchTable& source, std::vector<NamedTensor>& tensors) {
+  KVTRAIN_ASSIGN(TableContents table, source.table.contents());
   std::vector<int64_t> ids(table.ids.begin(), table.ids.end());
   const auto negative =
       std::partition_point(ids.begin(), ids.end(), [](int64_t id) { return id >= 0; });
-  const ptrdiff_t moved_values = (negative - ids.begin()) * static_cast<ptrdiff_t>(lookup.width);
+  const ptrdiff_t moved_values = (negative - ids.begin()) * static_cast<ptrdiff_t>(source.width);
   std::rotate(ids.begin(), negative, ids.end());
   std::rotate(table.rows.begin(), table.rows.begin() + moved_values, table.rows.end());
 
   const uint64_t count = ids.size();
-  tensors.insert(tensors.begin(), {lookup.name + ".ids", {count}, std::move(ids)});
-  tensors.push_back({lookup.name + ".rows", {count, lookup.width}, std::move(table.rows)});
+  tensors.insert(tensors.begin(), {source.name + ".ids", {count}, std::move(ids)});
+  tensors.push_back({source.name + ".rows", {count, source.width}, std::move(table.rows)});
   return absl::OkStatus();
 }
 
@@ -60,6 +61,9 @@ class FactorModel final : public Model {
     KVTRAIN_TRY(DeclareTable(kWeightTable, plan_.outputs, TableOptions::Init::kZeros));
     if (plan_.dim > 0)
       KVTRAIN_TRY(DeclareTable(kFactorTable, plan_.dim, TableOptions::Init::kNormal));
+    KVStore::Keys names;
+    for (const BatchTable& table : tables_) names.push_back(table.name);
+    KVTRAIN_ASSIGN(collection_, context_.store.collection(names));
     KVTRAIN_TRY(dense_->Declare());
     return Refresh(/*exact=*/false);
   }
@@ -69,6 +73,8 @@ class FactorModel final : public Model {
   }
 
   size_t scoring_batch() const override { return kScoringBatch; }
+
+  void Expect(const Dataset* upcoming) override { upcoming_ = upcoming; }
 
   absl::StatusOr<double> Step(const Dataset& data, std::span<const size_t> examples,
                               uint64_t /*step*/) override {
@@ -84,7 +90,7 @@ class FactorModel final : public Model {
     const PushOptions options{.weight = static_cast<double>(examples.size())};
     const CallGroup pushes = context_.store.group_calls();
     KVTRAIN_TRY(dense_->Exchange(options));
-    for (Lookup& lookup : lookups_) KVTRAIN_TRY(lookup.table.push(ids_, lookup.rows, options));
+    KVTRAIN_TRY(PushRowGradients(options));
     const double unit = plan_.target ? plan_.target->deviation : 1;
     return unit * unit * std::accumulate(losses_.data(), losses_.data() + examples.size(), 0.0);
   }
@@ -109,7 +115,7 @@ class FactorModel final : public Model {
 
   absl::StatusOr<std::vector<NamedTensor>> Export() override {
     std::vector<NamedTensor> tensors;
-    for (Lookup& lookup : lookups_) KVTRAIN_TRY(ExportTable(lookup, tensors));
+    for (BatchTable& table : tables_) KVTRAIN_TRY(ExportTable(table, tensors));
     for (const Parameter* parameter : networks_[0].parameters())
       tensors.push_back(Exported(*parameter));
     KVTRAIN_TRY(CheckDevices(context_.computes));
@@ -120,8 +126,8 @@ class FactorModel final : public Model {
   BatchPart PartOf(size_t processor) const { return {processor, context_.computes.size()}; }
 
   float* RowsOf(size_t table, size_t first_id) {
-    return table < lookups_.size() ? lookups_[table].rows.data() + first_id * lookups_[table].width
-                                   : nullptr;
+    return table < tables_.size() ? tables_[table].rows.data() + first_id * tables_[table].width
+                                  : nullptr;
   }
 
   absl::Status DeclareTable(const char* name, size_t width, TableOptions::Init init) {
@@ -129,18 +135,55 @@ class FactorModel final : public Model {
     options.dim = width;
     options.init = init;
     KVTRAIN_ASSIGN(Table table, context_.store.table(name, options));
-    lookups_.push_back({name, std::move(table), width});
+    tables_.push_back({name, std::move(table), width});
     return absl::OkStatus();
   }
 
-  absl::Status Forward(const Dataset& data, std::span<const size_t> examples, bool training) {
+  // Every table is looked up with all of the batch's ids. They are valid until the next call.
+  std::span<const FeatureIds> FeaturesOf(const Dataset& data) {
     ids_.clear();
     for (const MergedIds& part : data.merged)
       ids_.insert(ids_.end(), part.distinct().begin(), part.distinct().end());
-    StartLookups(training);
+    features_.clear();
+    for (size_t table = 0; table < tables_.size(); ++table) features_.push_back({table, ids_});
+    return features_;
+  }
+
+  absl::Status LookUp(const Dataset& data, bool training) {
+    const std::span<const FeatureIds> features = FeaturesOf(data);
+    lookup_ = std::exchange(prefetched_, nullptr);
+    if (!lookup_ || !lookup_->is_of(features)) {
+      KVTRAIN_ASSIGN(lookup_, collection_->plan(features));
+    }
+    // Validation reads the rows as an export will have them: exact, and zeros where there is none.
+    KVTRAIN_TRY(collection_->pull(lookup_, {.create = training, .exact = !training}));
+    for (size_t table = 0; table < tables_.size(); ++table) {
+      BatchTable& each = tables_[table];
+      each.rows.resize(ids_.size() * each.width);
+      cpu::Pool({lookup_->places(table), ids_.size()}, lookup_->rows(table).data(), each.width,
+                each.rows.data());
+    }
+    const Dataset* const upcoming = std::exchange(upcoming_, nullptr);
+    if (upcoming == nullptr) return absl::OkStatus();
+    KVTRAIN_ASSIGN(prefetched_, collection_->plan(FeaturesOf(*upcoming)));
+    return collection_->prefetch(prefetched_);
+  }
+
+  absl::Status PushRowGradients(const PushOptions& options) {
+    std::ranges::fill(lookup_->rows(), 0.0F);
+    for (size_t table = 0; table < tables_.size(); ++table) {
+      const std::span<const int32_t> places = lookup_->places(table);
+      const size_t width = tables_[table].width;
+      cpu::AddPoolGradient({places, places.size()}, tables_[table].rows.data(),
+                           static_cast<ptrdiff_t>(width), width, lookup_->rows(table).data());
+    }
+    return collection_->push(*lookup_, lookup_->rows(), options);
+  }
+
+  absl::Status Forward(const Dataset& data, std::span<const size_t> examples, bool training) {
     for (size_t i = 0; i < networks_.size(); ++i)
       networks_[i].Load(data, PartOf(i).Of(examples), data.merged[i]);
-    for (Lookup& lookup : lookups_) KVTRAIN_TRY(lookup.pull.wait());
+    KVTRAIN_TRY(LookUp(data, training));
     KVTRAIN_TRY(AwaitParameters());
     for (size_t i = 0, first_id = 0; i < networks_.size();
          first_id += data.merged[i++].distinct().size()) {
@@ -149,24 +192,19 @@ class FactorModel final : public Model {
     return absl::OkStatus();
   }
 
-  // Validation reads the rows as an export will have them: exact, and zeros where there is none.
-  void StartLookups(bool training) {
-    const CallGroup pulls = context_.store.group_calls();
-    for (Lookup& lookup : lookups_) {
-      lookup.rows.resize(ids_.size() * lookup.width);
-      lookup.pull =
-          lookup.table.pull_async(ids_, lookup.rows, /*create=*/training, {.exact = !training});
-    }
-  }
-
   const ModelContext context_;
   const FactorPlan plan_;
   std::mutex predicting_;
   std::deque<FactorNetwork> networks_;
   std::optional<SharedParameters> dense_;
-  std::vector<Lookup> lookups_;
+  std::vector<BatchTable> tables_;
+  std::optional<Collection> collection_;
 
+  const Dataset* upcoming_ = nullptr;
+  std::shared_ptr<Lookup> lookup_;
+  std::shared_ptr<Lookup> prefetched_;
   std::vector<uint64_t> ids_;
+  std::vector<FeatureIds> features_;
   std::vector<float> losses_;
 };
 

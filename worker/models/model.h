@@ -47,6 +47,9 @@ class Model {
     return batches;
   }
 
+  // Names the batch that will probably follow that of the next Step, or null. It must last until
+  // that Step returns. Results do not depend on it.
+  virtual void Expect(const Dataset* /*upcoming*/) {}
   // Pushes the gradient of the batch's mean loss, weighted by its size, and returns the sum of its
   // losses. The new parameters may still be on their way when it returns. `step` seeds dropout.
   virtual absl::StatusOr<double> Step(const Dataset& data, std::span<const size_t> examples,

@@ -28,6 +28,8 @@ struct DataShard {
 struct Batch {
   const Dataset* data = nullptr;
   std::span<const size_t> examples;
+  // The data of the next batch, if that is ready. It is valid for as long as this batch.
+  const Dataset* upcoming = nullptr;
 };
 
 class Batches {

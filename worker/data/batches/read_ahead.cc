@@ -34,7 +34,8 @@ class BatchesAhead final : public Batches {
       return Batch();
     }
     const Slot& slot = slots_[taken_++ % slots_.size()];
-    return Batch{&slot.data, slot.examples};
+    return Batch{&slot.data, slot.examples,
+                 filled_ > taken_ ? &slots_[taken_ % slots_.size()].data : nullptr};
   }
 
  private:
