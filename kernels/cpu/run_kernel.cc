@@ -26,6 +26,10 @@ HWY_FLATTEN HWY_NOINLINE void RunItems(const Kernel& given) {
 size_t& RowWidth(ops::SparseProduct& kernel) { return kernel.right.width; }
 size_t& RowWidth(ops::FactorPairs& kernel) { return kernel.width; }
 size_t& RowWidth(ops::FactorGradient& kernel) { return kernel.width; }
+template <typename Kernel>
+size_t& RowWidth(ops::SumChunks<Kernel>& chunks) {
+  return RowWidth(chunks.kernel);
+}
 
 // Setting up a loop takes longer than a short row does, so the usual widths of a table's rows get
 // code in which they are constants.

@@ -50,15 +50,19 @@ struct FactorPairs {
 };
 
 // The gradient of the factors, through FactorPairs and, for deepfm, through the embedding bags too.
-// Each id's terms are summed in the order of its entries.
 struct FactorGradient {
   size_t Items() const { return by_id.rows; }
+  KVTRAIN_PORTABLE const Csr& Matrix() const { return by_id; }
+  KVTRAIN_PORTABLE size_t Width() const { return width; }
 
   template <typename Warp>
   KVTRAIN_PORTABLE void Run(size_t id) const {
-    float* gradient = out + id * width;
-    Warp::ForEach(width, [&](size_t i) { gradient[i] = 0; });
-    for (size_t entry = by_id.offsets[id]; entry < by_id.offsets[id + 1]; ++entry) {
+    SumRow<Warp>(*this, id, out + id * width);
+  }
+
+  template <typename Warp>
+  KVTRAIN_PORTABLE void AddEntries(size_t id, size_t begin, size_t end, float* gradient) const {
+    for (size_t entry = begin; entry < end; ++entry) {
       const size_t example = by_id.columns[entry];
       const float value = by_id.values[entry];
       if (bag_gradient != nullptr) {
@@ -88,6 +92,7 @@ struct FactorGradient {
   size_t example_padding = 0;
   // The bag of each of by_id's entries.
   const uint64_t* bags = nullptr;
+  float* chunk_sums = nullptr;
 };
 
 // Each example has `count` vectors. Its output is the last of them, and then the dot product of

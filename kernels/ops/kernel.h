@@ -22,6 +22,7 @@ using Kernel = std::variant<Activate, ActivationGradient, AddBias, Dropout,     
                             DotInteraction, DotInteractionGradient,                // interactions.h
                             CrossEntropy, PointwiseLoss,                           // losses.h
                             Softmax, SoftmaxGradient,                              // softmax.h
-                            SparseProduct, GatherEntries, FindViolation>;          // sparse.h
+                            SparseProduct, GatherEntries, FindViolation,           // sparse.h
+                            SumChunks<SparseProduct>, SumChunks<FactorGradient>>;  // sparse.h
 
 }  // namespace kvtrain::ops

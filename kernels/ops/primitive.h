@@ -41,7 +41,7 @@ struct Convolution {
 };
 
 // Padding, at most half the kernel, counts as zeros in an average and never wins a maximum. Of
-// equal maxima, the first takes the gradient.
+// equal maxima, one takes the gradient: on the CPU the first, while cuDNN does not say which.
 struct Pooling {
   enum class Kind { kMax, kAverage };
 

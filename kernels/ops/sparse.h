@@ -64,15 +64,60 @@ struct Rows {
 
 namespace ops {
 
-// The matrix product out = left right, summed in the order of the entries.
+// Some kernels sum a term for each entry of a sparse row. They have Matrix(), Width(), AddEntries()
+// and `chunk_sums`. A frequent id makes a long row, so SumChunks can first sum each whole chunk of
+// this many of a row's entries, with a warp for each.
+constexpr size_t kChunkEntries = 64;
+
+// Adds the sums of the row's chunks, if there are any, and then its other entries, all in order.
+template <typename Warp, typename Kernel>
+KVTRAIN_PORTABLE void SumRow(const Kernel& kernel, size_t row, float* sum) {
+  const size_t width = kernel.Width();
+  const size_t end = kernel.Matrix().offsets[row + 1];
+  size_t entry = kernel.Matrix().offsets[row];
+  Warp::ForEach(width, [&](size_t i) { sum[i] = 0; });
+  for (; end - entry >= kChunkEntries && kernel.chunk_sums != nullptr; entry += kChunkEntries) {
+    const float* chunk = kernel.chunk_sums + DivideRoundingUp(entry, kChunkEntries) * width;
+    Warp::ForEach(width, [&](size_t i) { sum[i] += chunk[i]; });
+  }
+  kernel.template AddEntries<Warp>(row, entry, end, sum);
+}
+
+// Fills a kernel's `chunk_sums`, which has a row for each item. Chunks are counted from the start
+// of their row, and each contains one entry whose position is a multiple of kChunkEntries.
+template <typename Kernel>
+struct SumChunks {
+  size_t Items() const { return DivideRoundingUp(kernel.Matrix().entries, kChunkEntries); }
+
+  template <typename Warp>
+  KVTRAIN_PORTABLE void Run(size_t item) const {
+    const Csr& matrix = kernel.Matrix();
+    const size_t entry = item * kChunkEntries;
+    const size_t row = matrix.RowOf(entry);
+    const size_t first = entry - (entry - matrix.offsets[row]) % kChunkEntries;
+    if (matrix.offsets[row + 1] - first < kChunkEntries) return;
+    float* sum = kernel.chunk_sums + item * kernel.Width();
+    Warp::ForEach(kernel.Width(), [&](size_t i) { sum[i] = 0; });
+    kernel.template AddEntries<Warp>(row, first, first + kChunkEntries, sum);
+  }
+
+  Kernel kernel;
+};
+
+// The matrix product out = left right.
 struct SparseProduct {
   size_t Items() const { return left.rows; }
+  KVTRAIN_PORTABLE const Csr& Matrix() const { return left; }
+  KVTRAIN_PORTABLE size_t Width() const { return right.width; }
 
   template <typename Warp>
   KVTRAIN_PORTABLE void Run(size_t row) const {
-    float* sum = out + (out_rows == nullptr ? row : out_rows[row]) * right.width;
-    Warp::ForEach(right.width, [&](size_t i) { sum[i] = 0; });
-    for (size_t entry = left.offsets[row]; entry < left.offsets[row + 1]; ++entry) {
+    SumRow<Warp>(*this, row, out + (out_rows == nullptr ? row : out_rows[row]) * right.width);
+  }
+
+  template <typename Warp>
+  KVTRAIN_PORTABLE void AddEntries(size_t row, size_t first, size_t end, float* sum) const {
+    for (size_t entry = first; entry < end; ++entry) {
       const float* term = right.Find(left.columns[entry]);
       if (term == nullptr) continue;
       const float weight = left.ValueOf(row, entry);
@@ -85,6 +130,7 @@ struct SparseProduct {
   float* out;
   // If not null, the row of `out` that takes each row of the product.
   const uint64_t* out_rows = nullptr;
+  float* chunk_sums = nullptr;
 };
 
 // Lists the rows and the values of a matrix's entries, in the order of `positions`.

@@ -63,17 +63,17 @@ void TransposedCsr::Assign(const Csr& matrix) {
 }
 
 void TransposedCsr::MultiplyToRowSparse(const Rows& right, float* out) {
-  runner_.Run(ops::SparseProduct{transposed_, right, out});
+  sums_.Run(ops::SparseProduct{transposed_, right, out});
 }
 
 void TransposedCsr::MultiplyToDense(const Rows& right, size_t rows, float* out) {
   runner_.Run(ops::Fill{0, rows * right.width, out});
-  runner_.Run(ops::SparseProduct{transposed_, right, out, ids()});
+  sums_.Run(ops::SparseProduct{transposed_, right, out, ids()});
 }
 
 void CoalesceRows(KernelRunner& runner, const IdGroups& groups, const Rows& rows, float* out) {
   const Csr occurrences{groups.count, rows.count, groups.offsets.data(), groups.positions.data()};
-  runner.Run(ops::SparseProduct{occurrences, rows, out});
+  RowSums(runner).Run(ops::SparseProduct{occurrences, rows, out});
 }
 
 absl::Status CheckCsr(KernelRunner& runner, const Csr& matrix, const CsrFormat& format) {

@@ -12,11 +12,31 @@
 
 namespace kvtrain {
 
+// Runs a kernel that sums sparse rows, of which some may be very long, as a frequent id's is in a
+// transpose. The order of a sum depends only on its own row. It keeps its memory for reuse.
+class RowSums {
+ public:
+  explicit RowSums(KernelRunner& runner) : runner_(runner) {}
+
+  template <typename Kernel>
+  void Run(Kernel kernel) {
+    const size_t chunks = ops::SumChunks<Kernel>{kernel}.Items();
+    chunk_sums_.Reserve(runner_.device(), chunks * kernel.Width());
+    kernel.chunk_sums = chunk_sums_.data();
+    runner_.Run(ops::SumChunks<Kernel>{kernel});
+    runner_.Run(kernel);
+  }
+
+ private:
+  KernelRunner& runner_;
+  DeviceArray<float> chunk_sums_;
+};
+
 // The transpose of a matrix, with a row for each of its columns that has entries. Sorting makes
 // the order of every sum fixed, which atomic additions would not. It keeps its memory for reuse.
 class TransposedCsr {
  public:
-  explicit TransposedCsr(KernelRunner& runner) : runner_(runner) {}
+  explicit TransposedCsr(KernelRunner& runner) : runner_(runner), sums_(runner) {}
 
   // Takes at most KernelRunner::kMaxGroupedIds entries.
   void Assign(const Csr& matrix);
@@ -32,6 +52,7 @@ class TransposedCsr {
 
  private:
   KernelRunner& runner_;
+  RowSums sums_;
   IdGroups groups_;
   DeviceArray<uint64_t> columns_;
   DeviceArray<float> values_;

@@ -157,10 +157,10 @@ void FactorNetwork::BackwardTables(const MergedIds& ids) {
   Csr by_id{distinct_, ids.columns.size(), Upload(ids.transposed_offsets, transposed_offsets_),
             Upload(ids.transposed_examples, transposed_examples_),
             Upload(ids.transposed_values, transposed_values_)};
-  compute_.Run(ops::SparseProduct{by_id, Rows::Dense(output_gradient_.data(), rows_, plan_.outputs),
-                                  weight_gradient_.data()});
+  row_sums_.Run(ops::SparseProduct{
+      by_id, Rows::Dense(output_gradient_.data(), rows_, plan_.outputs), weight_gradient_.data()});
   if (over_pairs_) {
-    compute_.Run(
+    row_sums_.Run(
         ops::FactorGradient{by_id, factors_.data(), plan_.dim, sums_.data(), pair_gradient_.data(),
                             factor_gradient_.data(), joined_gradient_.data(), NumberWidth(plan_),
                             top_ ? Upload(ids.transposed_bags, transposed_bags_) : nullptr});
@@ -174,7 +174,7 @@ void FactorNetwork::BackwardTables(const MergedIds& ids) {
     by_id.columns = Upload(host_bag_rows_, transposed_bags_);
     const Rows gradient =
         Rows::Dense(joined_gradient_.data(), rows_ * joined_width_ / plan_.dim, plan_.dim);
-    compute_.Run(ops::SparseProduct{by_id, gradient, factor_gradient_.data()});
+    row_sums_.Run(ops::SparseProduct{by_id, gradient, factor_gradient_.data()});
   }
 }
 

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "kernels/ops/sparse_algebra.h"
 #include "worker/models/factor_plan.h"
 #include "worker/models/layers/mlp.h"
 
@@ -50,6 +51,7 @@ class FactorNetwork {
   bool is_dlrm() const { return plan_.kind == FactorPlan::Kind::kDlrm; }
 
   Compute& compute_;
+  RowSums row_sums_{compute_};
   const FactorPlan plan_;
   // The width of an example's pooled factors, and that with its numbers or the bottom MLP's output
   // appended.

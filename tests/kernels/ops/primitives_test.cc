@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <map>
+#include <tuple>
 #include <vector>
 
 #include "tests/kernels/devices.h"
@@ -56,6 +58,11 @@ testing::Message Named(const Window& window) {
 
 class Primitives : public OnEveryDevice {
  protected:
+  bool UsesCudnn() const { return GetParam() != "cpu"; }
+
+  // cuDNN states neither the order nor the precision in which it sums a batch's statistics.
+  double NormTolerance(double on_cpu) const { return UsesCudnn() ? 20 * on_cpu : on_cpu; }
+
   Primitive::Operands OperandsFor(const Floats& x, const Floats& slopes, const Floats& weight = {},
                                   const Floats& bias = {}) {
     return {.input = Put(x),
@@ -115,6 +122,7 @@ class Primitives : public OnEveryDevice {
     const Floats dy = RandomFloats(windows.size() * input.channels, 2);
     Doubles y(dy.size());
     Doubles dx(x.size());
+    std::vector<bool> is_a_maximum(x.size());
     for (size_t o = 0; o < y.size(); ++o) {
       std::vector<size_t> taken;
       for (const Tap& tap : windows[o / input.channels]) {
@@ -122,8 +130,10 @@ class Primitives : public OnEveryDevice {
       }
       const bool largest = spec.kind == Pooling::Kind::kMax;
       if (largest) {
-        taken = {*std::max_element(taken.begin(), taken.end(),
-                                   [&](size_t a, size_t b) { return x[a] < x[b]; })};
+        const size_t first = *std::max_element(taken.begin(), taken.end(),
+                                               [&](size_t a, size_t b) { return x[a] < x[b]; });
+        for (const size_t i : taken) is_a_maximum[i] = is_a_maximum[i] || x[i] == x[first];
+        taken = {first};
       }
       for (const size_t i : taken) {
         y[o] += x[i] / (largest ? 1 : area);
@@ -133,7 +143,20 @@ class Primitives : public OnEveryDevice {
     const Primitive::Operands at = OperandsFor(x, dy);
     Train(spec, input, kBatch, at);
     EXPECT_TRUE(Holds(at.output, y, 1e-6));
-    EXPECT_TRUE(Holds(at.input_gradient, dx, 2e-6));
+    if (!UsesCudnn() || spec.kind != Pooling::Kind::kMax) {
+      EXPECT_TRUE(Holds(at.input_gradient, dx, 2e-6));
+    }
+    if (spec.kind != Pooling::Kind::kMax) return;
+
+    // Whichever of a window's maxima takes its gradient, no other value gets any, and the equal
+    // values of an image's channel get the same in all.
+    const Floats actual = Get(at.input_gradient, x.size());
+    std::map<std::tuple<size_t, size_t, float>, double> excess;
+    for (size_t i = 0; i < x.size(); ++i) {
+      EXPECT_TRUE(is_a_maximum[i] || actual[i] == 0) << "value " << i;
+      excess[{i / input.size(), i % input.channels, x[i]}] += actual[i] - dx[i];
+    }
+    for (const auto& [equals, amount] : excess) EXPECT_NEAR(amount, 0, 2e-5);
   }
 
   void CheckBatchNorm(const Shape& input, size_t batch) {
@@ -176,10 +199,10 @@ class Primitives : public OnEveryDevice {
     compute_->Run(ops::Fill{-1, channels, at.running_mean});
     compute_->Run(ops::Fill{2, channels, at.running_variance});
     Train(kSpec, input, batch, at);
-    EXPECT_TRUE(Holds(at.output, outputs(), 1e-5));
-    EXPECT_TRUE(Holds(at.input_gradient, dx, 1e-5));
-    EXPECT_TRUE(Holds(at.weight_gradient, dw, 2e-5));
-    EXPECT_TRUE(Holds(at.bias_gradient, db, 2e-5));
+    EXPECT_TRUE(Holds(at.output, outputs(), NormTolerance(1e-5)));
+    EXPECT_TRUE(Holds(at.input_gradient, dx, NormTolerance(1e-5)));
+    EXPECT_TRUE(Holds(at.weight_gradient, dw, NormTolerance(2e-5)));
+    EXPECT_TRUE(Holds(at.bias_gradient, db, NormTolerance(2e-5)));
 
     for (size_t c = 0; c < channels; ++c) {
       mean[c] = n == 1 ? -1 : 0.25 * mean[c] - 0.75;
@@ -188,9 +211,9 @@ class Primitives : public OnEveryDevice {
     at.output = Poisoned(x.size());
     const std::unique_ptr<Primitive> primitive = compute_->Prepare(kSpec, input, batch);
     primitive->Forward(at, /*training=*/false);
-    EXPECT_TRUE(Holds(at.output, outputs(), 1e-5));
-    EXPECT_TRUE(Holds(at.running_mean, mean, 1e-6));
-    EXPECT_TRUE(Holds(at.running_variance, variance, 2e-6));
+    EXPECT_TRUE(Holds(at.output, outputs(), NormTolerance(1e-5)));
+    EXPECT_TRUE(Holds(at.running_mean, mean, NormTolerance(1e-6)));
+    EXPECT_TRUE(Holds(at.running_variance, variance, NormTolerance(2e-6)));
   }
 };
 KVTRAIN_ON_EVERY_DEVICE(Primitives);
@@ -233,7 +256,8 @@ TEST_P(Primitives, BatchNormStaysExactOverManyEqualValues) {
   at.running_mean = Put(Floats(16));
   at.running_variance = Put(Floats(16));
   Train(BatchNorm{1, 1e-12}, input, 64, at);
-  EXPECT_TRUE(Close(Get(at.output, 16), Doubles(16, std::sqrt(7)), 1e-5));
+  // The rounding errors of equal values add up, and cuDNN may sum them in float32.
+  EXPECT_TRUE(Close(Get(at.output, 16), Doubles(16, std::sqrt(7)), UsesCudnn() ? 2e-3 : 1e-5));
 }
 
 TEST_P(Primitives, BatchNormOfOneVectorLeavesTheRunningStatistics) { CheckBatchNorm({5}, 1); }

@@ -1,4 +1,5 @@
 #include <map>
+#include <numeric>
 
 #include "kernels/ops/sparse_algebra.h"
 #include "tests/kernels/devices.h"
@@ -181,6 +182,65 @@ TEST_P(Sparse, RepeatedIdsAreCoalescedOnAllSixtyFourBits) {
     EXPECT_EQ(Get(groups.ids.data(), groups.count), distinct);
     EXPECT_TRUE(Holds(out, expected, 0));
   }
+}
+
+TEST_P(Sparse, ALongRowIsSummedInChunksWhereverItStarts) {
+  constexpr size_t kChunk = ops::kChunkEntries;
+  Ids offsets = {0};
+  for (const size_t length :
+       Ids{kChunk, 0, 3, 2 * kChunk, kChunk - 1, 0, 16 * kChunk + 7, kChunk}) {
+    offsets.push_back(offsets.back() + length);
+  }
+  const size_t rows = offsets.size() - 1;
+  Ids columns(offsets.back());
+  std::iota(columns.begin(), columns.end(), 0);
+  const Csr matrix{rows, columns.size(), Put(offsets), Put(columns)};
+  RowSums sums(*compute_);
+  for (const size_t width : {1, 16, 35}) {
+    const Floats terms = RandomFloats(columns.size() * width, 1);
+    const auto add = [&](float sum, size_t first, size_t end, size_t column) {
+      for (size_t entry = first; entry < end; ++entry) sum += terms[entry * width + column];
+      return sum;
+    };
+    Doubles expected;
+    for (size_t i = 0; i < rows * width; ++i) {
+      size_t first = offsets[i / width];
+      const size_t end = offsets[i / width + 1];
+      float sum = 0;
+      for (; first + kChunk <= end; first += kChunk)
+        sum += add(0, first, first + kChunk, i % width);
+      expected.push_back(add(sum, first, end, i % width));
+    }
+    float* out = Poisoned(expected.size());
+    sums.Run(ops::SparseProduct{matrix, Rows::Dense(Put(terms), columns.size(), width), out});
+    EXPECT_TRUE(Holds(out, expected, 0));
+  }
+}
+
+TEST_P(Sparse, AFrequentIdsFactorsGetEveryExamplesGradient) {
+  constexpr size_t kExamples = 5 * ops::kChunkEntries + 9;
+  constexpr size_t kWidth = 16;
+  // Id 0 is in the first example, and id 1 in all.
+  Ids examples(1 + kExamples);
+  std::iota(examples.begin() + 1, examples.end(), 0);
+  const Floats values = RandomFloats(examples.size(), 1);
+  const Floats factors = RandomFloats(2 * kWidth, 2);
+  const Floats sums = RandomFloats(kExamples * kWidth, 3);
+  const Floats slopes = RandomFloats(kExamples * kWidth, 4, 0.1);
+  Doubles expected(2 * kWidth);
+  for (size_t entry = 0; entry < examples.size(); ++entry) {
+    for (size_t i = 0; i < kWidth; ++i) {
+      const size_t own = (entry == 0 ? 0 : kWidth) + i;
+      const size_t at = examples[entry] * kWidth + i;
+      const double value = values[entry];
+      expected[own] += value * slopes[at] * (sums[at] - value * factors[own]);
+    }
+  }
+  const Csr by_id{2, examples.size(), Put(Ids{0, 1, examples.size()}), Put(examples), Put(values)};
+  float* out = Poisoned(expected.size());
+  RowSums(*compute_).Run(
+      ops::FactorGradient{by_id, Put(factors), kWidth, Put(sums), Put(slopes), out});
+  EXPECT_TRUE(Holds(out, expected, 2e-5));
 }
 
 // Each matrix also has every later mistake that it can.
