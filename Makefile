@@ -7,7 +7,7 @@ PIP := $(VENV)/bin/pip --disable-pip-version-check
 # compiler as the presets do, so that ccache has most of it already.
 PIP_BUILD := --no-build-isolation --no-deps -Cbuild-dir=build/python \
   -Ccmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON -Ccmake.define.CMAKE_CXX_COMPILER=$${CXX:-c++}
-# The GPU library uses those of the host's CUDA.
+# NVIDIA's libraries come from their own wheels, or from the host.
 NOT_CARRIED := $(foreach library,libcu* libnccl* libnv*,--exclude '$(library)')
 
 # Lets ccache match files across build folders and checkouts.
@@ -68,9 +68,13 @@ bench: build python $(VENV)/bench.installed
 	cmake --build --preset release --target clicks
 	benchmarks/peers/run.sh
 
+# BUNDLE_PYTHON is a second Python to build the package for. One of 3.12 or later fits all of those.
 gpu-bundle: build wheel
 	cmake --build --preset release --target unit_tests threaded_tests device_codecs
-	scripts/gpu-bundle/pack.sh build/unrepaired/*.whl
+	rm -f build/bundle-wheel/*.whl
+	$(if $(BUNDLE_PYTHON),$(BUNDLE_PYTHON) -m pip wheel --quiet --no-deps -Cbuild-dir=build/bundle-wheel \
+	  -Ccmake.define.CMAKE_CXX_COMPILER=$${CXX:-c++} --wheel-dir build/bundle-wheel .)
+	scripts/gpu-bundle/pack.sh build/unrepaired/*.whl $(if $(BUNDLE_PYTHON),build/bundle-wheel/*.whl)
 
 sanitize:
 	@scripts/install-packages.sh build check

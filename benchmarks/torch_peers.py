@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 CLASSES = 10
+DIM = 16
 
 
 def mlp() -> nn.Module:
@@ -42,6 +43,44 @@ def cnn(dropout: float = 0.25) -> nn.Module:
         fc2=nn.Linear(128, CLASSES),
     )
     return nn.Sequential(layers)
+
+
+class DeepFm(nn.Module):
+    """The columns' tables are laid end to end, so that a step needs only two sparse all-reduces."""
+
+    def __init__(self, rows: int, fields: int, numbers: int) -> None:
+        super().__init__()
+        self.weights = nn.Embedding(rows, 1, sparse=True)
+        self.factors = nn.Embedding(rows, DIM, sparse=True)
+        nn.init.zeros_(self.weights.weight)
+        nn.init.normal_(self.factors.weight, std=0.01)
+        self.numbers = nn.Linear(numbers, 1)
+        self.pairs = nn.Linear(DIM, 1)
+        nn.init.ones_(self.pairs.weight)
+        inputs = fields * DIM + numbers
+        self.top = nn.Sequential(
+            nn.Linear(inputs, 128), nn.ReLU(), nn.Linear(128, 64), nn.ReLU(), nn.Linear(64, 1)
+        )
+
+    def forward(self, ids: torch.Tensor, numbers: torch.Tensor) -> torch.Tensor:
+        factors = self.factors(ids)
+        pairs = (factors.sum(1).square() - factors.square().sum(1)) / 2
+        deep = self.top(torch.cat([factors.flatten(1), numbers], 1))
+        return (self.weights(ids).sum(1) + self.numbers(numbers) + self.pairs(pairs) + deep)[:, 0]
+
+
+def write_clicks(path: Path, count: int, seed: int) -> tuple[torch.Tensor, ...]:
+    """Writes random records in Criteo's layout, with Zipf ids. Returns them for DeepFm."""
+    random = np.random.default_rng(seed)
+    labels = random.integers(0, 2, count)
+    numbers = random.integers(0, 10, (count, 13))
+    categories = random.zipf(1.2, (count, 26)) % 100_000
+    np.savetxt(path, np.column_stack([labels, numbers, categories]), "%d", delimiter="\t")
+    # As in kvtrain, a number gives an id too.
+    columns = np.column_stack([numbers, categories]) + 100_000 * np.arange(39)
+    ids = np.unique(columns, return_inverse=True)[1].reshape(columns.shape)
+    standardised = (numbers - numbers.mean()) / numbers.std()
+    return torch.tensor(ids), torch.tensor(standardised).float(), torch.tensor(labels).float()
 
 
 def generate_images(count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,55 +1,62 @@
 #!/usr/bin/env bash
-# Tests and measures kvtrain on this host's GPU, within 8 minutes. `run.sh cpu` tries the bundle out
-# on a host that has none. Each check runs even if an earlier one failed, and the last lines list
-# what passed, failed and was skipped.
+# Tests and measures kvtrain on this host's GPU, within 9 minutes. `run.sh cpu` tries the bundle out
+# on a host that has none. The tests run side by side, and then the measurements one at a time. Each
+# runs even if another failed, and the last lines list the results. LOGS names a folder for all output.
 set -uo pipefail
 cd "$(dirname "$0")" || exit
 
 device=${1:-cuda}
 python=${PYTHON:-python3}
-deadline=470
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-results=()
-status=0
+logs=${LOGS:-$scratch}
+mkdir -p "$logs"
+: >"$logs/tests.log"
+bin=$PWD/python/kvtrain/bin
+side_by_side=$((($(nproc) + 1) / 2))
+checks=0
 
-# A host with PyTorch may have cuDNN and NCCL only among its Python packages.
-wheels=$("$python" -c '
-import glob, nvidia
-print(*(d for p in nvidia.__path__ for d in glob.glob(p + "/*/lib")), sep=":")' 2>/dev/null)
-libraries=$PWD/lib${wheels:+:$wheels}${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}:/usr/local/cuda/lib64
-bundled=(env "LD_LIBRARY_PATH=$libraries")
-export PATH=$PATH:/usr/local/cuda/bin PYTHONUNBUFFERED=1 KVTRAIN_TEST_NEEDS_GPU=1 NCCL_DEBUG=WARN
+export PATH=$PATH:/usr/local/cuda/bin PYTHONPATH=$PWD/python PYTHONUNBUFFERED=1
+export KVTRAIN_BINARY=$bin/kvtrain KVTRAIN_TEST_NEEDS_GPU=1 NCCL_DEBUG=WARN GLOO_SOCKET_IFNAME=lo
+# The test programs are not started by Python, which tells the command this.
+KVTRAIN_NVIDIA_PATH=$("$python" -c 'import nvidia; print(*nvidia.__path__, sep=":")' 2>/dev/null)
+export KVTRAIN_NVIDIA_PATH
 
-# Python starts the command through this, and so does not load the bundled libraries itself.
-export KVTRAIN_BINARY=$scratch/kvtrain
-printf '#!/usr/bin/env bash\nexec %s"$@"\n' "$(printf '%q ' "${bundled[@]}" "$PWD/bin/kvtrain")" \
-  >"$KVTRAIN_BINARY"
-chmod +x "$KVTRAIN_BINARY"
-
-# check NAME SECONDS COMMAND...
-check() {
+# attempt NAME SECONDS COMMAND... records the result. It ends by $deadline.
+attempt() {
   local name=$1 start=$SECONDS limit=$(($2 < deadline - SECONDS ? $2 : deadline - SECONDS))
   printf '\n== %s\n' "$name"
-  if ((limit > 0)) && timeout --kill-after=3 "$limit" "${@:3}"; then
-    results+=("passed   $name ($((SECONDS - start)) s)")
+  if ((limit > 0)) && timeout --kill-after=3 "$limit" "${@:3}" 2>&1; then
+    echo "passed   $name ($((SECONDS - start)) s)" >>"$scratch/results"
   else
-    results+=("FAILED   $name ($((SECONDS - start)) of $limit s)")
-    status=1
+    echo "FAILED   $name ($((SECONDS - start)) of $limit s)" >>"$scratch/results"
+    return 1
   fi
 }
 
-skip() { results+=("skipped  $1"); }
+# As attempt, but in the background. It prints only the end of a failure's output.
+check() {
+  local log=$scratch/check-$((++checks))
+  while (($(jobs -rp | wc -l) >= side_by_side)); do wait -n; done
+  {
+    attempt "$@" >"$log" || printf '\n== %s\n%s\n' "$1" "$(tail -n +3 "$log" | tail -c 2000)"
+    cat "$log" >>"$logs/tests.log"
+  } &
+}
+
+measure() { attempt "$@" | tee -a "$logs/figures.log"; }
+skip() { echo "skipped  $1" >>"$scratch/results"; }
 
 # A command that passes if the rest of its arguments succeed, and print a line that matches the first.
 # shellcheck disable=SC2016
-prints=(bash -c 'set -o pipefail; "${@:2}" 2>&1 | tee "$0" && grep -Eq "$1" "$0"' "$scratch/output")
-train=("$KVTRAIN_BINARY" train --device "$device" --overwrite --job-dir "$scratch/job")
+prints=(bash -c 'set -o pipefail; "$@" 2>&1 | awk -v line="$0" \
+  "{ print } \$0 ~ line { found = 1 } END { exit !found }"')
+train=("$KVTRAIN_BINARY" train --device "$device")
 
 # learns NAME FLAGS...: the last epoch must get nearly all examples right.
 learns() {
-  check "train $1" 30 "${prints[@]}" '^epoch 3/3 .*accuracy (1|0\.9[5-9])' \
-    "${train[@]}" --epochs 3 --valid-fraction 0.1 "${@:2}"
+  check "train $1" 60 "${prints[@]}" '^epoch 3/3 .*accuracy (1|0[.]9[5-9])' \
+    "${train[@]}" --job-dir "$scratch/job-$checks" --epochs 3 --valid-fraction 0.1 "${@:2}"
 }
 
 # IDX images of 8 by 8 with a bright row for each class, and LibSVM lines with a feature for each.
@@ -67,10 +74,39 @@ generate_data() {
   }'
 }
 
-command -v nvidia-smi >/dev/null && nvidia-smi -L
+deadline=240
+command -v nvidia-smi >/dev/null && nvidia-smi --query-gpu=name,driver_version --format=csv,noheader
+measure "the host and its libraries" 40 "$KVTRAIN_BINARY" diagnose
+
+# Without this, PyTorch's tests of a GPU would be skipped, and seem to pass.
+has_package=false
+attempt "PyTorch, pytest and the package work on $device" 60 "$python" -c \
+  "import pytest, torch, kvtrain.torch; torch.ones(1, device='$device')" && has_package=true
+
+# The longest tests start first.
+if [[ $device == cuda ]] && command -v compute-sanitizer >/dev/null; then
+  # One test runs out of memory on purpose, and the libraries probe with calls that may fail.
+  sanitizer=(compute-sanitizer --error-exitcode 1 --report-api-errors no)
+  check "kernel and layer tests under memcheck" 220 "${sanitizer[@]}" "$bin/unit_tests" \
+    --gtest_brief=1 '--gtest_filter=*/cuda:-*FiniteDifference*'
+  check "store and trainer tests under memcheck" 220 "${sanitizer[@]}" "$bin/threaded_tests" \
+    --gtest_brief=1 '--gtest_filter=*GpuStore*/cuda:*Dropout*/cuda:*Concurrent*/cuda'
+else
+  skip "compute-sanitizer"
+fi
+
 tests=(--gtest_brief=1 "--gtest_filter=*/$device")
-check "kernel and layer tests" 60 "${bundled[@]}" bin/unit_tests "${tests[@]}"
-check "store and trainer tests" 90 "${bundled[@]}" bin/threaded_tests "${tests[@]}"
+check "store and trainer tests" 220 "$bin/threaded_tests" "${tests[@]}"
+check "kernel and layer tests" 220 "$bin/unit_tests" "${tests[@]}"
+
+if $has_package; then
+  pytest=("$python" -m pytest -q -rs -p no:cacheprovider -k "$device or cuda")
+  check "CUDA tensors in the store, the optimizer and tables" 200 "${pytest[@]}" \
+    tests/python/test_cuda*.py
+  check "sparse products of tensors" 120 "${pytest[@]}" tests/python/test_ops.py
+  check "ten steps of cnn beside PyTorch" 120 "${pytest[@]}" -k "$device" \
+    tests/python/test_cnn_parity.py
+fi
 
 generate_data
 images=(--train "$scratch/a-images-idx3-ubyte")
@@ -81,43 +117,32 @@ for model in fm deepfm dlrm; do
 done
 learns "mlp" --model mlp "${images[@]}"
 learns "cnn on 2 workers with 2bit-auto" --model cnn "${images[@]}" -n 2 --compression 2bit-auto
-check "measuring the codecs (the figures are above)" 60 "${bundled[@]}" bin/device_codecs "$device"
-
 if [[ $device == cuda ]]; then
   learns "cnn through NCCL" --model cnn "${images[@]}" --force-nccl
   # Together, these two leave the driver no code that it may load.
-  check "a GPU without code is named" 20 "${prints[@]}" 'code for the .*, which needs' \
-    bash -c '! "$@"' - env CUDA_FORCE_PTX_JIT=1 CUDA_DISABLE_PTX_JIT=1 "${train[@]}" "${images[@]}"
+  check "a GPU without code is named" 30 "${prints[@]}" 'code for the .*, which needs' \
+    bash -c '! "$@"' - env CUDA_FORCE_PTX_JIT=1 CUDA_DISABLE_PTX_JIT=1 "${train[@]}" \
+    --job-dir "$scratch/job" "${images[@]}"
 fi
+wait
 
-pytest=(-m pytest -q -rsP -p no:cacheprovider)
-if "$python" -c 'import pytest, torch' 2>/dev/null; then
-  check "ten steps against PyTorch" 60 "$python" "${pytest[@]}" --noconftest \
-    tests/python/test_cnn_parity.py -k "$device"
-  check "measuring steps against PyTorch (the figures are above)" 120 \
-    "$python" benchmarks/compare_steps.py --kvtrain "$KVTRAIN_BINARY" --device "$device"
-else
-  skip "the comparisons with PyTorch: $python lacks torch or pytest"
+deadline=530
+steps=(--aim 1.5) transformer=() scaling=()
+if [[ $device == cpu ]]; then
+  steps=(--steps 20 --rounds 1)
+  transformer=(--width 32 --length 16 --steps 3)
+  scaling=(--threads 1 2 --workers 2 --rounds 2)
 fi
-
-with_package=("${bundled[@]}" "PYTHONPATH=$PWD/python" "$python")
-if [[ $device == cuda ]] && "${with_package[@]}" -c 'import pytest, kvtrain.torch'; then
-  check "CUDA tensors from Python" 90 "${with_package[@]}" "${pytest[@]}" tests/python/test_cuda.py
-else
-  skip "CUDA tensors from Python: they need a GPU, torch, pytest and a Python that the wheel fits"
+measure "measuring the codecs, whose aim is 80% of a copy" 40 "$bin/device_codecs" "$device"
+if $has_package; then
+  measure "measuring built-in models against eager PyTorch" 110 "$python" \
+    benchmarks/compare_steps.py --kvtrain "$KVTRAIN_BINARY" --device "$device" "${steps[@]}"
+  measure "measuring a transformer against DDP" 90 "$KVTRAIN_BINARY" launch -n 2 -s 2 -- \
+    "$python" benchmarks/transformer_step.py --device "$device" "${transformer[@]}"
 fi
-
-if [[ $device == cuda ]] && command -v compute-sanitizer >/dev/null; then
-  # One test runs out of memory on purpose, and the libraries probe with calls that may fail.
-  sanitizer=("${bundled[@]}" compute-sanitizer --error-exitcode 1 --report-api-errors no)
-  check "kernel and layer tests under memcheck" 150 "${sanitizer[@]}" bin/unit_tests \
-    --gtest_brief=1 '--gtest_filter=*/cuda:-*FiniteDifference*'
-  check "store and trainer tests under memcheck" 90 "${sanitizer[@]}" bin/threaded_tests \
-    --gtest_brief=1 '--gtest_filter=*GpuStore*/cuda:*Dropout*/cuda:*Concurrent*/cuda'
-else
-  skip "compute-sanitizer"
-fi
+measure "measuring a server's threads" 120 "$python" benchmarks/server_scaling.py \
+  --kvtrain "$KVTRAIN_BINARY" "${scaling[@]}"
 
 printf '\n== after %d s\n' "$SECONDS"
-printf '%s\n' "${results[@]}"
-exit "$status"
+tee "$logs/results.log" <"$scratch/results"
+! grep -q ^FAILED "$scratch/results"

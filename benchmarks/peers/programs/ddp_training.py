@@ -14,32 +14,7 @@ from torch import nn
 sys.path.append(str(Path(__file__).parents[2]))
 import torch_peers
 
-DIM = 16
 UNTIMED_STEPS = 5
-
-
-class DeepFm(nn.Module):
-    """The columns' tables are laid end to end, so that a step needs only two sparse all-reduces."""
-
-    def __init__(self, rows: int, fields: int) -> None:
-        super().__init__()
-        self.weights = nn.Embedding(rows, 1, sparse=True)
-        self.factors = nn.Embedding(rows, DIM, sparse=True)
-        nn.init.zeros_(self.weights.weight)
-        nn.init.normal_(self.factors.weight, std=0.01)
-        self.numbers = nn.Linear(datasets.NUMBERS, 1)
-        self.pairs = nn.Linear(DIM, 1)
-        nn.init.ones_(self.pairs.weight)
-        inputs = fields * DIM + datasets.NUMBERS
-        self.top = nn.Sequential(
-            nn.Linear(inputs, 128), nn.ReLU(), nn.Linear(128, 64), nn.ReLU(), nn.Linear(64, 1)
-        )
-
-    def forward(self, ids: torch.Tensor, numbers: torch.Tensor) -> torch.Tensor:
-        factors = self.factors(ids)
-        pairs = (factors.sum(1).square() - factors.square().sum(1)) / 2
-        deep = self.top(torch.cat([factors.flatten(1), numbers], 1))
-        return (self.weights(ids).sum(1) + self.numbers(numbers) + self.pairs(pairs) + deep)[:, 0]
 
 
 def score(network: nn.Module, examples: datasets.Examples) -> float:
@@ -62,7 +37,8 @@ def main() -> None:
     sparse = job.model == "deepfm"
     if sparse:
         train, valid = datasets.clicks(job.train, job.valid)
-        network: nn.Module = DeepFm(int(max(train[0].max(), valid[0].max())) + 1, train[0].shape[1])
+        rows = int(max(train[0].max(), valid[0].max())) + 1
+        network: nn.Module = torch_peers.DeepFm(rows, train[0].shape[1], datasets.NUMBERS)
         optimizer: torch.optim.Optimizer = torch.optim.Adagrad(network.parameters(), 0.02, eps=1e-4)
     else:
         train, valid = datasets.fashion("train"), datasets.fashion("t10k")
