@@ -7,6 +7,18 @@ if(TARGET kvtrain_cuda)
   install(TARGETS kvtrain_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 endif()
 
+# Adds NVIDIA's wheels to a target's run path. `site_packages` is the way there from its folder.
+function(kvtrain_search_nvidia_wheels target site_packages)
+  list(TRANSFORM KVTRAIN_WHEEL_FOLDERS PREPEND "$ORIGIN/${site_packages}/nvidia/")
+  set_property(TARGET ${target} APPEND PROPERTY INSTALL_RPATH ${KVTRAIN_WHEEL_FOLDERS})
+endfunction()
+
+if(SKBUILD AND TARGET kvtrain_cuda)
+  kvtrain_search_nvidia_wheels(_core ..)
+  kvtrain_search_nvidia_wheels(kvtrain ../..)
+  kvtrain_search_nvidia_wheels(kvtrain_cuda ../..)
+endif()
+
 # A wheel has no use for the C++ library.
 if(SKBUILD)
   return()

@@ -5,9 +5,15 @@ kvtrain_library(kernels
 
 # What loads the GPU library.
 kvtrain_library(gpu
-  SOURCES open/open_gpu.cc
+  SOURCES open/nvidia_libraries.cc open/open_gpu.cc
   PUBLIC kvtrain::kernels absl::statusor
-  PRIVATE ${CMAKE_DL_LIBS})
+  PRIVATE absl::strings ${CMAKE_DL_LIBS})
+list(JOIN KVTRAIN_TOOLKIT_FOLDERS : toolkit_folders)
+list(JOIN KVTRAIN_WHEEL_FOLDERS : wheel_folders)
+target_compile_definitions(kvtrain_gpu PRIVATE
+  KVTRAIN_CUDA_MAJOR=${KVTRAIN_CUDA_MAJOR}
+  KVTRAIN_TOOLKIT_FOLDERS="${toolkit_folders}"
+  KVTRAIN_WHEEL_FOLDERS="${wheel_folders}")
 
 # kvtrain's own kernels and the sparse algebra. The Python module links these, and must not load a
 # second BLAS or OpenMP beside PyTorch's.
@@ -38,7 +44,7 @@ foreach(library kvtrain_kernels kvtrain_ops kvtrain_compute)
   endif()
 endforeach()
 
-if(KVTRAIN_CUDA AND CMAKE_CUDA_COMPILER)
+if(KVTRAIN_CUDA_MAJOR)
   add_subdirectory(cuda)
   add_dependencies(kvtrain_gpu kvtrain_cuda)
 endif()

@@ -37,6 +37,7 @@ add_executable(kvtrain
   launch/scheduler_client.cc
   launch/supervisor.cc
   main.cc
+  observe/check_gpu.cc
   observe/check_host.cc
   observe/check_job.cc
   observe/find_job.cc

@@ -1,54 +1,39 @@
 #include "kernels/cuda/cuda_compute.cuh"
 
 #include "kernels/cuda/graph.cuh"
+#include "kernels/cuda/imports.cuh"
 #include "kernels/cuda/launch.cuh"
 
 namespace kvtrain::cuda {
 namespace {
 
-// What cuBLAS recommends for Hopper. Without one of its own, it would allocate in every graph.
-constexpr size_t kBlasWorkspaceBytes = 32 << 20;
-
-cublasOperation_t OperationOf(const Matrix& matrix) {
-  return matrix.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
-}
+// What a device that has failed prepares. Like its other calls, these do nothing.
+class FailedPrimitive final : public Primitive {
+ public:
+  void Forward(const Operands&, bool) override {}
+  void Backward(const Operands&) override {}
+};
 
 }  // namespace
 
-CudaCompute::CudaCompute(int ordinal)
-    : device_(ordinal), store_device_(ordinal), blas_workspace_(device_, kBlasWorkspaceBytes) {
-  stream().Run([&](cudaStream_t handle) {
-    if (!Check(cublasCreate(&blas_), "cublasCreate")) return;
-    // In this order, because setting the stream resets the workspace.
-    Check(cublasSetStream(blas_, handle), "cublasSetStream");
-    Check(cublasSetWorkspace(blas_, blas_workspace_.data(), blas_workspace_.size()),
-          "cublasSetWorkspace");
-  });
-}
-
-CudaCompute::~CudaCompute() {
-  if (blas_ != nullptr) stream().Release([&] { Check(cublasDestroy(blas_), "cublasDestroy"); });
-}
-
 void CudaCompute::Run(const ops::Kernel& kernel) { Launch(stream(), kernel); }
 
-// cuBLAS is column-major, so it sees every matrix transposed, and is asked for out' = b' a'.
 void CudaCompute::Multiply(const Matrix& a, const Matrix& b, float* out) {
-  const auto size = [](size_t value) { return static_cast<int>(value); };
-  const float one = 1;
-  const float zero = 0;
-  stream().Run([&](cudaStream_t) {
-    Check(cublasSgemm(blas_, OperationOf(b), OperationOf(a), size(b.UsedColumns()),
-                      size(a.UsedRows()), size(a.UsedColumns()), &one, b.values, size(b.columns),
-                      a.values, size(a.columns), &zero, out, size(b.UsedColumns())),
-          "cublasSgemm");
+  std::call_once(multiplier_opened_, [&] {
+    if (Succeeded(ImportCublas())) multiplier_ = Multiplier::Open(device_);
   });
+  if (multiplier_) multiplier_->Multiply(a, b, out);
 }
 
 std::unique_ptr<Primitive> CudaCompute::Prepare(const PrimitiveSpec& spec, const Shape& input,
                                                 size_t batch) {
-  // cuDNN takes long to start, and most models do without it.
-  std::call_once(primitives_opened_, [&] { primitives_ = PrimitiveMaker::Open(*this); });
+  std::call_once(primitives_opened_, [&] {
+    // cuDNN aborts the process if it needs cuBLAS and cannot find it.
+    if (Succeeded(ImportCublas()) && Succeeded(ImportCudnn())) {
+      primitives_ = PrimitiveMaker::Open(*this);
+    }
+  });
+  if (!primitives_) return std::make_unique<FailedPrimitive>();
   return primitives_->Prepare(spec, input, batch);
 }
 
@@ -56,10 +41,9 @@ std::unique_ptr<Graph> CudaCompute::Capture(std::function<void()> work) {
   return CaptureGraph(stream(), store_device_.stream(), std::move(work));
 }
 
-bool CudaCompute::Check(cublasStatus_t result, const char* what) {
-  if (result == CUBLAS_STATUS_SUCCESS) return true;
-  stream().Fail(std::string(what) + ": " + cublasGetStatusString(result));
-  return false;
+bool CudaCompute::Succeeded(const std::string& error) {
+  if (!error.empty()) stream().Fail(error);
+  return error.empty();
 }
 
 }  // namespace kvtrain::cuda

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cublas_v2.h>
+#include <mutex>
 
 #include "kernels/cuda/cuda_device.cuh"
 #include "kernels/ops/compute.h"
@@ -9,7 +9,16 @@ namespace kvtrain::cuda {
 
 class CudaCompute;
 
-// What cuDNN does for one CudaCompute. libraries/ has it for builds with and without cuDNN.
+// What cuBLAS does for one device. It is opened only after ImportCublas has succeeded.
+class Multiplier {
+ public:
+  static std::unique_ptr<Multiplier> Open(CudaDevice& device);
+
+  virtual ~Multiplier() = default;
+  virtual void Multiply(const Matrix& a, const Matrix& b, float* out) = 0;
+};
+
+// What cuDNN does for one CudaCompute. It is opened only after ImportCudnn has succeeded.
 class PrimitiveMaker {
  public:
   static std::unique_ptr<PrimitiveMaker> Open(CudaCompute& compute);
@@ -19,10 +28,10 @@ class PrimitiveMaker {
                                              size_t batch) = 0;
 };
 
+// cuBLAS and cuDNN are loaded when first used, and the lack of one is a failure of device().
 class CudaCompute final : public Compute {
  public:
-  explicit CudaCompute(int ordinal);
-  ~CudaCompute() override;
+  explicit CudaCompute(int ordinal) : device_(ordinal), store_device_(ordinal) {}
 
   CudaDevice& device() override { return device_; }
   CudaDevice& store_device() override { return store_device_; }
@@ -36,12 +45,12 @@ class CudaCompute final : public Compute {
   std::unique_ptr<Graph> Capture(std::function<void()> work) override;
 
  private:
-  bool Check(cublasStatus_t result, const char* what);
+  bool Succeeded(const std::string& error);
 
   CudaDevice device_;
   CudaDevice store_device_;
-  cublasHandle_t blas_ = nullptr;
-  DeviceArray<char> blas_workspace_;
+  std::once_flag multiplier_opened_;
+  std::unique_ptr<Multiplier> multiplier_;
   std::once_flag primitives_opened_;
   std::unique_ptr<PrimitiveMaker> primitives_;
 };

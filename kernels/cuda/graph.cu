@@ -25,13 +25,12 @@ class CudaGraph final : public Graph {
   }
 
   void Run(size_t variant) override {
+    const bool is_new = graphs_.try_emplace(variant, nullptr).second;
+    // The first run plans, allocates and waits, which a capture forbids.
+    if (is_new) work_();
     stream_.Run([&](cudaStream_t stream) {
-      const auto [entry, is_new] = graphs_.try_emplace(variant, nullptr);
-      cudaGraphExec_t& graph = entry->second;
-      if (is_new) {
-        // The first run plans and allocates, which a capture forbids.
-        work_();
-      } else if (graph != nullptr || Capture(stream, graph)) {
+      cudaGraphExec_t& graph = graphs_.at(variant);
+      if (!is_new && (graph != nullptr || Capture(stream, graph))) {
         stream_.Check(cudaGraphLaunch(graph, stream), "cudaGraphLaunch");
       }
       stream_.Check(cudaEventRecord(done_, stream), "cudaEventRecord");

@@ -1,6 +1,7 @@
 #include "kernels/open/open_compute.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <vector>
 
 #include "absl/strings/numbers.h"
@@ -13,8 +14,19 @@
 namespace kvtrain {
 namespace {
 
+absl::StatusOr<std::vector<int>> OwnGpu() {
+  const absl::StatusOr<const GpuEntryPoints*> library = LoadGpuLibrary("cuda");
+  if (!library.ok()) return library.status();
+  std::string error;
+  const int gpus = (*library)->count_gpus(error);
+  if (!error.empty()) return CannotUseDevice("cuda", error);
+  const absl::StatusOr<int> ordinal = GpuOfWorker(std::getenv("LOCAL_RANK"), gpus);
+  if (!ordinal.ok()) return ordinal.status();
+  return std::vector{*ordinal};
+}
+
 absl::StatusOr<std::vector<int>> ParseGpus(const std::string& name) {
-  if (name == "cuda") return std::vector{0};
+  if (name == "cuda") return OwnGpu();
   const absl::Status unknown = absl::InvalidArgumentError(
       absl::StrCat("unknown device '", name, "'; use cpu, cuda, cuda:N or cuda:N,M,..."));
   absl::string_view list = name;
@@ -50,6 +62,13 @@ absl::StatusOr<ComputeGroup::Members> OpenMembers(const std::string& name, int t
 }
 
 }  // namespace
+
+absl::StatusOr<int> GpuOfWorker(const char* local_rank, int gpus) {
+  if (local_rank == nullptr || *local_rank == '\0') return 0;
+  int rank = 0;
+  if (absl::SimpleAtoi(local_rank, &rank) && rank >= 0) return rank % gpus;
+  return CannotUseDevice("cuda", absl::StrCat("LOCAL_RANK is '", local_rank, "', and not a rank"));
+}
 
 absl::StatusOr<std::unique_ptr<Compute>> OpenCompute(const std::string& name, int threads) {
   absl::StatusOr<ComputeGroup::Members> members = OpenMembers(name, threads);

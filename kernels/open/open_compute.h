@@ -10,6 +10,10 @@
 
 namespace kvtrain {
 
+// The GPU that "cuda" means, of a host's `gpus`: its workers take them in turn. `local_rank` is the
+// value of LOCAL_RANK, or null.
+absl::StatusOr<int> GpuOfWorker(const char* local_rank, int gpus);
+
 // Opens "cpu", "cuda" or "cuda:N".
 absl::StatusOr<std::unique_ptr<Compute>> OpenCompute(const std::string& name, int threads);
 

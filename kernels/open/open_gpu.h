@@ -19,7 +19,11 @@ absl::StatusOr<Device*> OpenGpu(int ordinal);
 // thread safety are as for OpenGpu.
 absl::StatusOr<KernelRunner*> OpenGpuRunner(int ordinal);
 
-// Loads libkvtrain_cuda.so, and never unloads it. An error names `device`.
+// Loads libkvtrain_cuda.so at its first call, and never unloads it. The error is NotFound if only
+// the CUDA runtime is missing.
+const absl::StatusOr<const GpuEntryPoints*>& GpuLibrary();
+
+// The same, with an error that names `device`.
 absl::StatusOr<const GpuEntryPoints*> LoadGpuLibrary(const std::string& device);
 
 absl::Status CannotUseDevice(const std::string& device, const std::string& cause);

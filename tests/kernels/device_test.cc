@@ -124,6 +124,15 @@ TEST_P(Gpu, IsOpenedOnceAndLeavesAThreadsContextAlone) {
   }).join();
 }
 
+TEST(OpenCompute, GivesAHostsWorkersItsGpusInTurn) {
+  EXPECT_EQ(Must(GpuOfWorker(nullptr, 4)), 0);
+  EXPECT_EQ(Must(GpuOfWorker("3", 4)), 3);
+  EXPECT_EQ(Must(GpuOfWorker("5", 4)), 1);
+  // As when Slurm shows each task only its own.
+  EXPECT_EQ(Must(GpuOfWorker("3", 1)), 0);
+  EXPECT_ERROR(GpuOfWorker("-1", 4), "LOCAL_RANK is '-1'");
+}
+
 TEST(OpenCompute, NeverFallsBackToTheCpu) {
   EXPECT_ERROR(OpenCompute("cuda:4096", 1), "cannot use device cuda:4096");
   EXPECT_ERROR(OpenCompute("tpu", 1), "unknown device 'tpu'");

@@ -15,21 +15,6 @@ HOST_LIBRARIES = re.compile(
 )
 
 
-@pytest.fixture(scope="module")
-def wheel():
-    wheels = list(ROOT.glob("dist/kvtrain-*.whl"))
-    assert len(wheels) == 1, "run `make wheel` first"
-    return wheels[0]
-
-
-@pytest.fixture(scope="module")
-def environment(wheel, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("a new place") / "venv"
-    run(sys.executable, "-m", "venv", "--without-pip", folder)
-    run(sys.executable, "-m", "pip", "--python", folder / "bin/python", "install", wheel)
-    return folder
-
-
 def test_the_wheel_is_typed_and_needs_only_numpy(wheel, environment):
     assert wheel.name.startswith(f"kvtrain-{kvtrain.__version__}-")
     assert {"kvtrain/py.typed", "kvtrain/_core.pyi"} <= set(zipfile.ZipFile(wheel).namelist())

@@ -24,6 +24,8 @@ int PrintCheckResults(const std::vector<CheckResult>& results) {
 
 absl::Status RunDiagnose(const Arguments& arguments) {
   int problems = PrintCheckResults(CheckHost());
+  // After the host, since CUDA's threads would take the SIGCHLD that its check of Python waits for.
+  problems += PrintCheckResults(CheckGpus());
   problems += PrintCheckResults(CheckJob(arguments));
   if (problems == 0) return absl::OkStatus();
   return absl::FailedPreconditionError(

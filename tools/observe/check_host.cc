@@ -5,13 +5,11 @@
 #include <unistd.h>
 #include <zmq.h>
 
-#include <filesystem>
 #include <fstream>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
-#include "kernels/open/open_gpu.h"
 #include "kvstore/base/status.h"
 #include "kvstore/transport/address.h"
 #include "kvstore/wire/limits.h"
@@ -54,20 +52,6 @@ CheckResult Processor() {
       Level::kOk, "CPU",
       absl::StrFormat("%s; %d of %d cores usable; %.1f GB of memory; Linux %s", model,
                       UsableCores(), sysconf(_SC_NPROCESSORS_ONLN), memory / 1e9, system.release)};
-}
-
-CheckResult Gpus() {
-  const absl::Status first = OpenGpu(0).status();
-  if (!first.ok()) {
-    // If a driver is loaded, the user probably wants the GPU, so this is a problem.
-    const bool has_driver = std::filesystem::exists("/dev/nvidiactl");
-    return {has_driver ? Level::kProblem : Level::kNote, "GPU", std::string(first.message()),
-            has_driver ? "mend that, or train with --device cpu"
-                       : "no NVIDIA driver is loaded, which matters only for --device cuda"};
-  }
-  int count = 1;
-  while (OpenGpu(count).ok()) ++count;
-  return {Level::kOk, "GPU", absl::StrCat(count, " usable")};
 }
 
 CheckResult OpenFiles() {
@@ -123,10 +107,7 @@ std::vector<CheckResult> CheckHost() {
   const CheckResult own{
       Level::kOk, "kvtrain",
       absl::StrCat(KVTRAIN_VERSION ", protocol ", kProtocolVersion, ", ", OwnProgram())};
-  // This runs before CUDA starts its threads, which would take the SIGCHLD that RunCommand waits
-  // for.
-  const CheckResult python = PythonPackage();
-  return {own, Versions(), python, Processor(), Gpus(), OpenFiles(), OwnName()};
+  return {own, Versions(), PythonPackage(), Processor(), OpenFiles(), OwnName()};
 }
 
 }  // namespace kvtrain

@@ -23,6 +23,9 @@ struct CheckResult {
 // Checks versions, processors, limits and the Python package.
 std::vector<CheckResult> CheckHost();
 
+// Checks the GPUs, their driver, and each of NVIDIA's libraries.
+std::vector<CheckResult> CheckGpus();
+
 // Checks the environment and, if a job is named, its folder, scheduler and servers.
 std::vector<CheckResult> CheckJob(const Arguments& arguments);
 

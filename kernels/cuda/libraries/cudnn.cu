@@ -43,15 +43,15 @@ class Convolver final : public Primitive, private Setting {
     KVTRAIN_CUDNN(stream, cudnnSetConvolutionMathType, convolution_, CUDNN_FMA_MATH);
 
     size_t bytes = 0;
-    forward_ = Choose<cudnnConvolutionFwdAlgoPerf_t>(cudnnGetConvolutionForwardAlgorithm_v7,
-                                                     cudnnGetConvolutionForwardWorkspaceSize, bytes,
-                                                     x_, w_, convolution_, y_);
+    forward_ = Choose<cudnnConvolutionFwdAlgoPerf_t>(
+        Cudnn().cudnnGetConvolutionForwardAlgorithm_v7,
+        Cudnn().cudnnGetConvolutionForwardWorkspaceSize, bytes, x_, w_, convolution_, y_);
     to_input_ = Choose<cudnnConvolutionBwdDataAlgoPerf_t>(
-        cudnnGetConvolutionBackwardDataAlgorithm_v7, cudnnGetConvolutionBackwardDataWorkspaceSize,
-        bytes, w_, y_, convolution_, x_);
+        Cudnn().cudnnGetConvolutionBackwardDataAlgorithm_v7,
+        Cudnn().cudnnGetConvolutionBackwardDataWorkspaceSize, bytes, w_, y_, convolution_, x_);
     to_weight_ = Choose<cudnnConvolutionBwdFilterAlgoPerf_t>(
-        cudnnGetConvolutionBackwardFilterAlgorithm_v7,
-        cudnnGetConvolutionBackwardFilterWorkspaceSize, bytes, x_, y_, convolution_, w_);
+        Cudnn().cudnnGetConvolutionBackwardFilterAlgorithm_v7,
+        Cudnn().cudnnGetConvolutionBackwardFilterWorkspaceSize, bytes, x_, y_, convolution_, w_);
     workspace_ = DeviceArray<char>(compute.device(), bytes);
     compute.Run(ops::Fill{1, ones_.size(), ones_.data()});
   }
@@ -204,9 +204,9 @@ class Normalizer final : public Primitive, private Setting {
   const DeviceArray<float> inverse_deviation_;
 };
 
-class Cudnn final : public PrimitiveMaker {
+class CudnnPrimitives final : public PrimitiveMaker {
  public:
-  explicit Cudnn(CudaCompute& compute) : compute_(compute), handle_(compute.stream()) {
+  explicit CudnnPrimitives(CudaCompute& compute) : compute_(compute), handle_(compute.stream()) {
     KVTRAIN_CUDNN(compute.stream(), cudnnSetStream, handle_, compute.stream().handle());
   }
 
@@ -229,8 +229,10 @@ class Cudnn final : public PrimitiveMaker {
 
 }  // namespace
 
+std::string ImportCudnn() { return Cudnn().error(); }
+
 std::unique_ptr<PrimitiveMaker> PrimitiveMaker::Open(CudaCompute& compute) {
-  return std::make_unique<Cudnn>(compute);
+  return std::make_unique<CudnnPrimitives>(compute);
 }
 
 }  // namespace kvtrain::cuda

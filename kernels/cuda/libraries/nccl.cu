@@ -4,9 +4,29 @@
 #include <vector>
 
 #include "kernels/cuda/cuda_compute.cuh"
+#include "kernels/cuda/imports.cuh"
 
 namespace kvtrain::cuda {
 namespace {
+
+struct NcclImports : Imports {
+  NcclImports() : Imports(NvidiaLibrary::kNccl) {}
+
+  KVTRAIN_IMPORT(ncclBroadcast);
+  KVTRAIN_IMPORT(ncclCommAbort);
+  KVTRAIN_IMPORT(ncclCommDestroy);
+  KVTRAIN_IMPORT(ncclCommInitAll);
+  KVTRAIN_IMPORT(ncclGetErrorString);
+  KVTRAIN_IMPORT(ncclGetLastError);
+  KVTRAIN_IMPORT(ncclGroupEnd);
+  KVTRAIN_IMPORT(ncclGroupStart);
+  KVTRAIN_IMPORT(ncclReduce);
+};
+
+const NcclImports& Nccl() {
+  static const NcclImports& imports = *new NcclImports();
+  return imports;
+}
 
 // One thread drives all GPUs, so each collective's calls form an NCCL group. Its failures are the
 // first member's.
@@ -17,15 +37,16 @@ class NcclGroup final : public ComputeGroup {
     for (size_t i = 0; i < size(); ++i) ordinals.push_back(Member(i).stream().ordinal());
     communicators_.resize(size());
     Member(0).stream().Run([&](cudaStream_t) {
-      Check(ncclCommInitAll(communicators_.data(), static_cast<int>(size()), ordinals.data()),
-            "ncclCommInitAll");
+      Check(
+          Nccl().ncclCommInitAll(communicators_.data(), static_cast<int>(size()), ordinals.data()),
+          "ncclCommInitAll");
     });
     if (HasFailed()) communicators_.clear();
   }
 
   ~NcclGroup() override {
     // Destroying waits for the work under way, which after a failure may never end.
-    const auto close = HasFailed() ? ncclCommAbort : ncclCommDestroy;
+    const auto close = HasFailed() ? Nccl().ncclCommAbort : Nccl().ncclCommDestroy;
     Member(0).stream().Release([&] {
       for (ncclComm_t communicator : communicators_) Check(close(communicator), "closing NCCL");
     });
@@ -33,15 +54,15 @@ class NcclGroup final : public ComputeGroup {
 
   void Reduce(float* const* buffers, size_t count) override {
     OnEveryMember("ncclReduce", [&](size_t i) {
-      return ncclReduce(buffers[i], buffers[i], count, ncclFloat, ncclSum, kRoot, communicators_[i],
-                        Member(i).store_device().stream().handle());
+      return Nccl().ncclReduce(buffers[i], buffers[i], count, ncclFloat, ncclSum, kRoot,
+                               communicators_[i], Member(i).store_device().stream().handle());
     });
   }
 
   void Broadcast(float* const* buffers, size_t count) override {
     OnEveryMember("ncclBroadcast", [&](size_t i) {
-      return ncclBroadcast(buffers[i], buffers[i], count, ncclFloat, kRoot, communicators_[i],
-                           Member(i).stream().handle());
+      return Nccl().ncclBroadcast(buffers[i], buffers[i], count, ncclFloat, kRoot,
+                                  communicators_[i], Member(i).stream().handle());
     });
   }
 
@@ -64,16 +85,16 @@ class NcclGroup final : public ComputeGroup {
   void OnEveryMember(const char* what, const Queue& queue) {
     if (HasFailed()) return;
     Member(0).stream().Run([&](cudaStream_t) {
-      if (!Check(ncclGroupStart(), "ncclGroupStart")) return;
+      if (!Check(Nccl().ncclGroupStart(), "ncclGroupStart")) return;
       for (size_t i = 0; i < size(); ++i) Check(queue(i), what);
-      Check(ncclGroupEnd(), what);
+      Check(Nccl().ncclGroupEnd(), what);
     });
   }
 
   bool Check(ncclResult_t result, const char* what) {
     if (result == ncclSuccess) return true;
-    Member(0).stream().Fail(std::string(what) + ": " + ncclGetErrorString(result) + " " +
-                            ncclGetLastError(nullptr));
+    Member(0).stream().Fail(std::string(what) + ": " + Nccl().ncclGetErrorString(result) + " " +
+                            Nccl().ncclGetLastError(nullptr));
     return false;
   }
 
@@ -82,7 +103,11 @@ class NcclGroup final : public ComputeGroup {
 
 }  // namespace
 
+std::string ImportNccl() { return Nccl().error(); }
+
 std::unique_ptr<ComputeGroup> JoinWithNccl(ComputeGroup::Members members, std::string& error) {
+  error = ImportNccl();
+  if (!error.empty()) return nullptr;
   auto group = std::make_unique<NcclGroup>(std::move(members));
   error = (*group)[0].device().Error();
   return group;
