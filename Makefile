@@ -64,7 +64,7 @@ test-large: build
 	cmake --build --preset release --target large_tests
 	ctest --preset large
 
-bench: build python $(VENV)/bench.installed
+bench: build python wheel $(VENV)/bench.installed
 	cmake --build --preset release --target clicks
 	benchmarks/peers/run.sh
 
