@@ -70,11 +70,11 @@ def assert_lacks_only_the_driver(result, site):
     assert found["GPU"] == ("note", NO_DRIVER)
 
 
-def test_the_program_finds_every_library_and_lacks_only_the_driver(alone, site):
+def test_the_program_finds_every_library_and_lacks_only_the_driver(alone, site, tmp_path):
     install_nvidia(site)
     assert_lacks_only_the_driver(alone(site / "kvtrain/bin/kvtrain", "diagnose"), site)
-    (site / "data.libsvm").write_text("1 1:1\n0 2:1\n")
-    refused = alone("kvtrain", "train", "--device=cuda", "--train", site / "data.libsvm")
+    (tmp_path / "data.libsvm").write_text("1 1:1\n0 2:1\n")
+    refused = alone("kvtrain", "train", "--device=cuda", "--train", tmp_path / "data.libsvm")
     assert refused.returncode == 2
     assert f"cannot use device cuda: {NO_DRIVER}" in refused.stderr
 
