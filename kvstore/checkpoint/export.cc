@@ -31,8 +31,9 @@ struct ExportPlan {
                    const std::vector<uint64_t>& shape,
                    const SafetensorsWriter::Producer& producer) {
     const auto found = exported_names.find(name);
-    for (const std::string& each :
+    for (const std::string& given :
          found == exported_names.end() ? std::vector{name} : found->second) {
+      const std::string each = PlainName(given);
       if (!names.insert(each).second) return Invalid("two tensors would be named ", Quoted(each));
       tensors.Add(each, dtype, shape, producer);
     }

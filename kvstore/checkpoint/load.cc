@@ -1,6 +1,7 @@
 #include "kvstore/checkpoint/load.h"
 
 #include <algorithm>
+#include <set>
 
 #include "kvstore/base/status.h"
 #include "kvstore/checkpoint/checkpoint_group.h"
@@ -30,15 +31,16 @@ absl::StatusOr<SavedKeys> DeclaredKeys(Participant& self) {
   return all.keys;
 }
 
-absl::Status CompareKeys(const SavedKeys& declared, const SavedKeys& saved, bool strict) {
-  bool any_in_common = false;
+absl::Status CompareKeys(const SavedKeys& declared, const Manifest& manifest, bool strict) {
+  const SavedKeys& saved = manifest.keys;
+  std::set<std::string> in_common;
   for (const auto& [name, key] : declared) {
-    const auto found = saved.find(name);
+    const auto found = saved.find(manifest.NameOf(name));
     if (found == saved.end()) {
       if (strict) return Invalid("it lacks key ", Quoted(name), ", and the load is strict");
       continue;
     }
-    any_in_common = true;
+    in_common.insert(found->first);
     const SavedKey& old = found->second;
     if (key.StoredAs(old)) continue;
     if (key.Describe() != old.Describe()) {
@@ -49,10 +51,11 @@ absl::Status CompareKeys(const SavedKeys& declared, const SavedKeys& saved, bool
                    " values, not ", key.spec.chunk_values(), "; use the same chunk_bytes");
   }
   for (const auto& [name, key] : saved) {
-    if (declared.contains(name)) continue;
+    if (in_common.contains(name)) continue;
     if (strict)
       return Invalid("its key ", Quoted(name), " is not declared, and the load is strict");
-    if (!any_in_common) return Invalid("none of its keys, such as ", Quoted(name), ", is declared");
+    if (in_common.empty())
+      return Invalid("none of its keys, such as ", Quoted(name), ", is declared");
   }
   return absl::OkStatus();
 }
@@ -60,7 +63,7 @@ absl::Status CompareKeys(const SavedKeys& declared, const SavedKeys& saved, bool
 absl::Status VerifyCheckpoint(Participant& self, const fs::path& path, const SavedKeys& declared,
                               bool strict) {
   KVTRAIN_ASSIGN(const Manifest manifest, Manifest::Read(path));
-  KVTRAIN_TRY(Within(path, CompareKeys(declared, manifest.keys, strict)));
+  KVTRAIN_TRY(Within(path, CompareKeys(declared, manifest, strict)));
   for (const auto& [rank, worker] : manifest.workers) {
     KVTRAIN_TRY(OpenVerifiedPart(path, worker.file).status());
   }

@@ -35,8 +35,8 @@ void AddKey(const Key& key, SafetensorsWriter& tensors) {
   }
 }
 
-absl::Status RestoreKey(const TensorFile& file, Key& key) {
-  const std::string prefix = EscapedName(key.layout.name()) + "/";
+absl::Status RestoreKey(const TensorFile& file, const std::string& saved_name, Key& key) {
+  const std::string prefix = EscapedName(saved_name) + "/";
   if (file.ShapeOf(prefix + "counters").empty()) return absl::OkStatus();
   KVTRAIN_ASSIGN(const auto counters, file.BytesOf(prefix + "counters", "I64", {2}));
   key.row_pushes = LoadAt<uint64_t>(counters.data(), 0);
@@ -71,12 +71,13 @@ absl::Status LoadWorkerFile(const std::filesystem::path& checkpoint, const Manif
     KVTRAIN_ASSIGN(file, OpenPart(checkpoint, manifest.workers.at(*rank).file));
   }
   for (Key* key : catalog.DeclaredKeys()) {
-    if (!manifest.keys.contains(key->layout.name())) continue;
+    const std::string name = manifest.NameOf(key->layout.name());
+    if (!manifest.keys.contains(name)) continue;
     key->ForgetResidual();
     key->staged.reset();
     key->residual_dropped = false;
     key->row_pushes = 0;
-    if (file) KVTRAIN_TRY(Within(checkpoint, RestoreKey(*file, *key)));
+    if (file) KVTRAIN_TRY(Within(checkpoint, RestoreKey(*file, name, *key)));
   }
   return absl::OkStatus();
 }

@@ -10,6 +10,7 @@
 #include <stdexcept>
 
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "kvstore/base/status.h"
 #include "kvstore/format/saved_shard.h"
 
@@ -53,6 +54,10 @@ SavedKey KeyFrom(const nlohmann::json& entry) {
 }
 
 }  // namespace
+
+std::string PlainName(const std::string& key) {
+  return absl::StrReplaceAll(key, {{"_orig_mod.", ""}});
+}
 
 SavedKey SavedKey::Of(const proto::KeySpec& spec) {
   SavedKey key;
@@ -104,6 +109,7 @@ absl::StatusOr<Manifest> Manifest::Parse(const std::string& text) try {
       return absl::DataLossError("a key's name is wrongly escaped");
     }
     manifest.keys[name] = KeyFrom(entry);
+    if (PlainName(name) != name) manifest.compiled_keys[PlainName(name)] = name;
   }
   for (const auto& entry : json.at("partitions")) manifest.partitions.push_back(PartFrom(entry));
   for (const auto& entry : json.at("workers")) {
@@ -146,6 +152,11 @@ void Manifest::Merge(const Manifest& partial) {
   }
   partitions.insert(partitions.end(), partial.partitions.begin(), partial.partitions.end());
   workers.insert(partial.workers.begin(), partial.workers.end());
+}
+
+std::string Manifest::NameOf(const std::string& declared) const {
+  const auto found = compiled_keys.find(declared);
+  return found == compiled_keys.end() || keys.contains(declared) ? declared : found->second;
 }
 
 absl::StatusOr<KeyLayout> Manifest::LayoutOf(const std::string& key) const {

@@ -16,6 +16,10 @@ namespace kvtrain::checkpoint {
 constexpr int kFormatVersion = 1;
 constexpr const char* kManifestName = "manifest.json";
 
+// Release 0.1 saved the parameters of a model from torch.compile under keys with "_orig_mod." in
+// them. This gives the name that such a parameter has in the model itself.
+std::string PlainName(const std::string& key);
+
 struct SavedKey {
   // Keeps only the fields of `spec` that decide how the values are stored.
   static SavedKey Of(const proto::KeySpec& spec);
@@ -44,6 +48,8 @@ struct Manifest {
   // Adds the keys, rows and files of a partial manifest.
   void Merge(const Manifest& partial);
 
+  // The name under which a declared key is saved, or else `declared` itself.
+  std::string NameOf(const std::string& declared) const;
   // Where the key's values are in this checkpoint.
   absl::StatusOr<KeyLayout> LayoutOf(const std::string& key) const;
   // The file that holds the extra for `rank`: its own or the lowest rank's. Null if none has one.
@@ -53,6 +59,8 @@ struct Manifest {
   std::string created;
   uint32_t num_workers = 0;
   std::map<std::string, SavedKey> keys;
+  // Set by Parse: the keys whose PlainName is another, by that name.
+  std::map<std::string, std::string> compiled_keys;
   std::vector<PartFile> partitions;
   // The workers' files, by rank.
   std::map<uint32_t, WorkerFile> workers;

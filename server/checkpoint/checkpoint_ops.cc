@@ -69,7 +69,7 @@ class SavedPartitions {
   // The saved shards that may hold this shard's values. None if the checkpoint lacks its key.
   absl::StatusOr<std::vector<SavedShard>> SourcesOf(const StoredShard& shard, uint32_t partition) {
     std::vector<SavedShard> sources;
-    const auto key = manifest_.keys.find(shard.layout.name());
+    const auto key = manifest_.keys.find(manifest_.NameOf(shard.layout.name()));
     if (key == manifest_.keys.end()) return sources;
     if (!key->second.StoredAs(SavedKey::Of(shard.layout.spec()))) {
       return Invalid(shard.layout.Label(), " is saved as ", key->second.Describe());
@@ -77,7 +77,8 @@ class SavedPartitions {
     KVTRAIN_ASSIGN(const KeyLayout saved, manifest_.LayoutOf(key->first));
     size_t first = saved.is_dense() ? saved.PartitionOfChunk(shard.chunk) : partition;
     size_t end = first + 1;
-    if (!saved.is_dense() && saved.partitions() != shard.layout.partitions()) {
+    if (!saved.is_dense() &&
+        (saved.partitions() != shard.layout.partitions() || saved.name() != shard.layout.name())) {
       first = 0;
       end = saved.partitions();
     }
