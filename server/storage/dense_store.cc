@@ -1,5 +1,7 @@
 #include "server/storage/dense_store.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 
 #include "kernels/cpu/codecs.h"
@@ -32,6 +34,12 @@ void DenseStore::OwnRow(size_t bytes, size_t kept_bytes) {
   if (bytes != row_bytes_ || !IsLastOwner(row_)) {
     std::shared_ptr<std::byte[]> own = AllocateFrame(bytes, arena_);
     std::copy_n(row_.get(), kept_bytes, own.get());
+    // A row grows once, by the optimizer's state. In shared memory the old one would stay resident,
+    // also in every worker that has read it. Elsewhere the call does nothing.
+    if (bytes != row_bytes_ && IsLastOwner(row_)) {
+      constexpr size_t kLargestPage = 64 << 10;
+      madvise(row_.get(), row_bytes_ / kLargestPage * kLargestPage, MADV_REMOVE);
+    }
     row_ = std::move(own);
     row_bytes_ = bytes;
   }
