@@ -16,6 +16,9 @@ namespace {
 // Several times what any GPU's cache holds.
 constexpr size_t kValues = 64 << 20;
 constexpr size_t kValueBytes = kValues * sizeof(float);
+// A launch serves about as many keys as a step has.
+constexpr size_t kJobs = 256;
+constexpr size_t kJobValues = kValues / kJobs;
 
 // In GB/s, the median of some rounds. Each queues several runs, so that launching them is hidden.
 template <typename Work>
@@ -41,22 +44,37 @@ void Measure(Compute& compute) {
   const DeviceArray<float> values(device, kValues);
   values.Upload(gradient.data(), kValues);
   const DeviceArray<float> out(device, kValues);
-  const DeviceArray<EncodeCounts> counts(device, ops::Encode::kCounts);
+  const DeviceArray<ops::Encode::Totals> totals(device, kJobs);
+  const DeviceArray<ops::Encode::Job> encodes(device, kJobs);
+  const DeviceArray<ops::Decode::Job> decodes(device, kJobs);
 
   std::printf("%-10s %10s %18s %18s\n", "codec", "copy GB/s", "encode GB/s", "decode GB/s");
   for (const NamedCompression& entry : std::span(kCompressions).subspan(1)) {
     const Codec& codec = entry.codec;
     const DeviceArray<float> residual(device, kValues);
     const DeviceArray<char> bytes(device, EncodedBytes(codec.encoding, kValues));
+    std::vector<ops::Encode::Job> encode_jobs;
+    std::vector<ops::Decode::Job> decode_jobs;
+    for (size_t first = 0; first < kValues; first += kJobValues) {
+      char* encoded = bytes.data() + EncodedBytes(codec.encoding, first);
+      encode_jobs.push_back({codec, StridedValues::OfFloats(values.data() + first, kJobValues),
+                             residual.data() + first, encoded});
+      decode_jobs.push_back(
+          {codec, encoded, StridedValues::OfFloats(out.data() + first, kJobValues)});
+    }
+    const size_t items = ops::NumberItems(encode_jobs);
+    ops::NumberItems(decode_jobs);
+    encodes.Upload(encode_jobs.data(), kJobs);
+    decodes.Upload(decode_jobs.data(), kJobs);
+
     const double copy = Bandwidth(device, 2 * kValueBytes,
                                   [&] { device.Copy(values.data(), kValueBytes, out.data()); });
     const size_t sweeps = HasResidual(codec.encoding) ? 3 : 1;
     const double encode = Bandwidth(device, sweeps * kValueBytes + bytes.size(), [&] {
-      compute.Run(
-          ops::Encode{codec, values.data(), kValues, residual.data(), bytes.data(), counts.data()});
+      compute.Run(ops::Encode{encodes.data(), kJobs, items, totals.data()});
     });
     const double decode = Bandwidth(device, bytes.size() + kValueBytes, [&] {
-      compute.Run(ops::Decode{codec, bytes.data(), kValues, {}, out.data()});
+      compute.Run(ops::Decode{decodes.data(), kJobs, items});
     });
     if (!device.Error().empty()) return;
     std::printf("%-10s %10.1f %11.1f (%3.0f%%) %11.1f (%3.0f%%)\n", entry.name, copy, encode,

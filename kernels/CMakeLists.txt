@@ -1,6 +1,7 @@
 # What the KVStore needs: codecs, sums and optimizers.
 kvtrain_library(kernels
-  SOURCES cpu/codecs.cc cpu/host_device.cc cpu/normal.cc cpu/update.cc optimizer.cc ternary_row.cc
+  SOURCES cpu/checksum.cc cpu/codecs.cc cpu/host_device.cc cpu/normal.cc cpu/update.cc optimizer.cc
+          ternary_row.cc
   PRIVATE hwy::hwy)
 
 # What loads the GPU library.

@@ -75,6 +75,12 @@ KVTRAIN_PORTABLE size_t EncodedBytes(Encoding encoding, size_t count) {
 }
 
 struct EncodeCounts {
+  KVTRAIN_PORTABLE void operator+=(const EncodeCounts& other) {
+    marked_blocks += other.marked_blocks;
+    sent += other.sent;
+    saturated += other.saturated;
+  }
+
   uint64_t marked_blocks = 0;
   // kTwoBit only: how many values were sent as nonzero, and how many left a residual that still
   // passes a threshold.

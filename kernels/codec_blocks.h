@@ -101,6 +101,14 @@ struct BlockValues {
     });
   }
 
+  // Calls body(value, i) for each value, where the block is number `index` of an array.
+  template <typename Body>
+  KVTRAIN_PORTABLE void ForEach(size_t index, const Body& body) {
+    ForEachInBlock<Warp>(count, [&](unsigned row, unsigned lane, unsigned i) {
+      body(rows[row][lane], index * kBlockValues + i);
+    });
+  }
+
   unsigned count = 0;
   typename Warp::template PerLane<float> rows[kBlockRows] = {};
 };
@@ -137,18 +145,13 @@ KVTRAIN_PORTABLE TwoBitAutoBlock QuantizeTwoBitAuto(const BlockValues<Warp>& val
   return IsMarked(block) ? MarkedBlock<TwoBitAutoBlock>() : block;
 }
 
-// Encodes block `index` of `total` floats. The pointers are to the whole arrays.
-template <typename Warp = HostWarp>
-KVTRAIN_PORTABLE EncodeCounts EncodeBlock(const Codec& codec, size_t index, size_t total,
-                                          const float* values, float* residual, void* out) {
+// Encodes `totals` as block `index`, and adds the residual to them. The pointers are to the whole
+// arrays.
+template <typename Warp>
+KVTRAIN_PORTABLE EncodeCounts EncodeValues(const Codec& codec, size_t index,
+                                           BlockValues<Warp>& totals, float* residual, void* out) {
   const size_t first = index * kBlockValues;
-  BlockValues<Warp> totals{ValuesInBlock(index, total)};
-  const auto each = [&](const auto& body) {
-    ForEachInBlock<Warp>(totals.count, [&](unsigned row, unsigned lane, unsigned i) {
-      body(totals.rows[row][lane], first + i);
-    });
-  };
-  each([&](float& value, size_t i) { value = values[i]; });
+  const auto each = [&](const auto& body) { totals.ForEach(index, body); };
   if (HasResidual(codec.encoding)) each([&](float& value, size_t i) { value += residual[i]; });
 
   EncodeCounts counts;
@@ -174,6 +177,15 @@ KVTRAIN_PORTABLE EncodeCounts EncodeBlock(const Codec& codec, size_t index, size
     each([&](float value, size_t i) { StoreAt(out, i, value); });
   }
   return counts;
+}
+
+// Encodes block `index` of `total` floats. The pointers are to the whole arrays.
+template <typename Warp = HostWarp>
+KVTRAIN_PORTABLE EncodeCounts EncodeBlock(const Codec& codec, size_t index, size_t total,
+                                          const float* values, float* residual, void* out) {
+  BlockValues<Warp> totals{ValuesInBlock(index, total)};
+  totals.ForEach(index, [&](float& value, size_t i) { value = values[i]; });
+  return EncodeValues(codec, index, totals, residual, out);
 }
 
 // Calls use(read), where read(row, lane, i) gives value i of block `index`.
@@ -205,19 +217,14 @@ KVTRAIN_PORTABLE void StoreDecoded(float value, const DecodeOptions& options, fl
   out = options.add ? out + value : value;
 }
 
-// Decodes block `index` of `total` floats. The pointers are to the whole arrays.
-template <typename Warp = HostWarp>
-KVTRAIN_PORTABLE void DecodeBlock(const Codec& codec, size_t index, size_t total, const void* in,
-                                  const DecodeOptions& options, float* out) {
-  // All loads come before any store, so that a GPU waits for memory only once.
-  BlockValues<Warp> values{ValuesInBlock(index, total)};
+// Reads block `index` of `in` into `values`, unscaled.
+template <typename Warp>
+KVTRAIN_PORTABLE void DecodeValues(const Codec& codec, const void* in, size_t index,
+                                   const DecodeOptions& options, BlockValues<Warp>& values) {
   ReadBlock(codec, in, index, options, [&](const auto& read) {
     ForEachInBlock<Warp>(values.count, [&](unsigned row, unsigned lane, unsigned i) {
       values.rows[row][lane] = read(row, lane, i);
     });
-  });
-  ForEachInBlock<Warp>(values.count, [&](unsigned row, unsigned lane, unsigned i) {
-    StoreDecoded(values.rows[row][lane], options, out[index * kBlockValues + i]);
   });
 }
 

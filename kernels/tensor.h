@@ -12,6 +12,7 @@
 namespace kvtrain {
 
 class Device;
+struct Strides;
 
 enum class DType : uint8_t { kFloat32, kFloat64, kFloat16, kBFloat16 };
 
@@ -50,8 +51,10 @@ struct BasicTensor {
   size_t size = 0;
   ptrdiff_t stride = 1;
   DType dtype = DType::kFloat32;
-  // Null for host memory. Values on a device must be contiguous floats.
+  // Null for host memory.
   Device* device = nullptr;
+  // If set, it replaces `stride`. Only for a device's memory, and only read during the call.
+  const Strides* strides = nullptr;
 };
 
 using Tensor = BasicTensor<void>;

@@ -23,6 +23,7 @@ kvtrain_library(kvstore
     client/collection_client.cc
     client/control_request.cc
     client/dense_operation.cc
+    client/encode_queue.cc
     client/gather_operation.cc
     client/key_state.cc
     client/kvstore.cc

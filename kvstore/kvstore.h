@@ -43,6 +43,9 @@ class [[nodiscard]] Future {
   ~Future();
 
   absl::Status wait();
+  // As wait(), but an output on a Device is written by its next Flush, in the order of its
+  // stream. So one launch can decode the replies to many pulls.
+  absl::Status wait_for_reply();
   // Whether wait() would return at once.
   bool done() const;
   // The error of a call that could not start, such as for a wrong argument. wait() returns it too.
@@ -50,6 +53,7 @@ class [[nodiscard]] Future {
 
  private:
   friend struct Session;
+  void Abandon();
 
   std::shared_ptr<Session> session_;
   std::shared_ptr<Operation> operation_;
@@ -85,7 +89,8 @@ class Table {
 };
 
 // While one lives, calls are held back, to leave in one message for each server. A call that
-// waits sends them at once.
+// waits sends them at once. This thread's calls also do not wait for a Device to read their inputs:
+// it reads them all in one launch at the group's end, in the order of its stream.
 class [[nodiscard]] CallGroup {
  public:
   CallGroup(const CallGroup&) = delete;
@@ -97,6 +102,7 @@ class [[nodiscard]] CallGroup {
   explicit CallGroup(std::shared_ptr<Session> session);
 
   std::shared_ptr<Session> session_;
+  const Session* outer_;
 };
 
 class KVStore {

@@ -84,6 +84,12 @@ struct PushOptions {
   int priority = 0;
   // Makes the round a weighted mean instead of a sum. All of its pushes must then have one.
   std::optional<double> weight;
+  // A pushpull of a dense key into the host's memory adds the bits of the output's values to this,
+  // while they are in the cache. It must be left alone for as long as the output.
+  uint64_t* checksum = nullptr;
+  // The wait for a pushpull gives the shared memory of its gradient back, for other keys to use.
+  // Otherwise each key keeps its own, and a step allocates nothing.
+  bool frees_buffer = false;
 };
 
 struct PullOptions {

@@ -4,11 +4,13 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS
   native/array.cc
   native/bind_collection.cc
+  native/bind_calls.cc
   native/bind_key_state.cc
   native/bind_loop.cc
   native/bind_ops.cc
   native/bind_settings.cc
   native/bind_store.cc
+  native/caller_streams.cc
   native/interpreter.cc
   native/module.cc
   native/python_trainable.cc

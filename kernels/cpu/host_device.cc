@@ -4,7 +4,9 @@
 #include <cstdlib>
 #include <cstring>
 #include <new>
+#include <vector>
 
+#include "kernels/cpu/checksum.h"
 #include "kernels/cpu/codecs.h"
 #include "kernels/device.h"
 
@@ -14,6 +16,19 @@ namespace {
 constexpr size_t kCacheLine = 64;
 constexpr size_t kHugePage = 2 << 20;
 
+struct Finished final : Readback {
+  explicit Finished(size_t size) : bytes(size) {}
+
+  EncodeCounts Finish(void* host_out) override {
+    std::ranges::copy(bytes, static_cast<char*>(host_out));
+    return counts;
+  }
+
+  std::vector<char> bytes;
+  EncodeCounts counts;
+};
+
+// The store encodes the host's tensors in place, so Encode and Decode here are only a reference.
 class Host final : public Device {
  public:
   void* Allocate(size_t bytes) override {
@@ -36,13 +51,39 @@ class Host final : public Device {
     if (bytes > 0) std::memcpy(out, memory, bytes);
   }
 
-  EncodeCounts Encode(const Codec& codec, const float* values, size_t count, float* residual,
-                      void* host_out) override {
-    return cpu::Encode(codec, values, count, residual, host_out);
+  std::unique_ptr<Readback> Encode(const Codec& codec, const StridedValues& values,
+                                   float* residual) override {
+    auto result = std::make_unique<Finished>(EncodedBytes(codec.encoding, values.count));
+    if (codec.encoding == values.type) {
+      const size_t size = EncodedBytes(values.type, 1);
+      for (size_t i = 0; i < values.count; ++i) Copy(values.At(i), size, &result->bytes[i * size]);
+      return result;
+    }
+    std::vector<float> floats(values.count);
+    for (size_t i = 0; i < values.count; ++i) floats[i] = values.Get(i);
+    result->counts =
+        cpu::Encode(codec, floats.data(), values.count, residual, result->bytes.data());
+    return result;
   }
-  void Decode(const Codec& codec, const void* host_in, size_t count, const DecodeOptions& options,
-              float* out) override {
-    cpu::Decode(codec, host_in, count, options, out);
+
+  std::unique_ptr<Readback> Checksum(const StridedValues& values) override {
+    auto result = std::make_unique<Finished>(sizeof(uint64_t));
+    StoreAt(result->bytes.data(), 0, cpu::Checksum(values.type, values.At(0), values.count));
+    return result;
+  }
+
+  void Decode(const Codec& codec, const void* host_in, const StridedValues& out, float* view,
+              const DecodeOptions& options) override {
+    if (view == nullptr && codec.encoding == out.type) {
+      const size_t size = EncodedBytes(out.type, 1);
+      const auto* in = static_cast<const char*>(host_in);
+      for (size_t i = 0; i < out.count; ++i) Copy(in + i * size, size, out.At(i));
+      return;
+    }
+    std::vector<float> scratch(view == nullptr ? out.count : 0);
+    float* floats = view == nullptr ? scratch.data() : view;
+    if (host_in != nullptr) cpu::Decode(codec, host_in, out.count, options, floats);
+    for (size_t i = 0; i < out.count; ++i) out.Set(i, floats[i]);
   }
 
   std::string Error() override { return {}; }

@@ -1,6 +1,6 @@
 add_library(kvtrain_cuda MODULE
-  cuda_compute.cu cuda_device.cu entry_points.cu graph.cu group_ids.cu launch.cu
-  libraries/cublas.cu stream.cu)
+  batches.cu cuda_compute.cu cuda_device.cu entry_points.cu graph.cu group_ids.cu launch.cu
+  libraries/cublas.cu staging.cu stream.cu)
 set_target_properties(kvtrain_cuda PROPERTIES CUDA_STANDARD 17)
 target_include_directories(kvtrain_cuda PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_options(kvtrain_cuda PRIVATE

@@ -8,157 +8,88 @@
 namespace kvtrain::cuda {
 namespace {
 
-// Transfers go in slices, so that their memory has a limit.
-constexpr size_t kSliceBytes = 4 << 20;
-constexpr size_t kCountsBytes = ops::Encode::kCounts * sizeof(EncodeCounts);
-constexpr size_t kPinnedBytes = 4 * kSliceBytes;
-constexpr size_t kAlignment = 256;
-static_assert(kCountsBytes % kAlignment == 0);
-
-// Calls body(first, size) for consecutive pieces of at most `most`.
-template <typename Body>
-void ForEachSlice(size_t count, size_t most, const Body& body) {
-  for (size_t first = 0; first < count; first += most) body(first, std::min(most, count - first));
-}
-
-size_t ValuesInSlice(Encoding encoding) {
-  return kSliceBytes / EncodedBytes(encoding, kBlockValues) * kBlockValues;
-}
-
-std::string MiB(size_t bytes) { return std::to_string(bytes >> 20) + " MiB"; }
+// Uploads and downloads go in slices, so that their pinned memory has a limit.
+constexpr size_t kSliceBytes = 16 << 20;
+constexpr size_t kMaxUploadingBytes = 4 * kSliceBytes;
 
 }  // namespace
 
-CudaDevice::CudaDevice(int ordinal) : stream_(ordinal) {
-  CheckCodeForGpu(stream_);
-  stream_.Run([&](cudaStream_t) {
-    stream_.Check(cudaMallocHost(&pinned_, kPinnedBytes), "allocating pinned memory");
-  });
-  staging_ = DeviceArray<char>(*this, kCountsBytes + kSliceBytes);
-}
-
-CudaDevice::~CudaDevice() {
-  staging_ = {};
-  stream_.Release([&] { stream_.Check(cudaFreeHost(pinned_), "cudaFreeHost"); });
-}
+CudaDevice::CudaDevice(int ordinal) : stream_(ordinal) { CheckCodeForGpu(stream_); }
 
 void* CudaDevice::Allocate(size_t bytes) {
-  void* memory = nullptr;
-  if (bytes == 0) return memory;
+  void* memory = bytes == 0 ? nullptr : stream_.Allocate(bytes);
+  if (memory == nullptr) return nullptr;
   stream_.Run([&](cudaStream_t stream) {
-    const cudaError_t result = cudaMalloc(&memory, bytes);
-    size_t free = 0;
-    size_t total = 0;
-    if (result == cudaErrorMemoryAllocation &&
-        stream_.Check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo")) {
-      stream_.Fail("GPU " + std::to_string(stream_.ordinal()) +
-                   " is out of memory: " + std::to_string(bytes) + " bytes (" + MiB(bytes) +
-                   ") are wanted, and " + MiB(free) + " of " + MiB(total) + " are free");
-    }
-    if (!stream_.Check(result, "cudaMalloc")) return;
     stream_.Check(cudaMemsetAsync(memory, 0, bytes, stream), "cudaMemsetAsync");
-    // Another stream may be the first to use it.
-    Synchronize();
   });
+  // Another stream may be the first to use it.
+  Synchronize();
   return memory;
 }
 
 void CudaDevice::Free(void* memory) {
-  stream_.Release([&] {
-    stream_.Check(cudaStreamSynchronize(stream_.handle()), "cudaStreamSynchronize");
-    stream_.Check(cudaFree(memory), "cudaFree");
-  });
+  Synchronize();
+  stream_.Release([&] { stream_.Check(cudaFree(memory), "cudaFree"); });
 }
 
 void CudaDevice::Upload(const void* host, size_t bytes, void* out) {
-  stream_.Run([&](cudaStream_t) {
-    ForEachSlice(bytes, kSliceBytes, [&](size_t first, size_t size) {
-      char* pinned = TakePinned(size);
-      std::memcpy(pinned, static_cast<const char*>(host) + first, size);
-      QueueCopy(pinned, size, static_cast<char*>(out) + first);
+  Flush();
+  for (size_t first = 0; first < bytes; first += kSliceBytes) {
+    if (first > 0 && first % kMaxUploadingBytes == 0) Synchronize();
+    const size_t size = std::min(kSliceBytes, bytes - first);
+    stream_.Run([&](cudaStream_t stream) {
+      const std::shared_ptr<StagingBuffer> buffer = pool_.Take(size);
+      if (buffer->host() == nullptr) return;
+      std::memcpy(buffer->host(), static_cast<const char*>(host) + first, size);
+      stream_.QueueCopy(buffer->host(), size, static_cast<char*>(out) + first, stream);
+      buffer->last_use.Record(stream);
     });
-  });
+  }
 }
 
 void CudaDevice::Download(const void* memory, size_t bytes, void* host_out) {
-  stream_.Run([&](cudaStream_t) {
-    ForEachSlice(bytes, kSliceBytes, [&](size_t first, size_t size) {
-      std::memcpy(static_cast<char*>(host_out) + first,
-                  Fetch(static_cast<const char*>(memory) + first, size), size);
+  Flush();
+  for (size_t first = 0; first < bytes; first += kSliceBytes) {
+    const size_t size = std::min(kSliceBytes, bytes - first);
+    std::shared_ptr<StagingBuffer> buffer;
+    stream_.Run([&](cudaStream_t stream) {
+      buffer = pool_.Take(size);
+      stream_.QueueCopy(static_cast<const char*>(memory) + first, size, buffer->host(), stream);
     });
-  });
+    Synchronize();
+    if (!Error().empty()) return;
+    std::memcpy(static_cast<char*>(host_out) + first, buffer->host(), size);
+  }
 }
 
 void CudaDevice::Copy(const void* memory, size_t bytes, void* out) {
-  if (bytes > 0) QueueCopy(memory, bytes, out);
+  Flush();
+  if (bytes > 0) stream_.QueueCopy(memory, bytes, out, stream_.handle());
 }
 
-EncodeCounts CudaDevice::Encode(const Codec& codec, const float* values, size_t count,
-                                float* residual, void* host_out) {
-  EncodeCounts total;
-  if (codec.encoding == Encoding::kFloat32) {
-    Download(values, count * sizeof(float), host_out);
-    return total;
-  }
-  stream_.Run([&](cudaStream_t stream) {
-    ForEachSlice(count, ValuesInSlice(codec.encoding), [&](size_t first, size_t size) {
-      const size_t bytes = EncodedBytes(codec.encoding, size);
-      char* counts = staging_.data();
-      stream_.Check(cudaMemsetAsync(counts, 0, kCountsBytes, stream), "cudaMemsetAsync");
-      Launch(stream_, ops::Encode{codec, values + first, size,
-                                  HasResidual(codec.encoding) ? residual + first : nullptr,
-                                  counts + kCountsBytes, reinterpret_cast<EncodeCounts*>(counts)});
-      const char* fetched = Fetch(counts, kCountsBytes + bytes);
-      ops::Encode::AddUp(reinterpret_cast<const EncodeCounts*>(fetched), total);
-      std::memcpy(static_cast<char*>(host_out) + EncodedBytes(codec.encoding, first),
-                  fetched + kCountsBytes, bytes);
-    });
-  });
-  return total;
+void CudaDevice::Flush() {
+  decoder_.Flush();
+  encoder_.Flush();
 }
 
-void CudaDevice::Decode(const Codec& codec, const void* host_in, size_t count,
-                        const DecodeOptions& options, float* out) {
-  if (codec.encoding == Encoding::kFloat32 && !options.add && options.scale == 1) {
-    return Upload(host_in, count * sizeof(float), out);
-  }
-  stream_.Run([&](cudaStream_t) {
-    ForEachSlice(count, ValuesInSlice(codec.encoding), [&](size_t first, size_t size) {
-      Upload(static_cast<const char*>(host_in) + EncodedBytes(codec.encoding, first),
-             EncodedBytes(codec.encoding, size), staging_.data());
-      Launch(stream_, ops::Decode{codec, staging_.data(), size, options, out + first});
-    });
-  });
-}
-
+// It waits for an event, because synchronizing the stream itself would spoil a capture that another
+// thread has begun meanwhile.
 void CudaDevice::Synchronize() {
-  stream_.Run([&](cudaStream_t stream) {
-    stream_.Check(cudaStreamSynchronize(stream), "cudaStreamSynchronize");
-  });
+  Flush();
+  Event done(stream_);
+  done.Record(stream_.handle());
+  done.Await();
 }
 
-void CudaDevice::QueueCopy(const void* from, size_t bytes, void* to) {
-  stream_.Run([&](cudaStream_t stream) {
-    stream_.Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "cudaMemcpyAsync");
-  });
+// NOLINTBEGIN(performance-no-int-to-ptr): that is how libraries pass streams to each other.
+void CudaDevice::WaitFor(intptr_t stream) {
+  ordering_.Order(reinterpret_cast<cudaStream_t>(stream), stream_.handle());
 }
 
-char* CudaDevice::TakePinned(size_t bytes) {
-  if (pinned_in_use_ + bytes > kPinnedBytes) {
-    Synchronize();
-    pinned_in_use_ = 0;
-  }
-  char* taken = pinned_ + pinned_in_use_;
-  pinned_in_use_ += DivideRoundingUp(bytes, kAlignment) * kAlignment;
-  return taken;
+void CudaDevice::MakeWait(intptr_t stream) {
+  Flush();
+  ordering_.Order(stream_.handle(), reinterpret_cast<cudaStream_t>(stream));
 }
-
-const char* CudaDevice::Fetch(const void* memory, size_t bytes) {
-  char* pinned = TakePinned(bytes);
-  QueueCopy(memory, bytes, pinned);
-  Synchronize();
-  pinned_in_use_ = 0;
-  return pinned;
-}
+// NOLINTEND(performance-no-int-to-ptr)
 
 }  // namespace kvtrain::cuda

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "kernels/cuda/batches.cuh"
+#include "kernels/cuda/staging.cuh"
 #include "kernels/cuda/stream.cuh"
 #include "kernels/device.h"
 
@@ -10,8 +12,8 @@ namespace kvtrain::cuda {
 class CudaDevice final : public Device {
  public:
   explicit CudaDevice(int ordinal);
-  ~CudaDevice() override;
 
+  // Work that is queued here directly may overtake encodes and decodes that await a Flush.
   Stream& stream() { return stream_; }
 
   void* Allocate(size_t bytes) override;
@@ -19,26 +21,32 @@ class CudaDevice final : public Device {
   void Upload(const void* host, size_t bytes, void* out) override;
   void Download(const void* memory, size_t bytes, void* host_out) override;
   void Copy(const void* memory, size_t bytes, void* out) override;
-  EncodeCounts Encode(const Codec& codec, const float* values, size_t count, float* residual,
-                      void* host_out) override;
-  void Decode(const Codec& codec, const void* host_in, size_t count, const DecodeOptions& options,
-              float* out) override;
+
+  std::unique_ptr<Readback> Encode(const Codec& codec, const StridedValues& values,
+                                   float* residual) override {
+    return encoder_.Encode(codec, values, residual);
+  }
+  std::unique_ptr<Readback> Checksum(const StridedValues& values) override {
+    return encoder_.Checksum(values);
+  }
+  void Decode(const Codec& codec, const void* host_in, const StridedValues& out, float* view,
+              const DecodeOptions& options) override {
+    decoder_.Decode(codec, host_in, out, view, options);
+  }
+  void Flush() override;
+
   void Synchronize() override;
+  void WaitFor(intptr_t stream) override;
+  void MakeWait(intptr_t stream) override;
   intptr_t StreamHandle() override { return reinterpret_cast<intptr_t>(stream_.handle()); }
   std::string Error() override { return stream_.Error(); }
 
  private:
-  void QueueCopy(const void* from, size_t bytes, void* to);
-  // Returns pinned memory that no queued copy uses.
-  char* TakePinned(size_t bytes);
-  // Waits for up to a slice of bytes, which stay valid until the next transfer.
-  const char* Fetch(const void* memory, size_t bytes);
-
   Stream stream_;
-  char* pinned_ = nullptr;
-  size_t pinned_in_use_ = 0;
-  // Encode's counts, and then a slice of encoded bytes on its way to or from the host.
-  DeviceArray<char> staging_;
+  Event ordering_{stream_};
+  StagingPool pool_{stream_};
+  Encoder encoder_{stream_, pool_};
+  Decoder decoder_{stream_, pool_};
 };
 
 }  // namespace kvtrain::cuda

@@ -33,20 +33,26 @@ class Stream {
   cudaStream_t handle() const { return handle_; }
 
   // Calls work(handle) with this GPU current and other threads kept out, unless it has failed.
+  // `work` must not wait for the GPU.
   template <typename Work>
   void Run(const Work& work) {
     const std::lock_guard<std::recursive_mutex> lock(mutex_);
     if (error_.empty()) Release([&] { work(handle_); });
   }
 
-  // The same for giving resources back, which is done even after a failure.
+  // Calls work() with this GPU current, even after a failure. It keeps no thread out, so it is for
+  // waiting and for giving resources back.
   template <typename Work>
   void Release(const Work& work) {
-    const std::lock_guard<std::recursive_mutex> lock(mutex_);
     if (handle_ == nullptr) return;
     const ContextGuard guard;
     if (Check(cudaSetDevice(ordinal_), "cudaSetDevice")) work();
   }
+
+  // The GPU's memory, with undefined contents. Null after a failure.
+  void* Allocate(size_t bytes);
+  // `stream` is any of this GPU's. Memory on the host must be pinned.
+  void QueueCopy(const void* from, size_t bytes, void* to, cudaStream_t stream);
 
   // Returns whether `result` is a success.
   bool Check(cudaError_t result, const char* what);
@@ -58,6 +64,30 @@ class Stream {
   cudaStream_t handle_ = nullptr;
   std::recursive_mutex mutex_;
   std::string error_;
+};
+
+// A point in the work of any stream of one GPU. Its failures are those of `stream`.
+class Event {
+ public:
+  // Spinning wakes sooner, and sleeping leaves the core to others.
+  enum class Waiting { kSpins, kSleeps };
+
+  explicit Event(Stream& stream, Waiting waiting = Waiting::kSpins);
+  Event(const Event&) = delete;
+  Event& operator=(const Event&) = delete;
+  ~Event();
+
+  void Record(cudaStream_t on);
+  // Makes the later work of `follower` wait for what `leader` has queued so far.
+  void Order(cudaStream_t leader, cudaStream_t follower);
+  // True too if it was never recorded.
+  bool HasHappened();
+  // Not to be called within Stream::Run.
+  void Await();
+
+ private:
+  Stream& stream_;
+  cudaEvent_t handle_ = nullptr;
 };
 
 }  // namespace kvtrain::cuda

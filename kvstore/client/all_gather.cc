@@ -19,7 +19,7 @@ absl::StatusOr<Key*> DeclareTag(Session& session, std::string_view tag) {
   }
   KVTRAIN_ASSIGN(const std::shared_ptr<Operation> claim, session.catalog.ClaimTag(tag));
   claim->detached = true;
-  KVTRAIN_TRY(session.Report(session.driver.Submit(claim)));
+  KVTRAIN_TRY(session.Report(session.encodes.Submit(claim)));
   return claim->key;
 }
 

@@ -79,6 +79,8 @@ class Catalog {
   // An operation with no key, and a part for each partition.
   std::shared_ptr<Operation> Control(proto::Request::Action action) const;
 
+  // Takes note of what encoding a dense gradient has found, and warns if that is amiss.
+  void NoteEncoded(Key& key, const Codec& codec, const EncodeCounts& counts);
   uint64_t nonfinite_blocks() const { return nonfinite_blocks_; }
   // Whether any push has brought a gradient for an optimizer.
   bool has_trained() const { return has_trained_; }

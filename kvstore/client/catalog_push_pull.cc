@@ -96,19 +96,23 @@ Catalog::Prepared Catalog::Push(std::string_view name, const std::optional<Const
 
   auto operation = StartFromPool<DenseOperation>(entry->pushes, key);
   operation->priority = options.priority;
-  if (out) operation->AddPull(*out, /*exact=*/false);
+  if (out) operation->AddPull(*out, /*exact=*/false, options.checksum);
+  operation->frees_payload = options.frees_buffer && key.arena != nullptr;
   // A staged gradient is being discarded, so its residual must not reach later rounds.
   if (std::exchange(key.staged, std::nullopt)) key.ForgetResidual();
   if (gradient) PlaceLoadedResidual(key, DeviceOrHost(gradient->device));
   KVTRAIN_ASSIGN(const EncodeCounts counts, operation->AddPush(gradient, options.weight));
   operation->push->drops_residual = std::exchange(key.residual_dropped, false);
   NotePush(key, *operation->push);
-  if (!gradient) return operation;
+  if (gradient && !operation->encode) NoteEncoded(key, operation->push->codec, counts);
+  return operation;
+}
+
+void Catalog::NoteEncoded(Key& key, const Codec& codec, const EncodeCounts& counts) {
   nonfinite_blocks_ += counts.marked_blocks;
-  if (const auto warning = key.watch.Observe(key.layout, operation->push->codec, counts)) {
+  if (const auto warning = key.watch.Observe(key.layout, codec, counts)) {
     options_.on_warning(*warning);
   }
-  return operation;
 }
 
 Catalog::Prepared Catalog::Stage(std::string_view name, ConstTensor gradient, int priority) {

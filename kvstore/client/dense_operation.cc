@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/cpu/checksum.h"
 #include "kernels/cpu/codecs.h"
 #include "kvstore/base/status.h"
 
@@ -35,6 +36,10 @@ Encoding PullEncoding(const Key& key, bool exact) {
   return whole ? WholeEncoding(key.layout.dtype()) : pushed;
 }
 
+absl::Status ChunkMisfit(const KeyLayout& layout) {
+  return absl::DataLossError(layout.Label() + ": a server's reply does not fit the chunk");
+}
+
 }  // namespace
 
 void DenseOperation::Start(proto::Request::Action new_action, Key& new_key) {
@@ -46,11 +51,17 @@ void DenseOperation::Start(proto::Request::Action new_action, Key& new_key) {
 }
 
 void DenseOperation::AddFirstValues(ConstTensor values) {
-  EncodePayload({WholeEncoding(values.dtype)}, values);
+  const Encoding whole = WholeEncoding(values.dtype);
+  std::byte* out = PreparePayload(whole);
+  if (IsOnDevice(values)) return ReadFromDevice(values, whole, out);
+  EncodeOnHost({whole}, values, out);
 }
 
-void DenseOperation::AddPull(Tensor out, bool exact) {
+void DenseOperation::AddPull(Tensor out, bool exact, uint64_t* checksum) {
   out_ = out;
+  out_values_ = ValuesOf(AsConst(out));
+  checksum_ = checksum;
+  if (IsOnDevice(AsConst(out))) output_device = out.device;
   pull = PullSpec{.encoding = PullEncoding(*key, exact),
                   .wants_codec = key->follows_job_compression()};
   // Without an optimizer a round's value has nothing to do with the last one's. Another worker
@@ -81,27 +92,31 @@ absl::StatusOr<EncodeCounts> DenseOperation::AddPush(const std::optional<ConstTe
       return Invalid(key->layout.Label(), ": compressed gradients must all be on one device");
     }
   }
-  const EncodeCounts counts = EncodePayload(push->codec, *gradient);
-  KVTRAIN_TRY(CheckDevice(gradient->device));
-  return counts;
+  std::byte* out = PreparePayload(push->codec.encoding);
+  if (!IsOnDevice(*gradient)) return EncodeOnHost(push->codec, *gradient, out);
+  Device& device = *gradient->device;
+  encode = {&device, push->codec,
+            device.Encode(push->codec, ValuesOf(*gradient), key->residual.data()), out};
+  KVTRAIN_TRY(CheckDevice(&device));
+  return EncodeCounts{};
 }
 
-EncodeCounts DenseOperation::EncodePayload(const Codec& codec, ConstTensor values) {
+std::byte* DenseOperation::PreparePayload(Encoding encoding) {
   for (Part& part : parts) {
-    part.offset = EncodedBytes(codec.encoding, key->layout.ChunkStart(part.chunk));
-    part.bytes = EncodedBytes(codec.encoding, key->layout.ChunkValues(part.chunk));
+    part.offset = EncodedBytes(encoding, key->layout.ChunkStart(part.chunk));
+    part.bytes = EncodedBytes(encoding, key->layout.ChunkValues(part.chunk));
   }
-  const size_t bytes = EncodedBytes(codec.encoding, values.size);
-  CountSaving(values.size, bytes);
-  std::byte* out = payload.Prepare(bytes, key->arena);
+  const size_t bytes = EncodedBytes(encoding, key->layout.values());
+  CountSaving(key->layout.values(), bytes);
+  return payload.Prepare(bytes, key->arena);
+}
+
+EncodeCounts DenseOperation::EncodeOnHost(const Codec& codec, ConstTensor values, std::byte* out) {
   if (OutgrowsCache(values, codec.encoding, values.size)) {
-    cpu::CopyPastCache(values.data, bytes, out);
+    cpu::CopyPastCache(values.data, EncodedBytes(codec.encoding, values.size), out);
     return {};
   }
-  const void* working = access_.Read(values);
-  if (key->layout.doubles()) return cpu::Encode(codec, working, values.size, nullptr, out);
-  return DeviceOrHost(values.device)
-      .Encode(codec, static_cast<const float*>(working), values.size, key->residual.data(), out);
+  return cpu::Encode(codec, access_.Read(values), values.size, key->residual.data(), out);
 }
 
 uint64_t DenseOperation::ViewVersion(const Part& part) const {
@@ -112,8 +127,6 @@ absl::Status DenseOperation::Absorb(const Part& part, const proto::Reply& reply,
                                     const Bytes& frame) {
   absl::Status absorbed = Write(part, reply, frame);
   absorbed.Update(FollowCodec(reply));
-  // A device only queues its writes, and the caller may look once the last part is in.
-  if (open_parts == 1) DeviceOrHost(out_.device).Synchronize();
   absorbed.Update(CheckDevice(out_.device));
   return absorbed;
 }
@@ -126,32 +139,40 @@ absl::Status DenseOperation::Write(const Part& part, const proto::Reply& reply,
   const bool unchanged = reply.difference() && frame.empty();
   if ((!unchanged && frame.size() != EncodedBytes(encoding, count)) ||
       (reply.difference() && ViewVersion(part) == 0)) {
-    return absl::DataLossError(key->layout.Label() + ": a server's reply does not fit the chunk");
+    return ChunkMisfit(key->layout);
   }
   CountSaving(count, frame.size());
-  if (keeps_view_ && reply.view_version() != 0) {
-    WriteThroughView(part, reply, encoding, frame);
+  const size_t first = key->layout.ChunkStart(part.chunk);
+  const std::byte* encoded = frame.empty() ? nullptr : frame.data();
+  float* view = keeps_view_ && reply.view_version() != 0 ? key->view.data() + first : nullptr;
+  if (view == nullptr && reply.difference()) return ChunkMisfit(key->layout);
+  if (view != nullptr) key->view_versions[part.chunk] = reply.view_version();
+
+  const DecodeOptions options{.add = reply.difference()};
+  if (output_device != nullptr) {
+    output_device->Decode({encoding}, encoded, out_values_.Slice(first, count), view, options);
+  } else if (view == nullptr) {
+    WriteOnHost(encoding, encoded, first, count);
   } else {
-    access_.Write(encoding, frame.data(), count, out_, key->layout.ChunkStart(part.chunk));
+    if (encoded != nullptr) cpu::Decode({encoding}, encoded, count, options, view);
+    WriteOnHost(Encoding::kFloat32, reinterpret_cast<std::byte*>(view), first, count);
   }
   return absl::OkStatus();
 }
 
-void DenseOperation::WriteThroughView(const Part& part, const proto::Reply& reply,
-                                      Encoding encoding, const Bytes& frame) {
-  const size_t first = key->layout.ChunkStart(part.chunk);
-  const size_t count = key->layout.ChunkValues(part.chunk);
-  Device& device = *key->view.device();
-  float* view = key->view.data() + first;
-  if (!frame.empty()) {
-    device.Decode({encoding}, frame.data(), count, {.add = reply.difference()}, view);
-  }
-  key->view_versions[part.chunk] = reply.view_version();
-
-  if (&device == &HostDevice()) {
-    access_.Write(Encoding::kFloat32, reinterpret_cast<std::byte*>(view), count, out_, first);
+void DenseOperation::WriteOnHost(Encoding encoding, const std::byte* encoded, size_t first,
+                                 size_t count) {
+  access_.Write(encoding, encoded, count, out_, first);
+  if (checksum_ == nullptr) return;
+  const Encoding type = out_values_.type;
+  // After a copy past the cache, that holds only the source.
+  if (OutgrowsCache(AsConst(out_), encoding, count)) {
+    *checksum_ += cpu::Checksum(type, encoded, count);
+  } else if (out_values_.IsContiguous()) {
+    *checksum_ += cpu::Checksum(type, out_values_.At(first), count);
   } else {
-    device.Copy(view, count * sizeof(float), static_cast<float*>(out_.data) + first);
+    for (size_t i = 0; i < count; ++i)
+      *checksum_ += cpu::Checksum(type, out_values_.At(first + i), 1);
   }
 }
 

@@ -14,8 +14,10 @@ class DenseOperation final : public Operation {
 
   // The callers have checked the tensors.
   void AddFirstValues(ConstTensor values);
-  void AddPull(Tensor out, bool exact);
-  // Changes the key's residual, so the operation must then be submitted.
+  // `checksum` is as in PushOptions.
+  void AddPull(Tensor out, bool exact, uint64_t* checksum = nullptr);
+  // Changes the key's residual, so the operation must then be submitted. A device's gradient is
+  // left in `encode`, and gives no counts yet.
   absl::StatusOr<EncodeCounts> AddPush(const std::optional<ConstTensor>& gradient,
                                        std::optional<double> weight);
 
@@ -23,14 +25,17 @@ class DenseOperation final : public Operation {
   absl::Status Absorb(const Part& part, const proto::Reply& reply, const Bytes& frame) override;
 
  private:
-  EncodeCounts EncodePayload(const Codec& codec, ConstTensor values);
+  std::byte* PreparePayload(Encoding encoding);
+  EncodeCounts EncodeOnHost(const Codec& codec, ConstTensor values, std::byte* out);
   absl::Status Write(const Part& part, const proto::Reply& reply, const Bytes& frame);
-  void WriteThroughView(const Part& part, const proto::Reply& reply, Encoding encoding,
-                        const Bytes& frame);
+  void WriteOnHost(Encoding encoding, const std::byte* encoded, size_t first, size_t count);
   void CountSaving(size_t values, size_t bytes);
 
   TensorAccess access_;
   Tensor out_;
+  // The same, since the strides of `out_` do not outlive the call.
+  StridedValues out_values_;
+  uint64_t* checksum_ = nullptr;
   bool keeps_view_ = false;
 };
 

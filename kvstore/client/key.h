@@ -74,6 +74,8 @@ struct Key {
 
   // Guarded by the driver's mutex.
   size_t open_operations = 0;
+  // Guarded by the EncodeQueue's mutex.
+  size_t held_operations = 0;
 };
 
 }  // namespace kvtrain

@@ -46,9 +46,11 @@ std::shared_ptr<StateWrite> StartWrite(Key& key, Write::Subject subject) {
 
 // Returns the tensor's working values, on the host. They last as long as `access` and `copy`.
 const std::byte* OnHost(ConstTensor tensor, TensorAccess& access, std::vector<std::byte>& copy) {
-  if (tensor.device == nullptr) return static_cast<const std::byte*>(access.Read(tensor));
-  copy.resize(tensor.size * SizeOf(tensor.dtype));
-  tensor.device->Download(tensor.data, copy.size(), copy.data());
+  if (!IsOnDevice(tensor)) return static_cast<const std::byte*>(access.Read(tensor));
+  const Encoding working =
+      tensor.dtype == DType::kFloat64 ? Encoding::kFloat64 : Encoding::kFloat32;
+  copy.resize(EncodedBytes(working, tensor.size));
+  ReadFromDevice(tensor, working, copy.data());
   return copy.data();
 }
 

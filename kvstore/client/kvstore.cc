@@ -7,6 +7,7 @@
 #include "kvstore/client/control_request.h"
 #include "kvstore/client/row_operation.h"
 #include "kvstore/client/session.h"
+#include "kvstore/client/tensor_access.h"
 #include "kvstore/job/complete_options.h"
 
 namespace kvtrain {
@@ -30,7 +31,7 @@ absl::Status Declare(Session& session, std::string_view name, ConstTensor value,
   KVTRAIN_TRY(session.CheckOpen());
   const auto run = [&](const Catalog::Prepared& operation) {
     KVTRAIN_TRY(operation.status());
-    KVTRAIN_TRY(session.Report(session.driver.Submit(*operation)));
+    KVTRAIN_TRY(session.Report(session.encodes.Submit(*operation)));
     return session.Wait(**operation);
   };
   absl::Status status = run(claim(session.catalog));
@@ -71,20 +72,34 @@ absl::StatusOr<std::unique_ptr<KVStore>> create(std::string_view type, Options o
 }
 
 Future& Future::operator=(Future&& other) noexcept {
-  if (operation_) session_->driver.Abandon(*operation_);
+  Abandon();
   session_ = std::move(other.session_);
   operation_ = std::move(other.operation_);
   status_ = std::move(other.status_);
   return *this;
 }
 
-Future::~Future() {
-  if (operation_) session_->driver.Abandon(*operation_);
+Future::~Future() { Abandon(); }
+
+void Future::Abandon() {
+  if (!operation_) return;
+  session_->encodes.Launch();
+  session_->driver.Abandon(*operation_);
+  DeviceOrHost(operation_->output_device).Synchronize();
 }
 
 absl::Status Future::wait() {
+  Device* const device = operation_ ? operation_->output_device : nullptr;
+  wait_for_reply().IgnoreError();
+  DeviceOrHost(device).Synchronize();
+  status_.Update(CheckDevice(device));
+  return status_;
+}
+
+absl::Status Future::wait_for_reply() {
   if (operation_) {
     status_ = session_->Wait(*operation_);
+    if (status_.ok() && operation_->frees_payload) operation_->payload = {};
     operation_.reset();
     session_.reset();
   }
@@ -231,7 +246,7 @@ Future KVStore::pushpull_async(std::string_view key, std::optional<ConstTensor> 
     KVTRAIN_ASSIGN(std::shared_ptr<Operation> pull,
                    catalog.Pull(key, out, {.priority = options.priority}));
     push->detached = true;
-    KVTRAIN_TRY(session_->driver.Submit(push));
+    KVTRAIN_TRY(session_->encodes.Submit(push));
     return pull;
   });
 }
@@ -261,11 +276,16 @@ Future KVStore::pushpull_staged(std::string_view key, Tensor out, const PushOpti
       [&](Catalog& catalog) { return catalog.PushStaged(key, options, scale, out); });
 }
 
-CallGroup::CallGroup(std::shared_ptr<Session> session) : session_(std::move(session)) {
+CallGroup::CallGroup(std::shared_ptr<Session> session)
+    : session_(std::move(session)), outer_(std::exchange(Session::grouping, session_.get())) {
   session_->driver.Hold();
 }
 
-CallGroup::~CallGroup() { session_->driver.Release(); }
+CallGroup::~CallGroup() {
+  Session::grouping = outer_;
+  session_->encodes.Launch();
+  session_->driver.Release();
+}
 
 CallGroup KVStore::group_calls() { return CallGroup(session_); }
 
@@ -284,6 +304,7 @@ void KVStore::report_progress() { session_->member->ReportProgress(); }
 
 Stats KVStore::stats() const {
   const std::unique_lock lock = session_->Lock();
+  session_->NoteEncoded();
   Stats stats = session_->driver.stats();
   stats.nonfinite_blocks = session_->catalog.nonfinite_blocks();
   return stats;

@@ -11,6 +11,9 @@ void Operation::Reset(proto::Request::Action new_action, Key* new_key) {
   push.reset();
   pull.reset();
   parts.clear();
+  frees_payload = false;
+  encode.reset();
+  output_device = nullptr;
   bytes_saved = 0;
   detached = false;
   status = absl::OkStatus();

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -39,6 +40,14 @@ class Operation {
     std::vector<proto::Reply> replies;
   };
 
+  // A device's work on the payload, which is not to be sent before the readback has filled it.
+  struct DeviceEncode {
+    Device* device;
+    Codec codec;
+    std::unique_ptr<Readback> readback;
+    std::byte* out;
+  };
+
   Operation() = default;
   Operation(const Operation&) = delete;
   Operation& operator=(const Operation&) = delete;
@@ -66,6 +75,11 @@ class Operation {
   std::optional<PullSpec> pull;
   std::vector<Part> parts;
   Buffer payload;
+  bool frees_payload = false;
+  std::optional<DeviceEncode> encode;
+  // Null unless the output is on a device, which may still be writing it when the operation is
+  // done.
+  Device* output_device = nullptr;
   uint64_t bytes_saved = 0;
   // Nobody will wait for it, so an error goes to the next caller that waits.
   bool detached = false;

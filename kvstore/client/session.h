@@ -10,6 +10,7 @@
 #include "kvstore/base/status.h"
 #include "kvstore/client/catalog.h"
 #include "kvstore/client/client_driver.h"
+#include "kvstore/client/encode_queue.h"
 #include "kvstore/job/folder_locks.h"
 #include "kvstore/kvstore.h"
 
@@ -25,7 +26,8 @@ struct Session : std::enable_shared_from_this<Session> {
         check_interrupt(options.check_interrupt),
         member(std::move(started)),
         catalog(mode, options, assignment),
-        driver(options, *member, assignment) {}
+        driver(options, *member, assignment),
+        encodes(driver, *member, check_interrupt) {}
 
   static absl::Status Closed() { return absl::FailedPreconditionError("the store is closed"); }
 
@@ -49,12 +51,30 @@ struct Session : std::enable_shared_from_this<Session> {
     return outcome;
   }
 
-  absl::Status Wait(const Operation& operation) { return Report(driver.Wait(operation)); }
+  absl::Status Wait(const Operation& operation) {
+    encodes.Launch();
+    return Report(driver.Wait(operation));
+  }
+
+  // Needs the mutex.
+  void NoteEncoded() {
+    for (const auto& [key, codec, counts] : encodes.TakeEncoded()) {
+      catalog.NoteEncoded(*key, codec, counts);
+    }
+  }
+
+  // Ends a call, once the mutex is free again. Outside a CallGroup its inputs must have been read.
+  absl::Status EndCall(const Operation& operation) {
+    if (grouping == this && operation.key != nullptr && !encodes.IsCrowded()) {
+      return absl::OkStatus();
+    }
+    return encodes.Drain() ? Report(driver.failure()) : absl::OkStatus();
+  }
 
   // Needs the mutex. See Catalog::Announce.
   absl::Status Announce(bool only_first) {
     for (const std::shared_ptr<Operation>& announcement : catalog.Announce(only_first)) {
-      KVTRAIN_TRY(Report(driver.Submit(announcement)));
+      KVTRAIN_TRY(Report(encodes.Submit(announcement)));
     }
     return absl::OkStatus();
   }
@@ -68,20 +88,25 @@ struct Session : std::enable_shared_from_this<Session> {
   // Needs the mutex. First waits for the calls that reach the same tables through other keys.
   absl::Status SubmitInOrder(const std::shared_ptr<Operation>& operation) {
     for (const std::shared_ptr<Operation>& earlier : catalog.table_order().Note(operation)) {
-      if (!driver.IsOver(*earlier)) driver.Abandon(*earlier);
+      if (driver.IsOver(*earlier)) continue;
+      encodes.Launch();
+      driver.Abandon(*earlier);
     }
-    return Report(driver.Submit(operation));
+    return Report(encodes.Submit(operation));
   }
 
   // Submits the operation that prepare(catalog) returns.
   template <typename Prepare>
   Catalog::Prepared Submit(Prepare prepare, bool detached = false) {
-    const std::unique_lock lock = Lock();
+    std::unique_lock lock = Lock();
     KVTRAIN_TRY(CheckOpen());
+    NoteEncoded();
     KVTRAIN_ASSIGN(std::shared_ptr<Operation> operation, prepare(catalog));
     left = operation->action == proto::Request::LEAVE;
     operation->detached = detached;
     KVTRAIN_TRY(SubmitInOrder(operation));
+    lock.unlock();
+    KVTRAIN_TRY(EndCall(*operation));
     return operation;
   }
 
@@ -128,6 +153,9 @@ struct Session : std::enable_shared_from_this<Session> {
 
   FolderLocks folder_locks;
   ClientDriver driver;
+  EncodeQueue encodes;
+  // The session of this thread's innermost CallGroup.
+  static inline thread_local const Session* grouping = nullptr;
 };
 
 }  // namespace kvtrain

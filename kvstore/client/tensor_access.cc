@@ -30,10 +30,9 @@ absl::Status CheckTensor(const KeyLayout& layout, const char* what, ConstTensor 
   if (tensor.size != count) {
     return Invalid(layout.Label(), ": ", what, " has ", tensor.size, " values, not ", count);
   }
-  if (&DeviceOrHost(tensor.device) != &HostDevice() &&
-      (tensor.dtype != DType::kFloat32 || tensor.stride != 1 || !layout.is_dense())) {
+  if (IsOnDevice(tensor) && !layout.is_dense()) {
     return Invalid(layout.Label(), ": ", what,
-                   " is on a device, which takes only contiguous fp32 values of a dense key");
+                   " is on a device, which takes only the values of a dense key");
   }
   return absl::OkStatus();
 }
@@ -43,6 +42,7 @@ ConstTensor AsConst(Tensor tensor) {
   view.data = tensor.data;
   view.dtype = tensor.dtype;
   view.device = tensor.device;
+  view.strides = tensor.strides;
   return view.Strided(tensor.size, tensor.stride);
 }
 
@@ -51,13 +51,31 @@ absl::Status CheckDevice(Device* device) {
   return error.empty() ? absl::OkStatus() : absl::InternalError("the device failed: " + error);
 }
 
+StridedValues ValuesOf(ConstTensor tensor) {
+  StridedValues values{const_cast<void*>(tensor.data), tensor.size, WholeEncoding(tensor.dtype)};
+  if (tensor.strides != nullptr) {
+    values.strides = *tensor.strides;
+  } else if (tensor.stride != 1 && tensor.size > 1) {
+    values.strides = {1, {tensor.size}, {tensor.stride}};
+  }
+  return values;
+}
+
+void ReadFromDevice(ConstTensor tensor, Encoding encoding, std::byte* out) {
+  const StridedValues values = ValuesOf(tensor);
+  // A download needs none of the device's memory.
+  if (values.IsContiguous() && values.type == encoding) {
+    return tensor.device->Download(values.data, EncodedBytes(encoding, values.count), out);
+  }
+  tensor.device->Encode({encoding}, values, nullptr)->Finish(out);
+}
+
 bool OutgrowsCache(ConstTensor tensor, Encoding encoding, size_t count) {
   constexpr size_t kCacheBytes = 2 << 20;
   constexpr size_t kMinRunBytes = 4 << 10;
   return encoding == WholeEncoding(tensor.dtype) && tensor.stride == 1 &&
          EncodedBytes(encoding, count) >= kMinRunBytes &&
-         EncodedBytes(encoding, tensor.size) >= kCacheBytes &&
-         &DeviceOrHost(tensor.device) == &HostDevice();
+         EncodedBytes(encoding, tensor.size) >= kCacheBytes && !IsOnDevice(tensor);
 }
 
 const void* TensorAccess::Read(ConstTensor tensor) {
@@ -81,8 +99,7 @@ void TensorAccess::Write(Encoding encoding, const std::byte* encoded, size_t cou
     return cpu::CopyPastCache(encoded, EncodedBytes(encoding, count), start);
   }
   if (out.dtype == DType::kFloat32 && out.stride == 1) {
-    return DeviceOrHost(out.device)
-        .Decode({encoding}, encoded, count, {}, static_cast<float*>(start));
+    return cpu::Decode({encoding}, encoded, count, {}, start);
   }
   if (encoding != WholeEncoding(out.dtype)) {
     floats_.resize(count);

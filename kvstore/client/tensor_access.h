@@ -20,16 +20,22 @@ ConstTensor AsConst(Tensor tensor);
 
 inline Device& DeviceOrHost(Device* device) { return device == nullptr ? HostDevice() : *device; }
 
+inline bool IsOnDevice(ConstTensor tensor) { return &DeviceOrHost(tensor.device) != &HostDevice(); }
+
 absl::Status CheckDevice(Device* device);
+
+StridedValues ValuesOf(ConstTensor tensor);
+
+// Waits for a device's values, in an uncompressed encoding.
+void ReadFromDevice(ConstTensor tensor, Encoding encoding, std::byte* out);
 
 // Whether a run of a tensor's values is a plain copy that is best written past the cache.
 bool OutgrowsCache(ConstTensor tensor, Encoding encoding, size_t count);
 
-// Holds the scratch memory that conversions need.
+// Holds the scratch memory that conversions of the host's tensors need.
 class TensorAccess {
  public:
-  // Returns contiguous working values (see KeyLayout), valid until the next call. They stay on the
-  // tensor's device.
+  // Returns contiguous working values (see KeyLayout), valid until the next call.
   const void* Read(ConstTensor tensor);
 
   // Decodes `count` values into `out`, from its value `first` on.

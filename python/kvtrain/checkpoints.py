@@ -76,10 +76,18 @@ class CheckpointHooks:
         """Returns the caller's extra."""
         extra = json.loads(text)
         envelope = extra if _is_envelope(extra) else {"tensors": {}, "wrapped": {}}
+        tensors, wrapped = (
+            {current_name(name): value for name, value in envelope[part].items()}
+            for part in ("tensors", "wrapped")
+        )
         for name, hook in list(self._named.items()) if refresh else []:
-            rest = envelope["wrapped"].get(name)
-            hook.loaded(envelope["tensors"], rest, optimizer_state, strict)
+            hook.loaded(tensors, wrapped.get(name), optimizer_state, strict)
         return json.loads(extra[_ENVELOPE]) if _is_envelope(extra) else extra
+
+
+def current_name(saved: str) -> str:
+    """Release 0.1 saved the tensors of a model from `torch.compile` under its wrapper's names."""
+    return saved.replace("_orig_mod.", "")
 
 
 def _is_envelope(extra: Any) -> bool:

@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+from kvtrain.tensors import check_dense, is_tensor, resolved
+
 _BYTES, _JSON = b"b", b"j"
 
 
@@ -18,6 +20,9 @@ def decode(entries: list[bytes | None], missing: Any) -> list[Any]:
 
 def _as_python(value: Any) -> Any:
     """NumPy's and PyTorch's scalars and arrays, as numbers and lists."""
+    if is_tensor(value):
+        check_dense(value, "all_gather: a tensor")
+        value = resolved(value)
     if hasattr(value, "tolist"):
         return value.tolist()
     raise TypeError(f"all_gather takes bytes, or a value that JSON holds, not {type(value)}")

@@ -9,6 +9,8 @@ from typing import Any
 from kvtrain import _core
 
 _DLPACK_CUDA = 2
+# Strides::kMaxDimensions of kernels/strided_values.h.
+_MAX_STRIDES = 5
 
 
 def ordinal_of(value: Any) -> int | None:
@@ -22,14 +24,18 @@ def export(value: Any, ordinal: int) -> Any:
     return value.__dlpack__(stream=_core.Array.stream_of_gpu(ordinal))
 
 
-def export_tensor(tensor: Any) -> Any:
-    with sys.modules["torch"].cuda.device(tensor.device):
-        return export(tensor, tensor.device.index)
+def current_stream(tensor: Any) -> int:
+    """The handle of the stream on which torch would now queue work for this tensor."""
+    return int(sys.modules["torch"].cuda.current_stream(tensor.get_device()).cuda_stream)
 
 
 def can_stay(tensor: Any) -> bool:
     """Whether a torch tensor of a dense key is used on its GPU, and not copied through the host."""
-    return bool(tensor.is_cuda and tensor.element_size() == 4 and _is_usable(tensor.device.index))
+    return bool(
+        tensor.is_cuda
+        and (tensor.dim() <= _MAX_STRIDES or tensor.is_contiguous())
+        and _is_usable(tensor.get_device())
+    )
 
 
 def host_buffer(shape: Sequence[int], dtype: Any, like: Any) -> Any:

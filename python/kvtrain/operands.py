@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kvtrain import _core
-from kvtrain.values import Ids, RowSparse, Value, as_ids, is_tensor
+from kvtrain.tensors import check_tensor, is_tensor, resolved
+from kvtrain.values import Ids, RowSparse, Value, as_ids
 
 Shape = tuple[int, ...]
 
@@ -48,6 +49,7 @@ class CsrParts(NamedTuple):
                 raise TypeError(f"{label} is in {matrix.format} format; convert it with .tocsr()")
             offsets, indices, values = matrix.indptr, matrix.indices, matrix.data
         elif is_tensor(matrix):
+            check_tensor(matrix, label)
             if matrix.layout != sys.modules["torch"].sparse_csr:
                 raise TypeError(
                     f"{label} has the layout {matrix.layout}; convert it with .to_sparse_csr()"
@@ -80,6 +82,8 @@ class Backend:
 
     def __init__(self, call: str, *operands: Value) -> None:
         arrays = [each.rows if isinstance(each, RowSparse) else each for each in operands]
+        for each in filter(is_tensor, arrays):
+            check_tensor(each, f"{call}: an operand")
         devices = sorted(
             {str(each.device) if is_tensor(each) else "cpu" for each in arrays if each is not None}
         )
@@ -102,7 +106,7 @@ class Backend:
                     f"{label} requires grad, but kvtrain.ops records nothing for autograd; "
                     "use .detach() or torch.no_grad()"
                 )
-            return value.detach().resolve_neg().contiguous()
+            return resolved(value).detach().contiguous()
         if not isinstance(value, np.ndarray) or isinstance(value, np.ma.MaskedArray):
             raise TypeError(
                 f"{label} must be a plain NumPy array or a tensor, not {type(value).__name__}"

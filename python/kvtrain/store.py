@@ -9,7 +9,9 @@ import numpy as np
 
 from kvtrain import _core, gathering, optim
 from kvtrain import compression as codecs
+from kvtrain._core import Action
 from kvtrain.arguments import checked_priority, checked_weight, real_number, whole_number
+from kvtrain.calls import Call
 from kvtrain.checkpoints import CheckpointHooks
 from kvtrain.errors import JobError
 from kvtrain.future import Future
@@ -238,8 +240,14 @@ class KVStore:
                 weight. Every gradient in the round must then have one.
         """
         priority, weight = checked_priority(priority), checked_weight(weight)
+        calls = []
         for declared, gradient in self._gradients(key, value):
-            self._push(declared, gradient, priority, weight)
+            if isinstance(gradient, tuple):
+                self._native.push_rows(declared.name, *gradient, priority, weight)
+            else:
+                calls.append(Call(Action.push, declared.name, gradient, None, priority, weight))
+        if calls:
+            _core.submit(self._native, calls)
 
     def pull(
         self, key: Keys, out: Value | None = None, priority: int = 0, *, exact: bool = False
@@ -263,12 +271,10 @@ class KVStore:
             (declared.name, *as_outputs(target, declared.whole()))
             for declared, target in zip(self._find(key), one_each(key, out, "outputs"), strict=True)
         ]
-        parts = [
-            self._native.pull(name, array, priority, bool(exact))
-            for name, arrays, _ in pulls
-            for array in arrays
-        ]
-        return Future(parts, result_for(key, [finish for _, _, finish in pulls]))
+        action = Action.pull_exact if exact else Action.pull
+        calls = [Call(action, name, None, out, priority) for name, outs, _ in pulls for out in outs]
+        pending = _core.submit(self._native, calls)
+        return Future([pending], result_for(key, [finish for _, _, finish in pulls]))
 
     def pushpull(
         self,
@@ -306,16 +312,16 @@ class KVStore:
             outputs = as_outputs(given if target is None else target, declared.whole())
             exchanges.append((declared, gradient, *outputs))
 
-        parts = []
+        calls = []
         for declared, gradient, arrays, _ in exchanges:
+            name = declared.name
             if isinstance(gradient, tuple):
-                self._push(declared, gradient, priority, weight)
+                self._native.push_rows(name, *gradient, priority, weight)
             else:
-                parts.append(
-                    self._native.pushpull(declared.name, gradient, arrays.pop(), priority, weight)
-                )
-            parts += [self._native.pull(declared.name, array, priority, False) for array in arrays]
-        return Future(parts, result_for(key, [exchange[-1] for exchange in exchanges]))
+                calls.append(Call(Action.pushpull, name, gradient, arrays.pop(), priority, weight))
+            calls += [Call(Action.pull, name, None, array, priority) for array in arrays]
+        pending = _core.submit(self._native, calls)
+        return Future([pending], result_for(key, [exchange[-1] for exchange in exchanges]))
 
     def stage(self, key: Key, value: Value, priority: int = 0) -> None:
         """Sends a dense gradient early, before its weight and the optimizer's settings are known.
@@ -325,7 +331,8 @@ class KVStore:
         """
         (declared,) = self._find([key])
         gradient = as_input(value, declared.whole(), "the gradient")
-        self._native.stage(declared.name, gradient, checked_priority(priority))
+        call = Call(Action.stage, declared.name, gradient, None, checked_priority(priority))
+        _core.submit(self._native, [call])
 
     def pushpull_staged(
         self,
@@ -341,10 +348,9 @@ class KVStore:
         """
         (declared,) = self._find([key])
         array, finish = as_output(out, declared.whole())
-        pending = self._native.pushpull_staged(
-            declared.name, array, checked_priority(priority), checked_weight(weight), float(scale)
-        )
-        return Future([pending], finish)
+        settings = checked_priority(priority), checked_weight(weight), float(scale)
+        call = Call(Action.pushpull_staged, declared.name, None, array, *settings)
+        return Future([_core.submit(self._native, [call])], finish)
 
     def row_sparse_pull(
         self, key: Keys, out: Value | None = None, priority: int = 0, *, row_ids: Value
@@ -516,9 +522,3 @@ class KVStore:
     def _gradients(self, keys: Keys, values: Value | None) -> list[tuple[Declared, Gradient]]:
         pairs = zip(self._find(keys), one_each(keys, values, "values"), strict=True)
         return [(declared, declared.gradient(value)) for declared, value in pairs]
-
-    def _push(self, key: Declared, gradient: Gradient, priority: int, weight: float | None) -> None:
-        if isinstance(gradient, tuple):
-            self._native.push_rows(key.name, *gradient, priority, weight)
-        else:
-            self._native.push(key.name, gradient, priority, weight)

@@ -28,8 +28,8 @@ def is_lazy(tensor: Any) -> bool:
 
 
 def resolved(tensor: Any) -> Any:
-    """The tensor, detached, or a copy of it if it is lazy."""
-    return tensor.detach().clone() if is_lazy(tensor) else tensor.detach()
+    """The tensor, or a copy of it if it is lazy."""
+    return tensor.detach().clone() if is_lazy(tensor) else tensor
 
 
 def note_write(tensor: Any) -> None:

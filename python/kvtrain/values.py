@@ -11,6 +11,7 @@ import numpy as np
 import numpy.typing as npt
 
 from kvtrain import _core, gpu
+from kvtrain.tensors import check_dense, is_lazy, is_tensor, note_write, resolved
 
 Value: TypeAlias = Any
 """A NumPy array, a PyTorch tensor, or anything else with DLPack or the buffer protocol."""
@@ -49,32 +50,37 @@ class Output(NamedTuple):
     finish: Callable[[], Value]
 
 
-def is_tensor(value: Value) -> bool:
-    # Nobody has a tensor without having imported torch.
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
-
-
 def borrow(value: Value, what: str, *, writable: bool = False, dense: bool = False) -> _core.Array:
     """A view of `value`; `what` leads an error's message."""
     if value is None:
         raise TypeError(f"{what} is None, not an array")
     try:
-        return _core.Array(_exported(value, dense), writable, False)
+        if is_tensor(value):
+            return _borrow_tensor(value, writable, dense)
+        return _core.Array(_exported(value), writable, False)
     except (TypeError, ValueError) as error:
         kind = type(value).__name__ + (f" of {value.dtype}" if hasattr(value, "dtype") else "")
-        raise type(error)(f"{what} ({kind}) {error}") from None
+        raise type(error)(f"{what} ({kind}) {str(error).strip()}") from None
 
 
-def _exported(value: Value, dense: bool) -> Value:
+def _borrow_tensor(value: Value, writable: bool, dense: bool) -> _core.Array:
+    check_dense(value, "")
+    tensor, stream = resolved(value), None
+    if not tensor.is_cpu:
+        if dense and gpu.can_stay(tensor):
+            stream = gpu.current_stream(tensor)
+        else:
+            (tensor,) = gpu.to_host([tensor])
+    try:
+        capsule = sys.modules["torch"].utils.dlpack.to_dlpack(tensor)
+    except (BufferError, RuntimeError) as error:
+        raise TypeError(f"cannot be read: {error}") from None
+    return _core.Array(capsule, writable, False, stream)
+
+
+def _exported(value: Value) -> Value:
     if isinstance(value, np.ndarray):
         return value
-    if is_tensor(value):
-        tensor = value.detach()
-        return (
-            gpu.export_tensor(tensor.contiguous())
-            if dense and gpu.can_stay(tensor)
-            else tensor.cpu()
-        )
     if isinstance(value, np.generic):
         return np.broadcast_to(value, ())
     ordinal = gpu.ordinal_of(value)
@@ -106,7 +112,7 @@ def as_input(value: Value, form: Form, what: str) -> _core.Array:
         return borrow(stacked.sum(0), what, dense=form.dense)
     wide = np.promote_types(form.dtype, np.float32)
     total = functools.reduce(
-        operator.add, [to_numpy(term).astype(wide, copy=False) for term in terms]
+        operator.add, [to_numpy(term, what).astype(wide, copy=False) for term in terms]
     )
     return borrow(total.astype(form.dtype, copy=False), what)
 
@@ -120,19 +126,22 @@ def as_output(out: Value | None, form: Form) -> Output:
             lambda: np.asarray(bits.astype(np.uint32) << np.uint32(16)).view(np.float32),
         )
     result: Value = np.empty(form.shape, form.dtype) if out is None else out
-    target = result
-    if is_tensor(result) and not result.is_cpu:
-        stays = form.dense and gpu.can_stay(result)
-        if not (stays and result.is_contiguous()):
-            target = result.new_empty(result.shape, device=result.device if stays else "cpu")
-    array = borrow(target, f"{form.label}: the output", writable=True, dense=form.dense)
+    target, what = result, f"{form.label}: the output"
+    if is_tensor(result):
+        check_dense(result, what)
+        if is_lazy(result) or not (result.is_cpu or (form.dense and gpu.can_stay(result))):
+            target = gpu.host_buffer(result.shape, result.dtype, like=result)
+    array = checked(borrow(target, what, writable=True, dense=form.dense), form, "the output")
+    # Now, because nobody may ever wait for the pull.
+    if is_tensor(result):
+        note_write(result)
 
     def finish() -> Value:
         if target is not result:
-            result.detach().copy_(target)
+            result.detach().copy_(target, non_blocking=result.is_cuda)
         return result
 
-    return Output(checked(array, form, "the output"), finish)
+    return Output(array, finish)
 
 
 def as_outputs(out: Value | None, form: Form) -> tuple[list[_core.Array], Callable[[], Value]]:
@@ -171,13 +180,14 @@ def as_rows(value: Value) -> RowSparse | None:
         return None
     return RowSparse(
         np.concatenate([as_ids(part.ids, "the rows") for part in parts]),
-        np.concatenate([to_numpy(part.rows) for part in parts]),
+        np.concatenate([to_numpy(part.rows, "the rows") for part in parts]),
     )
 
 
-def to_numpy(value: Value) -> npt.NDArray[Any]:
+def to_numpy(value: Value, what: str = "an array") -> npt.NDArray[Any]:
     if is_tensor(value):
-        value = value.detach().cpu()
+        check_dense(value, what)
+        (value,) = gpu.to_host([resolved(value).detach()])
     if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         return np.from_dlpack(value)
     return np.asarray(value)
@@ -192,7 +202,7 @@ def as_ids(ids: Value, label: str) -> Ids:
         return np.array(bits, dtype=np.uint64).reshape(given.shape)
     if is_tensor(ids) and ids.is_floating_point() and ids.numel() > 0:
         raise TypeError(f"{label}: ids must be integers, not {ids.dtype}")
-    array = to_numpy(ids)
+    array = to_numpy(ids, f"{label}: the tensor of ids")
     if array.dtype.kind not in "iu" and array.size > 0:
         raise TypeError(f"{label}: ids must be integers, not {array.dtype}")
     wide = np.uint64 if array.dtype.kind == "u" else np.int64

@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <optional>
+#include <utility>
 
 #include "kernels/open/open_gpu.h"
 #include "kvstore/client/tensor_access.h"
@@ -45,11 +46,13 @@ DType TypeOf(nb::dlpack::dtype type, bool bfloat16_bits) {
 
 }  // namespace
 
-Array::Array(nb::handle value, bool writable, bool bfloat16_bits)
+Array::Array(nb::handle value, bool writable, bool bfloat16_bits, std::optional<intptr_t> stream)
     : array_(Import(value, writable)),
       dtype_(TypeOf(array_.dtype(), bfloat16_bits)),
-      device_(DeviceOf(array_)) {
+      device_(DeviceOf(array_)),
+      stream_(stream) {
   if (array_.size() == 0) return;
+  if (array_.data() == nullptr) throw nb::type_error("has no memory");
   std::optional<ptrdiff_t> next_stride;
   for (size_t i = array_.ndim(); i-- > 0;) {
     if (array_.shape(i) == 1) continue;
@@ -58,8 +61,25 @@ Array::Array(nb::handle value, bool writable, bool bfloat16_bits)
     scattered_ |= array_.stride(i) != next_stride.value_or(stride_);
     next_stride = array_.stride(i) * static_cast<ptrdiff_t>(array_.shape(i));
   }
-  if (device_ != nullptr && scattered_)
-    throw nb::value_error("is on a GPU, so it must be contiguous");
+  if (device_ != nullptr && std::exchange(scattered_, false)) FindStrides();
+}
+
+// Neighbouring dimensions that one step leads through count as one.
+void Array::FindStrides() {
+  unsigned& count = strides_.dimensions;
+  for (size_t i = 0; i < array_.ndim(); ++i) {
+    const size_t size = array_.shape(i);
+    if (size == 1) continue;
+    if (count == 0 ||
+        strides_.steps[count - 1] != array_.stride(i) * static_cast<ptrdiff_t>(size)) {
+      if (count == Strides::kMaxDimensions) {
+        throw nb::value_error("is on a GPU and has too many strides; make it contiguous");
+      }
+      strides_.sizes[count++] = 1;
+    }
+    strides_.sizes[count - 1] *= size;
+    strides_.steps[count - 1] = array_.stride(i);
+  }
 }
 
 intptr_t Array::StreamOfGpu(int ordinal) {
@@ -76,6 +96,11 @@ void Array::ForEachValue(size_t dimension, std::byte* first, Copy& copy) const {
 }
 
 ConstTensor Array::Input() {
+  if (device_ != nullptr && stream_) device_->WaitFor(*stream_);
+  return UnorderedInput();
+}
+
+ConstTensor Array::UnorderedInput() {
   const Tensor tensor = Output();
   auto gather = [next = packed_.data(), size = array_.itemsize()](const std::byte* value) mutable {
     std::memcpy(std::exchange(next, next + size), value, size);
@@ -90,6 +115,7 @@ Tensor Array::Output() {
   tensor.data = scattered_ ? packed_.data() : data();
   tensor.dtype = dtype_;
   tensor.device = device_;
+  if (strides_.dimensions > 0) tensor.strides = &strides_;
   return tensor.Strided(array_.size(), scattered_ ? 1 : stride_);
 }
 

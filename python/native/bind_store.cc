@@ -20,10 +20,6 @@ namespace {
 using Shared = std::shared_ptr<Store>;
 using Weight = std::optional<double>;
 
-std::optional<ConstTensor> InputOf(Array* array) {
-  return array == nullptr ? std::nullopt : std::optional(array->Input());
-}
-
 // A method that passes its arguments on as they are.
 template <typename... Parameters, typename Method>
 auto Forward(Method method) {
@@ -120,10 +116,6 @@ void BindCheckpoints(nb::class_<Store>& store) {
 }
 
 void BindKeys(nb::class_<Store>& store) {
-  const auto key = nb::arg("key");
-  const auto gradient = nb::arg("gradient").none();
-  const auto priority = nb::arg("priority");
-  const auto weight = nb::arg("weight").none();
   store
       .def("init",
            [](const Store& self, const std::string& key, Array& value, bool row_sparse,
@@ -133,14 +125,6 @@ void BindKeys(nb::class_<Store>& store) {
                return kv.init(key, value.Input(), {value.shape(), row_sparse, reduction, replace});
              });
            })
-      .def(
-          "push",
-          [](const Store& self, const std::string& key, Array* gradient, int priority,
-             Weight weight) {
-            KVStore& kv = self.kv();
-            Call([&] { return kv.push(key, InputOf(gradient), {priority, weight}); });
-          },
-          key, gradient, priority, weight)
       .def("push_rows",
            [](const Store& self, const std::string& key, const Ids& ids, Array& rows, int priority,
               Weight weight) {
@@ -149,57 +133,16 @@ void BindKeys(nb::class_<Store>& store) {
                return kv.push(key, RowSparse{SpanOf(ids), rows.Input()}, {priority, weight});
              });
            })
-      .def("stage",
-           [](const Store& self, const std::string& key, Array& gradient, int priority) {
-             KVStore& kv = self.kv();
-             Call([&] { return kv.stage(key, gradient.Input(), priority); });
-           })
       .def(
           "stage_rows",
           [](const Store& self, const std::string& key, const Ids& ids, Array& rows, int priority) {
             KVStore& kv = self.kv();
             Call([&] { return kv.stage(key, RowSparse{SpanOf(ids), rows.Input()}, priority); });
           })
-      .def("push_staged",
-           Forward<std::string, int, double, double>(
-               [](KVStore& kv, const std::string& key, int priority, double weight, double scale) {
-                 return kv.push_staged(key, {priority, weight}, scale);
-               }))
-      .def("measure_staged",
-           [](const Shared& self, const std::string& key, const Array& out, double weight,
-              double scale) {
-             return Start(self, out, [&](KVStore& kv, Tensor square) {
-               return kv.measure_staged(key, *static_cast<double*>(square.data), {.weight = weight},
-                                        scale);
-             });
-           })
-      .def("pull",
-           [](const Shared& self, const std::string& key, const Array& out, int priority,
-              bool exact) {
-             return Start(self, out, [&](KVStore& kv, Tensor tensor) {
-               return kv.pull_async(key, tensor, {priority, exact});
-             });
-           })
-      .def("pull_rows",
-           [](const Shared& self, const std::string& key, const Ids& ids, const Array& out,
-              int priority) {
-             return Start(self, out, [&](KVStore& kv, Tensor tensor) {
-               return kv.row_sparse_pull_async(key, SpanOf(ids), tensor, {priority});
-             });
-           })
-      .def(
-          "pushpull",
-          [](const Shared& self, const std::string& key, Array* gradient, const Array& out,
-             int priority, Weight weight) {
-            return Start(self, out, [&](KVStore& kv, Tensor tensor) {
-              return kv.pushpull_async(key, InputOf(gradient), tensor, {priority, weight});
-            });
-          },
-          key, gradient, nb::arg("out"), priority, weight)
-      .def("pushpull_staged", [](const Shared& self, const std::string& key, const Array& out,
-                                 int priority, Weight weight, double scale) {
+      .def("pull_rows", [](const Shared& self, const std::string& key, const Ids& ids,
+                           const Array& out, int priority) {
         return Start(self, out, [&](KVStore& kv, Tensor tensor) {
-          return kv.pushpull_staged(key, tensor, {priority, weight}, scale);
+          return kv.row_sparse_pull_async(key, SpanOf(ids), tensor, {priority});
         });
       });
 }
@@ -263,14 +206,18 @@ void BindTables(nb::module_& module) {
 
 void BindStore(nb::module_& module) {
   nb::class_<Array>(module, "Array")
-      .def(nb::init<nb::handle, bool, bool>())
+      .def(nb::init<nb::handle, bool, bool, std::optional<intptr_t>>(), nb::arg(), nb::arg(),
+           nb::arg(), nb::arg("stream") = nb::none())
       .def_static("stream_of_gpu", &Array::StreamOfGpu)
       .def_prop_ro("shape", [](const Array& array) { return nb::tuple(nb::cast(array.shape())); })
       .def_prop_ro("dtype", [](const Array& array) {
         constexpr std::array kNames = {"float32", "float64", "float16", "bfloat16"};
         return kNames[static_cast<size_t>(array.dtype())];
       });
-  nb::class_<Pending>(module, "Pending").def("wait", &Pending::Wait).def("done", &Pending::Done);
+  nb::class_<Pending>(module, "Pending")
+      .def("wait", &Pending::Wait, nb::arg("blocks") = true)
+      .def("done", &Pending::Done)
+      .def("checksums", [](Pending& self) { return self.transfer().checksums; });
 
   nb::class_<Store> store(module, "Store");
   BindMembership(store);

@@ -8,6 +8,7 @@ namespace kvtrain::python {
 void BindSettings(nb::module_& module);
 void BindStore(nb::module_& module);
 void BindCollections(nb::module_& module);
+void BindCalls(nb::module_& module);
 void BindOps(nb::module_& module);
 void BindLoop(nb::module_& module);
 

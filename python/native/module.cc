@@ -9,6 +9,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   kvtrain::python::BindSettings(module);
   kvtrain::python::BindStore(module);
   kvtrain::python::BindCollections(module);
+  kvtrain::python::BindCalls(module);
   kvtrain::python::BindOps(module);
   kvtrain::python::BindLoop(module);
 }

@@ -2,13 +2,17 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <tuple>
 #include <utility>
 
 #include "kvstore/base/status.h"
 #include "kvstore/job/environment.h"
+#include "python/native/caller_streams.h"
 
 namespace kvtrain::python {
+
+bool Transfer::done() const { return std::ranges::all_of(futures, &Future::done); }
 
 Store::Store(const std::string& type, Options options) : process_(getpid()), seed_(options.seed) {
   options.on_warning = LogWarning;
@@ -58,34 +62,45 @@ void Store::Adopt(std::unique_ptr<Transfer> transfer) {
   std::vector<std::unique_ptr<Transfer>> transfers = std::exchange(owned_->orphans, {});
   transfers.push_back(std::move(transfer));
   for (std::unique_ptr<Transfer>& each : transfers) {
-    if (!each->future.done()) owned_->orphans.push_back(std::move(each));
+    if (!each->done()) owned_->orphans.push_back(std::move(each));
   }
 }
 
+Pending::Pending(std::shared_ptr<Store> store)
+    : store_(std::move(store)), transfer_(std::make_unique<Transfer>()) {}
+
 Pending::Pending(std::shared_ptr<Store> store, Array out, absl::FunctionRef<Future(Tensor)> start)
-    : store_(std::move(store)), transfer_(new Transfer{std::move(out)}) {
-  Call([&] {
-    transfer_->future = start(transfer_->out.Output());
-    return transfer_->future.refusal();
-  });
+    : Pending(std::move(store)) {
+  Array& kept = transfer_->outs.emplace_back(std::move(out));
+  Call([&] { return transfer_->futures.emplace_back(start(kept.Output())).refusal(); });
 }
 
 Pending::~Pending() {
   if (!completed_) store_->Adopt(std::move(transfer_));
 }
 
-void Pending::Wait() {
+void Pending::Wait(bool blocks) {
   store_->kv();
-  Call([this] {
-    KVTRAIN_TRY(transfer_->future.wait());
-    if (!std::exchange(completed_, true)) transfer_->out.CompleteOutput();
+  if (completed_) return;
+  Call([&] {
+    absl::Status status;
+    for (Future& future : transfer_->futures) {
+      if (status.ok()) status = future.wait_for_reply();
+    }
+    // Even after an error, since the outputs may then be freed.
+    CallerStreams streams;
+    for (const Array& out : transfer_->outs) streams.Add(out);
+    status.Update(streams.Leave(blocks));
+    KVTRAIN_TRY(status);
+    for (Array& out : transfer_->outs) out.CompleteOutput();
+    completed_ = true;
     return absl::OkStatus();
   });
 }
 
 bool Pending::Done() {
   store_->kv();
-  return transfer_->future.done();
+  return transfer_->done();
 }
 
 }  // namespace kvtrain::python

@@ -12,11 +12,15 @@
 
 namespace kvtrain::python {
 
-// A pull under way, and the memory that it writes to.
+// Pulls under way, and the memory that they write to.
 struct Transfer {
-  Array out;
-  // Destroyed first, which waits for the pull.
-  Future future;
+  bool done() const;
+
+  std::vector<Array> outs;
+  // None, or one for each output. See PushOptions::checksum.
+  std::vector<uint64_t> checksums;
+  // Destroyed first, which waits for the pulls.
+  std::vector<Future> futures;
 };
 
 // Owns a store, and for the type "local" its scheduler and server. Its methods need the GIL. A
@@ -48,16 +52,20 @@ class Store {
   std::unique_ptr<Owned> owned_ = std::make_unique<Owned>();
 };
 
-// A Future that may be dropped without waiting. One thread may use it at a time.
+// Futures that may be dropped without waiting. One thread may use it at a time.
 class Pending {
  public:
+  // The caller fills transfer().
+  explicit Pending(std::shared_ptr<Store> store);
   // `start` runs without the GIL. Raises if it refuses the call.
   Pending(std::shared_ptr<Store> store, Array out, absl::FunctionRef<Future(Tensor)> start);
   Pending(const Pending&) = delete;
   Pending& operator=(const Pending&) = delete;
   ~Pending();
 
-  void Wait();
+  Transfer& transfer() { return *transfer_; }
+  // Without `blocks`, outputs on a GPU are complete only in the order of their streams.
+  void Wait(bool blocks);
   bool Done();
 
  private:

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "kernels/codec_blocks.h"
+#include "kernels/cpu/codecs.h"
 #include "kernels/device.h"
 #include "tests/kernels/devices.h"
 
@@ -35,14 +36,13 @@ inline void CheckCodec(Device& device, const Codec& codec, const Floats& values)
 
   EncodeCounts expected_counts;
   for (size_t block = 0; block * kBlockValues < count; ++block) {
-    const EncodeCounts found =
+    expected_counts +=
         plain::EncodeBlock(codec, block, count, values.data(), residual.data(), &expected[1]);
-    expected_counts.marked_blocks += found.marked_blocks;
-    expected_counts.sent += found.sent;
-    expected_counts.saturated += found.saturated;
   }
-  const EncodeCounts counts = device.Encode(codec, Uploaded(device, values).data(), count,
-                                            device_residual.data(), &actual[1]);
+  const DeviceArray<float> device_values = Uploaded(device, values);
+  const auto input = StridedValues::OfFloats(device_values.data(), count);
+  const EncodeCounts counts =
+      device.Encode(codec, input, device_residual.data())->Finish(&actual[1]);
   ASSERT_EQ(actual, expected);
   ASSERT_TRUE(SameBits(Downloaded(device_residual), residual));
   ASSERT_EQ(counts.marked_blocks, expected_counts.marked_blocks);
@@ -56,8 +56,10 @@ inline void CheckCodec(Device& device, const Codec& codec, const Floats& values)
     for (size_t i = 0; i < count; ++i) {
       plain::DecodeValue(codec, &expected[1], i, options, decoded.data());
     }
-    device.Decode(codec, &actual[1], count, options, device_decoded.data());
+    device.Decode(codec, &actual[1], input, device_decoded.data(), options);
     ASSERT_TRUE(SameBits(Downloaded(device_decoded), decoded));
+    decoded.pop_back();
+    ASSERT_TRUE(SameBits(Downloaded(device_values), decoded));
   }
 }
 
@@ -76,6 +78,44 @@ inline void CheckAllCodecs(Device& device) {
     CheckCodec(device, codec, flawed);
   }
   EXPECT_EQ(device.Error(), "");
+}
+
+// What encoding, decoding and a checksum give for an array of this type and these strides.
+inline std::vector<uint8_t> RoundTrip(Device& device, const Codec& codec, Encoding type,
+                                      const Strides& strides, size_t count) {
+  const Floats floats = RandomFloats(4 * count, 1);
+  std::vector<uint8_t> memory(EncodedBytes(type, 2 * count));
+  // Pairs of floats make as good doubles as any.
+  cpu::Encode({type}, floats.data(), 2 * count, nullptr, memory.data());
+  const DeviceArray<uint8_t> array = Uploaded(device, memory);
+  const DeviceArray<float> residual(device, count);
+  const StridedValues values{array.data(), count, type, strides};
+
+  std::vector<uint8_t> seen(EncodedBytes(codec.encoding, count) + sizeof(uint64_t));
+  device.Encode(codec, values, residual.data())->Finish(&seen[sizeof(uint64_t)]);
+  device.Checksum({array.data(), 2 * count - 1, type})->Finish(seen.data());
+  const DeviceArray<uint8_t> out(device, memory.size());
+  device.Decode(codec, &seen[sizeof(uint64_t)], {out.data(), count, type, strides}, nullptr, {});
+  for (const uint8_t byte : Downloaded(out)) seen.push_back(byte);
+  return seen;
+}
+
+inline void CheckAllLayouts(Device& device) {
+  constexpr size_t kCount = 50 * 7 * 9;
+  const Strides gaps{1, {kCount}, {2}};
+  const Strides channels_last{3, {50, 7, 9}, {63, 1, 7}};
+  for (const Strides& strides : {Strides(), gaps, channels_last}) {
+    const auto check = [&](const Codec& codec, Encoding type) {
+      EXPECT_TRUE(RoundTrip(device, codec, type, strides, kCount) ==
+                  RoundTrip(HostDevice(), codec, type, strides, kCount))
+          << "encoding " << static_cast<int>(codec.encoding) << " of " << static_cast<int>(type)
+          << " in " << strides.dimensions << " dimensions";
+    };
+    check({Encoding::kFloat64}, Encoding::kFloat64);
+    for (const Encoding type : {Encoding::kFloat32, Encoding::kFloat16, Encoding::kBFloat16}) {
+      for (const Codec& codec : kFloatCodecs) check(codec, type);
+    }
+  }
 }
 
 }  // namespace kvtrain

@@ -1,3 +1,4 @@
+#include "kernels/cpu/checksum.h"
 #include "tests/kernels/codec_checks.h"
 #include "tests/kernels/targets.h"
 
@@ -17,6 +18,21 @@ Floats RoundTrip(const Codec& codec, const Floats& values, Floats& residual) {
 }
 
 TEST_P(Codecs, MatchThePlainLoops) { CheckAllCodecs(HostDevice()); }
+
+TEST_P(Codecs, AChecksumIsTheSumOfTheValuesBits) {
+  const Floats floats = RandomFloats(5001, 1);
+  const char* odd = reinterpret_cast<const char*>(floats.data()) + 1;
+  for (const size_t count : AwkwardLengths()) {
+    uint64_t narrow = 0;
+    uint64_t wide = 0;
+    for (size_t i = 0; i < count; ++i) {
+      narrow += LoadAt<uint16_t>(odd, i);
+      wide += LoadAt<uint32_t>(odd, i);
+    }
+    EXPECT_EQ(cpu::Checksum(Encoding::kBFloat16, odd, count), narrow);
+    EXPECT_EQ(cpu::Checksum(Encoding::kFloat32, odd, count), wide);
+  }
+}
 
 TEST_P(Codecs, NarrowEveryRoundingCaseAsThePlainLoopsDo) {
   Floats values;

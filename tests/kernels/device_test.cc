@@ -3,6 +3,7 @@
 #include <thread>
 #include <tuple>
 
+#include "kernels/cpu/codecs.h"
 #include "kernels/open/open_gpu.h"
 #include "tests/kernels/codec_checks.h"
 #include "tests/kernels/devices.h"
@@ -29,21 +30,34 @@ TEST_P(Kernels, CodecKernelsGiveTheBytesOfTheHost) {
     Floats residual = RandomFloats(count, 2);
     Floats decoded = RandomFloats(count, 3);
     std::vector<uint8_t> bytes(EncodedBytes(codec.encoding, count));
-    const ops::Encode encode{codec,      Put(values),
-                             count,      Put(residual),
-                             Put(bytes), Put(std::vector<EncodeCounts>(ops::Encode::kCounts))};
-    const ops::Decode decode{codec, encode.out, count, {.add = true, .scale = 0.3}, Put(decoded)};
-    compute_->Run(encode);
-    compute_->Run(decode);
+    // Each kernel gets the values as two jobs.
+    const size_t cut = 9 * kBlockValues;
+    const size_t cut_bytes = EncodedBytes(codec.encoding, cut);
+    const auto all = StridedValues::OfFloats(Put(values), count);
+    float* const device_residual = Put(residual);
+    float* const device_decoded = Put(decoded);
+    uint8_t* const encoded = Put(bytes);
+    const DecodeOptions options{.add = true, .scale = 0.3};
+    std::vector<ops::Encode::Job> encodes = {
+        {codec, all.Slice(0, cut), device_residual, encoded},
+        {codec, all.Slice(cut, count - cut), device_residual + cut, encoded + cut_bytes}};
+    std::vector<ops::Decode::Job> decodes = {
+        {codec, encoded, encodes[0].values, device_decoded, options},
+        {codec, encoded + cut_bytes, encodes[1].values, device_decoded + cut, options}};
+    const size_t items = ops::NumberItems(encodes);
+    ASSERT_EQ(ops::NumberItems(decodes), items);
+    ops::Encode::Totals* const totals = Put(std::vector<ops::Encode::Totals>(2));
+    compute_->Run(ops::Encode{Put(encodes), 2, items, totals});
+    compute_->Run(ops::Decode{Put(decodes), 2, items});
     EncodeCounts counts;
-    ops::Encode::AddUp(Get(encode.counts, ops::Encode::kCounts).data(), counts);
+    for (const ops::Encode::Totals& each : Get(totals, 2)) counts += each.counts;
 
     const EncodeCounts expected =
-        HostDevice().Encode(codec, values.data(), count, residual.data(), bytes.data());
-    HostDevice().Decode(codec, bytes.data(), count, decode.options, decoded.data());
-    EXPECT_TRUE(Get(static_cast<uint8_t*>(encode.out), bytes.size()) == bytes);
-    EXPECT_TRUE(SameBits(Get(encode.residual, count), residual));
-    EXPECT_TRUE(SameBits(Get(decode.out, count), decoded));
+        cpu::Encode(codec, values.data(), count, residual.data(), bytes.data());
+    cpu::Decode(codec, bytes.data(), count, options, decoded.data());
+    EXPECT_TRUE(Get(encoded, bytes.size()) == bytes);
+    EXPECT_TRUE(SameBits(Get(device_residual, count), residual));
+    EXPECT_TRUE(SameBits(Get(device_decoded, count), decoded));
     EXPECT_EQ(std::tie(counts.marked_blocks, counts.sent, counts.saturated),
               std::tie(expected.marked_blocks, expected.sent, expected.saturated));
   }
@@ -100,6 +114,8 @@ TEST_P(Kernels, MultiplyInEveryOrientation) {
 
 class Gpu : public OnEveryDevice {};
 KVTRAIN_ON_THE_GPU(Gpu);
+
+TEST_P(Gpu, ValuesOfEveryTypeAndLayoutGiveWhatTheHostsDo) { CheckAllLayouts(device()); }
 
 TEST_P(Gpu, RunningOutOfMemoryGivesTheSizes) {
   const std::unique_ptr<Compute> doomed = Must(OpenCompute("cuda", 1));

@@ -44,3 +44,27 @@ def test_a_model_trains_on_a_gpu_as_on_the_cpu(kv, overlap):
         ).cpu()
 
     torch.testing.assert_close(trained("cuda"), trained("cpu"), atol=1e-4, rtol=0)
+
+
+@needs_gpu
+@pytest.mark.parametrize("update_on", ["server", "worker"])
+@pytest.mark.parametrize("overlap", [False, True])
+@pytest.mark.parametrize("compression", [None, "2bit-auto"])
+def test_many_tensors_of_any_type_and_layout_step_as_on_the_cpu(
+    kv, update_on, overlap, compression
+):
+    def trained(device):
+        model = cases.many_tensors().to(device)
+        # Powers of two, so that torch's own arithmetic is exact on both.
+        inner = torch.optim.SGD(model.parameters(), 0.5)
+        optimizer = kvt.DistributedOptimizer(
+            inner, model, kv, compression, update_on, overlap, prefix=device
+        )
+        for _ in range(3):
+            optimizer.zero_grad()
+            cases.Slopes.apply(0.25, *model).backward()
+            optimizer.step()
+        return [each.detach().cpu() for each in model]
+
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.testing.assert_close(trained("cuda"), trained("cpu"))

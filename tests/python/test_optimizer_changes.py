@@ -179,3 +179,28 @@ def test_a_late_change_through_data_to_a_large_sparse_parameter_is_an_error(kv):
     model.weight.data[99] += 0.3
     with pytest.raises(RuntimeError, match=r"through \.data.*no_grad"):
         steps()
+
+
+@pytest.mark.parametrize("change", [torch.Tensor.neg_, lambda values: values.mul_(2)])
+def test_a_change_of_only_signs_or_exponents_is_seen(kv, change):
+    model = nn.ParameterList([torch.ones(512)])
+    optimizer = kvt.DistributedOptimizer(torch.optim.SGD(model.parameters(), 1), model, kv)
+    optimizer.step()
+    expected = change(model[0].data).clone()
+    optimizer.step()
+    assert torch.equal(model[0], expected)
+
+
+def test_a_large_step_ends_though_workers_have_frozen_different_parameters():
+    def worker(kv):
+        model = nn.ParameterList(torch.zeros(3 << 20) for _ in range(5))
+        optimizer = kvt.DistributedOptimizer(torch.optim.SGD(model.parameters(), 1), model, kv)
+        model[kv.rank].requires_grad_(False)
+        for _ in range(2):
+            optimizer.zero_grad()
+            sum(each.sum() for each in model).backward()
+            optimizer.step()
+        optimizer.join()
+        return [each.unique().tolist() for each in model]
+
+    assert run_job(worker) == [[[-1], [-1], [-2], [-2], [-2]]] * 2

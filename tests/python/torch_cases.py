@@ -4,6 +4,7 @@ As a script, it is a worker that trains every case and saves its results in the 
 """
 
 import functools
+import itertools
 import sys
 
 import torch
@@ -60,6 +61,32 @@ class Lookup(nn.Module):
 
     def forward(self, ids):
         return self.head(self.embedding(ids).tanh().sum(1))
+
+
+class Slopes(torch.autograd.Function):
+    """A loss whose gradients are multiples of the parameters, at the cost of one operator."""
+
+    @staticmethod
+    def forward(context, factor, *parameters):
+        context.factor = factor
+        context.save_for_backward(*parameters)
+        return parameters[0].sum()
+
+    @staticmethod
+    def backward(context, _):
+        return None, *torch._foreach_mul(context.saved_tensors, context.factor)
+
+
+def many_tensors(count=161):
+    """Small and large, of every type, and some with their channels last."""
+    generator = torch.Generator().manual_seed(0)
+    shapes = itertools.chain([(300, 300), (0,)], itertools.cycle([(16, 8, 3, 3), (16,), (40, 30)]))
+    types = itertools.cycle([torch.float32] * 4 + [torch.bfloat16, torch.float16, torch.float64])
+    tensors = [torch.randn(next(shapes), generator=generator).to(next(types)) for _ in range(count)]
+    return nn.ParameterList(
+        each.contiguous(memory_format=torch.channels_last) if each.dim() == 4 else each
+        for each in tensors
+    )
 
 
 def batch(step, rank, ids=False):

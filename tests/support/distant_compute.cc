@@ -107,24 +107,55 @@ class LazyStream final : public Device {
   void Copy(const void* memory, size_t bytes, void* out) override {
     Queue([=] { HostDevice().Copy(memory, bytes, out); });
   }
-  EncodeCounts Encode(const Codec& codec, const float* values, size_t count, float* residual,
-                      void* host_out) override {
-    EncodeCounts counts;
-    Await([&] { counts = HostDevice().Encode(codec, values, count, residual, host_out); });
-    return counts;
+  std::unique_ptr<Readback> Encode(const Codec& codec, const StridedValues& values,
+                                   float* residual) override {
+    return Defer([=] { return HostDevice().Encode(codec, values, residual); });
   }
-  void Decode(const Codec& codec, const void* host_in, size_t count, const DecodeOptions& options,
-              float* out) override {
-    Queue([=, copy = Snapshot(host_in, EncodedBytes(codec.encoding, count))] {
-      HostDevice().Decode(codec, copy.data(), count, options, out);
+  std::unique_ptr<Readback> Checksum(const StridedValues& values) override {
+    return Defer([=] { return HostDevice().Checksum(values); });
+  }
+  void Decode(const Codec& codec, const void* host_in, const StridedValues& out, float* view,
+              const DecodeOptions& options) override {
+    const size_t bytes = host_in == nullptr ? 0 : EncodedBytes(codec.encoding, out.count);
+    Queue([=, copy = Snapshot(host_in, bytes)] {
+      HostDevice().Decode(codec, copy.empty() ? nullptr : copy.data(), out, view, options);
     });
   }
+  void WaitFor(intptr_t stream) override { Follow(Of(stream)); }
+  void MakeWait(intptr_t stream) override { Of(stream).Follow(*this); }
+  intptr_t StreamHandle() override { return reinterpret_cast<intptr_t>(this); }
   void Synchronize() override {
     Await([] {});
   }
   std::string Error() override { return {}; }
 
  private:
+  struct LazyReadback final : Readback {
+    EncodeCounts Finish(void* host_out) override {
+      stream->RunUpTo(end);
+      return (*real)->Finish(host_out);
+    }
+
+    LazyStream* stream = nullptr;
+    size_t end = 0;
+    std::shared_ptr<std::unique_ptr<Readback>> real = std::make_shared<std::unique_ptr<Readback>>();
+  };
+
+  static LazyStream& Of(intptr_t handle) {
+    return *reinterpret_cast<LazyStream*>(handle);  // NOLINT(performance-no-int-to-ptr)
+  }
+
+  void Follow(LazyStream& leader) {
+    Queue([&leader, end = leader.Queue([] {})] { leader.RunUpTo(end); });
+  }
+
+  std::unique_ptr<Readback> Defer(const std::function<std::unique_ptr<Readback>()>& start) {
+    auto readback = std::make_unique<LazyReadback>();
+    readback->stream = this;
+    readback->end = Queue([start, real = readback->real] { *real = start(); });
+    return readback;
+  }
+
   std::vector<char> Snapshot(const void* host, size_t bytes) {
     const std::lock_guard lock(memory_.mutex);
     if (recording_ != nullptr) std::abort();
@@ -220,7 +251,8 @@ class DistantGroup final : public ComputeGroup {
     std::vector<float> values(count);
     for (size_t i = 1; i < size(); ++i) {
       (*this)[i].store_device().Download(buffers[i], count * sizeof(float), values.data());
-      (*this)[0].store_device().Decode({}, values.data(), count, {.add = true}, buffers[0]);
+      (*this)[0].store_device().Decode(
+          {}, values.data(), StridedValues::OfFloats(buffers[0], count), buffers[0], {.add = true});
     }
   }
 

@@ -36,6 +36,7 @@ absl::Status SharedParameters::Exchange(const PushOptions& options) {
   for (Key& key : keys_) group_.Reduce(key.gradients.data(), key.first->gradient.size());
   // Gradients from a device that has failed must not reach the servers.
   KVTRAIN_TRY(CheckDevices(group_));
+  const CallGroup calls = store_.group_calls();
   for (Key& key : keys_) {
     key.arrival = store_.pushpull_async(key.first->name, AsConst(ForStore(key.first->gradient)),
                                         ForStore(key.first->values), options);
@@ -45,19 +46,23 @@ absl::Status SharedParameters::Exchange(const PushOptions& options) {
 
 void SharedParameters::Pull(bool exact) {
   // A broadcast may still be reading the values.
-  group_[0].device().Synchronize();
+  group_[0].device().MakeWait(group_[0].store_device().StreamHandle());
   for (Key& key : keys_)
     key.arrival = store_.pull_async(key.first->name, ForStore(key.first->values), {.exact = exact});
 }
 
 absl::Status SharedParameters::Await() {
+  if (keys_.empty() || !keys_.front().arrival) return absl::OkStatus();
+  absl::Status status;
   for (Key& key : keys_) {
-    if (!key.arrival) continue;
-    KVTRAIN_TRY(key.arrival->wait());
+    if (key.arrival) status.Update(key.arrival->wait_for_reply());
     key.arrival.reset();
-    group_.Broadcast(key.values.data(), key.first->values.size());
   }
-  return absl::OkStatus();
+  group_[0].store_device().Flush();
+  group_[0].device().WaitFor(group_[0].store_device().StreamHandle());
+  KVTRAIN_TRY(status);
+  for (Key& key : keys_) group_.Broadcast(key.values.data(), key.first->values.size());
+  return CheckDevices(group_);
 }
 
 Tensor SharedParameters::ForStore(const DeviceArray<float>& array) const {

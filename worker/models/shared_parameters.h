@@ -20,7 +20,8 @@ class SharedParameters {
                    const std::vector<std::vector<const Parameter*>>& copies);
 
   absl::Status Declare();
-  // Sums the copies' gradients, pushes them, and starts to pull the new values.
+  // Sums the copies' gradients, pushes them, and starts to pull the new values. No call here waits
+  // for a GPU: its streams wait for each other.
   absl::Status Exchange(const PushOptions& options);
   // Starts to pull the current values.
   void Pull(bool exact);

@@ -7,6 +7,7 @@ import torch
 
 from kvtrain.arguments import real_number
 from kvtrain.torch.contribution import Contribution
+from kvtrain.torch.norms import squared_norm
 
 
 class Clipper:
@@ -23,17 +24,11 @@ class Clipper:
         """Scales `gradients` and the means of `contributions` as one, and returns the factor."""
         contributions = list(contributions)
         measured = [each.measure() for each in contributions]
-        squares = [_norm(each) ** 2 for each in gradients] + [each.wait() for each in measured]
+        squares = [squared_norm(gradients)] + [each.wait() for each in measured]
         self.norm = math.sqrt(sum(squares))
         factor = 1.0 if math.isnan(self.norm) else min(1.0, self._max_norm / (self.norm + 1e-6))
-        for gradient in gradients if factor < 1 else []:
-            gradient.mul_(factor)
+        if gradients and factor < 1:
+            torch._foreach_mul_(list(gradients), factor)
         for contribution in contributions:
             contribution.scale *= factor
         return factor
-
-
-def _norm(gradient: torch.Tensor) -> float:
-    values = gradient.coalesce().values() if gradient.is_sparse else gradient
-    wide = torch.promote_types(values.dtype, torch.float32)
-    return float(torch.linalg.vector_norm(values, dtype=wide))

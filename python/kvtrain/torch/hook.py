@@ -14,7 +14,9 @@ from kvtrain.future import Future
 from kvtrain.store import KVStore
 from kvtrain.torch import packing
 from kvtrain.torch.collectives import Collectives
-from kvtrain.torch.mean_keys import all_finite, check_synchronous, declare_mean, mean_of_rows
+from kvtrain.torch.contribution import Contribution, Exchange
+from kvtrain.torch.mean_keys import check_synchronous, declare_mean, mean_of_rows
+from kvtrain.torch.norms import all_finite
 
 _key_numbers = weakref.WeakKeyDictionary[KVStore, Iterator[int]]()
 _hook_numbers = weakref.WeakKeyDictionary[KVStore, Iterator[int]]()
@@ -68,7 +70,10 @@ class HookState:
         empty = {"rank": self._kv.rank, "residuals": {}}
         self.load_state_dict(packing.from_text(rest) if rest and has_state else empty)
 
-    def average(self, bucket: GradBucket) -> torch.futures.Future[torch.Tensor]:
+    def average(self, bucket: GradBucket, *shard: Any) -> torch.futures.Future[torch.Tensor]:
+        # FSDP calls its hook with a flat gradient, and perhaps with the shard to reduce it to.
+        if isinstance(bucket, torch.Tensor):
+            raise TypeError("comm_hook is for DistributedDataParallel, and cannot serve FSDP")
         result: torch.futures.Future[torch.Tensor] = torch.futures.Future()
         self._under_way.append((self._start(bucket), result))
         # Waiting here, and not on another thread, lets errors and Ctrl-C reach backward()'s caller.
@@ -89,8 +94,18 @@ class HookState:
             mean = mean_of_rows(self._collectives, keys[0], buffer, buffer, weight=1)
             return Future([], lambda: mean)
         gradients = [gradient.view(-1) for gradient in bucket.gradients()]
-        means = self._kv.pushpull_async(keys, gradients, priority=bucket.index(), weight=1)
-        return Future([means], lambda: buffer)
+        pairs = [
+            (Contribution(self._kv, key, gradient, 1.0, bucket.index()), gradient)
+            for key, gradient in zip(keys, gradients, strict=True)
+        ]
+        means = Exchange(self._kv, pairs)
+
+        def finish() -> torch.Tensor:
+            # DDP may read the bucket on another stream than the one that it was filled on.
+            means.wait(blocks=True)
+            return buffer
+
+        return Future([], finish)
 
     def _key(self, parameter: torch.Tensor, buffer: torch.Tensor) -> str:
         if parameter not in self._keys:

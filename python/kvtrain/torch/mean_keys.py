@@ -1,7 +1,5 @@
 """Keys through which workers average gradients."""
 
-from collections.abc import Iterable
-
 import numpy as np
 import torch
 
@@ -17,10 +15,6 @@ def is_synchronous(kv: KVStore) -> bool:
 def check_synchronous(kv: KVStore, feature: str) -> None:
     if not is_synchronous(kv):
         raise ValueError(f"{feature} averages in synchronous rounds, so it cannot use {kv.type}")
-
-
-def all_finite(gradients: Iterable[torch.Tensor]) -> bool:
-    return all((each._values() if each.is_sparse else each).isfinite().all() for each in gradients)
 
 
 def declare_mean(

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import itertools
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -10,11 +11,28 @@ import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
+from kvtrain.store import KVStore
 from kvtrain.torch.placeholder import Placeholder
 from kvtrain.torch.slots import Slots
 
 # By wrapped optimizer, whether its wrapper is stepping it.
 _is_stepping = weakref.WeakKeyDictionary[torch.optim.Optimizer, bool]()
+
+
+def check_arguments(optimizer: object, model: object, kv: object, update_on: str) -> None:
+    """Those of a DistributedOptimizer."""
+    if not isinstance(optimizer, torch.optim.Optimizer):
+        raise TypeError(f"optimizer must be one of torch's, not {type(optimizer).__name__}")
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
+    if not isinstance(kv, KVStore):
+        raise TypeError(f"kv must come from kvtrain.create(), not be {type(kv).__name__}")
+    if update_on not in ("server", "worker"):
+        raise ValueError(f'update_on must be "server" or "worker", not {update_on!r}')
+    if any(group.get("differentiable") for group in optimizer.param_groups):
+        raise ValueError("differentiable=True cannot hold: autograd does not reach other workers")
+    refuse_shards(model)
+    refuse_ddp(model)
 
 
 def refuse_direct_steps(optimizer: torch.optim.Optimizer) -> None:
@@ -60,6 +78,18 @@ class StrayParameters:
                 )
             else:
                 self._changed.add(name)
+
+
+def refuse_shards(model: torch.nn.Module) -> None:
+    """FSDP 1 leaves plain tensors, but each worker's are another part of the model."""
+    for name, tensor in itertools.chain(model.named_parameters(), model.named_buffers()):
+        marks = ("_is_flat_param", "_fsdp_flattened", "device_mesh")
+        if any(hasattr(tensor, mark) for mark in marks):
+            raise TypeError(
+                f"{name!r} is sharded, by FSDP or as a DTensor, and DistributedOptimizer needs the "
+                'whole model on every worker. Leave the sharding out: with update_on="server" the '
+                "optimizer's state is sharded over the servers"
+            )
 
 
 def refuse_ddp(model: torch.nn.Module) -> None:

@@ -12,16 +12,17 @@ from kvtrain.arguments import real_number
 from kvtrain.errors import JobError
 from kvtrain.store import KVStore
 from kvtrain.torch import gradient_edits, misuse
+from kvtrain.torch.checksums import checksums
 from kvtrain.torch.clipping import Clipper
 from kvtrain.torch.collectives import Collectives
-from kvtrain.torch.contribution import Contribution
-from kvtrain.torch.fingerprint import checksum
-from kvtrain.torch.mean_keys import all_finite, is_synchronous
+from kvtrain.torch.contribution import Contribution, stage_all
+from kvtrain.torch.mean_keys import is_synchronous
+from kvtrain.torch.norms import all_finite
 from kvtrain.torch.placeholder import Placeholder
 from kvtrain.torch.sender import GradientWeight, Sender
 from kvtrain.torch.server_state import ServerState, state_so_far
 from kvtrain.torch.server_updates import ServerUpdates
-from kvtrain.torch.slots import Slot, Slots, cache_names, local_tensors
+from kvtrain.torch.slots import Slot, Slots, buffers_of, cache_names, local_tensors
 from kvtrain.torch.state_layout import has_steps
 from kvtrain.torch.table_steps import TableStep, table_steps
 from kvtrain.torch.worker_state import WorkerState
@@ -71,7 +72,9 @@ class DistributedOptimizer(torch.optim.Optimizer):
         max_grad_norm: float | None = None,
         clip_per_worker: bool = False,
     ) -> None:
-        _check_arguments(optimizer, model, kv, update_on)
+        if isinstance(optimizer, DistributedOptimizer):
+            raise TypeError("optimizer must be one of torch's, not DistributedOptimizer")
+        misuse.check_arguments(optimizer, model, kv, update_on)
         self.compression = codecs.name_of(compression or kv._compression)
         self._clipper = None if max_grad_norm is None else Clipper(max_grad_norm)
         earlier_state = state_so_far(optimizer)
@@ -253,12 +256,12 @@ class DistributedOptimizer(torch.optim.Optimizer):
         """Copies the model of the worker that took most steps. False if that worker is lost."""
         own = [slot.parameter for slot in slots if self.update_on == "worker"]
         # This round also keeps asynchronous workers from pushing before the others have pulled.
-        progress = [steps, sum(map(checksum, own))]
+        progress = [steps, sum(checksums(own))]
         workers = self._collectives.gather("steps", progress)
         leader, caches = max(workers, key=lambda rank: workers[rank][0]), cache_names(self.model)
         in_sync = all(theirs == progress for theirs in workers.values())
         if isinstance(self._updates, ServerUpdates) or in_sync:
-            return self._collectives.copy_from(leader, dict(self.model.named_buffers()), caches)
+            return self._collectives.copy_from(leader, buffers_of(self.model), caches)
         if all(their_steps == steps for their_steps, _ in workers.values()):
             warnings.warn(
                 "workers that took the same steps have different parameters; "
@@ -289,11 +292,11 @@ class DistributedOptimizer(torch.optim.Optimizer):
 
     def _check_gradients(self, unscaled: bool) -> None:
         """Raises unless the gradients are this worker's own, as its backward pass left them."""
-        edited = gradient_edits.take_edited(self._parameters(), unscaled)
-        if edited or not self._state.has_stepped:
+        if not self._state.has_stepped:
+            misuse.refuse_shards(self.model)
             misuse.refuse_ddp(self.model)
-        self._sender.check_staged()
-        if edited:
+        if edited := self._sender.take_edited(self._parameters(), unscaled):
+            misuse.refuse_ddp(self.model)
             name = next(name for name, each in self.model.named_parameters() if each is edited[0])
             raise RuntimeError(
                 f"the gradient of {name!r} was changed after the backward pass, as by "
@@ -309,8 +312,8 @@ class DistributedOptimizer(torch.optim.Optimizer):
         if scale is None:
             return 1.0
         inverse = 1 / float(scale)
-        for gradient in self._gradients():
-            gradient.mul_(inverse)
+        if gradients := self._gradients():
+            torch._foreach_mul_(gradients, inverse)
         return inverse
 
     def _unscaled_weight(self, weight: float | None) -> GradientWeight:
@@ -332,8 +335,10 @@ class DistributedOptimizer(torch.optim.Optimizer):
         slots = self._declared_slots()
         active = [slot for slot in slots if slot.active]
         updates.check_holder(active)
+        # Started first, so that one wait for a GPU serves the gradients' check too.
+        check = updates.start_check(active, at_step=True)
         weighting = self._unscaled_weight(weight)
-        changed = updates.send_changes(active, at_step=True)
+        changed = updates.finish_check(check, at_step=True)
         if self._clipper and not self._averages:
             weighting = GradientWeight(
                 weighting.weight, weighting.scale * self._clipper.clip(self._gradients())
@@ -341,6 +346,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
         tables = [table.withhold(weighting.weight) for table in self._stepped_tables()]
         contributions = updates.contributions(slots, weighting)
         if self._clipper and self._averages:
+            stage_all(self.kv, contributions.values())
             self._clipper.clip(contributions=[*tables, *contributions.values()])
         for table in self._stepped_tables():
             table.push()
@@ -409,19 +415,3 @@ class DistributedOptimizer(torch.optim.Optimizer):
         updates.note_parameters()
         for table in self._stepped_tables():
             table.push()
-
-
-def _check_arguments(optimizer: object, model: object, kv: object, update_on: str) -> None:
-    if not isinstance(optimizer, torch.optim.Optimizer) or isinstance(
-        optimizer, DistributedOptimizer
-    ):
-        raise TypeError(f"optimizer must be one of torch's, not {type(optimizer).__name__}")
-    if not isinstance(model, torch.nn.Module):
-        raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
-    if not isinstance(kv, KVStore):
-        raise TypeError(f"kv must come from kvtrain.create(), not be {type(kv).__name__}")
-    if update_on not in ("server", "worker"):
-        raise ValueError(f'update_on must be "server" or "worker", not {update_on!r}')
-    if any(group.get("differentiable") for group in optimizer.param_groups):
-        raise ValueError("differentiable=True cannot hold: autograd does not reach other workers")
-    misuse.refuse_ddp(model)

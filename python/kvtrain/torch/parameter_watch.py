@@ -4,7 +4,14 @@ from collections.abc import Sequence
 
 import torch
 
-from kvtrain.torch.fingerprint import checksum
+from kvtrain.torch.checksums import (
+    MODULUS,
+    Checksum,
+    checksums,
+    in_memory_order,
+    known,
+    start_checksums,
+)
 from kvtrain.torch.slots import Slot
 
 # A step reads about this many values of a sparse parameter, on average, to look for changes.
@@ -18,20 +25,20 @@ class ParameterWatch:
         self._slot = slot
         self._reads_values = reads_values
         self._steps = 0
-        self._checksum = 0
+        self._checksum = known(0)
         self.reset()
 
-    def reset(self) -> bool:
-        """Makes the present values the baseline. Returns whether their checksum is unchanged."""
+    def reset(self, checksum: Checksum | None = None) -> None:
+        """Makes the present values the baseline. Their checksum is taken unless it is given."""
         self._note_arrival()
-        before = self._checksum
-        self._checksum = checksum(self._slot.parameter) if self._reads_values else 0
-        return self._matches(before)
+        if self._reads_values:
+            self._checksum = checksum or start_checksums_of([self._slot])[self._slot]
 
     def write_rows(self, ids: torch.Tensor, rows: torch.Tensor) -> None:
         """Changes rows as a step does, without reading the others."""
         values = self._slot.parameter.data
-        self._checksum += checksum(rows) - checksum(values[ids])
+        new, old = checksums([rows, values[ids]])
+        self._checksum = known((new - old + self._checksum()) % MODULUS)
         values.index_copy_(0, ids, rows)
         torch.autograd.graph.increment_version(self._slot.parameter)
         self._note_arrival()
@@ -51,27 +58,31 @@ class ParameterWatch:
         self.reset()
         return ids
 
-    def is_changed(self, at_step: bool = False) -> bool:
+    def is_due(self, at_step: bool) -> bool:
+        """Whether to read the values now. Call it once for each step."""
+        if not at_step or self._stamp != self._current_stamp():
+            return True
+        self._steps += 1
+        return self._steps <= 2 or self._steps % self._period() == 0
+
+    def is_changed(self, present: Checksum | None = None, at_step: bool = False) -> bool:
+        """Without the `present` checksum, only torch's counter is asked."""
         if self._stamp != self._current_stamp():
             return True
-        if not self._reads_values:
+        if present is None or self.has_baseline(present):
             return False
-        parameter = self._slot.parameter
-        period = 1 + parameter.numel() // _VALUES_PER_STEP if self._slot.sparse and at_step else 1
-        self._steps += at_step
-        if self._steps % period and self._steps > 2:
-            return False
-        if self._matches(checksum(parameter)):
-            return False
-        if period > 1 and self._steps > 2:
+        if at_step and self._period() > 1 and self._steps > 2:
             raise RuntimeError(
                 f"{self._slot.key!r} was changed through .data some steps ago, which the servers "
                 "have not followed; change a large sparse parameter under torch.no_grad() instead"
             )
         return True
 
-    def _matches(self, other: int) -> bool:
-        return (other - self._checksum) % (1 << 8 * self._slot.parameter.element_size()) == 0
+    def has_baseline(self, present: Checksum) -> bool:
+        return present() == self._checksum()
+
+    def _period(self) -> int:
+        return 1 + self._slot.parameter.numel() // _VALUES_PER_STEP if self._slot.sparse else 1
 
     def _current_stamp(self) -> tuple[int, int]:
         return self._slot.parameter._version, self._slot.parameter.data_ptr()
@@ -81,9 +92,14 @@ class ParameterWatch:
         self._before = self._slot.parameter.detach().clone() if self._slot.max_norm else None
 
 
+def start_checksums_of(slots: Sequence[Slot]) -> dict[Slot, Checksum]:
+    arrays = [in_memory_order(slot.parameter) for slot in slots]
+    return dict(zip(slots, start_checksums(arrays), strict=True))
+
+
 def digest_of(changed: Sequence[Slot]) -> int:
     """A checksum of changed parameters, for workers to compare. A double holds it exactly."""
-    return sum(1 + checksum(slot.parameter) for slot in changed) % 2**52
+    return sum(1 + each for each in checksums(slot.parameter for slot in changed)) % 2**52
 
 
 def differing_changes(changed: Sequence[Slot]) -> RuntimeError:

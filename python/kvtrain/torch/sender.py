@@ -2,18 +2,22 @@
 
 import contextlib
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
+from kvtrain._core import Action
+from kvtrain.calls import Call
 from kvtrain.store import KVStore
 from kvtrain.torch import gradient_edits
+from kvtrain.torch.buckets import Buckets
 from kvtrain.torch.contribution import Contribution
-from kvtrain.torch.fingerprint import fingerprint
+from kvtrain.torch.gradient_edits import GradientRecord
 from kvtrain.torch.slots import Slot
+from kvtrain.values import as_input
 
 # Gradient hooks by parameter, so that a new optimizer removes those of the one it replaces.
 _hooks: Any = WeakIdKeyDictionary()
@@ -28,17 +32,10 @@ class GradientWeight:
     scale: float = 1.0
 
 
-class _StagedGradient:
-    def __init__(self, slot: Slot, gradient: torch.Tensor) -> None:
-        self.slot = slot
-        self.gradient = gradient
-        self._fingerprint = fingerprint(gradient)
-
-    def is_intact(self) -> bool:
-        return (
-            self.slot.parameter.grad is self.gradient
-            and fingerprint(self.gradient) == self._fingerprint
-        )
+class _StagedGradient(NamedTuple):
+    slot: Slot
+    gradient: torch.Tensor
+    record: GradientRecord
 
 
 class Sender:
@@ -51,6 +48,7 @@ class Sender:
         self._paused = False
         self._watched: set[Slot] = set()
         self._staged: dict[str, _StagedGradient] = {}
+        self._buckets = Buckets(kv)
 
     def watch(self, slot: Slot, key: str) -> None:
         """With overlap, makes the slot's gradient leave under `key` as soon as it is ready."""
@@ -61,6 +59,7 @@ class Sender:
             earlier.remove()
         if not (self._overlap or self._refuses_edits):
             return
+        self._buckets.total_bytes += 0 if slot.sparse else slot.parameter.nbytes
         sender, watched = weakref.ref(self), weakref.ref(slot)
 
         def on_gradient(parameter: torch.Tensor) -> None:
@@ -73,8 +72,8 @@ class Sender:
         _hooks[slot.parameter] = slot.parameter.register_post_accumulate_grad_hook(on_gradient)
 
     def note_gradient(self, parameter: torch.Tensor) -> None:
-        if self._refuses_edits:
-            gradient_edits.record(parameter)
+        if self._refuses_edits and (gradient := parameter.grad) is not None:
+            self._buckets.add(gradient_edits.record(parameter, gradient), gradient, None)
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
@@ -84,16 +83,23 @@ class Sender:
         finally:
             self._paused = before
 
-    def check_staged(self) -> None:
-        for staged in self._staged.values():
-            if not staged.is_intact():
+    def take_edited(self, parameters: Iterable[torch.Tensor], unscaled: bool) -> list[torch.Tensor]:
+        """As `gradient_edits.take_edited`. It raises if such a gradient has left already."""
+        self._buckets.flush()
+        staged = list(self._staged.values())
+        intact = gradient_edits.start_comparison([(each.record, each.gradient) for each in staged])
+        edited = gradient_edits.take_edited(parameters, unscaled)
+        for (slot, _, record), has_same_bits in zip(staged, intact(), strict=True):
+            if not (has_same_bits and record.has_version_of(slot.parameter.grad)):
                 raise RuntimeError(
-                    f"the gradient of {staged.slot.key!r} was changed after it had left; "
+                    f"the gradient of {slot.key!r} was changed after it had left; "
                     "to clip it, pass max_grad_norm=, and for other changes use overlap=False"
                 )
+        return edited
 
     def forget_staged(self) -> None:
         self._staged.clear()
+        self._buckets.clear()
 
     def contribution(
         self, slot: Slot, key: str, weighting: GradientWeight, as_rows: bool
@@ -117,5 +123,7 @@ class Sender:
             )
         if not (self._paused or gradient.is_sparse or self._kv._awaits_admission):
             gradient_edits.forget(slot.parameter)
-            self._kv.stage(key, gradient, slot.priority)
-            self._staged[key] = _StagedGradient(slot, gradient)
+            array = as_input(gradient, self._kv._keys[key].form, "the gradient")
+            staged = self._staged[key] = _StagedGradient(slot, gradient, GradientRecord(gradient))
+            call = Call(Action.stage, key, array, None, slot.priority)
+            self._buckets.add(staged.record, gradient, call)

@@ -1,5 +1,6 @@
 """Puts the state that the servers hold into a torch optimizer's `state_dict`, and takes it back."""
 
+import collections
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -64,6 +65,8 @@ class ServerState:
             optimizer.register_load_state_dict_pre_hook(self._take_entries),
             optimizer.register_load_state_dict_post_hook(self._load, prepend=True),
         ]
+        # Copies and pickles ask this, and run no hooks.
+        vars(optimizer)["__getstate__"] = self._state_to_copy
 
     def adopt(self, entries: dict[torch.Tensor, Entry]) -> None:
         """Moves rank 0's state from before the wrapping to the servers. No worker may step yet."""
@@ -81,6 +84,14 @@ class ServerState:
                 name for step in self._tables if step.starts_anew for name in step.module.tables
             }
             self._write([each for each in self._convert(entries) if each.state or each.key in anew])
+
+    def _state_to_copy(self) -> dict[str, Any]:
+        """Makes a copy of the wrapped optimizer a plain one, with what the servers hold."""
+        optimizer = self._optimizer
+        state = _by_parameter(optimizer, optimizer.state_dict())
+        own = dict(type(optimizer).__getstate__(optimizer))
+        own.pop("__getstate__", None)
+        return own | {"state": collections.defaultdict(dict, state)}
 
     def _slot_settings(self) -> Iterator[tuple[Slot, optim.Optimizer]]:
         """The keys of the parameters whose optimizer keeps any state on the servers."""

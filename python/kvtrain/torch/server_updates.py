@@ -9,10 +9,16 @@ import torch
 from kvtrain import key_state, optim
 from kvtrain.compression import Compression
 from kvtrain.store import KVStore
+from kvtrain.torch.checksums import Checksum, known
 from kvtrain.torch.collectives import Collectives
-from kvtrain.torch.contribution import Contribution
+from kvtrain.torch.contribution import Contribution, Exchange
 from kvtrain.torch.mean_keys import is_synchronous
-from kvtrain.torch.parameter_watch import ParameterWatch, differing_changes, digest_of
+from kvtrain.torch.parameter_watch import (
+    ParameterWatch,
+    differing_changes,
+    digest_of,
+    start_checksums_of,
+)
 from kvtrain.torch.sender import GradientWeight, Sender
 from kvtrain.torch.server_settings import server_settings
 from kvtrain.torch.slots import Slot
@@ -85,19 +91,27 @@ class ServerUpdates:
                     'one; for both to step it, pass update_on="worker"'
                 )
 
-    def send_changes(self, slots: Sequence[Slot], at_step: bool = False) -> list[Slot]:
-        """Gives the servers what the script has done to parameters, as by loading or clamping.
+    def start_check(self, slots: Sequence[Slot], at_step: bool) -> dict[Slot, Checksum | None]:
+        """Starts to look for changes to these parameters. `finish_check` takes the result."""
+        held = [slot for slot in slots if slot in self._watches and self._holds(slot)]
+        if self._kv._awaits_admission:
+            held = []
+        present = start_checksums_of([slot for slot in held if self._watches[slot].is_due(at_step)])
+        return {slot: present.get(slot) for slot in held}
 
-        Returns those that have changed otherwise than by max_norm.
-        """
+    def send_changes(self, slots: Sequence[Slot]) -> None:
+        """Gives the servers what the script has done to parameters, as by loading or clamping."""
+        self.finish_check(self.start_check(slots, at_step=False), at_step=False)
+
+    def finish_check(self, check: dict[Slot, Checksum | None], at_step: bool) -> list[Slot]:
+        """Sends the changes. Returns the slots that have changed otherwise than by max_norm."""
         changed = []
-        for slot in slots if not self._kv._awaits_admission else []:
-            if (watch := self._watches.get(slot)) is None or not self._holds(slot):
-                continue
+        for slot, present in check.items():
+            watch = self._watches[slot]
             if slot.max_norm and len(ids := watch.take_renormed_rows()):
                 key_state.assign_rows(self._kv, slot.key, ids, slot.parameter.detach()[ids].cpu())
                 self._stepped.add(slot)
-            if not watch.is_changed(at_step):
+            if not watch.is_changed(present, at_step):
                 continue
             if at_step and self._is_asynchronous:
                 raise RuntimeError(
@@ -107,8 +121,9 @@ class ServerUpdates:
             key_state.assign(self._kv, slot.key, slot.parameter)
             self._stepped.add(slot)
             # One worker may have put values back, as after evaluating an average of them.
-            if not watch.reset():
+            if present is None or not watch.has_baseline(present):
                 changed.append(slot)
+            watch.reset(present)
         return changed
 
     def contributions(
@@ -121,21 +136,24 @@ class ServerUpdates:
         }
 
     def step(self, contributions: dict[Slot, Contribution], changed: Sequence[Slot]) -> None:
-        """`changed` is what `send_changes` has returned for this step."""
+        """`changed` is what `finish_check` has returned for this step."""
         compares = self._kv.num_workers > 1 and not self._is_asynchronous
         digest = digest_of(changed)
         digests = self._collectives.rows_async("changes", [1, digest]) if compares else None
         dense = [slot for slot in contributions if slot.active and not slot.sparse]
-        futures = [contributions.pop(slot).pushpull(slot.parameter) for slot in dense]
+        pairs = [(contributions.pop(slot), slot.parameter) for slot in dense]
         for contribution in contributions.values():
             contribution.push()
+        exchange = Exchange(self._kv, pairs, is_step=True)
         sparse = [slot for slot in contributions if slot.active]
         for slot in sparse:
             self._pull_changed_rows(slot)
-        for future in futures:
-            future.wait()
+        exchange.wait()
         self._stepped.update(dense, sparse)
-        self._note_arrival(dense)
+        written = zip(dense, exchange.checksums(), strict=True)
+        self._note_arrival(
+            dense, {slot: known(value) for slot, value in written if slot.parameter.is_cpu}
+        )
         if digests and any(present and theirs != digest for present, theirs in digests.wait()):
             raise differing_changes(changed)
 
@@ -149,8 +167,8 @@ class ServerUpdates:
         stepped = [slot for slot, count in zip(slots, steppers, strict=True) if count]
         self._stepped.clear()
         self.check_holder(stepped)
-        for slot in stepped:
-            if not slot.active and self._watches[slot].is_changed():
+        for slot, now in start_checksums_of([slot for slot in stepped if not slot.active]).items():
+            if self._watches[slot].is_changed(now):
                 raise RuntimeError(
                     f"{slot.key!r} is frozen and was changed on this worker, while another trained "
                     "it; make the change after join()"
@@ -168,11 +186,11 @@ class ServerUpdates:
 
     def restore(self, slots: Sequence[Slot], progress: dict[str, Any]) -> None:
         """Pulls the parameters: compressed where a step came last, and exact where a join did."""
-        known = [slot for slot in slots if slot in self._watches]
+        declared = [slot for slot in slots if slot in self._watches]
         stepped = set(progress.get("stepped", []))
-        self._stepped = {slot for slot in known if slot.key in stepped}
-        self._refresh([slot for slot in known if slot not in self._stepped])
-        self._refresh([slot for slot in known if slot in self._stepped], exact=False)
+        self._stepped = {slot for slot in declared if slot.key in stepped}
+        self._refresh([slot for slot in declared if slot not in self._stepped])
+        self._refresh([slot for slot in declared if slot in self._stepped], exact=False)
 
     def group_settings(self) -> list[optim.Optimizer]:
         return [
@@ -196,14 +214,16 @@ class ServerUpdates:
         self._watches[slot].write_rows(torch.from_numpy(ids).to(values.device), rows)
 
     def _refresh(self, slots: Sequence[Slot], exact: bool = True) -> None:
-        self._kv.pull([slot.key for slot in slots], [slot.parameter for slot in slots], exact=exact)
-        self._note_arrival(slots)
+        if slots:
+            keys = [slot.key for slot in slots]
+            self._kv.pull(keys, [slot.parameter for slot in slots], exact=exact)
+            self._note_arrival(slots, {})
 
-    def _note_arrival(self, slots: Sequence[Slot]) -> None:
+    def _note_arrival(self, slots: Sequence[Slot], sums: dict[Slot, Checksum]) -> None:
+        """`sums` has the checksums that the store has taken as it wrote."""
+        sums = sums | start_checksums_of([slot for slot in slots if slot not in sums])
         for slot in slots:
-            # So that autograd refuses a graph that saved the old values, as after any step.
-            torch.autograd.graph.increment_version(slot.parameter)
-            self._watches[slot].reset()
+            self._watches[slot].reset(sums[slot])
 
     def _send_settings(self, slots: Sequence[Slot]) -> None:
         for index, settings in enumerate(self.group_settings()):

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import torch
 
 from kvtrain.store import KVStore
+from kvtrain.tensors import check_dense
+from kvtrain.torch.names import plain_name
 from kvtrain.torch.placeholder import Placeholder
 
 # The parameter of each key, or two models on one store would train one set of values.
@@ -72,11 +74,13 @@ class Slots:
             if isinstance(parameter, Placeholder):
                 self._known[parameter] = None
                 continue
-            self._claim(self._prefix + name, parameter)
+            key = self._prefix + plain_name(name)
+            check_dense(parameter, f"parameter {key!r}")
+            self._claim(key, parameter)
             modules = users[parameter]
             sparse = all(map(_has_sparse_gradients, modules))
             self._known[parameter] = Slot(
-                self._prefix + name,
+                key,
                 parameter,
                 group_indices[parameter],
                 priority=-position,
@@ -99,14 +103,20 @@ class Slots:
 
 def local_tensors(model: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
     """The model's parameters and buffers, apart from tables."""
-    yield from (pair for pair in model.named_parameters() if not isinstance(pair[1], Placeholder))
-    yield from model.named_buffers()
+    for name, parameter in model.named_parameters():
+        if not isinstance(parameter, Placeholder):
+            yield plain_name(name), parameter
+    yield from buffers_of(model).items()
+
+
+def buffers_of(model: torch.nn.Module) -> dict[str, torch.Tensor]:
+    return {plain_name(name): buffer for name, buffer in model.named_buffers()}
 
 
 def cache_names(model: torch.nn.Module) -> set[str]:
     """The buffers that are left out of the `state_dict`."""
     return {
-        f"{prefix}.{name}".lstrip(".")
+        plain_name(f"{prefix}.{name}".lstrip("."))
         for prefix, module in model.named_modules()
         for name in module._non_persistent_buffers_set
     }

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from kvtrain.checkpoints import Saved, Tensors
+from kvtrain.checkpoints import Saved, Tensors, current_name
 from kvtrain.torch import packing
 from kvtrain.torch.collectives import Collectives
 from kvtrain.torch.export import as_entry, from_entry, is_exportable
@@ -75,7 +75,10 @@ class WorkerState:
     def loaded(
         self, tensors: Tensors, rest: str | None, optimizer_state: bool, strict: bool
     ) -> None:
+        progress: dict[str, Any]
         others, progress = ({}, {}) if rest is None else packing.from_text(rest)
+        others = {current_name(name): tensor for name, tensor in others.items()}
+        progress["stepped"] = list(map(current_name, progress.get("stepped", [])))
         values = {name: from_entry(tensors[name]) for name in self._tensors() if name in tensors}
         if not optimizer_state:
             progress = {}

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 
 from kvtrain.compression import Compression
-from kvtrain.future import Future
 from kvtrain.torch.collectives import Collectives
+from kvtrain.torch.contribution import Exchange
 from kvtrain.torch.mean_keys import check_synchronous, declare_mean, mean_of_rows
 from kvtrain.torch.parameter_watch import ParameterWatch, differing_changes, digest_of
 from kvtrain.torch.sender import GradientWeight, Sender
@@ -90,10 +90,10 @@ class WorkerUpdates:
             "step", [self._rounds, weighting.weight, digest, *figures, *self._schedule()]
         )
 
-        means = {slot: self._contribute(slot, weighting) for slot in slots if not slot.sparse}
+        means = self._dense_means([slot for slot in slots if not slot.sparse], weighting)
         counts = users.wait().reshape(-1, 2)
         for slot, gradient, (any_user, dense_user) in zip(slots, gradients, counts, strict=True):
-            mean = future.wait() if (future := means.get(slot)) else None
+            mean = means.get(slot)
             if any_user and slot.sparse:
                 mean = mean_of_rows(
                     self._collectives, _key(slot), gradient, slot.parameter, weighting.weight
@@ -197,13 +197,17 @@ class WorkerUpdates:
     def _schedule(self) -> list[float]:
         return [number for group in self._optimizer.param_groups for number in _scheduled(group)]
 
-    def _contribute(self, slot: Slot, weighting: GradientWeight) -> Future[Any] | None:
-        if not slot.active:
-            self._collectives.kv.push(_key(slot), None, weight=weighting.weight)
-            return None
-        own = slot.parameter.grad
-        out = torch.empty_like(slot.parameter) if own is None or own.is_sparse else own
-        return self._sender.contribution(slot, _key(slot), weighting, as_rows=False).pushpull(out)
+    def _dense_means(
+        self, slots: Sequence[Slot], weighting: GradientWeight
+    ) -> dict[Slot, torch.Tensor]:
+        """Those of the active slots. The others only take part in their rounds."""
+        kv, active, pairs = self._collectives.kv, [slot for slot in slots if slot.active], []
+        kv.push([_key(slot) for slot in slots if not slot.active], None, weight=weighting.weight)
+        for slot in active:
+            own = slot.parameter.grad
+            out = torch.empty_like(slot.parameter) if own is None or own.is_sparse else own
+            pairs.append((self._sender.contribution(slot, _key(slot), weighting, False), out))
+        return dict(zip(active, Exchange(kv, pairs).wait(), strict=True))
 
 
 # The numbers that each worker tells the others in a step, before its schedule.
