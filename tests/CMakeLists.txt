@@ -83,6 +83,9 @@ add_dependencies(process_tests kvtrain least_squares)
 add_subdirectory(checkpoint)
 add_subdirectory(tools)
 add_subdirectory(worker)
+if(TARGET kvtrain_cuda)
+  add_subdirectory(cuda)
+endif()
 
 # This one replaces malloc, which a sanitizer does too.
 if(NOT CMAKE_CXX_FLAGS MATCHES "sanitize")
