@@ -75,10 +75,10 @@ class WorkerState:
     def loaded(
         self, tensors: Tensors, rest: str | None, optimizer_state: bool, strict: bool
     ) -> None:
-        progress: dict[str, Any]
-        others, progress = ({}, {}) if rest is None else packing.from_text(rest)
+        saved: Any = ({}, {}) if rest is None else packing.from_text(rest)
+        others, progress = saved
         others = {current_name(name): tensor for name, tensor in others.items()}
-        progress["stepped"] = list(map(current_name, progress.get("stepped", [])))
+        progress = progress | {"stepped": list(map(current_name, progress.get("stepped", [])))}
         values = {name: from_entry(tensors[name]) for name in self._tensors() if name in tensors}
         if not optimizer_state:
             progress = {}
