@@ -32,6 +32,7 @@ kvtrain_tests(unit
   scheduler/recovery_test.cc
   scheduler/scheduler_core_test.cc
   scheduler/state_file_test.cc
+  server/collection_store_test.cc
   server/row_index_test.cc
   server/row_store_test.cc
   server/server_core_test.cc)
@@ -46,6 +47,7 @@ kvtrain_tests(sim
   sim/checkpoint_audit.cc
   sim/checkpoint_test.cc
   sim/cluster.cc
+  sim/collection_test.cc
   sim/elastic_test.cc
   sim/gather_test.cc
   sim/lockstep_thread.cc

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "kernels/portable.h"
+#include "kvstore/client/collection_client.h"
 #include "tests/support/cores.h"
 
 namespace kvtrain {
@@ -31,6 +32,15 @@ inline proto::Membership WithLearner(proto::Membership membership) {
   membership.mutable_placements(1)->set_learner(0);
   membership.mutable_placements(1)->set_learner_since(2);
   return membership;
+}
+
+// Two ids in each of a collection's two tables.
+inline std::shared_ptr<RoutedLookup> PlanFuzzLookup(CollectionClient& collection,
+                                                    uint64_t last_id = 3) {
+  const std::vector<uint64_t> ids = {1, last_id};
+  std::shared_ptr<RoutedLookup> lookup = collection.TakeLookup();
+  lookup->Plan(std::vector<FeatureIds>{{0, ids}, {1, ids}}).IgnoreError();
+  return lookup;
 }
 
 inline void AppendMessage(const Message& message, std::string& out) {

@@ -17,7 +17,7 @@ void CheckWellFormed(const std::vector<RoutedMessage>& answers) {
   }
 }
 
-// A worker that has just sent a pull of a compressed key and one of a table.
+// A worker that has just sent pulls of a compressed key, a table and a collection.
 struct PullingWorker {
   PullingWorker() {
     catalog.SetOptimizer(optim::SGD{}, {}).IgnoreError();
@@ -26,6 +26,11 @@ struct PullingWorker {
     catalog.ClaimTable("t", {.dim = 2}).IgnoreError();
     core.Submit(*catalog.Pull("w", values, {}));
     core.Submit(*catalog.PullRows("t", std::vector<uint64_t>{1, 2, 3}, rows, {}, true));
+    catalog.ClaimTable("u", {.dim = 2}).IgnoreError();
+    catalog.DeclareCollection({"t", "u"}).IgnoreError();
+    CollectionClient& collection = **catalog.OpenCollection({"t", "u"});
+    core.Submit(collection.Prefetch(*PlanFuzzLookup(collection), {}));
+    core.Submit(collection.NextRefresh());
     core.Flush(Time());
   }
 

@@ -4,6 +4,7 @@
 
 #include "kvstore/client/catalog.h"
 #include "kvstore/client/client_core.h"
+#include "kvstore/client/collection_client.h"
 #include "kvstore/client/gather_operation.h"
 #include "kvstore/client/state_operations.h"
 #include "scheduler/scheduler_core.h"
@@ -121,6 +122,28 @@ std::string DataConversation(size_t variant) {
   return recorder.bytes();
 }
 
+// A prefetch of two tables, a push, and the pull of the rows that it has changed.
+std::string CollectionConversation(Compression::Type type) {
+  const Catalog::Keys names = {"t", "u"};
+  const auto open = [&](Catalog& catalog) { return Must(catalog.OpenCollection(names)); };
+  Recorder recorder(proto::KeySpec::SYNC);
+  for (const std::string& name : names) {
+    const TableOptions options{.dim = 2, .optimizer = optim::Adam{}, .compression = {type}};
+    recorder.Call([&](Catalog& catalog) { return catalog.ClaimTable(name, options); });
+    recorder.Call([&](Catalog& catalog) { return catalog.Init(name, {}); });
+  }
+  recorder.Call([&](Catalog& catalog) { return catalog.DeclareCollection(names); });
+  recorder.Call([&](Catalog& catalog) {
+    return open(catalog)->Prefetch(*PlanFuzzLookup(*open(catalog)), {});
+  });
+  recorder.Call([&](Catalog& catalog) {
+    const std::shared_ptr<RoutedLookup> lookup = PlanFuzzLookup(*open(catalog), /*last_id=*/2);
+    return catalog.PushCollection(*open(catalog), lookup.get(), RandomFloats(8, 1), {});
+  });
+  recorder.Call([&](Catalog& catalog) { return open(catalog)->NextRefresh(); });
+  return recorder.bytes();
+}
+
 // What a primary sends its learner: the snapshot of a partition with an open round, and its end.
 std::string RebuildConversation() {
   ServerCore primary(ReplicatedJob(1));
@@ -179,6 +202,8 @@ void WriteCorpus(const std::filesystem::path& corpus) {
   std::vector<std::string> conversations = {ControlConversation(), RebuildConversation()};
   for (size_t variant = 0; variant < 30; ++variant)
     conversations.push_back(DataConversation(variant));
+  for (const auto type : {Compression::Type::kNone, Compression::Type::kTwoBitAuto})
+    conversations.push_back(CollectionConversation(type));
   WriteFolder(corpus / "message", conversations);
 
   const std::string text = "\xEF\xBB\xBF+1 qid:3 7:0.5\t2:-1e3 # note\r\n\n-1.0\r0 1:1";

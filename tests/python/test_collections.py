@@ -6,9 +6,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 from jobs import run_job
+from safetensors.torch import load_file
 from torch import nn
 from torch_cases import seeded
 
+import kvtrain
 import kvtrain.torch as kvt
 from kvtrain import optim
 from kvtrain.torch.export import export
@@ -312,6 +314,25 @@ def test_a_checkpoint_of_separate_tables_resumes_as_a_collection(tmp_path):
         return contents(model.tables)
 
     assert_close(*(run_job(functools.partial(worker, make))[0] for make in (Separate, together)))
+
+
+def test_the_trainer_fits_and_exports_a_collection(tmp_path):
+    def example(id):
+        features = {name: torch.tensor([id % 2, 2 + id % 7]) for name in TABLE_OF}
+        return features, torch.tensor([id % 2.0])
+
+    def worker(kv):
+        model, examples = Model(together(kv)), [example(id) for id in range(101)]
+        optimizer = torch.optim.Adam(model.parameters(), 0.05)
+        trainer = kvt.Trainer(model, optimizer, F.binary_cross_entropy_with_logits, kv, tmp_path)
+        trainer.fit(examples, examples, epochs=3, batch_size=8, check_data=False)
+
+    run_job(worker)
+    with kvtrain.create("local") as kv:
+        model = Model(together(kv))
+        model.load_state_dict(load_file(tmp_path / "model.safetensors"))
+        features, labels = torch.utils.data.default_collate([example(id) for id in range(14)])
+        assert torch.equal(model.eval()(features) > 0, labels > 0)
 
 
 def test_evaluation_reads_zeros_and_a_compiled_model_trains(kv):

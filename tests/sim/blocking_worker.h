@@ -37,6 +37,8 @@ class BlockingWorker final : public WorkerProcess, public checkpoint::Participan
     return result;
   }
 
+  // Hands control back to the simulator until ready() holds.
+  void Await(std::function<bool()> ready);
   // Submits an operation that must succeed, and does not wait for it.
   void Detach(const Catalog::Prepared& operation);
   // Submits an operation that must succeed, and waits for it.
@@ -72,8 +74,6 @@ class BlockingWorker final : public WorkerProcess, public checkpoint::Participan
   void MakeCalls() override;
   Time OnCompleted(const std::vector<std::shared_ptr<Operation>>& operations) override;
 
-  // Hands control back to the simulator until ready() holds.
-  void Await(std::function<bool()> ready);
   absl::Status SubmitAndWait(const std::shared_ptr<Operation>& operation);
   std::shared_ptr<Operation> SubmitBoundary(proto::Request::Action action,
                                             const BoundaryOptions& options = {});
