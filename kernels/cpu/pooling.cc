@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <type_traits>
 
+#include "kernels/cpu/rows.h"
+
 namespace kvtrain::cpu {
 namespace {
 
@@ -17,8 +19,19 @@ void WithWidth(size_t width, Run run) {
 }
 
 template <typename Width>
-void AddScaled(const float* __restrict row, float scale, Width width, float* __restrict out) {
+[[gnu::always_inline]] inline void AddScaled(const float* __restrict row, float scale, Width width,
+                                             float* __restrict out) {
   for (size_t i = 0; i < width; ++i) out[i] += scale * row[i];
+}
+
+[[gnu::always_inline]] inline void PrefetchFloats(const float* row, size_t width) {
+  PrefetchRow(reinterpret_cast<const std::byte*>(row), width * sizeof(float));
+}
+
+[[gnu::always_inline]] inline void PrefetchLaterRow(const Bags& bags, size_t id, const float* rows,
+                                                    size_t width) {
+  if (id + kRowsAhead >= bags.places.size()) return;
+  PrefetchFloats(rows + std::max(bags.places[id + kRowsAhead], 0) * width, width);
 }
 
 // Calls visit(bag, first, end, divisor) with the range of each bag's ids.
@@ -45,6 +58,7 @@ void Pool(const Bags& bags, const float* rows, size_t width, float* out) {
     ForEachBag(bags, [&](size_t bag, size_t first, size_t end, float divisor) {
       float* const sum = out + bag * values;
       for (size_t id = first; id < end; ++id) {
+        PrefetchLaterRow(bags, id, rows, values);
         const int32_t place = bags.places[id];
         if (place >= 0) AddScaled(rows + place * values, WeightOf(bags, id), values, sum);
       }
@@ -59,7 +73,12 @@ void AddPoolGradient(const Bags& bags, const float* gradient, ptrdiff_t stride, 
   WithWidth(width, [&](auto values) {
     ForEachBag(bags, [&](size_t bag, size_t first, size_t end, float divisor) {
       const float* const of_bag = gradient + static_cast<ptrdiff_t>(bag) * stride;
+      // The processor does not follow a long stride, as that of a part of a concatenation is.
+      if (bag + kRowsAhead < bags.count) {
+        PrefetchFloats(of_bag + static_cast<ptrdiff_t>(kRowsAhead) * stride, values);
+      }
       for (size_t id = first; id < end; ++id) {
+        PrefetchLaterRow(bags, id, out, values);
         const int32_t place = bags.places[id];
         if (place >= 0)
           AddScaled(of_bag, WeightOf(bags, id) / divisor, values, out + place * values);
