@@ -1,6 +1,7 @@
 """The comparisons: what each system is given, and what counts as the same result."""
 
 import subprocess
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,7 +72,7 @@ def dense_cases(slow: Sequence[Host]) -> list[Case]:
             "ms a round",
             [
                 _kvtrain(slow, two_bit),
-                _gloo(slow, few, 5, 25),
+                _gloo(slow, few, 6.8, 25),
                 _mxnet("MXNet, 2-bit", slow, two_bit, 8),
             ],
             # What the codecs have yet to send, which is about one round in seven.
@@ -81,7 +82,7 @@ def dense_cases(slow: Sequence[Host]) -> list[Case]:
             "shared-memory",
             "the same keys whole, on one host, through shared memory",
             "ms a round",
-            [_kvtrain(ONE_HOST, large), _gloo(ONE_HOST, large, 1.7, 4, 25)],
+            [_kvtrain(ONE_HOST, large), _gloo(ONE_HOST, large, 2, 4, 25)],
         ),
         Case(
             "loopback",
@@ -110,9 +111,9 @@ def table_case() -> Case:
     job = {"rows": 4_000_000, "dim": 16, "ids": 65_536, "rounds": 20}
 
     def embedding(fbgemm: bool) -> dict[str, Run]:
-        venv = "fbgemm-venv" if fbgemm else "venv"
+        python = jobs.FBGEMM_PYTHON if fbgemm else sys.executable
         return {
-            "": lambda _: jobs.in_process("embedding_rounds.py", job | {"fbgemm": fbgemm}, venv)
+            "": lambda _: jobs.in_process("embedding_rounds.py", job | {"fbgemm": fbgemm}, python)
         }
 
     return Case(
@@ -122,9 +123,42 @@ def table_case() -> Case:
         [
             _kvtrain(ONE_HOST, job, "tcp"),
             Contender("`nn.Embedding`", embedding(False), 3),
-            Contender("FBGEMM", embedding(True)),
+            Contender("FBGEMM", embedding(True), 2),
             _mxnet("MXNet", ONE_HOST, job, 5),
         ],
+    )
+
+
+def model_steps_case() -> Case:
+    def run(system: str) -> Run:
+        start = jobs.on_kvtrain if system == "kvtrain" else jobs.on_gloo
+        return lambda _: start(ONE_HOST, "model_steps.py", {"system": system, "rounds": 20})
+
+    return Case(
+        "keys",
+        "161 small and large keys from PyTorch, on one host",
+        "ms a step",
+        [Contender("kvtrain", {"": run("kvtrain")}), Contender("DDP", {"": run("ddp")}, 1.2)],
+    )
+
+
+def many_tables_case() -> Case:
+    job = {"tables": 26, "rows": 100_000, "dim": 16, "exponent": 1.05}
+    job |= {"batch_size": 1024, "steps": 200}
+
+    def kvtrain(_: int) -> Result:
+        return jobs.on_kvtrain(ONE_HOST, "many_tables.py", job)
+
+    def torchrec(sharding: str) -> Run:
+        settings = job | {"sharding": sharding}
+        return lambda _: jobs.on_gloo(ONE_HOST, "many_tables.py", settings, jobs.FBGEMM_PYTHON)
+
+    shardings = {each: torchrec(each) for each in ("table_wise", "column_wise")}
+    return Case(
+        "tables",
+        "a PyTorch model of 26 tables of 16 floats, with batches of 1,024 for each worker",
+        "examples a second",
+        [Contender("kvtrain", {"": kvtrain}), Contender("TorchRec", shardings, 1.5)],
     )
 
 

@@ -64,7 +64,8 @@ def main() -> None:
     results = json.loads(RESULTS.read_text()) if options.names and RESULTS.exists() else {}
     with tempfile.TemporaryDirectory() as folder:
         every = cases.dense_cases(slow)
-        every += [cases.table_case(), *cases.training_cases(Path(folder)), cases.race_case(slow)]
+        every += [cases.model_steps_case(), cases.table_case(), cases.many_tables_case()]
+        every += [*cases.training_cases(Path(folder)), cases.race_case(slow)]
         known = [*(case.name for case in every), "growth"]
         if not set(options.names) <= set(known):
             parser.error(f"the names are {', '.join(known)}")

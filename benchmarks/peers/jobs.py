@@ -12,7 +12,9 @@ from hosts import Host, Role, run_job
 
 HERE = Path(__file__).resolve().parent
 BUILD = HERE.parents[1] / "build"
-KVTRAIN = BUILD / "release/bin/kvtrain"
+# run.sh starts this in an environment that has the wheel.
+KVTRAIN = Path(sys.executable).with_name("kvtrain")
+FBGEMM_PYTHON = BUILD / "fbgemm-venv/bin/python"
 ONE_HOST = [Host()] * 3
 
 Result = dict[str, Any]
@@ -55,7 +57,9 @@ def on_kvtrain(
     return _result(roles)
 
 
-def on_gloo(hosts: Sequence[Host], program: str, settings: Result) -> Result:
+def on_gloo(
+    hosts: Sequence[Host], program: str, settings: Result, python: object = sys.executable
+) -> Result:
     _, *workers = hosts
     job: Result = {
         "MASTER_ADDR": workers[0].address,
@@ -63,7 +67,7 @@ def on_gloo(hosts: Sequence[Host], program: str, settings: Result) -> Result:
         "WORLD_SIZE": len(workers),
         "GLOO_SOCKET_IFNAME": workers[0].interface,
     }
-    command = _command(program, settings)
+    command = _command(program, settings, python)
     return _result([Role(host, command, job | {"RANK": rank}) for rank, host in enumerate(workers)])
 
 
@@ -85,8 +89,8 @@ def on_mxnet(hosts: Sequence[Host], settings: Result) -> Result:
     )
 
 
-def in_process(program: str, settings: Result, venv: str = "venv") -> Result:
-    return _result([Role(Host(), _command(program, settings, BUILD / venv / "bin/python"), {})])
+def in_process(program: str, settings: Result, python: object = sys.executable) -> Result:
+    return _result([Role(Host(), _command(program, settings, python), {})])
 
 
 def on_train_command(job_dir: Path, flags: Sequence[object], score: str) -> Result:
