@@ -8,9 +8,9 @@ cd "$(dirname "$0")/../.."
 install_peer() {
   local venv=build/$1-venv
   shift
-  [[ ! -e $venv/installed ]] || return 0
+  [[ $(cat "$venv/installed" 2>/dev/null) != "$*" ]] || return 0
   python3 -m venv "$venv"
-  if "$venv/bin/pip" install --quiet "$@"; then touch "$venv/installed"; fi
+  if "$venv/bin/pip" install --quiet "$@"; then echo "$*" >"$venv/installed"; fi
 }
 
 scripts/install-packages.sh bench
