@@ -18,6 +18,26 @@ namespace kvtrain::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr size_t kBlocksAhead = 2;
+constexpr size_t kPageBytes = 4096;
+constexpr size_t kPagesAtOnce = 8;
+constexpr size_t kRunBytes = 128;
+
+// Calls body(offset) for the vectors of `step` bytes from `first` on, in whole groups of pages, and
+// returns where those end. A core prefetches each page by itself, so it reads several side by side
+// faster than one after another.
+template <typename Body>
+HWY_INLINE size_t ForEachVectorAcrossPages(size_t first, size_t end, size_t step,
+                                           const Body& body) {
+  const size_t run = std::max(step, kRunBytes);
+  for (; first + kPagesAtOnce * kPageBytes <= end; first += kPagesAtOnce * kPageBytes) {
+    for (size_t offset = first; offset < first + kPageBytes; offset += run) {
+      for (size_t page = 0; page < kPagesAtOnce; ++page) {
+        for (size_t i = 0; i < run; i += step) body(offset + page * kPageBytes + i);
+      }
+    }
+  }
+  return first;
+}
 
 // Calls encode(jobs, blocks), with arrays of either kStreams or one, until all blocks are written.
 template <typename Block, typename Encode>
@@ -102,11 +122,17 @@ void EncodeNarrow(const float* values, size_t count, void* out) {
 
 template <typename Stored, typename T>
 void DecodeWhole(const void* in, size_t count, DecodeOptions options, T* out) {
-  ForEachVector<T>(count, [=](auto d, size_t i) HWY_ATTR {
+  const auto decode = [=](auto d, size_t i) HWY_ATTR {
     const auto value = hn::Mul(LoadWide(d, static_cast<const Stored*>(in) + i),
                                hn::Set(d, static_cast<T>(options.scale)));
     hn::StoreU(options.add ? hn::Add(hn::LoadU(d, out + i), value) : value, d, out + i);
-  });
+  };
+  const hn::ScalableTag<T> whole;
+  const auto decode_at = [=](size_t offset) HWY_ATTR { decode(whole, offset / sizeof(T)); };
+  const size_t done =
+      ForEachVectorAcrossPages(0, count * sizeof(T), hn::Lanes(whole) * sizeof(T), decode_at) /
+      sizeof(T);
+  ForEachVector<T>(count - done, [=](auto d, size_t i) HWY_ATTR { decode(d, done + i); });
 }
 
 }  // namespace
@@ -171,12 +197,16 @@ void StreamBytes(const void* from, size_t bytes, void* out) {
   const size_t step = hn::Lanes(d) * sizeof(uint32_t);
   const auto* source = static_cast<const char*>(from);
   auto* target = static_cast<char*>(out);
-  size_t i = std::min(bytes, -reinterpret_cast<uintptr_t>(out) % step);
+  // Whole cache lines are written at a time.
+  size_t i = std::min(bytes, -reinterpret_cast<uintptr_t>(out) % std::max(step, kRunBytes));
   std::copy_n(source, i, target);
-  for (; i + step <= bytes; i += step) {
+  const auto copy_vector = [=](size_t at) HWY_ATTR {
     HWY_ALIGN uint32_t lanes[hn::MaxLanes(d)];
-    std::memcpy(lanes, source + i, step);
-    hn::Stream(hn::Load(d, lanes), d, reinterpret_cast<uint32_t*>(target + i));
+    std::memcpy(lanes, source + at, step);
+    hn::Stream(hn::Load(d, lanes), d, reinterpret_cast<uint32_t*>(target + at));
+  };
+  for (i = ForEachVectorAcrossPages(i, bytes, step, copy_vector); i + step <= bytes; i += step) {
+    copy_vector(i);
   }
   hwy::FlushStream();
   std::copy_n(source + i, bytes - i, target + i);

@@ -46,10 +46,10 @@ TEST_P(Codecs, NarrowEveryRoundingCaseAsThePlainLoopsDo) {
 }
 
 TEST_P(Codecs, CopyPastTheCacheAtAnyAlignment) {
-  std::vector<uint8_t> from(400);
+  std::vector<uint8_t> from(70'100);
   for (size_t i = 0; i < from.size(); ++i) from[i] = 1 + i % 251;
   for (size_t offset = 0; offset < 70; ++offset) {
-    for (const size_t bytes : {0, 1, 63, 64, 65, 300}) {
+    for (const size_t bytes : {0, 1, 63, 64, 65, 300, 32'768, 70'000}) {
       std::vector<uint8_t> copied(from.size());
       std::vector<uint8_t> expected(from.size());
       cpu::CopyPastCache(&from[3], bytes, &copied[offset]);
@@ -57,6 +57,13 @@ TEST_P(Codecs, CopyPastTheCacheAtAnyAlignment) {
       ASSERT_EQ(copied, expected) << bytes << " bytes at " << offset;
     }
   }
+}
+
+TEST_P(Codecs, SumEveryValueOfALongArrayOnce) {
+  const Floats term = RandomFloats(2 * 8192 + 37, 1);
+  Floats sum(term.size(), 1);
+  cpu::Decode({Encoding::kFloat32}, term.data(), term.size(), {.add = true}, sum.data());
+  for (size_t i = 0; i < term.size(); ++i) ASSERT_EQ(sum[i], 1 + term[i]) << i;
 }
 
 TEST_P(Codecs, SumDoubles) {
