@@ -57,7 +57,9 @@ kvtrain_library(kvstore
     transport/handshake_check.cc
     transport/listener.cc
     transport/network.cc
+    transport/packing.cc
     transport/poll.cc
+    transport/router.cc
     transport/security.cc
     transport/shm/connection.cc
     transport/shm/envelope.cc
@@ -66,6 +68,9 @@ kvtrain_library(kvstore
     transport/silence_watch.cc
     transport/socket_monitor.cc
     transport/tcp_activity.cc
+    transport/tls_client.cc
+    transport/tls_server.cc
+    transport/tls_session.cc
     transport/zmq_io.cc
     wire/key_layout.cc
     wire/message.cc
@@ -73,7 +78,8 @@ kvtrain_library(kvstore
   PUBLIC kvtrain::kernels absl::status absl::statusor
   PRIVATE kvtrain::proto absl::btree absl::cleanup absl::flat_hash_map absl::node_hash_map
           absl::str_format absl::strings absl::time $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
-          PkgConfig::glog PkgConfig::sodium PkgConfig::xxhash PkgConfig::zmq Threads::Threads)
+          PkgConfig::glog PkgConfig::openssl PkgConfig::sodium PkgConfig::xxhash PkgConfig::zmq
+          Threads::Threads)
 target_include_directories(kvtrain_kvstore SYSTEM PUBLIC $<BUILD_INTERFACE:${CPPZMQ_INCLUDE_DIR}>)
 
 # For the roles, which also use the headers in the subfolders.

@@ -16,7 +16,7 @@ for group in "$@"; do
         libzmq3-dev cppzmq-dev libprotobuf-dev protobuf-compiler libabsl-dev libgflags-dev
         libgoogle-glog-dev libhwy-dev libopenblas-openmp-dev libdnnl-dev libxxhash-dev zlib1g-dev
         nlohmann-json3-dev libgtest-dev libgmock-dev libbenchmark-dev dataset-fashion-mnist
-        libcsv-dev libsodium-dev libutf8proc-dev prometheus-cpp-dev libcpp-httplib-dev
+        libcsv-dev libsodium-dev libssl-dev libutf8proc-dev prometheus-cpp-dev libcpp-httplib-dev
         python3-dev python3-venv
       )
       ;;

@@ -28,6 +28,7 @@ kvtrain_tests(unit
   kernels/ternary_row_test.cc
   kernels/update_test.cc
   kvstore/client_core_test.cc
+  kvstore/tls_session_test.cc
   kvstore/wire_test.cc
   scheduler/recovery_test.cc
   scheduler/scheduler_core_test.cc
@@ -60,6 +61,7 @@ kvtrain_tests(sim
 
 kvtrain_tests(threaded
   kvstore/compression_test.cc
+  kvstore/connection_test.cc
   kvstore/gather_test.cc
   kvstore/key_state_test.cc
   kvstore/late_worker_test.cc

@@ -15,6 +15,7 @@ namespace kvtrain {
 namespace {
 
 constexpr Duration kSweepInterval = std::chrono::seconds(1);
+constexpr Duration kFloodCheckInterval = std::chrono::milliseconds(50);
 // Longer than a dialer's timeout, so it matters only if just the inbound direction is dead.
 constexpr Duration kMaxSilence = std::chrono::milliseconds(10 * kPingIntervalMs);
 
@@ -30,7 +31,7 @@ ConnectionReaper::ConnectionReaper(zmq::context_t& context, zmq::socket_t& socke
                                    const Limits& limits)
     : limits_(limits),
       monitor_(context, socket, ZMQ_EVENT_ACCEPTED | ZMQ_EVENT_DISCONNECTED),
-      thread_([this] { Run(); }) {}
+      thread_(&ConnectionReaper::Run, this, monitor_.SignalItem()) {}
 
 ConnectionReaper::~ConnectionReaper() {
   stop_.Signal();
@@ -39,30 +40,57 @@ ConnectionReaper::~ConnectionReaper() {
 
 void ConnectionReaper::MarkAuthenticated(int descriptor) {
   const std::lock_guard lock(mutex_);
+  if (TakeEvents()) events_taken_.Signal();
   const auto found = connections_.find(descriptor);
   if (found != connections_.end() && !std::exchange(found->second.authenticated, true))
     --unauthenticated_;
 }
 
-void ConnectionReaper::Run() {
-  std::array items = {monitor_.PollItem(), stop_.PollItem()};
-  for (Time sweep = limits_.pings ? Time() : kNever; !IsReadable(items[1]); Poll(items, sweep)) {
+void ConnectionReaper::Run(zmq::pollitem_t events) {
+  std::array items = {stop_.PollItem(), events_taken_.PollItem(), events};
+  Time sweep = limits_.pings ? Time() : kNever;
+  Time flood_check = kNever;
+  for (; !IsReadable(items[0]); Poll(items, std::min(sweep, flood_check))) {
     const std::lock_guard lock(mutex_);
+    const Time now = Clock::now();
+    events_taken_.Clear();
     TakeEvents();
     if (unauthenticated_ > limits_.max_unauthenticated) CloseMostIdle();
-    if (Clock::now() < sweep) continue;
-    CloseSilent();
-    sweep = Clock::now() + kSweepInterval;
+    if (now >= flood_check) {
+      CloseFlooding();
+      flood_check = kNever;
+    }
+    if (now >= sweep) {
+      CloseSilent();
+      sweep = now + kSweepInterval;
+    }
+    if (limits_.max_unauthenticated_bytes > 0 && unauthenticated_ > 0) {
+      flood_check = std::min(flood_check, now + kFloodCheckInterval);
+    }
   }
 }
 
-void ConnectionReaper::TakeEvents() {
+bool ConnectionReaper::TakeEvents() {
+  bool any = false;
   while (const std::optional<SocketMonitor::Event> event = monitor_.Next()) {
+    any = true;
     Forget(event->value);
     if (event->kind != ZMQ_EVENT_ACCEPTED) continue;
     connections_[event->value] = {};
     ++unauthenticated_;
   }
+  return any;
+}
+
+// ZeroMQ would keep the frames of a message that never ends, without limit.
+void ConnectionReaper::CloseFlooding() {
+  std::vector<int> flooding;
+  for (const auto& [descriptor, connection] : connections_) {
+    if (connection.authenticated) continue;
+    const TcpActivity activity = ActivityOf(descriptor).value_or(TcpActivity{});
+    if (activity.bytes_received > limits_.max_unauthenticated_bytes) flooding.push_back(descriptor);
+  }
+  for (const int descriptor : flooding) Close(descriptor);
 }
 
 // Connections that have never sent a byte go first, since a real peer sends its greeting at once.
@@ -71,7 +99,7 @@ void ConnectionReaper::CloseMostIdle() {
   for (const auto& [descriptor, connection] : connections_) {
     if (connection.authenticated) continue;
     const TcpActivity activity = ActivityOf(descriptor).value_or(TcpActivity{});
-    idlest_first.emplace_back(activity.has_received, -activity.silence, descriptor);
+    idlest_first.emplace_back(activity.bytes_received > 0, -activity.silence, descriptor);
   }
   std::sort(idlest_first.begin(), idlest_first.end());
   // A quarter of the limit is freed at once, so that a flood does not cost a sort per connection.
@@ -85,7 +113,8 @@ void ConnectionReaper::CloseSilent() {
   std::vector<int> dead;
   for (auto& [descriptor, connection] : connections_) {
     const std::optional<TcpActivity> activity = ActivityOf(descriptor);
-    const bool silent = activity && activity->has_received && activity->silence >= kMaxSilence;
+    const bool silent =
+        activity && activity->bytes_received > 0 && activity->silence >= kMaxSilence;
     if (std::exchange(connection.was_silent, silent) && silent) dead.push_back(descriptor);
   }
   for (const int descriptor : dead) Close(descriptor);

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <map>
 #include <mutex>
 #include <thread>
@@ -20,8 +21,10 @@ size_t DescriptorLimit();
 class ConnectionReaper {
  public:
   struct Limits {
-    // The limit on connections that have not delivered a message. Beyond it, the idlest are closed.
+    // The limit on connections that are not authenticated. Beyond it, the idlest are closed.
     size_t max_unauthenticated;
+    // If not 0, such a connection is closed soon after it has sent more bytes than this.
+    uint64_t max_unauthenticated_bytes = 0;
     // The socket pings its connections, so one that stays silent for long is dead.
     bool pings = false;
   };
@@ -30,7 +33,7 @@ class ConnectionReaper {
   ConnectionReaper(zmq::context_t& context, zmq::socket_t& socket, const Limits& limits);
   ~ConnectionReaper();
 
-  // Notes that a message has arrived on this connection, which has therefore passed the handshake.
+  // Notes that this connection has passed the handshake. Any thread may call it.
   void MarkAuthenticated(int descriptor);
   bool has_unauthenticated() const { return unauthenticated_.load(std::memory_order_relaxed) > 0; }
 
@@ -40,9 +43,10 @@ class ConnectionReaper {
     bool was_silent = false;
   };
 
-  void Run();
-  // The caller of these functions must hold the mutex.
-  void TakeEvents();
+  void Run(zmq::pollitem_t events);
+  // The caller of these functions must hold the mutex. TakeEvents returns whether there were any.
+  bool TakeEvents();
+  void CloseFlooding();
   void CloseMostIdle();
   void CloseSilent();
   void Close(int descriptor);
@@ -51,6 +55,7 @@ class ConnectionReaper {
   const Limits limits_;
   SocketMonitor monitor_;
   Wakeup stop_;
+  Wakeup events_taken_;
   std::mutex mutex_;
   // The open connections, by descriptor.
   std::map<int, Connection> connections_;

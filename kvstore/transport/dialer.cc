@@ -8,6 +8,7 @@
 #include "kvstore/transport/handshake_check.h"
 #include "kvstore/transport/shm/connection.h"
 #include "kvstore/transport/silence_watch.h"
+#include "kvstore/transport/tls_client.h"
 #include "kvstore/transport/zmq_io.h"
 
 namespace kvtrain {
@@ -22,10 +23,10 @@ absl::StatusOr<HostPort> Resolve(const std::string& address) {
   return peer;
 }
 
-zmq::socket_t DialerSocket(Channel& channel, int queue_limit) {
+zmq::socket_t DialerSocket(Channel& channel, int max_waiting) {
   zmq::socket_t socket(channel.context(), zmq::socket_type::dealer);
   socket.set(zmq::sockopt::linger, kLingerMs);
-  socket.set(zmq::sockopt::sndhwm, queue_limit);
+  socket.set(zmq::sockopt::sndhwm, max_waiting);
   socket.set(zmq::sockopt::rcvhwm, 0);
   socket.set(zmq::sockopt::reconnect_ivl, kReconnectMs);
   socket.set(zmq::sockopt::reconnect_ivl_max, kMaxReconnectMs);
@@ -38,23 +39,29 @@ zmq::socket_t DialerSocket(Channel& channel, int queue_limit) {
 
 }  // namespace
 
-Dialer::Dialer(Channel& channel, std::string address, int queue_limit)
+Dialer::Dialer(Channel& channel, std::string address, int max_waiting, size_t queue)
     : channel_(&channel),
-      socket_(DialerSocket(channel, queue_limit)),
-      address_(std::move(address)) {
+      socket_(DialerSocket(channel, max_waiting)),
+      address_(std::move(address)),
+      queue_(static_cast<uint16_t>(queue)) {
   if (IsInProcess(address_)) {
     socket_.connect(address_);
     return;
   }
   if (SharedMemory* memory = channel.shared_memory()) {
-    shared_ = SharedConnection::Dial(*memory, address_, channel.PasswordFor(address_));
+    shared_ = SharedConnection::Dial(*memory, address_, queue, channel.PasswordFor(address_));
     if (shared_) return;
   }
-  silence_ = std::make_unique<SilenceWatch>(channel, socket_);
   // Whoever dials a server has already been admitted by the scheduler.
   if (channel.purpose() == Channel::Purpose::kControl) {
     handshake_ = std::make_unique<HandshakeCheck>(channel, socket_);
   }
+  StartTcp();
+}
+
+void Dialer::StartTcp() {
+  silence_ = std::make_unique<SilenceWatch>(*channel_, socket_);
+  if (channel_->uses_tls()) tls_ = std::make_unique<TlsClient>(channel_->tls(), queue_, socket_);
   Connect(Resolve(address_));
 }
 
@@ -65,6 +72,8 @@ Dialer& Dialer::operator=(Dialer&& other) noexcept {
   handshake_ = std::move(other.handshake_);
   silence_ = std::move(other.silence_);
   shared_ = std::move(other.shared_);
+  tls_ = std::move(other.tls_);
+  queue_ = other.queue_;
   channel_ = other.channel_;
   socket_ = std::move(other.socket_);
   spare_ = std::move(other.spare_);
@@ -97,6 +106,7 @@ void Dialer::Connect(const absl::StatusOr<HostPort>& peer) {
   const std::string endpoint = TcpEndpoint(socket_, *peer);
   if (endpoint == endpoint_) return;
   if (!endpoint_.empty()) zmq_disconnect(socket_.handle(), endpoint_.c_str());
+  if (tls_) tls_->EndSession();
   if (channel_->keys()) channel_->keys()->SecureDialer(socket_, peer->port);
   endpoint_ = zmq_connect(socket_.handle(), endpoint.c_str()) == 0 ? endpoint : "";
 }
@@ -111,6 +121,7 @@ void Dialer::DialSpare() {
 }
 
 void Dialer::Redial() {
+  if (tls_) tls_->EndSession();
   zmq_disconnect(socket_.handle(), endpoint_.c_str());
   if (zmq_connect(socket_.handle(), endpoint_.c_str()) != 0) endpoint_.clear();
 }
@@ -121,8 +132,8 @@ std::optional<absl::StatusOr<Message>> Dialer::Receive() {
     if (handshake_->passed() || !checked.ok()) handshake_.reset();
     if (!checked.ok()) return checked;
   }
-  std::vector<Bytes> parts = shared_ ? shared_->Receive() : ReceiveParts(socket_);
-  LeaveSharedMemoryIfBroken();
+  const bool is_control = channel_->purpose() == Channel::Purpose::kControl;
+  std::vector<Bytes> parts = is_control ? ReceiveParts(socket_) : ReceiveData();
   if (!parts.empty()) {
     spare_.close();
   } else if (spare_) {
@@ -134,22 +145,46 @@ std::optional<absl::StatusOr<Message>> Dialer::Receive() {
   return ParseParts(std::move(parts));
 }
 
+std::vector<Bytes> Dialer::ReceiveData() {
+  std::vector<Bytes> parts;
+  if (shared_) {
+    parts = shared_->Receive();
+    LeaveSharedMemoryIfBroken();
+    return parts;
+  }
+  while (parts.empty()) {
+    const std::vector<Bytes> frames = ReceiveParts(socket_);
+    if (frames.empty()) break;
+    parts = tls_ ? tls_->Take(socket_, frames) : Unpack(std::span(frames).subspan(1));
+  }
+  if (tls_) tls_->SendHelloIfDue(socket_);
+  return parts;
+}
+
 void Dialer::Send(const Message& message) {
-  shared_ ? shared_->Send(message) : SendMessage(socket_, message);
-  if (spare_) SendMessage(spare_, message);
-  LeaveSharedMemoryIfBroken();
+  if (shared_) {
+    shared_->Send(message);
+    LeaveSharedMemoryIfBroken();
+  } else if (tls_) {
+    tls_->Send(socket_, message);
+  } else if (channel_->purpose() == Channel::Purpose::kData) {
+    SendLabelled(socket_, {queue_}, PackForZmq(message, address_));
+  } else {
+    SendMessage(socket_, message);
+    if (spare_) SendMessage(spare_, message);
+  }
 }
 
 void Dialer::LeaveSharedMemoryIfBroken() {
   if (!shared_ || !shared_->broken()) return;
   shared_.reset();
-  silence_ = std::make_unique<SilenceWatch>(*channel_, socket_);
-  Connect(Resolve(address_));
+  StartTcp();
 }
 
 zmq::pollitem_t Dialer::PollItem() {
-  if (!shared_) return {socket_.handle(), 0, ZMQ_POLLIN, 0};
-  const auto events = static_cast<int16_t>(ZMQ_POLLIN | (shared_->has_backlog() ? ZMQ_POLLOUT : 0));
+  const bool writes = shared_ ? shared_->has_backlog() : tls_ && tls_->hello_is_due();
+  const auto events = static_cast<int16_t>(ZMQ_POLLIN | (writes ? ZMQ_POLLOUT : 0));
+  if (!shared_) return {socket_.handle(), 0, events, 0};
   return {nullptr, shared_->descriptor(), events, 0};
 }
 

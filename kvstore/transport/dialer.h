@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 #include <zmq.hpp>
 
 #include "absl/status/statusor.h"
@@ -17,14 +18,16 @@ namespace kvtrain {
 class HandshakeCheck;
 class SharedConnection;
 class SilenceWatch;
+class TlsClient;
 
 // The client's end of a connection to a Listener, over ZeroMQ or, within a host, shared memory. It
 // belongs to one thread at a time, and sending and receiving never block. Messages may be lost when
 // the connection breaks; the protocol notices and resends them.
 class Dialer {
  public:
-  // At most `queue_limit` messages wait for a connection; 0 means no limit.
-  Dialer(Channel& channel, std::string address, int queue_limit);
+  // On a channel without TLS, at most `max_waiting` messages wait for a connection; 0 means no
+  // limit. `queue` is the listener's.
+  Dialer(Channel& channel, std::string address, int max_waiting, size_t queue = 0);
   Dialer(Dialer&& other) noexcept;
   Dialer& operator=(Dialer&& other) noexcept;
   ~Dialer();
@@ -40,11 +43,13 @@ class Dialer {
   std::optional<absl::StatusOr<Message>> Receive();
   void Send(const Message& message);
 
-  // Call Receive after any event on this item.
+  // Call Receive after any event on this item, which changes from one Poll to the next.
   zmq::pollitem_t PollItem();
   bool shares_memory() const { return shared_ != nullptr; }
 
  private:
+  void StartTcp();
+  std::vector<Bytes> ReceiveData();
   void Connect(const absl::StatusOr<HostPort>& peer);
   void DialSpare();
   void Redial();
@@ -61,7 +66,9 @@ class Dialer {
   std::unique_ptr<HandshakeCheck> handshake_;
   std::unique_ptr<SilenceWatch> silence_;
   std::unique_ptr<SharedConnection> shared_;
+  std::unique_ptr<TlsClient> tls_;
   std::string address_;
+  uint16_t queue_;
   std::string endpoint_;
   std::future<absl::StatusOr<HostPort>> lookup_;
 };

@@ -1,93 +1,54 @@
 #include "kvstore/transport/listener.h"
 
-#include <cerrno>
 #include <utility>
 
 #include "kvstore/base/status.h"
-#include "kvstore/transport/connection_reaper.h"
 #include "kvstore/transport/shm/shm_listener.h"
-#include "kvstore/transport/tcp_activity.h"
+#include "kvstore/transport/tls_server.h"
 #include "kvstore/transport/zmq_io.h"
 
 namespace kvtrain {
-namespace {
 
-constexpr int64_t kMaxControlFrameBytes = 16 << 20;
-// What encryption adds to a frame, rounded up.
-constexpr int64_t kEncryptionOverheadBytes = 64;
-// Binding is retried, since another process may take a free port first.
-constexpr int kPortAttempts = 8;
+absl::StatusOr<Listener> Listener::Open(Channel& channel, const ListenOptions& options) {
+  if (channel.uses_tls() && !channel.tls().ok()) {
+    return absl::InternalError("OpenSSL, as it is configured, has no TLS 1.3 with AES-GCM");
+  }
+  KVTRAIN_ASSIGN(std::shared_ptr<Router> router, Router::Open(channel, options));
+  std::vector<Descriptor> shm_sockets(kMaxQueues);
+  if (channel.shared_memory() != nullptr && !IsInProcess(options.address)) {
+    for (size_t queue = 0; queue < kMaxQueues; ++queue) {
+      shm_sockets[queue] =
+          ListenForPackets(SharedConnection::SocketNameOf(router->address(), queue));
+    }
+  }
+  Listener listener(channel, std::move(router), 0, std::move(shm_sockets.front()));
+  listener.shm_sockets_ = std::move(shm_sockets);
+  return listener;
+}
 
-}  // namespace
-
-Listener::Listener(Channel& channel) : socket_(channel.context(), zmq::socket_type::router) {
-  socket_.set(zmq::sockopt::linger, kLingerMs);
-  // A full ROUTER drops silently. Replies are bounded by the requests that clients may have open.
-  socket_.set(zmq::sockopt::sndhwm, 0);
-  socket_.set(zmq::sockopt::maxmsgsize, channel.purpose() == Channel::Purpose::kControl
-                                            ? kMaxControlFrameBytes
-                                            : int64_t{kMaxFrameBytes} + kEncryptionOverheadBytes);
-  socket_.set(zmq::sockopt::backlog, kMaxWorkers);
-  socket_.set(zmq::sockopt::tcp_keepalive, 1);
-  socket_.set(zmq::sockopt::tcp_keepalive_idle, kDeadConnectionSeconds);
-  if (channel.purpose() == Channel::Purpose::kControl) return;
-  // ZeroMQ's own timeout would cut a slow link, on which a pong waits behind the tensors.
-  socket_.set(zmq::sockopt::heartbeat_ivl, kPingIntervalMs);
-  socket_.set(zmq::sockopt::heartbeat_timeout, 0);
-  // ZeroMQ aborts if it pings a connection that broke while its queue was full. Clients' byte
-  // budgets bound the queue instead.
-  socket_.set(zmq::sockopt::rcvhwm, 0);
+Listener::Listener(Channel& channel, std::shared_ptr<Router> router, uint16_t queue,
+                   Descriptor shm_socket)
+    : channel_(channel), router_(std::move(router)), queue_(queue) {
+  if (channel.uses_tls() && !IsInProcess(address())) {
+    tls_ = std::make_unique<TlsServer>(channel.tls(), *router_, queue);
+  }
+  if (!shm_socket.valid()) return;
+  shm_listener_ = ShmListener::Open(*channel.shared_memory(), channel.PasswordFor(address()),
+                                    std::move(shm_socket));
 }
 
 Listener::Listener(Listener&& other) noexcept = default;
 Listener::~Listener() = default;
 
-absl::StatusOr<Listener> Listener::Open(Channel& channel, const ListenOptions& options) {
-  Listener listener(channel);
-  const auto bind = [&](const std::string& endpoint) {
-    if (zmq_bind(listener.socket_.handle(), endpoint.c_str()) == 0) return absl::OkStatus();
-    return Invalid("cannot listen on ", options.address, ": ", zmq_strerror(errno));
-  };
-  if (IsInProcess(options.address)) {
-    KVTRAIN_TRY(bind(options.address));
-    listener.address_ = options.address;
-    return listener;
+std::vector<Listener> Listener::OpenOtherQueues(size_t queues) {
+  router_->Divide(queues);
+  std::vector<Listener> others;
+  for (size_t queue = 1; queue < queues; ++queue) {
+    Listener other(channel_, router_, static_cast<uint16_t>(queue), std::move(shm_sockets_[queue]));
+    others.push_back(std::move(other));
   }
-
-  KVTRAIN_ASSIGN(const HostPort asked, HostPort::Parse(options.address));
-  KVTRAIN_ASSIGN(const std::string host, ResolveHost(asked.host));
-  if (!IsLoopback(host) && channel.has_private_secret()) {
-    return Invalid("refusing to listen on ", options.address,
-                   " without a secret that other hosts can share; give the job "
-                   "a KVTRAIN_SECRET or, on a network that you trust, pass --insecure");
-  }
-  if (!IsLoopback(host) && !channel.keys() && !options.insecure) {
-    return Invalid("refusing to listen on ", options.address,
-                   ", where anyone who can reach it could read and change the model; give the job "
-                   "a KVTRAIN_SECRET or, on a network that you trust, pass --insecure");
-  }
-  if (!IsLoopback(host) && channel.uses_passwords()) {
-    return Invalid("cannot listen on ", options.address, " in a job that is confined to one host");
-  }
-  listener.reaper_ = std::make_unique<ConnectionReaper>(
-      channel.context(), listener.socket_,
-      ConnectionReaper::Limits{.max_unauthenticated = DescriptorLimit() / 4,
-                               .pings = channel.purpose() == Channel::Purpose::kData});
-  absl::Status listening = absl::UnavailableError("");
-  for (int attempt = 0; attempt < kPortAttempts && !listening.ok(); ++attempt) {
-    const int port = asked.port == 0 && channel.uses_passwords() ? FreePort() : asked.port;
-    if (channel.keys()) channel.Secure(listener.socket_, port);
-    listening = bind(TcpEndpoint(listener.socket_, {host, port}));
-  }
-  KVTRAIN_TRY(listening);
-  KVTRAIN_ASSIGN(const HostPort bound,
-                 HostPort::Parse(listener.socket_.get(zmq::sockopt::last_endpoint)));
-  listener.address_ = HostPort{IsWildcard(host) ? HostName() : asked.host, bound.port}.ToString();
-  if (SharedMemory* memory = channel.shared_memory()) {
-    listener.shm_listener_ =
-        ShmListener::Open(*memory, listener.address_, channel.PasswordFor(listener.address_));
-  }
-  return listener;
+  shm_sockets_.clear();
+  return others;
 }
 
 zmq::pollitem_t Listener::SharedPollItem() const {
@@ -97,14 +58,16 @@ zmq::pollitem_t Listener::SharedPollItem() const {
 // Leaves `route` empty if no message has arrived.
 std::vector<Bytes> Listener::ReceiveRouted(bool shared, Route& route) {
   if (shared) return shm_listener_ ? shm_listener_->Receive(route) : std::vector<Bytes>();
-  int source = -1;
-  const bool any_unauthenticated = reaper_ && reaper_->has_unauthenticated();
-  std::vector<Bytes> parts = ReceiveParts(socket_, any_unauthenticated ? &source : nullptr);
-  if (parts.empty()) return parts;
-  if (any_unauthenticated) reaper_->MarkAuthenticated(source);
-  route.assign(reinterpret_cast<const char*>(parts.front().data()), parts.front().size());
-  parts.erase(parts.begin());
-  return parts;
+  std::optional<Router::Arrival> arrival = router_->Receive(queue_);
+  if (!arrival) return {};
+  if (tls_) {
+    std::vector<Bytes> parts = tls_->Take(*arrival);
+    if (!parts.empty()) route = std::move(arrival->route);
+    return parts;
+  }
+  route = std::move(arrival->route);
+  if (channel_.purpose() == Channel::Purpose::kControl) return std::move(arrival->frames);
+  return Unpack(std::span(arrival->frames).subspan(1));
 }
 
 std::optional<RoutedMessage> Listener::Receive() {
@@ -126,7 +89,9 @@ std::optional<RoutedMessage> Listener::Receive() {
 
 void Listener::Send(const Route& route, const Message& message) {
   if (shm_listener_ && shm_listener_->Send(route, message)) return;
-  if (SendPart(socket_, {route.data(), route.size()}, true)) SendMessage(socket_, message);
+  if (tls_) return tls_->Send(route, message);
+  if (channel_.purpose() == Channel::Purpose::kControl) return router_->Send(route, message);
+  router_->Send(route, {queue_}, PackForZmq(message, address()));
 }
 
 }  // namespace kvtrain

@@ -8,51 +8,52 @@
 
 #include "absl/status/statusor.h"
 #include "kvstore/transport/address.h"
-#include "kvstore/transport/network.h"
-#include "kvstore/transport/poll.h"
-#include "kvstore/wire/message.h"
+#include "kvstore/transport/router.h"
+#include "kvstore/transport/shm/packet_socket.h"
 
 namespace kvtrain {
 
-class ConnectionReaper;
 class ShmListener;
+class TlsServer;
 
-struct ListenOptions {
-  // Port 0 takes any free one.
-  std::string address;
-  // Allows addresses other than loopback even on a channel that has no keys.
-  bool insecure = false;
-};
-
-// The server's end of the connections from Dialers, over ZeroMQ or, within a host, shared memory.
-// It belongs to one thread at a time, and sending and receiving never block.
+// The server's end of the connections from Dialers to one queue, over ZeroMQ or, within a host,
+// shared memory. It belongs to one thread at a time, and sending and receiving never block.
 class Listener {
  public:
+  // Returns the listener of queue 0.
   static absl::StatusOr<Listener> Open(Channel& channel, const ListenOptions& options);
   Listener(Listener&& other) noexcept;
   ~Listener();
 
-  // The address with the port that was bound, and with this host's name in place of a wildcard.
-  const std::string& address() const { return address_; }
+  // Returns the listeners of queues 1 to `queues` - 1, which share this one's port. Call it at most
+  // once, and before Receive.
+  std::vector<Listener> OpenOtherQueues(size_t queues);
 
-  // Returns the next message, if one has arrived. A malformed one is answered with a refusal.
+  // The address with the port that was bound, and with this host's name in place of a wildcard.
+  const std::string& address() const { return router_->address(); }
+
+  // Returns the next message, if one has arrived. A malformed one is answered with a refusal. It
+  // may return nothing while a poll item is still readable.
   std::optional<RoutedMessage> Receive();
   void Send(const Route& route, const Message& message);
 
-  zmq::pollitem_t PollItem() { return {socket_.handle(), 0, ZMQ_POLLIN, 0}; }
+  zmq::pollitem_t PollItem() { return router_->PollItem(queue_); }
   // On a channel that shares memory, this item must be polled too.
   zmq::pollitem_t SharedPollItem() const;
 
  private:
-  explicit Listener(Channel& channel);
+  Listener(Channel& channel, std::shared_ptr<Router> router, uint16_t queue, Descriptor shm_socket);
 
   std::vector<Bytes> ReceiveRouted(bool shared, Route& route);
 
-  zmq::socket_t socket_;
-  std::unique_ptr<ConnectionReaper> reaper_;
+  Channel& channel_;
+  std::shared_ptr<Router> router_;
+  uint16_t queue_;
+  std::unique_ptr<TlsServer> tls_;
   std::unique_ptr<ShmListener> shm_listener_;
+  // By queue. A dialer may learn the number of queues first, and must find its socket open.
+  std::vector<Descriptor> shm_sockets_;
   bool shared_first_ = false;
-  std::string address_;
 };
 
 }  // namespace kvtrain

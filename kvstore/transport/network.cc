@@ -4,6 +4,7 @@
 
 #include "kvstore/transport/shm/connection.h"
 #include "kvstore/transport/signal_free_thread.h"
+#include "kvstore/transport/tls_session.h"
 #include "kvstore/wire/limits.h"
 
 namespace kvtrain {
@@ -21,9 +22,9 @@ Channel::Channel(Purpose purpose, const Credentials& credentials)
     shared_memory_ = std::make_unique<SharedMemory>();
   }
   if (credentials.secret.empty()) return;
-  const bool in_the_clear = purpose == Purpose::kData && credentials.same_host;
-  keys_.emplace(credentials.secret,
-                in_the_clear ? JobKeys::Mechanism::kPassword : JobKeys::Mechanism::kCurve);
+  using Mechanism = JobKeys::Mechanism;
+  const Mechanism for_data = credentials.same_host ? Mechanism::kPassword : Mechanism::kTls;
+  keys_.emplace(credentials.secret, purpose == Purpose::kData ? for_data : Mechanism::kCurve);
 }
 
 Channel::~Channel() {
@@ -33,6 +34,17 @@ Channel::~Channel() {
 }
 
 Arena* Channel::arena() { return shared_memory_ ? shared_memory_->arena.get() : nullptr; }
+
+const TlsContext& Channel::tls() {
+  std::call_once(tls_made_, [this] {
+    if (keys_) tls_ = std::make_unique<TlsContext>(keys_->tls_key());
+  });
+  return *tls_;
+}
+
+void Channel::SetIoThreads(size_t threads) {
+  context_.set(zmq::ctxopt::io_threads, static_cast<int>(threads));
+}
 
 void Channel::Secure(zmq::socket_t& socket, int port) {
   std::call_once(zap_started_, [this] {

@@ -13,6 +13,7 @@ namespace kvtrain {
 
 class Arena;
 struct SharedMemory;
+class TlsContext;
 
 struct Credentials {
   // Without a secret, anyone may connect.
@@ -42,6 +43,9 @@ class Channel {
   bool uses_passwords() const {
     return keys_ && keys_->mechanism() == JobKeys::Mechanism::kPassword;
   }
+  bool uses_tls() const { return keys_ && keys_->mechanism() == JobKeys::Mechanism::kTls; }
+  // The channel must use TLS.
+  const TlsContext& tls();
   // The password of a shared-memory connection to `address`; empty without a secret.
   std::string PasswordFor(const std::string& address) const {
     return keys_ ? keys_->PasswordFor(address) : "";
@@ -50,6 +54,8 @@ class Channel {
   SharedMemory* shared_memory() { return shared_memory_.get(); }
   Arena* arena();
 
+  // It has no effect once the channel has had a socket.
+  void SetIoThreads(size_t threads);
   // Makes `socket` accept only peers that know the secret. The channel must have keys.
   void Secure(zmq::socket_t& socket, int port);
 
@@ -58,6 +64,8 @@ class Channel {
   const bool has_private_secret_;
   std::optional<JobKeys> keys_;
   std::unique_ptr<SharedMemory> shared_memory_;
+  std::once_flag tls_made_;
+  std::unique_ptr<TlsContext> tls_;
   zmq::context_t context_;
   std::once_flag zap_started_;
   std::thread zap_;

@@ -46,19 +46,25 @@ JobKeys::JobKeys(const std::string& secret, Mechanism mechanism)
       listener_public_(PublicKeyOf(listener_secret_)),
       dialer_secret_(DeriveKey("dialer", secret)),
       dialer_public_(PublicKeyOf(dialer_secret_)),
-      password_seed_(DeriveKey("passwords", secret)) {}
+      password_seed_(DeriveKey("passwords", secret)),
+      tls_key_(DeriveKey("tls", secret)) {}
+
+// Between hosts, the port that is dialled may be a proxy's.
+std::string JobKeys::DomainOf(int port) const {
+  return mechanism_ == Mechanism::kTls ? "tls" : absl::StrCat(port);
+}
 
 void JobKeys::SecureListener(zmq::socket_t& socket, int port) const {
-  socket.set(zmq::sockopt::zap_domain, absl::StrCat(port));
-  if (mechanism_ == Mechanism::kPassword) return socket.set(zmq::sockopt::plain_server, 1);
+  socket.set(zmq::sockopt::zap_domain, DomainOf(port));
+  if (mechanism_ != Mechanism::kCurve) return socket.set(zmq::sockopt::plain_server, 1);
   socket.set(zmq::sockopt::curve_server, 1);
   socket.set(zmq::sockopt::curve_secretkey, listener_secret_);
 }
 
 void JobKeys::SecureDialer(zmq::socket_t& socket, int port) const {
-  if (mechanism_ == Mechanism::kPassword) {
+  if (mechanism_ != Mechanism::kCurve) {
     socket.set(zmq::sockopt::plain_username, "kvtrain");
-    socket.set(zmq::sockopt::plain_password, PasswordFor(absl::StrCat(port)));
+    socket.set(zmq::sockopt::plain_password, PasswordFor(DomainOf(port)));
     return;
   }
   socket.set(zmq::sockopt::curve_serverkey, listener_public_);

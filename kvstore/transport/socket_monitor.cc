@@ -5,6 +5,7 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "kvstore/transport/zmq_io.h"
 
 namespace kvtrain {
 
@@ -19,6 +20,8 @@ SocketMonitor::SocketMonitor(zmq::context_t& context, zmq::socket_t& watched, in
 }
 
 SocketMonitor::~SocketMonitor() { zmq_socket_monitor(watched_, nullptr, 0); }
+
+zmq::pollitem_t SocketMonitor::SignalItem() { return SignalItemOf(events_); }
 
 std::optional<SocketMonitor::Event> SocketMonitor::Next() {
   zmq::message_t frame;

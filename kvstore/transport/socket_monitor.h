@@ -7,7 +7,7 @@
 namespace kvtrain {
 
 // Reads ZeroMQ's events about a socket's connections. A socket has at most one monitor, and must
-// outlive it. Any one thread may read the events, but only the socket's thread may create or
+// outlive it. One thread at a time may read the events, but only the socket's thread may create or
 // destroy the monitor.
 class SocketMonitor {
  public:
@@ -24,7 +24,8 @@ class SocketMonitor {
   ~SocketMonitor();
 
   std::optional<Event> Next();
-  zmq::pollitem_t PollItem() { return {events_.handle(), 0, ZMQ_POLLIN, 0}; }
+  // As SignalItemOf, for the events.
+  zmq::pollitem_t SignalItem();
 
  private:
   void* watched_;

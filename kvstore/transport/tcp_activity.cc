@@ -15,7 +15,7 @@ std::optional<TcpActivity> ActivityOf(int descriptor) {
       ioctl(descriptor, FIONREAD, &unread) != 0) {
     return std::nullopt;
   }
-  return TcpActivity{info.tcpi_bytes_received > 0,
+  return TcpActivity{info.tcpi_bytes_received,
                      std::chrono::milliseconds(unread > 0 ? 0 : info.tcpi_last_data_recv)};
 }
 

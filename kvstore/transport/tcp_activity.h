@@ -2,6 +2,7 @@
 // messages, and so can tell a slow link from a silent one.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 
 #include "kvstore/base/time.h"
@@ -13,7 +14,7 @@ namespace kvtrain {
 constexpr int kPingIntervalMs = 500;
 
 struct TcpActivity {
-  bool has_received;
+  uint64_t bytes_received;
   // The time since a byte last arrived, or else since connecting. Zero while there are unread
   // bytes.
   Duration silence;

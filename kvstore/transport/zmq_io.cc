@@ -18,7 +18,9 @@ namespace {
 // Loopback has no delay for a buffer to cover, and a small one is read while still in the cache.
 constexpr int kLoopbackBufferBytes = 128 << 10;
 // Up to this size a copy is cheaper than sharing.
-constexpr size_t kMaxCopiedBytes = 1024;
+constexpr size_t kMaxUnsharedBytes = 1024;
+// Over TCP a frame costs each end two system calls, which up to this size are dearer than a copy.
+constexpr size_t kMaxPackedBytes = 32 << 10;
 // ZeroMQ passes a part's memory between threads through queues that ThreadSanitizer cannot see.
 #ifdef ABSL_HAVE_THREAD_SANITIZER
 void NoteHandedOver(void* data) { __tsan_release(data); }
@@ -29,7 +31,7 @@ void NoteTakenOver(void* /*data*/) {}
 #endif
 
 zmq::message_t ToZmq(const Bytes& frame) {
-  if (frame.size() <= kMaxCopiedBytes) return {frame.data(), frame.size()};
+  if (frame.size() <= kMaxUnsharedBytes) return {frame.data(), frame.size()};
   const auto release = [](void* data, void* owner) {
     NoteTakenOver(data);
     delete static_cast<Bytes*>(owner);
@@ -55,6 +57,28 @@ void SendMessage(zmq::socket_t& socket, const Message& message) {
   for (size_t i = 0; i < message.frames.size(); ++i) {
     if (!SendPart(socket, ToZmq(message.frames[i]), i + 1 < message.frames.size())) return;
   }
+}
+
+bool SendLabelled(zmq::socket_t& socket, const Label& label, std::span<const Bytes> pieces) {
+  bool sent = SendPart(socket, {&label, sizeof(label)}, true);
+  for (size_t i = 0; sent && i < pieces.size(); ++i) {
+    sent = SendPart(socket, ToZmq(pieces[i]), i + 1 < pieces.size());
+  }
+  return sent;
+}
+
+std::vector<Bytes> PackForZmq(const Message& message, const std::string& address) {
+  return Pack(message, IsInProcess(address) ? kMaxUnsharedBytes : kMaxPackedBytes);
+}
+
+bool MayHaveEvent(zmq::socket_t& socket, int event) {
+  int events = 0;
+  size_t size = sizeof(events);
+  return zmq_getsockopt(socket.handle(), ZMQ_EVENTS, &events, &size) != 0 || (events & event) != 0;
+}
+
+zmq::pollitem_t SignalItemOf(zmq::socket_t& socket) {
+  return {nullptr, socket.get(zmq::sockopt::fd), ZMQ_POLLIN, 0};
 }
 
 std::vector<Bytes> ReceiveParts(zmq::socket_t& socket, int* source) {

@@ -6,7 +6,7 @@
 
 namespace kvtrain {
 
-constexpr uint32_t kProtocolVersion = 4;
+constexpr uint32_t kProtocolVersion = 5;
 
 constexpr size_t kMaxFrameBytes = size_t{256} << 20;
 constexpr size_t kMaxKeyBytes = 1024;
@@ -20,6 +20,8 @@ constexpr uint64_t kMaxStatePerValue = 3;
 
 constexpr int kMaxWorkers = 4096;
 constexpr int kMaxPartitions = 4096;
+// Of one server.
+constexpr size_t kMaxQueues = 32;
 
 // How many of a worker's pushes a server holds for one chunk. Later ones wait in the client.
 constexpr size_t kRoundWindow = 4;

@@ -128,11 +128,12 @@ def test_idle_connections_on_every_port_starve_nobody(tmp_path, greeting):
 
         shape = ["--workers=1", "--servers=1", "--max-restarts=1", f"--job-dir={tmp_path}"]
         scheduler, address = start("scheduler", *shape, f"--metrics-port={metrics[0]}")
-        server, own = start("server", f"--scheduler={address}", f"--metrics-port={metrics[1]}")
+        flags = [f"--scheduler={address}", f"--metrics-port={metrics[1]}", "--server-threads=2"]
+        server, own = start("server", *flags)
         for port in *metrics, int(address.split(":")[1]), int(own.split(":")[1]):
             flood(socket.AF_INET, socket.SOCK_STREAM, ("127.0.0.1", port))
         with kvtrain.create(scheduler=address, timeout=20) as kv:
-            flood(socket.AF_UNIX, socket.SOCK_SEQPACKET, f"\0kvtrain/{own}")
+            flood(socket.AF_UNIX, socket.SOCK_SEQPACKET, f"\0kvtrain/{own}/0")
             kv.init("w", ONES)
             kv.save(tmp_path / "saved")
             assert (tmp_path / "scheduler.state").exists()

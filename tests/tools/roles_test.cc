@@ -11,8 +11,7 @@
 
 #include "kvstore/job/environment.h"
 #include "kvstore/transport/address.h"
-#include "kvstore/transport/network.h"
-#include "kvstore/transport/security.h"
+#include "kvstore/transport/dialer.h"
 #include "tests/support/cutting_proxy.h"
 #include "tests/support/subprocess.h"
 
@@ -116,7 +115,7 @@ TEST(Roles, AKilledServerOrSchedulerIsNamedWithoutALauncher) {
 
 TEST(Roles, TenThousandPushesThroughAProxyThatCutsConnectionsTotalTenThousand) {
   CuttingProxy proxy;
-  const ProcessCluster cluster(1, {"--advertise", proxy.address()});
+  const ProcessCluster cluster(1, {"--advertise", proxy.address(), "--server-threads=1"});
   proxy.RelayTo(PortOf(cluster.server));
   const auto kv = cluster.Join(0, "dist_async");
   ASSERT_OK(kv->set_optimizer(optim::SGD{.lr = 1, .rescale_grad = -1}));
@@ -137,20 +136,22 @@ TEST(Roles, MalformedMessagesAreRefusedAndStopNobody) {
     EXPECT_GT(send(raw, request.data(), request.size(), MSG_NOSIGNAL), 0);
     close(raw);
 
-    zmq::context_t context;
-    zmq::socket_t socket(context, zmq::socket_type::dealer);
-    socket.set(zmq::sockopt::linger, 0);
-    socket.set(zmq::sockopt::rcvtimeo, 30'000);
-    JobKeys(Must(FindCredentials(Must(ReadEnvironment()))).secret, JobKeys::Mechanism::kCurve)
-        .SecureDialer(socket, 0);
-    socket.connect("tcp://" + role->ListeningAddress());
-    for (const std::string junk : {"", "\xff\xff\xff", "\x08\x09", "\x08\x01"}) {
-      ASSERT_TRUE(socket.send(zmq::buffer(junk)));
-      zmq::message_t answer;
-      ASSERT_TRUE(socket.recv(answer));
-      proto::Header header;
-      ASSERT_TRUE(header.ParseFromString(answer.to_string()));
-      EXPECT_TRUE(header.has_refusal());
+    Credentials credentials = Must(FindCredentials(Must(ReadEnvironment())));
+    credentials.shares_memory = false;
+    Network network(credentials);
+    Dialer dialer(role == &cluster.server ? network.data : network.control,
+                  role->ListeningAddress(), 0);
+    // Another version, no body, a frame too many and a frame too few.
+    std::array<Message, 4> junk;
+    junk[0].header.set_version(9);
+    junk[2].frames.emplace_back();
+    junk[3].header.mutable_replies()->add_replies()->set_has_frame(true);
+    for (const Message& message : junk) {
+      dialer.Send(message);
+      EXPECT_TRUE(Eventually([&] {
+        const auto answer = dialer.Receive();
+        return answer && answer->ok() && (*answer)->header.has_refusal();
+      }));
     }
   }
   EXPECT_THAT(Pulled(*kv, "w", 1), ElementsAre(7));

@@ -23,9 +23,7 @@ bool GetsAnswer(const std::string& address, const Credentials& credentials, Dura
   Message query;
   query.header.mutable_status_query();
   peer.Send(query);
-  std::array items = {peer.PollItem()};
-  Poll(items, Clock::now() + timeout);
-  return peer.Receive().has_value();
+  return Eventually([&] { return peer.Receive().has_value(); }, timeout);
 }
 
 TEST(Security, TheRightfulUserIsToldWhatIsWrongWithTheSecret) {
@@ -131,19 +129,23 @@ TEST(Connections, ABusyPeerKeepsItsConnectionBeyondEveryTimeout) {
   Dialer peer(channel, listener.address(), 0);
   Message query;
   query.header.mutable_status_query();
+  peer.Send(query);
+  std::map<Route, int> counts;
+  int total = 0;
+  const auto have_arrived = [&](int count) {
+    peer.Receive();
+    for (; const auto received = listener.Receive(); ++total) ++counts[received->route];
+    return total == count;
+  };
+  ASSERT_TRUE(Eventually([&] { return have_arrived(1); }));
   // More than ZeroMQ queues by default.
   constexpr int kMessages = 3000;
-  for (int sent = 1; sent < kMessages; ++sent) peer.Send(query);
+  for (int sent = 2; sent < kMessages; ++sent) peer.Send(query);
   for (const Time end = Clock::now() + 8s; Clock::now() < end; peer.Refresh()) {
     std::this_thread::sleep_for(100ms);
   }
   peer.Send(query);
-  std::map<Route, int> counts;
-  int total = 0;
-  EXPECT_TRUE(Eventually([&] {
-    for (; const auto received = listener.Receive(); ++total) ++counts[received->route];
-    return total == kMessages;
-  }));
+  EXPECT_TRUE(Eventually([&] { return have_arrived(kMessages); }));
   EXPECT_EQ(counts.size(), 1);
 }
 

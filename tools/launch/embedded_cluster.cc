@@ -16,7 +16,7 @@ absl::StatusOr<std::unique_ptr<EmbeddedCluster>> EmbeddedCluster::Start(
   std::unique_ptr<EmbeddedCluster> cluster(
       new EmbeddedCluster(shape, timeout,
                           {.secret = NewSecret(),
-                           .same_host = true,
+                           .same_host = transport != Transport::kEncrypted,
                            .shares_memory = transport == Transport::kSharedMemory}));
   KVTRAIN_ASSIGN(cluster->scheduler_,
                  Scheduler::Open(*cluster->network_, {listen("scheduler"), shape, timeout}));

@@ -13,7 +13,7 @@ namespace kvtrain {
 // A scheduler and servers on threads of this process. They run the same code as the processes do.
 class EmbeddedCluster {
  public:
-  enum class Transport : uint8_t { kInProcess, kLoopback, kSharedMemory };
+  enum class Transport : uint8_t { kInProcess, kLoopback, kEncrypted, kSharedMemory };
 
   // In process, no port is opened and no tensor is copied on its way.
   static absl::StatusOr<std::unique_ptr<EmbeddedCluster>> Start(

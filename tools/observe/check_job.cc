@@ -84,17 +84,20 @@ void CheckServers(const JobEndpoint& job, const proto::StatusReport& report,
     }
     std::array dialers = {Dialer(channel, node.address(), 1), Dialer(local, node.address(), 1)};
     for (Dialer& dialer : dialers) dialer.Send(query);
-    std::array items = {dialers[0].PollItem(), dialers[1].PollItem()};
     const Time start = Clock::now();
-    Poll(items, start + job.timeout);
+    bool answered = false;
+    while (!answered && Clock::now() < start + job.timeout) {
+      std::array items = {dialers[0].PollItem(), dialers[1].PollItem()};
+      Poll(items, start + job.timeout);
+      answered = dialers[0].Receive() || dialers[1].Receive();
+    }
     results.push_back(
-        IsReadable(items[0]) || IsReadable(items[1])
-            ? CheckResult{Level::kOk, name,
-                          absl::StrFormat("%s answered in %.0f ms", node.address(),
-                                          1000 * Seconds(Clock::now() - start))}
-            : Unreachable(name, node.address(),
-                          absl::StrCat(Quoted(node.address()), " has not answered for ",
-                                       InSeconds(job.timeout))));
+        answered ? CheckResult{Level::kOk, name,
+                               absl::StrFormat("%s answered in %.0f ms", node.address(),
+                                               1000 * Seconds(Clock::now() - start))}
+                 : Unreachable(name, node.address(),
+                               absl::StrCat(Quoted(node.address()), " has not answered for ",
+                                            InSeconds(job.timeout))));
   }
 }
 

@@ -31,14 +31,14 @@ struct SharedConnection::PeerMemory {
   std::vector<std::span<std::byte>> segments;
 };
 
-std::string SharedConnection::SocketNameOf(const std::string& address) {
-  return "kvtrain/" + address;
+std::string SharedConnection::SocketNameOf(const std::string& address, size_t queue) {
+  return "kvtrain/" + address + "/" + std::to_string(queue);
 }
 
 std::unique_ptr<SharedConnection> SharedConnection::Dial(SharedMemory& memory,
-                                                         const std::string& address,
+                                                         const std::string& address, size_t queue,
                                                          const std::string& password) {
-  Descriptor socket = ConnectForPackets(SocketNameOf(address));
+  Descriptor socket = ConnectForPackets(SocketNameOf(address, queue));
   if (!socket.valid()) return nullptr;
   auto connection = std::make_unique<SharedConnection>(memory, std::move(socket), password);
   connection->authenticated_ = true;

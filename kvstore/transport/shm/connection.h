@@ -30,13 +30,13 @@ class SharedConnection {
   // The dialer sends `password` first, and the listener accepts nothing before it. The password is
   // empty in a job without a secret. Dial returns null unless `address` is a listener on this host.
   static std::unique_ptr<SharedConnection> Dial(SharedMemory& memory, const std::string& address,
-                                                const std::string& password);
+                                                size_t queue, const std::string& password);
   SharedConnection(SharedMemory& memory, Descriptor socket, const std::string& password);
   SharedConnection(const SharedConnection&) = delete;
   SharedConnection& operator=(const SharedConnection&) = delete;
   ~SharedConnection();
 
-  static std::string SocketNameOf(const std::string& address);
+  static std::string SocketNameOf(const std::string& address, size_t queue);
 
   void Send(const Message& message);
   // The header and the frames of the next message, or none.

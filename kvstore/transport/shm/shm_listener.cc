@@ -20,10 +20,9 @@ constexpr size_t kMaxUnauthenticated = 64;
 
 }  // namespace
 
-std::unique_ptr<ShmListener> ShmListener::Open(SharedMemory& memory, const std::string& address,
-                                               std::string password) {
-  auto shm_listener = std::make_unique<ShmListener>(
-      memory, std::move(password), ListenForPackets(SharedConnection::SocketNameOf(address)));
+std::unique_ptr<ShmListener> ShmListener::Open(SharedMemory& memory, std::string password,
+                                               Descriptor socket) {
+  auto shm_listener = std::make_unique<ShmListener>(memory, std::move(password), std::move(socket));
   const bool open =
       shm_listener->Watch(EPOLL_CTL_ADD, shm_listener->socket_.get(), kListenerNumber, false);
   return open ? std::move(shm_listener) : nullptr;

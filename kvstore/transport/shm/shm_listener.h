@@ -14,9 +14,10 @@ namespace kvtrain {
 // Accepts and serves a listener's shared-memory connections, which come from its own host.
 class ShmListener {
  public:
-  // Returns null if the system refuses the socket, in which case dialers use TCP.
-  static std::unique_ptr<ShmListener> Open(SharedMemory& memory, const std::string& address,
-                                           std::string password);
+  // `socket` is listening. Returns null if the system refuses to watch it, in which case dialers
+  // use TCP.
+  static std::unique_ptr<ShmListener> Open(SharedMemory& memory, std::string password,
+                                           Descriptor socket);
   ShmListener(SharedMemory& memory, std::string password, Descriptor socket);
 
   // The header and the frames of the next message, or none. Connections take turns.
