@@ -3,11 +3,18 @@
 #include <algorithm>
 #include <optional>
 #include <tuple>
+#include <utility>
+
+#include "kernels/portable.h"
+#include "kvstore/wire/limits.h"
 
 namespace kvtrain {
 namespace {
 
 using proto::Placement;
+
+// A worker's connection to a queue takes four file descriptors, of the usual limit of 1,024.
+constexpr size_t kMaxQueuesInAll = 128;
 
 // Chooses servers for backups: on another host than the primary if possible, and then the one with
 // the fewest copies.
@@ -68,12 +75,40 @@ void PlaceAtStart(size_t partitions, std::span<const std::string> hosts,
   }
 }
 
+size_t ChooseQueues(size_t threads, size_t servers, size_t partitions) {
+  const size_t most =
+      std::max<size_t>(1, std::min({threads, kMaxQueues, kMaxQueuesInAll / servers}));
+  // The fewest that leave the fullest queue no more partitions than `most` would.
+  const size_t share = DivideRoundingUp(partitions, servers);
+  return DivideRoundingUp(share, DivideRoundingUp(share, most));
+}
+
+void ReturnPrimaries(proto::Membership& membership) {
+  for (int partition = 0; partition < membership.placements_size(); ++partition) {
+    Placement& placement = *membership.mutable_placements(partition);
+    const int first = partition % membership.server_incarnations_size();
+    if (std::cmp_equal(placement.primary(), first) || membership.server_incarnations(first) == 0 ||
+        placement.has_learner() || placement.handover_since() != 0) {
+      continue;
+    }
+    if (placement.has_backup() && std::cmp_equal(placement.backup(), first)) {
+      placement.set_handover_since(membership.epoch());
+    } else {
+      placement.set_learner(first);
+      placement.set_learner_since(membership.epoch());
+    }
+  }
+}
+
 void ChooseLearners(std::span<const std::string> hosts, proto::Membership& membership) {
   if (membership.replicas() < 2) return;
   BackupChooser chooser(hosts, membership);
   for (const bool has_backup : {false, true}) {
     for (Placement& placement : *membership.mutable_placements()) {
-      if (placement.has_learner() || placement.has_backup() != has_backup) continue;
+      if (placement.has_learner() || placement.handover_since() != 0 ||
+          placement.has_backup() != has_backup) {
+        continue;
+      }
       if (const std::optional<uint32_t> server = chooser.Choose(placement)) {
         placement.set_learner(*server);
         placement.set_learner_since(membership.epoch());
@@ -93,6 +128,19 @@ void ConfirmLearner(uint32_t server, const proto::Rebuilt& rebuilt, proto::Membe
   DismissLearner(placement);
 }
 
+void CompleteHandover(uint32_t server, const proto::Drained& drained,
+                      proto::Membership& membership) {
+  if (drained.partition() >= static_cast<uint32_t>(membership.placements_size())) return;
+  Placement& placement = *membership.mutable_placements(static_cast<int>(drained.partition()));
+  if (placement.primary() != server || placement.handover_since() == 0 ||
+      placement.handover_since() != drained.handover_since()) {
+    return;
+  }
+  placement.set_primary(placement.backup());
+  placement.set_backup(server);
+  placement.clear_handover_since();
+}
+
 void RemoveServer(uint32_t server, proto::Membership& membership) {
   membership.set_server_incarnations(static_cast<int>(server), 0);
   for (Placement& placement : *membership.mutable_placements()) {
@@ -104,6 +152,7 @@ void RemoveServer(uint32_t server, proto::Membership& membership) {
     } else if (placement.backup() == server) {
       placement.clear_backup();
     }
+    if (!placement.has_backup()) placement.clear_handover_since();
   }
 }
 

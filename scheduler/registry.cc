@@ -56,6 +56,15 @@ std::vector<size_t> Registry::FreeRanks(proto::Role role) const {
   return ranks;
 }
 
+size_t Registry::FewestServerThreads() const {
+  uint32_t fewest = UINT32_MAX;
+  for (const auto& [incarnation, entry] : entries_) {
+    if (entry.lost() || entry.node.role() != proto::ROLE_SERVER) continue;
+    fewest = std::min(fewest, entry.node.threads());
+  }
+  return fewest;
+}
+
 std::string Registry::Missing() const {
   std::vector<std::string> names;
   for (const proto::Role role : {proto::ROLE_WORKER, proto::ROLE_SERVER}) {

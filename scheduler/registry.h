@@ -48,9 +48,10 @@ class Registry {
   Entry* HolderOf(proto::Role role, uint32_t rank);
 
   size_t Wanted(proto::Role role) const;
-  // Count and FreeRanks ignore lost nodes.
+  // These three ignore lost nodes.
   size_t Count(proto::Role role) const;
   std::vector<size_t> FreeRanks(proto::Role role) const;
+  size_t FewestServerThreads() const;
   // Names the nodes that are missing, as in "worker 1, and 2 of 3 servers".
   std::string Missing() const;
 

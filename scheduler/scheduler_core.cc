@@ -99,10 +99,14 @@ void SchedulerCore::OnHeartbeat(const Route& route, const proto::Heartbeat& hear
   }
   OnPhase(*entry, heartbeat, now);
 
-  if (node.role() == proto::ROLE_SERVER && !heartbeat.rebuilt().empty()) {
+  if (node.role() == proto::ROLE_SERVER &&
+      (!heartbeat.rebuilt().empty() || !heartbeat.drained().empty())) {
     UpdateMembership(now, [&](proto::Membership& membership) {
       for (const proto::Rebuilt& rebuilt : heartbeat.rebuilt()) {
         ConfirmLearner(entry->node.rank(), rebuilt, membership);
+      }
+      for (const proto::Drained& drained : heartbeat.drained()) {
+        CompleteHandover(entry->node.rank(), drained, membership);
       }
     });
   }
@@ -270,6 +274,8 @@ void SchedulerCore::Start(Time now) {
   registry_.AssignRanks();
   membership_.set_epoch(1);
   membership_.set_replicas(shape_.replicas);
+  membership_.set_queues(
+      ChooseQueues(registry_.FewestServerThreads(), shape_.servers, shape_.partitions));
   membership_.set_restarts(shape_.max_restarts > 0);
   membership_.mutable_worker_incarnations()->Resize(shape_.workers, 0);
   membership_.mutable_server_incarnations()->Resize(shape_.servers, 0);
@@ -311,7 +317,9 @@ void SchedulerCore::UpdateMembership(Time now, Change change) {
       });
   if (!any_running && HasEnoughWorkers()) return EnterPhase(proto::PHASE_FINISHED, now);
 
-  ChooseLearners(RecordLiveNodes(next), next);
+  const std::vector<std::string> hosts = RecordLiveNodes(next);
+  ReturnPrimaries(next);
+  ChooseLearners(hosts, next);
   next.set_epoch(epoch);
   if (next.SerializeAsString() == membership_.SerializeAsString()) return;
   membership_ = std::move(next);

@@ -9,11 +9,13 @@ kvtrain_library(server
     partition/reply_batcher.cc
     partition/rounds.cc
     partition/worker_coordinator.cc
+    replication/backlog.cc
     replication/follower.cc
     replication/leader.cc
     replication/replication_stream.cc
     server.cc
     server_core.cc
+    server_queue.cc
     storage/changed_rows.cc
     storage/collection_store.cc
     storage/dense_store.cc
@@ -24,5 +26,4 @@ kvtrain_library(server
     storage/row_store.cc
     storage/row_store_saving.cc
     storage/row_store_writes.cc
-    thread_pool.cc
   PUBLIC kvtrain::internals)

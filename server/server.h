@@ -4,7 +4,6 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "kvstore/job/environment.h"
 #include "kvstore/membership/member.h"
@@ -12,13 +11,10 @@
 
 namespace kvtrain {
 
-class ServerCore;
-class ServerDialers;
-
 struct ServerLimits {
   // The bytes that values and optimizer state may take.
   std::optional<uint64_t> memory;
-  // No more are started than the server has partitions.
+  // The most queues that it should have. The scheduler decides.
   int threads = 1;
 };
 
@@ -35,7 +31,8 @@ struct ServerOptions {
   std::function<void(const proto::Node&)> on_report;
 };
 
-// Runs a ServerCore over ZeroMQ. Heartbeats have their own thread, so arithmetic delays none.
+// A member of a job that runs a ServerQueue for each of the job's queues. Heartbeats have their own
+// thread, so arithmetic delays none.
 class Server {
  public:
   static absl::StatusOr<std::unique_ptr<Server>> Open(Network& network,
@@ -51,20 +48,15 @@ class Server {
  private:
   Server(Network& network, Listener listener, MemberConfig config, ServerOptions options);
 
-  void Serve(ServerCore& core, ServerDialers& followers, size_t threads);
-  // Receives a batch of messages, and returns whether no more are waiting.
-  bool ReceiveSome(size_t threads);
-  void Send(ServerCore& core, ServerDialers& followers);
-  void Report(const ServerCore& core);
+  // Returns when the job is over for this server.
+  void Serve(const Assignment& assignment);
+  void Report(proto::NodeStats node_stats);
 
   Network& network_;
   Listener listener_;
   proto::Node self_;
   Member member_;
   const ServerOptions options_;
-  std::vector<RoutedMessage> received_;
-  uint64_t bytes_sent_ = 0;
-  uint64_t bytes_received_ = 0;
 };
 
 }  // namespace kvtrain

@@ -11,14 +11,15 @@ namespace kvtrain {
 ServerCore::ServerCore(const Assignment& assignment, const ServerResources& resources, Time now)
     : assignment_(assignment),
       replies_(assignment.workers()),
-      executor_(assignment.membership, resources, replies_),
-      leader_(assignment_, executor_, resources.piece_bytes),
+      executor_(assignment.membership, resources),
+      leader_(assignment_, executor_),
       follower_(assignment_, executor_) {
   // A replica that is assigned here starts empty. That is right, since only a server of the job's
   // start is given one without rebuilding it, and nothing has been acknowledged without that
   // server.
   for (uint32_t index = 0; index < assignment.partitions(); ++index) {
     const proto::Placement& placement = assignment.PlacementOf(index);
+    if (assignment.QueueOf(index) != resources.queue) continue;
     if (placement.primary() == assignment.rank ||
         (placement.has_backup() && placement.backup() == assignment.rank)) {
       executor_.Add(index);
@@ -28,7 +29,7 @@ ServerCore::ServerCore(const Assignment& assignment, const ServerResources& reso
 }
 
 void ServerCore::OnMembership(const proto::Membership& membership, Time now) {
-  if (membership.epoch() <= assignment_.membership.epoch()) return;
+  if (!failure_.ok() || membership.epoch() <= assignment_.membership.epoch()) return;
   for (int rank = 0; rank < membership.worker_incarnations_size(); ++rank) {
     if (membership.worker_incarnations(rank) != assignment_.membership.worker_incarnations(rank)) {
       replies_.SetRoute(rank, {});
@@ -41,24 +42,32 @@ void ServerCore::OnMembership(const proto::Membership& membership, Time now) {
 void ServerCore::ApplyMembership(Time now) {
   follower_.OnMembership();
   for (uint32_t index = 0; index < assignment_.partitions(); ++index) {
-    if (assignment_.PlacementOf(index).primary() != assignment_.rank) continue;
-    if (executor_.Find(index) == nullptr) {
+    if (!IsPrimaryOf(index)) continue;
+    Partition* const copy = executor_.Find(index);
+    if (copy == nullptr) {
       failure_ = absl::DataLossError(absl::StrCat("it has no copy of partition ", index));
       return;
     }
-    executor_.Find(index)->Promote();
+    const bool serves = assignment_.PlacementOf(index).handover_since() == 0;
+    if (serves == copy->is_primary()) continue;
+    follower_.CatchUp(index);
+    failure_ = follower_.failure();
+    if (!failure_.ok()) return;
+    serves ? copy->Promote() : copy->Demote();
   }
   leader_.OnMembership(now);
   Work(now);
 }
 
-bool ServerCore::Serves(size_t partition) const {
-  const Partition* copy = executor_.Find(partition);
-  return copy != nullptr && copy->is_primary();
+bool ServerCore::IsPrimaryOf(size_t partition) const {
+  return partition < assignment_.partitions() &&
+         assignment_.PlacementOf(partition).primary() == assignment_.rank &&
+         assignment_.QueueOf(partition) == executor_.resources().queue;
 }
 
-// A request that does not fit this server's membership is ignored, not refused, if the sender has
-// another epoch. One of the two will soon learn the newer one, and the sender then sends again.
+// A sender or a part that does not fit this server's membership is ignored, not refused, if the
+// sender has another epoch. One of the two will soon learn the newer one, and the sender then sends
+// again. So it does after a handover, during which the partition's parts are ignored too.
 absl::StatusOr<ServerCore::Verdict> ServerCore::Admit(const proto::Header& header) const {
   if (!header.has_requests()) return Invalid("this is a server, not the scheduler");
   const proto::RequestBatch& batch = header.requests();
@@ -70,45 +79,50 @@ absl::StatusOr<ServerCore::Verdict> ServerCore::Admit(const proto::Header& heade
   }
   for (const proto::Request& request : batch.requests()) {
     for (const proto::Part& part : request.parts()) {
-      if (Serves(part.partition())) continue;
-      if (batch.epoch() != membership.epoch()) return Verdict::kIgnore;
+      if (batch.epoch() != membership.epoch() || IsPrimaryOf(part.partition())) continue;
       return Invalid("this server does not hold partition ", part.partition());
     }
   }
   return Verdict::kTake;
 }
 
-void ServerCore::Accept(std::span<const RoutedMessage> messages, Time now) {
+void ServerCore::Accept(RoutedMessage routed, Time now) {
   if (!failure_.ok()) return;
-  for (const auto& [route, message, shared] : messages) {
-    if (message.header.has_replication()) {
-      if (auto receipt = follower_.Take(message)) answers_.push_back({route, *std::move(receipt)});
-      continue;
+  auto& [route, message, shared] = routed;
+  if (message.header.has_replication()) {
+    if (std::optional<Message> receipt = follower_.Take(std::move(message))) {
+      answers_.push_back({route, *std::move(receipt)});
     }
-    const absl::StatusOr<Verdict> verdict = Admit(message.header);
-    if (!verdict.ok()) answers_.push_back({route, Refusal(verdict.status())});
-    if (verdict.value_or(Verdict::kIgnore) == Verdict::kIgnore) continue;
-    const proto::RequestBatch& batch = message.header.requests();
-    replies_.SetRoute(batch.rank(), route, shared);
-    leader_.Forward(message, now);
-    executor_.Enqueue(batch, message.frames, [](uint32_t /*partition*/) { return true; });
-    if (batch.probe() != 0) probes_.push_back(&batch);
+    return;
   }
+  const absl::StatusOr<Verdict> verdict = Admit(message.header);
+  if (!verdict.ok()) answers_.push_back({route, Refusal(verdict.status())});
+  if (verdict.value_or(Verdict::kIgnore) == Verdict::kIgnore) return;
+  replies_.SetRoute(message.header.requests().rank(), route, shared);
+  leader_.Forward(message, now);
+  accepted_.push_back(std::move(message));
 }
 
 void ServerCore::Work(Time now) {
   if (!failure_.ok()) return;
-  executor_.Run();
-  for (const proto::RequestBatch* batch : probes_) AddReceipt(*batch);
-  probes_.clear();
+  for (const Message& message : accepted_) {
+    GiveParts(message.header.requests(), message.frames,
+              [this](uint32_t index) { return executor_.FindPrimary(index); });
+  }
+  executor_.MoveRepliesTo(replies_);
+  for (const Message& message : accepted_) {
+    if (message.header.requests().probe() != 0) AddReceipt(message.header.requests());
+  }
+  // The frames are released before the replies leave, so that a worker can reuse them at once.
+  accepted_.clear();
+  follower_.Work();
   leader_.Hold(replies_.Take());
   leader_.Rebuild(now);
 }
 
 std::vector<RoutedMessage> ServerCore::OnMessage(const Route& route, const Message& message,
                                                  Time now) {
-  const RoutedMessage one{route, message};
-  Accept({&one, 1}, now);
+  Accept({route, message}, now);
   Work(now);
   return TakeReplies();
 }
@@ -127,12 +141,19 @@ std::vector<RoutedMessage> ServerCore::TakeReplies() {
   return outgoing;
 }
 
+std::optional<ReplicaReport> ServerCore::TakeReplicaReport() {
+  const bool rebuilt_changed = follower_.UpdateRebuilt();
+  if (!leader_.UpdateDrained() && !rebuilt_changed) return std::nullopt;
+  return ReplicaReport{follower_.rebuilt(), leader_.drained()};
+}
+
 void ServerCore::AddReceipt(const proto::RequestBatch& batch) {
   proto::Receipt& receipt = replies_.AddReceipt(batch.rank());
   receipt.set_probe(batch.probe());
   receipt.set_audit(batch.audit());
   for (size_t index = 0; index < executor_.size(); ++index) {
-    if (Serves(index)) executor_.Find(index)->AddToReceipt(batch.rank(), receipt);
+    if (const Partition* copy = executor_.FindPrimary(index))
+      copy->AddToReceipt(batch.rank(), receipt);
   }
 }
 
@@ -146,7 +167,7 @@ absl::Status ServerCore::failure() const {
 uint64_t ServerCore::step() const {
   uint64_t step = 0;
   for (size_t index = 0; index < executor_.size(); ++index) {
-    if (const Partition* copy = executor_.Find(index)) step = std::max(step, copy->step());
+    if (const Partition* copy = executor_.FindPrimary(index)) step = std::max(step, copy->step());
   }
   return step;
 }
@@ -154,7 +175,7 @@ uint64_t ServerCore::step() const {
 uint64_t ServerCore::rows() const {
   uint64_t rows = 0;
   for (size_t index = 0; index < executor_.size(); ++index) {
-    if (Serves(index)) rows += executor_.Find(index)->rows();
+    if (const Partition* copy = executor_.FindPrimary(index)) rows += copy->rows();
   }
   return rows;
 }

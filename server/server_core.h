@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <optional>
-#include <span>
 #include <vector>
 
 #include "kvstore/membership/member_core.h"
@@ -14,16 +13,17 @@
 
 namespace kvtrain {
 
-// Checks the messages of workers and of other servers, and passes them to this server's partitions.
-// It does no I/O, and times nothing out: that is for clients and the scheduler.
+// Checks the messages of workers and of other servers, and passes them to the partitions of one of
+// this server's queues. It does no I/O, and times nothing out: that is for clients and the
+// scheduler.
 class ServerCore {
  public:
   explicit ServerCore(const Assignment& assignment, const ServerResources& resources = {},
                       Time now = {});
 
-  // Accept queues messages that have passed ParseMessage, and Work runs them; they must last until
-  // then. Sending what Flush and TakeReplies give in between lets the backups work meanwhile.
-  void Accept(std::span<const RoutedMessage> messages, Time now);
+  // Accept takes messages that have passed ParseMessage, and Work, which must follow, runs them.
+  // Sending what Flush and TakeReplies give in between lets the backups confirm them meanwhile.
+  void Accept(RoutedMessage routed, Time now);
   void Work(Time now);
   // Accept, Work and TakeReplies.
   std::vector<RoutedMessage> OnMessage(const Route& route, const Message& message, Time now = {});
@@ -39,23 +39,27 @@ class ServerCore {
   Time NextFlush() const { return leader_.NextFlush(); }
   bool IsSilent(size_t server) const { return leader_.IsSilent(server); }
 
-  // The replicas that have been rebuilt, for the heartbeats, if that list has changed.
-  std::optional<std::vector<proto::Rebuilt>> TakeRebuilt() { return follower_.TakeRebuilt(); }
+  // For the heartbeats, if it has changed.
+  std::optional<ReplicaReport> TakeReplicaReport();
+  // Another thread may run it.
+  Backlog& backlog() { return follower_.backlog(); }
   // An error ends the core, and the job.
   absl::Status failure() const;
 
   const Assignment& assignment() const { return assignment_; }
-  // Null if this server has no copy of it.
+  // Null if this queue has no copy of it. A copy that lags is the backlog's.
   const Partition* Find(size_t partition) const { return executor_.Find(partition); }
+  bool Lags(uint32_t partition) const { return follower_.Lags(partition); }
+  // These two count only the partitions that this queue serves.
   uint64_t step() const;
-  // The rows in the partitions whose primary this server is.
   uint64_t rows() const;
 
  private:
   enum class Verdict : uint8_t { kTake, kIgnore };
 
   absl::StatusOr<Verdict> Admit(const proto::Header& header) const;
-  bool Serves(size_t partition) const;
+  // Whether the membership names this queue as the partition's primary, be it handing over.
+  bool IsPrimaryOf(size_t partition) const;
   void ApplyMembership(Time now);
   void AddReceipt(const proto::RequestBatch& batch);
 
@@ -65,8 +69,8 @@ class ServerCore {
   Leader leader_;
   Follower follower_;
   absl::Status failure_;
-  // The queued batches that ask for a receipt.
-  std::vector<const proto::RequestBatch*> probes_;
+  // The workers' messages that wait for Work.
+  std::vector<Message> accepted_;
   // Refusals and replication receipts, which are sent without waiting for a backup.
   std::vector<RoutedMessage> answers_;
 };

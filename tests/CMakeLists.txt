@@ -34,6 +34,7 @@ kvtrain_tests(unit
   scheduler/scheduler_core_test.cc
   scheduler/state_file_test.cc
   server/collection_store_test.cc
+  server/replication_test.cc
   server/row_index_test.cc
   server/row_store_test.cc
   server/server_core_test.cc)
@@ -72,7 +73,8 @@ kvtrain_tests(threaded
   kvstore/start_test.cc
   kvstore/table_limits_test.cc
   kvstore/values_test.cc
-  kvstore/waiting_test.cc)
+  kvstore/waiting_test.cc
+  server/queues_test.cc)
 target_compile_definitions(threaded_tests PRIVATE KVTRAIN_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 
 kvtrain_tests(process

@@ -3,21 +3,38 @@
 #include <algorithm>
 #include <functional>
 #include <map>
+#include <set>
 #include <string_view>
 
 #include "kvstore/base/status.h"
 
 namespace kvtrain {
+namespace {
 
 using proto::Request;
 
+std::vector<size_t> LinksToPrimaries(const Assignment& assignment) {
+  std::vector<size_t> links(assignment.partitions());
+  for (size_t partition = 0; partition < links.size(); ++partition) {
+    links[partition] = assignment.LinkTo(assignment.PlacementOf(partition).primary(),
+                                         assignment.QueueOf(partition));
+  }
+  return links;
+}
+
+}  // namespace
+
 ClientCore::ClientCore(const Assignment& assignment, size_t byte_budget, Duration timeout)
     : assignment_(assignment),
-      byte_budget_(byte_budget),
+      byte_budget_(std::max<size_t>(1, byte_budget / assignment.queues())),
       timeout_(timeout),
-      links_(assignment.servers(), Link(assignment, byte_budget)),
+      link_of_(LinksToPrimaries(assignment)),
       outside_(assignment.is_late()),
-      stage_(assignment.is_late()) {}
+      stage_(assignment.is_late()) {
+  const size_t links = assignment.servers() * assignment.queues();
+  links_.reserve(links);
+  while (links_.size() < links) links_.emplace_back(assignment, byte_budget_);
+}
 
 void ClientCore::Submit(std::shared_ptr<Operation> operation) {
   // The report comes from within a join, which would hold it back until the save is long over.
@@ -34,20 +51,28 @@ void ClientCore::OnMembership(const proto::Membership& membership, Time now) {
   if (membership.epoch() <= assignment_.membership.epoch()) return;
   const Assignment before = assignment_;
   assignment_.membership = membership;
+  const std::vector<size_t> link_before = std::exchange(link_of_, LinksToPrimaries(assignment_));
   std::map<size_t, Link> lost;
-  for (size_t server = 0; server < links_.size(); ++server) {
-    links_[server].SetEpoch(membership.epoch());
+  for (size_t link = 0; link < links_.size(); ++link) {
+    links_[link].SetEpoch(membership.epoch());
+    const size_t server = link / assignment_.queues();
     if (before.ServerIncarnation(server) == assignment_.ServerIncarnation(server)) continue;
-    lost.emplace(server, std::exchange(links_[server], Link(assignment_, byte_budget_)));
+    stats_.retries += links_[link].retries();
+    lost.emplace(link, std::exchange(links_[link], Link(assignment_, byte_budget_)));
   }
-  for (uint32_t partition = 0; partition < assignment_.partitions(); ++partition) {
-    const auto old = lost.find(before.PlacementOf(partition).primary());
-    if (old == lost.end()) continue;
-    links_[assignment_.PlacementOf(partition).primary()].Adopt(partition, old->second, now);
+  const auto old_link = [&](size_t link) -> Link& {
+    return lost.contains(link) ? lost.at(link) : links_[link];
+  };
+  std::set<size_t> relieved;
+  for (uint32_t partition = 0; partition < link_of_.size(); ++partition) {
+    Link& old = old_link(link_before[partition]);
+    Link& current = links_[link_of_[partition]];
+    if (&old == &current) continue;
+    current.Adopt(partition, old, now);
+    relieved.insert(link_before[partition]);
   }
-  for (auto& [server, link] : lost) {
-    stats_.retries += link.retries();
-    for (PendingPart& pending : link.TakeQueued()) Offer(std::move(pending));
+  for (const size_t link : relieved) {
+    for (PendingPart& pending : old_link(link).TakeQueued()) Offer(std::move(pending));
   }
 }
 
@@ -150,29 +175,37 @@ void ClientCore::Advance(Lane& lane) {
 }
 
 void ClientCore::Offer(PendingPart pending) {
-  Link& link = links_[assignment_.PlacementOf(pending.part().partition).primary()];
+  Link& link = links_[link_of_[pending.part().partition]];
   link.Offer(std::move(pending));
+}
+
+// Lanes advance only between operations, so that an operation's parts share one request.
+bool ClientCore::Dispatch(Link& link, Time now) {
+  const size_t unsent_before = unsent_parts_;
+  while (const PendingPart* pending = link.Dispatch(now)) {
+    --unsent_parts_;
+    if (pending->lane != nullptr) dispatched_lanes_.push_back(pending->lane);
+    if (link.NextOperation() == pending->operation.get()) continue;
+    for (Lane* lane : dispatched_lanes_) {
+      lane->offered = false;
+      Advance(*lane);
+    }
+    dispatched_lanes_.clear();
+  }
+  return unsent_parts_ < unsent_before;
 }
 
 std::vector<ClientCore::Outgoing> ClientCore::Flush(Time now) {
   // Sending the last part before a fence starts the fence, which has parts for every link.
   for (bool dispatched = true; std::exchange(dispatched, false); Admit()) {
-    for (Link& link : links_) {
-      while (const std::optional<PendingPart> pending = link.Dispatch(now)) {
-        dispatched = true;
-        --unsent_parts_;
-        if (pending->lane == nullptr) continue;
-        pending->lane->offered = false;
-        Advance(*pending->lane);
-      }
-    }
+    for (Link& link : links_) dispatched |= Dispatch(link, now);
   }
   std::vector<Outgoing> outgoing;
-  for (size_t server = 0; server < links_.size(); ++server) {
-    for (Message& message : links_[server].Flush(now)) {
+  for (size_t link = 0; link < links_.size(); ++link) {
+    for (Message& message : links_[link].Flush(now)) {
       stats_.bytes_pushed += message.WireBytes();
       if (message.header.requests().requests_size() > 0) ++stats_.messages;
-      outgoing.push_back({server, std::move(message)});
+      outgoing.push_back({link, std::move(message)});
     }
   }
   return outgoing;
@@ -184,31 +217,30 @@ Time ClientCore::NextFlush() const {
   return next;
 }
 
-absl::Status ClientCore::OnMessage(size_t server, const absl::StatusOr<Message>& message,
-                                   Time now) {
+absl::Status ClientCore::OnMessage(size_t link, const absl::StatusOr<Message>& message, Time now) {
   if (!message.ok() || message->header.has_refusal()) {
     const absl::Status cause =
         message.ok() ? FromProto(message->header.refusal()) : message.status();
-    return absl::AbortedError(absl::StrCat(NameServer(server), ": ", cause.message()));
+    return absl::AbortedError(absl::StrCat(NameServer(link), ": ", cause.message()));
   }
   stats_.bytes_pulled += message->WireBytes();
   const proto::ReplyBatch& batch = message->header.replies();
   auto next_frame = message->frames.begin();
   for (const proto::Reply& reply : batch.replies()) {
     const Bytes frame = reply.has_frame() ? *next_frame++ : Bytes();
-    if (const std::optional<PendingPart> pending = links_[server].Complete(reply, now)) {
+    if (const std::optional<PendingPart> pending = links_[link].Complete(reply, now)) {
       last_progress_ = now;
       if (!pending->polls) ++progress_;
       OnReply(*pending, reply, frame);
     }
   }
-  if (batch.has_receipt()) OnReceipt(server, batch.receipt(), now);
+  if (batch.has_receipt()) OnReceipt(link, batch.receipt(), now);
   Admit();
   return absl::OkStatus();
 }
 
-void ClientCore::OnReceipt(size_t server, const proto::Receipt& receipt, Time now) {
-  if (links_[server].OnReceipt(receipt, now)) {
+void ClientCore::OnReceipt(size_t link, const proto::Receipt& receipt, Time now) {
+  if (links_[link].OnReceipt(receipt, now)) {
     last_progress_ = now;
     ++progress_;
   }
@@ -292,15 +324,15 @@ absl::Status ClientCore::CheckWait(Time waiting_since, Time now, const ProgressT
   if (now - std::max(waiting_since, job.servers) < timeout_) return absl::OkStatus();
   const bool job_stands_still = now - std::max(last_progress_, job.any) >= timeout_;
   std::string cause;
-  for (size_t server = 0; server < links_.size(); ++server) {
-    const Link& link = links_[server];
+  for (size_t index = 0; index < links_.size(); ++index) {
+    const Link& link = links_[index];
     const bool overdue =
         job_stands_still || (link.silent() && now - link.quiet_since() >= timeout_);
     const Operation* open = overdue ? link.AnyOpen() : nullptr;
     if (open == nullptr) continue;
     if (link.silent() || link.stall().empty()) {
       // A silent server explains the stalls on the others.
-      cause = absl::StrCat(NameServer(server), " has not answered ", open->Label());
+      cause = absl::StrCat(NameServer(index), " has not answered ", open->Label());
       break;
     }
     if (cause.empty()) cause = link.stall();
@@ -316,7 +348,8 @@ Stats ClientCore::stats() const {
   return stats;
 }
 
-std::string ClientCore::NameServer(size_t server) const {
+std::string ClientCore::NameServer(size_t link) const {
+  const size_t server = link / assignment_.queues();
   return absl::StrCat("server ", server, " at ",
                       assignment_.membership.server_addresses(static_cast<int>(server)));
 }

@@ -27,28 +27,30 @@ struct Lane {
 };
 
 // A worker's side of the protocol with the servers: it numbers rounds and decides what may be sent
-// when. It does no I/O.
+// when. It does no I/O. It has a link to each queue of each server, numbered as by
+// Assignment::LinkTo.
 class ClientCore {
  public:
   struct Outgoing {
-    size_t server;
+    size_t link;
     Message message;
   };
 
+  // A server's queues share `byte_budget` equally.
   ClientCore(const Assignment& assignment, size_t byte_budget, Duration timeout);
 
   void Submit(std::shared_ptr<Operation> operation);
-  // Sends what was meant for lost servers to those that have taken over.
+  // Sends what was meant for former primaries to those that have taken over.
   void OnMembership(const proto::Membership& membership, Time now);
   // After an error from OnMessage or CheckWait, the core must not be used again.
-  absl::Status OnMessage(size_t server, const absl::StatusOr<Message>& message, Time now);
+  absl::Status OnMessage(size_t link, const absl::StatusOr<Message>& message, Time now);
   // Only a caller's wait can time out: a push that nobody waits for may stay open for long. A wait
   // times out when nothing in the job has advanced, or when a server is silent and none is busy.
   absl::Status CheckWait(Time waiting_since, Time now, const ProgressTimes& job = {}) const;
   // The program has asked for a checkpoint, whether or not there was one.
   void OnLoad() { stage_.OnLoad(); }
 
-  void SetSharesMemory(size_t server, bool shares) { links_[server].SetSharesMemory(shares); }
+  void SetSharesMemory(size_t link, bool shares) { links_[link].SetSharesMemory(shares); }
   // Returns what to send. Call it after any of the above, and at NextFlush().
   std::vector<Outgoing> Flush(Time now);
   Time NextFlush() const;
@@ -61,7 +63,7 @@ class ClientCore {
   // Rises as this worker's calls advance, unless they only poll.
   uint64_t progress() const { return progress_; }
   proto::Stage stage() const { return stage_.stage(); }
-  bool IsSilent(size_t server) const { return links_[server].silent(); }
+  bool IsSilent(size_t link) const { return links_[link].silent(); }
   // Whether any server that owes an answer is silent.
   bool AwaitsSilentServer() const;
   // What a server says that this worker waits for. Empty if none does.
@@ -90,17 +92,24 @@ class ClientCore {
   void StartFence(const std::shared_ptr<Operation>& operation);
   void Advance(Lane& lane);
   void Offer(PendingPart pending);
+  // Returns whether the link had anything to send.
+  bool Dispatch(Link& link, Time now);
   void OnReply(const PendingPart& pending, const proto::Reply& reply, const Bytes& frame);
-  void OnReceipt(size_t server, const proto::Receipt& receipt, Time now);
+  void OnReceipt(size_t link, const proto::Receipt& receipt, Time now);
   // Returns false if the operation goes on, to tell the partitions who has entered the job.
   bool EndFence(const std::shared_ptr<Operation>& operation);
   void Finish(const std::shared_ptr<Operation>& operation);
-  std::string NameServer(size_t server) const;
+  std::string NameServer(size_t link) const;
 
   Assignment assignment_;
+  // Of one link.
   const size_t byte_budget_;
   const Duration timeout_;
   std::vector<Link> links_;
+  // By partition, the link to its primary.
+  std::vector<size_t> link_of_;
+  // Only Dispatch uses it.
+  std::vector<Lane*> dispatched_lanes_;
   // By key id.
   absl::node_hash_map<uint64_t, Flow> flows_;
 

@@ -14,6 +14,8 @@ constexpr size_t kUsualSubmissions = 1024;
 // A longer gap between two turns means that the process was suspended, since the thread wakes every
 // half second while anything is open.
 constexpr Duration kPause = std::chrono::seconds(2);
+// Enough to copy to and from the kernel all that the driver's one thread can encrypt and decode.
+constexpr size_t kMaxIoThreads = 4;
 
 }  // namespace
 
@@ -21,7 +23,9 @@ ClientDriver::ClientDriver(const Options& options, Member& member, const Assignm
     : member_(member),
       check_interrupt_(options.check_interrupt),
       core_(assignment, options.byte_budget, *options.timeout),
-      servers_(*options.network, assignment.membership) {
+      servers_(*options.network, assignment) {
+  options.network->data.SetIoThreads(
+      std::min(assignment.servers() * assignment.queues(), kMaxIoThreads));
   submitted_.reserve(kUsualSubmissions);
   taken_.reserve(kUsualSubmissions);
   thread_ = std::thread([this] { Run(); });
@@ -151,9 +155,9 @@ absl::Status ClientDriver::Turn(std::vector<zmq::pollitem_t>& items) {
   }
 
   const Time now = Clock::now();
-  KVTRAIN_TRY(servers_.Receive(std::span(items).subspan(3), [&](size_t server, auto& message) {
-    core_.SetSharesMemory(server, servers_.SharesMemory(server));
-    return core_.OnMessage(server, message, now);
+  KVTRAIN_TRY(servers_.Receive(std::span(items).subspan(3), [&](size_t link, auto& message) {
+    core_.SetSharesMemory(link, servers_.SharesMemory(link));
+    return core_.OnMessage(link, message, now);
   }));
   if (IsReadable(items[2])) {
     const proto::Membership membership = member_.TakeMembership();
@@ -165,8 +169,8 @@ absl::Status ClientDriver::Turn(std::vector<zmq::pollitem_t>& items) {
   taken_.clear();
   ShareProgress();
 
-  for (const auto& [server, message] : core_.Flush(now)) {
-    servers_.Send(server, message, message.header.requests().audit() && core_.IsSilent(server));
+  for (const auto& [link, message] : core_.Flush(now)) {
+    servers_.Send(link, message, message.header.requests().audit() && core_.IsSilent(link));
   }
   // An operation with nothing to send completes at once.
   if (!core_.completed().empty()) wakeup_.Signal();

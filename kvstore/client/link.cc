@@ -22,61 +22,89 @@ Link::Link(const Assignment& assignment, size_t byte_budget)
   sender_.set_epoch(assignment.membership.epoch());
 }
 
-void Link::Offer(PendingPart pending) {
-  if (CreditFor(pending) == 0) {
-    free_queue_.push(std::move(pending));
-  } else {
-    queue_.push({std::move(pending), offers_++});
-  }
+std::deque<Link::Sent>::iterator Link::Stream::After(uint64_t sequence) {
+  return std::ranges::upper_bound(open, sequence, {}, &Sent::sequence);
 }
 
-std::optional<PendingPart> Link::Dispatch(Time now) {
+Link::Stream* Link::FindStream(uint32_t partition) const {
+  return partition < streams_.size() ? streams_[partition].get() : nullptr;
+}
+
+// A server checks all of a message's parts against the one epoch in it.
+void Link::SetEpoch(uint64_t epoch) {
+  sender_.set_epoch(epoch);
+  batch_open_ = false;
+}
+
+void Link::Offer(PendingPart pending) {
+  if (CreditFor(pending) == 0) return free_queue_.push_back(std::move(pending));
+  queue_.push_back({std::move(pending), offers_++});
+  std::push_heap(queue_.begin(), queue_.end());
+}
+
+const Operation* Link::NextOperation() const {
+  if (!free_queue_.empty()) return free_queue_.front().operation.get();
+  if (queue_.empty() || bytes_in_flight_ >= byte_budget_) return nullptr;
+  return queue_.front().pending.operation.get();
+}
+
+PendingPart Link::PopQueued() {
   PendingPart pending;
-  if (!free_queue_.empty()) {
-    pending = std::move(free_queue_.front());
-    free_queue_.pop();
-  } else if (!queue_.empty() && bytes_in_flight_ < byte_budget_) {
-    pending = queue_.top().pending;
-    queue_.pop();
+  if (free_queue_.empty()) {
+    std::pop_heap(queue_.begin(), queue_.end());
+    pending = std::move(queue_.back().pending);
+    queue_.pop_back();
   } else {
-    return std::nullopt;
+    pending = std::move(free_queue_.front());
+    free_queue_.pop_front();
   }
+  return pending;
+}
+
+const PendingPart* Link::Dispatch(Time now) {
+  if (NextOperation() == nullptr) return nullptr;
   if (open_++ == 0) {
     audits_.Restart(now);
     quiet_since_ = now;
   }
+  PendingPart pending = PopQueued();
   const uint32_t partition = pending.part().partition;
-  Stream& stream = streams_[partition];
-  ++stream.sent;
-  Write(partition, stream.sent, stream.open[stream.sent] = {pending});
+  std::unique_ptr<Stream>& stream = streams_[partition];
+  if (!stream) stream = std::make_unique<Stream>();
+  Sent& sent = stream->open.emplace_back(Sent{std::move(pending), ++stream->sent});
+  Write(partition, sent);
 
   // The budget is refilled by receipts and not by replies, since a reply waits for a round, which
   // may wait for this worker's next push.
-  bytes_in_flight_ += CreditFor(pending);
-  bytes_since_probe_ += CreditFor(pending);
+  bytes_in_flight_ += CreditFor(sent.pending);
+  bytes_since_probe_ += CreditFor(sent.pending);
   if (bytes_since_probe_ > byte_budget_ / 4) Probe(/*audit=*/false);
-  return pending;
+  return &sent.pending;
 }
 
-void Link::Adopt(uint32_t partition, Link& lost, Time now) {
-  Stream& stream = streams_[partition] = std::move(lost.streams_[partition]);
-  for (auto& [sequence, sent] : stream.open) {
+void Link::Adopt(uint32_t partition, Link& former, Time now) {
+  streams_[partition] = std::move(former.streams_[partition]);
+  Stream* const stream = FindStream(partition);
+  if (stream == nullptr) return;
+  for (Sent& sent : stream->open) {
     sent.probe = probes_ + 1;
-    if (sequence > stream.received) bytes_in_flight_ += CreditFor(sent.pending);
+    if (sent.sequence <= stream->received) continue;
+    former.bytes_in_flight_ -= CreditFor(sent.pending);
+    bytes_in_flight_ += CreditFor(sent.pending);
   }
-  open_ += stream.open.size();
+  former.open_ -= stream->open.size();
+  open_ += stream->open.size();
   audits_.Expire(now);
   quiet_since_ = now;
 }
 
 std::vector<PendingPart> Link::TakeQueued() {
   std::vector<PendingPart> parts;
-  for (; !free_queue_.empty(); free_queue_.pop()) parts.push_back(std::move(free_queue_.front()));
-  for (; !queue_.empty(); queue_.pop()) parts.push_back(queue_.top().pending);
+  while (!free_queue_.empty() || !queue_.empty()) parts.push_back(PopQueued());
   return parts;
 }
 
-void Link::Write(uint32_t partition, uint64_t sequence, Sent& sent) {
+void Link::Write(uint32_t partition, Sent& sent) {
   if (!batch_open_ || batch_bytes_ >= BatchBytes(shares_memory_)) StartBatch();
   Message& message = outbox_.back();
   auto& requests = *message.header.mutable_requests()->mutable_requests();
@@ -84,15 +112,15 @@ void Link::Write(uint32_t partition, uint64_t sequence, Sent& sent) {
   if (std::exchange(batch_operation_, &operation) != &operation)
     operation.Describe(*requests.Add());
 
-  const Stream& stream = streams_[partition];
+  const Stream& stream = *streams_[partition];
   const Operation::Part& source = sent.pending.part();
   proto::Part& part = *requests.rbegin()->add_parts();
   part.set_partition(partition);
-  part.set_sequence(sequence);
-  part.set_oldest_open(stream.open.begin()->first);
+  part.set_sequence(sent.sequence);
+  part.set_oldest_open(stream.open.front().sequence);
   part.set_chunk(source.chunk);
   part.set_view_version(operation.ViewVersion(source));
-  const bool values_delivered = sequence <= stream.received && CreditFor(sent.pending) > 0;
+  const bool values_delivered = sent.sequence <= stream.received && CreditFor(sent.pending) > 0;
   if (source.bytes > 0 && !values_delivered) {
     part.set_has_frame(true);
     message.frames.push_back(operation.payload.Slice(source.offset, source.bytes));
@@ -130,13 +158,13 @@ std::vector<Message> Link::Flush(Time now) {
 }
 
 std::optional<PendingPart> Link::Complete(const proto::Reply& reply, Time now) {
-  if (reply.partition() >= streams_.size()) return std::nullopt;
-  Stream& stream = streams_[reply.partition()];
-  const auto found = stream.open.find(reply.sequence());
-  if (found == stream.open.end()) return std::nullopt;
-  MarkReceived(stream, reply.sequence());
-  PendingPart pending = std::move(found->second.pending);
-  stream.open.erase(found);
+  Stream* const stream = FindStream(reply.partition());
+  if (stream == nullptr) return std::nullopt;
+  const auto found = stream->After(reply.sequence() - 1);
+  if (found == stream->open.end() || found->sequence != reply.sequence()) return std::nullopt;
+  MarkReceived(*stream, reply.sequence());
+  PendingPart pending = std::move(found->pending);
+  stream->open.erase(found);
   --open_;
   // The operation may now be reused, and a new one at its address must not be taken for the batch's
   // last request.
@@ -150,9 +178,9 @@ std::optional<PendingPart> Link::Complete(const proto::Reply& reply, Time now) {
 }
 
 void Link::MarkReceived(Stream& stream, uint64_t sequence) {
-  for (auto it = stream.open.upper_bound(stream.received);
-       it != stream.open.end() && it->first <= sequence; ++it) {
-    bytes_in_flight_ -= CreditFor(it->second.pending);
+  for (auto it = stream.After(stream.received); it != stream.open.end() && it->sequence <= sequence;
+       ++it) {
+    bytes_in_flight_ -= CreditFor(it->pending);
   }
   stream.received = std::max(stream.received, std::min(sequence, stream.sent));
 }
@@ -163,8 +191,9 @@ bool Link::OnReceipt(const proto::Receipt& receipt, Time now) {
   if (receipt.audit()) stall_ = receipt.stall();
   const size_t in_flight = bytes_in_flight_;
   for (const proto::Receipt::Stream& seen : receipt.streams()) {
-    if (seen.partition() >= streams_.size()) continue;
-    MarkReceived(streams_[seen.partition()], seen.received());
+    Stream* const stream = FindStream(seen.partition());
+    if (stream == nullptr) continue;
+    MarkReceived(*stream, seen.received());
     Repair(seen.partition(), receipt, seen);
   }
   return bytes_in_flight_ < in_flight;
@@ -172,29 +201,29 @@ bool Link::OnReceipt(const proto::Receipt& receipt, Time now) {
 
 void Link::Repair(uint32_t partition, const proto::Receipt& receipt,
                   const proto::Receipt::Stream& seen) {
-  Stream& stream = streams_[partition];
-  const auto send_again = [&](auto& entry) {
-    Write(partition, entry.first, entry.second);
+  Stream& stream = *streams_[partition];
+  const auto send_again = [&](Sent& sent) {
+    Write(partition, sent);
     ++retries_;
   };
-  const auto first_missing = stream.open.upper_bound(stream.received);
+  const auto first_missing = stream.After(stream.received);
 
   // A part that has arrived, is not waiting and has no reply: its reply was lost.
   for (auto it = stream.open.begin(); receipt.audit() && it != first_missing; ++it) {
-    if (it->second.probe <= receipt.probe() &&
-        !std::binary_search(seen.waiting().begin(), seen.waiting().end(), it->first)) {
+    if (it->probe <= receipt.probe() &&
+        !std::binary_search(seen.waiting().begin(), seen.waiting().end(), it->sequence)) {
       send_again(*it);
     }
   }
   // A part that has not arrived although the probe has was lost, and those after it were dropped.
-  if (first_missing != stream.open.end() && first_missing->second.probe <= receipt.probe()) {
+  if (first_missing != stream.open.end() && first_missing->probe <= receipt.probe()) {
     std::for_each(first_missing, stream.open.end(), send_again);
   }
 }
 
 const Operation* Link::AnyOpen() const {
-  for (const Stream& stream : streams_) {
-    if (!stream.open.empty()) return stream.open.begin()->second.pending.operation.get();
+  for (const std::unique_ptr<Stream>& stream : streams_) {
+    if (stream && !stream->open.empty()) return stream->open.front().pending.operation.get();
   }
   return nullptr;
 }

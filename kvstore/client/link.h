@@ -1,10 +1,9 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
+#include <deque>
 #include <memory>
 #include <optional>
-#include <queue>
 #include <string>
 #include <vector>
 
@@ -29,7 +28,7 @@ struct PendingPart {
   bool polls = false;
 };
 
-// Delivers parts to one server: by priority, within the byte budget, and exactly once.
+// Delivers parts to one queue of a server: by priority, within the byte budget, and exactly once.
 //
 // A partition takes a worker's parts in the order of their sequence numbers, and drops any that
 // arrive early. Nothing is sent again on a timeout. A probe follows the parts down the connection,
@@ -37,19 +36,24 @@ struct PendingPart {
 class Link {
  public:
   Link(const Assignment& assignment, size_t byte_budget);
+  Link(Link&& other) noexcept = default;
+  Link& operator=(Link&& other) noexcept = default;
 
   void Offer(PendingPart pending);
-  // Numbers the next part that the budget allows, puts it in the outbox, and returns it.
-  std::optional<PendingPart> Dispatch(Time now);
+  // Numbers the next part that the budget allows, puts it in the outbox, and returns it; or else
+  // returns null. The part stays in place until the next reply.
+  const PendingPart* Dispatch(Time now);
+  // The operation whose part Dispatch would take, or null.
+  const Operation* NextOperation() const;
   // Returns what to send, with a probe if the server has been quiet.
   std::vector<Message> Flush(Time now);
   Time NextProbe() const { return open_ == 0 ? kNever : audits_.next(); }
 
-  void SetEpoch(uint64_t epoch) { sender_.set_epoch(epoch); }
+  void SetEpoch(uint64_t epoch);
   void SetSharesMemory(bool shares) { shares_memory_ = shares; }
-  // Takes over a partition's open parts from the link to a server that is lost. The next receipt
+  // Takes over a partition's open parts from the link to its former primary. The next receipt
   // shows which of them this link's server has.
-  void Adopt(uint32_t partition, Link& lost, Time now);
+  void Adopt(uint32_t partition, Link& former, Time now);
   // Removes the parts that have not been sent, and returns them in order.
   std::vector<PendingPart> TakeQueued();
 
@@ -70,7 +74,7 @@ class Link {
 
  private:
   struct Queued {
-    // The queue's top is its greatest element.
+    // A heap's first element is its greatest.
     bool operator<(const Queued& other) const {
       return std::pair(pending.operation->priority, other.order) <
              std::pair(other.pending.operation->priority, order);
@@ -81,19 +85,26 @@ class Link {
 
   struct Sent {
     PendingPart pending;
+    uint64_t sequence = 0;
     // The number of the first probe after the part was last sent.
     uint64_t probe = 0;
   };
 
   // A worker's parts to one partition.
   struct Stream {
+    // The first open part whose sequence number is above `sequence`.
+    std::deque<Sent>::iterator After(uint64_t sequence);
+
     uint64_t sent = 0;
     uint64_t received = 0;
-    // The parts that have no reply yet, by sequence number.
-    std::map<uint64_t, Sent> open;
+    // The parts that have no reply yet, in order.
+    std::deque<Sent> open;
   };
 
-  void Write(uint32_t partition, uint64_t sequence, Sent& sent);
+  // Null if this link has no parts of that partition.
+  Stream* FindStream(uint32_t partition) const;
+  PendingPart PopQueued();
+  void Write(uint32_t partition, Sent& sent);
   void StartBatch();
   void Probe(bool audit);
   void MarkReceived(Stream& stream, uint64_t sequence);
@@ -104,12 +115,14 @@ class Link {
   size_t byte_budget_;
   bool shares_memory_ = false;
 
-  std::priority_queue<Queued> queue_;
+  // A heap.
+  std::vector<Queued> queue_;
   // Parts that take nothing from the byte budget.
-  std::queue<PendingPart> free_queue_;
+  std::deque<PendingPart> free_queue_;
   uint64_t offers_ = 0;
 
-  std::vector<Stream> streams_;
+  // By partition.
+  std::vector<std::unique_ptr<Stream>> streams_;
   size_t open_ = 0;
   size_t bytes_in_flight_ = 0;
   size_t bytes_since_probe_ = 0;

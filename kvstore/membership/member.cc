@@ -76,6 +76,12 @@ absl::StatusOr<Assignment> Member::AwaitStart(const WarningHandler& on_delay,
   return *core_.assignment();
 }
 
+void Member::SetStep(uint64_t step) {
+  uint64_t highest = step_.load(std::memory_order_relaxed);
+  while (highest < step && !step_.compare_exchange_weak(highest, step, std::memory_order_relaxed)) {
+  }
+}
+
 void Member::SetStage(proto::Stage stage) {
   const std::lock_guard lock(mutex_);
   core_.SetStage(stage, Clock::now());
@@ -87,9 +93,9 @@ void Member::SetNodeStats(proto::NodeStats node_stats) {
   core_.SetNodeStats(std::move(node_stats));
 }
 
-void Member::SetRebuilt(std::vector<proto::Rebuilt> rebuilt) {
+void Member::SetReplicaReport(size_t queue, ReplicaReport report) {
   const std::lock_guard lock(mutex_);
-  core_.SetRebuilt(std::move(rebuilt), Clock::now());
+  core_.SetReplicaReport(queue, std::move(report), Clock::now());
   wakeup_.Signal();
 }
 

@@ -5,7 +5,6 @@
 #include <mutex>
 #include <optional>
 #include <thread>
-#include <vector>
 
 #include "kvstore/base/progress.h"
 #include "kvstore/membership/member_core.h"
@@ -37,14 +36,16 @@ class Member {
   absl::StatusOr<Assignment> AwaitStart(const WarningHandler& on_delay,
                                         const InterruptCheck& check_interrupt = {});
 
-  void SetStep(uint64_t step) { step_.store(step, std::memory_order_relaxed); }
+  // The node's step is the highest that has been set.
+  void SetStep(uint64_t step);
+  uint64_t step() const { return step_.load(std::memory_order_relaxed); }
   void ReportProgress() { progress_.fetch_add(1, std::memory_order_relaxed); }
   // While the result lives, NoteProgress() on this thread is as ReportProgress().
   ProgressScope TrackProgress() { return ProgressScope(progress_); }
   ProgressTimes job_progress() const { return {job_progress_.load(), server_progress_.load()}; }
   void SetStage(proto::Stage stage);
   void SetNodeStats(proto::NodeStats node_stats);
-  void SetRebuilt(std::vector<proto::Rebuilt> rebuilt);
+  void SetReplicaReport(size_t queue, ReplicaReport report);
 
   // Readable when the membership has changed, until TakeMembership() gives the latest.
   zmq::pollitem_t ChangeItem() const { return membership_changed_.PollItem(); }

@@ -10,8 +10,8 @@ namespace {
 
 // The interval between heartbeats while a node waits for an answer that lets it start or end.
 constexpr Duration kEagerInterval = std::chrono::milliseconds(100);
-// Reports of rebuilt replicas wait this long, so that several share one change of membership.
-constexpr Duration kRebuiltDelay = std::chrono::milliseconds(20);
+// Reports on replicas wait this long, so that several share one change of membership.
+constexpr Duration kReplicaReportDelay = std::chrono::milliseconds(20);
 
 Duration FromMilliseconds(uint64_t count) {
   constexpr uint64_t kLongest = 10'000'000'000;
@@ -25,20 +25,21 @@ bool IsConsistent(const Assignment& assignment, proto::Role role) {
   };
   const auto is_placed = [&](const proto::Placement& each) {
     const auto is_other = [&](uint32_t rank) { return rank != each.primary() && is_server(rank); };
-    return is_server(each.primary()) && (!each.has_backup() || is_other(each.backup())) &&
+    return is_server(each.primary()) &&
+           (each.has_backup() ? is_other(each.backup()) : each.handover_since() == 0) &&
            (!each.has_learner() || is_other(each.learner()));
   };
   return assignment.rank <
              (role == proto::ROLE_WORKER ? assignment.workers() : assignment.servers()) &&
          job.initial_workers_size() == job.worker_incarnations_size() &&
          job.server_incarnations_size() == job.server_addresses_size() &&
-         !job.placements().empty() &&
+         job.queues() <= kMaxQueues && !job.placements().empty() &&
          std::all_of(job.placements().begin(), job.placements().end(), is_placed);
 }
 
 bool HaveSameShape(const Assignment& a, const Assignment& b) {
   return a.rank == b.rank && a.workers() == b.workers() && a.servers() == b.servers() &&
-         a.partitions() == b.partitions();
+         a.partitions() == b.partitions() && a.queues() == b.queues();
 }
 
 }  // namespace
@@ -110,7 +111,10 @@ std::optional<Message> MemberCore::Tick(Time now) {
   *heartbeat.mutable_node() = config_.node;
   heartbeat.set_expected_workers(config_.expected_workers);
   if (assignment_) heartbeat.set_epoch(assignment_->membership.epoch());
-  heartbeat.mutable_rebuilt()->Add(rebuilt_.begin(), rebuilt_.end());
+  for (const auto& [queue, report] : replica_reports_) {
+    heartbeat.mutable_rebuilt()->Add(report.rebuilt.begin(), report.rebuilt.end());
+    heartbeat.mutable_drained()->Add(report.drained.begin(), report.drained.end());
+  }
   if (own_end_) {
     heartbeat.set_error(std::string(own_end_->message()));
     heartbeat.set_error_code(own_end_->raw_code());
@@ -124,10 +128,11 @@ void MemberCore::SetStage(proto::Stage stage, Time now) {
   next_heartbeat_ = now;
 }
 
-void MemberCore::SetRebuilt(std::vector<proto::Rebuilt> rebuilt, Time now) {
-  rebuilt_ = std::move(rebuilt);
-  if (!rebuilt_.empty() && !outcome_)
-    next_heartbeat_ = std::min(next_heartbeat_, now + kRebuiltDelay);
+void MemberCore::SetReplicaReport(size_t queue, ReplicaReport report, Time now) {
+  if ((!report.rebuilt.empty() || !report.drained.empty()) && !outcome_) {
+    next_heartbeat_ = std::min(next_heartbeat_, now + kReplicaReportDelay);
+  }
+  replica_reports_[queue] = std::move(report);
 }
 
 void MemberCore::End(const absl::Status& status, Time now) {
@@ -153,7 +158,10 @@ Duration MemberCore::HeartbeatInterval() const {
   // more often.
   const Duration steady = std::max<Duration>(
       std::min(*liveness_, config_.timeout) / kHeartbeatsPerLiveness, std::chrono::milliseconds(1));
-  return own_end_ ? std::min(steady, kEagerInterval) : steady;
+  // A drained partition serves nobody until the scheduler hears of it.
+  const bool has_drained = std::ranges::any_of(
+      replica_reports_, [](const auto& each) { return !each.second.drained.empty(); });
+  return own_end_ || has_drained ? std::min(steady, kEagerInterval) : steady;
 }
 
 }  // namespace kvtrain

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <utility>
@@ -29,6 +31,12 @@ struct Assignment {
   size_t workers() const { return membership.worker_incarnations_size(); }
   size_t servers() const { return membership.server_addresses_size(); }
   size_t partitions() const { return membership.placements_size(); }
+  size_t queues() const { return std::max<size_t>(1, membership.queues()); }
+  // Partitions are placed round-robin on the servers, and each server's round-robin on its queues.
+  // A partition is in the same queue on every server that has a copy.
+  size_t QueueOf(size_t partition) const { return partition / servers() % queues(); }
+  // Numbers the queues of all servers.
+  size_t LinkTo(size_t server, size_t queue) const { return server * queues() + queue; }
   const proto::Placement& PlacementOf(size_t partition) const {
     return membership.placements(static_cast<int>(partition));
   }
@@ -41,6 +49,12 @@ struct Assignment {
   uint32_t rank = 0;
   uint64_t incarnation = 0;
   proto::Membership membership;
+};
+
+// What one of a server's queues has done, for as long as the scheduler has yet to act on it.
+struct ReplicaReport {
+  std::vector<proto::Rebuilt> rebuilt;
+  std::vector<proto::Drained> drained;
 };
 
 // When a node last heard that the job had advanced, in the two senses of proto::JobProgress.
@@ -67,8 +81,8 @@ class MemberCore {
   void SetNodeStats(proto::NodeStats node_stats) {
     *config_.node.mutable_node_stats() = std::move(node_stats);
   }
-  // Sets the replicas that this server has rebuilt as a learner, for the next heartbeat.
-  void SetRebuilt(std::vector<proto::Rebuilt> rebuilt, Time now);
+  // The heartbeats repeat it until the queue sets another.
+  void SetReplicaReport(size_t queue, ReplicaReport report, Time now);
   // This node has finished or, if `status` is an error, failed. Unavailable means that the cause
   // was the loss of another process, so that a launcher may start the job again.
   void End(const absl::Status& status, Time now);
@@ -92,7 +106,8 @@ class MemberCore {
   // Known once the scheduler has answered.
   std::optional<Duration> liveness_;
   Duration scheduler_timeout_;
-  std::vector<proto::Rebuilt> rebuilt_;
+  // By queue.
+  std::map<size_t, ReplicaReport> replica_reports_;
   Time last_heard_;
   Time last_tick_;
   Time next_heartbeat_;

@@ -2,14 +2,15 @@
 
 namespace kvtrain {
 
-ServerDialers::ServerDialers(Network& network, const proto::Membership& membership)
-    : network_(network), peers_(membership.server_addresses_size()) {
-  OnMembership(membership);
+ServerDialers::ServerDialers(Network& network, const Assignment& assignment)
+    : network_(network), queues_(assignment.queues()), peers_(assignment.servers() * queues_) {
+  OnMembership(assignment.membership);
 }
 
 void ServerDialers::OnMembership(const proto::Membership& membership) {
-  for (int server = 0; server < membership.server_addresses_size(); ++server) {
-    Peer& peer = peers_[server];
+  for (size_t link = 0; link < peers_.size(); ++link) {
+    Peer& peer = peers_[link];
+    const auto server = static_cast<int>(link / queues_);
     if (peer.incarnation == membership.server_incarnations(server)) continue;
     peer.incarnation = membership.server_incarnations(server);
     peer.address = membership.server_addresses(server);
@@ -17,15 +18,17 @@ void ServerDialers::OnMembership(const proto::Membership& membership) {
   }
 }
 
-void ServerDialers::Send(size_t server, const Message& message, bool silent) {
-  Peer& peer = peers_[server];
-  if (!peer.dialer) peer.dialer.emplace(network_.data, peer.address, /*queue_limit=*/0);
+void ServerDialers::Send(size_t link, const Message& message, bool silent) {
+  Peer& peer = peers_[link];
+  if (!peer.dialer) {
+    peer.dialer.emplace(network_.data, peer.address, /*max_waiting=*/0, link % queues_);
+  }
   if (silent) peer.dialer->Refresh();
   peer.dialer->Send(message);
 }
 
-bool ServerDialers::SharesMemory(size_t server) const {
-  const std::optional<Dialer>& dialer = peers_[server].dialer;
+bool ServerDialers::SharesMemory(size_t link) const {
+  const std::optional<Dialer>& dialer = peers_[link].dialer;
   return dialer && dialer->shares_memory();
 }
 

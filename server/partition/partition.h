@@ -41,6 +41,7 @@ class Partition {
 
   // Only a primary sends replies and writes checkpoint files.
   void Promote() { is_primary_ = true; }
+  void Demote() { is_primary_ = false; }
   bool is_primary() const { return is_primary_; }
 
   void Take(const Call& call, const proto::Part& part, const Bytes& frame);

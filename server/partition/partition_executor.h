@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -16,71 +15,60 @@
 
 namespace kvtrain {
 
+// What one of a server's queues works with.
 struct ServerResources {
-  // The bytes that values and optimizer state may take.
-  std::optional<uint64_t> memory;
-  size_t threads = 1;
-  // Calls job(0) to job(threads - 1) side by side, and waits for them. Without it they run in turn.
-  std::function<void(absl::FunctionRef<void(size_t)> job)> run_together;
+  size_t queue = 0;
+  // All of the server's queues share it.
+  std::shared_ptr<MemoryBudget> budget = std::make_shared<MemoryBudget>(std::nullopt);
   // Without it, requests that use files are refused.
   CheckpointOpRunner run_checkpoint_op;
   // How much of a snapshot is on its way to a learner at a time.
   size_t piece_bytes = 1 << 20;
+  // How many bytes of requests the queue's backups may have confirmed and not yet applied. Above 0,
+  // another thread should run the backlog.
+  size_t backlog_bytes = 0;
+  // Called by the backlog, once it has rebuilt a replica.
+  std::function<void()> on_rebuilt;
   Arena* arena = nullptr;
 };
 
-// Owns a server's replicas of partitions, and runs their requests on its threads. Each partition
-// stays on one thread.
+// Calls partition_of(index) for each of the batch's parts in turn, and gives the part to that
+// partition unless it is null.
+void GiveParts(const proto::RequestBatch& batch, std::span<const Bytes> frames,
+               absl::FunctionRef<Partition*(uint32_t)> partition_of);
+
+// Owns a queue's replicas of partitions, and collects the replies of those that are primaries.
 class PartitionExecutor {
  public:
-  PartitionExecutor(const proto::Membership& membership, ServerResources resources,
-                    ReplyBatcher& replies);
+  PartitionExecutor(const proto::Membership& membership, ServerResources resources);
   PartitionExecutor(const PartitionExecutor&) = delete;
   PartitionExecutor& operator=(const PartitionExecutor&) = delete;
 
+  const ServerResources& resources() const { return resources_; }
   size_t size() const { return partitions_.size(); }
-  // Null if this server has no replica of it. A caller may change a partition directly, or add or
-  // remove one, only while no request is enqueued.
+  // Null if this queue has no replica of it.
   Partition* Find(size_t index) const {
     return index < size() ? partitions_[index].get() : nullptr;
+  }
+  // Null unless this queue's replica takes workers' requests.
+  Partition* FindPrimary(size_t index) const {
+    Partition* const copy = Find(index);
+    return copy != nullptr && copy->is_primary() ? copy : nullptr;
   }
   // Adds the partition, empty, as it is when a job starts.
   Partition& Add(uint32_t index);
   void Remove(uint32_t index) { partitions_[index].reset(); }
 
-  // Queues the parts for which takes(partition) holds. The arguments must last until Run().
-  void Enqueue(const proto::RequestBatch& batch, std::span<const Bytes> frames,
-               absl::FunctionRef<bool(uint32_t)> takes);
-  // Runs the queued parts, and passes their replies to the ReplyBatcher.
-  void Run();
+  void MoveRepliesTo(ReplyBatcher& replies);
 
   // An error once this server's replicas may differ from the other servers'.
   absl::Status failure() const;
 
  private:
-  struct Job {
-    Partition& partition;
-    const Call& call;
-    const proto::Part& part;
-    Bytes frame;
-  };
-
-  struct Thread {
-    ThreadContext context;
-    std::vector<Job> jobs;
-  };
-
-  Thread& ThreadOf(uint32_t index);
-
   const proto::Membership at_start_;
   const ServerResources resources_;
-  ReplyBatcher& replies_;
-  MemoryBudget budget_;
-  std::deque<Thread> threads_;
+  ThreadContext context_;
   std::vector<std::unique_ptr<Partition>> partitions_;
-  // The requests that the queued parts belong to.
-  std::deque<Call> calls_;
-  size_t queued_bytes_ = 0;
 };
 
 }  // namespace kvtrain

@@ -13,7 +13,8 @@ namespace kvtrain {
 using CheckpointOpRunner = std::function<absl::StatusOr<std::string>(
     proto::Request::Action action, const std::string& task, const PartitionContents& contents)>;
 
-// What the partitions that one thread works on share.
+// What the partitions of one queue share. Backups run on a thread of their own, so they may use
+// `answers` never, and `failure` only in a load.
 struct ThreadContext {
   struct Answer {
     size_t rank;
@@ -25,7 +26,7 @@ struct ThreadContext {
   const CheckpointOpRunner& run_checkpoint_op;
   // For the frames of replies; it may be null.
   Arena* arena = nullptr;
-  Scratch scratch;
+  static inline thread_local Scratch scratch;
   // The partitions' replies, in order, until the executor takes them.
   std::vector<Answer> answers;
   // The error of a load that has left a partition half changed.

@@ -8,10 +8,12 @@
 
 #include "kvstore/membership/member_core.h"
 #include "server/partition/partition_executor.h"
+#include "server/replication/backlog.h"
 
 namespace kvtrain {
 
-// A server's side of replication as a backup or a learner: it applies what the primaries forward.
+// A queue's side of replication as a backup or a learner. It confirms what the primaries forward on
+// receipt, and leaves the work to its backlog. Nothing else may use a replica that lags.
 class Follower {
  public:
   // The arguments must outlive it, and OnMembership must follow each change of `assignment`.
@@ -20,16 +22,26 @@ class Follower {
   // Drops the copies that this server is no longer to have.
   void OnMembership();
 
-  // Enqueues the message's requests, so the message must last until the executor has run. Returns
-  // the receipt, or nothing if the sender has been removed from the job, which fences it off.
-  std::optional<Message> Take(const Message& message);
+  // Returns the receipt, or nothing if the sender has been removed from the job, which fences it
+  // off. Work must follow before any other call but Take.
+  std::optional<Message> Take(Message message);
+  // Adds what was taken to the backlog, and runs as much of that as is over its limit.
+  void Work();
 
-  // The replicas that have been rebuilt and that the scheduler has yet to confirm, if that list has
-  // changed.
-  std::optional<std::vector<proto::Rebuilt>> TakeRebuilt();
-  const absl::Status& failure() const { return failure_; }
+  // Whether the backlog has tasks for the partition, and CatchUp waits until it has none.
+  bool Lags(uint32_t partition) const { return backlog_.done() < last_task_[partition]; }
+  void CatchUp(uint32_t partition) { backlog_.RunThrough(last_task_[partition]); }
+  Backlog& backlog() { return backlog_; }
+
+  // Returns whether rebuilt() has changed since the last call.
+  bool UpdateRebuilt();
+  // The replicas that have been rebuilt, and that the scheduler has yet to confirm.
+  std::vector<proto::Rebuilt> rebuilt() const;
+  absl::Status failure() const { return backlog_.failure(); }
 
  private:
+  using SharedMessage = std::shared_ptr<const Message>;
+
   struct Source {
     uint64_t incarnation = 0;
     uint64_t received = 0;
@@ -40,25 +52,36 @@ class Follower {
   struct IncomingSnapshot {
     std::vector<uint64_t> section_bytes;
     uint64_t missing_bytes = 0;
+    // Only the backlog's tasks use these bytes.
     std::shared_ptr<std::vector<std::byte>> bytes = std::make_shared<std::vector<std::byte>>();
-    std::vector<Message> backlog;
+    std::vector<SharedMessage> later;
+  };
+
+  // A replica that this server has begun as a learner.
+  struct Rebuild {
+    uint64_t learner_since = 0;
+    // The task that completes it, once the whole snapshot is here.
+    uint64_t last_task = UINT64_MAX;
+    bool complete = false;
   };
 
   bool Follows(uint32_t partition, uint32_t primary) const;
-  void Apply(const Message& message, absl::FunctionRef<bool(uint32_t)> takes);
+  // Adds a task that applies the message to the partitions for which takes(partition) holds.
+  void Apply(const SharedMessage& message, absl::FunctionRef<bool(uint32_t)> takes);
   void TakePiece(const proto::ReplicationMessage& entry, const Bytes& frame);
-  absl::Status Complete(uint32_t partition, const IncomingSnapshot& incoming);
+  void Complete(uint32_t partition, const IncomingSnapshot& incoming);
 
   const Assignment& assignment_;
   PartitionExecutor& executor_;
   // By rank.
   std::vector<Source> sources_;
-  // Both are by partition. The second has the `learner_since` of each replica that this server has
-  // begun or completed as a learner.
+  std::vector<SharedMessage> taken_;
+  Backlog backlog_;
+  // These three are by partition.
+  std::vector<uint64_t> last_task_;
   std::map<uint32_t, IncomingSnapshot> incoming_;
-  std::map<uint32_t, uint64_t> learner_since_;
+  std::map<uint32_t, Rebuild> rebuilds_;
   bool rebuilt_changed_ = false;
-  absl::Status failure_;
 };
 
 }  // namespace kvtrain

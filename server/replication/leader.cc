@@ -6,18 +6,14 @@
 
 namespace kvtrain {
 
-Leader::Leader(const Assignment& assignment, PartitionExecutor& executor, size_t piece_bytes)
-    : assignment_(assignment),
-      executor_(executor),
-      piece_bytes_(piece_bytes),
-      snapshotted_(assignment.partitions()) {}
+Leader::Leader(const Assignment& assignment, PartitionExecutor& executor)
+    : assignment_(assignment), executor_(executor), snapshotted_(assignment.partitions()) {}
 
-bool Leader::Leads(uint32_t partition) const {
-  return assignment_.PlacementOf(partition).primary() == assignment_.rank;
-}
+bool Leader::Leads(uint32_t partition) const { return executor_.FindPrimary(partition) != nullptr; }
 
 template <typename Visit>
 void Leader::ForEachFollower(uint32_t partition, Visit visit) const {
+  if (!Leads(partition)) return;
   const proto::Placement& placement = assignment_.PlacementOf(partition);
   if (placement.has_backup()) visit(placement.backup());
   if (placement.has_learner() && snapshotted_[partition] == placement.learner_since()) {
@@ -35,7 +31,45 @@ void Leader::OnMembership(Time now) {
     transfer_.reset();
   }
   learners_wait_ = true;
+  UpdateHandovers();
   UpdateWorkers(now);
+}
+
+void Leader::UpdateHandovers() {
+  const size_t ended = std::erase_if(handovers_, [this](const auto& entry) {
+    return entry.second.since != assignment_.PlacementOf(entry.first).handover_since();
+  });
+  drained_changed_ |= ended > 0;
+  for (uint32_t partition = 0; partition < assignment_.partitions(); ++partition) {
+    const proto::Placement& placement = assignment_.PlacementOf(partition);
+    if (placement.handover_since() == 0 || placement.primary() != assignment_.rank ||
+        executor_.Find(partition) == nullptr) {
+      continue;
+    }
+    const auto stream = streams_.find(placement.backup());
+    handovers_.emplace(partition, Handover{placement.handover_since(),
+                                           stream == streams_.end() ? 0 : stream->second.sent()});
+  }
+}
+
+bool Leader::UpdateDrained() {
+  for (auto& [partition, handover] : handovers_) {
+    const auto stream = streams_.find(assignment_.PlacementOf(partition).backup());
+    const uint64_t received = stream == streams_.end() ? 0 : stream->second.received();
+    if (handover.drained || received < handover.last_sent) continue;
+    handover.drained = drained_changed_ = true;
+  }
+  return std::exchange(drained_changed_, false);
+}
+
+std::vector<proto::Drained> Leader::drained() const {
+  std::vector<proto::Drained> list;
+  for (const auto& [partition, handover] : handovers_) {
+    if (!handover.drained) continue;
+    list.emplace_back().set_partition(partition);
+    list.back().set_handover_since(handover.since);
+  }
+  return list;
 }
 
 void Leader::UpdateWorkers(Time now) {
@@ -83,7 +117,12 @@ void Leader::Forward(const Message& message, Time now) {
       if (part.has_frame()) ++next_frame;
     }
   }
-  for (auto& [server, forwarded] : batches) Send(server, std::move(forwarded.message), now);
+  for (auto& [server, forwarded] : batches) {
+    if (transfer_ && server == assignment_.PlacementOf(transfer_->partition).learner()) {
+      transfer_->lead += static_cast<int64_t>(forwarded.message.WireBytes());
+    }
+    Send(server, std::move(forwarded.message), now);
+  }
 }
 
 uint64_t Leader::Send(uint32_t server, Message message, Time now) {
@@ -106,8 +145,13 @@ void Leader::OnReceipt(const proto::ReplicationReceipt& receipt, Time now) {
 }
 
 // Requests go on flowing between the pieces, and the learner keeps them until it has the last.
+// Pieces keep pace with them, so it keeps no more than the snapshot's size and one backlog.
 void Leader::Rebuild(Time now) {
   if (transfer_) {
+    while (transfer_->next_section < transfer_->sections.size() &&
+           std::cmp_greater(transfer_->lead, executor_.resources().backlog_bytes)) {
+      SendPiece(now);
+    }
     const ReplicationStream& stream =
         streams_.at(assignment_.PlacementOf(transfer_->partition).learner());
     if (stream.received() < transfer_->piece) return;
@@ -128,7 +172,8 @@ void Leader::Rebuild(Time now) {
 }
 
 void Leader::SendPiece(Time now) {
-  auto& [partition, sections, next_section, next_byte, number] = *transfer_;
+  auto& [partition, sections, next_section, next_byte, number, lead] = *transfer_;
+  const size_t piece_bytes = executor_.resources().piece_bytes;
   Message message;
   proto::SnapshotPiece& piece = *message.header.mutable_replication()->mutable_piece();
   piece.set_partition(partition);
@@ -138,17 +183,18 @@ void Leader::SendPiece(Time now) {
   }
 
   Buffer frame;
-  std::byte* const out = frame.Prepare(piece_bytes_);
+  std::byte* const out = frame.Prepare(piece_bytes);
   size_t size = 0;
   for (; next_section < sections.size(); ++next_section, next_byte = 0) {
     const Bytes& section = sections[next_section];
-    const size_t count = std::min(piece_bytes_ - size, section.size() - next_byte);
+    const size_t count = std::min(piece_bytes - size, section.size() - next_byte);
     std::copy_n(section.data() + next_byte, count, out + size);
     size += count;
     next_byte += count;
     if (next_byte < section.size()) break;
   }
   message.frames.push_back(frame.Slice(0, size));
+  lead -= static_cast<int64_t>(size);
   number = Send(assignment_.PlacementOf(partition).learner(), std::move(message), now);
 }
 

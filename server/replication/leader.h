@@ -12,7 +12,7 @@
 
 namespace kvtrain {
 
-// A server's side of replication as a primary. It forwards every request that its partitions take
+// A queue's side of replication as a primary. It forwards every request that its partitions take
 // to their other replicas, which therefore go through the same states, and it holds each reply
 // until they have confirmed the request.
 class Leader {
@@ -23,7 +23,7 @@ class Leader {
   };
 
   // The arguments must outlive it, and OnMembership must follow each change of `assignment`.
-  Leader(const Assignment& assignment, PartitionExecutor& executor, size_t piece_bytes);
+  Leader(const Assignment& assignment, PartitionExecutor& executor);
 
   // Drops the streams to lost servers, and tells the partitions and their replicas who the workers
   // are.
@@ -31,14 +31,19 @@ class Leader {
   // Call it for each message of requests, in the order in which the partitions take them.
   void Forward(const Message& message, Time now);
   void OnReceipt(const proto::ReplicationReceipt& receipt, Time now);
-  // Sends a learner the next piece of its snapshot, if one is due. The executor's queue must be
-  // empty.
+  // Sends a learner the next piece of its snapshot, if one is due. The partitions must have taken
+  // all that was forwarded.
   void Rebuild(Time now);
 
   // Keeps replies back until every request that has been forwarded so far is confirmed.
   void Hold(std::vector<RoutedMessage> replies);
   // Replies that are ready to send, because every backup has the request that caused them.
   std::vector<RoutedMessage> Release();
+
+  // Returns whether drained() has changed since the last call.
+  bool UpdateDrained();
+  // The partitions that this server is handing over, and whose backups have all that they took.
+  std::vector<proto::Drained> drained() const;
 
   std::vector<Outgoing> Flush(Time now);
   Time NextFlush() const;
@@ -53,6 +58,15 @@ class Leader {
     size_t next_byte = 0;
     // The replication stream's number for the last piece sent.
     uint64_t piece = 0;
+    // How far the requests that the learner keeps meanwhile are ahead of the pieces, in bytes.
+    int64_t lead = 0;
+  };
+
+  struct Handover {
+    uint64_t since = 0;
+    // The number of the last message that the backup must have.
+    uint64_t last_sent = 0;
+    bool drained = false;
   };
 
   struct Held {
@@ -65,18 +79,21 @@ class Leader {
   template <typename Visit>
   void ForEachFollower(uint32_t partition, Visit visit) const;
   uint64_t Send(uint32_t server, Message message, Time now);
+  void UpdateHandovers();
   void UpdateWorkers(Time now);
   void SendPiece(Time now);
 
   const Assignment& assignment_;
   PartitionExecutor& executor_;
-  const size_t piece_bytes_;
   // By the receiver's rank. A stream ends only when the scheduler removes its receiver.
   std::map<uint32_t, ReplicationStream> streams_;
   // By partition: the `learner_since` of the latest learner whose snapshot has been taken.
   std::vector<uint64_t> snapshotted_;
   std::optional<Transfer> transfer_;
   bool learners_wait_ = false;
+  // By partition.
+  std::map<uint32_t, Handover> handovers_;
+  bool drained_changed_ = false;
   uint64_t turn_ = 0;
   std::deque<Held> held_;
 };

@@ -31,6 +31,7 @@ class ReplicationStream {
   Time NextProbe() const { return open_.empty() ? kNever : timer_.next(); }
   bool silent() const { return timer_.silent(); }
 
+  uint64_t sent() const { return sent_; }
   uint64_t received() const { return sent_ - open_.size(); }
   // The turn of the oldest message that the receiver has not confirmed.
   uint64_t OldestOpenTurn() const { return open_.empty() ? UINT64_MAX : open_.front().turn; }

@@ -34,6 +34,7 @@ class MemoryBudget {
 
   void Release(uint64_t held) { used_ -= held; }
 
+  uint64_t allowed() const { return allowed_; }
   // Whether any Reserve has failed.
   bool refused() const { return refused_; }
 

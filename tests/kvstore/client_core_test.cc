@@ -151,6 +151,17 @@ TEST_F(ClientCoreTest, OnlyTheWorkOfServersProlongsAWaitForASilentOne) {
   EXPECT_TRUE(client_.AwaitsSilentServer());
 }
 
+TEST_F(ClientCoreTest, APushAndAPullOfRowsLeaveAsTwoRequests) {
+  client_.Submit(Must(catalog_.ClaimTable("t", {.dim = 1})));
+  client_.Submit(Must(catalog_.Init("t", {})));
+  Settle();
+  client_.Submit(Must(catalog_.PushRows("t", std::nullopt, {})));
+  client_.Submit(Must(catalog_.PullAllRows("t", proto::Pull::ROW_COUNT)));
+  const std::vector<ClientCore::Outgoing> sent = client_.Flush(now_);
+  ASSERT_EQ(sent.size(), 1);
+  EXPECT_EQ(sent[0].message.header.requests().requests_size(), 2);
+}
+
 TEST(Stage, AProgramThatResumesIsReplaceableOnceItPassesABoundaryBetweenSteps) {
   StageTracker tracker(/*is_late=*/false);
   tracker.OnLoad();
@@ -182,8 +193,7 @@ TEST(Messages, HoldFourWholeChunksThroughSharedMemoryAndOneOtherwise) {
       if (turn == 4) client.Submit(Must(catalog.Pull("a", values, {})));
       for (const auto& [to, message] : client.Flush(Time())) {
         if (!message.frames.empty()) frames_out.push_back(message.frames.size());
-        const RoutedMessage arrived{"route", message, shared};
-        server.Accept({&arrived, 1}, Time());
+        server.Accept({"route", message, shared}, Time());
         server.Work(Time());
         for (const RoutedMessage& reply : server.TakeReplies()) {
           if (!reply.message.frames.empty()) frames_back.push_back(reply.message.frames.size());

@@ -36,12 +36,18 @@ class ScheduledJob {
     node.set_pid(incarnation);
     node.set_host(absl::StrCat("host", node.rank() / 2));
     node.set_phase(phase);
+    node.set_threads(threads + node.rank());
     if (working.contains(incarnation)) node.set_progress(++progress_);
     heartbeat.set_error_code(static_cast<uint32_t>(error_code));
     for (int index = 0; rebuilds && index < membership().placements_size(); ++index) {
       proto::Rebuilt& rebuilt = *heartbeat.add_rebuilt();
       rebuilt.set_partition(index);
       rebuilt.set_learner_since(membership().placements(index).learner_since());
+    }
+    for (int index = 0; drains && index < membership().placements_size(); ++index) {
+      proto::Drained& drained = *heartbeat.add_drained();
+      drained.set_partition(index);
+      drained.set_handover_since(membership().placements(index).handover_since());
     }
     return Send(incarnation, message);
   }
@@ -82,6 +88,10 @@ class ScheduledJob {
   absl::StatusCode error_code = absl::StatusCode::kAborted;
   // Whether learners say that their copies are complete.
   bool rebuilds = true;
+  // Whether primaries say that they are ready for their handovers.
+  bool drains = true;
+  // Server r has r more threads than this.
+  uint32_t threads = 1;
 
  private:
   static proto::Role RoleOf(uint64_t incarnation) {

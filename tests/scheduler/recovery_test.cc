@@ -33,11 +33,67 @@ TEST(Recovery, BackupsTakeOverAndARestartedServerGetsItsShare) {
   job.Kill(11);
   EXPECT_EQ(job.core->Report().exposed_partitions(), 48);
   job.heartbeating.insert(111);
-  job.Advance(3s);
-  EXPECT_THAT(Copies(job), ElementsAre(std::pair(48, 0), std::pair(0, 48)));
+  job.Advance(4s);
+  EXPECT_THAT(Copies(job), Each(std::pair(24, 24)));
   job.Kill(10);
   EXPECT_EQ(job.failure(), "");
   EXPECT_THAT(Copies(job), ElementsAre(std::pair(0, 0), std::pair(48, 0)));
+}
+
+TEST(Recovery, PlacementSettlesWithEveryPrimaryBackOnItsFirstServer) {
+  for (const int servers : {3, 4, 6}) {
+    ScheduledJob job({.workers = 1, .servers = servers, .replicas = 2});
+    job.Advance(1s);
+    for (const uint64_t lost : {11, 12}) {
+      job.Kill(lost);
+      job.Advance(3s);
+      job.heartbeating.insert(100 + lost);
+    }
+    job.Advance(20s);
+    const uint64_t epoch = job.membership().epoch();
+    job.Advance(20s);
+    EXPECT_EQ(job.membership().epoch(), epoch);
+    EXPECT_EQ(job.core->Report().exposed_partitions(), 0);
+    for (int index = 0; index < 48; ++index) {
+      const proto::Placement& placement = job.membership().placements(index);
+      EXPECT_EQ(placement.primary(), index % servers);
+      EXPECT_NE(placement.primary() / 2, placement.backup() / 2);
+    }
+  }
+}
+
+TEST(Recovery, AHandoverWaitsForItsPrimaryAndEndsWithEitherServer) {
+  for (const uint64_t lost : {10, 111}) {
+    ScheduledJob job({.workers = 1, .servers = 2, .replicas = 2});
+    job.drains = false;
+    job.Advance(1s);
+    job.Kill(11);
+    job.heartbeating.insert(111);
+    job.Advance(5s);
+    job.Restart();
+    job.Advance(1s);
+    EXPECT_NE(job.membership().placements(1).handover_since(), 0);
+    EXPECT_THAT(Copies(job), ElementsAre(std::pair(48, 0), std::pair(0, 48)));
+    job.Kill(lost);
+    EXPECT_EQ(job.failure(), "");
+    EXPECT_EQ(job.membership().placements(1).handover_since(), 0);
+    EXPECT_EQ(job.membership().placements(1).primary(), lost == 10 ? 1 : 0);
+  }
+}
+
+TEST(Queues, FollowTheServerWithFewestThreadsAndThePartitions) {
+  const auto queues = [](int servers, uint32_t threads, int partitions = 48) {
+    ScheduledJob job({.workers = 1, .servers = servers, .partitions = partitions});
+    job.threads = threads;
+    job.Advance(1s);
+    return job.membership().queues();
+  };
+  EXPECT_EQ(queues(1, 0), 1);
+  EXPECT_EQ(queues(2, 8), 8);
+  EXPECT_EQ(queues(8, 64), 6);
+  // With 32, the fullest queue would have two partitions all the same.
+  EXPECT_EQ(queues(1, 64), 24);
+  EXPECT_EQ(queues(8, 64, 1024), 16);
 }
 
 TEST(Recovery, LosingBothCopiesFailsTheJobAndSaysSo) {

@@ -2,6 +2,7 @@
 
 #include <fstream>
 
+#include "kvstore/membership/member_core.h"
 #include "tests/scheduler/job_fixture.h"
 #include "tests/support/files.h"
 
@@ -56,6 +57,7 @@ TEST(StateFile, OfVersionOneIsResumed) {
   job.Restart();
   const proto::Membership membership = job.SendHeartbeat(20).job().membership();
   EXPECT_EQ(membership.epoch(), 5);
+  EXPECT_EQ(Assignment{.membership = membership}.queues(), 1);
   EXPECT_THAT(membership.worker_incarnations(), ElementsAre(20, 0));
   EXPECT_THAT(membership.server_incarnations(), ElementsAre(110, 11));
   for (const proto::Placement& placement : membership.placements()) {

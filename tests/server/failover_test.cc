@@ -32,7 +32,8 @@ class Failover : public testing::Test {
   }
 
   void StartServer(size_t rank) {
-    servers_[rank].emplace(Args{"server", "--scheduler", address_, "--rank", std::to_string(rank)});
+    servers_[rank].emplace(Args{"server", "--scheduler", address_, "--rank", std::to_string(rank),
+                                "--server-threads=2"});
   }
 
   static void Kill(Program& victim) {
@@ -45,15 +46,15 @@ class Failover : public testing::Test {
     scheduler_.emplace(flags_ + Args{"--port", address_.substr(address_.rfind(':') + 1)});
   }
 
-  // Until server `rank` is the one last started, and has its share of the second copies.
+  // Until server `rank` is the one last started, and has its share of the primaries and backups.
   void AwaitRebuild(size_t rank) {
     ASSERT_TRUE(Eventually([&] {
       Program status({"status", "--scheduler", address_, "--json"});
       if (status.Wait() != 0) return false;
       const auto report = nlohmann::json::parse(status.out());
       const nlohmann::json& server = report["nodes"][1 + rank];
-      return server["pid"] == servers_[rank]->pid() && server["backups"] == 32 &&
-             report["exposed_partitions"] == 0;
+      return server["pid"] == servers_[rank]->pid() && server["primaries"] == 16 &&
+             server["backups"] == 16 && report["exposed_partitions"] == 0;
     }));
   }
 

@@ -12,8 +12,17 @@ void Auditor::OnDecision(const proto::Membership& membership) {
     const proto::Placement& placement = membership.placements(index);
     const size_t primary = membership.server_incarnations(static_cast<int>(placement.primary()));
     std::vector<size_t>& earlier = primaries_[index];
-    if (!earlier.empty() && earlier.back() != primary) ++tally_["takeovers"];
+    if (!earlier.empty() && earlier.back() != primary) {
+      ++tally_[std::ranges::count(membership.server_incarnations(), earlier.back()) > 0
+                   ? "handovers"
+                   : "takeovers"];
+      takeovers_.erase({index, primary});
+    }
     if (earlier.empty() || earlier.back() != primary) earlier.push_back(primary);
+    if (decided_.epoch() > 0 && decided_.placements(index).handover_since() != 0 &&
+        !placement.has_backup()) {
+      ++tally_["handovers cut short"];
+    }
     if (decided_.epoch() > 0 && decided_.placements(index).has_learner() &&
         placement.has_backup() && placement.backup() == decided_.placements(index).learner()) {
       ++tally_["rebuilt copies"];
@@ -28,11 +37,11 @@ void Auditor::OnDecision(const proto::Membership& membership) {
 }
 
 void Auditor::OnServerMembership(const ServerProcess& server) {
-  const ServerCore& core = *server.core();
+  const ServerCore& core = server.cores().front();
   const proto::Membership& known = core.assignment().membership;
   ASSERT_LE(known.epoch(), decided_.epoch()) << "an epoch was announced before it was synced";
   for (uint32_t index = 0; index < core.assignment().partitions(); ++index) {
-    const Partition* copy = core.Find(index);
+    const Partition* copy = server.Find(index);
     if (copy == nullptr || !copy->is_primary()) continue;
     const auto [takeover, is_new] = takeovers_.try_emplace({index, server.number()});
     for (size_t rank = 0; is_new && rank < core.assignment().workers(); ++rank) {
@@ -58,7 +67,7 @@ void Auditor::OnPartsTaken(const ServerProcess& server, const Message& message) 
       header.has_replication() ? header.replication().requests() : header.requests();
   for (const proto::Request& request : batch.requests()) {
     for (const proto::Part& part : request.parts()) {
-      const Partition* copy = server.core()->Find(part.partition());
+      const Partition* copy = server.Find(part.partition());
       if (copy == nullptr) continue;
       const Stream stream(part.partition(), copy->IncarnationOf(batch.rank()));
       ASSERT_LE(copy->ReceivedFrom(batch.rank()), sent_[stream]) << "a part was taken twice";
@@ -99,10 +108,10 @@ uint64_t Auditor::EpochOfRebuild(uint32_t partition) const {
 void Auditor::Acknowledge(const ServerProcess& server, Stream stream, uint64_t sequence) {
   const auto [partition, worker] = stream;
   const std::vector<size_t>& primaries = primaries_[partition];
-  const auto own = std::find(primaries.begin(), primaries.end(), server.number());
-  ASSERT_NE(own, primaries.end()) << "a server answers that was never the primary";
-  if (own + 1 != primaries.end()) {
-    const auto next = takeovers_.find({partition, own[1]});
+  const auto own = std::find(primaries.rbegin(), primaries.rend(), server.number());
+  ASSERT_TRUE(own != primaries.rend()) << "a server answers that was never the primary";
+  if (own != primaries.rbegin()) {
+    const auto next = takeovers_.find({partition, own[-1]});
     if (next != takeovers_.end() && next->second.contains(worker)) {
       ASSERT_LE(sequence, next->second[worker])
           << "partition " << partition << " has two primaries";
@@ -117,7 +126,8 @@ void Auditor::CheckKept(Stream stream, uint64_t sequence) const {
   const size_t rank = ranks_.at(worker);
   if (sequence == 0 || decided_.worker_incarnations(static_cast<int>(rank)) != worker) return;
   for (const ServerProcess* server : HoldersOf(partition)) {
-    const Partition* copy = server->core() ? server->core()->Find(partition) : nullptr;
+    if (server->Lags(partition)) continue;
+    const Partition* copy = server->Find(partition);
     ASSERT_TRUE(copy != nullptr && copy->IncarnationOf(rank) == worker &&
                 copy->ReceivedFrom(rank) >= sequence)
         << "server " << server->rank() << " lacks an acknowledged part of partition " << partition;

@@ -11,9 +11,10 @@ namespace kvtrain::sim {
 
 // Sees every event that could break one of these invariants, and fails the test if one has:
 // - no copy of a partition has taken more parts from a worker than that worker has sent;
-// - the primary and the backup that the scheduler has chosen have every acknowledged part;
-// - once a backup has taken over, the old primary acknowledges nothing new.
-// Values and staleness are checked by the workloads, at every reply.
+// - the primary and the backup that the scheduler has chosen have every acknowledged part, the
+// backup once its backlog is done;
+// - once a backup has taken over or been handed a partition, the old primary acknowledges nothing
+// new. Values and staleness are checked by the workloads, at every reply.
 class Auditor {
  public:
   explicit Auditor(Tally& tally) : tally_(tally) {}
@@ -55,7 +56,7 @@ class Auditor {
   // By partition and server process, the epoch at which that was last made a learner.
   std::map<std::pair<uint32_t, size_t>, uint64_t> learners_;
   // By partition and server process, and then by worker process: how many parts that server had
-  // received when it became the primary.
+  // received when it last became the primary.
   std::map<std::pair<uint32_t, size_t>, std::map<size_t, uint64_t>> takeovers_;
 };
 

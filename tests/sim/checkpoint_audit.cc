@@ -64,7 +64,7 @@ void CheckpointAudit::CheckLoaded(BlockingWorker& worker, const std::string& ext
       SCOPED_TRACE(absl::StrCat("server ", server->rank(), " after a load"));
       ++tally_["replicas loaded"];
       // A snapshot changes nothing, and its first section has the format of a partition's file.
-      const Sections snapshot = const_cast<Partition*>(server->core()->Find(partition))->Snapshot();
+      const Sections snapshot = const_cast<Partition*>(server->Find(partition))->Snapshot();
       const TensorFile file = Must(TensorFile::InMemory({snapshot[0].data(), snapshot[0].size()}));
       for (const Key* key : worker.catalog().DeclaredKeys()) {
         CheckPartition(file, partition, key->layout, extra);

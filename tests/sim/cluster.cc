@@ -51,6 +51,7 @@ class Simulation {
     workload_.options.byte_budget = size_t{1} << world_.random.Below(18);
     workload_.options.on_warning = [](const std::string& /*warning*/) {};
     workload_.options.timeout = std::chrono::duration_cast<std::chrono::milliseconds>(kTimeout);
+    world_.server_threads = 1 + Random(seed).Fork(4).Below(3);
     world_.crash_primary = std::bind_front(&Simulation::CrashPrimary, this);
     scheduler_.emplace(world_, shape_, disk_);
     for (int rank = 0; rank < shape_.servers; ++rank) Start(proto::ROLE_SERVER, rank);
@@ -126,6 +127,22 @@ class Simulation {
       --faults_left_;
       CrashScheduler();
     }
+    if (disk_ && std::exchange(epoch_, disk_->membership().epoch()) != disk_->membership().epoch())
+      DisturbHandover();
+  }
+
+  // Handovers are as brief, so a fault is aimed at one of their servers, or at the scheduler.
+  void DisturbHandover() {
+    const proto::Membership& job = disk_->membership();
+    const auto begun =
+        std::ranges::find(job.placements(), job.epoch(), &proto::Placement::handover_since);
+    if (begun == job.placements().end() || faults_in_calls_left_ == 0 || world_.Chance(2)) return;
+    --faults_in_calls_left_;
+    const auto rank = static_cast<int>(world_.Chance(2) ? begun->primary() : begun->backup());
+    After(world_.UpTo(50ms), [this, &server = *nodes_[job.server_incarnations(rank) - 1]] {
+      if (!scheduler_->alive() || !server.alive() || server.outcome()) return;
+      world_.Chance(5) ? CrashScheduler() : InjectFault(server);
+    });
   }
 
   // Faults at random times would too seldom fall within a gather, a save or a load.
@@ -295,6 +312,8 @@ class Simulation {
   // A process that the job cannot lose gets only one fault, so that short ones do not add up.
   std::set<size_t> faulted_;
   int never_replaced_ = 0;
+  // The last that the scheduler was seen to have synced.
+  uint64_t epoch_ = 0;
 };
 
 uint64_t NumberFromEnvironment(const char* name, uint64_t fallback) {
@@ -324,9 +343,10 @@ Tally ForManySeeds(const std::function<Outcome(uint64_t)>& run, uint64_t default
   }
   if (testing::Test::HasFailure()) return sum;
   std::cout << absl::StrJoin(sum, ", ", absl::PairFormatter(": ")) << "\n";
-  for (const char* kind : {"drops", "duplicates", "delays", "cuts", "one-way cuts", "pauses",
-                           "crashed servers", "crashed schedulers", "lost writes", "fenced servers",
-                           "takeovers", "rebuilt copies", "retries"}) {
+  for (const char* kind :
+       {"drops", "duplicates", "delays", "cuts", "one-way cuts", "pauses", "crashed servers",
+        "crashed schedulers", "lost writes", "fenced servers", "takeovers", "rebuilt copies",
+        "retries", "servers with several queues"}) {
     EXPECT_GT(sum[kind], 0) << kind;
   }
   // Both copies are lost only if one server crashes just as the scheduler gives up the other.

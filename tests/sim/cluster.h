@@ -46,8 +46,8 @@ struct Outcome {
 // 16 servers.
 size_t PickWorkers(uint64_t seed, size_t min_workers);
 
-// The seed picks the servers, partitions, replicas, byte budget and faults. Any other error, a
-// broken invariant or a job that does not end fails the test.
+// The seed picks the servers, queues, partitions, replicas, byte budget and faults. Any other
+// error, a broken invariant or a job that does not end fails the test.
 Outcome Simulate(uint64_t seed, const Workload& workload);
 
 // Calls run(seed) for many seeds, and checks that every kind of fault fired. KVTRAIN_SIM_SEEDS sets

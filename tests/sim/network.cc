@@ -17,7 +17,7 @@ FaultyNetwork::FaultyNetwork(Random random, Tally& tally)
   rates_ = {rate(0.25), rate(0.2), rate(0.3), rate(0.01)};
 }
 
-void FaultyNetwork::Send(size_t from, size_t to, const Message& message, Time now) {
+void FaultyNetwork::Send(size_t from, size_t to, const Message& message, Time now, size_t queue) {
   for (const uint64_t word :
        {uint64_t(now.time_since_epoch().count()), from, to, message.WireBytes()}) {
     trace_ = Scramble(trace_ ^ word);
@@ -40,18 +40,18 @@ void FaultyNetwork::Send(size_t from, size_t to, const Message& message, Time no
     ++tally_["drops"];
     return;
   }
-  Time arrival = std::max(connection.last_arrival, now + UpTo(latency_));
+  Time arrival = std::max(connection.last_arrival[queue], now + UpTo(latency_));
   if (happens(rates_.delay)) {
     arrival += UpTo(10 * latency_);
     ++tally_["delays"];
   } else {
-    connection.last_arrival = arrival;
+    connection.last_arrival[queue] = arrival;
   }
-  in_flight_.emplace(arrival, Delivery{from, to, OverTheWire(message)});
+  in_flight_.emplace(arrival, Delivery{from, to, queue, OverTheWire(message)});
   if (happens(rates_.duplicate)) {
     ++tally_["duplicates"];
     in_flight_.emplace(arrival + UpTo(random_.Below(2) == 0 ? latency_ : 3s),
-                       Delivery{from, to, OverTheWire(message)});
+                       Delivery{from, to, queue, OverTheWire(message)});
   }
 }
 

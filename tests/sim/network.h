@@ -22,12 +22,14 @@ class FaultyNetwork {
   struct Delivery {
     size_t from;
     size_t to;
+    // Between workers and servers: the queue whose connection it is.
+    size_t queue;
     absl::StatusOr<Message> message;
   };
 
   FaultyNetwork(Random random, Tally& tally);
 
-  void Send(size_t from, size_t to, const Message& message, Time now);
+  void Send(size_t from, size_t to, const Message& message, Time now, size_t queue = 0);
   Time NextArrival() const { return in_flight_.empty() ? kNever : in_flight_.begin()->first; }
   std::optional<Delivery> Receive(Time now);
 
@@ -49,7 +51,8 @@ class FaultyNetwork {
 
   struct Connection {
     Time cut_until;
-    Time last_arrival;
+    // By queue, since each has a connection of its own.
+    std::map<size_t, Time> last_arrival;
   };
 
   Duration UpTo(Duration longest) { return Duration(random_.Below(longest.count())); }

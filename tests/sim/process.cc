@@ -11,12 +11,13 @@ namespace {
 
 using namespace std::chrono_literals;
 
-MemberConfig ConfigOf(size_t number, proto::Role role, size_t rank) {
+MemberConfig ConfigOf(size_t number, proto::Role role, size_t rank, uint32_t threads) {
   MemberConfig config{.scheduler = "scheduler", .timeout = kTimeout};
   config.node.set_role(role);
   config.node.set_rank(rank);
   config.node.set_incarnation(number);
   config.node.set_pid(number);
+  config.node.set_threads(threads);
   config.node.set_host(std::to_string(rank % 3));
   return config;
 }
@@ -35,13 +36,13 @@ Time Process::NextTurn() const {
 void Process::TakeTurn() {
   for (; !inbox_.empty(); inbox_.pop_front()) {
     ASSERT_OK(inbox_.front().message);
-    OnMessage(inbox_.front().from, *inbox_.front().message);
+    OnMessage(inbox_.front().from, inbox_.front().queue, *inbox_.front().message);
   }
   next_step_ = Step();
 }
 
-void Process::Send(size_t to, const Message& message) {
-  world_.network.Send(number_, to, message, world_.now);
+void Process::Send(size_t to, const Message& message, size_t queue) {
+  world_.network.Send(number_, to, message, world_.now, queue);
 }
 
 SchedulerProcess::SchedulerProcess(World& world, const JobShape& shape,
@@ -62,7 +63,7 @@ void SchedulerProcess::Sync() {
   world_.auditor.OnDecision(disk_->membership());
 }
 
-void SchedulerProcess::OnMessage(size_t from, const Message& message) {
+void SchedulerProcess::OnMessage(size_t from, size_t /*queue*/, const Message& message) {
   core_.OnMessage(std::to_string(from), message, world_.now);
 }
 
@@ -79,14 +80,14 @@ Time SchedulerProcess::Step() {
 
 NodeProcess::NodeProcess(World& world, size_t number, proto::Role role, size_t rank)
     : Process(world, number),
-      member_(ConfigOf(number, role, rank), world.now + world.UpTo(300ms)),
+      member_(ConfigOf(number, role, rank, world.server_threads), world.now + world.UpTo(300ms)),
       role_(role),
       rank_(rank) {}
 
-void NodeProcess::OnMessage(size_t from, const Message& message) {
+void NodeProcess::OnMessage(size_t from, size_t queue, const Message& message) {
   if (outcome()) return;
   const std::optional<Assignment>& assignment = member_.assignment();
-  if (from != kScheduler) return assignment ? OnData(from, message) : void();
+  if (from != kScheduler) return assignment ? OnData(from, queue, message) : void();
   const uint64_t before = assignment ? assignment->membership.epoch() : 0;
   member_.OnMessage(message, world_.now);
   if (assignment && assignment->membership.epoch() != before) OnAssignment(*assignment);
@@ -98,47 +99,85 @@ Time NodeProcess::Step() {
   return std::min(next, member_.NextTick());
 }
 
-void NodeProcess::SendToServer(size_t server, const Message& message) {
-  Send(member_.assignment()->ServerIncarnation(server), message);
+void NodeProcess::SendToServer(size_t server, size_t queue, const Message& message) {
+  Send(member_.assignment()->ServerIncarnation(server), message, queue);
+}
+
+const ServerCore* ServerProcess::CoreOf(uint32_t partition) const {
+  if (cores_.empty() || partition >= cores_.front().assignment().partitions()) return nullptr;
+  return &cores_[cores_.front().assignment().QueueOf(partition)];
+}
+
+const Partition* ServerProcess::Find(uint32_t partition) const {
+  const ServerCore* core = CoreOf(partition);
+  return core == nullptr ? nullptr : core->Find(partition);
+}
+
+bool ServerProcess::Lags(uint32_t partition) const {
+  const Partition* copy = Find(partition);
+  return copy != nullptr && !copy->is_primary() && CoreOf(partition)->Lags(partition);
 }
 
 void ServerProcess::OnAssignment(const Assignment& assignment) {
-  if (core_) {
-    core_->OnMembership(assignment.membership, world_.now);
-  } else {
-    core_.emplace(assignment,
-                  ServerResources{.threads = 1 + world_.random.Below(3),
-                                  .run_checkpoint_op = workload_.run_checkpoint_op,
-                                  .piece_bytes = size_t{1024} << world_.random.Below(8)},
-                  world_.now);
+  for (uint32_t partition = 0; partition < assignment.partitions(); ++partition) {
+    if (assignment.PlacementOf(partition).primary() == rank() && Lags(partition)) {
+      ++world_.tally["takeovers with a backlog"];
+    }
+  }
+  for (ServerCore& core : cores_) core.OnMembership(assignment.membership, world_.now);
+  if (cores_.empty()) {
+    const bool lags = !world_.Chance(3);
+    ServerResources resources{.run_checkpoint_op = workload_.run_checkpoint_op,
+                              .piece_bytes = size_t{1024} << world_.random.Below(8),
+                              .backlog_bytes = lags ? size_t{4096} << random_.Below(8) : 0};
+    for (; resources.queue < assignment.queues(); ++resources.queue) {
+      cores_.emplace_back(assignment, resources, world_.now);
+    }
+    if (cores_.size() > 1) ++world_.tally["servers with several queues"];
   }
   world_.auditor.OnServerMembership(*this);
 }
 
-void ServerProcess::OnData(size_t from, const Message& message) {
+void ServerProcess::OnData(size_t from, size_t queue, const Message& message) {
+  ServerCore& core = cores_[queue];
   if (message.header.has_replication_receipt())
-    return core_->OnReplicationReceipt(message, world_.now);
-  const RoutedMessage routed{std::to_string(from), message};
-  core_->Accept({&routed, 1}, world_.now);
-  core_->Work(world_.now);
+    return core.OnReplicationReceipt(message, world_.now);
+  core.Accept({std::to_string(from), message}, world_.now);
+  core.Work(world_.now);
   world_.auditor.OnPartsTaken(*this, message);
 }
 
 Time ServerProcess::StepData() {
-  if (const absl::Status failure = core_->failure(); !failure.ok()) {
+  Time next = kNever;
+  for (size_t queue = 0; queue < cores_.size(); ++queue) next = std::min(next, StepQueue(queue));
+  return next;
+}
+
+Time ServerProcess::StepQueue(size_t queue) {
+  ServerCore& core = cores_[queue];
+  Backlog& backlog = core.backlog();
+  // A backlog mostly lags, but a rebuild should not take all the job's time.
+  const bool rebuilds = std::ranges::any_of(
+      core.assignment().membership.placements(),
+      [&](auto& each) { return each.has_learner() && each.learner() == rank(); });
+  if (random_.Below(rebuilds ? 4 : 40) == 0) backlog.RunThrough(backlog.done() + random_.Below(16));
+  if (const absl::Status failure = core.failure(); !failure.ok()) {
     // A server that the job has given up may get to a LOAD whose checkpoint has been pruned since.
     EXPECT_TRUE(workload_.run_checkpoint_op && !world_.auditor.IsInJob(*this)) << failure;
     member_.End(failure, world_.now);
   }
-  for (const auto& [server, message] : core_->Flush(world_.now)) SendToServer(server, message);
-  for (const auto& [route, message, shared] : core_->TakeReplies()) {
+  for (const auto& [server, message] : core.Flush(world_.now)) SendToServer(server, queue, message);
+  for (const auto& [route, message, shared] : core.TakeReplies()) {
     // A receipt may be for a worker that has since been replaced.
     if (route.empty()) continue;
     world_.auditor.OnReplies(*this, std::stoul(route), message);
-    Send(std::stoul(route), message);
+    Send(std::stoul(route), message, queue);
   }
-  if (auto rebuilt = core_->TakeRebuilt()) member_.SetRebuilt(*std::move(rebuilt), world_.now);
-  return core_->NextFlush();
+  if (auto report = core.TakeReplicaReport()) {
+    member_.SetReplicaReport(queue, *std::move(report), world_.now);
+  }
+  return std::min(core.NextFlush(),
+                  rebuilds && backlog.done() < backlog.added() ? world_.now + 50ms : kNever);
 }
 
 WorkerProcess::WorkerProcess(World& world, size_t number, size_t rank, const Workload& workload)
@@ -153,20 +192,22 @@ void WorkerProcess::OnAssignment(const Assignment& assignment) {
   OnStart(assignment);
 }
 
-void WorkerProcess::OnData(size_t from, const Message& message) {
+void WorkerProcess::OnData(size_t from, size_t queue, const Message& message) {
   const auto& servers = member_.assignment()->membership.server_incarnations();
   const auto server = std::find(servers.begin(), servers.end(), from);
   // A real worker has closed its connection to a server that has left the job.
   if (server == servers.end()) return;
-  const absl::Status taken = client_->OnMessage(server - servers.begin(), message, world_.now);
+  const size_t link = member_.assignment()->LinkTo(server - servers.begin(), queue);
+  const absl::Status taken = client_->OnMessage(link, message, world_.now);
   if (!taken.ok()) member_.End(taken, world_.now);
 }
 
 Time WorkerProcess::StepData() {
   MakeCalls();
-  for (const auto& [server, message] : client_->Flush(world_.now)) {
+  const size_t queues = member_.assignment()->queues();
+  for (const auto& [link, message] : client_->Flush(world_.now)) {
     world_.auditor.OnRequests(message);
-    SendToServer(server, message);
+    SendToServer(link / queues, link % queues, message);
   }
   const Time next_call = OnCompleted(std::exchange(client_->completed(), {}));
   EXPECT_OK(client_->CheckWait(next_call_, world_.now));

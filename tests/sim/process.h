@@ -34,6 +34,7 @@ struct World {
   FaultyNetwork network;
   Auditor& auditor;
   Tally& tally;
+  uint32_t server_threads = 1;
   // Lets a workload crash a partition's primary. It does nothing if that would lose a last copy.
   std::function<void(uint32_t partition)> crash_primary;
   Time now;
@@ -57,10 +58,10 @@ class Process {
   void TakeTurn();
 
  protected:
-  virtual void OnMessage(size_t from, const Message& message) = 0;
+  virtual void OnMessage(size_t from, size_t queue, const Message& message) = 0;
   // Returns when it next needs to run.
   virtual Time Step() = 0;
-  void Send(size_t to, const Message& message);
+  void Send(size_t to, const Message& message, size_t queue = 0);
 
   World& world_;
 
@@ -82,7 +83,7 @@ class SchedulerProcess final : public Process {
   void Crash() override;
 
  private:
-  void OnMessage(size_t from, const Message& message) override;
+  void OnMessage(size_t from, size_t queue, const Message& message) override;
   Time Step() override;
   void Sync();
 
@@ -108,15 +109,15 @@ class NodeProcess : public Process {
 
  protected:
   virtual void OnAssignment(const Assignment& assignment) = 0;
-  virtual void OnData(size_t from, const Message& message) = 0;
+  virtual void OnData(size_t from, size_t queue, const Message& message) = 0;
   virtual Time StepData() = 0;
-  void SendToServer(size_t server, const Message& message);
+  void SendToServer(size_t server, size_t queue, const Message& message);
 
   MemberCore member_;
   const char* activity_ = nullptr;
 
  private:
-  void OnMessage(size_t from, const Message& message) final;
+  void OnMessage(size_t from, size_t queue, const Message& message) final;
   Time Step() final;
 
   const proto::Role role_;
@@ -126,17 +127,29 @@ class NodeProcess : public Process {
 class ServerProcess final : public NodeProcess {
  public:
   ServerProcess(World& world, size_t number, size_t rank, const Workload& workload)
-      : NodeProcess(world, number, proto::ROLE_SERVER, rank), workload_(workload) {}
+      : NodeProcess(world, number, proto::ROLE_SERVER, rank),
+        workload_(workload),
+        random_(world.random.Fork(number)) {}
 
-  const std::optional<ServerCore>& core() const { return core_; }
+  // By queue; empty until the server has a membership.
+  const std::deque<ServerCore>& cores() const { return cores_; }
+  // Null if this server has no copy of it.
+  const Partition* Find(uint32_t partition) const;
+  // Whether the copy is a backup's, which has yet to apply some of what it has confirmed.
+  bool Lags(uint32_t partition) const;
 
  private:
   void OnAssignment(const Assignment& assignment) override;
-  void OnData(size_t from, const Message& message) override;
+  void OnData(size_t from, size_t queue, const Message& message) override;
   Time StepData() override;
 
+  Time StepQueue(size_t queue);
+  const ServerCore* CoreOf(uint32_t partition) const;
+
   const Workload& workload_;
-  std::optional<ServerCore> core_;
+  // Decides when the backlogs run.
+  Random random_;
+  std::deque<ServerCore> cores_;
 };
 
 // Drives a worker's ClientCore. A subclass makes the calls.
@@ -160,7 +173,7 @@ class WorkerProcess : public NodeProcess {
 
  private:
   void OnAssignment(const Assignment& assignment) final;
-  void OnData(size_t from, const Message& message) final;
+  void OnData(size_t from, size_t queue, const Message& message) final;
   Time StepData() final;
 
   uint64_t retries_ = 0;

@@ -251,7 +251,10 @@ class SyncJob {
 };
 
 TEST(Simulator, SyncPullsMatchTheSequentialReference) {
-  ForManySeeds([](uint64_t seed) { return SyncJob(seed).Run(); });
+  Tally fired = ForManySeeds([](uint64_t seed) { return SyncJob(seed).Run(); });
+  for (const char* kind : {"handovers", "handovers cut short", "takeovers with a backlog"}) {
+    EXPECT_GT(fired[kind], 0) << kind;
+  }
 }
 
 TEST(Simulator, ASeedReplaysExactly) {
