@@ -193,14 +193,14 @@ void EncodeDifferences(const float* exact, size_t count, float* view, void* out)
 }
 
 void StreamBytes(const void* from, size_t bytes, void* out) {
-  const hn::ScalableTag<uint32_t> d;
-  const size_t step = hn::Lanes(d) * sizeof(uint32_t);
+  const size_t step = hn::Lanes(hn::ScalableTag<uint32_t>()) * sizeof(uint32_t);
   const auto* source = static_cast<const char*>(from);
   auto* target = static_cast<char*>(out);
   // Whole cache lines are written at a time.
   size_t i = std::min(bytes, -reinterpret_cast<uintptr_t>(out) % std::max(step, kRunBytes));
   std::copy_n(source, i, target);
   const auto copy_vector = [=](size_t at) HWY_ATTR {
+    const hn::ScalableTag<uint32_t> d;
     HWY_ALIGN uint32_t lanes[hn::MaxLanes(d)];
     std::memcpy(lanes, source + at, step);
     hn::Stream(hn::Load(d, lanes), d, reinterpret_cast<uint32_t*>(target + at));

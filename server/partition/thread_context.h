@@ -13,8 +13,8 @@ namespace kvtrain {
 using CheckpointOpRunner = std::function<absl::StatusOr<std::string>(
     proto::Request::Action action, const std::string& task, const PartitionContents& contents)>;
 
-// What the partitions of one queue share. Backups run on a thread of their own, so they may use
-// `answers` never, and `failure` only in a load.
+// What the partitions of one queue share. Its backups run on another thread, so they must not use
+// `answers`, and may use `failure` only in a load.
 struct ThreadContext {
   struct Answer {
     size_t rank;
