@@ -160,7 +160,7 @@ TEST(Roles, MalformedMessagesAreRefusedAndStopNobody) {
 }
 
 TEST(Roles, AFastPusherBlocksRatherThanPilingUpBehindAStoppedServer) {
-  const ProcessCluster cluster(1);
+  const ProcessCluster cluster(1, {"--server-threads=1"});
   const auto kv = cluster.Join(0, "dist_async");
   const Floats gradient(kMebibyte / 4, -1);
   ASSERT_OK(kv->set_optimizer(optim::SGD{.lr = 1}));
@@ -182,7 +182,7 @@ TEST(Roles, AFastPusherBlocksRatherThanPilingUpBehindAStoppedServer) {
 }
 
 TEST(Roles, MemoryIsFlatOverAMillionRequests) {
-  const ProcessCluster cluster(1);
+  const ProcessCluster cluster(1, {"--server-threads=2"});
   const auto kv = cluster.Join(0);
   ASSERT_OK(kv->set_optimizer(optim::SGD{.lr = 1}));
   std::vector<std::string> keys(100);
@@ -205,7 +205,8 @@ TEST(Roles, MemoryIsFlatOverAMillionRequests) {
 }
 
 TEST(Roles, MemoryFollowsTheRowsTouched) {
-  const ProcessCluster cluster(1);
+  // Resident memory counts a worker's shared page once for each queue that maps it.
+  const ProcessCluster cluster(1, {"--server-threads=1"});
   const auto kv = cluster.Join(0);
   ASSERT_OK(kv->set_optimizer(optim::SGD{.lr = 1}));
   const size_t before = ResidentBytes(cluster.server.pid());

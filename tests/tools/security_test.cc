@@ -17,13 +17,14 @@ using testing::Not;
 const std::string kSecret = "0123456789abcdef-right";
 
 // Whether a peer with these credentials gets any answer at all.
-bool GetsAnswer(const std::string& address, const Credentials& credentials, Duration timeout) {
-  Channel channel(Channel::Purpose::kData, credentials);
-  Dialer peer(channel, address, 1);
+bool GetsAnswer(const nlohmann::json& node, const Credentials& credentials, Duration timeout) {
+  Network network(credentials);
+  Dialer peer(node["role"] == "server" ? network.data : network.control, node["address"], 1);
   Message query;
   query.header.mutable_status_query();
   peer.Send(query);
-  return Eventually([&] { return peer.Receive().has_value(); }, timeout);
+  return Eventually([&] { return peer.Receive().value_or(absl::UnavailableError("")).ok(); },
+                    timeout);
 }
 
 TEST(Security, TheRightfulUserIsToldWhatIsWrongWithTheSecret) {
@@ -91,9 +92,9 @@ TEST(Security, ALocalJobIsClosedToOthersButNotToItsOwner) {
   for (const nlohmann::json status = job.Status(); const nlohmann::json& node : status["nodes"]) {
     if (node["role"] == "worker") continue;
     const bool same_host = node["role"] == "server";
-    EXPECT_TRUE(GetsAnswer(node["address"], {secret, same_host}, 60s));
-    EXPECT_FALSE(GetsAnswer(node["address"], {kSecret, same_host}, 300ms));
-    EXPECT_FALSE(GetsAnswer(node["address"], {}, 300ms));
+    EXPECT_TRUE(GetsAnswer(node, {secret, same_host}, 60s));
+    EXPECT_FALSE(GetsAnswer(node, {kSecret, same_host}, 300ms));
+    EXPECT_FALSE(GetsAnswer(node, {}, 300ms));
   }
   for (const pid_t pid : job.launcher().Family()) {
     EXPECT_THAT(ReadFile(absl::StrCat("/proc/", pid, "/cmdline")), Not(HasSubstr(secret)));
