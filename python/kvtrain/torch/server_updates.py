@@ -139,7 +139,6 @@ class ServerUpdates:
         """`changed` is what `finish_check` has returned for this step."""
         compares = self._kv.num_workers > 1 and not self._is_asynchronous
         digest = digest_of(changed)
-        digests = self._collectives.rows_async("changes", [1, digest]) if compares else None
         dense = [slot for slot in contributions if slot.active and not slot.sparse]
         pairs = [(contributions.pop(slot), slot.parameter) for slot in dense]
         for contribution in contributions.values():
@@ -148,6 +147,8 @@ class ServerUpdates:
         sparse = [slot for slot in contributions if slot.active]
         for slot in sparse:
             self._pull_changed_rows(slot)
+        # After those pulls, so that no worker sends its next changes while another still pulls.
+        digests = self._collectives.rows_async("changes", [1, digest]) if compares else None
         exchange.wait()
         self._stepped.update(dense, sparse)
         written = zip(dense, exchange.checksums(), strict=True)
