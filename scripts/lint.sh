@@ -35,6 +35,7 @@ mapfile -t batches < <(grep -o '"file": ".*/Unity/.*\.cxx"' build/tidy/compile_c
 batched() { sed -n "s|^#include \"$(pwd -P)/\(.*\)\"|\1|p" "${batches[@]}"; }
 {
   printf '%s\0' "${batches[@]}"
-  files '*.cc' ':!python' | grep -zvxFf <(batched)
+  # The stand-in needs CUDA's headers, which that preset goes without.
+  files '*.cc' ':!python' ':!tests/cuda' | grep -zvxFf <(batched)
 } | tidy build/tidy
 files 'python/*.cc' | tidy build/python
