@@ -81,6 +81,8 @@ void EncodeQueue::Run() {
     if (stopping_) return;
     std::shared_ptr<Operation> operation = held_.front();
     Key* const key = operation->key;
+    // Now, because a key whose declaration fails is gone once the driver has answered.
+    if (key != nullptr) --key->held_operations;
     lock.unlock();
     if (const auto encode = std::exchange(operation->encode, std::nullopt)) {
       const EncodeCounts counts = encode->readback->Finish(encode->out);
@@ -91,7 +93,6 @@ void EncodeQueue::Run() {
     // It fails only once the job has ended, which every wait then reports.
     driver_.Submit(std::exchange(operation, nullptr)).IgnoreError();
     lock.lock();
-    if (key != nullptr) --key->held_operations;
     held_.pop_front();
     ++passed_on_;
     changed_.notify_all();
