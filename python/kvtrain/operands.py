@@ -82,8 +82,6 @@ class Backend:
 
     def __init__(self, call: str, *operands: Value) -> None:
         arrays = [each.rows if isinstance(each, RowSparse) else each for each in operands]
-        for each in filter(is_tensor, arrays):
-            check_tensor(each, f"{call}: an operand")
         devices = sorted(
             {str(each.device) if is_tensor(each) else "cpu" for each in arrays if each is not None}
         )
@@ -92,6 +90,8 @@ class Backend:
         self._device = devices[0] if devices else "cpu"
         if self._device != "cpu" and not self._device.startswith("cuda"):
             raise TypeError(f"{call}: the operands are on {self._device}, not a CPU or a CUDA GPU")
+        for each in filter(is_tensor, arrays):
+            check_tensor(each, f"{call}: an operand")
         self._torch: Any = sys.modules["torch"] if any(map(is_tensor, arrays)) else None
 
     def floats(self, value: Value, label: str) -> Value:

@@ -39,7 +39,7 @@ def freed(tensor, _):
 # By what the error says of them.
 UNREADABLE = {
     "DTensor": lambda tensor, mesh: distribute_tensor(tensor, mesh, [Shard(0)]),
-    "meta device": lambda tensor, _: tensor.to("meta"),
+    "meta": lambda tensor, _: tensor.to("meta"),
     "FakeTensor": lambda tensor, _: FakeTensorMode().from_tensor(tensor),
     "TwoTensor": lambda tensor, _: TwoTensor(tensor, tensor.clone()),
     "memory freed": freed,
@@ -60,7 +60,6 @@ def test_a_tensor_with_no_values_of_its_own_is_refused_by_every_call(kv, mesh, k
     kv.init("w", ones)
     kv.init("rows", ones, row_sparse=True)
     table, module = kv.table("t", 2), kvt.Embedding(kv, "e", 2)
-    matrix = ones.to_sparse_csr()
     calls = [
         lambda: kv.init("new", odd),
         lambda: kv.push("w", odd),
@@ -77,7 +76,7 @@ def test_a_tensor_with_no_values_of_its_own_is_refused_by_every_call(kv, mesh, k
         lambda: table.pull([0, 1], out=odd),
         lambda: table.push([0, 1], odd),
         lambda: table.replace([0, 1], odd),
-        lambda: ops.dot(matrix, odd),
+        lambda: ops.coalesce(RowSparse([0, 1], odd)),
         lambda: module(odd_ids),
     ]
     for call in calls:
