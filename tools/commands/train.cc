@@ -205,6 +205,9 @@ absl::Status RunTrain(const Arguments& arguments) {
   KVTRAIN_TRY(CheckDataExists(request.data));
   if (WantsCluster(arguments)) return RelaunchAsCluster(arguments, settings);
 
+  // Through shared memory there is no transfer to hide, and reading rows twice costs time.
+  options.prefetches =
+      !settings.scheduler.empty() && !(settings.same_host && settings.shares_memory);
   options.threads = arguments.IfGiven("threads", FLAGS_threads)
                         .value_or(CoresPerWorker(settings.local_workers.value_or(1)));
   KVTRAIN_ASSIGN(const std::unique_ptr<ComputeGroup> computes,

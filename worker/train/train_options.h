@@ -19,6 +19,8 @@ struct TrainOptions {
   size_t batch_size = 64;
   uint64_t seed = 0;
   TableOptions tables = {};
+  // Fetches each batch's rows during the batch before. Results do not depend on it.
+  bool prefetches = true;
 
   loop::RunFolder folder = {};
   // These three are as in loop::RunSpec.

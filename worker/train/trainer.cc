@@ -72,7 +72,7 @@ absl::StatusOr<double> ModelTrainer::Step(const loop::RunProgress& before,
       LearningRate(static_cast<double>(before.epoch * steps_per_epoch_) +
                    static_cast<double>(before.batches) / store_.num_workers())));
   statistics_->Count(batch_.examples.size());
-  model_->Expect(batch_.upcoming);
+  if (options_.prefetches) model_->Expect(batch_.upcoming);
   return model_->Step(*batch_.data, batch_.examples, before.steps);
 }
 
