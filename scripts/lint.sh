@@ -35,7 +35,10 @@ mapfile -t batches < <(grep -o '"file": ".*/Unity/.*\.cxx"' build/tidy/compile_c
 batched() { sed -n "s|^#include \"$(pwd -P)/\(.*\)\"|\1|p" "${batches[@]}"; }
 {
   printf '%s\0' "${batches[@]}"
-  # The stand-in needs CUDA's headers, which that preset goes without.
   files '*.cc' ':!python' ':!tests/cuda' | grep -zvxFf <(batched)
 } | tidy build/tidy
 files 'python/*.cc' | tidy build/python
+# The stand-in needs CUDA's headers, so only a build that has found them can name its commands.
+if grep -q /tests/cuda/ build/release/compile_commands.json; then
+  files 'tests/cuda/*.cc' | tidy build/release
+fi

@@ -54,7 +54,9 @@ absl::Status RowRoutes::Assign(const KeyLayout& layout, std::span<const uint64_t
     grouped_[starts_[distinct_places[i].partition] + distinct_places[i].index] = distinct[i];
   }
   for (Place& place : places_) place = distinct_places[place.index];
-  ids_.assign(ids.begin(), ids.end());
+  // Unlike assign, resize leaves room for a slightly larger batch.
+  ids_.resize(ids.size());
+  std::ranges::copy(ids, ids_.begin());
   return absl::OkStatus();
 }
 
