@@ -88,7 +88,7 @@ absl::StatusOr<ServerCore::Verdict> ServerCore::Admit(const proto::Header& heade
 
 void ServerCore::Accept(RoutedMessage routed, Time now) {
   if (!failure_.ok()) return;
-  auto& [route, message, shared] = routed;
+  auto [route, message, shared] = std::move(routed);
   if (message.header.has_replication()) {
     if (std::optional<Message> receipt = follower_.Take(std::move(message))) {
       answers_.push_back({route, *std::move(receipt)});

@@ -21,7 +21,7 @@ absl::Status CheckRowIds(const KeyLayout& layout, std::span<const uint64_t> ids)
 }  // namespace
 
 absl::Status RowRoutes::Assign(const KeyLayout& layout, std::span<const uint64_t> ids) {
-  if (const absl::Status status = CheckRowIds(layout, ids); !status.ok()) {
+  if (absl::Status status = CheckRowIds(layout, ids); !status.ok()) {
     Assign(layout, {}).IgnoreError();
     return status;
   }

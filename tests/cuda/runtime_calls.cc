@@ -60,8 +60,9 @@ cudaError_t Free(void* memory) {
     return cudaErrorInvalidValue;
   }
   ++gpus->counts[Gpus::Current()].frees;
-  mmap(memory, freed.mapped().bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
-  return cudaSuccess;
+  const void* const unreadable =
+      mmap(memory, freed.mapped().bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+  return unreadable == memory ? cudaSuccess : cudaErrorUnknown;
 }
 
 size_t HashOf(const void* memory, size_t bytes) {
