@@ -3,6 +3,7 @@ kvtrain_library(kvstore
     base/arena.cc
     base/exit_status.cc
     base/id_merger.cc
+    blob/blob.cc
     blob/folder_lock.cc
     blob/output_file.cc
     checkpoint/checkpoint_group.cc

@@ -36,9 +36,11 @@ std::string ShardPrefix(const KeyLayout& layout, uint64_t chunk) {
   return absl::StrCat(EscapedName(layout.name()), "/", chunk, "/");
 }
 
-void ShardCounters::AddTo(SafetensorsWriter& file, const std::string& prefix) const {
-  file.AddCounters(prefix + "counters", {optimizer_kind, state_values, optimizer_steps, changes,
-                                         first_version, broadcast_kind});
+void AddCounters(const ShardCounters& counters, SafetensorsWriter& file,
+                 const std::string& prefix) {
+  file.AddCounters(prefix + "counters",
+                   {counters.optimizer_kind, counters.state_values, counters.optimizer_steps,
+                    counters.changes, counters.first_version, counters.broadcast_kind});
 }
 
 absl::StatusOr<SavedShard> SavedShard::Read(const TensorFile& file, const KeyLayout& layout,

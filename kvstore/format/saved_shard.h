@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "kernels/portable.h"
 #include "kvstore/format/safetensors.h"
+#include "kvstore/format/shard_image.h"
 #include "kvstore/format/tensor_file.h"
 #include "kvstore/wire/key_layout.h"
 
@@ -24,19 +25,7 @@ std::string ShardPrefix(const KeyLayout& layout, uint64_t chunk);
 // The type in which a key's values and optimizer state are kept.
 inline const char* WorkingType(const KeyLayout& layout) { return layout.doubles() ? "F64" : "F32"; }
 
-struct ShardCounters {
-  void AddTo(SafetensorsWriter& file, const std::string& prefix) const;
-
-  uint64_t optimizer_kind = 0;
-  // How many values of optimizer state follow the chunk, or each row.
-  uint64_t state_values = 0;
-  uint64_t optimizer_steps = 0;
-  // A chunk's version, or the steps that rows have taken.
-  uint64_t changes = 0;
-  // For a chunk: the version of its first values, and what `broadcast` holds.
-  uint64_t first_version = 0;
-  uint64_t broadcast_kind = 0;
-};
+void AddCounters(const ShardCounters& counters, SafetensorsWriter& file, const std::string& prefix);
 
 // Rows of equal size and their ids, in no particular order.
 struct SavedRows {

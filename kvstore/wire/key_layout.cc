@@ -11,6 +11,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "kernels/cpu/normal.h"
+#include "kernels/half.h"
 #include "kvstore/base/status.h"
 #include "kvstore/wire/limits.h"
 
@@ -32,6 +33,7 @@ std::string DescribeSpec(const KeySpec& spec) {
   if (spec.min_count() != 0) absl::StrAppend(&text, ", min_count ", spec.min_count());
   if (spec.ttl_steps() != 0) absl::StrAppend(&text, ", ttl_steps ", spec.ttl_steps());
   if (spec.max_rows() != 0) absl::StrAppend(&text, ", max_rows ", spec.max_rows());
+  if (spec.row_dtype() == proto::ENCODING_BFLOAT16) absl::StrAppend(&text, ", stored as bf16");
   if (spec.layout() == KeySpec::TABLE) {
     return absl::StrCat(text, ", ", absl::AsciiStrToLower(KeySpec::RowInit_Name(spec.row_init())),
                         " ", spec.init_scale(), ", seed ", spec.seed(), ")");
@@ -66,13 +68,18 @@ absl::Status CheckSettings(const KeySpec& spec) {
     return Invalid("a shape has at most ", kMaxDimensions, " dimensions");
   }
   if (spec.layout() == KeySpec::TABLE) {
-    if (spec.dtype() != proto::ENCODING_FLOAT32) return Invalid("a table holds fp32");
+    if (spec.dtype() != proto::ENCODING_FLOAT32) return Invalid("a table travels as fp32");
+    if (spec.row_dtype() != proto::ENCODING_FLOAT32 &&
+        spec.row_dtype() != proto::ENCODING_BFLOAT16) {
+      return Invalid("a table's rows are stored as fp32 or bf16");
+    }
     if (std::isfinite(spec.init_scale()) && spec.init_scale() >= 0) return absl::OkStatus();
     return Invalid("init_scale must be finite and at least 0, not ", spec.init_scale());
   }
   if (spec.min_count() != 0 || spec.ttl_steps() != 0 || spec.max_rows() != 0) {
     return Invalid("only a table admits and drops rows");
   }
+  if (spec.row_dtype() != proto::ENCODING_FLOAT32) return Invalid("only a table has a row type");
   if (spec.layout() == KeySpec::COLLECTION) return CheckCollectionTables(spec);
   if (spec.layout() == KeySpec::ROW_SPARSE && spec.shape().empty()) {
     return Invalid("a row-sparse key needs a shape");
@@ -204,9 +211,14 @@ void KeyLayout::FirstRow(uint64_t id, std::byte* row) const {
   }
   Random random = Random(spec_.seed()).Fork(name_hash_).Fork(id);
   if (spec_.row_init() == KeySpec::NORMAL) {
-    return cpu::DrawNormal(random, spec_.init_scale(), row_width_, row);
+    cpu::DrawNormal(random, spec_.init_scale(), row_width_, row);
+  } else {
+    for (size_t i = 0; i < row_width_; ++i) StoreAt(row, i, random.Uniform(spec_.init_scale()));
   }
-  for (size_t i = 0; i < row_width_; ++i) StoreAt(row, i, random.Uniform(spec_.init_scale()));
+  if (!has_bf16_rows()) return;
+  for (size_t i = 0; i < row_width_; ++i) {
+    StoreAt(row, i, ToFloat(ToBFloat16(LoadAt<float>(row, i))));
+  }
 }
 
 }  // namespace kvtrain

@@ -70,6 +70,11 @@ class KeyLayout {
 
   // Row-sparse keys and tables.
   size_t row_width() const { return row_width_; }
+  bool has_bf16_rows() const { return spec_.row_dtype() == proto::ENCODING_BFLOAT16; }
+  // The bytes in which a row's values are stored. Its optimizer state follows, in the working type.
+  size_t RowValueBytes() const {
+    return has_bf16_rows() ? row_width_ * sizeof(uint16_t) : WorkingBytes(row_width_);
+  }
   uint32_t PartitionOfRow(uint64_t id) const {
     if (!is_table()) return PartitionOfChunk(id / rows_per_chunk_);
     return static_cast<uint32_t>(((Scramble(id ^ name_hash_) >> 32) * partitions_) >> 32);
@@ -80,7 +85,8 @@ class KeyLayout {
   // A partition's share of a table's max_rows.
   uint64_t MaxRowsIn(uint32_t partition) const;
   absl::Status CheckRow(uint64_t id) const;
-  // Writes the working values that a row has before its first push.
+  // Writes the working values that a row has before its first push. The stored type holds them
+  // exactly.
   void FirstRow(uint64_t id, std::byte* row) const;
 
  private:

@@ -73,6 +73,8 @@ void ToProto(const PullSpec& pull, proto::Pull& out) {
   out.set_subject(pull.subject);
   out.set_encoding(static_cast<proto::Encoding>(pull.encoding));
   out.set_wants_codec(pull.wants_codec);
+  if (pull.after) out.set_after(*pull.after);
+  out.set_limit(pull.limit);
 }
 
 absl::StatusOr<PushSpec> FromProto(const proto::Push& push) {
@@ -98,7 +100,10 @@ absl::StatusOr<PushSpec> FromProto(const proto::Push& push) {
 absl::StatusOr<PullSpec> FromProto(const proto::Pull& pull) {
   if (!proto::Pull::Subject_IsValid(pull.subject())) return Invalid("unknown subject of a pull");
   KVTRAIN_ASSIGN(const Encoding encoding, FromProto(pull.encoding()));
-  return PullSpec{pull.subject(), encoding, pull.wants_codec()};
+  PullSpec spec{pull.subject(), encoding, pull.wants_codec()};
+  if (pull.has_after()) spec.after = pull.after();
+  spec.limit = pull.limit();
+  return spec;
 }
 
 absl::StatusOr<Encoding> FromProto(proto::Encoding encoding) {
@@ -161,6 +166,10 @@ absl::Status CheckPull(const KeyLayout& layout, const PullSpec& pull) {
   if (pull.subject == Pull::CHANGED_IDS && layout.spec().layout() != proto::KeySpec::ROW_SPARSE) {
     return Invalid(layout.Label(), " is not row-sparse");
   }
+  if ((pull.subject == Pull::PRESENCE || pull.subject == Pull::SCAN) && !layout.is_table()) {
+    return Invalid(layout.Label(), " is not a table");
+  }
+  if (pull.subject == Pull::SCAN && pull.limit == 0) return Invalid("a scan needs a limit");
   if (pull.subject == Pull::CHANGED_ROWS && layout.table_widths().empty()) {
     return Invalid(layout.Label(), " is not a table");
   }
@@ -179,6 +188,9 @@ absl::Status CheckWrite(const KeyLayout& layout, const proto::Write& write) {
   if (!proto::Write::Subject_IsValid(write.subject())) return Invalid("unknown subject of a write");
   if (write.subject() == proto::Write::RESIDUAL && (!layout.is_dense() || layout.doubles())) {
     return Invalid(layout.Label(), " has no residual");
+  }
+  if (write.subject() == proto::Write::DELETION && !layout.is_table()) {
+    return Invalid(layout.Label(), " is not a table");
   }
   const proto::StateHeader& state = write.state();
   if (!optim::OptimizerAt(state.kind())) return Invalid("unknown optimizer ", state.kind());

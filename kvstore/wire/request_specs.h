@@ -34,6 +34,9 @@ struct PullSpec {
   proto::Pull::Subject subject = proto::Pull::VALUES;
   Encoding encoding = Encoding::kFloat32;
   bool wants_codec = false;
+  // For a scan.
+  std::optional<int64_t> after;
+  uint64_t limit = 0;
 };
 
 void ToProto(const PushSpec& push, proto::Push& out);

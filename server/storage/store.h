@@ -12,8 +12,7 @@
 #include "kernels/cpu/update.h"
 #include "kvstore/base/bytes.h"
 #include "kvstore/base/id_merger.h"
-#include "kvstore/format/safetensors.h"
-#include "kvstore/format/saved_shard.h"
+#include "kvstore/format/shard_image.h"
 #include "kvstore/wire/request_specs.h"
 #include "server/storage/memory_budget.h"
 
@@ -57,6 +56,20 @@ enum class Restoring : uint8_t {
   kValues,
 };
 
+// What an image of a store is for.
+enum class Cutting : uint8_t {
+  // A whole image, which has no effect on later deltas.
+  kReplica,
+  // A whole image, from which the next delta starts.
+  kWholeCheckpoint,
+  // A delta from the last image for a checkpoint. It is whole instead if there has been none, if the
+  // store has been restored since, or if a delta would save little.
+  kDeltaCheckpoint,
+};
+
+// A table's stored rows, or the counts of the ids that await min_count.
+enum class RowKind : uint8_t { kRows, kCandidates };
+
 // Frames are checked when they arrive, so that a round can fail only for lack of memory, and then
 // changes nothing in the store.
 class Store {
@@ -84,11 +97,19 @@ class Store {
   // The rows that it stores; 0 for a dense chunk.
   virtual size_t rows() const = 0;
 
-  // Adds its whole state, as SavedShard reads it. It must not change until the file is written.
-  virtual void Save(SafetensorsWriter& file, const std::string& prefix) const = 0;
-  // Replaces its state. A chunk takes one shard; rows are picked from any number, which need not be
-  // this partition's. After an error the store is usable, but holds only part of them.
-  virtual absl::Status Restore(std::span<const SavedShard> saved, Restoring what) = 0;
+  // Returns its state as of now, without copying its rows. The image stays the same while the store
+  // goes on, and may outlive it. An image for a checkpoint must be read and destroyed by another
+  // thread, with no more help from this one: a store waits once such images hold too much memory.
+  virtual ShardImage Cut(Cutting purpose) = 0;
+
+  // Replaces its state by the image's, but for the rows, which start empty. RestoreRows then adds
+  // them in any order, passing over those of other partitions, and of each row the state that is
+  // not wanted. After an error the store is usable, but holds only part of them.
+  virtual absl::Status BeginRestore(const ShardImage& image, Restoring what) = 0;
+  virtual absl::Status RestoreRows(RowKind /*kind*/, const RowBatch& /*batch*/) {
+    return absl::InvalidArgumentError("it has no rows");
+  }
+  virtual void EndRestore() {}
 };
 
 // Counts an optimizer's steps, and notices when its state no longer fits.
