@@ -13,13 +13,14 @@ namespace {
 
 constexpr const char* kExtraTensor = "extra";
 
-void AppendResidual(const DeviceArray<float>& residual, ByteSink& sink) {
+absl::Status AppendResidual(const DeviceArray<float>& residual, ByteSink& sink) {
   std::vector<float> piece(std::min<size_t>(residual.size(), 1 << 18));
   for (size_t first = 0; first < residual.size(); first += piece.size()) {
     const auto values = std::span(piece).first(std::min(piece.size(), residual.size() - first));
     residual.device()->Download(residual.data() + first, values.size_bytes(), values.data());
     sink.Append(std::as_bytes(values));
   }
+  return absl::OkStatus();
 }
 
 void AddKey(const Key& key, SafetensorsWriter& tensors) {
@@ -31,7 +32,7 @@ void AddKey(const Key& key, SafetensorsWriter& tensors) {
     tensors.AddVector(prefix + "residual", "F32", std::as_bytes(std::span(key.loaded_residual)));
   } else if (key.residual.size() > 0) {
     tensors.Add(prefix + "residual", "F32", {key.residual.size()},
-                [&key](ByteSink& sink) { AppendResidual(key.residual, sink); });
+                [&key](ByteSink& sink) { return AppendResidual(key.residual, sink); });
   }
 }
 

@@ -21,7 +21,7 @@ std::string RandomName() {
 }
 
 absl::StatusOr<PartFile> WritePart(const std::filesystem::path& path, SafetensorsWriter& tensors) {
-  const uint64_t bytes = tensors.Seal();
+  KVTRAIN_ASSIGN(const uint64_t bytes, tensors.Seal());
   Hasher hasher;
   const absl::Status written = tensors.WriteFile(
       path, [&](std::string_view piece) { hasher.Append(std::as_bytes(std::span(piece))); });

@@ -8,7 +8,7 @@
 
 #include "kernels/portable.h"
 #include "kvstore/base/status.h"
-#include "kvstore/blob/output_file.h"
+#include "kvstore/blob/blob.h"
 #include "kvstore/format/hasher.h"
 #include "kvstore/format/model_checksums.h"
 
@@ -18,25 +18,47 @@ namespace {
 // Buffers small appends into pieces that are large enough for a system call and fit in the cache.
 class PieceSink final : public ByteSink {
  public:
-  explicit PieceSink(std::function<void(std::string_view)> take) : take_(std::move(take)) {}
+  explicit PieceSink(std::function<absl::Status(std::string_view)> take) : take_(std::move(take)) {}
 
   void Append(std::span<const std::byte> bytes) override {
-    while (!bytes.empty()) {
+    appended_ += bytes.size();
+    while (!bytes.empty() && status_.ok()) {
       const size_t count = std::min(bytes.size(), piece_.size() - filled_);
       std::memcpy(piece_.data() + filled_, bytes.data(), count);
       bytes = bytes.subspan(count);
       filled_ += count;
-      if (filled_ == piece_.size()) Flush();
+      if (filled_ == piece_.size()) status_ = Flush();
     }
   }
+  bool failed() const override { return !status_.ok(); }
 
-  void Flush() { take_({piece_.data(), std::exchange(filled_, 0)}); }
+  absl::Status Produce(const std::string& name, const SafetensorsWriter::Producer& producer,
+                       uint64_t bytes) {
+    appended_ = 0;
+    KVTRAIN_TRY(producer(*this));
+    if (failed() || appended_ == bytes) return status_;
+    return absl::InternalError(
+        absl::StrCat("tensor ", Quoted(name), " came with ", appended_, " bytes, not ", bytes));
+  }
+
+  absl::Status Flush() {
+    return failed() ? status_ : take_({piece_.data(), std::exchange(filled_, 0)});
+  }
 
  private:
-  const std::function<void(std::string_view)> take_;
+  const std::function<absl::Status(std::string_view)> take_;
   std::vector<char> piece_ = std::vector<char>(512 << 10);
   size_t filled_ = 0;
+  uint64_t appended_ = 0;
+  absl::Status status_;
 };
+
+SafetensorsWriter::Producer ProducerOf(std::span<const std::byte> bytes) {
+  return [bytes](ByteSink& sink) {
+    sink.Append(bytes);
+    return absl::OkStatus();
+  };
+}
 
 // Everything that comes before the values, which follow in the order of `tensors`.
 std::string SafetensorsHeader(std::span<const TensorExtent> tensors,
@@ -69,29 +91,30 @@ void SafetensorsWriter::Add(std::string name, std::string dtype, std::vector<uin
 void SafetensorsWriter::AddVector(std::string name, std::string dtype,
                                   std::span<const std::byte> bytes) {
   const uint64_t count = bytes.size() / BytesPerValue(dtype);
-  Add(std::move(name), std::move(dtype), {count}, [bytes](ByteSink& sink) { sink.Append(bytes); });
+  Add(std::move(name), std::move(dtype), {count}, ProducerOf(bytes));
 }
 
 void SafetensorsWriter::AddCounters(std::string name, std::vector<uint64_t> counters) {
   const uint64_t count = counters.size();
   Add(std::move(name), "I64", {count}, [counters = std::move(counters)](ByteSink& sink) {
     sink.Append(std::as_bytes(std::span(counters)));
+    return absl::OkStatus();
   });
 }
 
-uint64_t SafetensorsWriter::Seal(std::map<std::string, std::string> metadata,
-                                 const Observer& observe) {
+absl::StatusOr<uint64_t> SafetensorsWriter::Seal(std::map<std::string, std::string> metadata,
+                                                 const Observer& observe) {
   // The format allows no padding, so only this order leaves every value aligned.
   std::stable_sort(entries_.begin(), entries_.end(), [](const Entry& a, const Entry& b) {
     return BytesPerValue(a.dtype) > BytesPerValue(b.dtype);
   });
   std::vector<TensorExtent> extents;
   uint64_t total = 0;
-  for (const Entry& entry : entries_) {
-    uint64_t bytes = BytesPerValue(entry.dtype);
-    for (const uint64_t size : entry.shape) bytes *= size;
-    extents.push_back({entry.name, entry.dtype, entry.shape, bytes});
-    total += bytes;
+  for (Entry& entry : entries_) {
+    entry.bytes = BytesPerValue(entry.dtype);
+    for (const uint64_t size : entry.shape) entry.bytes *= size;
+    extents.push_back({entry.name, entry.dtype, entry.shape, entry.bytes});
+    total += entry.bytes;
   }
   if (metadata.contains(kModelFormatKey)) {
     std::vector<uint64_t> hashes;
@@ -99,48 +122,33 @@ uint64_t SafetensorsWriter::Seal(std::map<std::string, std::string> metadata,
     PieceSink sink([&](std::string_view piece) {
       hasher.Append(std::as_bytes(std::span(piece)));
       if (observe) observe(piece);
+      return absl::OkStatus();
     });
     for (const Entry& entry : entries_) {
-      entry.producer(sink);
-      sink.Flush();
+      KVTRAIN_TRY(sink.Produce(entry.name, entry.producer, entry.bytes));
+      KVTRAIN_TRY(sink.Flush());
       hashes.push_back(hasher.TakeDigest());
     }
     AddModelChecksums(extents, hashes, metadata);
   }
   header_ = SafetensorsHeader(extents, metadata);
-  return header_.size() + total;
-}
-
-void SafetensorsWriter::WriteTo(ByteSink& sink) const {
-  sink.Append(std::as_bytes(std::span(header_)));
-  for (const Entry& entry : entries_) entry.producer(sink);
+  file_bytes_ = header_.size() + total;
+  return file_bytes_;
 }
 
 absl::Status SafetensorsWriter::WriteFile(const std::filesystem::path& path,
                                           const Observer& observe) const {
-  KVTRAIN_ASSIGN(OutputFile file, OutputFile::Open(path, OutputFile::Mode::kTruncate));
-  // Syncing along the way keeps the last sync from taking so long that it looks like a hang.
-  constexpr size_t kMaxUnsyncedBytes = 256 << 20;
-  size_t unsynced = 0;
-  absl::Status status;
+  KVTRAIN_ASSIGN(const auto file, blob::OpenWriter(path, file_bytes_));
   PieceSink sink([&](std::string_view piece) {
-    if (!status.ok()) return;
     if (observe) observe(piece);
-    status = file.Write(piece);
-    unsynced += piece.size();
-    if (unsynced < kMaxUnsyncedBytes) return;
-    unsynced = 0;
-    status.Update(file.Sync());
+    return file->Append(piece);
   });
-  WriteTo(sink);
-  sink.Flush();
-  return status.ok() ? file.Sync() : status;
-}
-
-absl::Status SafetensorsWriter::ReplaceFile(const std::filesystem::path& path,
-                                            const Observer& observe) const {
-  return WriteAtomically(
-      path, [&](const std::filesystem::path& temporary) { return WriteFile(temporary, observe); });
+  sink.Append(std::as_bytes(std::span(header_)));
+  for (const Entry& entry : entries_) {
+    KVTRAIN_TRY(sink.Produce(entry.name, entry.producer, entry.bytes));
+  }
+  KVTRAIN_TRY(sink.Flush());
+  return file->Commit();
 }
 
 absl::Status WriteSafetensors(const std::filesystem::path& path,
@@ -149,14 +157,13 @@ absl::Status WriteSafetensors(const std::filesystem::path& path,
                               const std::function<void()>& on_progress) {
   SafetensorsWriter writer;
   for (const SafeTensor& tensor : tensors) {
-    writer.Add(tensor.name, tensor.dtype, tensor.shape,
-               [&tensor](ByteSink& sink) { sink.Append(tensor.bytes); });
+    writer.Add(tensor.name, tensor.dtype, tensor.shape, ProducerOf(tensor.bytes));
   }
   const auto observe = [&](std::string_view /*piece*/) {
     if (on_progress) on_progress();
   };
-  writer.Seal(metadata, observe);
-  return writer.ReplaceFile(path, observe);
+  KVTRAIN_TRY(writer.Seal(metadata, observe).status());
+  return writer.WriteFile(path, observe);
 }
 
 }  // namespace kvtrain

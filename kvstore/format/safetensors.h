@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "kvstore/format/byte_sink.h"
 
 namespace kvtrain {
@@ -38,8 +38,8 @@ size_t BytesPerValue(const std::string& dtype);
 // written. The same tensors and metadata give the same bytes.
 class SafetensorsWriter {
  public:
-  // Appends exactly the tensor's bytes.
-  using Producer = std::function<void(ByteSink&)>;
+  // Appends exactly the tensor's bytes, or returns an error.
+  using Producer = std::function<absl::Status(ByteSink&)>;
   using Observer = std::function<void(std::string_view piece)>;
 
   void Add(std::string name, std::string dtype, std::vector<uint64_t> shape, Producer producer);
@@ -50,15 +50,12 @@ class SafetensorsWriter {
   // Builds the header, after which nothing may be added, and returns the size of the file. The
   // metadata of a model gets checksums, for which the values are produced once more here and passed
   // to `observe`.
-  uint64_t Seal(std::map<std::string, std::string> metadata = {},
-                const Observer& observe = nullptr);
-  void WriteTo(ByteSink& sink) const;
-  // Writes and syncs the file, and passes each piece to `observe`.
+  absl::StatusOr<uint64_t> Seal(std::map<std::string, std::string> metadata = {},
+                                const Observer& observe = nullptr);
+  // Writes the sealed file, and passes each piece to `observe`. Afterwards `path`, which may be
+  // remote, has either the whole new file, durably, or what it had before.
   absl::Status WriteFile(const std::filesystem::path& path,
                          const Observer& observe = nullptr) const;
-  // Like WriteFile, but `path` has either the whole new file or what it had before.
-  absl::Status ReplaceFile(const std::filesystem::path& path,
-                           const Observer& observe = nullptr) const;
 
  private:
   struct Entry {
@@ -66,13 +63,15 @@ class SafetensorsWriter {
     std::string dtype;
     std::vector<uint64_t> shape;
     Producer producer;
+    uint64_t bytes = 0;
   };
 
   std::vector<Entry> entries_;
   std::string header_;
+  uint64_t file_bytes_ = 0;
 };
 
-// Shorthand for a SafetensorsWriter's ReplaceFile, for tensors that are in memory. `on_progress` is
+// Shorthand for a SafetensorsWriter's WriteFile, for tensors that are in memory. `on_progress` is
 // called at least once per megabyte.
 absl::Status WriteSafetensors(const std::filesystem::path& path,
                               std::span<const SafeTensor> tensors,
