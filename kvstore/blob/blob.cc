@@ -86,12 +86,31 @@ class FileWriter final : public Writer {
 
 }  // namespace
 
-bool IsRemote(const fs::path& path) { return path.native().starts_with("s3://"); }
+bool IsRemote(const fs::path& path) { return path.native().starts_with("s3:/"); }
 
 fs::path Absolute(const fs::path& path) {
   std::error_code ignored;
-  const fs::path full = IsRemote(path) ? path : fs::absolute(path, ignored).lexically_normal();
-  return full.has_filename() ? full : full.parent_path();
+  fs::path full = IsRemote(path) ? fs::path(path.native().substr(3)) : fs::absolute(path, ignored);
+  full = full.lexically_normal();
+  if (!full.has_filename()) full = full.parent_path();
+  return IsRemote(path) ? fs::path("s3://" + full.relative_path().native()) : full;
+}
+
+absl::StatusOr<Entry> Stat(const fs::path& path) {
+  std::error_code error;
+  const fs::file_status status = fs::status(path, error);
+  if (error == std::errc::not_a_directory) {
+    error = std::make_error_code(std::errc::no_such_file_or_directory);
+  }
+  if (error) return FileError("read", path, error);
+  return Entry{path.filename(), fs::is_directory(status),
+               fs::is_regular_file(status) ? fs::file_size(path, error) : 0};
+}
+
+absl::StatusOr<bool> Exists(const fs::path& path) {
+  const absl::Status found = Stat(path).status();
+  if (found.ok() || absl::IsNotFound(found)) return found.ok();
+  return found;
 }
 
 absl::StatusOr<std::shared_ptr<const Reader>> OpenReader(const fs::path& path) {
