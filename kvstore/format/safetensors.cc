@@ -60,7 +60,8 @@ SafetensorsWriter::Producer ProducerOf(std::span<const std::byte> bytes) {
   };
 }
 
-// Everything that comes before the values, which follow in the order of `tensors`.
+}  // namespace
+
 std::string SafetensorsHeader(std::span<const TensorExtent> tensors,
                               const std::map<std::string, std::string>& metadata) {
   nlohmann::json header = {{"__metadata__", metadata}};
@@ -74,8 +75,6 @@ std::string SafetensorsHeader(std::span<const TensorExtent> tensors,
   const uint64_t length = text.size();
   return text.insert(0, reinterpret_cast<const char*>(&length), sizeof(length));
 }
-
-}  // namespace
 
 static_assert(std::endian::native == std::endian::little, "files and frames are little-endian");
 

@@ -33,6 +33,10 @@ struct TensorExtent {
 // The size of one value of a safetensors type.
 size_t BytesPerValue(const std::string& dtype);
 
+// Everything that comes before the values, which follow in the order of `tensors`.
+std::string SafetensorsHeader(std::span<const TensorExtent> tensors,
+                              const std::map<std::string, std::string>& metadata);
+
 // Writes a safetensors file. The values are produced while it is written, so that none is held
 // twice. Names must be UTF-8, and the memory that tensors refer to must last until the file is
 // written. The same tensors and metadata give the same bytes.
