@@ -9,6 +9,9 @@
 #include "absl/status/statusor.h"
 
 namespace kvtrain {
+namespace blob {
+class Lease;
+}  // namespace blob
 
 // This file is in a folder while a job holds it. A file left by a killed job locks nothing.
 constexpr const char* kFolderLockFile = ".kvtrain.lock";
@@ -20,7 +23,7 @@ uint64_t NewJobId();
 //
 // Each process takes a shared lock on the byte of the lock file that its job's id selects, and then
 // looks for locks on the other bytes. The kernel releases a process's locks when it dies. A file
-// system without locks gives no protection.
+// system without locks gives no protection. A remote folder is held by a blob::Lease instead.
 class FolderLock {
  public:
   // kScheduler also excludes other schedulers of the same job.
@@ -35,7 +38,7 @@ class FolderLock {
   // The last holder removes the file, and the folders that it made if they are still empty.
   ~FolderLock();
 
-  // False once someone has removed the lock file, or the folder with it.
+  // False once someone has removed the lock file or the folder, or while a lease has lapsed.
   bool IsIntact() const;
 
  private:
@@ -47,6 +50,7 @@ class FolderLock {
 
   const std::filesystem::path path_;
   int descriptor_ = -1;
+  std::shared_ptr<const blob::Lease> lease_;
   // The folders that Open created, deepest first.
   std::vector<std::filesystem::path> created_folders_;
 };

@@ -1,21 +1,21 @@
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
-#include <fstream>
+#include <span>
 #include <string>
+
+#include "kvstore/blob/blob.h"
 
 namespace kvtrain {
 
-// Returns up to `count` bytes from the start of a file. The result is empty if the file cannot be
-// read, or is not a regular file.
+// Returns up to `count` bytes from the start of a file or an object. The result is empty if that
+// cannot be read, or is not a regular file.
 inline std::string ReadStart(const std::filesystem::path& path, size_t count) {
-  std::error_code error;
-  const uintmax_t size = std::filesystem::file_size(path, error);
-  if (error) return "";
-  std::string bytes(size < count ? size : count, 0);
-  std::ifstream file(path, std::ios::binary);
-  bytes.resize(file.read(bytes.data(), std::ssize(bytes)).gcount());
-  return bytes;
+  const auto reader = blob::OpenReader(path);
+  if (!reader.ok()) return "";
+  std::string bytes(std::min<uint64_t>((*reader)->size(), count), 0);
+  return (*reader)->ReadAt(0, std::as_writable_bytes(std::span(bytes))).ok() ? bytes : "";
 }
 
 }  // namespace kvtrain

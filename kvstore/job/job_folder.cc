@@ -2,11 +2,10 @@
 
 #include <unistd.h>
 
-#include <fstream>
-
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "kvstore/blob/output_file.h"
+#include "kvstore/blob/blob.h"
 
 namespace kvtrain::job_folder {
 namespace {
@@ -23,23 +22,29 @@ std::string NewName() {
                       getpid());
 }
 
-std::string CheckpointsOf(const fs::path& folder) { return fs::absolute(folder / kCheckpoints); }
+std::string CheckpointsOf(const fs::path& folder) {
+  return blob::IsRemote(folder) ? blob::Absolute(folder / kCheckpoints)
+                                : fs::absolute(folder / kCheckpoints);
+}
 
 absl::Status PublishSchedulerAddress(const fs::path& folder, const std::string& address) {
   if (folder.empty()) return absl::OkStatus();
-  return OutputFile::Replace(folder / kSchedulerAddress, {{std::string_view(address), "\n"}});
+  return blob::Write(folder / kSchedulerAddress, address + "\n");
 }
 
-std::optional<std::string> ReadSchedulerAddress(const fs::path& folder) {
-  std::string address;
-  if (folder.empty() || !(std::ifstream(folder / kSchedulerAddress) >> address))
-    return std::nullopt;
+absl::StatusOr<std::string> ReadSchedulerAddress(const fs::path& folder) {
+  if (folder.empty()) return std::string();
+  absl::StatusOr<std::string> address = blob::Read(folder / kSchedulerAddress);
+  // A local file may be unreadable for a moment, while it is replaced over a network.
+  if (!address.ok() && (absl::IsNotFound(address.status()) || !blob::IsRemote(folder))) {
+    return std::string();
+  }
+  if (address.ok()) absl::StripAsciiWhitespace(&*address);
   return address;
 }
 
 void RemoveSchedulerAddress(const fs::path& folder) {
-  std::error_code ignored;
-  if (!folder.empty()) fs::remove(folder / kSchedulerAddress, ignored);
+  if (!folder.empty()) blob::Remove(folder / kSchedulerAddress).IgnoreError();
 }
 
 }  // namespace kvtrain::job_folder

@@ -2,10 +2,9 @@
 #pragma once
 
 #include <filesystem>
-#include <optional>
 #include <string>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 
 namespace kvtrain::job_folder {
 
@@ -25,7 +24,8 @@ std::string CheckpointsOf(const std::filesystem::path& folder);
 // `folder` is empty.
 absl::Status PublishSchedulerAddress(const std::filesystem::path& folder,
                                      const std::string& address);
-std::optional<std::string> ReadSchedulerAddress(const std::filesystem::path& folder);
+// Empty if there is none.
+absl::StatusOr<std::string> ReadSchedulerAddress(const std::filesystem::path& folder);
 void RemoveSchedulerAddress(const std::filesystem::path& folder);
 
 }  // namespace kvtrain::job_folder

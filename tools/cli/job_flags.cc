@@ -19,7 +19,7 @@ DEFINE_int32(min_workers, 0, "N: go on without lost workers while this many are 
 DEFINE_int32(max_restarts, 0, "N: how many processes that die may be started again (0)");
 DEFINE_string(scheduler, "", "HOST:PORT: the scheduler's address (KVTRAIN_SCHEDULER)");
 DEFINE_int32(rank, 0, "R: this server's rank (KVTRAIN_RANK, or the scheduler's choice)");
-DEFINE_string(job_dir, "", "DIR: the job's folder (KVTRAIN_JOB_DIR)");
+DEFINE_string(job_dir, "", "DIR: the job's folder, or s3://BUCKET/PREFIX (KVTRAIN_JOB_DIR)");
 DEFINE_double(timeout, 0, "SECONDS: the longest that one wait may last (KVTRAIN_TIMEOUT, or 300)");
 DEFINE_string(transport, "auto",
               "NAME: auto, with shared memory within a host, or tcp (KVTRAIN_TRANSPORT)");
@@ -70,11 +70,12 @@ absl::StatusOr<std::string> FindScheduler(const Environment& settings, Duration 
   }
   if (settings.job_dir.empty()) return Invalid("--scheduler or --job-dir is needed");
   for (const Time deadline = Clock::now() + timeout;;) {
-    if (auto address = job_folder::ReadSchedulerAddress(settings.job_dir)) return *address;
+    KVTRAIN_ASSIGN(std::string address, job_folder::ReadSchedulerAddress(settings.job_dir));
+    if (!address.empty()) return address;
     if (Clock::now() >= deadline) {
       return absl::UnavailableError("no scheduler process is running in " + settings.job_dir);
     }
-    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    std::this_thread::sleep_for(std::chrono::milliseconds(200));
   }
 }
 
