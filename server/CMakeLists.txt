@@ -1,10 +1,10 @@
 kvtrain_library(server
   SOURCES
     checkpoint/checkpoint_ops.cc
-    checkpoint/snapshot.cc
     partition/job_settings.cc
     partition/partition.cc
     partition/partition_executor.cc
+    partition/partition_replies.cc
     partition/partition_snapshot.cc
     partition/reply_batcher.cc
     partition/rounds.cc
@@ -13,17 +13,32 @@ kvtrain_library(server
     replication/follower.cc
     replication/leader.cc
     replication/replication_stream.cc
+    replication/snapshot_pieces.cc
     server.cc
     server_core.cc
     server_queue.cc
+    storage/bf16_rows.cc
     storage/changed_rows.cc
     storage/collection_store.cc
     storage/dense_store.cc
+    storage/dense_store_images.cc
     storage/dense_store_writes.cc
+    storage/disk/cache_pool.cc
+    storage/disk/disk.cc
+    storage/disk/disk_image.cc
+    storage/disk/disk_rows.cc
+    storage/disk/row_cache.cc
+    storage/disk/row_reads.cc
+    storage/disk/scratch_folder.cc
     storage/gather_store.cc
-    storage/row_index.cc
-    storage/row_slab.cc
+    storage/memory/memory_rows.cc
+    storage/memory/recency.cc
+    storage/memory/row_index.cc
+    storage/memory/row_slab.cc
+    storage/memory/slab_image.cc
     storage/row_store.cc
-    storage/row_store_saving.cc
+    storage/row_store_images.cc
+    storage/row_store_reads.cc
     storage/row_store_writes.cc
-  PUBLIC kvtrain::internals)
+  PUBLIC kvtrain::internals
+  PRIVATE ${ROCKSDB_LIBRARY})

@@ -11,6 +11,7 @@
 #include "kvstore/transport/address.h"
 #include "server/checkpoint/checkpoint_ops.h"
 #include "server/server_queue.h"
+#include "server/storage/disk/disk.h"
 
 namespace kvtrain {
 namespace {
@@ -23,6 +24,11 @@ constexpr size_t kBacklogBytes = 4 << 20;
 absl::StatusOr<std::unique_ptr<Server>> Server::Open(Network& network,
                                                      const ServerOptions& options) {
   if (!IsInProcess(options.scheduler)) KVTRAIN_TRY(HostPort::Parse(options.scheduler).status());
+  auto budget = std::make_shared<MemoryBudget>(options.limits.memory);
+  std::shared_ptr<Disk> disk;
+  if (!options.limits.disk.empty()) {
+    KVTRAIN_ASSIGN(disk, Disk::Open(options.limits.disk, budget));
+  }
   const size_t threads = std::clamp<size_t>(options.limits.threads, 1, kMaxQueues);
   network.data.SetIoThreads(threads);
   KVTRAIN_ASSIGN(Listener listener, Listener::Open(network.data, options.listen));
@@ -32,15 +38,18 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Open(Network& network,
   config.node.set_threads(threads);
   config.node.set_address(Advertised(listener.address(), options.advertise));
   return std::unique_ptr<Server>(
-      new Server(network, std::move(listener), std::move(config), options));
+      new Server(network, std::move(listener), std::move(config), options, std::move(budget), std::move(disk)));
 }
 
-Server::Server(Network& network, Listener listener, MemberConfig config, ServerOptions options)
+Server::Server(Network& network, Listener listener, MemberConfig config, ServerOptions options,
+ std::shared_ptr<MemoryBudget> budget, std::shared_ptr<Disk> disk)
     : network_(network),
       listener_(std::move(listener)),
       self_(config.node),
       member_(network, std::move(config)),
-      options_(std::move(options)) {}
+      options_(std::move(options)),
+ budget_(std::move(budget)),
+ disk_(std::move(disk)) {}
 
 absl::Status Server::Run() {
   const absl::StatusOr<Assignment> assignment = member_.AwaitStart(options_.on_warning);
@@ -55,10 +64,11 @@ void Server::Serve(const Assignment& assignment) {
     NoteProgress();
     return result;
   };
-  ServerResources resources{.budget = std::make_shared<MemoryBudget>(options_.limits.memory),
+  ServerResources resources{.budget = budget_,
                             .run_checkpoint_op = run_checkpoint_op,
                             .backlog_bytes = kBacklogBytes,
-                            .arena = network_.data.arena()};
+                            .arena = network_.data.arena(),
+ .disk = disk_};
   self_.set_rank(assignment.rank);
   Report({});
 

@@ -11,9 +11,14 @@
 
 namespace kvtrain {
 
+class Disk;
+class MemoryBudget;
+
 struct ServerLimits {
   // The bytes that values and optimizer state may take.
   std::optional<uint64_t> memory;
+  // A folder for the rows that do not fit in that memory, or empty.
+  std::string disk;
   // The most queues that it should have. The scheduler decides.
   int threads = 1;
 };
@@ -46,7 +51,8 @@ class Server {
   void Stop() { member_.End(absl::CancelledError("it was stopped")); }
 
  private:
-  Server(Network& network, Listener listener, MemberConfig config, ServerOptions options);
+  Server(Network& network, Listener listener, MemberConfig config, ServerOptions options,
+ std::shared_ptr<MemoryBudget> budget, std::shared_ptr<Disk> disk);
 
   // Returns when the job is over for this server.
   void Serve(const Assignment& assignment);
@@ -57,6 +63,8 @@ class Server {
   proto::Node self_;
   Member member_;
   const ServerOptions options_;
+  const std::shared_ptr<MemoryBudget> budget_;
+  const std::shared_ptr<Disk> disk_;
 };
 
 }  // namespace kvtrain

@@ -42,7 +42,7 @@ ServerQueue::~ServerQueue() {
 }
 
 ServerResources ServerQueue::WithWakeup(ServerResources resources) {
-  resources.on_rebuilt = [this] { wakeup_.Signal(); };
+  resources.wake = [this] { wakeup_.Signal(); };
   return resources;
 }
 
@@ -103,6 +103,7 @@ bool ServerQueue::TakeNews() {
     core_.OnMembership(*membership, Clock::now());
     followers_.OnMembership(core_.assignment().membership);
   }
+  core_.Work(Clock::now());
   return true;
 }
 

@@ -74,6 +74,7 @@ kvtrain_tests(threaded
   kvstore/table_limits_test.cc
   kvstore/values_test.cc
   kvstore/waiting_test.cc
+  server/image_test.cc
   server/queues_test.cc)
 target_compile_definitions(threaded_tests PRIVATE KVTRAIN_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 

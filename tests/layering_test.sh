@@ -8,7 +8,7 @@ layers=(
   proto
   kernels kernels/{ops,cpu/simd,cpu/onednn,cpu,cuda,cuda/libraries,open}
   kvstore kvstore/{base,wire,transport/shm,transport,blob,format,job,membership,client,checkpoint}
-  server/{storage,checkpoint,partition,replication} server
+  server/{storage/memory,storage/disk,storage,checkpoint,partition,replication} server
   scheduler
   worker worker/data/text worker/data worker/data/{batches,formats,tabular,load}
   worker/{models/layers,models,metrics,report,loop,train,predict}

@@ -17,8 +17,6 @@ namespace {
 
 using proto::Request;
 
-constexpr size_t kMaxRememberedErrors = 1024;
-
 absl::Status ReadSpecs(Call& call) {
   if (call.request.has_push()) {
     KVTRAIN_ASSIGN(call.push, FromProto(call.request.push()));
@@ -53,22 +51,6 @@ absl::Status Partition::Shard::CheckPull(const PullSpec& pull, const Bytes& ids)
   return AboutKey(layout, store->CheckIds(ids));
 }
 
-Bytes Partition::Shard::Read(const Waiter& waiter, Arena* arena, proto::Reply& reply) {
-  const PullSpec& pull = *waiter.pull;
-  if (const std::optional<Codec>& codec = rounds.settings().codec(); codec && pull.wants_codec) {
-    ToProto(*codec, *reply.mutable_codec());
-  }
-  if (pull.subject == proto::Pull::CHANGED_ROWS) {
-    return changed_rows.Read(layout, *store, pull, waiter.ids, waiter.view_version, RowsVersion(),
-                             arena, reply);
-  }
-  if (pull.subject != proto::Pull::SQUARED_NORM) {
-    return store->Read(pull, waiter.ids, waiter.view_version, reply);
-  }
-  reply.set_squared_norm(squared_norm);
-  return {};
-}
-
 absl::Status Partition::Shard::Apply(const Round& round, Scratch& scratch) {
   const uint64_t before = RowsVersion();
   for (Shard* table : tables) ++table->changes;
@@ -91,7 +73,13 @@ Partition::Partition(uint32_t index, const proto::Membership& membership, Thread
       coordinator_(membership, /*decides=*/index == 0),
       senders_(coordinator_.states().size()) {}
 
+void Partition::Demote() {
+  AnswerFetching();
+  is_primary_ = false;
+}
+
 void Partition::UpdateWorkers(const proto::WorkerUpdate& worker_update) {
+  AnswerFetching();
   coordinator_.SetEpoch(worker_update.epoch());
   for (size_t rank = 0; rank < senders_.size(); ++rank) {
     const uint64_t incarnation = worker_update.incarnations(static_cast<int>(rank));
@@ -221,6 +209,7 @@ absl::Status Partition::Declare(const Call& call, uint64_t chunk, const Bytes& f
       request.action() == Request::REPLACE && coordinator_.states().IsActive(call.rank);
   if (request.action() == Request::DECLARE || (shard->loaded && !replaces)) return absl::OkStatus();
   if (call.rank != 0) return Invalid("only worker 0 gives first values");
+  AnswerFetching();
   ++shard->changes;
   KVTRAIN_TRY(AboutKey(shard->layout, shard->store->Load(frame, context_.scratch)));
   shard->loaded = true;
@@ -275,7 +264,8 @@ std::unique_ptr<Store> Partition::MakeStore(const KeyLayout& layout, uint64_t ch
     return std::make_unique<DenseStore>(layout, chunk, context_.budget, context_.arena);
   }
   if (!layout.is_collection()) {
-    return std::make_unique<RowStore>(layout, index_, context_.budget, context_.arena);
+    return std::make_unique<RowStore>(layout, index_, context_.budget, context_.arena,
+ context_.disk);
   }
   std::vector<RowStore*> stores;
   for (const Shard* table : tables) stores.push_back(static_cast<RowStore*>(table->store.get()));
@@ -331,12 +321,14 @@ absl::Status Partition::ApplyOutsideRounds(const Call& call, const proto::Part& 
   }
   KVTRAIN_TRY(CheckWrite(shard->layout, request.write()));
   if (!shard->loaded) return Invalid(shard->layout.Label(), " has no first values yet");
+  AnswerFetching();
   ++shard->changes;
   return AboutKey(shard->layout, shard->store->Write(request.write(), frame));
 }
 
 absl::StatusOr<std::string> Partition::UseFiles(const Request& request) {
   if (!context_.run_checkpoint_op) return absl::UnimplementedError("this server uses no files");
+  AnswerFetching();
   absl::StatusOr<std::string> result = context_.run_checkpoint_op(
       request.action(), request.task(), {index_, partitions_, StoredShards()});
   if (request.action() != Request::LOAD) return result;
@@ -354,7 +346,7 @@ std::vector<StoredShard> Partition::StoredShards() {
   std::vector<StoredShard> stored;
   for (auto& [name, entry] : keys_) {
     for (auto& [chunk, shard] : entry.shards) {
-      if (!shard.loaded || shard.layout.is_gather() || shard.layout.is_collection()) continue;
+      if (!shard.IsStored()) continue;
       stored.push_back({shard.layout, chunk, *shard.store,
                         !shard.rounds.idle() || tables_in_open_rounds.contains(&shard)});
     }
@@ -381,29 +373,12 @@ void Partition::Advance(Shard& shard) {
       shard.squared_norm =
           (*round)->terms.empty() ? 0 : shard.store->SquaredNorm(**round, context_.scratch);
     } else if (status.ok() && !(*round)->terms.empty()) {
+      if (!shard.layout.is_dense()) AnswerFetching();
       status = shard.Apply(**round, context_.scratch);
     }
     step_ = std::max(step_, ++shard.closed);
     Answer(shard, status);
   }
-}
-
-void Partition::Answer(Shard& shard, const absl::Status& last_round) {
-  std::erase_if(shard.waiters, [&](const Waiter& waiter) {
-    if (!shard.rounds.Reached(waiter.rank, waiter.round, waiter.pull.has_value(),
-                              coordinator_.states())) {
-      return false;
-    }
-    if (waiter.pushes && !last_round.ok()) {
-      Finish(waiter.rank, waiter.sequence, Within(shard.layout.Label(), last_round));
-      return true;
-    }
-    proto::Reply reply;
-    Bytes frame;
-    if (waiter.pull && is_primary_) frame = shard.Read(waiter, context_.arena, reply);
-    Finish(waiter.rank, waiter.sequence, absl::OkStatus(), std::move(reply), std::move(frame));
-    return true;
-  });
 }
 
 void Partition::AdvanceAll() {
@@ -427,50 +402,6 @@ void Partition::AdvanceCoordinator() {
     if (admission) *reply.mutable_admission() = *std::move(admission);
     Finish(rank, sequence, absl::OkStatus(), std::move(reply));
   }
-}
-
-void Partition::Finish(size_t rank, uint64_t sequence, const absl::Status& status,
-                       proto::Reply reply, Bytes frame) {
-  Sender& sender = senders_[rank];
-  sender.waiting.erase(sequence);
-  if (!status.ok()) {
-    ToProto(status, *reply.mutable_error());
-    sender.errors[sequence] = status;
-    if (sender.errors.size() > kMaxRememberedErrors) sender.errors.erase(sender.errors.begin());
-  }
-  if (!is_primary_) return;
-  reply.set_partition(index_);
-  reply.set_sequence(sequence);
-  context_.answers.push_back({rank, std::move(reply), std::move(frame)});
-}
-
-void Partition::AddToReceipt(size_t rank, proto::Receipt& receipt) const {
-  const Sender& sender = senders_[rank];
-  proto::Receipt::Stream& stream = *receipt.add_streams();
-  stream.set_partition(index_);
-  stream.set_received(sender.received);
-  if (!receipt.audit() || sender.waiting.empty()) return;
-  for (const auto& [sequence, shard] : sender.waiting) stream.add_waiting(sequence);
-  if (index_ == 0 && coordinator_.states().Of(rank) == WorkerStates::kJoined)
-    receipt.set_save_request(coordinator_.save_request());
-  if (receipt.stall().empty()) receipt.set_stall(DescribeStall(rank));
-}
-
-std::string Partition::DescribeStall(size_t rank) const {
-  const Sender& sender = senders_[rank];
-  const uint64_t sequence = sender.waiting.begin()->first;
-  const Shard* shard = sender.waiting.begin()->second;
-  if (shard == nullptr) return coordinator_.DescribeStall(rank);
-  if (!shard->loaded) return shard->layout.Label() + " waits for its init by worker 0";
-  if (shard->rounds.AwaitsOptimizer()) {
-    return shard->layout.Label() + " needs an optimizer, and no worker has set one";
-  }
-  const auto waiter = std::find_if(shard->waiters.begin(), shard->waiters.end(), [&](auto& each) {
-    return each.rank == rank && each.sequence == sequence;
-  });
-  return absl::StrCat("round ", waiter->round, " of ", shard->layout.Label(), " waits for ",
-                      NameRanks(proto::ROLE_WORKER, shard->rounds.Laggards(rank, waiter->round,
-                                                                           coordinator_.states())));
 }
 
 }  // namespace kvtrain

@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/container/btree_map.h"
@@ -31,6 +32,19 @@ struct Call {
   std::optional<PullSpec> pull;
 };
 
+// A partition at one moment, from which a learner makes a copy of it.
+struct PartitionSnapshot {
+  struct Source {
+    // The place among the partition's StoredShards.
+    size_t shard;
+    RowKind kind;
+    std::unique_ptr<RowSource> rows;
+  };
+
+  Sections sections;
+  std::vector<Source> sources;
+};
+
 // The unit of sharding and of replication: a part of every key, with its rounds and barriers. It
 // takes each worker's parts in order and exactly once, and needs nothing from other partitions. Two
 // replicas that are given the same calls to Take and UpdateWorkers stay the same.
@@ -41,7 +55,7 @@ class Partition {
 
   // Only a primary sends replies and writes checkpoint files.
   void Promote() { is_primary_ = true; }
-  void Demote() { is_primary_ = false; }
+  void Demote();
   bool is_primary() const { return is_primary_; }
 
   void Take(const Call& call, const proto::Part& part, const Bytes& frame);
@@ -50,9 +64,16 @@ class Partition {
 
   void AddToReceipt(size_t rank, proto::Receipt& receipt) const;
 
-  Sections Snapshot();
-  // Makes a new partition a copy of the one that gave the snapshot.
-  absl::Status Restore(const Sections& sections);
+  // Answers the pulls whose rows have come from the disk.
+  void AnswerFetched();
+
+  std::vector<StoredShard> StoredShards();
+
+  PartitionSnapshot Snapshot();
+  // These three, in this order, make a new partition a copy of the one that gave the snapshot.
+  absl::Status BeginRestore(const Sections& sections);
+  absl::Status RestoreRows(size_t shard, RowKind kind, const RowBatch& batch);
+  void EndRestore();
 
   // The most rounds that any of its chunks has closed.
   uint64_t step() const { return step_; }
@@ -77,6 +98,7 @@ class Partition {
     absl::Status CheckPull(const PullSpec& pull, const Bytes& ids) const;
     Bytes Read(const Waiter& waiter, Arena* arena, proto::Reply& reply);
     absl::Status Apply(const Round& round, Scratch& scratch);
+    bool IsStored() const { return loaded && !layout.is_gather() && !layout.is_collection(); }
     // Differs whenever the rows of `tables` may. It is never 0.
     uint64_t RowsVersion() const;
 
@@ -135,13 +157,15 @@ class Partition {
       for (auto& [chunk, shard] : entry.shards) visit(shard);
     }
   }
-  std::vector<StoredShard> StoredShards();
   static void SaveShard(const Shard& shard, proto::ShardState& state, Sections& sections);
   absl::Status RestoreShard(const proto::ShardState& state, const Sections& sections, Shard& shard);
 
   // Applies the rounds that are complete, and answers the waiters that can be answered.
   void Advance(Shard& shard);
   void Answer(Shard& shard, const absl::Status& last_round);
+  void AnswerPull(Shard& shard, const Waiter& waiter);
+  // Waits for the disk, and answers all the pulls that did. It must precede any change of rows.
+  void AnswerFetching();
   // Advances every shard and the coordinator, for when a worker is no longer waited for.
   void AdvanceAll();
   void AdvanceCoordinator();
@@ -158,6 +182,10 @@ class Partition {
   WorkerCoordinator coordinator_;
   std::vector<Sender> senders_;
   std::map<std::string, KeyEntry> keys_;
+  // The pulls that could be answered but for their rows, which are on their way from the disk.
+  std::vector<std::pair<Shard*, Waiter>> fetching_;
+  // The stores of StoredShards, while it is being restored.
+  std::vector<Store*> restoring_;
   uint64_t step_ = 0;
 };
 

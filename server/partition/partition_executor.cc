@@ -2,6 +2,9 @@
 
 #include <utility>
 
+#include "kvstore/base/status.h"
+#include "server/storage/disk/disk.h"
+
 namespace kvtrain {
 
 void GiveParts(const proto::RequestBatch& batch, std::span<const Bytes> frames,
@@ -20,7 +23,7 @@ void GiveParts(const proto::RequestBatch& batch, std::span<const Bytes> frames,
 PartitionExecutor::PartitionExecutor(const proto::Membership& membership, ServerResources resources)
     : at_start_(membership),
       resources_(std::move(resources)),
-      context_{*resources_.budget, resources_.run_checkpoint_op, resources_.arena},
+      context_{*resources_.budget, resources_.run_checkpoint_op, resources_.arena, resources_.disk, resources_.wake},
       partitions_(membership.placements_size()) {}
 
 Partition& PartitionExecutor::Add(uint32_t index) {
@@ -29,6 +32,9 @@ Partition& PartitionExecutor::Add(uint32_t index) {
 }
 
 void PartitionExecutor::MoveRepliesTo(ReplyBatcher& replies) {
+  for (size_t index = 0; resources_.disk && index < size(); ++index) {
+    if (Partition* const primary = FindPrimary(index)) primary->AnswerFetched();
+  }
   for (auto& [rank, reply, frame] : context_.answers) {
     replies.Add(rank, std::move(reply), std::move(frame));
   }
@@ -37,6 +43,7 @@ void PartitionExecutor::MoveRepliesTo(ReplyBatcher& replies) {
 
 absl::Status PartitionExecutor::failure() const {
   if (!context_.failure.ok()) return context_.failure;
+  if (resources_.disk) KVTRAIN_TRY(resources_.disk->failure());
   if (at_start_.replicas() < 2 || !resources_.budget->refused()) return absl::OkStatus();
   return absl::ResourceExhaustedError(
       absl::StrCat("it has reached the ", resources_.budget->allowed(),

@@ -27,9 +27,12 @@ struct ServerResources {
   // How many bytes of requests the queue's backups may have confirmed and not yet applied. Above 0,
   // another thread should run the backlog.
   size_t backlog_bytes = 0;
-  // Called by the backlog, once it has rebuilt a replica.
-  std::function<void()> on_rebuilt;
+  // Has the queue's thread call Work soon. Other threads call it once they have rebuilt a replica,
+  // or read rows from the disk.
+  std::function<void()> wake;
   Arena* arena = nullptr;
+  // Without it, all rows are in memory.
+  std::shared_ptr<Disk> disk;
 };
 
 // Calls partition_of(index) for each of the batch's parts in turn, and gives the part to that
@@ -59,6 +62,7 @@ class PartitionExecutor {
   Partition& Add(uint32_t index);
   void Remove(uint32_t index) { partitions_[index].reset(); }
 
+  // Includes the replies to pulls whose rows have come from the disk.
   void MoveRepliesTo(ReplyBatcher& replies);
 
   // An error once this server's replicas may differ from the other servers'.

@@ -1,23 +1,46 @@
 // How a partition is copied to a learner.
 #include <algorithm>
+#include <array>
 #include <climits>
 #include <string>
+#include <utility>
 
 #include "kvstore/base/status.h"
 #include "kvstore/wire/message.h"
-#include "server/checkpoint/snapshot.h"
 #include "server/partition/partition.h"
 
 namespace kvtrain {
 namespace {
 
-constexpr size_t kValuesSection = 0;
-constexpr size_t kStateSection = 1;
+constexpr size_t kStateSection = 0;
+constexpr std::array kImageTensors = {&ShardImage::values, &ShardImage::state, &ShardImage::view,
+                                      &ShardImage::residual, &ShardImage::broadcast};
+
+void AddImage(const ShardImage& image, proto::ShardState& state, Sections& sections) {
+  state.add_image_frames(AddSection(CopyOf(&image.counters, sizeof(image.counters)), sections));
+  for (const auto tensor : kImageTensors) state.add_image_frames(AddSection(image.*tensor, sections));
+}
+
+absl::StatusOr<ShardImage> ImageOf(const proto::ShardState& state, const Sections& sections) {
+  const auto& frames = state.image_frames();
+  if (frames.size() != 1 + std::ssize(kImageTensors) ||
+      *std::max_element(frames.begin(), frames.end()) >= sections.size() ||
+      sections[frames[0]].size() != sizeof(ShardCounters)) {
+    return Invalid("a shard's image is malformed");
+  }
+  ShardImage image{.counters = LoadAt<ShardCounters>(sections[frames[0]].data())};
+  auto frame = frames.begin();
+  for (const auto tensor : kImageTensors) image.*tensor = sections[*++frame];
+  return image;
+}
 
 }  // namespace
 
-Sections Partition::Snapshot() {
-  Sections sections(kStateSection + 1);
+PartitionSnapshot Partition::Snapshot() {
+  AnswerFetching();
+  PartitionSnapshot snapshot{Sections(kStateSection + 1)};
+  Sections& sections = snapshot.sections;
+  size_t stored = 0;
   proto::PartitionState state;
   *state.mutable_coordinator() = coordinator_.Save();
   for (const Sender& sender : senders_) {
@@ -38,12 +61,19 @@ Sections Partition::Snapshot() {
       proto::ShardState& saved = *key.add_shards();
       saved.set_chunk(chunk);
       SaveShard(shard, saved, sections);
+      if (!shard.IsStored()) continue;
+      ShardImage image = shard.store->Cut(Cutting::kReplica);
+      AddImage(image, saved, sections);
+      if (image.rows) {
+        snapshot.sources.push_back({stored, RowKind::kRows, std::move(image.rows)});
+        snapshot.sources.push_back({stored, RowKind::kCandidates, std::move(image.candidates)});
+      }
+      ++stored;
     }
   }
   const std::string bytes = state.SerializeAsString();
   sections[kStateSection] = CopyOf(bytes.data(), bytes.size());
-  sections[kValuesSection] = SnapshotOf({index_, partitions_, StoredShards()});
-  return sections;
+  return snapshot;
 }
 
 void Partition::SaveShard(const Shard& shard, proto::ShardState& state, Sections& sections) {
@@ -73,7 +103,7 @@ void Partition::SaveShard(const Shard& shard, proto::ShardState& state, Sections
   }
 }
 
-absl::Status Partition::Restore(const Sections& sections) {
+absl::Status Partition::BeginRestore(const Sections& sections) {
   proto::PartitionState state;
   if (sections.size() <= kStateSection || sections[kStateSection].size() > INT_MAX ||
       !state.ParseFromArray(sections[kStateSection].data(),
@@ -104,7 +134,17 @@ absl::Status Partition::Restore(const Sections& sections) {
       KVTRAIN_TRY(RestoreShard(saved, sections, *shard));
     }
   }
-  return RestoreSnapshot({index_, partitions_, StoredShards()}, sections[kValuesSection]);
+  for (const StoredShard& shard : StoredShards()) restoring_.push_back(&shard.store);
+  return absl::OkStatus();
+}
+
+absl::Status Partition::RestoreRows(size_t shard, RowKind kind, const RowBatch& batch) {
+  if (shard >= restoring_.size()) return Invalid("it has no shard ", shard);
+  return restoring_[shard]->RestoreRows(kind, batch);
+}
+
+void Partition::EndRestore() {
+  for (Store* store : std::exchange(restoring_, {})) store->EndRestore();
 }
 
 absl::Status Partition::RestoreShard(const proto::ShardState& state, const Sections& sections,
@@ -117,6 +157,10 @@ absl::Status Partition::RestoreShard(const proto::ShardState& state, const Secti
   if (shard.layout.is_gather()) {
     KVTRAIN_ASSIGN(const Bytes gathered, SectionAt(sections, state.gathered_frame()));
     KVTRAIN_TRY(shard.store->Load(gathered, context_.scratch));
+  }
+  if (shard.IsStored()) {
+    KVTRAIN_ASSIGN(const ShardImage image, ImageOf(state, sections));
+    KVTRAIN_TRY(shard.store->BeginRestore(image, Restoring::kReplica));
   }
   KVTRAIN_TRY(shard.rounds.Restore(
       state.rounds(), sections,

@@ -9,8 +9,8 @@
 
 namespace kvtrain {
 
-// A partition's snapshot: its values, its PartitionState, and the frames to which that refers by
-// section number.
+// A partition's snapshot apart from its rows: its PartitionState, and the frames to which that
+// refers by section number.
 using Sections = std::vector<Bytes>;
 
 inline uint64_t AddSection(const Bytes& frame, Sections& sections) {

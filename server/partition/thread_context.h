@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -9,6 +10,8 @@
 #include "server/storage/store.h"
 
 namespace kvtrain {
+
+class Disk;
 
 using CheckpointOpRunner = std::function<absl::StatusOr<std::string>(
     proto::Request::Action action, const std::string& task, const PartitionContents& contents)>;
@@ -26,6 +29,9 @@ struct ThreadContext {
   const CheckpointOpRunner& run_checkpoint_op;
   // For the frames of replies; it may be null.
   Arena* arena = nullptr;
+  std::shared_ptr<Disk> disk;
+  // As in ServerResources. Without it, a pull waits for the disk on the queue's thread.
+  std::function<void()> wake;
   static inline thread_local Scratch scratch;
   // The partitions' replies, in order, until the executor takes them.
   std::vector<Answer> answers;

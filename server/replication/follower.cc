@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "kvstore/base/status.h"
+#include "server/replication/snapshot_pieces.h"
 
 namespace kvtrain {
 namespace {
@@ -92,7 +93,7 @@ void Follower::Work() {
     for (auto& [partition, incoming] : incoming_) {
       if (Follows(partition, entry.rank())) incoming.later.push_back(message);
     }
-    Apply(message, [&](uint32_t each) { return Follows(each, entry.rank()); });
+    Apply(message, [&](uint32_t each) { return Follows(each, entry.rank()) && !incoming_.contains(each); });
   }
   taken_.clear();
   backlog_.RunDownTo(executor_.resources().backlog_bytes);
@@ -150,7 +151,31 @@ void Follower::TakePiece(const proto::ReplicationMessage& entry, const Bytes& fr
   const auto found = incoming_.find(partition);
   if (found == incoming_.end()) return;
   IncomingSnapshot& incoming = found->second;
-  // A piece does not count against the backlog's limit: the replica will take as much memory.
+  if (incoming.copy == nullptr) {
+    TakeSections(partition, frame, incoming);
+  } else if (piece.has_rows()) {
+    const auto restore = [copy = incoming.copy, rows = piece.rows(), frame]() -> absl::Status {
+      KVTRAIN_ASSIGN(const RowBatch batch, RowsOfPiece(rows, frame));
+      return copy->RestoreRows(rows.shard(), rows.candidates() ? RowKind::kCandidates : RowKind::kRows, batch);
+    };
+    AddRestoreTask(partition, restore, frame.size());
+  }
+  if (piece.last() && incoming.copy != nullptr) {
+    Complete(partition, incoming);
+    incoming_.erase(found);
+  }
+}
+
+void Follower::AddRestoreTask(uint32_t partition, Backlog::Task task, size_t bytes) {
+  last_task_[partition] = backlog_.Add(
+      [partition, task = std::move(task)] {
+        return Within(absl::StrCat("the snapshot of partition ", partition), task());
+      },
+      bytes);
+}
+
+void Follower::TakeSections(uint32_t partition, const Bytes& frame, IncomingSnapshot& incoming) {
+  // These bytes do not count against the backlog's limit: the replica will take as much memory.
   backlog_.Add(
       [bytes = incoming.bytes, frame] {
         bytes->insert(bytes->end(), frame.data(), frame.data() + frame.size());
@@ -159,28 +184,32 @@ void Follower::TakePiece(const proto::ReplicationMessage& entry, const Bytes& fr
       /*bytes=*/0);
   incoming.missing_bytes -= std::min<uint64_t>(incoming.missing_bytes, frame.size());
   if (incoming.missing_bytes > 0) return;
-  Complete(partition, incoming);
-  incoming_.erase(found);
-}
-
-void Follower::Complete(uint32_t partition, const IncomingSnapshot& incoming) {
-  const auto restore = [partition, copy = &executor_.Add(partition), bytes = incoming.bytes,
+  incoming.copy = &executor_.Add(partition);
+  const auto restore = [copy = incoming.copy, bytes = std::move(incoming.bytes),
                         section_bytes = incoming.section_bytes] {
     Sections sections;
     const std::byte* next = bytes->data();
     for (const uint64_t size : section_bytes) {
       sections.emplace_back(bytes, std::exchange(next, next + size), size);
     }
-    return Within(absl::StrCat("the snapshot of partition ", partition), copy->Restore(sections));
+    return copy->BeginRestore(sections);
   };
-  last_task_[partition] = backlog_.Add(restore, /*bytes=*/0);
+  AddRestoreTask(partition, restore, /*bytes=*/0);
+}
+
+void Follower::Complete(uint32_t partition, const IncomingSnapshot& incoming) {
+  const auto end = [copy = incoming.copy] {
+    copy->EndRestore();
+    return absl::OkStatus();
+  };
+  AddRestoreTask(partition, end, /*bytes=*/0);
   for (const SharedMessage& message : incoming.later) {
     Apply(message, [partition](uint32_t each) { return each == partition; });
   }
   rebuilds_[partition].last_task = last_task_[partition];
   backlog_.Add(
-      [on_rebuilt = executor_.resources().on_rebuilt] {
-        if (on_rebuilt) on_rebuilt();
+      [wake = executor_.resources().wake] {
+        if (wake) wake();
         return absl::OkStatus();
       },
       /*bytes=*/0);

@@ -51,7 +51,9 @@ class Follower {
   // made.
   struct IncomingSnapshot {
     std::vector<uint64_t> section_bytes;
+    // Of its sections. Once none is, the partition is there, and takes rows.
     uint64_t missing_bytes = 0;
+    Partition* copy = nullptr;
     // Only the backlog's tasks use these bytes.
     std::shared_ptr<std::vector<std::byte>> bytes = std::make_shared<std::vector<std::byte>>();
     std::vector<SharedMessage> later;
@@ -69,6 +71,9 @@ class Follower {
   // Adds a task that applies the message to the partitions for which takes(partition) holds.
   void Apply(const SharedMessage& message, absl::FunctionRef<bool(uint32_t)> takes);
   void TakePiece(const proto::ReplicationMessage& entry, const Bytes& frame);
+  void TakeSections(uint32_t partition, const Bytes& frame, IncomingSnapshot& incoming);
+  // Adds a task of a partition's rebuild.
+  void AddRestoreTask(uint32_t partition, Backlog::Task task, size_t bytes);
   void Complete(uint32_t partition, const IncomingSnapshot& incoming);
 
   const Assignment& assignment_;

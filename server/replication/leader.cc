@@ -5,6 +5,12 @@
 #include <utility>
 
 namespace kvtrain {
+namespace {
+
+// The bytes of a snapshot that are sent for each byte of requests that its learner must keep.
+constexpr int64_t kPiecePace = 4;
+
+}  // namespace
 
 Leader::Leader(const Assignment& assignment, PartitionExecutor& executor)
     : assignment_(assignment), executor_(executor), snapshotted_(assignment.partitions()) {}
@@ -119,7 +125,7 @@ void Leader::Forward(const Message& message, Time now) {
   }
   for (auto& [server, forwarded] : batches) {
     if (transfer_ && server == assignment_.PlacementOf(transfer_->partition).learner()) {
-      transfer_->lead += static_cast<int64_t>(forwarded.message.WireBytes());
+      transfer_->lead += kPiecePace * static_cast<int64_t>(forwarded.message.WireBytes());
     }
     Send(server, std::move(forwarded.message), now);
   }
@@ -145,17 +151,17 @@ void Leader::OnReceipt(const proto::ReplicationReceipt& receipt, Time now) {
 }
 
 // Requests go on flowing between the pieces, and the learner keeps them until it has the last.
-// Pieces keep pace with them, so it keeps no more than the snapshot's size and one backlog.
+// Pieces keep pace with them, so it keeps only a fraction of the snapshot's size and one backlog.
 void Leader::Rebuild(Time now) {
   if (transfer_) {
-    while (transfer_->next_section < transfer_->sections.size() &&
+    while (!transfer_->pieces.done() && executor_.failure().ok() &&
            std::cmp_greater(transfer_->lead, executor_.resources().backlog_bytes)) {
-      SendPiece(now);
+      SendPieces(now);
     }
     const ReplicationStream& stream =
         streams_.at(assignment_.PlacementOf(transfer_->partition).learner());
     if (stream.received() < transfer_->piece) return;
-    if (transfer_->next_section < transfer_->sections.size()) return SendPiece(now);
+    if (!transfer_->pieces.done()) return SendPieces(now);
     transfer_.reset();
   }
   for (uint32_t partition = 0; learners_wait_ && partition < snapshotted_.size(); ++partition) {
@@ -165,37 +171,28 @@ void Leader::Rebuild(Time now) {
       continue;
     }
     snapshotted_[partition] = placement.learner_since();
-    transfer_ = Transfer{partition, executor_.Find(partition)->Snapshot()};
-    return SendPiece(now);
+    transfer_.emplace(Transfer{partition, SnapshotPieces(executor_.Find(partition)->Snapshot())});
+    return SendPieces(now);
   }
   learners_wait_ = false;
 }
 
-void Leader::SendPiece(Time now) {
-  auto& [partition, sections, next_section, next_byte, number, lead] = *transfer_;
+void Leader::SendPieces(Time now) {
+  auto& [partition, pieces, number, lead] = *transfer_;
   const size_t piece_bytes = executor_.resources().piece_bytes;
-  Message message;
-  proto::SnapshotPiece& piece = *message.header.mutable_replication()->mutable_piece();
-  piece.set_partition(partition);
-  piece.set_learner_since(snapshotted_[partition]);
-  for (size_t i = 0; number == 0 && i < sections.size(); ++i) {
-    piece.add_section_bytes(sections[i].size());
+  for (size_t sent = 0; sent < piece_bytes && !pieces.done();) {
+    Message message;
+    proto::SnapshotPiece& piece = *message.header.mutable_replication()->mutable_piece();
+    piece.set_partition(partition);
+    piece.set_learner_since(snapshotted_[partition]);
+    const absl::StatusOr<Bytes> frame = pieces.Next(piece_bytes, piece);
+    // The disk has failed, which ends this server.
+    if (!frame.ok()) return;
+    message.frames.push_back(*frame);
+    sent += frame->size();
+    lead -= static_cast<int64_t>(frame->size());
+    number = Send(assignment_.PlacementOf(partition).learner(), std::move(message), now);
   }
-
-  Buffer frame;
-  std::byte* const out = frame.Prepare(piece_bytes);
-  size_t size = 0;
-  for (; next_section < sections.size(); ++next_section, next_byte = 0) {
-    const Bytes& section = sections[next_section];
-    const size_t count = std::min(piece_bytes - size, section.size() - next_byte);
-    std::copy_n(section.data() + next_byte, count, out + size);
-    size += count;
-    next_byte += count;
-    if (next_byte < section.size()) break;
-  }
-  message.frames.push_back(frame.Slice(0, size));
-  lead -= static_cast<int64_t>(size);
-  number = Send(assignment_.PlacementOf(partition).learner(), std::move(message), now);
 }
 
 void Leader::Hold(std::vector<RoutedMessage> replies) {

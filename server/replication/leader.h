@@ -9,6 +9,7 @@
 #include "kvstore/membership/member_core.h"
 #include "server/partition/partition_executor.h"
 #include "server/replication/replication_stream.h"
+#include "server/replication/snapshot_pieces.h"
 
 namespace kvtrain {
 
@@ -53,12 +54,10 @@ class Leader {
   // A snapshot that is being sent. There is one at a time, since it takes memory.
   struct Transfer {
     uint32_t partition;
-    Sections sections;
-    size_t next_section = 0;
-    size_t next_byte = 0;
+    SnapshotPieces pieces;
     // The replication stream's number for the last piece sent.
     uint64_t piece = 0;
-    // How far the requests that the learner keeps meanwhile are ahead of the pieces, in bytes.
+    // How far the pieces are behind their pace, in bytes.
     int64_t lead = 0;
   };
 
@@ -81,7 +80,8 @@ class Leader {
   uint64_t Send(uint32_t server, Message message, Time now);
   void UpdateHandovers();
   void UpdateWorkers(Time now);
-  void SendPiece(Time now);
+  // Sends pieces until they have `piece_bytes`, or the last is sent.
+  void SendPieces(Time now);
 
   const Assignment& assignment_;
   PartitionExecutor& executor_;

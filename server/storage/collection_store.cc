@@ -1,5 +1,7 @@
 #include "server/storage/collection_store.h"
 
+#include <algorithm>
+
 #include "kvstore/base/status.h"
 #include "kvstore/wire/collection_frames.h"
 #include "kvstore/wire/limits.h"
@@ -83,6 +85,14 @@ Bytes CollectionStore::Read(const PullSpec& pull, const Bytes& ids, uint64_t /*v
   });
   return frame.Slice(0, bytes);
 }
+
+void CollectionStore::StartFetch(const Bytes& ids, const std::function<void()>& on_done) {
+  ForEachTableSlice(layout_, ids, std::nullopt, [&](const TableSlice& slice) {
+    tables_[slice.table]->StartFetch(ids.Slice(slice.offset, slice.bytes), on_done);
+  });
+}
+
+bool CollectionStore::IsFetching() const { return std::ranges::any_of(tables_, &Store::IsFetching); }
 
 absl::Status CollectionStore::Load(const Bytes& /*frame*/, Scratch& /*scratch*/) {
   return Invalid("a collection takes no first values");

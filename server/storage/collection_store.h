@@ -1,6 +1,5 @@
 #pragma once
 
-#include <string>
 #include <utility>
 #include <vector>
 
@@ -22,13 +21,15 @@ class CollectionStore final : public Store {
   double SquaredNorm(const Round& round, Scratch& scratch) const override;
   Bytes Read(const PullSpec& pull, const Bytes& ids, uint64_t view_version,
              proto::Reply& reply) override;
+  void StartFetch(const Bytes& ids, const std::function<void()>& on_done) override;
+  bool IsFetching() const override;
 
   // Rows are written, counted and saved through their tables.
   absl::Status Load(const Bytes& frame, Scratch& scratch) override;
   absl::Status Write(const proto::Write& write, const Bytes& frame) override;
   size_t rows() const override { return 0; }
-  void Save(SafetensorsWriter& /*file*/, const std::string& /*prefix*/) const override {}
-  absl::Status Restore(std::span<const SavedShard> /*saved*/, Restoring /*what*/) override {
+  ShardImage Cut(Cutting /*purpose*/) override { return {}; }
+  absl::Status BeginRestore(const ShardImage& /*image*/, Restoring /*what*/) override {
     return absl::OkStatus();
   }
 

@@ -3,20 +3,13 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "kernels/cpu/codecs.h"
 #include "kvstore/base/status.h"
 #include "server/storage/sum_of_squares.h"
 
 namespace kvtrain {
-namespace {
-
-void AssignFloats(std::span<const std::byte> bytes, std::vector<float>& out) {
-  out.resize(bytes.size() / sizeof(float));
-  std::copy(bytes.begin(), bytes.end(), reinterpret_cast<std::byte*>(out.data()));
-}
-
-}  // namespace
 
 DenseStore::DenseStore(const KeyLayout& layout, uint64_t chunk, MemoryBudget& budget, Arena* arena)
     : layout_(layout), count_(layout.ChunkValues(chunk)), budget_(budget), arena_(arena) {}
@@ -31,6 +24,8 @@ absl::Status DenseStore::CheckIds(const Bytes& ids) const {
 }
 
 void DenseStore::OwnRow(size_t bytes, size_t kept_bytes) {
+  if (!saved_row_.expired()) budget_.AwaitRoomForImages();
+  if (const auto saved = std::exchange(saved_row_, {}).lock()) saved->charge->Add(row_bytes_);
   if (bytes != row_bytes_ || !IsLastOwner(row_)) {
     std::shared_ptr<std::byte[]> own = AllocateFrame(bytes, arena_);
     std::copy_n(row_.get(), kept_bytes, own.get());
@@ -172,54 +167,6 @@ Bytes DenseStore::Snapshot(const void* source, Encoding encoding, proto::Reply& 
     snapshot_encoding_ = encoding;
   }
   return {frame, frame.get(), bytes};
-}
-
-void DenseStore::Save(SafetensorsWriter& file, const std::string& prefix) const {
-  ShardCounters counters = clock_.ToCounters();
-  counters.changes = version_;
-  counters.first_version = loaded_version_;
-  counters.broadcast_kind = static_cast<uint64_t>(broadcast_);
-  counters.AddTo(file, prefix);
-
-  const size_t value_bytes = layout_.WorkingBytes(count_);
-  const std::span<const std::byte> row(row_.get(), row_bytes_);
-  file.AddVector(prefix + "values", WorkingType(layout_), row.first(value_bytes));
-  file.AddVector(prefix + "state", WorkingType(layout_), row.subspan(value_bytes));
-  if (!view_.empty()) file.AddVector(prefix + "view", "F32", std::as_bytes(std::span(view_)));
-  if (!residual_.empty()) {
-    file.AddVector(prefix + "residual", "F32", std::as_bytes(std::span(residual_)));
-  }
-  if (broadcast_ == Broadcast::kNothing) return;
-  const Bytes encoded = encoded_.Slice(0, EncodedBytes(Encoding::kTwoBitAuto, count_));
-  file.AddVector(prefix + "broadcast", "U8", {encoded.data(), encoded.size()});
-}
-
-absl::Status DenseStore::Restore(std::span<const SavedShard> saved, Restoring what) {
-  const SavedShard shard =
-      what == Restoring::kValues ? SavedShard{.values = saved.front().values} : saved.front();
-  KVTRAIN_TRY(budget_.Reserve(reserved_, shard.values.size() + shard.state.size() +
-                                             std::max(shard.view.size(), shard.residual.size())));
-  OwnRow(shard.values.size() + shard.state.size(), 0);
-  std::ranges::copy(shard.state, std::ranges::copy(shard.values, row_.get()).out);
-  clock_ = OptimizerClock(shard.counters);
-  AssignFloats(shard.view, view_);
-  AssignFloats(shard.residual, residual_);
-  broadcast_ = static_cast<Broadcast>(shard.counters.broadcast_kind);
-  if (!shard.broadcast.empty()) {
-    std::copy(shard.broadcast.begin(), shard.broadcast.end(),
-              encoded_.Prepare(shard.broadcast.size()));
-  }
-  snapshot_.reset();
-
-  if (what == Restoring::kReplica) {
-    version_ = shard.counters.changes;
-    loaded_version_ = shard.counters.first_version;
-  } else {
-    // Skip a version, since a worker that is one version behind would be sent the last difference.
-    version_ += 2;
-    loaded_version_ = shard.counters.changes == shard.counters.first_version ? version_ : 0;
-  }
-  return absl::OkStatus();
 }
 
 }  // namespace kvtrain

@@ -23,13 +23,20 @@ class DenseStore final : public Store {
   Bytes Read(const PullSpec& pull, const Bytes& ids, uint64_t view_version,
              proto::Reply& reply) override;
   size_t rows() const override { return 0; }
-  void Save(SafetensorsWriter& file, const std::string& prefix) const override;
-  absl::Status Restore(std::span<const SavedShard> saved, Restoring what) override;
+  ShardImage Cut(Cutting purpose) override;
+  absl::Status BeginRestore(const ShardImage& image, Restoring what) override;
 
  private:
   // What `encoded_` holds of the last round. Checkpoints hold these numbers.
   enum class Broadcast : uint8_t { kNothing, kDifference, kSum };
 
+  // Keeps a row for a checkpoint's image, and counts it once the store has gone on to another.
+  struct SavedRow {
+    std::shared_ptr<std::byte[]> row;
+    std::unique_ptr<ImageMemory::Charge> charge;
+  };
+
+  absl::Status CheckImage(const ShardImage& image) const;
   void Sum(const Round& round, std::byte* out) const;
   void Replace(const Round& round, bool compress);
   void Step(const Round& round, bool compress, Scratch& scratch);
@@ -56,6 +63,7 @@ class DenseStore final : public Store {
   // The exact values, followed by the optimizer's state. A reply may still point into this memory.
   std::shared_ptr<std::byte[]> row_;
   size_t row_bytes_ = 0;
+  std::weak_ptr<SavedRow> saved_row_;
   OptimizerClock clock_;
   // Rises with each change of the values, a load included.
   uint64_t version_ = 0;

@@ -43,7 +43,7 @@ Bytes GatherStore::Read(const PullSpec& /*pull*/, const Bytes& /*ids*/, uint64_t
   return latest_;
 }
 
-absl::Status GatherStore::Restore(std::span<const SavedShard> /*saved*/, Restoring /*what*/) {
+absl::Status GatherStore::BeginRestore(const ShardImage& /*image*/, Restoring /*what*/) {
   return Invalid("an all_gather has no values to restore");
 }
 

@@ -24,8 +24,8 @@ class GatherStore final : public Store {
              proto::Reply& reply) override;
 
   size_t rows() const override { return 0; }
-  void Save(SafetensorsWriter& /*file*/, const std::string& /*prefix*/) const override {}
-  absl::Status Restore(std::span<const SavedShard> saved, Restoring what) override;
+  ShardImage Cut(Cutting /*purpose*/) override { return {}; }
+  absl::Status BeginRestore(const ShardImage& image, Restoring what) override;
 
  private:
   const size_t workers_;

@@ -1,13 +1,13 @@
 #include "server/storage/row_store.h"
 
 #include <algorithm>
-#include <array>
-#include <numeric>
 
 #include "kernels/cpu/codecs.h"
-#include "kernels/cpu/rows.h"
 #include "kvstore/base/status.h"
 #include "kvstore/wire/limits.h"
+#include "server/storage/bf16_rows.h"
+#include "server/storage/disk/disk_rows.h"
+#include "server/storage/memory/memory_rows.h"
 #include "server/storage/sum_of_squares.h"
 
 namespace kvtrain {
@@ -28,9 +28,16 @@ RowLimits LimitsOf(const KeyLayout& layout, uint32_t partition, uint64_t factor)
   return limits;
 }
 
+std::unique_ptr<RowMap> MakeRowMap(size_t row_bytes, RowLimits limits, const MemoryBudget& budget,
+                                   const std::shared_ptr<Disk>& disk) {
+  if (disk) return std::make_unique<DiskRows>(disk, row_bytes, limits);
+  return std::make_unique<MemoryRows>(row_bytes, limits, budget);
+}
+
 }  // namespace
 
-RowStore::RowStore(const KeyLayout& layout, uint32_t partition, MemoryBudget& budget, Arena* arena)
+RowStore::RowStore(const KeyLayout& layout, uint32_t partition, MemoryBudget& budget, Arena* arena,
+                   const std::shared_ptr<Disk>& disk)
     : layout_(layout),
       partition_(partition),
       width_(layout.row_width()),
@@ -38,9 +45,9 @@ RowStore::RowStore(const KeyLayout& layout, uint32_t partition, MemoryBudget& bu
       min_count_(layout.spec().min_count()),
       budget_(budget),
       arena_(arena),
-      limits_(LimitsOf(layout, partition, 1)),
-      rows_(value_bytes_, limits_),
-      candidates_(sizeof(uint32_t), LimitsOf(layout, partition, kCandidatesPerRow)) {}
+      rows_(MakeRowMap(layout.RowValueBytes(), LimitsOf(layout, partition, 1), budget, disk)),
+      candidates_(MakeRowMap(sizeof(uint32_t), LimitsOf(layout, partition, kCandidatesPerRow),
+                             budget, min_count_ > 1 ? disk : nullptr)) {}
 
 absl::Status RowStore::CheckValues(Encoding encoding, const Bytes& frame) const {
   return CheckFrame(frame, EncodedBytes(encoding, width_));
@@ -70,7 +77,7 @@ absl::Status RowStore::CheckFrame(const Bytes& frame, size_t row_bytes) const {
 
 absl::Status RowStore::Load(const Bytes& frame, Scratch& scratch) {
   KVTRAIN_TRY(CheckValues(layout_.working().encoding, frame));
-  rows_.Clear(value_bytes_);
+  rows_->Clear(RowBytes(0));
   clock_ = {};
   KVTRAIN_TRY(Apply({.terms = {{layout_.working(), frame}}}, scratch));
   changes_.Reset(changes_.version());
@@ -81,25 +88,35 @@ absl::Status RowStore::Apply(const Round& round, Scratch& scratch) {
   const cpu::RowFormat format{width_, layout_.doubles(), /*sparse=*/true};
   const size_t state =
       round.optimizer ? cpu::StateValues(*round.optimizer, format) : clock_.state_values();
-  const size_t row_bytes = value_bytes_ + layout_.WorkingBytes(state);
   Sum(round, scratch);
-  KVTRAIN_TRY(LookUp(scratch, row_bytes));
+  RowMap::Ids ids = scratch.merger.distinct();
+  size_t new_rows = LookUp(*rows_, ids, scratch.slots);
+  Admission admission;
+  if (min_count_ > 1 && new_rows > 0) {
+    admission = DecideAdmission(scratch);
+    ids = scratch.admitted;
+    new_rows = admission.promoted.size();
+  }
+  KVTRAIN_TRY(
+      Reserve(new_rows, RowBytes(state), std::ranges::count(admission.waiting_slots, kAbsent)));
 
   ++step_;
-  if (round.optimizer && clock_.Advance(*round.optimizer, format))
-    rows_.Reshape(value_bytes_, row_bytes);
-  AdmitRows(scratch);
-  GatherRows(scratch);
-  if (round.optimizer) {
-    cpu::Update(*round.optimizer, clock_.step(), format, scratch.sum.data(), scratch.rows);
-  } else {
-    for (size_t i = 0; i < scratch.rows.size(); ++i) {
-      std::copy_n(&scratch.sum[i * value_bytes_], value_bytes_, scratch.rows[i]);
-    }
+  if (round.optimizer && clock_.Advance(*round.optimizer, format)) {
+    rows_->Reshape(RowBytes(0), RowBytes(state));
   }
-  rows_.Trim(step_);
-  candidates_.Trim(step_);
-  if (!layout_.is_table()) changes_.Record(scratch.merger.distinct(), rows_.size());
+  Count(admission);
+  ChangeRows(ids, scratch);
+  DrawFirstValues(ids, scratch);
+  if (!round.optimizer) {
+    for (size_t i = 0; i < ids.size(); ++i) StoreValues(&scratch.sum[i * value_bytes_], scratch.rows[i]);
+  } else if (layout_.has_bf16_rows()) {
+    const Random rounding = Random(layout_.spec().seed()).Fork(~layout_.name_hash()).Fork(step_);
+    UpdateBf16Rows(*round.optimizer, clock_.step(), format, rounding, ids, scratch);
+  } else {
+    cpu::Update(*round.optimizer, clock_.step(), format, scratch.sum.data(), scratch.rows);
+  }
+  Trim();
+  if (!layout_.is_table()) changes_.Record(ids, rows_->size());
   return absl::OkStatus();
 }
 
@@ -134,9 +151,10 @@ void RowStore::AddTerm(const Round::Term& term, bool marked_as_zero, Scratch& sc
   scratch.numbers.resize(count);
   const std::span<uint32_t> numbers = scratch.numbers;
   const std::byte* const ids = term.frame.data();
+  const RowSlab& slab = rows_->slab();
   scratch.merger.AddEach(ids, count, [&](size_t i, uint32_t number) {
     numbers[i] = number;
-    rows_.PrefetchFind(LoadAt<uint64_t>(ids, i));
+    slab.PrefetchFind(LoadAt<uint64_t>(ids, i));
   });
 
   // The rows of new ids lie end to end here and in the sum, and are decoded together: a call takes
@@ -152,180 +170,96 @@ void RowStore::AddTerm(const Round::Term& term, bool marked_as_zero, Scratch& sc
   }
 }
 
-absl::Status RowStore::LookUp(Scratch& scratch, size_t row_bytes) {
-  const std::span<const uint64_t> ids = scratch.merger.distinct();
-  size_t new_rows = 0;
-  size_t new_candidates = 0;
-  scratch.slots.resize(ids.size());
-  const std::span<uint32_t> slots = scratch.slots;
-  for (size_t i = 0; i < ids.size(); ++i) {
-    if (i + cpu::kRowsAhead < ids.size()) rows_.PrefetchFind(ids[i + cpu::kRowsAhead]);
-    slots[i] = rows_.Find(ids[i]);
-    if (slots[i] != kAbsent) continue;
-    const uint32_t count = CountOf(ids[i]);
-    new_rows += count + 1 >= min_count_ ? 1 : 0;
-    new_candidates += count == 0 && min_count_ > 1 ? 1 : 0;
-  }
-  return Reserve(new_rows, row_bytes, new_candidates);
-}
-
 absl::Status RowStore::Reserve(size_t new_rows, size_t row_bytes, size_t new_candidates) {
-  if (std::max(rows_.size() + new_rows, candidates_.size() + new_candidates) > RowSlab::kMaxRows) {
+  if (std::max(rows_->size() + new_rows, candidates_->size() + new_candidates) >
+      RowSlab::kMaxRows) {
     return absl::ResourceExhaustedError(
         absl::StrCat("a partition holds at most ", RowSlab::kMaxRows, " rows of a key"));
   }
-  return budget_.Reserve(reserved_, rows_.BytesWith(new_rows, row_bytes) +
-                                        candidates_.BytesWith(new_candidates, sizeof(uint32_t)));
+  return budget_.Reserve(reserved_, rows_->BytesWith(new_rows, row_bytes) +
+                                        candidates_->BytesWith(new_candidates, sizeof(uint32_t)));
 }
 
-void RowStore::AdmitRows(Scratch& scratch) {
+size_t RowStore::LookUp(RowMap& map, RowMap::Ids ids, std::vector<uint32_t>& slots) {
+  map.Fetch(std::as_bytes(ids));
+  map.slab().FindEach(ids, slots);
+  return std::ranges::count(slots, kAbsent);
+}
+
+RowStore::Admission RowStore::DecideAdmission(Scratch& scratch) {
   const std::span<const uint64_t> ids = scratch.merger.distinct();
-  const std::span<uint32_t> slots = scratch.slots;
-  if (!limits_.any()) {
-    for (size_t i = 0; i < ids.size(); ++i) {
-      if (slots[i] == kAbsent) slots[i] = Admit(ids[i]);
+  std::vector<uint64_t> absent;
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (scratch.slots[i] == kAbsent) absent.push_back(ids[i]);
+  }
+  std::vector<uint32_t> count_slots;
+  LookUp(*candidates_, absent, count_slots);
+
+  Admission admission;
+  scratch.admitted.clear();
+  auto next_count = count_slots.begin();
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (scratch.slots[i] == kAbsent) {
+      const uint32_t slot = *next_count++;
+      if (slot == kAbsent || LoadAt<uint32_t>(candidates_->slab().At(slot)) + 1 < min_count_) {
+        admission.waiting.push_back(ids[i]);
+        admission.waiting_slots.push_back(slot);
+        continue;
+      }
+      admission.promoted.push_back(ids[i]);
     }
+    const size_t place = scratch.admitted.size();
+    scratch.admitted.push_back(ids[i]);
+    if (place == i) continue;
+    scratch.slots[place] = scratch.slots[i];
+    std::copy_n(&scratch.sum[i * value_bytes_], value_bytes_, &scratch.sum[place * value_bytes_]);
+  }
+  scratch.slots.resize(scratch.admitted.size());
+  return admission;
+}
+
+void RowStore::Count(Admission& admission) {
+  candidates_->Change(admission.waiting, admission.waiting_slots, step_);
+  for (const uint32_t slot : admission.waiting_slots) {
+    std::byte* const count = candidates_->slab().At(slot);
+    StoreAt(count, 0, LoadAt<uint32_t>(count) + 1);
+  }
+  candidates_->Remove(admission.promoted);
+}
+
+void RowStore::ChangeRows(RowMap::Ids ids, Scratch& scratch) {
+  scratch.added.clear();
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (scratch.slots[i] == kAbsent) scratch.added.push_back(i);
+  }
+  rows_->Change(ids, scratch.slots, step_);
+  RowSlab& slab = rows_->slab();
+  scratch.rows.resize(ids.size());
+  std::ranges::transform(scratch.slots, scratch.rows.begin(),
+                         [&](uint32_t slot) { return slab.At(slot); });
+}
+
+void RowStore::DrawFirstValues(RowMap::Ids ids, Scratch& scratch) const {
+  if (!layout_.has_bf16_rows()) {
+    for (const uint32_t i : scratch.added) layout_.FirstRow(ids[i], scratch.rows[i]);
     return;
   }
-  // Among the rows of one step the lowest id is evicted first, whichever worker pushed it.
-  scratch.order.resize(ids.size());
-  std::iota(scratch.order.begin(), scratch.order.end(), 0);
-  std::ranges::sort(scratch.order, {}, [&](uint32_t i) { return ids[i]; });
-  for (const uint32_t i : scratch.order) {
-    if (slots[i] == kAbsent) slots[i] = Admit(ids[i]);
-    if (slots[i] != kAbsent) rows_.Touch(slots[i], ids[i], step_);
+  scratch.wide.resize(width_);
+  const auto wide = reinterpret_cast<std::byte*>(scratch.wide.data());
+  for (const uint32_t i : scratch.added) {
+    layout_.FirstRow(ids[i], wide);
+    StoreValues(wide, scratch.rows[i]);
   }
 }
 
-void RowStore::GatherRows(Scratch& scratch) {
-  const std::span<const uint32_t> slots = scratch.slots;
-  scratch.rows.resize(slots.size());
-  size_t stored = 0;
-  for (size_t i = 0; i < slots.size(); ++i) {
-    if (slots[i] == kAbsent) continue;
-    if (stored < i) {
-      std::copy_n(&scratch.sum[i * value_bytes_], value_bytes_,
-                  &scratch.sum[stored * value_bytes_]);
-    }
-    scratch.rows[stored++] = rows_.At(slots[i]);
-  }
-  scratch.rows.resize(stored);
+void RowStore::StoreValues(const std::byte* working, std::byte* row) const {
+  if (layout_.has_bf16_rows()) return NarrowToNearest(working, width_, row);
+  std::copy_n(working, value_bytes_, row);
 }
 
-uint32_t RowStore::CountOf(uint64_t id) {
-  const uint32_t slot = min_count_ > 1 ? candidates_.Find(id) : kAbsent;
-  return slot == kAbsent ? 0 : LoadAt<uint32_t>(candidates_.At(slot));
-}
-
-uint32_t RowStore::Admit(uint64_t id) {
-  const uint32_t before = CountOf(id);
-  if (before + 1 < min_count_) {
-    const uint32_t slot = before == 0 ? candidates_.Add(id) : candidates_.Find(id);
-    StoreAt(candidates_.At(slot), 0, before + 1);
-    candidates_.Touch(slot, id, step_);
-    return kAbsent;
-  }
-  return AddRow(id);
-}
-
-uint32_t RowStore::AddRow(uint64_t id) {
-  if (CountOf(id) > 0) candidates_.Remove(id);
-  const uint32_t slot = rows_.Add(id);
-  layout_.FirstRow(id, rows_.At(slot));
-  return slot;
-}
-
-Bytes RowStore::Read(const PullSpec& pull, const Bytes& ids, uint64_t view_version,
-                     proto::Reply& reply) {
-  reply.set_encoding(static_cast<proto::Encoding>(pull.encoding));
-  switch (pull.subject) {
-    case proto::Pull::ALL_ROWS:
-      return ReadAll(pull.encoding, 0, width_);
-    case proto::Pull::ROW_COUNT:
-      reply.set_row_count(rows_.size());
-      return {};
-    case proto::Pull::CHANGED_IDS:
-      return ReadChangedIds(view_version, reply);
-    case proto::Pull::OPTIMIZER_STATE:
-      clock_.ToHeader(1, *reply.mutable_state());
-      return ReadAll(layout_.working().encoding, width_, clock_.state_values());
-    default:
-      break;
-  }
-  const size_t bytes = ids.size() / sizeof(uint64_t) * EncodedBytes(pull.encoding, width_);
-  Buffer frame;
-  ReadRows(pull, {ids.data(), ids.size()}, frame.Prepare(bytes, arena_));
-  return frame.Slice(0, bytes);
-}
-
-// An id goes through three stages, kRowsAhead ids apart, so that the cache misses of its entry in
-// the index and of its row overlap the work on other ids.
-void RowStore::ReadRows(const PullSpec& pull, std::span<const std::byte> ids,
-                        std::byte* out) const {
-  const size_t count = ids.size() / sizeof(uint64_t);
-  const size_t ahead = std::min(count, cpu::kRowsAhead);
-  const size_t row_bytes = EncodedBytes(pull.encoding, width_);
-  const bool plain = pull.encoding == layout_.working().encoding;
-  const auto id_at = [&](size_t i) { return LoadAt<uint64_t>(ids.data(), i); };
-  std::array<const std::byte*, 2 * cpu::kRowsAhead> found{};
-  std::vector<std::byte> working;
-
-  for (size_t turn = 0; turn < count + 2 * ahead; ++turn) {
-    if (turn < count) rows_.PrefetchFind(id_at(turn));
-    if (const size_t i = turn - ahead; i < count) {
-      const uint32_t slot = rows_.Find(id_at(i));
-      const std::byte* const row = slot == kAbsent ? nullptr : rows_.At(slot);
-      if (row != nullptr) cpu::PrefetchRow(row, value_bytes_);
-      found[i % found.size()] = row;
-    }
-    if (const size_t i = turn - 2 * ahead; i < count) {
-      const std::byte* const row = found[i % found.size()];
-      if (row == nullptr) {
-        ReadAbsentRow(pull, id_at(i), working, out + i * row_bytes);
-      } else if (plain) {
-        cpu::CopyRow(row, row_bytes, out + i * row_bytes);
-      } else {
-        cpu::Encode({pull.encoding}, row, width_, nullptr, out + i * row_bytes);
-      }
-    }
-  }
-}
-
-void RowStore::ReadAbsentRow(const PullSpec& pull, uint64_t id, std::vector<std::byte>& working,
-                             std::byte* out) const {
-  const bool plain = pull.encoding == layout_.working().encoding;
-  if (!plain) working.resize(value_bytes_);
-  std::byte* const row = plain ? out : working.data();
-  if (pull.subject != proto::Pull::STORED_VALUES && min_count_ <= 1) {
-    layout_.FirstRow(id, row);
-  } else {
-    std::fill_n(row, value_bytes_, std::byte{0});
-  }
-  if (!plain) cpu::Encode({pull.encoding}, row, width_, nullptr, out);
-}
-
-Bytes RowStore::ReadAll(Encoding encoding, size_t first, size_t count) {
-  const size_t row_bytes = EncodedBytes(encoding, count);
-  const size_t bytes = rows_.size() * (sizeof(uint64_t) + row_bytes);
-  Buffer frame;
-  std::byte* ids = frame.Prepare(bytes, arena_);
-  std::byte* rows = ids + rows_.size() * sizeof(uint64_t);
-  size_t i = 0;
-  rows_.ForEach([&](uint64_t id, const std::byte* row) {
-    StoreAt(ids, i, id);
-    cpu::Encode({encoding}, row + layout_.WorkingBytes(first), count, nullptr,
-                rows + i++ * row_bytes);
-  });
-  return frame.Slice(0, bytes);
-}
-
-Bytes RowStore::ReadChangedIds(uint64_t view_version, proto::Reply& reply) {
-  reply.set_view_version(changes_.version());
-  // A worker that has not asked before has the first values, which are version 1.
-  const std::optional<std::vector<uint64_t>> ids =
-      changes_.Since(std::max<uint64_t>(view_version, 1));
-  if (!ids) return ReadAll(layout_.working().encoding, 0, 0);
-  return CopyOf(ids->data(), ids->size() * sizeof(uint64_t));
+void RowStore::Trim() {
+  rows_->Trim(step_);
+  candidates_->Trim(step_);
 }
 
 }  // namespace kvtrain

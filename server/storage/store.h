@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -14,7 +15,8 @@
 #include "kvstore/base/id_merger.h"
 #include "kvstore/format/shard_image.h"
 #include "kvstore/wire/request_specs.h"
-#include "server/storage/memory_budget.h"
+#include "server/storage/memory/memory_budget.h"
+#include "server/storage/memory/row_map.h"
 
 namespace kvtrain {
 
@@ -40,10 +42,14 @@ struct Scratch {
   IdMerger merger;
   // For each of a term's ids, its number among the merger's distinct ones.
   std::vector<uint32_t> numbers;
-  // These three have an element for each of the merger's distinct ids.
+  // The distinct ids that have rows or get them, where that is not all of them.
+  std::vector<uint64_t> admitted;
   std::vector<uint32_t> slots;
+  // The places in `slots` of the rows that are new.
+  std::vector<uint32_t> added;
   std::vector<std::byte*> rows;
-  std::vector<uint32_t> order;
+  // Rows of bf16, widened for their step.
+  std::vector<float> wide;
 };
 
 // What a store takes from a saved one.
@@ -54,17 +60,6 @@ enum class Restoring : uint8_t {
   kCheckpoint,
   // As kCheckpoint, but neither the optimizer's state nor compression's.
   kValues,
-};
-
-// What an image of a store is for.
-enum class Cutting : uint8_t {
-  // A whole image, which has no effect on later deltas.
-  kReplica,
-  // A whole image, from which the next delta starts.
-  kWholeCheckpoint,
-  // A delta from the last image for a checkpoint. It is whole instead if there has been none, if the
-  // store has been restored since, or if a delta would save little.
-  kDeltaCheckpoint,
 };
 
 // A table's stored rows, or the counts of the ids that await min_count.
@@ -93,6 +88,10 @@ class Store {
   // Fills in `reply` and returns its frame.
   virtual Bytes Read(const PullSpec& pull, const Bytes& ids, uint64_t view_version,
                      proto::Reply& reply) = 0;
+  // Starts on other threads the disk reads that a Read of these ids would wait for. One of those
+  // threads calls `on_done`, unless that is empty, whenever IsFetching may have become false.
+  virtual void StartFetch(const Bytes& /*ids*/, const std::function<void()>& /*on_done*/) {}
+  virtual bool IsFetching() const { return false; }
 
   // The rows that it stores; 0 for a dense chunk.
   virtual size_t rows() const = 0;

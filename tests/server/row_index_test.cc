@@ -1,4 +1,4 @@
-#include "server/storage/row_index.h"
+#include "server/storage/memory/row_index.h"
 
 #include <gtest/gtest.h>
 

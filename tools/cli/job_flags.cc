@@ -59,7 +59,7 @@ absl::StatusOr<Environment> ReadJobSettings(const Arguments& arguments) {
 std::vector<std::string> WithLauncherFlags(std::vector<std::string> flags) {
   flags.insert(flags.end(),
                {"job_dir", "replicas", "min_workers", "max_restarts", "timeout", "transport",
-                "partitions", "server_memory", "server_threads", "metrics_port"});
+                "partitions", "server_memory", "server_disk", "server_threads", "metrics_port"});
   return flags;
 }
 

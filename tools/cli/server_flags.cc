@@ -9,10 +9,13 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "kvstore/base/status.h"
+#include "kvstore/blob/blob.h"
 #include "tools/process/cores.h"
 
 DEFINE_string(server_memory, "",
               "SIZE: the most that a server's values and state may take, as in 8GB");
+DEFINE_string(server_disk, "",
+              "DIR: a local folder for the rows that do not fit in --server-memory");
 DEFINE_int32(server_threads, 0,
              "N: the threads on which a server computes (its share of the cores)");
 
@@ -42,6 +45,13 @@ absl::StatusOr<ServerLimits> ReadServerLimits(const Arguments& arguments, int se
   }
   if (arguments.Has("server_memory")) {
     KVTRAIN_ASSIGN(limits.memory, ParseBytes(FLAGS_server_memory));
+  }
+  if (arguments.Has("server_disk")) {
+    if (!limits.memory) return Invalid("--server-disk needs --server-memory, the size of its cache");
+    if (FLAGS_server_disk.empty() || blob::IsRemote(FLAGS_server_disk)) {
+      return Invalid("--server-disk takes a local folder, not ", Quoted(FLAGS_server_disk));
+    }
+    limits.disk = FLAGS_server_disk;
   }
   return limits;
 }

@@ -1,4 +1,4 @@
-// --server-memory and --server-threads.
+// --server-memory, --server-disk and --server-threads.
 #pragma once
 
 #include "server/server.h"

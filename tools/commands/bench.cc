@@ -102,7 +102,7 @@ Command BenchCommand() {
           "dense|sparse|codec [--workers N --servers M] [--json] [FLAGS]",
           {"json", "rounds", "keys", "values", "rows", "dim", "ids", "workers", "servers", "mode",
            "staleness", "compression", "threshold", "seed", "timeout", "transport", "partitions",
-           "server_memory", "server_threads"},
+           "server_memory", "server_disk", "server_threads"},
           Command::Positionals::kOne,
           RunBench};
 }

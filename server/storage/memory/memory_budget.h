@@ -1,11 +1,14 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
+#include <memory>
 #include <optional>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "server/storage/memory/image_memory.h"
 
 namespace kvtrain {
 
@@ -34,7 +37,22 @@ class MemoryBudget {
 
   void Release(uint64_t held) { used_ -= held; }
 
+  // For an image that a checkpoint is written from.
+  std::unique_ptr<ImageMemory::Charge> NewImageCharge() const {
+    return std::make_unique<ImageMemory::Charge>(images_);
+  }
+  // Call it before keeping old values for such an image. It waits while those take too much.
+  void AwaitRoomForImages() const {
+    constexpr uint64_t kLeast = 32 << 20;
+    constexpr uint64_t kLeastWithoutCap = 1 << 30;
+    const uint64_t used = used_;
+    images_->AwaitAtMost(allowed_ == UINT64_MAX
+                             ? std::max(kLeastWithoutCap, used / 4)
+                             : std::max({kLeast, allowed_ / 8, (allowed_ - used) / 4}));
+  }
+
   uint64_t allowed() const { return allowed_; }
+  uint64_t used() const { return used_; }
   // Whether any Reserve has failed.
   bool refused() const { return refused_; }
 
@@ -42,6 +60,7 @@ class MemoryBudget {
   const uint64_t allowed_;
   std::atomic<uint64_t> used_ = 0;
   std::atomic<bool> refused_ = false;
+  const std::shared_ptr<ImageMemory> images_ = std::make_shared<ImageMemory>();
 };
 
 }  // namespace kvtrain

@@ -44,10 +44,16 @@ class RowIndex {
 
   template <typename Visit>
   void ForEach(Visit visit) const {
-    for (const std::unique_ptr<Page>& page : pages_) {
-      for (const Entry& entry : page->entries) {
-        if (entry.slot != kAbsent) visit(uint64_t{entry.id}, entry.slot);
-      }
+    for (size_t page = 0; page < pages(); ++page) ForEachIn(page, visit);
+  }
+
+  // An entry moves only to a new last page. So a walk from page to page meets every id that stays
+  // throughout, some of them twice, however the index changes between two pages.
+  size_t pages() const { return pages_.size(); }
+  template <typename Visit>
+  void ForEachIn(size_t page, Visit&& visit) const {
+    for (const Entry& entry : pages_[page]->entries) {
+      if (entry.slot != kAbsent) visit(uint64_t{entry.id}, entry.slot);
     }
   }
 
