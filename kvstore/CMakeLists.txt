@@ -6,11 +6,15 @@ kvtrain_library(kvstore
     blob/blob.cc
     blob/folder_lock.cc
     blob/output_file.cc
+    checkpoint/chain.cc
     checkpoint/checkpoint_group.cc
+    checkpoint/commit.cc
+    checkpoint/copy.cc
     checkpoint/export.cc
     checkpoint/folder.cc
     checkpoint/kvstore_calls.cc
     checkpoint/load.cc
+    checkpoint/reader.cc
     checkpoint/restored_marker.cc
     checkpoint/save.cc
     checkpoint/worker_file.cc
@@ -37,12 +41,15 @@ kvtrain_library(kvstore
     client/table_order.cc
     client/tensor_access.cc
     client/threshold_watch.cc
+    format/block_cache.cc
     format/manifest.cc
+    format/merged_rows.cc
     format/model_checksums.cc
     format/part_file.cc
     format/safetensors.cc
     format/saved_shard.cc
     format/tensor_file.cc
+    format/tensor_index.cc
     job/complete_options.cc
     job/compression_names.cc
     job/environment.cc

@@ -26,6 +26,7 @@ namespace kvtrain {
 class Collection;
 class KVStore;
 class Operation;
+struct BackgroundSave;
 struct Session;
 
 // Joins a job as a worker, and waits until all of its processes have started.
@@ -86,6 +87,22 @@ class Table {
 
   std::shared_ptr<Session> session_;
   std::string name_;
+};
+
+// A save whose files are being written while training goes on. It may be dropped. Each worker can
+// wait for it by itself, and all get the same outcome.
+class SaveFuture {
+ public:
+  // Returns once the checkpoint is committed. A save that has failed leaves the store usable.
+  absl::Status wait();
+  // Whether wait() would return at once. Until then it asks a server.
+  bool done() const;
+
+ private:
+  friend class KVStore;
+
+  std::shared_ptr<Session> session_;
+  std::shared_ptr<BackgroundSave> save_;
 };
 
 // While one lives, calls are held back, to leave in one message for each server. A call that
@@ -216,6 +233,12 @@ class KVStore {
   // a new subfolder of `folder`, which the servers must see under the same path. A save that fails
   // leaves the store usable, and earlier checkpoints as they were.
   absl::Status save(const std::string& folder, const SaveOptions& options = {});
+  // As save, but returns once the servers have taken the state, and commits the checkpoint with no
+  // further call. The next save, load or close waits for it. If it has failed and nobody has waited
+  // for it, the first two warn, and close returns the error.
+  absl::StatusOr<SaveFuture> save_async(const std::string& folder, const SaveOptions& options = {});
+  // The future of the latest save_async. If there has been none, it is done.
+  SaveFuture last_save();
   // Takes a checkpoint, or the newest in a folder of them that is whole, into the keys that have
   // been declared. Returns this rank's `extra`.
   absl::StatusOr<std::string> load(const std::string& folder, const LoadOptions& options = {});
@@ -244,6 +267,9 @@ class KVStore {
  private:
   friend absl::StatusOr<std::unique_ptr<KVStore>> create(std::string_view type, Options options);
   explicit KVStore(std::shared_ptr<Session> session);
+
+  // Waits for the latest save_async, and returns its error unless that has been reported.
+  absl::Status FinishSaving();
 
   std::shared_ptr<Session> session_;
   int exceptions_at_start_;

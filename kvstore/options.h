@@ -134,8 +134,11 @@ struct BoundaryOptions {
 struct SaveOptions {
   // JSON, for this rank to get back.
   std::string extra = "null";
-  // Older checkpoints in the folder are removed, so that this many remain.
+  // Older checkpoints in the folder are removed, so that this many remain, and those that they
+  // build on.
   int keep = 3;
+  // Writes all rows, and not only those that have changed since the folder's newest checkpoint.
+  bool whole = false;
 };
 
 struct LoadOptions {

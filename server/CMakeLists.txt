@@ -1,6 +1,7 @@
 kvtrain_library(server
   SOURCES
     checkpoint/checkpoint_ops.cc
+    checkpoint/partition_loading.cc
     partition/job_settings.cc
     partition/partition.cc
     partition/partition_executor.cc

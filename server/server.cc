@@ -2,22 +2,28 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <deque>
+#include <functional>
 #include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "kvstore/base/status.h"
 #include "kvstore/base/ticker.h"
 #include "kvstore/transport/address.h"
 #include "server/checkpoint/checkpoint_ops.h"
 #include "server/server_queue.h"
 #include "server/storage/disk/disk.h"
+#include "server/storage/disk/thread_pool.h"
 
 namespace kvtrain {
 namespace {
 
 // Of one queue. A backup works this off before it takes over, within a fraction of a second.
 constexpr size_t kBacklogBytes = 4 << 20;
+// Each holds the order of one partition's rows, and the parts of an upload.
+constexpr size_t kMaxCheckpointWriters = 4;
 
 }  // namespace
 
@@ -37,19 +43,19 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Open(Network& network,
                       .timeout = options.timeout};
   config.node.set_threads(threads);
   config.node.set_address(Advertised(listener.address(), options.advertise));
-  return std::unique_ptr<Server>(
-      new Server(network, std::move(listener), std::move(config), options, std::move(budget), std::move(disk)));
+  return std::unique_ptr<Server>(new Server(network, std::move(listener), std::move(config),
+                                            options, std::move(budget), std::move(disk)));
 }
 
 Server::Server(Network& network, Listener listener, MemberConfig config, ServerOptions options,
- std::shared_ptr<MemoryBudget> budget, std::shared_ptr<Disk> disk)
+               std::shared_ptr<MemoryBudget> budget, std::shared_ptr<Disk> disk)
     : network_(network),
       listener_(std::move(listener)),
       self_(config.node),
       member_(network, std::move(config)),
       options_(std::move(options)),
- budget_(std::move(budget)),
- disk_(std::move(disk)) {}
+      budget_(std::move(budget)),
+      disk_(std::move(disk)) {}
 
 absl::Status Server::Run() {
   const absl::StatusOr<Assignment> assignment = member_.AwaitStart(options_.on_warning);
@@ -58,9 +64,19 @@ absl::Status Server::Run() {
 }
 
 void Server::Serve(const Assignment& assignment) {
-  const auto run_checkpoint_op = [this](auto action, const auto& task, const auto& contents) {
+  std::atomic<bool> stopped = false;
+  ThreadPool writers(std::min(assignment.queues(), kMaxCheckpointWriters));
+  const absl::Cleanup skip_writes = [&] { stopped = true; };
+  CheckpointOps checkpoints([&](std::function<void()> write) {
+    writers.Add([this, &stopped, write = std::move(write)] {
+      const ProgressScope progress = member_.TrackProgress();
+      if (!stopped) write();
+    });
+  });
+  const auto run_checkpoint_op = [&](auto action, const auto& task, const auto& contents) {
+    if (action == proto::Request::POLL_SAVE) return checkpoints.Run(action, task, contents);
     const ProgressScope progress = member_.TrackProgress();
-    absl::StatusOr<std::string> result = RunCheckpointOp(action, task, contents);
+    absl::StatusOr<std::string> result = checkpoints.Run(action, task, contents);
     NoteProgress();
     return result;
   };
@@ -68,7 +84,7 @@ void Server::Serve(const Assignment& assignment) {
                             .run_checkpoint_op = run_checkpoint_op,
                             .backlog_bytes = kBacklogBytes,
                             .arena = network_.data.arena(),
- .disk = disk_};
+                            .disk = disk_};
   self_.set_rank(assignment.rank);
   Report({});
 
@@ -88,6 +104,7 @@ void Server::Serve(const Assignment& assignment) {
       for (ServerQueue& queue : queues) queue.OnMembership(membership);
     }
     if (!reports.IsDue(Clock::now())) continue;
+    checkpoints.ReleaseIdleMemory();
     proto::NodeStats node_stats;
     for (const ServerQueue& queue : queues) queue.AddStats(node_stats);
     Report(std::move(node_stats));

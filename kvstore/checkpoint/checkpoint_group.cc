@@ -4,6 +4,7 @@
 
 #include "absl/strings/cord.h"
 #include "kvstore/base/status.h"
+#include "kvstore/blob/blob.h"
 #include "kvstore/format/part_file.h"
 #include "kvstore/membership/member_core.h"
 #include "kvstore/wire/message.h"
@@ -55,15 +56,13 @@ absl::StatusOr<CheckpointGroup> CheckpointGroup::Form(Participant& self, const s
   // The barrier may return the error of an earlier push, which the exchange passes to the others.
   absl::Status status = self.Barrier({.admits = false});
   status.Update(own.status());
-  std::error_code error;
-  std::filesystem::path path = std::filesystem::absolute(folder, error);
-  if (error || folder.empty() || folder.find('\0') != std::string::npos) {
+  const std::filesystem::path path = blob::Absolute(folder);
+  if (path.empty() || folder.empty() || folder.find('\0') != std::string::npos) {
     status.Update(Invalid("a ", purpose, " needs a folder, not ", Quoted(folder)));
   }
-  if (!path.has_filename()) path = path.parent_path();
 
   CheckpointGroup group(self, purpose, path);
-  const std::string call_hash = ChecksumOf(purpose + (path / "").lexically_normal().string());
+  const std::string call_hash = ChecksumOf(purpose + path.string());
   KVTRAIN_ASSIGN(
       group.first_results_,
       group.Exchange(status.ok() ? absl::StatusOr<std::string>(call_hash + *own) : status,

@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <functional>
-#include <map>
+#include <iterator>
 #include <set>
 
 #include "absl/strings/numbers.h"
 #include "kvstore/base/progress.h"
 #include "kvstore/base/status.h"
+#include "kvstore/blob/blob.h"
 #include "kvstore/blob/output_file.h"
 #include "kvstore/blob/read_start.h"
 #include "kvstore/checkpoint/worker_file.h"
@@ -29,26 +30,33 @@ absl::Status Cannot(const char* verb, const fs::path& path, const std::error_cod
 }
 
 absl::StatusOr<std::vector<fs::path>> EntriesOf(const fs::path& folder) {
-  std::vector<fs::path> entries;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    entries.push_back(entry->path());
+  std::vector<fs::path> paths;
+  const absl::StatusOr<std::vector<blob::Entry>> entries = blob::List(folder);
+  if (absl::IsNotFound(entries.status())) return paths;
+  if (!entries.ok()) {
+    return blob::IsRemote(folder) ? entries.status() : Invalid(entries.status().message());
   }
-  if (!error || error == std::errc::no_such_file_or_directory) return entries;
-  return Invalid(Cannot("read", folder, error).message());
+  for (const blob::Entry& entry : *entries) paths.push_back(folder / entry.name);
+  return paths;
+}
+
+bool IsLink(const fs::path& path) {
+  std::error_code ignored;
+  return !blob::IsRemote(path) && fs::is_symlink(path, ignored);
 }
 
 bool IsRandomName(std::string_view text) {
   return text.size() == 16 && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
-// "partition-P-RANDOM.safetensors".
-bool IsPartitionFile(const fs::path& path) {
+// "ROLE-N-RANDOM.safetensors".
+bool HasUniqueName(const fs::path& path, std::string_view start) {
   const std::string stem = path.stem();
-  return path.extension() == ".safetensors" && stem.starts_with("partition-") &&
+  return path.extension() == ".safetensors" && stem.starts_with(start) &&
          IsRandomName(stem.substr(stem.rfind('-') + 1));
 }
+
+bool IsPartitionFile(const fs::path& path) { return HasUniqueName(path, "partition-"); }
 
 bool IsOwnManifest(const fs::path& path) {
   return path.filename() == kManifestName &&
@@ -57,7 +65,12 @@ bool IsOwnManifest(const fs::path& path) {
 
 // A manifest or one partition file is enough, so that a damaged checkpoint is still recognised. A
 // folder that cannot be read counts too, since a load must report it rather than skip it.
-bool HasCheckpointFiles(const fs::path& path) {
+absl::StatusOr<bool> HasCheckpointFiles(const fs::path& path) {
+  if (blob::IsRemote(path)) {
+    KVTRAIN_ASSIGN(const std::vector<fs::path> entries, EntriesOf(path));
+    return std::ranges::count(entries, path / kManifestName) > 0 &&
+           (std::ranges::any_of(entries, IsPartitionFile) || IsOwnManifest(path / kManifestName));
+  }
   std::error_code ignored;
   if (!fs::is_directory(path, ignored)) return false;
   if (IsOwnManifest(path / kManifestName)) return true;
@@ -65,43 +78,82 @@ bool HasCheckpointFiles(const fs::path& path) {
   return !entries.ok() || std::ranges::any_of(*entries, IsPartitionFile);
 }
 
-// Whether kvtrain wrote the file. If the manifest is damaged, this goes by the file's name.
+// The entries that are named as checkpoints are, newest first.
+std::vector<fs::path> Numbered(std::vector<fs::path> entries) {
+  std::erase_if(entries, [](const fs::path& entry) { return CheckpointNumber(entry) == 0; });
+  std::ranges::sort(entries, std::greater(), CheckpointNumber);
+  return entries;
+}
+
+// Empty if none of the entries is a checkpoint.
+absl::StatusOr<fs::path> NewestAmong(const std::vector<fs::path>& entries) {
+  for (const fs::path& entry : Numbered(entries)) {
+    KVTRAIN_ASSIGN(const bool is_checkpoint, HasCheckpointFiles(entry));
+    if (is_checkpoint) return entry;
+  }
+  return fs::path();
+}
+
+fs::path NewDraftIn(const fs::path& folder) { return folder / (kDraftPrefix + RandomName()); }
+
+// Whether kvtrain wrote the file. A server that was lost during the save may have left one that the
+// manifest does not list. If the manifest is damaged, this goes by the file's name alone.
 bool WasSaved(const fs::path& file, const absl::StatusOr<Manifest>& manifest) {
+  std::error_code ignored;
+  if (!blob::IsRemote(file) && !fs::is_regular_file(fs::symlink_status(file, ignored)))
+    return false;
   const std::string name = file.filename();
-  if (name == kManifestName) return true;
+  const fs::path finished = file.extension() == ".kvtrain-partial" ? file.stem() : file;
+  if (name == kManifestName || IsPartitionFile(finished) || HasUniqueName(file, "worker-")) {
+    return true;
+  }
   if (manifest.ok()) return std::ranges::count(manifest->Files(), name, &PartFile::name) > 0;
   const std::string stem = file.stem();
   uint32_t rank = 0;
-  return IsPartitionFile(file) || (absl::SimpleAtoi(stem.substr(stem.find('-') + 1), &rank) &&
-                                   name == absl::StrCat("worker-", rank, ".safetensors"));
+  return absl::SimpleAtoi(stem.substr(stem.find('-') + 1), &rank) &&
+         name == absl::StrCat("worker-", rank, ".safetensors");
 }
 
-absl::Status RemoveCheckpoint(const fs::path& path) {
-  KVTRAIN_ASSIGN(std::vector<fs::path> files, EntriesOf(path));
-  const absl::StatusOr<Manifest> manifest = Manifest::Read(path);
-  std::error_code error;
-  const size_t others = std::erase_if(files, [&](const fs::path& file) {
-    return !fs::is_regular_file(fs::symlink_status(file, error)) || !WasSaved(file, manifest);
+// Removes what a save that never committed has left in a remote folder, unless that is not ours.
+absl::Status RemoveUncommitted(const fs::path& path) {
+  KVTRAIN_ASSIGN(const std::vector<fs::path> files, EntriesOf(path));
+  const bool is_ours = std::ranges::all_of(files, [](const fs::path& file) {
+    return IsPartitionFile(file) || HasUniqueName(file, "worker-");
   });
-  // The folder is renamed to a draft first, so that a half-removed checkpoint is never loaded. That
-  // is skipped if it holds other people's files, which must stay where they are.
-  const fs::path to_remove = others == 0 ? DraftIn(path.parent_path(), RandomName()) : path;
-  fs::rename(path, to_remove, error);
-  for (auto file = files.begin(); !error && file != files.end(); ++file) {
-    fs::remove(to_remove / file->filename(), error);
-    NoteProgress();
-  }
-  if (!error && others == 0) fs::remove(to_remove, error);
-  return error ? Cannot("remove", path, error) : absl::OkStatus();
+  return is_ours ? blob::RemoveFolder(path) : absl::OkStatus();
 }
 
 // The number of the checkpoint that is marked as the best, or 0.
-uint64_t BestNumber(const fs::path& folder) {
-  std::error_code ignored;
-  if (fs::is_symlink(folder / kBestFile, ignored)) return 0;
-  const std::string text = ReadStart(folder / kBestFile, 64);
+absl::StatusOr<uint64_t> BestNumber(const fs::path& folder) {
+  const fs::path mark = folder / kBestFile;
+  if (IsLink(mark)) return 0;
+  constexpr size_t kMaxBytes = 64;
+  std::string text;
+  if (blob::IsRemote(mark)) {
+    const absl::StatusOr<blob::Entry> entry = blob::Stat(mark);
+    if (absl::IsNotFound(entry.status())) return 0;
+    KVTRAIN_TRY(entry.status());
+    if (entry->is_folder || entry->bytes > kMaxBytes) return 0;
+    KVTRAIN_ASSIGN(text, blob::Read(mark));
+  } else {
+    text = ReadStart(mark, kMaxBytes);
+  }
   const uint64_t number = CheckpointNumber(text.substr(0, text.find('\n')));
   return text == CheckpointName(number) + "\n" ? number : 0;
+}
+
+// Checks that the manifest's files are there, and removes those of servers that were lost.
+absl::Status KeepOnlyListedFiles(const fs::path& files, const Manifest& manifest) {
+  KVTRAIN_ASSIGN(const std::vector<fs::path> entries, EntriesOf(files));
+  std::set<fs::path> unlisted(entries.begin(), entries.end());
+  for (const PartFile& part : manifest.Files()) {
+    // A network file system may list a folder as it was a moment ago.
+    if (unlisted.erase(files / part.name) > 0 || blob::Stat(files / part.name).ok()) continue;
+    return Invalid((files / part.name).string(), " was written, but is not seen on this host; ",
+                   "checkpoints need a file system that all hosts share");
+  }
+  for (const fs::path& entry : unlisted) blob::Remove(entry).IgnoreError();
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -119,20 +171,44 @@ uint64_t CheckpointNumber(const fs::path& path) {
 
 absl::StatusOr<std::vector<fs::path>> Find(const fs::path& folder) {
   KVTRAIN_ASSIGN(const std::vector<fs::path> entries, EntriesOf(folder));
-  std::map<uint64_t, fs::path, std::greater<>> numbered;
-  for (const fs::path& entry : entries) {
-    const uint64_t number = CheckpointNumber(entry);
-    if (number != 0 && HasCheckpointFiles(entry)) numbered[number] = entry;
+  std::vector<fs::path> found;
+  for (const fs::path& entry : Numbered(entries)) {
+    KVTRAIN_ASSIGN(const bool is_checkpoint, HasCheckpointFiles(entry));
+    if (is_checkpoint) found.push_back(entry);
   }
-  if (numbered.empty() && std::ranges::any_of(entries, IsPartitionFile)) return std::vector{folder};
-  std::vector<fs::path> newest_first;
-  newest_first.reserve(numbered.size());
-  for (const auto& [number, path] : numbered) newest_first.push_back(path);
-  return newest_first;
+  if (found.empty() && std::ranges::any_of(entries, IsPartitionFile)) return std::vector{folder};
+  return found;
 }
 
-fs::path DraftIn(const fs::path& folder, const std::string& name) {
-  return folder / (kDraftPrefix + name);
+std::string NewPartitionFileName(uint32_t partition) {
+  return absl::StrCat("partition-", partition, "-", RandomName(), ".safetensors");
+}
+
+// Two attempts may share a remote folder.
+std::string NewWorkerFileName(const fs::path& draft, uint32_t rank) {
+  return absl::StrCat("worker-", rank, blob::IsRemote(draft) ? "-" + RandomName() : "",
+                      ".safetensors");
+}
+
+absl::StatusOr<Draft> StartDraft(const fs::path& folder) {
+  KVTRAIN_ASSIGN(const std::vector<fs::path> entries, EntriesOf(folder));
+  Draft draft;
+  KVTRAIN_ASSIGN(draft.newest, NewestAmong(entries));
+  if (draft.newest.empty() && std::ranges::any_of(entries, IsPartitionFile)) {
+    return Invalid(folder.string(), " is a checkpoint; save to the folder that holds it");
+  }
+  if (blob::IsRemote(folder)) {
+    const std::vector<fs::path> taken = Numbered(entries);
+    draft.path = NewDraftIn(
+        folder / CheckpointName(taken.empty() ? 1 : CheckpointNumber(taken.front()) + 1));
+    return draft;
+  }
+  draft.path = NewDraftIn(folder);
+  std::ranges::copy_if(entries, std::back_inserter(draft.others), IsDraft);
+  std::error_code error;
+  fs::create_directories(draft.path, error);
+  if (error) return Cannot("make", draft.path, error);
+  return draft;
 }
 
 bool IsDraft(const fs::path& path) {
@@ -140,84 +216,109 @@ bool IsDraft(const fs::path& path) {
   return name.starts_with(kDraftPrefix) && IsRandomName(name.substr(name.find('-') + 1));
 }
 
-absl::StatusOr<std::vector<fs::path>> StartDraft(const fs::path& draft) {
-  const fs::path folder = draft.parent_path();
-  KVTRAIN_ASSIGN(const std::vector<fs::path> earlier, Find(folder));
-  if (earlier.size() == 1 && earlier.front() == folder) {
-    return Invalid(folder.string(), " is a checkpoint; save to the folder that holds it");
-  }
-  KVTRAIN_ASSIGN(std::vector<fs::path> others, EntriesOf(folder));
-  std::erase_if(others, [&](const fs::path& entry) { return !IsDraft(entry) || entry == draft; });
-  std::error_code error;
-  fs::create_directories(draft, error);
-  if (error) return Cannot("make", draft, error);
-  return others;
+fs::path FilesOfDraft(const fs::path& draft) {
+  return blob::IsRemote(draft) ? draft.parent_path() : draft;
+}
+
+fs::path FolderOfDraft(const fs::path& draft) { return FilesOfDraft(draft).parent_path(); }
+
+void RemoveDraft(const fs::path& draft) {
+  if (!blob::IsRemote(draft)) blob::RemoveFolder(draft).IgnoreError();
 }
 
 absl::Status Publish(const fs::path& draft, const Manifest& manifest) {
-  std::error_code error;
-  std::set<std::string> named;
-  for (const PartFile& part : manifest.Files()) {
-    if (!fs::exists(draft / part.name, error)) {
-      return Invalid((draft / part.name).string(), " was written, but is not seen on this host; ",
-                     "checkpoints need a file system that all hosts share");
-    }
-    named.insert(part.name);
+  const fs::path folder = FolderOfDraft(draft);
+  if (manifest.has_base()) {
+    KVTRAIN_TRY(Within("the checkpoint that this one builds on is gone",
+                       blob::Stat(folder / manifest.base.name / kManifestName).status()));
   }
-  // Files that the manifest does not list were left by servers that were lost during the save.
-  KVTRAIN_ASSIGN(const std::vector<fs::path> entries, EntriesOf(draft));
-  for (const fs::path& entry : entries) {
-    if (!named.contains(entry.filename())) fs::remove(entry, error);
-  }
-  const std::string text = manifest.ToText();
-  KVTRAIN_TRY(OutputFile::Replace(draft / kManifestName, {{std::string_view(text)}}));
+  KVTRAIN_TRY(KeepOnlyListedFiles(FilesOfDraft(draft), manifest));
+  KVTRAIN_TRY(blob::Write(FilesOfDraft(draft) / kManifestName, manifest.ToText()));
+  if (blob::IsRemote(draft)) return absl::OkStatus();
 
-  const fs::path folder = draft.parent_path();
-  KVTRAIN_ASSIGN(const std::vector<fs::path> earlier, Find(folder));
-  uint64_t number = earlier.empty() ? 1 : CheckpointNumber(earlier.front()) + 1;
+  KVTRAIN_ASSIGN(const std::vector<fs::path> entries, EntriesOf(folder));
+  KVTRAIN_ASSIGN(const fs::path newest, NewestAmong(entries));
+  uint64_t number = CheckpointNumber(newest) + 1;
+  std::error_code error;
   while (fs::exists(fs::symlink_status(folder / CheckpointName(number), error))) ++number;
   const fs::path path = folder / CheckpointName(number);
   fs::rename(draft, path, error);
   if (error) return Cannot("make", path, error);
   KVTRAIN_TRY(SyncFolder(folder));
   // The folder may be new too. Its parent need not be readable.
-  if (earlier.empty()) SyncFolder(folder / "..").IgnoreError();
+  if (newest.empty()) SyncFolder(folder / "..").IgnoreError();
   return absl::OkStatus();
 }
 
+// A half-removed checkpoint must never be loaded. So a remote one loses its manifest first, and a
+// local one is renamed to a draft, unless it holds other people's files, which must stay.
+absl::Status RemoveSavedFiles(const fs::path& checkpoint) {
+  KVTRAIN_ASSIGN(std::vector<fs::path> files, EntriesOf(checkpoint));
+  const absl::StatusOr<Manifest> manifest = Manifest::Read(checkpoint, Manifest::Keys::kSkip);
+  const size_t others =
+      std::erase_if(files, [&](const fs::path& file) { return !WasSaved(file, manifest); });
+  fs::path folder = checkpoint;
+  if (others == 0 && !blob::IsRemote(checkpoint)) {
+    folder = NewDraftIn(checkpoint.parent_path());
+    std::error_code error;
+    fs::rename(checkpoint, folder, error);
+    if (error) return Cannot("remove", checkpoint, error);
+  }
+  KVTRAIN_TRY(blob::Remove(folder / kManifestName));
+  for (const fs::path& file : files) {
+    KVTRAIN_TRY(blob::Remove(folder / file.filename()));
+    NoteProgress();
+  }
+  return others == 0 ? blob::Remove(folder) : absl::OkStatus();
+}
+
+// It goes from the newest to the oldest, so that a kill leaves no checkpoint without its base.
 absl::Status Prune(const fs::path& folder, size_t keep) {
-  KVTRAIN_ASSIGN(const std::vector<fs::path> all, Find(folder));
-  const uint64_t best = BestNumber(folder);
-  std::error_code ignored;
-  for (size_t i = all.size(); i-- > keep;) {
-    if (all[i] == folder || CheckpointNumber(all[i]) == best || fs::is_symlink(all[i], ignored)) {
+  KVTRAIN_ASSIGN(const std::vector<fs::path> entries, EntriesOf(folder));
+  KVTRAIN_ASSIGN(const uint64_t best, BestNumber(folder));
+  std::set<std::string> bases;
+  size_t newer = 0;
+  for (const fs::path& path : Numbered(entries)) {
+    KVTRAIN_ASSIGN(const bool is_checkpoint, HasCheckpointFiles(path));
+    if (!is_checkpoint) {
+      if (blob::IsRemote(path) && (newer > 0 || keep == 0)) KVTRAIN_TRY(RemoveUncommitted(path));
       continue;
     }
-    KVTRAIN_TRY(RemoveCheckpoint(all[i]));
+    if (newer++ >= keep && CheckpointNumber(path) != best && !IsLink(path) &&
+        !bases.contains(path.filename())) {
+      KVTRAIN_TRY(RemoveSavedFiles(path));
+      continue;
+    }
+    const absl::StatusOr<Manifest> manifest = Manifest::Read(path, Manifest::Keys::kSkip);
+    if (manifest.ok()) {
+      bases.insert(manifest->base.name);
+    } else if (absl::IsDataLoss(manifest.status())) {
+      // It may be mended, and its base is most likely the one before it.
+      if (CheckpointNumber(path) > 1) bases.insert(CheckpointName(CheckpointNumber(path) - 1));
+    } else {
+      return manifest.status();
+    }
   }
   return absl::OkStatus();
 }
 
 absl::Status MarkBest(const fs::path& folder, uint64_t number) {
   const fs::path mark = folder / kBestFile;
-  std::error_code error;
-  if (number == 0) {
-    if (HasBestMark(folder)) fs::remove(mark, error);
-    return error ? Cannot("remove", mark, error) : absl::OkStatus();
-  }
-  if (!HasBestMark(folder) && fs::exists(fs::symlink_status(mark, error))) {
+  KVTRAIN_ASSIGN(const uint64_t before, BestNumber(folder));
+  if (number == before) return absl::OkStatus();
+  if (number == 0) return blob::Remove(mark);
+  if (before == 0 && (IsLink(mark) || blob::Stat(mark).ok())) {
     return Invalid(mark.string(), " was not written by kvtrain, and is in the way; move it");
   }
-  const std::string text = CheckpointName(number) + "\n";
-  return OutputFile::Replace(mark, {{std::string_view(text)}});
+  return blob::Write(mark, CheckpointName(number) + "\n");
 }
 
-bool HasBestMark(const fs::path& folder) { return BestNumber(folder) != 0; }
+bool HasBestMark(const fs::path& folder) { return BestNumber(folder).value_or(0) != 0; }
 
 std::optional<fs::path> FindBest(const fs::path& folder) {
-  const uint64_t number = BestNumber(folder);
+  const uint64_t number = BestNumber(folder).value_or(0);
   fs::path path = folder / CheckpointName(number);
-  if (number == 0 || !HasCheckpointFiles(path)) return std::nullopt;
+  if (number == 0 || !HasCheckpointFiles(path).value_or(true)) return std::nullopt;
   return path;
 }
 
@@ -231,7 +332,8 @@ absl::StatusOr<std::optional<std::string>> ReadExtra(const std::string& folder, 
   KVTRAIN_ASSIGN(const std::vector<std::filesystem::path> all, checkpoint::Find(folder));
   absl::Status damage;
   for (const std::filesystem::path& path : all) {
-    const absl::StatusOr<checkpoint::Manifest> manifest = checkpoint::Manifest::Read(path);
+    const absl::StatusOr<checkpoint::Manifest> manifest =
+        checkpoint::Manifest::Read(path, checkpoint::Manifest::Keys::kSkip);
     absl::StatusOr<std::string> extra =
         manifest.ok() ? checkpoint::ExtraIn(path, *manifest, rank) : manifest.status();
     if (extra.ok()) return *std::move(extra);

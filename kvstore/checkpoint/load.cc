@@ -5,6 +5,7 @@
 
 #include "kvstore/base/status.h"
 #include "kvstore/checkpoint/checkpoint_group.h"
+#include "kvstore/checkpoint/commit.h"
 #include "kvstore/checkpoint/folder.h"
 #include "kvstore/checkpoint/restored_marker.h"
 #include "kvstore/checkpoint/worker_file.h"
@@ -22,7 +23,7 @@ using SavedKeys = std::map<std::string, SavedKey>;
 absl::StatusOr<SavedKeys> DeclaredKeys(Participant& self) {
   KVTRAIN_ASSIGN(const auto listed,
                  self.RunControlRequest(proto::Request::USE_FILES,
-                                        EncodeCheckpointOp(CheckpointOp::kList, {})));
+                                        CheckpointTask{CheckpointOp::kList}.Encode()));
   Manifest all;
   for (const proto::Reply& reply : listed) {
     KVTRAIN_ASSIGN(const Manifest partial, Manifest::Parse(reply.result()));
@@ -60,28 +61,28 @@ absl::Status CompareKeys(const SavedKeys& declared, const Manifest& manifest, bo
   return absl::OkStatus();
 }
 
-absl::Status VerifyCheckpoint(Participant& self, const fs::path& path, const SavedKeys& declared,
-                              bool strict) {
-  KVTRAIN_ASSIGN(const Manifest manifest, Manifest::Read(path));
-  KVTRAIN_TRY(Within(path, CompareKeys(declared, manifest, strict)));
+absl::Status VerifyCheckpoint(Participant& self, const CheckpointTask& check,
+                              const SavedKeys& declared, bool strict) {
+  KVTRAIN_ASSIGN(const Manifest manifest, Manifest::Read(check.folder));
+  KVTRAIN_TRY(Within(check.folder, CompareKeys(declared, manifest, strict)));
   for (const auto& [rank, worker] : manifest.workers) {
-    KVTRAIN_TRY(OpenVerifiedPart(path, worker.file).status());
+    KVTRAIN_TRY(VerifyPart(check.folder, worker.file));
   }
-  return self
-      .RunControlRequest(proto::Request::USE_FILES, EncodeCheckpointOp(CheckpointOp::kCheck, path))
-      .status();
+  return self.RunControlRequest(proto::Request::USE_FILES, check.Encode()).status();
 }
 
 // For the leader: has the servers load the newest checkpoint that is undamaged. Returns its path
 // within `folder`, or an empty string if the folder has no checkpoint.
 absl::StatusOr<std::string> LoadServers(Participant& self, const fs::path& folder,
                                         const LoadOptions& options) {
+  KVTRAIN_TRY(AwaitBackgroundSave(self).status());
   KVTRAIN_ASSIGN(const std::vector<fs::path> candidates, Find(folder));
   if (candidates.empty()) return "";
   KVTRAIN_ASSIGN(const SavedKeys declared, DeclaredKeys(self));
   absl::Status damage;
   for (const fs::path& path : candidates) {
-    const absl::Status checked = VerifyCheckpoint(self, path, declared, options.strict);
+    CheckpointTask task{CheckpointOp::kCheck, path, RandomName()};
+    const absl::Status checked = VerifyCheckpoint(self, task, declared, options.strict);
     if (absl::IsDataLoss(checked)) {
       damage.Update(checked);
       if (path == candidates.back()) break;
@@ -90,10 +91,8 @@ absl::StatusOr<std::string> LoadServers(Participant& self, const fs::path& folde
       continue;
     }
     KVTRAIN_TRY(checked);
-    const CheckpointOp op =
-        options.optimizer_state ? CheckpointOp::kLoad : CheckpointOp::kLoadValues;
-    KVTRAIN_TRY(
-        self.RunControlRequest(proto::Request::LOAD, EncodeCheckpointOp(op, path)).status());
+    task.op = options.optimizer_state ? CheckpointOp::kLoad : CheckpointOp::kLoadValues;
+    KVTRAIN_TRY(self.RunControlRequest(proto::Request::LOAD, task.Encode()).status());
     return path == folder ? "." : path.filename().string();
   }
   return Within("no checkpoint is whole", damage);
@@ -118,7 +117,8 @@ absl::StatusOr<std::optional<std::string>> LoadNewest(Participant& self, Checkpo
                                 CheckpointGroup::Needs::kLeader));
   const std::string& name = chosen.at(group.leader());
   if (name.empty()) return std::nullopt;
-  absl::StatusOr<std::string> extra = LoadWorker(self, group.folder() / name, options);
+  absl::StatusOr<std::string> extra =
+      LoadWorker(self, name == "." ? group.folder() : group.folder() / name, options);
   // The exchange also holds back asynchronous pushes until every worker has loaded.
   KVTRAIN_TRY(group
                   .Exchange(extra.ok() ? absl::StatusOr<std::string>("") : extra.status(),

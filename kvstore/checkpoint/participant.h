@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <functional>
 #include <mutex>
 #include <string>
 #include <string_view>
@@ -9,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "kvstore/base/time.h"
+#include "kvstore/checkpoint/chain.h"
 #include "kvstore/kvstore.h"
 #include "proto/data.pb.h"
 
@@ -38,8 +40,16 @@ class Participant {
   virtual absl::StatusOr<KVStore::Gathered> LastGather(std::string_view tag) = 0;
   virtual absl::StatusOr<std::vector<proto::Reply>> RunControlRequest(proto::Request::Action action,
                                                                       std::string task) = 0;
-  // Sends a REPORT_SAVE, without waiting for the reply.
-  virtual absl::Status ReportSave(const std::string& draft, const proto::Outcome& outcome) = 0;
+  // The same for a request that keeps no order with this worker's others.
+  virtual absl::StatusOr<std::vector<proto::Reply>> RunUnordered(proto::Request::Action action,
+                                                                 std::string task,
+                                                                 const proto::Outcome& outcome) = 0;
+
+  // Runs `work` while this worker goes on. Its participant may only make unordered requests, and
+  // use the clock and the options.
+  virtual void RunInBackground(std::function<void(Participant&)> work) = 0;
+  virtual bool is_background() const = 0;
+  virtual ChainLimits chain_limits() const { return {}; }
 
   // Keeps other jobs out of a folder that this one saves to.
   virtual absl::Status LockFolder(const std::filesystem::path& folder) = 0;

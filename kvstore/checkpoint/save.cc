@@ -1,10 +1,13 @@
 #include "kvstore/checkpoint/save.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/time/clock.h"
 #include "kvstore/base/status.h"
+#include "kvstore/blob/blob.h"
 #include "kvstore/checkpoint/checkpoint_group.h"
+#include "kvstore/checkpoint/commit.h"
 #include "kvstore/checkpoint/folder.h"
 #include "kvstore/checkpoint/restored_marker.h"
 #include "kvstore/checkpoint/worker_file.h"
@@ -24,7 +27,9 @@ absl::StatusOr<std::string> WriteOwnFile(Participant& self, const fs::path& draf
   const std::unique_lock lock = self.LockCatalog();
   const uint32_t rank = self.assignment().rank;
   Manifest partial;
-  KVTRAIN_ASSIGN(partial.workers[rank], WriteWorkerFile(draft, rank, self.catalog(), extra));
+  KVTRAIN_ASSIGN(
+      partial.workers[rank],
+      WriteWorkerFile(FilesOfDraft(draft) / NewWorkerFileName(draft, rank), self.catalog(), extra));
   return partial.ToText();
 }
 
@@ -62,92 +67,124 @@ absl::StatusOr<std::string> AwaitReport(Participant& self, const CheckpointGroup
                                                   draft.string(), " within half of the timeout"));
 }
 
-// For the leader: has the servers and the workers that have joined write their files, and adds
-// those to `manifest`. Then it writes its own file, as every worker does.
-absl::StatusOr<std::string> CollectFiles(Participant& self, const CheckpointGroup& group,
-                                         const fs::path& draft, const std::string& extra,
-                                         Manifest& manifest) {
-  KVTRAIN_ASSIGN(const std::vector<fs::path> other_drafts, StartDraft(draft));
-  KVTRAIN_ASSIGN(const JoinedWorkers joined, RequestSave(self, draft));
-  // The reply shows that this worker was still in the job after it had listed those drafts. A
-  // leader that was frozen and given up would otherwise remove the draft of the next one.
-  std::error_code ignored;
-  for (const fs::path& other : other_drafts) fs::remove_all(other, ignored);
-  KVTRAIN_ASSIGN(const auto written,
-                 self.RunControlRequest(proto::Request::USE_FILES,
-                                        EncodeCheckpointOp(CheckpointOp::kWrite, draft)));
-  for (const proto::Reply& reply : written) {
-    KVTRAIN_TRY(MergePartialManifest(reply.result(), manifest));
-  }
-  for (const proto::Reply::JoinedWorker& worker : joined) {
-    KVTRAIN_TRY(MergePartialManifest(AwaitReport(self, group, draft, worker.rank()), manifest));
-  }
-  return WriteOwnFile(self, draft, extra);
-}
+// One attempt at a save, by one of its workers.
+class SaveAttempt {
+ public:
+  SaveAttempt(Participant& self, CheckpointGroup group, const SaveOptions& options)
+      : self_(self), group_(std::move(group)), options_(options) {}
 
-// For the leader, once all files are written.
-absl::StatusOr<std::string> PublishAndPrune(Participant& self, const fs::path& draft,
-                                            const CheckpointGroup::Results& partials, int keep,
-                                            Manifest& manifest) {
-  for (const auto& [rank, text] : partials) KVTRAIN_TRY(MergePartialManifest(text, manifest));
-  KVTRAIN_TRY(Publish(draft, manifest));
-  // The reply shows that this worker was still in the job after it had published. A leader that was
-  // frozen and given up would otherwise prune the checkpoint that the others are loading.
-  KVTRAIN_TRY(RequestSave(self, draft).status());
-  if (const absl::Status pruned = Prune(draft.parent_path(), keep); !pruned.ok()) {
-    self.options().on_warning(std::string(pruned.message()));
+  absl::Status Run(bool in_background) {
+    const absl::StatusOr<CheckpointGroup::Results> partials = WriteWorkerFiles();
+    absl::Status status = partials.status();
+    if (status.ok() && group_.is_leader()) status = Cut(*partials);
+    if (!status.ok() && !commit_.draft.empty()) DiscardSave(self_, commit_.draft);
+    KVTRAIN_TRY(partials.status());
+    if (status.ok() && group_.is_leader()) {
+      status = (in_background ? CommitInBackground : CommitNow)(self_, std::move(commit_));
+    }
+    return group_
+        .Exchange(status.ok() ? absl::StatusOr<std::string>("") : status,
+                  CheckpointGroup::Needs::kLeader)
+        .status();
   }
-  return "";
-}
 
-absl::Status SaveInto(Participant& self, CheckpointGroup& group, const fs::path& draft,
-                      const SaveOptions& options) {
-  Manifest manifest{
-      .created = absl::FormatTime("%Y-%m-%dT%H:%M:%SZ", absl::Now(), absl::UTCTimeZone()),
-      .num_workers = static_cast<uint32_t>(self.assignment().workers())};
-  const auto write = [&]() -> absl::StatusOr<std::string> {
-    KVTRAIN_TRY(self.LockFolder(draft.parent_path()));
-    return group.is_leader() ? CollectFiles(self, group, draft, options.extra, manifest)
-                             : WriteOwnFile(self, draft, options.extra);
-  };
-  KVTRAIN_ASSIGN(const CheckpointGroup::Results partials,
-                 group.Exchange(write(), CheckpointGroup::Needs::kAll));
-  const absl::StatusOr<std::string> published =
-      group.is_leader() ? PublishAndPrune(self, draft, partials, options.keep, manifest) : "";
-  return group.Exchange(published, CheckpointGroup::Needs::kLeader).status();
-}
+ private:
+  // These come before the servers' files, whose syncs would hold them up.
+  absl::StatusOr<CheckpointGroup::Results> WriteWorkerFiles() {
+    KVTRAIN_ASSIGN(const CheckpointGroup::Results drafts,
+                   group_.Exchange(Prepare(), CheckpointGroup::Needs::kAll));
+    absl::StatusOr<std::string> own =
+        WriteOwnFile(self_, drafts.at(group_.leader()), options_.extra);
+    for (auto worker = joined_.begin(); own.ok() && worker != joined_.end(); ++worker) {
+      const absl::Status merged = MergePartialManifest(
+          AwaitReport(self_, group_, commit_.draft, worker->rank()), commit_.manifest);
+      if (!merged.ok()) own = merged;
+    }
+    return group_.Exchange(own, CheckpointGroup::Needs::kAll);
+  }
 
-absl::Status SaveOnce(Participant& self, const std::string& folder, const SaveOptions& options) {
-  absl::StatusOr<std::string> draft_name = RandomName();
-  if (options.keep < 1) draft_name = Invalid("keep must be at least 1, not ", options.keep);
-  KVTRAIN_ASSIGN(auto group, CheckpointGroup::Form(self, "save", folder, draft_name));
+  // The leader returns the draft.
+  absl::StatusOr<std::string> Prepare() {
+    KVTRAIN_TRY(self_.LockFolder(group_.folder()));
+    if (!group_.is_leader()) return "";
+    // The last save may be led by a worker that has joined since.
+    KVTRAIN_TRY(AwaitBackgroundSave(self_).status());
+    KVTRAIN_ASSIGN(const Draft draft, StartDraft(group_.folder()));
+    commit_.draft = draft.path;
+    KVTRAIN_ASSIGN(joined_, RequestSave(self_, draft.path));
+    // The reply shows that this worker was still in the job after it had listed those drafts. A
+    // leader that was frozen and given up would otherwise remove the draft of the next one.
+    for (const fs::path& other : draft.others) RemoveDraft(other);
+    newest_ = draft.newest;
+    return draft.path.string();
+  }
+
+  absl::Status Cut(const CheckpointGroup::Results& partials) {
+    Manifest& manifest = commit_.manifest;
+    manifest.created = absl::FormatTime("%Y-%m-%dT%H:%M:%SZ", absl::Now(), absl::UTCTimeZone());
+    manifest.num_workers = static_cast<uint32_t>(self_.assignment().workers());
+    for (const auto& [rank, text] : partials) KVTRAIN_TRY(MergePartialManifest(text, manifest));
+
+    CheckpointTask task{CheckpointOp::kCut, commit_.draft};
+    const std::optional<Manifest> base = options_.whole || newest_.empty()
+                                             ? std::nullopt
+                                             : ReadAsBase(newest_, self_.chain_limits());
+    if (base && base->partitions.size() == self_.assignment().partitions()) {
+      manifest.base = {newest_.filename(), base->checksum};
+      for (const PartFile& part : base->partitions) absl::StrAppend(&task.detail, part.name, "/");
+    }
+    commit_.cut = task.Encode();
+    commit_.keep = options_.keep;
+    return self_.RunControlRequest(proto::Request::USE_FILES, commit_.cut).status();
+  }
+
+  Participant& self_;
+  CheckpointGroup group_;
+  const SaveOptions& options_;
+  // Only the leader uses these three.
+  PendingCommit commit_;
+  JoinedWorkers joined_;
+  fs::path newest_;
+};
+
+absl::Status SaveOnce(Participant& self, const std::string& folder, const SaveOptions& options,
+                      bool in_background) {
+  absl::StatusOr<std::string> checked = "";
+  if (options.keep < 1) checked = Invalid("keep must be at least 1, not ", options.keep);
+  KVTRAIN_ASSIGN(auto group, CheckpointGroup::Form(self, in_background ? "background save" : "save",
+                                                   folder, checked));
   KVTRAIN_TRY(SetRestoredMarker(self));
-  const fs::path draft = DraftIn(group.folder(), group.first_results().at(group.leader()));
-  absl::Status status = SaveInto(self, group, draft, options);
-  // A failed draft is removed at once, since it may be what has filled the disk.
-  std::error_code ignored;
-  if (!status.ok() && group.is_leader()) fs::remove_all(draft, ignored);
-  return status;
+  return SaveAttempt(self, std::move(group), options).Run(in_background);
+}
+
+// The loop ends, since no worker enters the job between two attempts: each has fewer than the last.
+absl::Status SaveWithRetries(Participant& self, const std::string& folder,
+                             const SaveOptions& options, bool in_background) {
+  for (;;) {
+    absl::Status status = SaveOnce(self, folder, options, in_background);
+    if (!IsLossOfWorker(status) || !self.assignment().membership.restarts()) return status;
+  }
 }
 
 }  // namespace
 
-// The loop ends, since no worker enters the job between two attempts: each has fewer than the last.
 absl::Status Save(Participant& self, const std::string& folder, const SaveOptions& options) {
-  for (;;) {
-    absl::Status status = SaveOnce(self, folder, options);
-    if (!IsLossOfWorker(status) || !self.assignment().membership.restarts()) return status;
-  }
+  return SaveWithRetries(self, folder, options, /*in_background=*/false);
+}
+
+absl::Status SaveInBackground(Participant& self, const std::string& folder,
+                              const SaveOptions& options) {
+  return SaveWithRetries(self, folder, options, /*in_background=*/true);
 }
 
 absl::Status AnswerSaveRequest(Participant& self, const std::string& draft) {
   std::error_code ignored;
   const absl::StatusOr<std::string> written =
-      IsDraft(draft) && fs::is_directory(draft, ignored)
+      IsDraft(draft) && (blob::IsRemote(draft) || fs::is_directory(draft, ignored))
           ? WriteOwnFile(self, draft, std::nullopt)
           : Invalid("worker ", self.assignment().rank, ", which has joined, cannot see ", draft,
                     "; all hosts must share that folder");
-  return self.ReportSave(draft, ToOutcome(written));
+  return self.RunUnordered(proto::Request::REPORT_SAVE, draft, ToOutcome(written)).status();
 }
 
 }  // namespace kvtrain::checkpoint

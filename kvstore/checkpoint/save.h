@@ -1,6 +1,6 @@
 // The workers' side of a save. Each writes its own file. The lowest rank among them, the leader,
-// also has the servers and the workers that have joined write theirs, and then publishes the
-// checkpoint.
+// also has the workers that have joined write theirs and the servers take their cuts, and then
+// commits the checkpoint.
 #pragma once
 
 #include <string>
@@ -11,6 +11,9 @@ namespace kvtrain::checkpoint {
 
 // Implements KVStore::save.
 absl::Status Save(Participant& self, const std::string& folder, const SaveOptions& options);
+// Implements KVStore::save_async. AwaitBackgroundSave then gives the outcome.
+absl::Status SaveInBackground(Participant& self, const std::string& folder,
+                              const SaveOptions& options);
 
 // For a worker that waits in a join: writes its file into `draft`, and reports how that went.
 absl::Status AnswerSaveRequest(Participant& self, const std::string& draft);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "kernels/portable.h"
 #include "kvstore/base/status.h"
 #include "kvstore/client/catalog.h"
 #include "kvstore/client/tensor_access.h"
@@ -50,8 +51,7 @@ absl::Status RestoreKey(const TensorFile& file, const std::string& saved_name, K
 
 }  // namespace
 
-absl::StatusOr<WorkerFile> WriteWorkerFile(const std::filesystem::path& draft, uint32_t rank,
-                                           Catalog& catalog,
+absl::StatusOr<WorkerFile> WriteWorkerFile(const std::filesystem::path& path, Catalog& catalog,
                                            const std::optional<std::string>& extra) {
   SafetensorsWriter tensors;
   const std::vector<Key*> keys = catalog.DeclaredKeys();
@@ -59,8 +59,7 @@ absl::StatusOr<WorkerFile> WriteWorkerFile(const std::filesystem::path& draft, u
     if (!key->layout.is_internal()) AddKey(*key, tensors);
   }
   if (extra) tensors.AddVector(kExtraTensor, "U8", std::as_bytes(std::span(*extra)));
-  KVTRAIN_ASSIGN(PartFile file,
-                 WritePart(draft / absl::StrCat("worker-", rank, ".safetensors"), tensors));
+  KVTRAIN_ASSIGN(PartFile file, WritePart(path, tensors));
   for (const Key* key : keys) KVTRAIN_TRY(CheckDevice(key->residual.device()));
   return WorkerFile{std::move(file), extra.has_value()};
 }

@@ -15,8 +15,7 @@ class Catalog;
 
 namespace kvtrain::checkpoint {
 
-absl::StatusOr<WorkerFile> WriteWorkerFile(const std::filesystem::path& draft, uint32_t rank,
-                                           Catalog& catalog,
+absl::StatusOr<WorkerFile> WriteWorkerFile(const std::filesystem::path& path, Catalog& catalog,
                                            const std::optional<std::string>& extra);
 
 // Restores the residuals and counters of the keys that the checkpoint has. Without `rank`, or if

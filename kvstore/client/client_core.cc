@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "kvstore/base/status.h"
+#include "kvstore/wire/checkpoint_op.h"
 
 namespace kvtrain {
 namespace {
@@ -37,10 +38,10 @@ ClientCore::ClientCore(const Assignment& assignment, size_t byte_budget, Duratio
 }
 
 void ClientCore::Submit(std::shared_ptr<Operation> operation) {
-  // The report comes from within a join, which would hold it back until the save is long over.
-  if (operation->action == Request::REPORT_SAVE) {
+  if (checkpoint::KeepsNoOrder(operation->action)) {
     Open(*operation);
-    Offer({operation, 0});
+    const bool polls = operation->action != Request::REPORT_SAVE;
+    for (size_t i = 0; i < operation->parts.size(); ++i) Offer({operation, i, nullptr, polls});
     return;
   }
   held_.push_back(std::move(operation));

@@ -21,7 +21,8 @@ Catalog::Prepared SubmitBoundary(Session& session, Request::Action action,
 std::shared_ptr<Operation> MakeControlRequest(const Catalog& catalog, Request::Action action,
                                               std::string task, proto::Outcome outcome) {
   std::shared_ptr<Operation> operation = catalog.Control(action);
-  if (action != Request::USE_FILES && action != Request::LOAD) operation->parts.resize(1);
+  if (action != Request::USE_FILES && action != Request::POLL_SAVE && action != Request::LOAD)
+    operation->parts.resize(1);
   operation->control.task = std::move(task);
   operation->control.outcome = std::move(outcome);
   operation->control.replies.resize(operation->parts.size());

@@ -17,8 +17,8 @@ struct Session;
 Catalog::Prepared SubmitBoundary(Session& session, proto::Request::Action action,
                                  const BoundaryOptions& options = {});
 
-// Builds a request of a save or a load. USE_FILES and LOAD go to every partition, and the others to
-// partition 0. Only a REPORT_SAVE has an outcome.
+// Builds a request of a save or a load. USE_FILES, POLL_SAVE and LOAD go to every partition, and
+// the others to partition 0. Only a REPORT_SAVE has an outcome.
 std::shared_ptr<Operation> MakeControlRequest(const Catalog& catalog, proto::Request::Action action,
                                               std::string task, proto::Outcome outcome = {});
 

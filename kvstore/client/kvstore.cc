@@ -311,12 +311,14 @@ Stats KVStore::stats() const {
 }
 
 absl::Status KVStore::close() {
+  const absl::Status saved = FinishSaving();
   absl::Status status = RunBoundary(*session_, Request::LEAVE);
   if (status == Session::Closed()) return absl::OkStatus();
   session_->driver.Stop(Session::Closed());
   session_->member->End(status);
   status.Update(session_->member->AwaitOutcome(session_->check_interrupt));
   session_->folder_locks.Clear();
+  status.Update(saved);
   return session_->Report(status);
 }
 

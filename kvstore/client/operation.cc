@@ -68,6 +68,8 @@ std::string Operation::Label() const {
     case proto::Request::LOAD:
     case proto::Request::REQUEST_SAVE:
     case proto::Request::REPORT_SAVE:
+    case proto::Request::POLL_SAVE:
+    case proto::Request::WATCH_SAVE:
       return "a save or a load";
     default:
       return "the init of " + key->layout.Label();

@@ -154,6 +154,13 @@ struct Session : std::enable_shared_from_this<Session> {
   FolderLocks folder_locks;
   ClientDriver driver;
   EncodeQueue encodes;
+
+  std::mutex last_save_mutex;
+  // This worker's latest save_async.
+  std::shared_ptr<BackgroundSave> last_save;
+  // Commits a background save that this worker leads. It uses the members above, and ends soon
+  // after the driver has stopped.
+  std::jthread committer;
   // The session of this thread's innermost CallGroup.
   static inline thread_local const Session* grouping = nullptr;
 };

@@ -2,16 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
-#include <cstring>
-#include <fstream>
 #include <nlohmann/json.hpp>
-#include <sstream>
 #include <stdexcept>
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "kvstore/base/status.h"
+#include "kvstore/blob/blob.h"
 #include "kvstore/format/saved_shard.h"
 
 namespace kvtrain::checkpoint {
@@ -34,13 +31,31 @@ int NumberOf(const std::array<const char*, kCount>& names, const std::string& na
 }
 
 nlohmann::ordered_json ToJson(const PartFile& part) {
-  return {{"file", part.name}, {"bytes", part.bytes}, {"xxh3", part.checksum}};
+  nlohmann::ordered_json json = {
+      {"file", part.name}, {"bytes", part.bytes}, {"xxh3", part.checksum}};
+  if (part.is_delta) json["delta"] = true;
+  return json;
+}
+
+std::string NameFrom(const nlohmann::json& entry) {
+  std::string name = entry;
+  if (name.find('/') == std::string::npos && name != "." && name != "..") return name;
+  throw std::invalid_argument(Quoted(name) + " is outside the checkpoint");
 }
 
 PartFile PartFrom(const nlohmann::json& entry) {
-  PartFile part{entry.at("file"), entry.at("bytes"), entry.at("xxh3")};
-  if (part.name.find('/') == std::string::npos) return part;
-  throw std::invalid_argument(Quoted(part.name) + " is outside the checkpoint");
+  return {NameFrom(entry.at("file")), entry.at("bytes"), entry.at("xxh3"),
+          entry.value("delta", false)};
+}
+
+// ToText puts each member of the manifest on a line that starts with one space, and a string holds
+// no line break.
+std::string WithoutKeys(const std::string& text) {
+  constexpr std::string_view kKeysStart = "\n \"keys\": [\n";
+  const size_t start = text.find(kKeysStart);
+  const size_t end = text.find("\n ]", start);
+  if (end == std::string::npos) return text;
+  return text.substr(0, start + kKeysStart.size()) + text.substr(end);
 }
 
 SavedKey KeyFrom(const nlohmann::json& entry) {
@@ -50,6 +65,8 @@ SavedKey KeyFrom(const nlohmann::json& entry) {
   key.spec.set_dtype(static_cast<proto::Encoding>(NumberOf(kKeyTypeNames, entry.at("dtype"))));
   for (const uint64_t size : entry.at("shape")) key.spec.add_shape(size);
   key.spec.set_chunk_values(entry.at("chunk_values"));
+  key.spec.set_row_dtype(
+      static_cast<proto::Encoding>(NumberOf(kKeyTypeNames, entry.value("row_dtype", "fp32"))));
   return key;
 }
 
@@ -65,6 +82,7 @@ SavedKey SavedKey::Of(const proto::KeySpec& spec) {
   key.spec.set_dtype(spec.dtype());
   *key.spec.mutable_shape() = spec.shape();
   key.spec.set_chunk_values(spec.chunk_values());
+  key.spec.set_row_dtype(spec.row_dtype());
   return key;
 }
 
@@ -74,16 +92,15 @@ bool SavedKey::StoredAs(const SavedKey& other) const {
 
 std::string SavedKey::Describe() const {
   return absl::StrCat(kLayoutNames[spec.layout()], " ", kKeyTypeNames[spec.dtype()], " [",
-                      absl::StrJoin(spec.shape(), ", "), "]");
+                      absl::StrJoin(spec.shape(), ", "), "]",
+                      spec.row_dtype() == proto::ENCODING_BFLOAT16 ? " stored as bf16" : "");
 }
 
-absl::StatusOr<Manifest> Manifest::Read(const std::filesystem::path& checkpoint) {
+absl::StatusOr<Manifest> Manifest::Read(const std::filesystem::path& checkpoint, Keys keys) {
   const std::filesystem::path path = checkpoint / kManifestName;
-  const std::ifstream file(path, std::ios::binary);
-  if (!file) return Damaged(path, std::strerror(errno));
-  std::ostringstream text;
-  text << file.rdbuf();
-  absl::StatusOr<Manifest> manifest = Parse(text.str());
+  const absl::StatusOr<std::string> text = blob::Read(path);
+  KVTRAIN_TRY(ReadError(path, text.status()));
+  absl::StatusOr<Manifest> manifest = Parse(*text, keys);
   if (absl::IsDataLoss(manifest.status())) {
     return Damaged(path, std::string(manifest.status().message()));
   }
@@ -92,17 +109,25 @@ absl::StatusOr<Manifest> Manifest::Read(const std::filesystem::path& checkpoint)
   return manifest;
 }
 
-absl::StatusOr<Manifest> Manifest::Parse(const std::string& text) try {
+absl::StatusOr<Manifest> Manifest::Parse(const std::string& text, Keys keys) try {
   const size_t covered = text.size() - std::min(text.size(), kChecksumDigits + kManifestEnd.size());
   if (text.substr(covered) != ChecksumOf({text.data(), covered}).append(kManifestEnd)) {
     return absl::DataLossError("it does not match its checksum");
   }
-  const auto json = nlohmann::json::parse(text);
-  if (json.at("format") != kFormatName || json.at("version") != kFormatVersion) {
-    return Invalid("it has format version ", json.at("version").dump(),
-                   ", and this release reads only version ", kFormatVersion);
+  const auto json =
+      keys == Keys::kSkip ? nlohmann::json::parse(WithoutKeys(text)) : nlohmann::json::parse(text);
+  const nlohmann::json& version = json.at("version");
+  if (json.at("format") != kFormatName || (version != 1 && version != kFormatVersion)) {
+    return Invalid("it has format version ", version.dump(),
+                   ", and this release reads only versions up to ", kFormatVersion);
   }
-  Manifest manifest{.created = json.at("created"), .num_workers = json.at("num_workers")};
+  Manifest manifest{.created = json.at("created"),
+                    .num_workers = json.at("num_workers"),
+                    .version = version,
+                    .checksum = text.substr(covered, kChecksumDigits)};
+  if (json.contains("base")) {
+    manifest.base = {NameFrom(json["base"].at("name")), json["base"].at("xxh3")};
+  }
   for (const auto& entry : json.at("keys")) {
     std::string name;
     if (!absl::CUnescape(entry.at("name").get<std::string>(), &name)) {
@@ -122,18 +147,24 @@ absl::StatusOr<Manifest> Manifest::Parse(const std::string& text) try {
 
 std::string Manifest::ToText() const {
   using Json = nlohmann::ordered_json;
-  Json json = {{"format", kFormatName},    {"version", kFormatVersion},
-               {"created", created},       {"num_workers", num_workers},
-               {"keys", Json::array()},    {"partitions", Json::array()},
-               {"workers", Json::array()}, {"xxh3", std::string(kChecksumDigits, '0')}};
+  Json json = {{"format", kFormatName},
+               {"version", kFormatVersion},
+               {"created", created},
+               {"num_workers", num_workers}};
+  if (has_base()) json["base"] = {{"name", base.name}, {"xxh3", base.checksum}};
+  for (const char* list : {"keys", "partitions", "workers"}) json[list] = Json::array();
+  json["xxh3"] = std::string(kChecksumDigits, '0');
   for (const auto& [name, key] : keys) {
-    json["keys"].push_back(
-        {{"name", EscapedName(name)},
-         {"layout", kLayoutNames[key.spec.layout()]},
-         {"dtype", kKeyTypeNames[key.spec.dtype()]},
-         {"shape", std::vector<uint64_t>(key.spec.shape().begin(), key.spec.shape().end())},
-         {"chunk_values", key.spec.chunk_values()},
-         {"rows", key.rows}});
+    Json& entry = json["keys"].emplace_back(
+        Json{{"name", EscapedName(name)},
+             {"layout", kLayoutNames[key.spec.layout()]},
+             {"dtype", kKeyTypeNames[key.spec.dtype()]},
+             {"shape", std::vector<uint64_t>(key.spec.shape().begin(), key.spec.shape().end())},
+             {"chunk_values", key.spec.chunk_values()},
+             {"rows", key.rows}});
+    if (key.spec.layout() == proto::KeySpec::TABLE) {
+      entry["row_dtype"] = kKeyTypeNames[key.spec.row_dtype()];
+    }
   }
   for (const PartFile& part : partitions) json["partitions"].push_back(ToJson(part));
   for (const auto& [rank, worker] : workers) {
@@ -176,6 +207,12 @@ std::vector<PartFile> Manifest::Files() const {
   std::vector<PartFile> files = partitions;
   for (const auto& [rank, worker] : workers) files.push_back(worker.file);
   return files;
+}
+
+uint64_t Manifest::Bytes() const {
+  uint64_t bytes = 0;
+  for (const PartFile& file : Files()) bytes += file.bytes;
+  return bytes;
 }
 
 }  // namespace kvtrain::checkpoint

@@ -13,7 +13,7 @@
 
 namespace kvtrain::checkpoint {
 
-constexpr int kFormatVersion = 1;
+constexpr int kFormatVersion = 2;
 constexpr const char* kManifestName = "manifest.json";
 
 // Release 0.1 saved the parameters of a model from torch.compile under keys with "_orig_mod." in
@@ -40,9 +40,20 @@ struct WorkerFile {
 
 // Each server and worker also reports what it has saved as a partial manifest.
 struct Manifest {
+  // The checkpoint that the deltas in this one build on. It is in the same folder.
+  struct Base {
+    std::string name;
+    // Of its manifest.
+    std::string checksum;
+  };
+  // The keys take most of the time that a large manifest takes to read.
+  enum class Keys : uint8_t { kRead, kSkip };
+
   // Returns DataLoss for a damaged manifest, and InvalidArgument for one of a later version.
-  static absl::StatusOr<Manifest> Read(const std::filesystem::path& checkpoint);
-  static absl::StatusOr<Manifest> Parse(const std::string& text);
+  static absl::StatusOr<Manifest> Read(const std::filesystem::path& checkpoint,
+                                       Keys keys = Keys::kRead);
+  static absl::StatusOr<Manifest> Parse(const std::string& text, Keys keys = Keys::kRead);
+  // The text is always of the latest version.
   std::string ToText() const;
 
   // Adds the keys, rows and files of a partial manifest.
@@ -55,6 +66,9 @@ struct Manifest {
   // The file that holds the extra for `rank`: its own or the lowest rank's. Null if none has one.
   const PartFile* ExtraFor(uint32_t rank) const;
   std::vector<PartFile> Files() const;
+  // The size of those files.
+  uint64_t Bytes() const;
+  bool has_base() const { return !base.name.empty(); }
 
   std::string created;
   uint32_t num_workers = 0;
@@ -64,6 +78,10 @@ struct Manifest {
   std::vector<PartFile> partitions;
   // The workers' files, by rank.
   std::map<uint32_t, WorkerFile> workers;
+  Base base;
+  // These two are set by Parse.
+  int version = kFormatVersion;
+  std::string checksum;
 };
 
 }  // namespace kvtrain::checkpoint

@@ -8,19 +8,58 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
-#include <nlohmann/json.hpp>
+#include <filesystem>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/strings/str_join.h"
-#include "kernels/portable.h"
+#include "kvstore/base/progress.h"
 #include "kvstore/base/status.h"
 
 namespace kvtrain {
+namespace {
+
+absl::Status DownloadInto(const std::string& path, int descriptor) {
+  KVTRAIN_ASSIGN(const auto file, blob::OpenReader(path));
+  std::vector<std::byte> buffer(std::min<uint64_t>(file->size(), 8 << 20));
+  for (uint64_t offset = 0; offset < file->size(); NoteProgress()) {
+    auto piece = std::span(buffer).first(std::min<uint64_t>(buffer.size(), file->size() - offset));
+    KVTRAIN_TRY(file->ReadAt(offset, piece));
+    offset += piece.size();
+    while (!piece.empty()) {
+      const ssize_t count = write(descriptor, piece.data(), piece.size());
+      if (count < 0) {
+        return absl::InternalError(
+            absl::StrCat("cannot download it into TMPDIR: ", std::strerror(errno)));
+      }
+      piece = piece.subspan(count);
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Returns -1 and sets errno if it fails.
+int MakeUnnamedFile() {
+  std::error_code ignored;
+  std::string name = std::filesystem::temp_directory_path(ignored) / "kvtrain-XXXXXX";
+  const int descriptor = mkostemp(name.data(), O_CLOEXEC);
+  if (descriptor >= 0) unlink(name.c_str());
+  return descriptor;
+}
+
+}  // namespace
 
 absl::StatusOr<TensorFile> TensorFile::Open(const std::string& path) {
-  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  const bool is_remote = blob::IsRemote(path);
+  const int descriptor = is_remote ? MakeUnnamedFile() : open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0 && is_remote) {
+    return absl::InternalError(
+        absl::StrCat("cannot make a file in TMPDIR: ", std::strerror(errno)));
+  }
   if (descriptor < 0) return Invalid(std::strerror(errno));
   const absl::Cleanup close_it = [descriptor] { close(descriptor); };
+  if (is_remote) {
+    const absl::Status status = DownloadInto(path, descriptor);
+    KVTRAIN_TRY(absl::IsNotFound(status) ? Invalid("there is no such object") : status);
+  }
   struct stat info {};
   if (fstat(descriptor, &info) != 0 || !S_ISREG(info.st_mode) || info.st_size < 8) {
     return Invalid("it is not a safetensors file");
@@ -42,27 +81,17 @@ absl::StatusOr<TensorFile> TensorFile::InMemory(std::span<const std::byte> bytes
   return file;
 }
 
-absl::Status TensorFile::ReadHeader(std::span<const std::byte> file) try {
+absl::Status TensorFile::ReadHeader(std::span<const std::byte> file) {
   bytes_ = file;
-  const auto length = LoadAt<uint64_t>(file.data());
-  if (length > file.size() - 8) return Invalid("it is cut off, or not a safetensors file");
-  const auto* text = reinterpret_cast<const char*>(file.data() + 8);
-  const auto header = nlohmann::json::parse(text, text + length);
-  const std::span<const std::byte> values = file.subspan(8 + length);
-  for (const auto& [name, entry] : header.items()) {
-    if (name == "__metadata__") {
-      metadata_ = entry;
-      continue;
-    }
-    const uint64_t begin = entry.at("data_offsets").at(0);
-    const uint64_t end = entry.at("data_offsets").at(1);
-    if (begin > end || end > values.size()) return Invalid("it is cut off in ", Quoted(name));
-    tensors_[name] = {name, entry.at("dtype"), entry.at("shape"),
-                      values.subspan(begin, end - begin)};
+  KVTRAIN_ASSIGN(
+      index_,
+      TensorIndex::Parse({reinterpret_cast<const char*>(file.data()), file.size()}, file.size()));
+  for (const auto& [name, entry] : index_.tensors()) {
+    tensors_.emplace_hint(tensors_.end(), name,
+                          SafeTensor{name, entry.dtype, entry.shape,
+                                     file.subspan(entry.extent.offset, entry.extent.bytes)});
   }
   return absl::OkStatus();
-} catch (const nlohmann::json::exception&) {
-  return Invalid("its header is damaged, or it is not a safetensors file");
 }
 
 void TensorFile::ReadOnce(std::span<const std::byte> part, ByteSink& sink) const {
@@ -80,22 +109,10 @@ void TensorFile::ReadOnce(std::span<const std::byte> part, ByteSink& sink) const
   }
 }
 
-std::vector<uint64_t> TensorFile::ShapeOf(const std::string& name) const {
-  const auto found = tensors_.find(name);
-  return found == tensors_.end() ? std::vector<uint64_t>() : found->second.shape;
-}
-
 absl::StatusOr<std::span<const std::byte>> TensorFile::BytesOf(
     const std::string& name, const char* dtype, const std::vector<uint64_t>& shape) const {
-  // The size is computed as a double, which cannot overflow.
-  auto bytes = static_cast<double>(BytesPerValue(dtype));
-  for (const uint64_t size : shape) bytes *= static_cast<double>(size);
-  const auto found = tensors_.find(name);
-  if (found == tensors_.end() || found->second.dtype != dtype || found->second.shape != shape ||
-      static_cast<double>(found->second.bytes.size()) != bytes) {
-    return Invalid("it lacks ", Quoted(name), " as ", dtype, " [", absl::StrJoin(shape, ", "), "]");
-  }
-  return found->second.bytes;
+  KVTRAIN_ASSIGN(const Extent extent, index_.Find(name, dtype, shape));
+  return bytes_.subspan(extent.offset, extent.bytes);
 }
 
 absl::StatusOr<const void*> TensorFile::Find(const std::string& name, const char* dtype,

@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "kvstore/format/safetensors.h"
+#include "kvstore/format/tensor_index.h"
 
 namespace kvtrain {
 
@@ -16,16 +17,17 @@ namespace kvtrain {
 // read. Errors do not name the file.
 class TensorFile {
  public:
+  // A remote file is first downloaded into a temporary file that has no name.
   static absl::StatusOr<TensorFile> Open(const std::string& path);
   // `bytes` must outlive the result.
   static absl::StatusOr<TensorFile> InMemory(std::span<const std::byte> bytes);
 
   // The whole file.
   std::span<const std::byte> bytes() const { return bytes_; }
-  const std::map<std::string, std::string>& metadata() const { return metadata_; }
+  const std::map<std::string, std::string>& metadata() const { return index_.metadata(); }
   const std::map<std::string, SafeTensor>& tensors() const { return tensors_; }
   // Empty if there is no such tensor.
-  std::vector<uint64_t> ShapeOf(const std::string& name) const;
+  std::vector<uint64_t> ShapeOf(const std::string& name) const { return index_.ShapeOf(name); }
 
   // Returns an error unless the tensor has this shape. The values live as long as the TensorFile.
   absl::StatusOr<const float*> Floats(const std::string& name,
@@ -45,7 +47,7 @@ class TensorFile {
 
   std::shared_ptr<void> mapping_;
   std::span<const std::byte> bytes_;
-  std::map<std::string, std::string> metadata_;
+  TensorIndex index_;
   std::map<std::string, SafeTensor> tensors_;
 };
 

@@ -1,4 +1,4 @@
-"""Pulls under way."""
+"""Pulls and saves under way."""
 
 import threading
 from collections.abc import Callable, Iterable
@@ -17,7 +17,9 @@ class Future(Generic[T]):
     """
 
     def __init__(
-        self, parts: Iterable["_core.Pending | Future[Any]"], result: Callable[[], T]
+        self,
+        parts: Iterable["_core.Pending | _core.PendingSave | Future[Any]"],
+        result: Callable[[], T],
     ) -> None:
         self._parts = list(parts)
         self._finish = result

@@ -432,17 +432,38 @@ class KVStore:
         """
         return gathering.decode(self._native.last_gather(tag), missing)
 
-    def save(self, folder: str | os.PathLike[str], extra: Any = None, keep: int = 3) -> None:
+    def save(
+        self, folder: str | os.PathLike[str], extra: Any = None, keep: int = 3, whole: bool = False
+    ) -> None:
         """Writes a new checkpoint into `folder`. Every worker calls it, except those in `join`.
 
         Args:
-            folder: All servers and workers must see it under this path.
+            folder: All servers and workers must see it under this path. It may be `s3://...`.
             extra: A JSON-serializable value, such as the step, that `load` returns to this rank.
-            keep: How many checkpoints to keep in the folder. Older ones are removed.
+            keep: How many checkpoints to keep in the folder. Older ones are removed, unless a kept
+                one builds on them.
+            whole: Writes all rows. By default, large tables write only those that have changed
+                since the folder's newest checkpoint, and all of them now and then.
         """
         keep = whole_number("keep", keep, least=1)
-        self._native.save(os.fspath(folder), self._checkpoint_hooks.pack(extra), keep)
+        self._native.save(os.fspath(folder), self._checkpoint_hooks.pack(extra), keep, bool(whole))
         self._restored = True
+
+    def save_async(
+        self, folder: str | os.PathLike[str], extra: Any = None, keep: int = 3, whole: bool = False
+    ) -> Future[None]:
+        """Does what `save` does, but lets training go on while the servers write their files.
+
+        The checkpoint has the state as of this call, and is committed with no further call. The
+        future's `wait` returns once it is, or raises `CheckpointError`. The next save, load or
+        `close` waits too. If the save has failed and nobody has waited for it, the first two log a
+        warning, and `close` raises.
+        """
+        keep = whole_number("keep", keep, least=1)
+        text = self._checkpoint_hooks.pack(extra)
+        pending = self._native.save_async(os.fspath(folder), text, keep, bool(whole))
+        self._restored = True
+        return Future([pending], lambda: None)
 
     def load(
         self, folder: str | os.PathLike[str], optimizer_state: bool = True, strict: bool = True

@@ -97,13 +97,42 @@ void BindGathers(nb::class_<Store>& store) {
       });
 }
 
-void BindCheckpoints(nb::class_<Store>& store) {
+struct BoundSave {
+  // Raises in a forked child.
+  SaveFuture& get() {
+    store->kv();
+    return future;
+  }
+
+  Shared store;
+  SaveFuture future;
+};
+
+void BindCheckpoints(nb::module_& module, nb::class_<Store>& store) {
   using Path = std::filesystem::path;
+  nb::class_<BoundSave>(module, "PendingSave")
+      .def("wait",
+           [](BoundSave& self) {
+             SaveFuture& future = self.get();
+             Call([&] { return future.wait(); });
+           })
+      .def("done", [](BoundSave& self) {
+        const SaveFuture& future = self.get();
+        return CallForValue([&] { return absl::StatusOr<bool>(future.done()); });
+      });
   store
-      .def("save", Forward<Path, std::string, int>(
-                       [](KVStore& kv, const Path& folder, const std::string& extra, int keep) {
-                         return kv.save(folder, {extra, keep});
-                       }))
+      .def("save",
+           Forward<Path, std::string, int, bool>(
+               [](KVStore& kv, const Path& folder, const std::string& extra, int keep, bool whole) {
+                 return kv.save(folder, {extra, keep, whole});
+               }))
+      .def("save_async",
+           [](const Shared& self, const Path& folder, const std::string& extra, int keep,
+              bool whole) {
+             return BoundSave{self, CallForValue([&, &kv = self->kv()] {
+                                return kv.save_async(folder, {extra, keep, whole});
+                              })};
+           })
       .def("load",
            [](const Store& self, const Path& folder, bool optimizer_state, bool strict) {
              return CallForValue([&, &kv = self.kv()] {
@@ -222,7 +251,7 @@ void BindStore(nb::module_& module) {
   nb::class_<Store> store(module, "Store");
   BindMembership(store);
   BindGathers(store);
-  BindCheckpoints(store);
+  BindCheckpoints(module, store);
   BindKeys(store);
   BindTables(module);
   BindKeyState(module, store);

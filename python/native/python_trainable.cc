@@ -114,8 +114,10 @@ absl::StatusOr<std::optional<loop::EpochFigures>> PythonTrainable::EndEpoch(
   return loop::EpochFigures{std::get<0>(*figures), std::get<1>(*figures)};
 }
 
-absl::Status PythonTrainable::Save(const loop::RunFolder& folder, const loop::RunRecord& record) {
-  return CallMethod<std::optional<bool>>("save", folder, record.ToJson().dump()).status();
+absl::Status PythonTrainable::Save(const loop::RunFolder& folder, const loop::RunRecord& record,
+                                   bool in_background) {
+  return CallMethod<std::optional<bool>>("save", folder, record.ToJson().dump(), in_background)
+      .status();
 }
 
 absl::StatusOr<loop::RunRecord> PythonTrainable::ReadRecord(

@@ -1,149 +1,186 @@
 #include "server/checkpoint/checkpoint_ops.h"
 
+#include <algorithm>
+#include <atomic>
 #include <filesystem>
-#include <map>
 #include <vector>
 
-#include "kvstore/base/progress.h"
+#include "absl/strings/match.h"
 #include "kvstore/base/status.h"
+#include "kvstore/blob/blob.h"
+#include "kvstore/checkpoint/checkpoint_group.h"
 #include "kvstore/checkpoint/folder.h"
-#include "kvstore/format/manifest.h"
-#include "kvstore/wire/checkpoint_op.h"
+#include "kvstore/format/saved_shard.h"
+#include "server/checkpoint/partition_loading.h"
 
 namespace kvtrain {
-namespace checkpoint {
 namespace {
 
 namespace fs = std::filesystem;
 
-absl::StatusOr<Manifest> ListShards(const PartitionContents& contents) {
-  Manifest manifest;
-  for (const StoredShard& shard : contents.shards) {
-    if (shard.layout.is_internal()) continue;
-    if (shard.open_round) {
-      return Invalid(shard.layout.Label(), " has a round that not all workers have pushed to; ",
-                     "save and load only between rounds");
-    }
-    manifest.keys.try_emplace(shard.layout.name(), SavedKey::Of(shard.layout.spec()))
-        .first->second.rows += shard.store.rows();
-  }
-  return manifest;
-}
+using checkpoint::CheckpointOp;
+using checkpoint::CheckpointTask;
+using checkpoint::Manifest;
 
-absl::Status CheckShared(const fs::path& folder) {
-  std::error_code ignored;
-  if (fs::is_directory(folder, ignored)) return absl::OkStatus();
-  return Invalid("a server does not see ", folder.string(),
-                 "; checkpoints need a file system that all hosts share");
-}
-
-absl::StatusOr<Manifest> WriteShards(const fs::path& draft, const PartitionContents& contents) {
-  if (!IsDraft(draft)) return Invalid(Quoted(draft.string()), " is no draft of a checkpoint");
-  KVTRAIN_TRY(CheckShared(draft));
-  KVTRAIN_ASSIGN(Manifest manifest, ListShards(contents));
-  SafetensorsWriter tensors;
-  for (const StoredShard& shard : contents.shards) {
-    if (shard.layout.is_internal()) continue;
-    shard.store.Save(tensors, ShardPrefix(shard.layout, shard.chunk));
-  }
-  // A primary that was only frozen may still write, so each attempt has a name of its own.
-  const std::string name =
-      absl::StrCat("partition-", contents.partition, "-", RandomName(), ".safetensors");
-  KVTRAIN_ASSIGN(manifest.partitions.emplace_back(), WritePart(draft / name, tensors));
-  return manifest;
-}
-
-// The files of a checkpoint, which may have had another number of partitions.
-class SavedPartitions {
- public:
-  SavedPartitions(fs::path folder, Manifest manifest)
-      : folder_(std::move(folder)), manifest_(std::move(manifest)) {}
-
-  absl::Status VerifyShareOf(const PartitionContents& contents) const {
-    for (size_t i = contents.partition; i < manifest_.partitions.size(); i += contents.partitions) {
-      KVTRAIN_TRY(OpenVerifiedPart(folder_, manifest_.partitions[i]).status());
-    }
-    return absl::OkStatus();
-  }
-
-  // The saved shards that may hold this shard's values. None if the checkpoint lacks its key.
-  absl::StatusOr<std::vector<SavedShard>> SourcesOf(const StoredShard& shard, uint32_t partition) {
-    std::vector<SavedShard> sources;
-    const auto key = manifest_.keys.find(manifest_.NameOf(shard.layout.name()));
-    if (key == manifest_.keys.end()) return sources;
-    if (!key->second.StoredAs(SavedKey::Of(shard.layout.spec()))) {
-      return Invalid(shard.layout.Label(), " is saved as ", key->second.Describe());
-    }
-    KVTRAIN_ASSIGN(const KeyLayout saved, manifest_.LayoutOf(key->first));
-    size_t first = saved.is_dense() ? saved.PartitionOfChunk(shard.chunk) : partition;
-    size_t end = first + 1;
-    if (!saved.is_dense() &&
-        (saved.partitions() != shard.layout.partitions() || saved.name() != shard.layout.name())) {
-      first = 0;
-      end = saved.partitions();
-    }
-    for (size_t i = first; i < end; ++i) {
-      KVTRAIN_ASSIGN(sources.emplace_back(), Read(i, saved, shard.chunk));
-    }
-    return sources;
-  }
-
- private:
-  absl::StatusOr<SavedShard> Read(size_t partition, const KeyLayout& layout, uint64_t chunk) {
-    const PartFile& part = manifest_.partitions[partition];
-    if (!open_.contains(partition)) {
-      KVTRAIN_ASSIGN(TensorFile file, OpenPart(folder_, part));
-      open_.emplace(partition, std::move(file));
-    }
-    absl::StatusOr<SavedShard> shard = SavedShard::Read(open_.at(partition), layout, chunk);
-    if (shard.ok()) return shard;
-    return Damaged(folder_ / part.name, std::string(shard.status().message()));
-  }
-
-  const fs::path folder_;
-  const Manifest manifest_;
-  std::map<size_t, TensorFile> open_;
+struct CutShard {
+  KeyLayout layout;
+  uint64_t chunk;
+  uint64_t rows;
+  ShardImage image;
 };
 
-absl::Status ReadShards(CheckpointOp task, const fs::path& folder,
-                        const PartitionContents& contents) {
-  KVTRAIN_TRY(CheckShared(folder));
-  KVTRAIN_ASSIGN(Manifest manifest, Manifest::Read(folder));
-  SavedPartitions saved(folder, std::move(manifest));
-  if (task == CheckpointOp::kCheck) KVTRAIN_TRY(saved.VerifyShareOf(contents));
-  const Restoring what = task == CheckpointOp::kLoad ? Restoring::kCheckpoint : Restoring::kValues;
+absl::Status CheckBetweenRounds(const PartitionContents& contents) {
   for (const StoredShard& shard : contents.shards) {
-    KVTRAIN_ASSIGN(const std::vector<SavedShard> sources,
-                   saved.SourcesOf(shard, contents.partition));
-    if (task == CheckpointOp::kCheck || sources.empty()) continue;
-    KVTRAIN_TRY(Within("loading " + shard.layout.Label(), shard.store.Restore(sources, what)));
-    NoteProgress();
+    if (!shard.open_round || shard.layout.is_internal()) continue;
+    return Invalid(shard.layout.Label(), " has a round that not all workers have pushed to; ",
+                   "save and load only between rounds");
   }
   return absl::OkStatus();
 }
 
-}  // namespace
-}  // namespace checkpoint
+void ListKey(const KeyLayout& layout, uint64_t rows, Manifest& manifest) {
+  manifest.keys.try_emplace(layout.name(), checkpoint::SavedKey::Of(layout.spec()))
+      .first->second.rows += rows;
+}
 
-absl::StatusOr<std::string> RunCheckpointOp(proto::Request::Action action, const std::string& task,
-                                            const PartitionContents& contents) {
-  using checkpoint::CheckpointOp;
-  const auto kind = static_cast<CheckpointOp>(task[0]);
-  const bool loads = kind == CheckpointOp::kLoad || kind == CheckpointOp::kLoadValues;
-  const bool lists = kind == CheckpointOp::kList || kind == CheckpointOp::kWrite;
-  if (loads != (action == proto::Request::LOAD) ||
-      !(loads || lists || kind == CheckpointOp::kCheck)) {
-    return Invalid("unknown task ", Quoted(task));
+absl::StatusOr<std::string> ListShards(const PartitionContents& contents) {
+  KVTRAIN_TRY(CheckBetweenRounds(contents));
+  Manifest manifest;
+  for (const StoredShard& shard : contents.shards) {
+    if (!shard.layout.is_internal()) ListKey(shard.layout, shard.store.rows(), manifest);
   }
-  const std::filesystem::path folder = task.substr(1);
-  if (!lists) {
-    KVTRAIN_TRY(checkpoint::ReadShards(kind, folder, contents));
-    return "";
-  }
-  KVTRAIN_ASSIGN(const checkpoint::Manifest manifest,
-                 kind == CheckpointOp::kList ? checkpoint::ListShards(contents)
-                                             : checkpoint::WriteShards(folder, contents));
   return manifest.ToText();
+}
+
+absl::Status CheckShared(const fs::path& folder) {
+  std::error_code ignored;
+  if (blob::IsRemote(folder) || fs::is_directory(folder, ignored)) return absl::OkStatus();
+  return Invalid("a server does not see ", folder.string(),
+                 "; checkpoints need a file system that all hosts share, or s3://");
+}
+
+// Returns the text of a partial manifest.
+absl::StatusOr<std::string> WriteShards(const fs::path& file, const std::vector<CutShard>& shards) {
+  KVTRAIN_TRY(CheckShared(file.parent_path()));
+  Manifest manifest;
+  SafetensorsWriter tensors;
+  for (const auto& [layout, chunk, rows, image] : shards) {
+    ListKey(layout, rows, manifest);
+    KVTRAIN_TRY(AddShard(layout, chunk, image, /*has_touched=*/layout.evicts(), tensors));
+  }
+  KVTRAIN_ASSIGN(manifest.partitions.emplace_back(), checkpoint::WritePart(file, tensors));
+  manifest.partitions.back().is_delta =
+      std::ranges::any_of(shards, [](const CutShard& shard) { return shard.image.is_delta; });
+  return manifest.ToText();
+}
+
+proto::Request::Action ActionOf(CheckpointOp op) {
+  if (op == CheckpointOp::kLoad || op == CheckpointOp::kLoadValues) return proto::Request::LOAD;
+  if (op == CheckpointOp::kPoll || op == CheckpointOp::kCollect) return proto::Request::POLL_SAVE;
+  return proto::Request::USE_FILES;
+}
+
+}  // namespace
+
+struct CheckpointOps::Write {
+  fs::path draft;
+  // A primary that was only frozen may still write, so each cut's file has a name of its own.
+  std::string file_name;
+  // Until the write is over, only its task uses these two.
+  std::vector<CutShard> shards;
+  std::string outcome;
+  std::atomic<bool> is_over = false;
+};
+
+absl::StatusOr<std::string> CheckpointOps::Run(proto::Request::Action action,
+                                               const std::string& text,
+                                               const PartitionContents& contents) {
+  const CheckpointTask task = CheckpointTask::Decode(text);
+  switch (action == ActionOf(task.op) ? task.op : CheckpointOp{}) {
+    case CheckpointOp::kList:
+      return ListShards(contents);
+    case CheckpointOp::kCut:
+      KVTRAIN_TRY(Cut(task, contents));
+      return "";
+    case CheckpointOp::kPoll:
+    case CheckpointOp::kCollect:
+      return Poll(task, contents.partition);
+    case CheckpointOp::kCheck:
+    case CheckpointOp::kLoad:
+    case CheckpointOp::kLoadValues: {
+      KVTRAIN_ASSIGN(const auto chain, OpenChain(task));
+      const Restoring what =
+          task.op == CheckpointOp::kLoad ? Restoring::kCheckpoint : Restoring::kValues;
+      KVTRAIN_TRY(task.op == CheckpointOp::kCheck ? CheckPartitionFiles(chain, contents)
+                                                  : LoadPartition(chain, contents, what));
+      return "";
+    }
+  }
+  return Invalid("unknown task ", Quoted(text));
+}
+
+absl::Status CheckpointOps::Cut(const CheckpointTask& task, const PartitionContents& contents) {
+  if (!checkpoint::IsDraft(task.folder)) {
+    return Invalid(Quoted(task.folder.string()), " is no draft of a checkpoint");
+  }
+  std::unique_lock lock(writes_mutex_);
+  const std::shared_ptr<const Write> last = writes_[contents.partition];
+  lock.unlock();
+  if (last && last->draft == task.folder) return absl::OkStatus();
+  KVTRAIN_TRY(CheckBetweenRounds(contents));
+
+  // The stores count changes from their last cut, so the base must hold that very cut.
+  const Cutting purpose = last && absl::StrContains(task.detail, last->file_name)
+                              ? Cutting::kDeltaCheckpoint
+                              : Cutting::kWholeCheckpoint;
+  const auto write = std::make_shared<Write>();
+  write->draft = task.folder;
+  write->file_name = checkpoint::NewPartitionFileName(contents.partition);
+  write->shards.reserve(contents.shards.size());
+  for (const StoredShard& shard : contents.shards) {
+    if (shard.layout.is_internal()) continue;
+    write->shards.push_back(
+        {shard.layout, shard.chunk, shard.store.rows(), shard.store.Cut(purpose)});
+  }
+  lock.lock();
+  writes_[contents.partition] = write;
+  lock.unlock();
+  executor_([write] {
+    const fs::path file = checkpoint::FilesOfDraft(write->draft) / write->file_name;
+    write->outcome = checkpoint::ToOutcome(WriteShards(file, std::exchange(write->shards, {})))
+                         .SerializeAsString();
+    write->is_over = true;
+  });
+  return absl::OkStatus();
+}
+
+std::string CheckpointOps::Poll(const CheckpointTask& task, uint32_t partition) {
+  using checkpoint::WriteState;
+  const std::lock_guard lock(writes_mutex_);
+  const std::shared_ptr<const Write> write = writes_[partition];
+  if (!write || write->draft != task.folder) return {static_cast<char>(WriteState::kUnknown)};
+  if (!write->is_over) return {static_cast<char>(WriteState::kWriting)};
+  return static_cast<char>(WriteState::kOver) +
+         (task.op == CheckpointOp::kCollect ? write->outcome : "");
+}
+
+absl::StatusOr<std::shared_ptr<const checkpoint::Chain>> CheckpointOps::OpenChain(
+    const CheckpointTask& task) {
+  const std::lock_guard lock(chain_mutex_);
+  if (!chain_ || chain_load_ != task.detail || chain_->links().front().path != task.folder) {
+    KVTRAIN_TRY(CheckShared(task.folder));
+    KVTRAIN_ASSIGN(chain_, checkpoint::Chain::Open(task.folder));
+    chain_load_ = task.detail;
+  }
+  chain_was_used_ = true;
+  return chain_;
+}
+
+void CheckpointOps::ReleaseIdleMemory() {
+  const std::unique_lock lock(chain_mutex_, std::try_to_lock);
+  if (!lock) return;
+  if (!chain_was_used_ && chain_.use_count() == 1) chain_.reset();
+  chain_was_used_ = chain_.use_count() > 1;
 }
 
 }  // namespace kvtrain

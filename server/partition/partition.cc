@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "kvstore/base/status.h"
+#include "kvstore/wire/checkpoint_op.h"
 #include "kvstore/wire/limits.h"
 #include "kvstore/wire/message.h"
 #include "server/storage/collection_store.h"
@@ -118,8 +119,7 @@ void Partition::Take(const Call& call, const proto::Part& part, const Bytes& fra
 
 absl::Status Partition::CheckWorkerState(const Call& call, bool fresh) const {
   const Request& request = call.request;
-  // A REPORT_SAVE comes from within a join, which may have completed since.
-  if (request.action() == Request::REPORT_SAVE) return absl::OkStatus();
+  if (checkpoint::KeepsNoOrder(request.action())) return absl::OkStatus();
   const WorkerStates::State worker_state = coordinator_.states().Of(call.rank);
   if (worker_state == WorkerStates::kOutside) {
     const Request::Action action = request.action();
@@ -178,6 +178,7 @@ absl::Status Partition::Handle(const Call& call, const proto::Part& part, const 
       if (fresh) KVTRAIN_TRY(ApplyOutsideRounds(call, part, frame));
       break;
     case Request::USE_FILES:
+    case Request::POLL_SAVE:
     case Request::LOAD:
       if (request.action() == Request::LOAD ? fresh : is_primary_) {
         KVTRAIN_ASSIGN(*reply.mutable_result(), UseFiles(request));
@@ -189,6 +190,11 @@ absl::Status Partition::Handle(const Call& call, const proto::Part& part, const 
       break;
     case Request::REPORT_SAVE:
       if (fresh) coordinator_.ReportSave(call.rank, request);
+      break;
+    case Request::WATCH_SAVE:
+      if (fresh && !request.task().empty())
+        coordinator_.BeginBackgroundSave(call.rank, request.task());
+      *reply.mutable_background_save() = coordinator_.background_save();
       break;
     case Request::LEAVE:
       coordinator_.Leave(call.rank);
@@ -265,7 +271,7 @@ std::unique_ptr<Store> Partition::MakeStore(const KeyLayout& layout, uint64_t ch
   }
   if (!layout.is_collection()) {
     return std::make_unique<RowStore>(layout, index_, context_.budget, context_.arena,
- context_.disk);
+                                      context_.disk);
   }
   std::vector<RowStore*> stores;
   for (const Shard* table : tables) stores.push_back(static_cast<RowStore*>(table->store.get()));
@@ -328,6 +334,9 @@ absl::Status Partition::ApplyOutsideRounds(const Call& call, const proto::Part& 
 
 absl::StatusOr<std::string> Partition::UseFiles(const Request& request) {
   if (!context_.run_checkpoint_op) return absl::UnimplementedError("this server uses no files");
+  if (request.action() == Request::POLL_SAVE) {
+    return context_.run_checkpoint_op(request.action(), request.task(), {index_, partitions_, {}});
+  }
   AnswerFetching();
   absl::StatusOr<std::string> result = context_.run_checkpoint_op(
       request.action(), request.task(), {index_, partitions_, StoredShards()});

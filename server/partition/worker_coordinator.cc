@@ -22,6 +22,12 @@ void WorkerCoordinator::Replace(size_t rank, uint64_t incarnation) {
   WorkerAt(rank).Clear();
   WorkerAt(rank).set_incarnation(incarnation);
   states_.Set(rank, WorkerStates::kOutside);
+  GiveUpSaveOf(rank);
+}
+
+void WorkerCoordinator::Leave(size_t rank) {
+  states_.Set(rank, WorkerStates::kLeft);
+  GiveUpSaveOf(rank);
 }
 
 absl::Status WorkerCoordinator::Enter(size_t rank, const Request& request, uint64_t sequence) {
@@ -165,7 +171,30 @@ void WorkerCoordinator::SetSaveRequest(const std::string& folder) {
 }
 
 void WorkerCoordinator::ReportSave(size_t rank, const Request& report) {
-  if (report.task() == save_request()) *WorkerAt(rank).mutable_save_outcome() = report.outcome();
+  if (LeadsOpenSave(rank) && report.task() == background_save().draft()) {
+    *state_.mutable_background_save()->mutable_outcome() = report.outcome();
+  } else if (report.task() == save_request()) {
+    *WorkerAt(rank).mutable_save_outcome() = report.outcome();
+  }
+}
+
+void WorkerCoordinator::BeginBackgroundSave(size_t leader, const std::string& draft) {
+  proto::BackgroundSave& save = *state_.mutable_background_save();
+  save.set_draft(draft);
+  save.set_leader(leader);
+  save.clear_outcome();
+}
+
+bool WorkerCoordinator::LeadsOpenSave(size_t rank) const {
+  const proto::BackgroundSave& save = background_save();
+  return !save.draft().empty() && !save.has_outcome() && save.leader() == rank;
+}
+
+void WorkerCoordinator::GiveUpSaveOf(size_t rank) {
+  if (!LeadsOpenSave(rank)) return;
+  ToProto(absl::UnavailableError(
+              absl::StrCat("the save was given up, since worker ", rank, " was lost during it")),
+          *state_.mutable_background_save()->mutable_outcome()->mutable_error());
 }
 
 void WorkerCoordinator::ListJoined(proto::Reply& reply) const {

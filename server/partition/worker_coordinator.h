@@ -45,7 +45,7 @@ class WorkerCoordinator {
   void SetEpoch(uint64_t epoch) { state_.set_epoch(epoch); }
   // Forgets the rank's worker. Its replacement, if there is one, has yet to be admitted.
   void Replace(size_t rank, uint64_t incarnation);
-  void Leave(size_t rank) { states_.Set(rank, WorkerStates::kLeft); }
+  void Leave(size_t rank);
   // Takes a BARRIER, a JOIN, a REQUEST_ADMISSION or an ADMIT.
   absl::Status Enter(size_t rank, const proto::Request& request, uint64_t sequence);
   // Call it after any of the above. A join completes only if rounds_are_idle().
@@ -62,6 +62,11 @@ class WorkerCoordinator {
   // Adds the workers that have joined, with their reports.
   void ListJoined(proto::Reply& reply) const;
 
+  // The latest save that goes on in the background. Its leader's REPORT_SAVE ends it, and so does
+  // the loss of that worker.
+  const proto::BackgroundSave& background_save() const { return state_.background_save(); }
+  void BeginBackgroundSave(size_t leader, const std::string& draft);
+
   // Says what a worker that is in a fence waits for.
   std::string DescribeStall(size_t rank) const;
 
@@ -77,6 +82,9 @@ class WorkerCoordinator {
   bool AnyClosed(proto::Request::Action action) const;
   bool IsJobEmpty() const;
   std::vector<size_t> MissingFromBarrier(uint64_t barrier) const;
+
+  bool LeadsOpenSave(size_t rank) const;
+  void GiveUpSaveOf(size_t rank);
 
   void AdvanceBarrier(Progress& progress);
   void CompleteJoin(Progress& progress);

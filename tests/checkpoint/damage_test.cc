@@ -2,6 +2,8 @@
 
 #include <csignal>
 
+#include "kvstore/base/status.h"
+#include "kvstore/checkpoint/checkpoint_group.h"
 #include "kvstore/wire/checkpoint_op.h"
 #include "server/checkpoint/checkpoint_ops.h"
 #include "server/storage/dense_store.h"
@@ -76,7 +78,7 @@ TEST(Damage, AFullDiskFailsTheSaveAndKeepsTheCheckpointBefore) {
       }
       const absl::Status saved = SaveValue(kv, pad.Path("c"), 2, kCount);
       if (limits) setrlimit(RLIMIT_FSIZE, &usual);
-      EXPECT_ERROR(saved, ".safetensors: File too large");
+      EXPECT_ERROR(saved, ": File too large");
     }
     EXPECT_EQ(Must(kv.load(pad.Path("c"))), "1");
     EXPECT_THAT(Pulled(kv, "w", kCount), Each(1));
@@ -92,22 +94,32 @@ TEST(CheckpointOpText, WritesOnlyIntoADraftThatItSeesAndOnlyBetweenRounds) {
   const KeyLayout layout = Must(KeyLayout::Create("w", spec, 1));
   MemoryBudget budget(std::nullopt);
   DenseStore store(layout, 0, budget);
-  const auto write = [&](const fs::path& folder, bool open_round = false) {
+  CheckpointOps ops([](const std::function<void()>& write) { write(); });
+  const auto write = [&](const fs::path& folder,
+                         bool open_round = false) -> absl::StatusOr<std::string> {
+    using checkpoint::CheckpointOp;
+    using checkpoint::CheckpointTask;
     const StoredShard shard{layout, 0, store, open_round};
-    return RunCheckpointOp(proto::Request::USE_FILES,
-                           EncodeCheckpointOp(checkpoint::CheckpointOp::kWrite, folder),
-                           {0, 1, {&shard, 1}});
+    KVTRAIN_TRY(ops.Run(proto::Request::USE_FILES,
+                        CheckpointTask{CheckpointOp::kCut, folder}.Encode(), {0, 1, {&shard, 1}})
+                    .status());
+    KVTRAIN_ASSIGN(const std::string result,
+                   ops.Run(proto::Request::POLL_SAVE,
+                           CheckpointTask{CheckpointOp::kCollect, folder}.Encode(), {}));
+    proto::Outcome outcome;
+    EXPECT_TRUE(outcome.ParseFromString(result.substr(1)));
+    return checkpoint::FromOutcome(outcome);
   };
-  const fs::path draft = checkpoint::DraftIn(pad.Path(""), checkpoint::RandomName());
   EXPECT_ERROR(write(pad.Path("")), "is no draft");
-  EXPECT_ERROR(write(draft), "a file system that all hosts share");
-  ASSERT_OK(checkpoint::StartDraft(draft));
+  const fs::path unseen = Must(checkpoint::StartDraft(pad.Path(""))).path;
+  fs::remove(unseen);
+  EXPECT_ERROR(write(unseen), "a file system that all hosts share");
+  const fs::path draft = Must(checkpoint::StartDraft(pad.Path(""))).path;
   EXPECT_ERROR(write(draft, /*open_round=*/true), "key 'w' has a round");
-  ASSERT_OK(write(draft));
-  ASSERT_OK(write(draft));
-  EXPECT_EQ(NamesIn(draft).size(), 2);
-  for (const char* task : {"", "?", "l/"}) {
-    EXPECT_ERROR(RunCheckpointOp(proto::Request::USE_FILES, task, {}), "unknown task");
+  EXPECT_EQ(Must(write(draft)), Must(write(draft)));
+  EXPECT_EQ(NamesIn(draft).size(), 1);
+  for (const char* task : {"", "?", "l/", "p/"}) {
+    EXPECT_ERROR(ops.Run(proto::Request::USE_FILES, task, {}), "unknown task");
   }
 }
 

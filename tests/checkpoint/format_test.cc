@@ -42,12 +42,12 @@ TEST(Format, VersionOneLoadsWithItsOptimizerStateResidualsAndCounts) {
 
 TEST(Format, ALaterVersionIsRefusedRatherThanPassedOver) {
   std::string text = checkpoint::Manifest().ToText();
-  text.replace(text.find("\"version\": 1"), 12, "\"version\": 2");
+  text.replace(text.find("\"version\": 2"), 12, "\"version\": 3");
   EXPECT_ERROR(checkpoint::Manifest::Parse(text), "does not match its checksum");
   const size_t covered = text.size() - 20;
   text.replace(covered, 16, checkpoint::ChecksumOf({text.data(), covered}));
   const absl::Status status = checkpoint::Manifest::Parse(text).status();
-  EXPECT_ERROR(status, "format version 2");
+  EXPECT_ERROR(status, "format version 3");
   EXPECT_FALSE(absl::IsDataLoss(status));
 }
 

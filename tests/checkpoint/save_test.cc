@@ -2,7 +2,7 @@
 #include <cmath>
 #include <thread>
 
-#include "kvstore/format/saved_shard.h"
+#include "kvstore/checkpoint/reader.h"
 #include "tests/checkpoint/toy_run.h"
 
 namespace kvtrain {
@@ -93,11 +93,10 @@ TEST(Save, UnderAsynchronousLoadEachRowHasItsOwnOptimizerState) {
   });
   size_t rows = 0;
   for (const std::filesystem::path& path : ListCheckpoints(pad.Path("c"))) {
-    const auto manifest = Must(checkpoint::Manifest::Read(path));
-    for (const checkpoint::PartFile& part : manifest.partitions) {
-      const TensorFile file = Must(checkpoint::OpenVerifiedPart(path, part));
-      const SavedRows saved = Must(SavedShard::Read(file, Must(manifest.LayoutOf("t")), 0)).rows;
-      for (size_t i = 0; i < saved.count; ++i, ++rows) {
+    const auto source = Must(Must(checkpoint::Reader::Open(path)).Rows("t"));
+    const auto cursor = source->Open(RowSource::Columns::kAll);
+    for (RowBatch saved; cursor->Next(saved).ok() && saved.size() > 0;) {
+      for (size_t i = 0; i < saved.size(); ++i, ++rows) {
         double expected = 0;
         const auto count = static_cast<int>(LoadAt<float>(saved.row(i), 1));
         for (int push = 1; push <= count; ++push) expected -= 1 / std::sqrt(push);

@@ -141,14 +141,22 @@ absl::StatusOr<KVStore::Gathered> BlockingWorker::LastGather(std::string_view ta
 
 absl::StatusOr<std::vector<proto::Reply>> BlockingWorker::RunControlRequest(Request::Action action,
                                                                             std::string task) {
-  const auto request = MakeControlRequest(*catalog_, action, std::move(task));
+  return RunUnordered(action, std::move(task), {});
+}
+
+absl::StatusOr<std::vector<proto::Reply>> BlockingWorker::RunUnordered(
+    Request::Action action, std::string task, const proto::Outcome& outcome) {
+  const auto request = MakeControlRequest(*catalog_, action, std::move(task), outcome);
   KVTRAIN_TRY(SubmitAndWait(request));
   return std::move(request->control.replies);
 }
 
-absl::Status BlockingWorker::ReportSave(const std::string& draft, const proto::Outcome& outcome) {
-  Detach(MakeControlRequest(*catalog_, Request::REPORT_SAVE, draft, outcome));
-  return absl::OkStatus();
+bool BlockingWorker::RunBackgroundWork() {
+  if (!background_work_) return false;
+  is_background_ = true;
+  std::exchange(background_work_, nullptr)(*this);
+  is_background_ = false;
+  return true;
 }
 
 }  // namespace kvtrain::sim

@@ -48,6 +48,9 @@ class BlockingWorker final : public WorkerProcess, public checkpoint::Participan
   void DeclareTable(const std::string& name, const TableOptions& options);
   // As KVStore::join, it answers the other workers' saves while it waits.
   void Join();
+  // A save's work in the background waits until the program calls this. Returns whether there was
+  // any.
+  bool RunBackgroundWork();
 
   const World& world() const { return world_; }
 
@@ -61,7 +64,17 @@ class BlockingWorker final : public WorkerProcess, public checkpoint::Participan
   absl::StatusOr<KVStore::Gathered> LastGather(std::string_view tag) override;
   absl::StatusOr<std::vector<proto::Reply>> RunControlRequest(proto::Request::Action action,
                                                               std::string task) override;
-  absl::Status ReportSave(const std::string& draft, const proto::Outcome& outcome) override;
+  absl::StatusOr<std::vector<proto::Reply>> RunUnordered(proto::Request::Action action,
+                                                         std::string task,
+                                                         const proto::Outcome& outcome) override;
+  void RunInBackground(std::function<void(Participant&)> work) override {
+    background_work_ = std::move(work);
+  }
+  bool is_background() const override { return is_background_; }
+  // Even the smallest table has chains.
+  checkpoint::ChainLimits chain_limits() const override {
+    return {.links = 4, .growth = 4, .min_row_bytes = 0, .min_row_share = 0};
+  }
   absl::Status LockFolder(const std::filesystem::path& /*folder*/) override { return {}; }
   void OnLoad() override { client_->OnLoad(); }
   void OnRestored() override {}
@@ -83,6 +96,8 @@ class BlockingWorker final : public WorkerProcess, public checkpoint::Participan
   Assignment assignment_;
   // What the program waits for. It is empty once the program can no longer run.
   std::function<bool()> ready_ = [] { return true; };
+  std::function<void(Participant&)> background_work_;
+  bool is_background_ = false;
   // Last, since the program uses the other members.
   LockstepThread thread_;
 };

@@ -4,9 +4,9 @@
 #include <iterator>
 
 #include "kvstore/checkpoint/folder.h"
+#include "kvstore/checkpoint/reader.h"
 #include "kvstore/checkpoint/worker_file.h"
 #include "kvstore/format/manifest.h"
-#include "kvstore/format/saved_shard.h"
 #include "tests/sim/auditor.h"
 #include "tests/support/checks.h"
 
@@ -50,12 +50,19 @@ void CheckpointAudit::CheckCheckpoint(const fs::path& path) {
   ASSERT_OK(table);
   EXPECT_EQ(manifest->keys.size(), 2);
   EXPECT_EQ(manifest->keys.at("t").rows, plan_.ValuesAfter(StepOf(*extra)).rows.size());
-  for (uint32_t partition = 0; partition < manifest->partitions.size(); ++partition) {
-    const auto file = checkpoint::OpenVerifiedPart(path, manifest->partitions[partition]);
-    ASSERT_OK(file);
-    CheckPartition(*file, partition, *dense, *extra);
-    CheckPartition(*file, partition, *table, *extra);
+  const auto chain = checkpoint::Chain::Open(path);
+  ASSERT_OK(chain);
+  if ((*chain)->links().size() > 2) ++tally_["deltas on deltas"];
+  checkpoint::Reader reader(*chain, checkpoint::Reader::Access::kByKey);
+  ASSERT_OK(reader.Verify());
+  for (uint64_t chunk = 0; chunk < dense->chunks(); ++chunk) {
+    CheckShard(Must(reader.Chunk("w", chunk)), 0, *dense, chunk, *extra);
   }
+  for (uint32_t partition = 0; partition < manifest->partitions.size(); ++partition) {
+    CheckShard(Must(reader.Partitions("t", {&partition, 1})), partition, *table, 0, *extra);
+  }
+  // Pruning has left every checkpoint its bases.
+  for (const fs::path& kept : ListCheckpoints(folder_)) EXPECT_OK(checkpoint::Chain::Open(kept));
 }
 
 void CheckpointAudit::CheckLoaded(BlockingWorker& worker, const std::string& extra) {
@@ -63,42 +70,35 @@ void CheckpointAudit::CheckLoaded(BlockingWorker& worker, const std::string& ext
     for (const ServerProcess* server : worker.world().auditor.HoldersOf(partition)) {
       SCOPED_TRACE(absl::StrCat("server ", server->rank(), " after a load"));
       ++tally_["replicas loaded"];
-      // A snapshot changes nothing, and its first section has the format of a partition's file.
-      const Sections snapshot = const_cast<Partition*>(server->Find(partition))->Snapshot();
-      const TensorFile file = Must(TensorFile::InMemory({snapshot[0].data(), snapshot[0].size()}));
-      for (const Key* key : worker.catalog().DeclaredKeys()) {
-        CheckPartition(file, partition, key->layout, extra);
+      size_t shards = 0;
+      for (const StoredShard& shard :
+           const_cast<Partition*>(server->Find(partition))->StoredShards()) {
+        if (shard.layout.is_internal()) continue;
+        CheckShard(shard.store.Cut(Cutting::kReplica), partition, shard.layout, shard.chunk, extra);
+        ++shards;
       }
+      EXPECT_GT(shards, 0);
     }
   }
 }
 
-void CheckpointAudit::CheckPartition(const TensorFile& file, uint32_t partition,
-                                     const KeyLayout& layout, const std::string& extra) const {
-  if (layout.is_table()) return CheckShard(file, partition, layout, 0, extra);
-  for (uint64_t chunk = 0; chunk < layout.chunks(); ++chunk) {
-    if (layout.PartitionOfChunk(chunk) == partition) {
-      CheckShard(file, partition, layout, chunk, extra);
-    }
-  }
-}
-
-void CheckpointAudit::CheckShard(const TensorFile& file, uint32_t partition,
+void CheckpointAudit::CheckShard(const ShardImage& image, uint32_t partition,
                                  const KeyLayout& layout, uint64_t chunk,
                                  const std::string& extra) const {
   const TrainingPlan::Values& expected = plan_.ValuesAfter(StepOf(extra));
-  const absl::StatusOr<SavedShard> shard = SavedShard::Read(file, layout, chunk);
-  ASSERT_OK(shard);
   if (layout.is_dense()) {
     const float* first = expected.exact.data() + layout.ChunkStart(chunk);
     const size_t count = layout.ChunkValues(chunk);
-    EXPECT_TRUE(SameBits(FloatsAt(shard->values.data(), count), Floats(first, first + count)))
+    EXPECT_TRUE(SameBits(FloatsAt(image.values.data(), count), Floats(first, first + count)))
         << "chunk " << chunk << " is not that of " << extra;
     return;
   }
   std::map<uint64_t, Floats> rows;
-  for (size_t i = 0; i < shard->rows.count; ++i) {
-    rows[shard->rows.id(i)] = FloatsAt(shard->rows.row(i), layout.row_width());
+  const std::unique_ptr<RowCursor> cursor = image.rows->Open(RowSource::Columns::kAll);
+  for (RowBatch batch; cursor->Next(batch).ok() && batch.size() > 0;) {
+    for (size_t i = 0; i < batch.size(); ++i) {
+      rows[batch.ids[i]] = FloatsAt(batch.row(i), layout.row_width());
+    }
   }
   std::map<uint64_t, Floats> expected_rows = expected.rows;
   std::erase_if(expected_rows,

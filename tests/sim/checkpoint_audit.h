@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "kvstore/format/tensor_file.h"
+#include "kvstore/format/shard_image.h"
 #include "tests/sim/blocking_worker.h"
 #include "tests/sim/training_plan.h"
 
@@ -22,7 +22,7 @@ class CheckpointAudit {
   void OnSaveBegun(const std::string& extra, size_t step) { steps_[extra] = step; }
   size_t StepOf(const std::string& extra) const { return steps_.at(extra); }
 
-  // Checks the next checkpoint, if it has been published. It must be whole, and
+  // Checks the next checkpoint, if it has been published. With its bases it must be whole, and
   // have exactly the values of the step at which its save began.
   void CheckPublished();
   // Checks every partition's primary and backup, when `worker` has just loaded the checkpoint with
@@ -34,9 +34,7 @@ class CheckpointAudit {
 
  private:
   void CheckCheckpoint(const std::filesystem::path& path);
-  void CheckPartition(const TensorFile& file, uint32_t partition, const KeyLayout& layout,
-                      const std::string& extra) const;
-  void CheckShard(const TensorFile& file, uint32_t partition, const KeyLayout& layout,
+  void CheckShard(const ShardImage& image, uint32_t partition, const KeyLayout& layout,
                   uint64_t chunk, const std::string& extra) const;
 
   const std::filesystem::path folder_;

@@ -1,11 +1,15 @@
 #include <algorithm>
+#include <deque>
+#include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "kvstore/checkpoint/checkpoint_group.h"
+#include "kvstore/checkpoint/commit.h"
 #include "kvstore/checkpoint/load.h"
 #include "kvstore/checkpoint/save.h"
 #include "kvstore/wire/checkpoint_op.h"
@@ -40,7 +44,8 @@ class CheckpointJob {
         retries_saves_(Chance(2)),
         disk_fills_(Chance(3)) {
     for (size_t step = 1; step <= plan_.steps(); ++step) {
-      if (Chance(3)) save_steps_.insert(step);
+      if (Chance(2)) save_steps_.insert(step);
+      if (Chance(3)) background_steps_.insert(step);
     }
     for (uint64_t pass = 1; pass < 5; ++pass) {
       if (Chance(3)) load_passes_.insert(pass);
@@ -76,24 +81,33 @@ class CheckpointJob {
 
   Outcome RunJob(uint64_t seed) {
     ++job_;
-    return Simulate(seed,
-                    {.options = {.chunk_bytes = 2048},
-                     .workers = workers_,
-                     .program = std::bind_front(&CheckpointJob::Program, this),
-                     .elastic = elastic_,
-                     .gather_piece_bytes = size_t{64} << random_.Below(6),
-                     .retries_saves = retries_saves_,
-                     .after_calls = [this] { audit_.CheckPublished(); },
-                     .run_checkpoint_op = std::bind_front(&CheckpointJob::RunOnServer, this)});
+    return Simulate(seed, {.options = {.chunk_bytes = 2048},
+                           .workers = workers_,
+                           .program = std::bind_front(&CheckpointJob::Program, this),
+                           .elastic = elastic_,
+                           .gather_piece_bytes = size_t{64} << random_.Below(6),
+                           .retries_saves = retries_saves_,
+                           .after_calls = [this] { audit_.CheckPublished(); },
+                           .make_checkpoint_runner = [this] { return MakeRunner(); }});
   }
 
-  absl::StatusOr<std::string> RunOnServer(proto::Request::Action action, const std::string& task,
-                                          const PartitionContents& replica) {
-    const auto op = static_cast<checkpoint::CheckpointOp>(task.front());
-    if (op == checkpoint::CheckpointOp::kWrite && disk_fills_ && Chance(4 * replica.partitions)) {
-      return absl::InternalError(kDiskFull);
-    }
-    return RunCheckpointOp(action, task, replica);
+  // A server writes its files one by one, between later requests.
+  CheckpointOpRunner MakeRunner() {
+    const auto writes = std::make_shared<std::deque<std::function<void()>>>();
+    const auto ops = std::make_shared<CheckpointOps>(
+        [writes](std::function<void()> write) { writes->push_back(std::move(write)); });
+    return [this, writes, ops](proto::Request::Action action, const std::string& task,
+                               const PartitionContents& replica) -> absl::StatusOr<std::string> {
+      const auto op = static_cast<checkpoint::CheckpointOp>(task.front());
+      if (op == checkpoint::CheckpointOp::kCut && disk_fills_ && Chance(4 * replica.partitions)) {
+        return absl::InternalError(kDiskFull);
+      }
+      if (op == checkpoint::CheckpointOp::kPoll && !writes->empty() && !Chance(4)) {
+        writes->front()();
+        writes->pop_front();
+      }
+      return ops->Run(action, task, replica);
+    };
   }
 
   void Program(BlockingWorker& worker) {
@@ -163,6 +177,7 @@ class CheckpointJob {
       Push(worker, step);
       if (save_steps_.contains(step + 1)) Save(worker, start.pass, step + 1, 0);
     }
+    CommitInBackground(worker);
     epoch.join_steps.empty() ? worker.Require(worker.Barrier({})) : worker.Join();
     return end == epoch.end_step ? end : kUnknownStep;
   }
@@ -203,11 +218,16 @@ class CheckpointJob {
     const std::string extra =
         absl::StrCat("\"job ", job_, ", pass ", pass, ", step ", step, ", attempt ", attempt, "\"");
     audit_.OnSaveBegun(extra, step);
+    CommitInBackground(worker);
+    const bool in_background = background_steps_.contains(step);
     const absl::Status status = worker.During("a save", [&] {
-      return checkpoint::Save(worker, folder_, {extra, keep_});
+      return (in_background ? checkpoint::SaveInBackground : checkpoint::Save)(worker, folder_,
+                                                                               {extra, keep_});
     });
     ExpectSameOutcome(extra, status.ToString());
-    if (status.ok()) {
+    if (status.ok() && in_background) {
+      last_in_background_[&worker] = extra;
+    } else if (status.ok()) {
       EXPECT_THAT(audit_.published(), testing::Contains(extra));
     } else if (checkpoint::IsLossOfWorker(status) && !retries_saves_) {
       ++tally_["saves given up for a lost worker"];
@@ -217,6 +237,21 @@ class CheckpointJob {
       ++tally_["saves given up for a full disk"];
     }
     return status.ok();
+  }
+
+  void CommitInBackground(BlockingWorker& worker) {
+    if (!worker.During("a save", [&] { return worker.RunBackgroundWork(); })) return;
+    const proto::BackgroundSave save = worker.Require(checkpoint::LookAtBackgroundSave(worker));
+    // Another worker may have begun the next save since.
+    if (save.leader() != worker.rank()) return;
+    EXPECT_TRUE(save.has_outcome());
+    if (const auto outcome = checkpoint::FromOutcome(save.outcome()); outcome.ok()) {
+      EXPECT_THAT(audit_.published(), testing::Contains(last_in_background_.at(&worker)));
+      ++tally_["saves committed in the background"];
+    } else {
+      EXPECT_ERROR(outcome, "a server was lost or came back");
+      ++tally_["background saves given up for a lost server"];
+    }
   }
 
   // Returns the step that the servers then have.
@@ -261,6 +296,8 @@ class CheckpointJob {
   const bool retries_saves_;
   const bool disk_fills_;
   std::set<size_t> save_steps_;
+  // A save at one of these steps is committed some steps later.
+  std::set<size_t> background_steps_;
   std::set<uint64_t> load_passes_;
 
   const Scratchpad scratch_;
@@ -269,6 +306,7 @@ class CheckpointJob {
   CheckpointAudit audit_{folder_, plan_, tally_};
   int job_ = 0;
   size_t last_step_ = 0;
+  std::map<const BlockingWorker*, std::string> last_in_background_;
   // What the first worker to return from each save or load got.
   std::map<std::string, std::string> outcomes_;
 };
@@ -279,7 +317,8 @@ constexpr uint64_t kCheckpointSeeds = 50;
 void ExpectCheckpointFaults(Tally& fired) {
   for (const char* kind :
        {"primaries crashed in a save", "primaries crashed in a load", "files of joined workers",
-        "saves given up for a full disk", "replicas loaded", "resumes"}) {
+        "saves given up for a full disk", "replicas loaded", "resumes", "deltas on deltas",
+        "saves committed in the background", "background saves given up for a lost server"}) {
     EXPECT_GT(fired[kind], 0) << kind;
   }
 }

@@ -31,8 +31,8 @@ struct Workload {
   bool retries_saves = true;
   // Called whenever a program has run up to its next wait.
   std::function<void()> after_calls;
-  // What servers do for a save or a load.
-  CheckpointOpRunner run_checkpoint_op;
+  // Makes what one server does for saves and loads.
+  std::function<CheckpointOpRunner()> make_checkpoint_runner;
 };
 
 struct Outcome {

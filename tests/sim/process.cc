@@ -127,9 +127,10 @@ void ServerProcess::OnAssignment(const Assignment& assignment) {
   for (ServerCore& core : cores_) core.OnMembership(assignment.membership, world_.now);
   if (cores_.empty()) {
     const bool lags = !world_.Chance(3);
-    ServerResources resources{.run_checkpoint_op = workload_.run_checkpoint_op,
-                              .piece_bytes = size_t{1024} << world_.random.Below(8),
+    ServerResources resources{.piece_bytes = size_t{1024} << world_.random.Below(8),
                               .backlog_bytes = lags ? size_t{4096} << random_.Below(8) : 0};
+    if (workload_.make_checkpoint_runner)
+      resources.run_checkpoint_op = workload_.make_checkpoint_runner();
     for (; resources.queue < assignment.queues(); ++resources.queue) {
       cores_.emplace_back(assignment, resources, world_.now);
     }
@@ -163,7 +164,7 @@ Time ServerProcess::StepQueue(size_t queue) {
   if (random_.Below(rebuilds ? 4 : 40) == 0) backlog.RunThrough(backlog.done() + random_.Below(16));
   if (const absl::Status failure = core.failure(); !failure.ok()) {
     // A server that the job has given up may get to a LOAD whose checkpoint has been pruned since.
-    EXPECT_TRUE(workload_.run_checkpoint_op && !world_.auditor.IsInJob(*this)) << failure;
+    EXPECT_TRUE(workload_.make_checkpoint_runner && !world_.auditor.IsInJob(*this)) << failure;
     member_.End(failure, world_.now);
   }
   for (const auto& [server, message] : core.Flush(world_.now)) SendToServer(server, queue, message);

@@ -82,9 +82,10 @@ class FaultyTrainer final : public ModelTrainer {
     KVTRAIN_TRY(Reach("report"));
     return figures;
   }
-  absl::Status Save(const loop::RunFolder& folder, const loop::RunRecord& record) override {
+  absl::Status Save(const loop::RunFolder& folder, const loop::RunRecord& record,
+                    bool in_background) override {
     return ModelTrainer::Save(run_.saves_to.empty() ? folder : loop::RunFolder{run_.saves_to},
-                              record);
+                              record, in_background);
   }
   absl::StatusOr<std::vector<SafeTensor>> Export() override {
     KVTRAIN_TRY(Reach("export"));

@@ -2,6 +2,9 @@
 
 #include "absl/strings/str_format.h"
 #include "kvstore/base/status.h"
+#include "kvstore/blob/blob.h"
+#include "kvstore/checkpoint/chain.h"
+#include "kvstore/checkpoint/copy.h"
 #include "kvstore/checkpoint/export.h"
 #include "kvstore/checkpoint/folder.h"
 #include "kvstore/checkpoint/worker_file.h"
@@ -13,7 +16,9 @@
 
 #include <gflags/gflags.h>
 
-DEFINE_string(out, "", "FILE: where export writes the values, as safetensors");
+DEFINE_string(
+    out, "",
+    "PATH: the file where export writes the values, as safetensors; or the new folder for copy");
 
 namespace kvtrain {
 namespace {
@@ -28,7 +33,7 @@ absl::StatusOr<fs::path> ChooseIn(const fs::path& folder, bool wants_best) {
   if (found.empty()) {
     const fs::path checkpoints = folder / job_folder::kCheckpoints;
     if (const auto best = checkpoint::FindBest(checkpoints); best && wants_best) return *best;
-    found = ListCheckpoints(checkpoints);
+    KVTRAIN_ASSIGN(found, checkpoint::Find(checkpoints));
   }
   if (found.empty()) return Invalid("there is no checkpoint in ", folder.string());
   return found.front();
@@ -43,17 +48,19 @@ absl::Status VerifyModelFile(const std::string& path) {
 }
 
 std::string DescribeFiles(const Manifest& manifest) {
-  const std::vector<checkpoint::PartFile> files = manifest.Files();
-  uint64_t bytes = 0;
-  for (const checkpoint::PartFile& file : files) bytes += file.bytes;
-  return absl::StrCat(FormatBytes(bytes), " in ", files.size(), " files");
+  return absl::StrCat(FormatBytes(manifest.Bytes()), " in ", manifest.Files().size(), " files");
 }
 
 absl::Status InspectCheckpoint(const fs::path& path) {
   KVTRAIN_ASSIGN(const Manifest manifest, Manifest::Read(path));
   PrintLine(absl::StrFormat("checkpoint  %s\nversion     %d\ncreated     %s\nsize        %s",
-                            path.string(), checkpoint::kFormatVersion,
-                            absl::CEscape(manifest.created), DescribeFiles(manifest)));
+                            path.string(), manifest.version, absl::CEscape(manifest.created),
+                            DescribeFiles(manifest)));
+  const auto chain = checkpoint::Chain::Open(path);
+  for (size_t age = 1; chain.ok() && age < (*chain)->links().size(); ++age) {
+    const auto& [base, its_manifest] = (*chain)->links()[age];
+    PrintLine(absl::StrCat("builds on   ", base.string(), ": ", DescribeFiles(its_manifest)));
+  }
   PrintLine(absl::StrFormat("partitions  %d\nworkers     %d of %d", manifest.partitions.size(),
                             manifest.workers.size(), manifest.num_workers));
   for (const auto& [name, key] : manifest.keys) {
@@ -66,20 +73,35 @@ absl::Status InspectCheckpoint(const fs::path& path) {
   if (extra.size() > kMaxShown) extra = extra.substr(0, kMaxShown) + "...";
   std::erase_if(extra, [](unsigned char letter) { return letter < ' '; });
   PrintLine("extra       " + extra);
-  return absl::OkStatus();
+  return chain.status();
 }
 
 absl::Status VerifyCheckpoint(const fs::path& path) {
-  KVTRAIN_ASSIGN(const Manifest manifest, Manifest::Read(path));
+  KVTRAIN_ASSIGN(const auto chain, checkpoint::Chain::Open(path));
+  const Manifest& manifest = chain->manifest();
   absl::Status last_damage;
-  for (const checkpoint::PartFile& file : manifest.Files()) {
-    const absl::Status status = checkpoint::OpenVerifiedPart(path, file).status();
-    if (status.ok()) continue;
+  const auto verify = [&](const fs::path& folder, const checkpoint::PartFile& file) {
+    const absl::Status status = checkpoint::VerifyPart(folder, file);
+    if (status.ok()) return;
     if (!last_damage.ok()) PrintError(last_damage);
     last_damage = status;
+  };
+  for (const checkpoint::PartFile& file : manifest.Files()) verify(path, file);
+  for (uint32_t partition = 0; partition < manifest.partitions.size(); ++partition) {
+    for (size_t age = 1; age < chain->DepthOf(partition); ++age) {
+      const auto& [base, its_manifest] = chain->links()[age];
+      verify(base, its_manifest.partitions[partition]);
+    }
   }
   KVTRAIN_TRY(last_damage);
-  PrintLine(absl::StrCat(path.string(), " is whole: ", DescribeFiles(manifest)));
+  PrintLine(absl::StrCat(path.string(), " is whole: ", DescribeFiles(manifest),
+                         manifest.has_base() ? ", and so is all that it builds on" : ""));
+  return absl::OkStatus();
+}
+
+absl::Status CopyCheckpoint(const fs::path& path) {
+  KVTRAIN_TRY(checkpoint::Copy(path, blob::Absolute(FLAGS_out)));
+  PrintLine(absl::StrCat("copied ", path.string(), " to ", FLAGS_out));
   return absl::OkStatus();
 }
 
@@ -98,14 +120,15 @@ absl::Status RunCheckpoint(const Arguments& arguments) {
   const auto run = verb == "inspect"  ? InspectCheckpoint
                    : verb == "verify" ? VerifyCheckpoint
                    : verb == "export" ? ExportCheckpoint
+                   : verb == "copy"   ? CopyCheckpoint
                                       : nullptr;
   if (run == nullptr || arguments.positionals.size() != 2) {
-    return Invalid("say inspect, verify or export, and then the checkpoint's folder");
+    return Invalid("say inspect, verify, export or copy, and then the checkpoint's folder");
   }
-  if (FLAGS_out.empty() == (verb == "export"))
-    return Invalid("export, and only it, needs --out FILE");
+  if (FLAGS_out.empty() == (verb == "export" || verb == "copy"))
+    return Invalid("export and copy, and only they, need --out");
   const std::string& given = arguments.positionals[1];
-  if (std::error_code ignored; verb == "verify" && fs::is_regular_file(given, ignored)) {
+  if (const auto entry = blob::Stat(given); verb == "verify" && entry.ok() && !entry->is_folder) {
     return Within(given, VerifyModelFile(given));
   }
   KVTRAIN_ASSIGN(const fs::path path, ChooseIn(given, /*wants_best=*/verb == "export"));
@@ -117,8 +140,8 @@ absl::Status RunCheckpoint(const Arguments& arguments) {
 
 Command CheckpointCommand() {
   return {"checkpoint",
-          "Inspects, verifies or exports a checkpoint, or the newest in a folder of them.",
-          "inspect DIR, verify DIR|MODEL_FILE, or export DIR --out FILE",
+          "Inspects, verifies, exports or copies a checkpoint, or the newest in a folder of them.",
+          "inspect DIR, verify DIR|MODEL_FILE, export DIR --out FILE, or copy DIR --out NEW_DIR",
           {"out"},
           Command::Positionals::kTwo,
           RunCheckpoint};

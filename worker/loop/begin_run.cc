@@ -15,7 +15,8 @@ constexpr const char* kBeginTag = "kvtrain/begin";
 
 // Returns whether the run resumes, or an error if it can neither resume nor start anew.
 absl::StatusOr<bool> InspectFolder(const LoopConfig& config, Trainable& trainable) {
-  if (!config.folder.WillResume()) {
+  KVTRAIN_ASSIGN(const bool resumes, config.folder.WillResume());
+  if (!resumes) {
     KVTRAIN_TRY(config.folder.CheckUsable(config.names));
     return false;
   }
@@ -64,9 +65,9 @@ absl::StatusOr<Position> ResumeRun(const LoopConfig& config, size_t workers, boo
 absl::StatusOr<Position> StartNewRun(const LoopConfig& config, size_t workers, bool leads,
                                      Trainable& trainable) {
   if (!config.folder.init_from.empty()) {
-    KVTRAIN_ASSIGN(
-        const std::optional<RunRecord> record,
-        trainable.Load(CheckpointToStartFrom(config.folder.init_from), LoadPurpose::kInit));
+    KVTRAIN_ASSIGN(const auto start, CheckpointToStartFrom(config.folder.init_from));
+    KVTRAIN_ASSIGN(const std::optional<RunRecord> record,
+                   trainable.Load(start, LoadPurpose::kInit));
     if (record && leads)
       WarnOfChanges(config.settings.ChangesOnInit(record->AllSettings()), trainable);
   }

@@ -55,6 +55,7 @@ void RecordEpoch(const RunSpec& spec, const PhaseResult& result, Plan& next) {
 }
 
 void RecordCheckpoint(const PhaseResult& result, double seconds, Plan& next) {
+  if (result.in_background) return next.timer.BeginBackgroundSave(seconds);
   next.checkpoint = result.checkpoint;
   next.timer.AddSave(seconds, /*succeeded=*/result.checkpoint != 0);
   if (result.checkpoint == 0 || !next.position.IsNewBest()) return;
@@ -80,6 +81,9 @@ void RecordPhase(const RunSpec& spec, const Plan& last, std::span<const WorkerSt
     if (status.finished) seconds = std::max(seconds, status.seconds);
   }
   next.checkpoint = 0;
+  if (result.background_seconds > 0) {
+    next.timer.EndBackgroundSave(result.background_seconds, !result.background_failed);
+  }
   if (last.phase == TrainPhase::kBegin) {
     next.position = result.start;
     next.shard_sizes = result.shard_sizes;
@@ -206,6 +210,10 @@ ValidationPart Plan::ValidationPartOf(size_t rank) const {
     ++part.count;
   }
   return part;
+}
+
+bool SavesInBackground(const RunSpec& spec, const Plan& plan) {
+  return !plan.stopping && !IsTrainingOver(spec, plan.position) && !plan.position.IsNewBest();
 }
 
 uint64_t StepsToCheckpoint(const RunSpec& spec, const Position& position) {

@@ -141,13 +141,21 @@ struct PhaseResult {
   // From kBegin: where the run starts, and the sizes of that epoch's shards.
   Position start;
   std::vector<uint64_t> shard_sizes;
-  // From kSave: the checkpoint's number, or 0 if the save failed.
+  // From kSave: the checkpoint's number, or 0 if the save failed or goes on in the background.
   uint64_t checkpoint = 0;
+  bool in_background = false;
+  // From any phase in which a background save has ended: how long that took, and else 0.
+  double background_seconds = 0;
+  bool background_failed = false;
   // From kEndEpoch.
   std::optional<Evaluation> valid;
   // From kExport.
   std::string summary;
 };
+
+// In kSave: whether training goes on while the files are written. It does unless the run needs
+// this very checkpoint: to stop, to end, or as its best epoch's.
+bool SavesInBackground(const RunSpec& spec, const Plan& plan);
 
 // The steps from `position` to the next multiple of `checkpoint_every`.
 uint64_t StepsToCheckpoint(const RunSpec& spec, const Position& position);

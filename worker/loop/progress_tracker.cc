@@ -12,13 +12,14 @@
 namespace kvtrain::loop {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BatchRange, shard, first, count, seconds)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SaveTimer, unsaved_seconds, interval)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SaveTimer, unsaved_seconds, interval, retry_interval)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Plan, phase, position, shard_sizes, present, ranges, steps,
                                    seconds_per_step, stopping, timer, checkpoint, summary,
                                    seconds_per_batch, sync_seconds)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WorkerStatus, present, finished, wants_to_stop, shard_ended,
                                    loss, batches, examples, seconds, busy_seconds, traffic)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PhaseResult, start, shard_sizes, checkpoint, summary)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PhaseResult, start, shard_sizes, checkpoint, in_background,
+                                   background_seconds, background_failed, summary)
 
 namespace {
 
@@ -92,7 +93,9 @@ absl::Status ProgressTracker::RecoverPlan() {
 // to be lost, the others gather again, and each sends it.
 absl::Status ProgressTracker::ExchangeStatuses() {
   nlohmann::json own = {{"status", status_}};
-  if (leads() && plan_.phase != TrainPhase::kTrain) own["result"] = result_;
+  if (leads() && (plan_.phase != TrainPhase::kTrain || result_.background_seconds > 0)) {
+    own["result"] = result_;
+  }
   if (leads() && result_.valid) own["valid"] = *result_.valid;
   for (bool sends_plan = leads();; sends_plan = true) {
     if (sends_plan) own["plan"] = plan_;

@@ -21,7 +21,7 @@ struct RunFolder {
 
   // Absolute, since the servers write there too.
   std::filesystem::path checkpoints() const;
-  bool WillResume() const;
+  absl::StatusOr<bool> WillResume() const;
 
   // For a run that starts anew. The first is an error if it would replace another run unasked. The
   // second removes that run, or moves an unfinished one aside.
@@ -31,6 +31,8 @@ struct RunFolder {
   // The leader calls it after a save at `position`. If that was of a new best epoch, it is marked
   // so that pruning spares it. Returns the checkpoint's number.
   absl::StatusOr<uint64_t> RecordSave(const Position& position) const;
+  // The same after a save that is of no new best epoch. A resumed run may have left another mark.
+  absl::Status KeepBestMarked(const EpochHistory& history) const;
   // Drops the best epoch from `history` if its checkpoint has been removed.
   void ForgetMissingBest(EpochHistory& history) const;
   // The checkpoint to load before the export, unless the last epoch is the one to export.
@@ -53,6 +55,6 @@ struct RunFolder {
 
 // The checkpoint or folder of them that `path` stands for as the start of another run. For a job's
 // folder that is the best epoch's, if there is one.
-std::filesystem::path CheckpointToStartFrom(const std::filesystem::path& path);
+absl::StatusOr<std::filesystem::path> CheckpointToStartFrom(const std::filesystem::path& path);
 
 }  // namespace kvtrain::loop

@@ -9,6 +9,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "kvstore/base/status.h"
+#include "kvstore/checkpoint/checkpoint_group.h"
 #include "worker/loop/begin_run.h"
 #include "worker/loop/leader_report.h"
 #include "worker/loop/progress_tracker.h"
@@ -52,11 +53,30 @@ class TrainLoop {
 
   absl::StatusOr<LoopResult> Run() {
     const absl::Cleanup unlock = [this] { job_folder::Unlock(store_, config_.folder.path); };
+    absl::StatusOr<LoopResult> result = RunPhases();
+    // A run that has failed should not lose the checkpoint that it was writing as well.
+    FinishBackgroundSave().IgnoreError();
+    return result;
+  }
+
+ private:
+  // A save that goes on in the background.
+  struct OpenSave {
+    SaveFuture future;
+    Position position;
+    // Set only by the leader, which looks at every sync whether the save is over.
+    std::optional<Time> start;
+  };
+
+  absl::StatusOr<LoopResult> RunPhases() {
     KVTRAIN_TRY(EnterJob());
     while (plan_.phase != TrainPhase::kFinished && plan_.phase != TrainPhase::kStopped) {
       KVTRAIN_TRY(report_.Follow(plan_));
       KVTRAIN_ASSIGN(const bool finished, RunPhase());
       const bool saved_to_stop = finished && plan_.phase == TrainPhase::kSave && plan_.stopping;
+      if (open_save_ && tracker_.leads() && open_save_->future.done()) {
+        KVTRAIN_TRY(FinishBackgroundSave());
+      }
       absl::Status synced = Sync(finished);
       if (synced.ok()) synced = NotifyOfSync();
       // A worker that learnt sooner that the run has stopped may have ended the job.
@@ -66,7 +86,6 @@ class TrainLoop {
     return LoopResult{plan_.phase == TrainPhase::kStopped, plan_.summary};
   }
 
- private:
   // A rejoining worker can be sure to find the others' folder and settings only once they have
   // admitted it, which happens in its first sync.
   absl::Status EnterJob() {
@@ -176,11 +195,11 @@ class TrainLoop {
 
   // A run goes on without a checkpoint that it cannot save, unless it was to stop there.
   absl::StatusOr<bool> Save() {
+    KVTRAIN_TRY(FinishBackgroundSave());
     absl::Status saved = SaveCheckpoint();
     if (ShouldRetry(saved)) return false;
     if (absl::IsCancelled(saved)) return saved;
-    const absl::Status status = Within(
-        absl::StrCat("the checkpoint of step ", plan_.position.step, " was not saved"), saved);
+    const absl::Status status = NotSaved(plan_.position, saved);
     if (plan_.stopping) {
       KVTRAIN_TRY(status);
       KVTRAIN_TRY(report_.OnStop(plan_.position));
@@ -191,11 +210,37 @@ class TrainLoop {
 
   absl::Status SaveCheckpoint() {
     const RunSettings& settings = config_.settings;
+    const bool in_background = SavesInBackground(tracker_.spec(), plan_);
     KVTRAIN_TRY(trainable_.Save(
-        config_.folder, {plan_.position, config_.length, settings.Fixed(), settings.Adjustable()}));
+        config_.folder, {plan_.position, config_.length, settings.Fixed(), settings.Adjustable()},
+        in_background));
+    if (in_background) {
+      open_save_ = OpenSave{store_.last_save(), plan_.position};
+      if (tracker_.leads()) open_save_->start = Clock::now();
+      tracker_.result().in_background = true;
+      return absl::OkStatus();
+    }
     if (!tracker_.leads()) return absl::OkStatus();
     KVTRAIN_ASSIGN(tracker_.result().checkpoint, config_.folder.RecordSave(plan_.position));
     return absl::OkStatus();
+  }
+
+  // Waits for the open save, if there is one. Only the store's own failure is an error.
+  absl::Status FinishBackgroundSave() {
+    std::optional<OpenSave> save = std::exchange(open_save_, std::nullopt);
+    if (!save) return absl::OkStatus();
+    absl::Status saved = save->future.wait();
+    if (!saved.ok() && !checkpoint::LeftStoreUsable(saved)) return saved;
+    if (!tracker_.leads()) return absl::OkStatus();
+    if (save->start) tracker_.result().background_seconds = Seconds(Clock::now() - *save->start);
+    tracker_.result().background_failed = !saved.ok();
+    if (saved.ok()) saved = config_.folder.KeepBestMarked(save->position.history);
+    if (!saved.ok()) trainable_.Warn(std::string(NotSaved(save->position, saved).message()));
+    return absl::OkStatus();
+  }
+
+  static absl::Status NotSaved(const Position& position, const absl::Status& cause) {
+    return Within(absl::StrCat("the checkpoint of step ", position.step, " was not saved"), cause);
   }
 
   absl::StatusOr<bool> Export() {
@@ -259,6 +304,7 @@ class TrainLoop {
   const Plan& plan_;
   LeaderReport report_;
   int attempts_ = 0;
+  std::optional<OpenSave> open_save_;
 };
 
 }  // namespace

@@ -84,8 +84,10 @@ class Trainable {
   virtual absl::StatusOr<std::optional<EpochFigures>> EndEpoch(const Position& position,
                                                                const ValidationPart& part) = 0;
 
-  // Adds a checkpoint, with `record` in its extra, to those of `folder`.
-  virtual absl::Status Save(const RunFolder& folder, const RunRecord& record) = 0;
+  // Adds a checkpoint, with `record` in its extra, to those of `folder`. With `in_background` it
+  // calls KVStore::save_async, and the loop sees to the rest.
+  virtual absl::Status Save(const RunFolder& folder, const RunRecord& record,
+                            bool in_background) = 0;
   // Reads the record of the newest checkpoint without loading it. Only the leader gets this call.
   virtual absl::StatusOr<RunRecord> ReadRecord(const std::filesystem::path& checkpoints) = 0;
   // Returns the checkpoint's record. Only for kInit may it have none, being another program's.

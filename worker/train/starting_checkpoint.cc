@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "kvstore/base/status.h"
+#include "kvstore/blob/blob.h"
 #include "kvstore/checkpoint/folder.h"
 #include "kvstore/job/job_folder.h"
 
@@ -34,14 +35,17 @@ std::optional<Preprocessing> StartingCheckpoint::InheritedPreprocessing() const 
 absl::StatusOr<std::string> LocateCheckpoints(const std::string& path, const std::string& job_dir) {
   namespace fs = std::filesystem;
   std::error_code ignored;
-  const fs::path folder = loop::CheckpointToStartFrom(path);
-  const fs::path own = fs::path(job_dir) / job_folder::kCheckpoints;
-  if (fs::equivalent(folder, own, ignored) || fs::equivalent(folder / "..", own, ignored)) {
+  KVTRAIN_ASSIGN(const fs::path start, loop::CheckpointToStartFrom(path));
+  const fs::path folder = blob::Absolute(start);
+  const fs::path own = blob::Absolute(fs::path(job_dir) / job_folder::kCheckpoints);
+  if (blob::IsRemote(folder) || blob::IsRemote(own)
+          ? folder == own || folder.parent_path() == own
+          : fs::equivalent(folder, own, ignored) || fs::equivalent(folder / "..", own, ignored)) {
     return Invalid(
         "--init-from names a checkpoint of ", job_dir,
         ", which this run would replace; choose a new --job-dir, or pass --resume instead");
   }
-  return fs::absolute(folder, ignored).string();
+  return folder.string();
 }
 
 }  // namespace kvtrain

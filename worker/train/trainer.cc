@@ -103,14 +103,17 @@ absl::StatusOr<std::optional<loop::EpochFigures>> ModelTrainer::EndEpoch(
   return figures;
 }
 
-absl::Status ModelTrainer::Save(const loop::RunFolder& folder, const loop::RunRecord& record) {
+absl::Status ModelTrainer::Save(const loop::RunFolder& folder, const loop::RunRecord& record,
+                                bool in_background) {
   SavedRun run{.record = record,
                .inherits = data_.inherits,
                .held_out = data_.held_out,
                .own_statistics = statistics_->Save(),
                .description = DescribeModel(options_.recipe, data_)};
   KVTRAIN_ASSIGN(run.mean_statistics, statistics_->Mean());
-  return store_.save(folder.checkpoints(), {.extra = run.ToJson(), .keep = folder.keep});
+  const SaveOptions options{.extra = run.ToJson(), .keep = folder.keep};
+  return in_background ? store_.save_async(folder.checkpoints(), options).status()
+                       : store_.save(folder.checkpoints(), options);
 }
 
 absl::StatusOr<loop::RunRecord> ModelTrainer::ReadRecord(const std::filesystem::path& checkpoints) {

@@ -37,7 +37,8 @@ class ModelTrainer : public loop::Trainable {
   absl::Status FinishSteps() override;
   absl::StatusOr<std::optional<loop::EpochFigures>> EndEpoch(
       const Position& position, const loop::ValidationPart& part) override;
-  absl::Status Save(const loop::RunFolder& folder, const loop::RunRecord& record) override;
+  absl::Status Save(const loop::RunFolder& folder, const loop::RunRecord& record,
+                    bool in_background) override;
   absl::StatusOr<loop::RunRecord> ReadRecord(const std::filesystem::path& checkpoints) override;
   absl::StatusOr<std::optional<loop::RunRecord>> Load(const std::filesystem::path& path,
                                                       loop::LoadPurpose purpose) override;

@@ -114,9 +114,10 @@ class TorchTrainable:
         flush_output()
         return self._schedule.last_lr, valid
 
-    def save(self, folder: _core.RunFolder, record: str) -> None:
+    def save(self, folder: _core.RunFolder, record: str, in_background: bool) -> None:
         extra = extra_of(record, self._data.held_out, self._optimizer, self._schedule)
-        self._kv.save(folder.checkpoints, extra, folder.keep)
+        save = self._kv.save_async if in_background else self._kv.save
+        save(folder.checkpoints, extra, folder.keep)
 
     def read_record(self, checkpoints: Path) -> str:
         if (saved := SavedRun.newest_in(checkpoints)) is None:
