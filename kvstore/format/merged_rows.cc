@@ -171,7 +171,7 @@ class MergingCursor final : public RowCursor {
       heads_.pop();
       RunScanner& scanner = scanners_[index];
       const bool is_superseded = last_id_ == id;
-      if (is_superseded && last_age_ == age) {
+      if (is_superseded && last_age_ == age && !scanner.drops()) {
         return checkpoint::Damaged(scanner.run().path, absl::StrCat("row ", id, " is saved twice"));
       }
       last_id_ = id;

@@ -1,6 +1,9 @@
 #include "kvstore/format/saved_shard.h"
 
+#include <algorithm>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -40,10 +43,11 @@ template <typename Append>
 SafetensorsWriter::Producer FromBatches(RowSource& source, Columns columns, Append append) {
   return [&source, columns, append](ByteSink& sink) -> absl::Status {
     const std::unique_ptr<RowCursor> cursor = source.Open(columns);
+    Append take = append;
     for (RowBatch batch; !sink.failed(); NoteProgress()) {
       KVTRAIN_TRY(cursor->Next(batch));
       if (batch.size() == 0) break;
-      append(batch, sink);
+      KVTRAIN_TRY(take(batch, sink));
     }
     return absl::OkStatus();
   };
@@ -51,9 +55,25 @@ SafetensorsWriter::Producer FromBatches(RowSource& source, Columns columns, Appe
 
 SafetensorsWriter::Producer FromRows(RowSource& source, size_t offset, size_t bytes) {
   return FromBatches(source, Columns::kAll, [=](const RowBatch& batch, ByteSink& sink) {
-    if (bytes == batch.row_bytes) return sink.Append({batch.row(0), batch.size() * bytes});
-    for (size_t i = 0; i < batch.size(); ++i) sink.Append({batch.row(i) + offset, bytes});
+    if (bytes == batch.row_bytes) {
+      sink.Append({batch.row(0), batch.size() * bytes});
+    } else {
+      for (size_t i = 0; i < batch.size(); ++i) sink.Append({batch.row(i) + offset, bytes});
+    }
+    return absl::OkStatus();
   });
+}
+
+// A checkpoint whose ids are out of order could not be loaded, so it must not be committed.
+absl::Status AppendRisingIds(std::span<const int64_t> ids, std::optional<int64_t>& last,
+                             ByteSink& sink) {
+  if (ids.empty()) return absl::OkStatus();
+  if (last >= ids.front() || std::ranges::adjacent_find(ids, std::greater_equal()) != ids.end()) {
+    return absl::InternalError("a shard's ids came out of order");
+  }
+  last = ids.back();
+  sink.Append(std::as_bytes(ids));
+  return absl::OkStatus();
 }
 
 // With `omits_empty`, it leaves out the tensors that would hold nothing.
@@ -67,21 +87,24 @@ absl::Status AddRowTensors(RowSource& source, const std::string& prefix, const R
       file.Add(prefix + "dropped_ids", "I64", {dropped.size()},
                [&source](ByteSink& sink) -> absl::Status {
                  KVTRAIN_ASSIGN(const std::vector<int64_t> ids, source.Dropped());
-                 sink.Append(std::as_bytes(std::span(ids)));
-                 return absl::OkStatus();
+                 std::optional<int64_t> last;
+                 return AppendRisingIds(ids, last, sink);
                });
     }
   }
   KVTRAIN_ASSIGN(const uint64_t count, source.Count());
   if (count == 0 && omits_empty) return absl::OkStatus();
-  file.Add(prefix + "ids", "I64", {count},
-           FromBatches(source, Columns::kIds, [](const RowBatch& batch, ByteSink& sink) {
-             sink.Append(std::as_bytes(std::span(batch.ids)));
-           }));
+  file.Add(
+      prefix + "ids", "I64", {count},
+      FromBatches(source, Columns::kIds,
+                  [last = std::optional<int64_t>()](const RowBatch& batch, ByteSink& sink) mutable {
+                    return AppendRisingIds(batch.ids, last, sink);
+                  }));
   if (has_touched) {
     file.Add(prefix + "touched", "I64", {count},
              FromBatches(source, Columns::kIds, [](const RowBatch& batch, ByteSink& sink) {
                sink.Append(std::as_bytes(std::span(batch.touched)));
+               return absl::OkStatus();
              }));
   }
   const size_t bytes = columns.width * BytesPerValue(columns.dtype);

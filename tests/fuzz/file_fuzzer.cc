@@ -1,12 +1,16 @@
 // The input is read as a table, in a format that it must show itself, as LibSVM, as IDX images and
-// as IDX labels. Each must give an error or a consistent data set.
+// as IDX labels. Each must give an error or a consistent data set. It is also read as a
+// checkpoint's manifest, and as a partition's file, which must give an error or rows in order.
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <cstdlib>
+#include <optional>
 #include <string>
 #include <string_view>
 
+#include "kvstore/format/manifest.h"
+#include "kvstore/format/merged_rows.h"
 #include "worker/data/formats/idx.h"
 #include "worker/data/formats/libsvm.h"
 #include "worker/data/load/load.h"
@@ -61,9 +65,43 @@ void CheckLoad(DataOptions options) {
   if (!all.ok() || all->examples.size() != source->size()) std::abort();
 }
 
+// The checksum is made to fit, so that the rest is parsed.
+void CheckManifest(std::string_view input) {
+  using checkpoint::Manifest;
+  const std::string text = std::string(input) + checkpoint::ChecksumOf(input) + "\"\n}\n";
+  Manifest::Parse(text, Manifest::Keys::kSkip).IgnoreError();
+  const absl::StatusOr<Manifest> manifest = Manifest::Parse(text);
+  if (manifest.ok() && !Manifest::Parse(manifest->ToText()).ok()) std::abort();
+}
+
+// The file stands for a delta and for its base, which may be of version 1.
+void CheckPartitionFile(const std::string& path) {
+  const auto file = *blob::OpenReader(path);
+  const absl::StatusOr<TensorIndex> index = TensorIndex::Read(*file);
+  if (!index.ok()) return;
+  proto::KeySpec spec;
+  spec.set_layout(proto::KeySpec::TABLE);
+  spec.add_shape(2);
+  const auto shard = SavedShard::Read(*file, *index, *KeyLayout::Create("t", spec, 1), 0);
+  if (!shard.ok()) return;
+  const auto rows = MergeRuns(
+      {{path, file, shard->rows, 0}, {path, file, shard->rows, 1, /*is_sorted=*/false}}, 12);
+  const auto cursor = rows->Open(RowSource::Columns::kAll);
+  std::optional<int64_t> last;
+  for (RowBatch batch; cursor->Next(batch).ok() && batch.size() > 0;) {
+    if (batch.rows.size() != batch.size() * batch.row_bytes) std::abort();
+    for (const int64_t id : batch.ids) {
+      if (last >= id) std::abort();
+      last = id;
+    }
+  }
+}
+
 void Fuzz(std::string_view input) {
   using namespace std::string_view_literals;
   const MemoryFile file(input);
+  CheckManifest(input);
+  CheckPartitionFile(file.path());
   const MemoryFile images("\0\0\x08\x02\0\0\0\x02\0\0\0\x02wxyz"sv);
   const MemoryFile labels("\0\0\x08\x01\0\0\0\x02\x01\x02"sv);
   CheckLoad({.train = file.path(),

@@ -7,6 +7,7 @@
 #include "kvstore/client/collection_client.h"
 #include "kvstore/client/gather_operation.h"
 #include "kvstore/client/state_operations.h"
+#include "kvstore/format/manifest.h"
 #include "scheduler/scheduler_core.h"
 #include "server/server_core.h"
 #include "tests/fuzz/conversation.h"
@@ -190,6 +191,27 @@ std::string ControlConversation() {
   return bytes;
 }
 
+// Without the checksum and what follows it.
+std::string ManifestStart() {
+  checkpoint::Manifest manifest{.partitions = {{"file", 1, "0", true}}, .base = {"base", "0"}};
+  manifest.keys["t"].spec.add_shape(2);
+  manifest.workers[0] = {{"file", 1, "0"}, true};
+  const std::string text = manifest.ToText();
+  return text.substr(0, text.size() - 20);
+}
+
+// A delta of table "t", with rows of two floats.
+std::string PartitionFile() {
+  const std::vector<int64_t> values = {0, 0, 0, 0, 0, 0, -1, 5, 3, 7, 7, 0, 0};
+  const std::vector<TensorExtent> tensors = {{"t/0/counters", "I64", {6}, 48},
+                                             {"t/0/ids", "I64", {2}, 16},
+                                             {"t/0/dropped_ids", "I64", {1}, 8},
+                                             {"t/0/touched", "I64", {2}, 16},
+                                             {"t/0/rows", "F32", {2, 2}, 16}};
+  return SafetensorsHeader(tensors, {})
+      .append(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(int64_t));
+}
+
 void WriteFolder(const std::filesystem::path& folder, const std::vector<std::string>& inputs) {
   std::filesystem::remove_all(folder);
   std::filesystem::create_directories(folder);
@@ -211,9 +233,9 @@ void WriteCorpus(const std::filesystem::path& corpus) {
   const std::string table = "Title\r\nx;Y\r\n\"a\r\n\"\"b\";1\r\n;\r\n2.5;no\r\n?;1";
   const std::string amounts = "x;É;y\n1.234;Straße;$1,5\n(2 000,5 €);STRASSE;2\n9e99;NA;-3\n";
   const std::string utf16("\xff\xfex\0,\0y\0\n\0\xe9\0,\0a\0\n\0b\0,\0b\0", 24);
-  WriteFolder(corpus / "file",
-              {amounts, amounts + "\n", amounts + "\n\n", utf16, table, Gzip(table), "1,a\n2,b\n",
-               text, Gzip(text), images, Gzip(images), IdxFile({2}, "\1\2")});
+  WriteFolder(corpus / "file", {amounts, amounts + "\n", amounts + "\n\n", utf16, table,
+                                Gzip(table), "1,a\n2,b\n", text, Gzip(text), images, Gzip(images),
+                                IdxFile({2}, "\1\2"), ManifestStart(), PartitionFile()});
 }
 
 }  // namespace
