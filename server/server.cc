@@ -67,7 +67,8 @@ void Server::Serve(const Assignment& assignment) {
   std::atomic<bool> stopped = false;
   ThreadPool writers(std::min(assignment.queues(), kMaxCheckpointWriters));
   const absl::Cleanup skip_writes = [&] { stopped = true; };
-  CheckpointOps checkpoints([&](std::function<void()> write) {
+  const std::string name = absl::StrCat("server ", assignment.rank, " at ", self_.address());
+  CheckpointOps checkpoints(name, [&](std::function<void()> write) {
     writers.Add([this, &stopped, write = std::move(write)] {
       const ProgressScope progress = member_.TrackProgress();
       if (!stopped) write();

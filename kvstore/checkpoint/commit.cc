@@ -19,8 +19,12 @@ namespace fs = std::filesystem;
 using proto::Request;
 using Replies = std::vector<proto::Reply>;
 
-// Only a caller that is waiting times out, so a background thread never does.
-absl::Status PollUntil(Participant& self, absl::FunctionRef<absl::StatusOr<bool>()> is_over) {
+// Only a caller that is waiting times out, so a background thread never does. That ends the job,
+// with the cause that is_over() has left in `stall`. It comes a little sooner than the timeout of
+// the workers that wait for this one, since those cannot tell the cause.
+absl::Status PollUntil(Participant& self, const std::string& stall,
+                       absl::FunctionRef<absl::StatusOr<bool>()> is_over) {
+  const Duration timeout = *self.options().timeout;
   constexpr Duration kShortestSleep = std::chrono::microseconds(500);
   constexpr Duration kLongestSleep = std::chrono::milliseconds(50);
   // A longer turn means that the process was suspended.
@@ -32,11 +36,11 @@ absl::Status PollUntil(Participant& self, absl::FunctionRef<absl::StatusOr<bool>
     if (over) return absl::OkStatus();
     self.Sleep(std::clamp<Duration>((turn_start - start) / 16, kShortestSleep, kLongestSleep));
     if (self.Now() - turn_start > kLongestTurn) waiting_since = self.Now();
-    if (!self.is_background() && self.TimeStalled(waiting_since) >= *self.options().timeout) {
-      return absl::DeadlineExceededError(
-          absl::StrCat("timed out after ", Seconds(*self.options().timeout),
-                       " s: the files of a checkpoint are not being written"));
-    }
+    if (self.is_background() || self.TimeStalled(waiting_since) < timeout - timeout / 8) continue;
+    absl::Status timed_out = absl::DeadlineExceededError(
+        absl::StrCat("timed out after ", InSeconds(timeout), ": ", stall));
+    self.Abort(timed_out);
+    return timed_out;
   }
 }
 
@@ -44,19 +48,29 @@ absl::StatusOr<Replies> AskOfWrites(Participant& self, CheckpointOp op, const fs
   return self.RunUnordered(Request::POLL_SAVE, CheckpointTask{op, draft}.Encode(), {});
 }
 
-bool AnyIn(WriteState state, const Replies& replies) {
-  return std::ranges::any_of(replies, [state](const proto::Reply& reply) {
+// Null if no partition is in that state.
+const proto::Reply* FindState(WriteState state, const Replies& replies) {
+  const auto found = std::ranges::find_if(replies, [state](const proto::Reply& reply) {
     return reply.result().starts_with(static_cast<char>(state));
   });
+  return found == replies.end() ? nullptr : &*found;
+}
+
+bool IsAnyWriting(const Replies& replies, std::string& stall) {
+  const proto::Reply* writing = FindState(WriteState::kWriting, replies);
+  if (writing == nullptr) return false;
+  stall = writing->result().substr(1) + " has not written its part of a checkpoint";
+  return true;
 }
 
 // A partition that has moved to another server can be cut again only while the workers wait.
 absl::Status CollectPartitions(Participant& self, PendingCommit& commit) {
   Replies replies;
-  KVTRAIN_TRY(PollUntil(self, [&]() -> absl::StatusOr<bool> {
+  std::string stall = "the partitions of a save keep moving";
+  KVTRAIN_TRY(PollUntil(self, stall, [&]() -> absl::StatusOr<bool> {
     for (const CheckpointOp op : {CheckpointOp::kPoll, CheckpointOp::kCollect}) {
       KVTRAIN_ASSIGN(replies, AskOfWrites(self, op, commit.draft));
-      if (AnyIn(WriteState::kUnknown, replies)) {
+      if (FindState(WriteState::kUnknown, replies) != nullptr) {
         if (self.is_background()) {
           return absl::UnavailableError(
               "the save was given up, since a server was lost or came back during it");
@@ -64,7 +78,7 @@ absl::Status CollectPartitions(Participant& self, PendingCommit& commit) {
         KVTRAIN_TRY(self.RunControlRequest(Request::USE_FILES, commit.cut).status());
         return false;
       }
-      if (AnyIn(WriteState::kWriting, replies)) return false;
+      if (IsAnyWriting(replies, stall)) return false;
     }
     return true;
   }));
@@ -88,7 +102,7 @@ absl::StatusOr<std::string> PublishAndPrune(Participant& self, PendingCommit& co
   absl::Status status = CollectPartitions(self, commit);
   if (status.ok()) status = Publish(commit.draft, commit.manifest);
   if (!status.ok()) {
-    if (!absl::IsDeadlineExceeded(status)) DiscardSave(self, commit.draft);
+    DiscardSave(self, commit.draft);
     return status;
   }
   // The reply shows that this worker was still in the job after it had published. A leader that was
@@ -119,9 +133,10 @@ absl::Status CommitInBackground(Participant& self, PendingCommit commit) {
 // writes that have not begun. One that has may make the folder again.
 void DiscardSave(Participant& self, const fs::path& draft) {
   RemoveDraft(draft);
-  PollUntil(self, [&]() -> absl::StatusOr<bool> {
+  std::string stall;
+  PollUntil(self, stall, [&]() -> absl::StatusOr<bool> {
     KVTRAIN_ASSIGN(const Replies replies, AskOfWrites(self, CheckpointOp::kPoll, draft));
-    return !AnyIn(WriteState::kWriting, replies);
+    return !IsAnyWriting(replies, stall);
   }).IgnoreError();
   RemoveDraft(draft);
 }
@@ -133,7 +148,8 @@ absl::StatusOr<proto::BackgroundSave> LookAtBackgroundSave(Participant& self) {
 
 absl::StatusOr<proto::BackgroundSave> AwaitBackgroundSave(Participant& self) {
   proto::BackgroundSave save;
-  KVTRAIN_TRY(PollUntil(self, [&]() -> absl::StatusOr<bool> {
+  const std::string stall = "the files of the last checkpoint are not being written";
+  KVTRAIN_TRY(PollUntil(self, stall, [&]() -> absl::StatusOr<bool> {
     KVTRAIN_ASSIGN(save, LookAtBackgroundSave(self));
     return save.draft().empty() || save.has_outcome();
   }));

@@ -79,6 +79,11 @@ class StoreParticipant final : public checkpoint::Participant {
   }
   bool is_background() const override { return is_background_; }
 
+  void Abort(const absl::Status& cause) override {
+    session_.member->End(cause);
+    session_.driver.Stop(cause);
+  }
+
   absl::Status LockFolder(const std::filesystem::path& folder) override {
     return session_.folder_locks.Take(folder, session_.assignment.membership.job(),
                                       FolderLocks::Lifetime::kWhileRecent);
@@ -93,8 +98,7 @@ class StoreParticipant final : public checkpoint::Participant {
     std::this_thread::sleep_for(duration);
     if (is_background_ || !session_.check_interrupt) return;
     if (const absl::Status interruption = session_.check_interrupt(); !interruption.ok()) {
-      session_.member->End(interruption);
-      session_.driver.Stop(interruption);
+      Abort(interruption);
     }
   }
 

@@ -51,6 +51,9 @@ class Participant {
   virtual bool is_background() const = 0;
   virtual ChainLimits chain_limits() const { return {}; }
 
+  // Fails the job, and every later request with it.
+  virtual void Abort(const absl::Status& cause) = 0;
+
   // Keeps other jobs out of a folder that this one saves to.
   virtual absl::Status LockFolder(const std::filesystem::path& folder) = 0;
   // A load is about to begin.

@@ -39,6 +39,7 @@ enum class CheckpointOp : char {
 enum class WriteState : char {
   // The partition has moved to this server since its cut.
   kUnknown = 'u',
+  // The result goes on with the server's name.
   kWriting = 'w',
   kOver = 'o',
 };

@@ -158,8 +158,9 @@ std::string CheckpointOps::Poll(const CheckpointTask& task, uint32_t partition) 
   using checkpoint::WriteState;
   const std::lock_guard lock(writes_mutex_);
   const std::shared_ptr<const Write> write = writes_[partition];
-  if (!write || write->draft != task.folder) return {static_cast<char>(WriteState::kUnknown)};
-  if (!write->is_over) return {static_cast<char>(WriteState::kWriting)};
+  if (!write || write->draft != task.folder)
+    return std::string{static_cast<char>(WriteState::kUnknown)};
+  if (!write->is_over) return static_cast<char>(WriteState::kWriting) + name_;
   return static_cast<char>(WriteState::kOver) +
          (task.op == CheckpointOp::kCollect ? write->outcome : "");
 }

@@ -23,7 +23,9 @@ class CheckpointOps {
   // own, so it may outlive this object.
   using Executor = std::function<void(std::function<void()>)>;
 
-  explicit CheckpointOps(Executor executor) : executor_(std::move(executor)) {}
+  // `name` is how errors name the server.
+  CheckpointOps(std::string name, Executor executor)
+      : name_(std::move(name)), executor_(std::move(executor)) {}
 
   // Runs the CheckpointOp of a request, and returns its result. A USE_FILES or a POLL_SAVE may be
   // run again, here or by a backup that has taken over, and changes no value. A LOAD runs once on
@@ -42,6 +44,7 @@ class CheckpointOps {
   absl::StatusOr<std::shared_ptr<const checkpoint::Chain>> OpenChain(
       const checkpoint::CheckpointTask& task);
 
+  const std::string name_;
   const Executor executor_;
 
   std::mutex writes_mutex_;

@@ -94,7 +94,7 @@ TEST(CheckpointOpText, WritesOnlyIntoADraftThatItSeesAndOnlyBetweenRounds) {
   const KeyLayout layout = Must(KeyLayout::Create("w", spec, 1));
   MemoryBudget budget(std::nullopt);
   DenseStore store(layout, 0, budget);
-  CheckpointOps ops([](const std::function<void()>& write) { write(); });
+  CheckpointOps ops("server", [](const std::function<void()>& write) { write(); });
   const auto write = [&](const fs::path& folder,
                          bool open_round = false) -> absl::StatusOr<std::string> {
     using checkpoint::CheckpointOp;

@@ -75,6 +75,7 @@ class BlockingWorker final : public WorkerProcess, public checkpoint::Participan
   checkpoint::ChainLimits chain_limits() const override {
     return {.links = 4, .growth = 4, .min_row_bytes = 0, .min_row_share = 0};
   }
+  void Abort(const absl::Status& cause) override { Require(cause); }
   absl::Status LockFolder(const std::filesystem::path& /*folder*/) override { return {}; }
   void OnLoad() override { client_->OnLoad(); }
   void OnRestored() override {}

@@ -95,7 +95,7 @@ class CheckpointJob {
   CheckpointOpRunner MakeRunner() {
     const auto writes = std::make_shared<std::deque<std::function<void()>>>();
     const auto ops = std::make_shared<CheckpointOps>(
-        [writes](std::function<void()> write) { writes->push_back(std::move(write)); });
+        "a server", [writes](std::function<void()> write) { writes->push_back(std::move(write)); });
     return [this, writes, ops](proto::Request::Action action, const std::string& task,
                                const PartitionContents& replica) -> absl::StatusOr<std::string> {
       const auto op = static_cast<checkpoint::CheckpointOp>(task.front());

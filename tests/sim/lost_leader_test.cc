@@ -56,6 +56,7 @@ class LostLeader final : public checkpoint::Participant {
   }
   void RunInBackground(std::function<void(Participant&)> work) override { work(*this); }
   bool is_background() const override { return false; }
+  void Abort(const absl::Status& cause) override { ADD_FAILURE() << cause; }
   absl::Status LockFolder(const std::filesystem::path& /*folder*/) override { return {}; }
   void OnLoad() override {}
   void OnRestored() override {}

@@ -153,10 +153,11 @@ TEST(SlowDisk, ASaveMayOutlastTheTimeout) {
   const Scratchpad pad;
   Program first(Resuming(pad, {"-n", "2"}));
   ExpectExactSums(first, pad);
-  // That leaves one save to do, of 24 files that are written one after another.
+  // That leaves one save to do, of 24 files that are written one after another, with two
+  // syncs each.
   std::filesystem::remove_all(pad.Path("checkpoints/checkpoint-000003"));
   const Time start = Clock::now();
-  Program launch(Resuming(pad, WithSlowDisk(150) + Args{"--partitions=24", "--server-threads=1"}));
+  Program launch(Resuming(pad, WithSlowDisk(75) + Args{"--partitions=24", "--server-threads=1"}));
   ExpectExactSums(launch, pad);
   EXPECT_GT(Clock::now() - start, 3s);
 }
@@ -165,7 +166,7 @@ TEST(SlowDisk, OneThatHangsIsNamed) {
   const Scratchpad pad;
   Program launch(Resuming(pad, WithSlowDisk(1'000'000)));
   EXPECT_EQ(launch.Wait(30s), 1);
-  EXPECT_THAT(launch.err(), ContainsRegex("timed out after 2 s: server 0 at .* has not answered"));
+  EXPECT_THAT(launch.err(), ContainsRegex("timed out after 2 s: server 0 at .* has not written"));
 }
 
 }  // namespace
