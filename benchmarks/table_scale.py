@@ -1,6 +1,6 @@
 """Fills a table with new ids, and measures the servers' memory and the slowest request.
 
-kvtrain launch -n 1 -s 2 -- python benchmarks/table_scale.py [--max-rows N]
+kvtrain launch -n 1 -s 2 -- python benchmarks/table_scale.py [--max-rows N] [--dtype bf16]
 """
 
 import argparse
@@ -33,10 +33,13 @@ def main() -> None:
     parser.add_argument("--ids", type=int, default=50_000_000, help="how many are pushed")
     parser.add_argument("--request", type=int, default=10_000, help="ids in each push")
     parser.add_argument("--max-rows", type=int)
+    parser.add_argument("--dtype", default="fp32")
+    parser.add_argument("--optimizer", default="Adagrad", choices=["Adagrad", "RowAdagrad"])
     flags = parser.parse_args()
 
     kv = kvtrain.create("dist_sync")
-    table = kv.table("rows", DIM, kvtrain.optim.Adagrad(lr=0.05), max_rows=flags.max_rows)
+    optimizer = getattr(kvtrain.optim, flags.optimizer)(lr=0.05)
+    table = kv.table("rows", DIM, optimizer, max_rows=flags.max_rows, dtype=flags.dtype)
     pids = server_pids()
     gradients = np.ones((flags.request, DIM), np.float32)
     random = np.random.default_rng(0)

@@ -14,6 +14,7 @@ kvtrain_library(kvstore
     checkpoint/folder.cc
     checkpoint/kvstore_calls.cc
     checkpoint/load.cc
+    checkpoint/model_writer.cc
     checkpoint/reader.cc
     checkpoint/restored_marker.cc
     checkpoint/save.cc
@@ -39,6 +40,8 @@ kvtrain_library(kvstore
     client/row_routes.cc
     client/state_operations.cc
     client/table_order.cc
+    client/table_rows.cc
+    client/table_scan.cc
     client/tensor_access.cc
     client/threshold_watch.cc
     format/block_cache.cc
@@ -46,6 +49,7 @@ kvtrain_library(kvstore
     format/merged_rows.cc
     format/model_checksums.cc
     format/part_file.cc
+    format/row_export.cc
     format/safetensors.cc
     format/saved_shard.cc
     format/tensor_file.cc

@@ -61,9 +61,28 @@ class [[nodiscard]] Future {
   absl::Status status_;
 };
 
-// Rows of floats under 64-bit ids. A row is stored from its first push.
+// A pass over a table's stored rows, for one thread at a time. It holds about 32 MB besides the
+// batch. The table may change meanwhile: no id comes twice, and a row that is stored throughout
+// comes once, with values from some moment of the scan.
+class TableScan {
+ public:
+  // The next rows, in rising order of their ids as signed numbers, or none at the end.
+  absl::StatusOr<TableContents> next();
+
+ private:
+  friend class Table;
+  class Merger;
+  explicit TableScan(std::shared_ptr<Merger> merger);
+
+  std::shared_ptr<Merger> merger_;
+};
+
+// Rows of floats under 64-bit ids. A row is stored from its first push or assign.
 class Table {
  public:
+  const std::string& name() const { return name_; }
+  size_t dim() const;
+
   // Writes a row for each id, in order. A row that is not stored reads as its first value, or as
   // zeros if `create` is false. Either way the pull stores nothing.
   absl::Status pull(std::span<const uint64_t> ids, Tensor out, bool create = true,
@@ -75,11 +94,21 @@ class Table {
   absl::Status push(std::span<const uint64_t> ids, ConstTensor gradients,
                     const PushOptions& options = {});
 
+  // The calls below are not rounds. They first wait until this worker's pushes have been applied.
   absl::StatusOr<uint64_t> size();
+  absl::StatusOr<std::vector<bool>> contains(std::span<const uint64_t> ids);
+  // Each batch but the last has `batch_size` rows.
+  absl::StatusOr<TableScan> scan(size_t batch_size) const;
   absl::StatusOr<TableContents> contents();
-  // Makes these the table's only rows. Those that it had keep their optimizer state. The rules of
-  // KVStore::assign apply.
+
+  // Stores these rows, whatever min_count. Those that were stored keep their optimizer state. No id
+  // may come twice. Other workers see the change at any moment, unless barriers keep them away.
+  absl::Status assign(std::span<const uint64_t> ids, ConstTensor rows);
+  // As assign, but it also drops all other rows.
   absl::Status replace(std::span<const uint64_t> ids, ConstTensor rows);
+  // Drops these rows, their optimizer state and their counts towards min_count. Ids may repeat, and
+  // need not be stored.
+  absl::Status erase(std::span<const uint64_t> ids);
 
  private:
   friend class KVStore;

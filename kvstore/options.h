@@ -124,6 +124,9 @@ struct TableOptions {
   std::optional<uint64_t> ttl_steps;
   // Divided among the job's partitions, each of which drops the rows pushed to longest ago.
   std::optional<uint64_t> max_rows;
+  // How the servers store the values: kFloat32, or kBFloat16 with stochastic rounding. Calls take
+  // and give floats in either case, and optimizer state is in floats.
+  DType dtype = DType::kFloat32;
 };
 
 struct BoundaryOptions {
@@ -149,7 +152,7 @@ struct LoadOptions {
 };
 
 struct TableContents {
-  std::vector<uint64_t> ids;  // Ascending.
+  std::vector<uint64_t> ids;  // Ascending; in a scan, as signed numbers.
   std::vector<float> rows;
 };
 

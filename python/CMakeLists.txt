@@ -10,6 +10,8 @@ nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS
   native/bind_ops.cc
   native/bind_settings.cc
   native/bind_store.cc
+  native/bind_table.cc
+  native/bind_tensor_file.cc
   native/caller_streams.cc
   native/interpreter.cc
   native/module.cc

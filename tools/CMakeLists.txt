@@ -14,6 +14,7 @@ add_executable(kvtrain
   commands/checkpoint.cc
   commands/data_flags.cc
   commands/diagnose.cc
+  commands/export_flags.cc
   commands/launch.cc
   commands/listen_flags.cc
   commands/predict.cc

@@ -38,6 +38,7 @@ kvtrain_library(worker
     models/running_statistics.cc
     models/shared_parameters.cc
     predict/exported_model.cc
+    predict/exported_table.cc
     predict/predict_files.cc
     predict/prediction_writer.cc
     predict/scorer.cc

@@ -1,7 +1,7 @@
 #include "kvstore/checkpoint/export.h"
 
-#include <algorithm>
 #include <array>
+#include <map>
 #include <memory>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -10,40 +10,30 @@
 
 #include "kernels/cpu/codecs.h"
 #include "kvstore/base/status.h"
+#include "kvstore/checkpoint/model_writer.h"
+#include "kvstore/checkpoint/reader.h"
 #include "kvstore/checkpoint/worker_file.h"
-#include "kvstore/format/model_checksums.h"
-#include "kvstore/format/saved_shard.h"
 
 namespace kvtrain::checkpoint {
 namespace {
 
-// What is being exported. The tensors' producers point into it.
 struct ExportPlan {
-  std::vector<TensorFile> files;
-  SafetensorsWriter tensors;
+  ModelWriter model;
   std::map<std::string, std::string> metadata;
   std::set<std::string> omitted;
-  // The names under which a key or an extra's tensor is written, where that is not its own.
-  std::map<std::string, std::vector<std::string>> exported_names;
-  std::set<std::string> names;
-
-  absl::Status Add(const std::string& name, const std::string& dtype,
-                   const std::vector<uint64_t>& shape,
-                   const SafetensorsWriter::Producer& producer) {
-    const auto found = exported_names.find(name);
-    for (const std::string& given :
-         found == exported_names.end() ? std::vector{name} : found->second) {
-      const std::string each = PlainName(given);
-      if (!names.insert(each).second) return Invalid("two tensors would be named ", Quoted(each));
-      tensors.Add(each, dtype, shape, producer);
-    }
-    return absl::OkStatus();
-  }
 };
 
-using SortedRows = std::vector<std::pair<int64_t, const std::byte*>>;
+// `renamed` has the names under which a tensor is written, where that is not its own.
+ModelWriter::NamesOf PlainNames(std::map<std::string, std::vector<std::string>> renamed) {
+  return [renamed = std::move(renamed)](const std::string& name) {
+    const auto found = renamed.find(name);
+    std::vector<std::string> names = found == renamed.end() ? std::vector{name} : found->second;
+    for (std::string& each : names) each = PlainName(each);
+    return names;
+  };
+}
 
-const char* TensorTypeOf(const KeyLayout& layout) {
+const char* TensorTypeOfKey(const KeyLayout& layout) {
   constexpr std::array kTypes = {"F32", "F64", "F16", "BF16"};
   return kTypes[static_cast<size_t>(layout.dtype())];
 }
@@ -59,49 +49,79 @@ void AppendInKeyType(const KeyLayout& layout, const std::byte* working, size_t c
   sink.Append(scratch);
 }
 
-absl::Status AddDense(const KeyLayout& layout, ExportPlan& plan) {
-  std::vector<const std::byte*> chunks;
-  for (uint64_t chunk = 0; chunk < layout.chunks(); ++chunk) {
-    KVTRAIN_ASSIGN(const SavedShard shard,
-                   SavedShard::Read(plan.files[layout.PartitionOfChunk(chunk)], layout, chunk));
-    chunks.push_back(shard.values.data());
+absl::Status AppendDense(Reader& reader, const KeyLayout& layout, ByteSink& sink) {
+  std::vector<std::byte> scratch;
+  for (uint64_t chunk = 0; chunk < layout.chunks() && !sink.failed(); ++chunk) {
+    KVTRAIN_ASSIGN(const ShardImage image, reader.Chunk(layout.name(), chunk));
+    AppendInKeyType(layout, image.values.data(), layout.ChunkValues(chunk), scratch, sink);
   }
-  return plan.Add(layout.name(), TensorTypeOf(layout), ShapeOfKey(layout), [=](ByteSink& sink) {
-    std::vector<std::byte> scratch;
-    for (uint64_t chunk = 0; chunk < chunks.size(); ++chunk) {
-      AppendInKeyType(layout, chunks[chunk], layout.ChunkValues(chunk), scratch, sink);
+  return absl::OkStatus();
+}
+
+absl::Status ForEachSavedBatch(Reader& reader, const KeyLayout& layout, RowSource::Columns columns,
+                               absl::FunctionRef<absl::Status(const RowBatch&)> take) {
+  KVTRAIN_ASSIGN(const std::unique_ptr<RowSource> source, reader.Rows(layout.name()));
+  const std::unique_ptr<RowCursor> cursor = source->Open(columns);
+  RowBatch batch;
+  while (true) {
+    KVTRAIN_TRY(cursor->Next(batch));
+    if (batch.size() == 0) return absl::OkStatus();
+    KVTRAIN_TRY(take(batch));
+  }
+}
+
+// A row that is not stored is zeros.
+absl::Status AppendRowSparse(Reader& reader, const KeyLayout& layout, ByteSink& sink) {
+  const size_t width = layout.row_width();
+  const std::vector<std::byte> zeros(layout.WorkingBytes(width));
+  std::vector<std::byte> scratch;
+  uint64_t next = 0;
+  const auto fill_to = [&](uint64_t end) {
+    for (; next < end; ++next) AppendInKeyType(layout, zeros.data(), width, scratch, sink);
+  };
+  const auto append = [&](const RowBatch& batch) {
+    for (size_t i = 0; i < batch.size(); ++i, ++next) {
+      const auto id = static_cast<uint64_t>(batch.ids[i]);
+      KVTRAIN_TRY(layout.CheckRow(id));
+      fill_to(id);
+      AppendInKeyType(layout, batch.row(i), width, scratch, sink);
     }
+    return absl::OkStatus();
+  };
+  KVTRAIN_TRY(ForEachSavedBatch(reader, layout, RowSource::Columns::kAll, append));
+  fill_to(layout.spec().shape(0));
+  return absl::OkStatus();
+}
+
+absl::Status ReadSavedTable(Reader& reader, const KeyLayout& layout, RowSource::Columns columns,
+                            ModelWriter::TakeRows take) {
+  const size_t width = layout.row_width();
+  const ExportType stored = layout.has_bf16_rows() ? ExportType::kBFloat16 : ExportType::kFloat32;
+  std::vector<float> rows;
+  return ForEachSavedBatch(reader, layout, columns, [&](const RowBatch& batch) {
+    const size_t count = columns == RowSource::Columns::kAll ? batch.size() : 0;
+    rows.resize(count * width);
+    for (size_t i = 0; i < count; ++i) {
+      DecodeRow(stored, batch.row(i), /*scale=*/1, {&rows[i * width], width});
+    }
+    return take(batch.ids, rows);
   });
 }
 
-absl::Status AddRows(const KeyLayout& layout, ExportPlan& plan) {
-  const auto rows = std::make_shared<SortedRows>();
-  for (const TensorFile& file : plan.files) {
-    KVTRAIN_ASSIGN(const SavedShard shard, SavedShard::Read(file, layout, 0));
-    for (size_t i = 0; i < shard.rows.count; ++i) {
-      rows->emplace_back(shard.rows.id(i), shard.rows.row(i));
-    }
-  }
-  std::sort(rows->begin(), rows->end());
-
-  const size_t width = layout.row_width();
+// `reader` must last until the model is written.
+absl::Status AddSavedKey(Reader& reader, const KeyLayout& layout, ExportPlan& plan) {
   if (layout.is_table()) {
-    KVTRAIN_TRY(plan.Add(layout.name() + ".ids", "I64", {rows->size()}, [=](ByteSink& sink) {
-      for (const auto& [id, row] : *rows) sink.AppendValue(id);
-    }));
-    return plan.Add(layout.name() + ".rows", "F32", {rows->size(), width}, [=](ByteSink& sink) {
-      for (const auto& [id, row] : *rows) sink.Append({row, width * sizeof(float)});
-    });
+    return plan.model.AddTable(
+        layout.name(), layout.row_width(),
+        [&reader, layout](RowSource::Columns columns, ModelWriter::TakeRows take) {
+          return ReadSavedTable(reader, layout, columns, take);
+        });
   }
-  return plan.Add(layout.name(), TensorTypeOf(layout), ShapeOfKey(layout), [=](ByteSink& sink) {
-    const std::vector<std::byte> zeros(layout.WorkingBytes(width));
-    std::vector<std::byte> scratch;
-    auto next = rows->begin();
-    for (int64_t id = 0; std::cmp_less(id, layout.spec().shape(0)); ++id) {
-      const bool stored = next != rows->end() && next->first == id;
-      AppendInKeyType(layout, stored ? (next++)->second : zeros.data(), width, scratch, sink);
-    }
-  });
+  return plan.model.AddTensor(layout.name(), TensorTypeOfKey(layout), ShapeOfKey(layout),
+                              [&reader, layout](ByteSink& sink) {
+                                return (layout.is_dense() ? AppendDense : AppendRowSparse)(
+                                    reader, layout, sink);
+                              });
 }
 
 absl::Status AddTensorOfExtra(const std::string& name, const nlohmann::json& entry,
@@ -120,8 +140,9 @@ absl::Status AddTensorOfExtra(const std::string& name, const nlohmann::json& ent
   if (expected != static_cast<double>(bytes.size())) {
     return Invalid("the values of the extra's tensor ", Quoted(name), " do not fit its shape");
   }
-  return plan.Add(name, dtype, shape, [bytes = std::move(bytes)](ByteSink& sink) {
+  return plan.model.AddTensor(name, dtype, shape, [bytes = std::move(bytes)](ByteSink& sink) {
     sink.Append(std::as_bytes(std::span(bytes)));
+    return absl::OkStatus();
   });
 }
 
@@ -129,7 +150,8 @@ absl::Status AddExtra(const std::string& text, ExportPlan& plan) try {
   const auto extra = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!extra.is_object()) return absl::OkStatus();
   plan.metadata = extra.value("model_metadata", plan.metadata);
-  plan.exported_names = extra.value("exported_names", plan.exported_names);
+  plan.model.Rename(
+      PlainNames(extra.value("exported_names", std::map<std::string, std::vector<std::string>>())));
   plan.omitted = extra.value("omitted_keys", std::set<std::string>());
   if (!extra.contains("tensors")) return absl::OkStatus();
   for (const auto& [name, entry] : extra.at("tensors").items()) {
@@ -142,28 +164,24 @@ absl::Status AddExtra(const std::string& text, ExportPlan& plan) try {
 
 }  // namespace
 
-absl::Status Export(const std::filesystem::path& checkpoint, const std::filesystem::path& out) {
-  KVTRAIN_ASSIGN(const Manifest manifest, Manifest::Read(checkpoint));
-  ExportPlan plan;
-  for (const PartFile& part : manifest.partitions) {
-    KVTRAIN_ASSIGN(TensorFile file, OpenVerifiedPart(checkpoint, part));
-    plan.files.push_back(std::move(file));
-  }
+absl::Status Export(const std::filesystem::path& checkpoint, const std::filesystem::path& out,
+                    ExportType table_type) {
+  KVTRAIN_ASSIGN(Reader reader, Reader::Open(checkpoint));
+  KVTRAIN_TRY(reader.Verify());
+  const Manifest& manifest = reader.manifest();
+  ExportPlan plan{ModelWriter(table_type)};
+  plan.model.Rename(PlainNames({}));
   KVTRAIN_ASSIGN(const std::string extra, ExtraIn(checkpoint, manifest, 0));
   KVTRAIN_TRY(Within(checkpoint, AddExtra(extra, plan)));
   for (const auto& [name, key] : manifest.keys) {
     if (plan.omitted.contains(name)) continue;
     KVTRAIN_ASSIGN(const KeyLayout layout, manifest.LayoutOf(name));
-    KVTRAIN_TRY(
-        Within(checkpoint, layout.is_dense() ? AddDense(layout, plan) : AddRows(layout, plan)));
+    KVTRAIN_TRY(Within(checkpoint, AddSavedKey(reader, layout, plan)));
   }
-  plan.metadata.emplace(kModelFormatKey, "1");
-  try {
-    plan.tensors.Seal(plan.metadata);
-  } catch (const nlohmann::json::exception&) {
-    return Invalid("a key's name is not UTF-8, as the names in a safetensors file must be");
+  if (table_type != ExportType::kFloat32 && !plan.model.has_tables()) {
+    return Invalid("--export-dtype is for tables, and ", checkpoint.string(), " has none");
   }
-  const absl::Status written = plan.tensors.ReplaceFile(out);
+  const absl::Status written = plan.model.Write(out, plan.metadata);
   return written.ok() ? written : Invalid(written.message());
 }
 

@@ -75,6 +75,7 @@ Catalog::Prepared Catalog::ClaimTable(std::string_view name, const TableOptions&
   spec.set_row_init(static_cast<KeySpec::RowInit>(options.init));
   spec.set_init_scale(options.init_scale);
   spec.set_seed(options_.seed);
+  spec.set_row_dtype(static_cast<proto::Encoding>(options.dtype));
   if (options.min_count == 0 || options.ttl_steps == 0 || options.max_rows == 0) {
     return Invalid("table ", Quoted(name), ": min_count, ttl_steps and max_rows must be above 0");
   }

@@ -120,7 +120,7 @@ bool ClientCore::PrepareEntry() {
 bool ClientCore::RepeatsLastPull(const Operation& operation, Flow& flow) {
   if (operation.push) flow.pulls = 0;
   if (!operation.pull || operation.push || operation.pull->subject == proto::Pull::ALL_ROWS ||
-      ++flow.pulls == 1) {
+      operation.pull->subject == proto::Pull::SCAN || ++flow.pulls == 1) {
     return false;
   }
   size_t hash = 0;

@@ -27,14 +27,11 @@ absl::StatusOr<std::shared_ptr<StateRead>> RunRead(Session& session, std::string
 
 absl::Status RunWrite(Session& session, std::string_view name,
                       absl::FunctionRef<PreparedWrite(Key&)> prepare) {
-  // Any pull waits for the key's first values and for this worker's pushes, and this one moves no
-  // data.
-  KVTRAIN_TRY(RunRead(session, name, Pull::SQUARED_NORM).status());
-  return session
-      .Run([&](Catalog& catalog) -> Catalog::Prepared {
-        KVTRAIN_ASSIGN(Key* const key, catalog.FindKey(name));
-        return prepare(*key);
-      })
+  KVTRAIN_ASSIGN(Key* const key, session.FindKey(name));
+  KVTRAIN_TRY(
+      session.Run([&](Catalog& /*catalog*/) -> Catalog::Prepared { return AwaitOwnPushes(*key); })
+          .status());
+  return session.Run([&](Catalog& /*catalog*/) -> Catalog::Prepared { return prepare(*key); })
       .status();
 }
 
@@ -42,16 +39,6 @@ std::shared_ptr<StateWrite> StartWrite(Key& key, Write::Subject subject) {
   Write write;
   write.set_subject(subject);
   return std::make_shared<StateWrite>(key, write);
-}
-
-// Returns the tensor's working values, on the host. They last as long as `access` and `copy`.
-const std::byte* OnHost(ConstTensor tensor, TensorAccess& access, std::vector<std::byte>& copy) {
-  if (!IsOnDevice(tensor)) return static_cast<const std::byte*>(access.Read(tensor));
-  const Encoding working =
-      tensor.dtype == DType::kFloat64 ? Encoding::kFloat64 : Encoding::kFloat32;
-  copy.resize(EncodedBytes(working, tensor.size));
-  ReadFromDevice(tensor, working, copy.data());
-  return copy.data();
 }
 
 PreparedWrite WriteRows(Key& key, Write::Subject subject, const RowSparse& given) {
@@ -63,8 +50,7 @@ PreparedWrite WriteRows(Key& key, Write::Subject subject, const RowSparse& given
   const size_t width = dense ? layout.values() / layout.spec().shape(0) : layout.row_width();
   KVTRAIN_TRY(CheckTensor(layout, "the value", given.rows, given.ids.size() * width));
   TensorAccess access;
-  std::vector<std::byte> copy;
-  const std::byte* rows = OnHost(given.rows, access, copy);
+  const std::byte* rows = access.ReadToHost(given.rows);
   KVTRAIN_TRY(CheckDevice(given.rows.device));
   const std::shared_ptr<StateWrite> write = StartWrite(key, subject);
   KVTRAIN_TRY(dense ? write->PlaceDenseRows(given.ids, rows)
@@ -140,9 +126,8 @@ absl::Status KVStore::assign(std::string_view key, ConstTensor value) {
       return WriteRows(found, Write::SOME_VALUES, {ids, value});
     }
     TensorAccess access;
-    std::vector<std::byte> copy;
     const std::shared_ptr<StateWrite> write = StartWrite(found, Write::ALL_VALUES);
-    write->PlaceArrays(OnHost(value, access, copy), 1);
+    write->PlaceArrays(access.ReadToHost(value), 1);
     KVTRAIN_TRY(CheckDevice(value.device));
     return write;
   });

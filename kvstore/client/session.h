@@ -45,6 +45,12 @@ struct Session : std::enable_shared_from_this<Session> {
     return std::unique_lock(mutex);
   }
 
+  // A key that has been declared lives as long as the session, and any thread may read its layout.
+  absl::StatusOr<Key*> FindKey(std::string_view name) {
+    const std::unique_lock lock = Lock();
+    return catalog.FindKey(name);
+  }
+
   // Passes on a status that the caller will see, and notes if it is the job's failure.
   absl::Status Report(absl::Status outcome) {
     if (!outcome.ok() && !driver.failure().ok()) reported_failure = true;

@@ -8,25 +8,40 @@
 #include "kvstore/wire/limits.h"
 
 namespace kvtrain {
-namespace {
 
 using proto::Request;
 
-// The places of `ids`, in rising order of the ids.
-absl::StatusOr<std::vector<size_t>> RisingOrder(const KeyLayout& layout,
-                                                std::span<const uint64_t> ids) {
+std::shared_ptr<Operation> AwaitOwnPushes(Key& key) {
+  return std::make_shared<StateRead>(key, proto::Pull::SQUARED_NORM);
+}
+
+std::vector<size_t> RisingOrder(std::span<const uint64_t> ids) {
   std::vector<size_t> order(ids.size());
   std::iota(order.begin(), order.end(), 0);
-  const auto id_at = [&](size_t i) { return ids[i]; };
   std::sort(order.begin(), order.end(), [&](size_t a, size_t b) { return ids[a] < ids[b]; });
+  return order;
+}
+
+absl::StatusOr<std::vector<size_t>> OrderOfWrite(const KeyLayout& layout,
+                                                 std::span<const uint64_t> ids) {
+  std::vector<size_t> order = RisingOrder(ids);
+  const auto id_at = [&](size_t i) { return ids[i]; };
   if (const auto twice = std::ranges::adjacent_find(order, {}, id_at); twice != order.end()) {
     return Invalid(layout.Label(), ": row ", ids[*twice], " is given twice");
   }
   if (!order.empty()) KVTRAIN_TRY(layout.CheckRow(ids[order.back()]));
+  if (layout.spec().max_rows() == 0) return order;
+  std::vector<size_t> counts(layout.partitions());
+  for (const uint64_t id : ids) ++counts[layout.PartitionOfRow(id)];
+  for (uint32_t partition = 0; partition < counts.size(); ++partition) {
+    if (counts[partition] > layout.MaxRowsIn(partition)) {
+      return Invalid(layout.Label(), ": ", counts[partition], " of the ", ids.size(),
+                     " rows fall into a partition whose share of max_rows is ",
+                     layout.MaxRowsIn(partition), "; raise max_rows");
+    }
+  }
   return order;
 }
-
-}  // namespace
 
 ShardOperation::ShardOperation(Request::Action new_action, Key& new_key) {
   Reset(new_action, &new_key);
@@ -122,7 +137,7 @@ void StateWrite::PlaceArrays(const std::byte* values, size_t arrays) {
 
 absl::Status StateWrite::PlaceDenseRows(std::span<const uint64_t> ids, const std::byte* rows) {
   const KeyLayout& layout = key->layout;
-  KVTRAIN_ASSIGN(const std::vector<size_t> order, RisingOrder(layout, ids));
+  KVTRAIN_ASSIGN(const std::vector<size_t> order, OrderOfWrite(layout, ids));
   const size_t width = ids.empty() ? 0 : layout.values() / layout.spec().shape(0);
   const uint64_t chunk_values = layout.spec().chunk_values();
   std::vector<size_t> counts(parts.size());
@@ -152,22 +167,21 @@ absl::Status StateWrite::PlaceDenseRows(std::span<const uint64_t> ids, const std
 
 absl::Status StateWrite::PlaceRows(std::span<const uint64_t> ids, const std::byte* rows,
                                    size_t width) {
+  KVTRAIN_ASSIGN(const std::vector<size_t> order, OrderOfWrite(key->layout, ids));
+  return PlaceOrderedRows(ids, order, rows, width);
+}
+
+absl::Status StateWrite::PlaceOrderedRows(std::span<const uint64_t> ids,
+                                          std::span<const size_t> order, const std::byte* rows,
+                                          size_t width) {
   const KeyLayout& layout = key->layout;
-  KVTRAIN_ASSIGN(const std::vector<size_t> order, RisingOrder(layout, ids));
   const size_t row_bytes = layout.WorkingBytes(width);
   const size_t entry_bytes = sizeof(uint64_t) + row_bytes;
   std::vector<size_t> counts(parts.size());
-  for (const uint64_t id : ids) ++counts[layout.PartitionOfRow(id)];
-  for (uint32_t partition = 0; partition < counts.size(); ++partition) {
-    if (counts[partition] > layout.MaxRowsIn(partition)) {
-      return Invalid(layout.Label(), ": ", counts[partition], " of the ", ids.size(),
-                     " rows fall into a partition whose share of max_rows is ",
-                     layout.MaxRowsIn(partition), "; raise max_rows");
-    }
-    if (counts[partition] > kMaxFrameBytes / entry_bytes) {
-      return Invalid(layout.Label(), ": one call may move at most ", kMaxFrameBytes / entry_bytes,
-                     " rows of one partition, not ", counts[partition]);
-    }
+  for (const size_t i : order) ++counts[layout.PartitionOfRow(ids[i])];
+  if (const size_t most = std::ranges::max(counts); most > kMaxFrameBytes / entry_bytes) {
+    return Invalid(layout.Label(), ": one call may move at most ", kMaxFrameBytes / entry_bytes,
+                   " rows of one partition, not ", most);
   }
 
   std::byte* const frames = PrepareFrames(counts, entry_bytes);

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -60,6 +61,16 @@ class StateRead final : public ShardOperation {
   std::vector<Answer> answers_;
 };
 
+// A pull that moves no data. Like any pull, it waits for the key's first values, and until this
+// worker's pushes have been applied.
+std::shared_ptr<Operation> AwaitOwnPushes(Key& key);
+
+// The places of `ids`, in rising order of the ids.
+std::vector<size_t> RisingOrder(std::span<const uint64_t> ids);
+// The same, but an error if an id comes twice, or if the key has no room for its row.
+absl::StatusOr<std::vector<size_t>> OrderOfWrite(const KeyLayout& layout,
+                                                 std::span<const uint64_t> ids);
+
 // Sets part of each shard. Each use takes one of the Place calls, whose values are of the key's
 // working type, on the host.
 class StateWrite final : public ShardOperation {
@@ -73,6 +84,9 @@ class StateWrite final : public ShardOperation {
   absl::Status PlaceDenseRows(std::span<const uint64_t> ids, const std::byte* rows);
   // `width` values for each id, of a table or a row-sparse key.
   absl::Status PlaceRows(std::span<const uint64_t> ids, const std::byte* rows, size_t width);
+  // The same for only the ids at the places in `order`, a range of their OrderOfWrite.
+  absl::Status PlaceOrderedRows(std::span<const uint64_t> ids, std::span<const size_t> order,
+                                const std::byte* rows, size_t width);
 
  private:
   // Lays out the frames, with `entry_bytes` for each of a part's `counts`.

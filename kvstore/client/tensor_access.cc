@@ -91,6 +91,15 @@ const void* TensorAccess::Read(ConstTensor tensor) {
   return floats_.data();
 }
 
+const std::byte* TensorAccess::ReadToHost(ConstTensor tensor) {
+  if (!IsOnDevice(tensor)) return static_cast<const std::byte*>(Read(tensor));
+  const Encoding working =
+      tensor.dtype == DType::kFloat64 ? Encoding::kFloat64 : Encoding::kFloat32;
+  packed_.resize(EncodedBytes(working, tensor.size));
+  ReadFromDevice(tensor, working, packed_.data());
+  return packed_.data();
+}
+
 void TensorAccess::Write(Encoding encoding, const std::byte* encoded, size_t count, Tensor out,
                          size_t first) {
   void* start = static_cast<std::byte*>(out.data) +

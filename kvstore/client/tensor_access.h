@@ -37,6 +37,8 @@ class TensorAccess {
  public:
   // Returns contiguous working values (see KeyLayout), valid until the next call.
   const void* Read(ConstTensor tensor);
+  // As Read, but it also takes a device's tensor, and waits for its values.
+  const std::byte* ReadToHost(ConstTensor tensor);
 
   // Decodes `count` values into `out`, from its value `first` on.
   void Write(Encoding encoding, const std::byte* encoded, size_t count, Tensor out, size_t first);

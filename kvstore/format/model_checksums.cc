@@ -1,5 +1,6 @@
 #include "kvstore/format/model_checksums.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "kernels/portable.h"
@@ -33,6 +34,35 @@ absl::Status DamagedModel(const Pieces&... cause) {
   return Invalid("it is damaged, or was changed after its export: ", cause...);
 }
 
+bool HasChecksums(const std::map<std::string, std::string>& metadata) {
+  return metadata.contains(kTensorChecksumsKey) || metadata.contains(kHeaderChecksumKey);
+}
+
+// `read` appends a tensor's bytes.
+absl::Status VerifyTensors(
+    std::map<std::string, std::string> metadata, const std::vector<TensorExtent>& tensors,
+    uint64_t header_bytes, uint64_t file_bytes,
+    absl::FunctionRef<absl::Status(const std::string& name, ByteSink& sink)> read) try {
+  const std::string of_header = HeaderChecksum(tensors, metadata);
+  if (metadata[kHeaderChecksumKey] != of_header) {
+    return DamagedModel("its header does not match its checksum");
+  }
+  uint64_t size = sizeof(uint64_t) + header_bytes;
+  for (const TensorExtent& tensor : tensors) size += tensor.bytes;
+  if (size != file_bytes) return DamagedModel("it has ", file_bytes, " bytes, not ", size);
+  const auto checksums = nlohmann::json::parse(metadata[kTensorChecksumsKey]);
+  for (const TensorExtent& tensor : tensors) {
+    Hasher hasher;
+    KVTRAIN_TRY(read(tensor.name, hasher));
+    if (checksums.at(tensor.name) != HexDigits(hasher.TakeDigest())) {
+      return DamagedModel(Quoted(tensor.name), " does not match its checksum");
+    }
+  }
+  return absl::OkStatus();
+} catch (const nlohmann::json::exception&) {
+  return DamagedModel("its checksums cannot be read");
+}
+
 }  // namespace
 
 void AddModelChecksums(const std::vector<TensorExtent>& tensors,
@@ -45,37 +75,43 @@ void AddModelChecksums(const std::vector<TensorExtent>& tensors,
   metadata[kHeaderChecksumKey] = of_header;
 }
 
-bool HasModelChecksums(const TensorFile& file) {
-  return file.metadata().contains(kTensorChecksumsKey) ||
-         file.metadata().contains(kHeaderChecksumKey);
-}
+bool HasModelChecksums(const TensorFile& file) { return HasChecksums(file.metadata()); }
 
-absl::Status VerifyModel(const TensorFile& file) try {
+absl::Status VerifyModel(const TensorFile& file) {
   if (!HasModelChecksums(file)) return absl::OkStatus();
-  std::map<std::string, std::string> metadata = file.metadata();
   std::vector<TensorExtent> extents;
-  uint64_t size = sizeof(uint64_t) + LoadAt<uint64_t>(file.bytes().data());
   for (const auto& [name, tensor] : file.tensors()) {
     extents.push_back({name, tensor.dtype, tensor.shape, tensor.bytes.size()});
-    size += tensor.bytes.size();
   }
-  if (metadata[kHeaderChecksumKey] != HeaderChecksum(extents, file.metadata())) {
-    return DamagedModel("its header does not match its checksum");
+  return VerifyTensors(file.metadata(), extents, LoadAt<uint64_t>(file.bytes().data()),
+                       file.bytes().size(), [&](const std::string& name, ByteSink& sink) {
+                         file.ReadOnce(file.tensors().at(name).bytes, sink);
+                         return absl::OkStatus();
+                       });
+}
+
+absl::Status VerifyModel(const blob::Reader& file, const TensorIndex& index,
+                         absl::FunctionRef<void()> on_progress) {
+  if (!HasChecksums(index.metadata())) return absl::OkStatus();
+  std::vector<TensorExtent> extents;
+  for (const auto& [name, tensor] : index.tensors()) {
+    extents.push_back({name, tensor.dtype, tensor.shape, tensor.extent.bytes});
   }
-  if (size != file.bytes().size()) {
-    return DamagedModel("it has ", file.bytes().size(), " bytes, not ", size);
-  }
-  const auto checksums = nlohmann::json::parse(metadata[kTensorChecksumsKey]);
-  for (const auto& [name, tensor] : file.tensors()) {
-    Hasher hasher;
-    file.ReadOnce(tensor.bytes, hasher);
-    if (checksums.at(name) != HexDigits(hasher.TakeDigest())) {
-      return DamagedModel(Quoted(name), " does not match its checksum");
+  uint64_t header_bytes = 0;
+  KVTRAIN_TRY(file.ReadAt(0, std::as_writable_bytes(std::span(&header_bytes, 1))));
+  constexpr uint64_t kPieceBytes = 8 << 20;
+  std::vector<std::byte> piece;
+  const auto read = [&](const std::string& name, ByteSink& sink) {
+    const Extent extent = index.tensors().at(name).extent;
+    for (uint64_t done = 0; done < extent.bytes; done += piece.size()) {
+      piece.resize(std::min(kPieceBytes, extent.bytes - done));
+      KVTRAIN_TRY(file.ReadAt(extent.offset + done, piece));
+      sink.Append(piece);
+      on_progress();
     }
-  }
-  return absl::OkStatus();
-} catch (const nlohmann::json::exception&) {
-  return DamagedModel("its checksums cannot be read");
+    return absl::OkStatus();
+  };
+  return VerifyTensors(index.metadata(), extents, header_bytes, file.size(), read);
 }
 
 }  // namespace kvtrain

@@ -6,8 +6,10 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "kvstore/format/safetensors.h"
+#include "kvstore/format/tensor_index.h"
 
 namespace kvtrain {
 
@@ -27,5 +29,8 @@ bool HasModelChecksums(const TensorFile& file);
 // Checks the checksums. It reads the whole file once, and leaves none of it resident. Errors do not
 // name the file.
 absl::Status VerifyModel(const TensorFile& file);
+// The same for a file that is not mapped. `on_progress` is called after each few megabytes.
+absl::Status VerifyModel(const blob::Reader& file, const TensorIndex& index,
+                         absl::FunctionRef<void()> on_progress);
 
 }  // namespace kvtrain

@@ -9,8 +9,6 @@
 #include "kernels/portable.h"
 #include "kvstore/base/status.h"
 #include "kvstore/blob/blob.h"
-#include "kvstore/format/hasher.h"
-#include "kvstore/format/model_checksums.h"
 
 namespace kvtrain {
 namespace {
@@ -101,8 +99,8 @@ void SafetensorsWriter::AddCounters(std::string name, std::vector<uint64_t> coun
   });
 }
 
-absl::StatusOr<uint64_t> SafetensorsWriter::Seal(std::map<std::string, std::string> metadata,
-                                                 const Observer& observe) {
+absl::StatusOr<uint64_t> SafetensorsWriter::Seal(
+    const std::map<std::string, std::string>& metadata) {
   // The format allows no padding, so only this order leaves every value aligned.
   std::stable_sort(entries_.begin(), entries_.end(), [](const Entry& a, const Entry& b) {
     return BytesPerValue(a.dtype) > BytesPerValue(b.dtype);
@@ -114,21 +112,6 @@ absl::StatusOr<uint64_t> SafetensorsWriter::Seal(std::map<std::string, std::stri
     for (const uint64_t size : entry.shape) entry.bytes *= size;
     extents.push_back({entry.name, entry.dtype, entry.shape, entry.bytes});
     total += entry.bytes;
-  }
-  if (metadata.contains(kModelFormatKey)) {
-    std::vector<uint64_t> hashes;
-    Hasher hasher;
-    PieceSink sink([&](std::string_view piece) {
-      hasher.Append(std::as_bytes(std::span(piece)));
-      if (observe) observe(piece);
-      return absl::OkStatus();
-    });
-    for (const Entry& entry : entries_) {
-      KVTRAIN_TRY(sink.Produce(entry.name, entry.producer, entry.bytes));
-      KVTRAIN_TRY(sink.Flush());
-      hashes.push_back(hasher.TakeDigest());
-    }
-    AddModelChecksums(extents, hashes, metadata);
   }
   header_ = SafetensorsHeader(extents, metadata);
   file_bytes_ = header_.size() + total;
@@ -148,21 +131,6 @@ absl::Status SafetensorsWriter::WriteFile(const std::filesystem::path& path,
   }
   KVTRAIN_TRY(sink.Flush());
   return file->Commit();
-}
-
-absl::Status WriteSafetensors(const std::filesystem::path& path,
-                              std::span<const SafeTensor> tensors,
-                              const std::map<std::string, std::string>& metadata,
-                              const std::function<void()>& on_progress) {
-  SafetensorsWriter writer;
-  for (const SafeTensor& tensor : tensors) {
-    writer.Add(tensor.name, tensor.dtype, tensor.shape, ProducerOf(tensor.bytes));
-  }
-  const auto observe = [&](std::string_view /*piece*/) {
-    if (on_progress) on_progress();
-  };
-  KVTRAIN_TRY(writer.Seal(metadata, observe).status());
-  return writer.WriteFile(path, observe);
 }
 
 }  // namespace kvtrain

@@ -51,11 +51,8 @@ class SafetensorsWriter {
   // Unlike the other tensors, counters are copied.
   void AddCounters(std::string name, std::vector<uint64_t> counters);
 
-  // Builds the header, after which nothing may be added, and returns the size of the file. The
-  // metadata of a model gets checksums, for which the values are produced once more here and passed
-  // to `observe`.
-  absl::StatusOr<uint64_t> Seal(std::map<std::string, std::string> metadata = {},
-                                const Observer& observe = nullptr);
+  // Builds the header, after which nothing may be added, and returns the size of the file.
+  absl::StatusOr<uint64_t> Seal(const std::map<std::string, std::string>& metadata = {});
   // Writes the sealed file, and passes each piece to `observe`. Afterwards `path`, which may be
   // remote, has either the whole new file, durably, or what it had before.
   absl::Status WriteFile(const std::filesystem::path& path,
@@ -74,12 +71,5 @@ class SafetensorsWriter {
   std::string header_;
   uint64_t file_bytes_ = 0;
 };
-
-// Shorthand for a SafetensorsWriter's WriteFile, for tensors that are in memory. `on_progress` is
-// called at least once per megabyte.
-absl::Status WriteSafetensors(const std::filesystem::path& path,
-                              std::span<const SafeTensor> tensors,
-                              const std::map<std::string, std::string>& metadata,
-                              const std::function<void()>& on_progress = {});
 
 }  // namespace kvtrain

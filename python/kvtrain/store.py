@@ -18,7 +18,7 @@ from kvtrain.future import Future
 from kvtrain.keys import Declared, Gradient, Key, Keys, name_of, names_of, one_each, result_for
 from kvtrain.shutdown import Shutdown
 from kvtrain.stats import Stats
-from kvtrain.table import Table
+from kvtrain.table import Table, row_type
 from kvtrain.values import Form, Value, as_input, as_output, as_outputs, as_row_output, borrow
 
 
@@ -48,6 +48,8 @@ class KVStore:
         self._checkpoint_hooks = CheckpointHooks()
         # Whether it has saved, loaded or resumed, so that its values follow from a checkpoint's.
         self._restored = False
+        # Whether `resume` has found a checkpoint.
+        self._has_resumed = False
         self._keys: dict[str, Declared] = {}
         # As it was set for all keys.
         self._compression: codecs.Compression = None
@@ -184,6 +186,7 @@ class KVStore:
         ttl_steps: int | None = None,
         max_rows: int | None = None,
         *,
+        dtype: str = "fp32",
         reduction: bool = False,
     ) -> Table:
         """Declares an embedding table that is sharded over the servers, and returns its `Table`.
@@ -193,7 +196,7 @@ class KVStore:
 
         Args:
             name: The table's key.
-            dim: The number of float32 values in a row.
+            dim: The number of values in a row.
             optimizer: One of `kvtrain.optim`. The default is the store's.
             init: How rows are initialized: "normal", "uniform" or "zeros". A row's initial value
                 depends only on the store's seed, the table's name and the id.
@@ -203,6 +206,9 @@ class KVStore:
             min_count: A row is stored only once this many steps have pushed to it.
             ttl_steps: A row is evicted after this many steps with no push to it.
             max_rows: Above this many rows, those least recently pushed to are evicted.
+            dtype: How the servers store the values: "fp32", or "bf16" in half the memory. Updates
+                of a bf16 table are rounded stochastically, so small ones are not lost. Calls take
+                and give float32 in either case.
             reduction: Makes the table only sum or average its pushes, as in `init`.
         """
         name = name_of(name)
@@ -212,6 +218,7 @@ class KVStore:
         options.dim = whole_number("dim", dim, least=1)
         options.init = _core.RowInit[init]
         options.init_scale = real_number("init_scale", init_scale)
+        options.dtype = row_type(dtype)
         options.reduction = bool(reduction)
         options.compression = codecs.to_native(compression)
         options.min_count = whole_number("min_count", min_count, least=1)
@@ -492,6 +499,7 @@ class KVStore:
         live = self._restored and any(hook.has_stepped for hook in self._checkpoint_hooks)
         text = self._native.resume(os.fspath(folder))
         self._restored = True
+        self._has_resumed |= text is not None
         return None if text is None else self._checkpoint_hooks.unpack(text, refresh=not live)
 
     def report_progress(self) -> None:

@@ -176,61 +176,6 @@ void BindKeys(nb::class_<Store>& store) {
       });
 }
 
-// A table's pushes go through Store.push_rows.
-struct BoundTable {
-  Table& get() {
-    store->kv();
-    return table;
-  }
-
-  Shared store;
-  Table table;
-};
-
-void BindTables(nb::module_& module) {
-  nb::enum_<TableOptions::Init>(module, "RowInit")
-      .value("zeros", TableOptions::Init::kZeros)
-      .value("normal", TableOptions::Init::kNormal)
-      .value("uniform", TableOptions::Init::kUniform);
-  nb::class_<TableOptions>(module, "TableOptions")
-      .def(nb::init<>())
-      .def_rw("dim", &TableOptions::dim)
-      .def_rw("optimizer", &TableOptions::optimizer)
-      .def_rw("init", &TableOptions::init)
-      .def_rw("init_scale", &TableOptions::init_scale)
-      .def_rw("reduction", &TableOptions::reduction)
-      .def_rw("compression", &TableOptions::compression)
-      .def_rw("min_count", &TableOptions::min_count)
-      .def_rw("ttl_steps", &TableOptions::ttl_steps)
-      .def_rw("max_rows", &TableOptions::max_rows);
-
-  nb::class_<BoundTable>(module, "Table")
-      .def("__init__",
-           [](BoundTable* self, const Shared& store, const std::string& name,
-              const TableOptions& options) {
-             KVStore& kv = store->kv();
-             new (self) BoundTable{store, CallForValue([&] { return kv.table(name, options); })};
-           })
-      .def("pull",
-           [](BoundTable& self, const Ids& ids, const Array& out, bool create, bool exact) {
-             return Start(self.store, out, [&](KVStore& /*kv*/, Tensor tensor) {
-               return self.table.pull_async(SpanOf(ids), tensor, create, {.exact = exact});
-             });
-           })
-      .def("replace",
-           [](BoundTable& self, const Ids& ids, Array& rows) {
-             Call([&, &table = self.get()] { return table.replace(SpanOf(ids), rows.Input()); });
-           })
-      .def("size",
-           [](BoundTable& self) {
-             return CallForValue([&table = self.get()] { return table.size(); });
-           })
-      .def("contents", [](BoundTable& self) {
-        TableContents contents = CallForValue([&table = self.get()] { return table.contents(); });
-        return nb::make_tuple(ToNumpy(std::move(contents.ids)), ToNumpy(std::move(contents.rows)));
-      });
-}
-
 }  // namespace
 
 void BindStore(nb::module_& module) {
@@ -253,7 +198,6 @@ void BindStore(nb::module_& module) {
   BindGathers(store);
   BindCheckpoints(module, store);
   BindKeys(store);
-  BindTables(module);
   BindKeyState(module, store);
 }
 

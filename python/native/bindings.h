@@ -7,6 +7,8 @@ namespace kvtrain::python {
 
 void BindSettings(nb::module_& module);
 void BindStore(nb::module_& module);
+void BindTables(nb::module_& module);
+void BindTensorFile(nb::module_& module);
 void BindCollections(nb::module_& module);
 void BindCalls(nb::module_& module);
 void BindOps(nb::module_& module);

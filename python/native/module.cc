@@ -8,6 +8,8 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   module.def("fail_exit_status", kvtrain::FailExitStatus);
   kvtrain::python::BindSettings(module);
   kvtrain::python::BindStore(module);
+  kvtrain::python::BindTables(module);
+  kvtrain::python::BindTensorFile(module);
   kvtrain::python::BindCollections(module);
   kvtrain::python::BindCalls(module);
   kvtrain::python::BindOps(module);

@@ -136,13 +136,15 @@ absl::StatusOr<std::optional<loop::RunRecord>> PythonTrainable::Load(
   return ParseRecord(*text);
 }
 
-absl::StatusOr<std::vector<SafeTensor>> PythonTrainable::Export() {
-  KVTRAIN_ASSIGN(exported_, CallMethod<std::vector<ExportedTensor>>("export"));
-  std::vector<SafeTensor> views;
-  views.reserve(exported_.size());
-  for (const auto& [name, dtype, shape, bytes] : exported_)
-    views.push_back({name, dtype, shape, std::as_bytes(std::span(bytes.data(), bytes.size()))});
-  return views;
+absl::Status PythonTrainable::Export(ModelWriter& model) {
+  KVTRAIN_ASSIGN(exported_, CallMethod<decltype(exported_)>("export"));
+  const auto& [tensors, tables] = exported_;
+  for (const auto& [name, dtype, shape, bytes] : tensors) {
+    KVTRAIN_TRY(model.AddTensor(
+        {name, dtype, shape, std::as_bytes(std::span(bytes.data(), bytes.size()))}));
+  }
+  for (const BoundTable& bound : tables) KVTRAIN_TRY(model.AddTable(bound.table));
+  return absl::OkStatus();
 }
 
 absl::StatusOr<bool> PythonTrainable::WantsToStop() { return CallMethod<bool>("wants_to_stop"); }

@@ -10,6 +10,7 @@
 #include <tuple>
 #include <vector>
 
+#include "python/native/bound_table.h"
 #include "python/native/interpreter.h"
 #include "worker/loop/trainable.h"
 
@@ -35,7 +36,7 @@ class PythonTrainable final : public loop::Trainable {
   absl::StatusOr<loop::RunRecord> ReadRecord(const std::filesystem::path& checkpoints) override;
   absl::StatusOr<std::optional<loop::RunRecord>> Load(const std::filesystem::path& path,
                                                       loop::LoadPurpose purpose) override;
-  absl::StatusOr<std::vector<SafeTensor>> Export() override;
+  absl::Status Export(ModelWriter& model) override;
   absl::StatusOr<bool> WantsToStop() override;
   void Warn(const std::string& warning) override { LogWarning(warning); }
 
@@ -51,7 +52,7 @@ class PythonTrainable final : public loop::Trainable {
   const nb::object object_;
   const nb::object cluster_error_;
   const nb::object save_aborted_error_;
-  std::vector<ExportedTensor> exported_;
+  std::tuple<std::vector<ExportedTensor>, std::vector<BoundTable>> exported_;
 
   // The latest exception, and if Python raised it, its type and message.
   std::exception_ptr exception_;

@@ -27,6 +27,23 @@ TEST(TableLimits, ARowReadsAsZerosUntilEnoughStepsHavePushedToIt) {
   });
 }
 
+TEST(TableRows, AreAssignedErasedFoundAndScannedInSignedOrder) {
+  RunJob({}, [](KVStore& kv) {
+    Table table = Must(kv.table("t", {.dim = 1, .min_count = 3, .dtype = DType::kBFloat16}));
+    ASSERT_OK(table.assign(Ids{5, UINT64_MAX, 2, 9}, Floats{1, 2, 3, 4}));
+    ASSERT_OK(table.erase(Ids{9, 8, 9}));
+    EXPECT_EQ(Must(table.contains(Ids{9, 2, 2, 8})), (std::vector{false, true, true, false}));
+    TableScan scan = Must(table.scan(2));
+    const TableContents first = Must(scan.next());
+    EXPECT_EQ(first.ids, (Ids{UINT64_MAX, 2}));
+    EXPECT_EQ(first.rows, (Floats{2, 3}));
+    EXPECT_EQ(Must(scan.next()).ids, Ids{5});
+    EXPECT_EQ(Must(scan.next()).ids, Ids{});
+    EXPECT_ERROR(table.scan(0).status(), "batch_size");
+    EXPECT_ERROR(kv.table("u", {.dim = 1, .dtype = DType::kFloat16}).status(), "fp32 or bf16");
+  });
+}
+
 TEST(TableLimits, ACompressedBoundedTableIsTheSameOnAnyServersAndThreads) {
   const auto train = [](int servers, int threads) {
     TableContents result;

@@ -1,11 +1,11 @@
 #include <bit>
 #include <cmath>
 
+#include "kvstore/format/finite_check.h"
 #include "kvstore/format/safetensors.h"
 #include "tests/support/checks.h"
 #include "tests/support/files.h"
 #include "worker/report/event_file.h"
-#include "worker/report/finite_check.h"
 #include "worker/report/progress.h"
 
 namespace kvtrain {
@@ -54,14 +54,32 @@ TEST(Safetensors, HasAPaddedHeaderAndThenTheValues) {
   const Scratchpad pad;
   const std::vector<int64_t> ids = {-1};
   const Floats rows = {2};
-  const std::vector<SafeTensor> tensors = {{"i", "I64", {1}, std::as_bytes(std::span(ids))},
-                                           {"f", "F32", {1, 1}, std::as_bytes(std::span(rows))}};
-  ASSERT_OK(WriteSafetensors(pad.Path("m"), tensors, {{"k", "v"}}));
+  SafetensorsWriter file;
+  file.AddVector("i", "I64", std::as_bytes(std::span(ids)));
+  file.Add("f", "F32", {1, 1}, [&](ByteSink& sink) {
+    sink.Append(std::as_bytes(std::span(rows)));
+    return absl::OkStatus();
+  });
+  ASSERT_OK(file.Seal({{"k", "v"}}).status());
+  ASSERT_OK(file.WriteFile(pad.Path("m")));
   const std::string header =
       R"({"__metadata__":{"k":"v"},"f":{"data_offsets":[8,12],"dtype":"F32","shape":[1,1]},)"
       R"("i":{"data_offsets":[0,8],"dtype":"I64","shape":[1]}} )";
   EXPECT_EQ(ReadFile(pad.Path("m")), std::string("\x88\0\0\0\0\0\0\0", 8) + header +
                                          std::string(8, '\xff') + std::string("\0\0\0\x40", 4));
+}
+
+TEST(ModelWriter, NamesRowsThatAreNotFiniteAndRefusesATableThatChanges) {
+  const Scratchpad pad;
+  Floats row = {1, std::nanf("")};
+  ModelWriter model(ExportType::kInt8);
+  ASSERT_OK(model.AddTable("t", 2, [&](RowSource::Columns /*columns*/, ModelWriter::TakeRows take) {
+    return take(std::vector<int64_t>{7}, row);
+  }));
+  EXPECT_EQ(model.nonfinite_tensors(), std::vector<std::string>{"t.scales"});
+  row[1] = 2;
+  EXPECT_ERROR(model.Write(pad.Path("m"), {}), "changed while it was exported");
+  EXPECT_FALSE(std::filesystem::exists(pad.Path("m")));
 }
 
 TEST(OutputFile, AFullDiskIsAnError) {

@@ -87,9 +87,19 @@ class FaultyTrainer final : public ModelTrainer {
     return ModelTrainer::Save(run_.saves_to.empty() ? folder : loop::RunFolder{run_.saves_to},
                               record, in_background);
   }
-  absl::StatusOr<std::vector<SafeTensor>> Export() override {
+  absl::Status Export(ModelWriter& model) override {
     KVTRAIN_TRY(Reach("export"));
-    return ModelTrainer::Export();
+    KVTRAIN_TRY(ModelTrainer::Export(model));
+    run_.model.clear();
+    for (const Table& table : tables()) {
+      TableContents all = Must(Must(table.scan(SIZE_MAX)).next());
+      const uint64_t count = all.ids.size();
+      run_.model.push_back(
+          {table.name() + ".ids", {count}, std::vector<int64_t>(all.ids.begin(), all.ids.end())});
+      run_.model.push_back({table.name() + ".rows", {count, table.dim()}, std::move(all.rows)});
+    }
+    run_.model.insert(run_.model.end(), exported().begin(), exported().end());
+    return absl::OkStatus();
   }
   absl::StatusOr<bool> WantsToStop() override {
     return run_.stop_at_step && run_.step >= *run_.stop_at_step;
@@ -123,7 +133,6 @@ inline std::vector<WorkerRun> RunWorkers(std::vector<WorkerRun> runs, const Data
     FaultyTrainer trainer(options, data, *computes[kv.rank()], kv, run);
     const absl::StatusOr<loop::LoopResult> result = trainer.Run();
     run.status = result.status();
-    run.model = trainer.exported();
     run.stopped = result.ok() && result->stopped;
     if (result.ok() && !result->stopped) run.summary = nlohmann::json::parse(result->summary);
     if (!result.ok() && !absl::IsCancelled(run.status)) kv.abort(run.status);

@@ -12,6 +12,7 @@
 #include "kvstore/job/job_folder.h"
 #include "tools/cli/console.h"
 #include "tools/commands/commands.h"
+#include "tools/commands/export_flags.h"
 #include "worker/report/progress.h"
 
 #include <gflags/gflags.h>
@@ -110,7 +111,8 @@ absl::Status ExportCheckpoint(const fs::path& path) {
   if (fs::equivalent(fs::absolute(FLAGS_out, ignored).parent_path(), path, ignored)) {
     return Invalid("--out is inside the checkpoint");
   }
-  KVTRAIN_TRY(checkpoint::Export(path, FLAGS_out));
+  KVTRAIN_ASSIGN(const ExportType type, ReadExportType());
+  KVTRAIN_TRY(checkpoint::Export(path, FLAGS_out, type));
   PrintLine(absl::StrCat("exported ", path.string(), " to ", FLAGS_out));
   return absl::OkStatus();
 }
@@ -127,6 +129,8 @@ absl::Status RunCheckpoint(const Arguments& arguments) {
   }
   if (FLAGS_out.empty() == (verb == "export" || verb == "copy"))
     return Invalid("export and copy, and only they, need --out");
+  if (arguments.Has("export_dtype") && verb != "export")
+    return Invalid("only export takes --export-dtype");
   const std::string& given = arguments.positionals[1];
   if (const auto entry = blob::Stat(given); verb == "verify" && entry.ok() && !entry->is_folder) {
     return Within(given, VerifyModelFile(given));
@@ -142,7 +146,7 @@ Command CheckpointCommand() {
   return {"checkpoint",
           "Inspects, verifies, exports or copies a checkpoint, or the newest in a folder of them.",
           "inspect DIR, verify DIR|MODEL_FILE, export DIR --out FILE, or copy DIR --out NEW_DIR",
-          {"out"},
+          {"out", "export_dtype"},
           Command::Positionals::kTwo,
           RunCheckpoint};
 }

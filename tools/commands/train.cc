@@ -7,6 +7,7 @@
 #include "tools/cli/console.h"
 #include "tools/commands/commands.h"
 #include "tools/commands/data_flags.h"
+#include "tools/commands/export_flags.h"
 #include "tools/launch/run_as_worker.h"
 #include "tools/process/cores.h"
 #include "worker/data/load/load.h"
@@ -25,6 +26,7 @@ DEFINE_double(weight_decay, 0, "D: for all optimizers but ftrl (0, and 0.01 for 
 DEFINE_string(schedule, "", "NAME: cosine (the default for IDX) or constant");
 DEFINE_int32(embedding_dim, 16, "N: the factors of each id, for fm, deepfm and dlrm (16)");
 DEFINE_string(row_compression, "", "NAME: the compression of table rows (as --compression)");
+DEFINE_string(row_dtype, "fp32", "TYPE: how the servers store table rows: fp32 (default) or bf16");
 DEFINE_int64(min_count, 1, "N: store an id's row once this many steps have had it (1)");
 DEFINE_int64(ttl_steps, 0, "N: drop a row after this many steps without it");
 DEFINE_int64(max_rows, 0, "N: keep at most this many rows in each table, the most recent");
@@ -64,6 +66,9 @@ absl::StatusOr<TableOptions> ReadTableOptions(const Arguments& arguments,
     if (options.compression.type == Compression::Type::kTwoBit)
       return Invalid("--row-compression cannot be 2bit, which leaves rows whole; use 2bit-auto");
   }
+  if (FLAGS_row_dtype != "fp32" && FLAGS_row_dtype != "bf16")
+    return Invalid("--row-dtype: unknown type ", Quoted(FLAGS_row_dtype), "; use fp32 or bf16");
+  if (FLAGS_row_dtype == "bf16") options.dtype = DType::kBFloat16;
   KVTRAIN_TRY(CheckRange("min_count", FLAGS_min_count, 1, INT32_MAX));
   options.min_count = FLAGS_min_count;
   if (arguments.Has("ttl_steps"))
@@ -75,7 +80,8 @@ absl::StatusOr<TableOptions> ReadTableOptions(const Arguments& arguments,
 }
 
 absl::Status CheckHasTables(const Arguments& arguments, const Recipe& recipe) {
-  for (const char* flag : {"row_compression", "min_count", "ttl_steps", "max_rows"}) {
+  for (const char* flag :
+       {"row_compression", "row_dtype", "export_dtype", "min_count", "ttl_steps", "max_rows"}) {
     if (arguments.Has(flag) && !recipe.factors)
       return Invalid(Spelled(flag), " is for tables, and ", recipe.model, " has none");
   }
@@ -201,6 +207,7 @@ absl::Status RunTrain(const Arguments& arguments) {
   KVTRAIN_ASSIGN(request.data, ReadDataOptions(arguments, WantsCluster(arguments)));
   KVTRAIN_ASSIGN(options.compression, ReadCompression(arguments));
   KVTRAIN_ASSIGN(options.tables, ReadTableOptions(arguments, options.compression));
+  KVTRAIN_ASSIGN(options.export_type, ReadExportType());
   KVTRAIN_ASSIGN(options.folder, ReadRunFolder(arguments, settings));
   KVTRAIN_TRY(CheckDataExists(request.data));
   if (WantsCluster(arguments)) return RelaunchAsCluster(arguments, settings);
@@ -238,7 +245,7 @@ Command TrainCommand() {
            "momentum",       "weight_decay", "schedule",     "embedding_dim", "row_compression",
            "min_count",      "ttl_steps",    "max_rows",     "epochs",        "batch_size",
            "seed",           "device",       "force_nccl",   "threads",       "checkpoint_every",
-           "resume",         "init_from",    "overwrite"}),
+           "resume",         "init_from",    "overwrite",    "row_dtype",     "export_dtype"}),
       Command::Positionals::kNone,
       RunTrain};
 }

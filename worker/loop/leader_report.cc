@@ -95,7 +95,7 @@ absl::Status LeaderReport::OnStop(const Position& position) {
       config_.names.job_dir, config_.folder.path.string())));
 }
 
-absl::StatusOr<std::string> LeaderReport::Finish(std::span<const SafeTensor> model,
+absl::StatusOr<std::string> LeaderReport::Finish(const ModelWriter& model,
                                                  const EpochResult& exported, const Position& end,
                                                  const Stats& traffic) {
   absl::StatusOr<std::string> summary = reporter_->Finish(model, exported, end, traffic);

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -29,7 +28,7 @@ class LeaderReport {
   absl::Status OnEpoch(const Position& position, const EpochFigures& figures);
   absl::Status OnStop(const Position& position);
   // As Reporter::Finish. Only the leader may call it.
-  absl::StatusOr<std::string> Finish(std::span<const SafeTensor> model, const EpochResult& exported,
+  absl::StatusOr<std::string> Finish(const ModelWriter& model, const EpochResult& exported,
                                      const Position& end, const Stats& traffic);
 
  private:

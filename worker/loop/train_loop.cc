@@ -13,7 +13,6 @@
 #include "worker/loop/begin_run.h"
 #include "worker/loop/leader_report.h"
 #include "worker/loop/progress_tracker.h"
-#include "worker/report/finite_check.h"
 #include "worker/report/run_results.h"
 
 namespace kvtrain::loop {
@@ -266,15 +265,15 @@ class TrainLoop {
   // `checkpoint` is the number of the one that holds the same model, or 0.
   absl::Status WriteResults(const EpochResult& epoch, uint64_t checkpoint) {
     const std::string advice = config_.folder.ExportAdvice(checkpoint);
-    const absl::StatusOr<std::vector<SafeTensor>> model = trainable_.Export();
-    KVTRAIN_TRY(WithAdvice(model.status(), advice));
+    ModelWriter model(config_.export_type, [this] { store_.report_progress(); });
+    KVTRAIN_TRY(WithAdvice(trainable_.Export(model), advice));
     // No loss shows the last step's values, nor those of a row that is never read again.
-    for (const SafeTensor& tensor : *model) {
-      if (!AllFinite(tensor) && !config_.nonfinite_tensors.contains(tensor.name))
-        return Diverged(tensor.name + " is not finite after training");
+    for (const std::string& name : model.nonfinite_tensors()) {
+      if (!config_.nonfinite_tensors.contains(name))
+        return Diverged(name + " is not finite after training");
     }
     const absl::StatusOr<std::string> summary =
-        report_.Finish(*model, epoch, plan_.position, tracker_.TotalTraffic());
+        report_.Finish(model, epoch, plan_.position, tracker_.TotalTraffic());
     tracker_.result().summary = summary.value_or("");
     return WithAdvice(summary.status(), advice);
   }

@@ -28,6 +28,8 @@ struct LoopConfig {
   OptionNames names;
   // The exported tensors that may hold NaN or infinity, such as a mask. Any other is refused.
   std::set<std::string> nonfinite_tensors;
+  // Of the tables' rows.
+  ExportType export_type = ExportType::kFloat32;
 
   // These three are as in RunSpec.
   uint64_t checkpoint_every = 0;

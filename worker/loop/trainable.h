@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "kvstore/format/safetensors.h"
+#include "kvstore/checkpoint/model_writer.h"
 #include "worker/loop/plan.h"
 #include "worker/loop/run_folder.h"
 #include "worker/loop/run_record.h"
@@ -93,9 +93,9 @@ class Trainable {
   // Returns the checkpoint's record. Only for kInit may it have none, being another program's.
   virtual absl::StatusOr<std::optional<RunRecord>> Load(const std::filesystem::path& path,
                                                         LoadPurpose purpose) = 0;
-  // Returns views of the model's tensors, which live as long as this object. Only the leader gets
-  // this call.
-  virtual absl::StatusOr<std::vector<SafeTensor>> Export() = 0;
+  // Adds the model's tensors and tables, which must last as long as this object. Only the leader
+  // gets this call.
+  virtual absl::Status Export(ModelWriter& model) = 0;
 
   // Asked before each sync. One worker's wish makes all of them save and stop.
   virtual absl::StatusOr<bool> WantsToStop() = 0;

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "kvstore/base/status.h"
+#include "kvstore/format/row_export.h"
 
 namespace kvtrain {
 
@@ -45,7 +46,8 @@ absl::StatusOr<ModelDescription> ModelDescription::FromMetadata(const Metadata& 
   if (format == metadata.end() || !metadata.contains("model") || !metadata.contains("classes")) {
     return Invalid("it was not exported by `kvtrain train`");
   }
-  if (format->second != "1" && format->second != kModelFormat)
+  if (format->second != "1" && format->second != kModelFormat &&
+      format->second != kCompactModelFormat)
     return Invalid("it has format ", Quoted(format->second), ", which needs a newer kvtrain");
 
   ModelDescription description{metadata.at("model"), Json::parse(metadata.at("classes"))};

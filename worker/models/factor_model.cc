@@ -20,27 +20,10 @@ namespace {
 // A table, and its rows for the current batch. The backward pass overwrites them with their
 // gradients.
 struct BatchTable {
-  std::string name;
   Table table;
   size_t width;
   std::vector<float> rows;
 };
-
-// Exported ids are signed, which puts those from 2^63 up first.
-absl::Status ExportTable(BatchTable& source, std::vector<NamedTensor>& tensors) {
-  KVTRAIN_ASSIGN(TableContents table, source.table.contents());
-  std::vector<int64_t> ids(table.ids.begin(), table.ids.end());
-  const auto negative =
-      std::partition_point(ids.begin(), ids.end(), [](int64_t id) { return id >= 0; });
-  const ptrdiff_t moved_values = (negative - ids.begin()) * static_cast<ptrdiff_t>(source.width);
-  std::rotate(ids.begin(), negative, ids.end());
-  std::rotate(table.rows.begin(), table.rows.begin() + moved_values, table.rows.end());
-
-  const uint64_t count = ids.size();
-  tensors.insert(tensors.begin(), {source.name + ".ids", {count}, std::move(ids)});
-  tensors.push_back({source.name + ".rows", {count, source.width}, std::move(table.rows)});
-  return absl::OkStatus();
-}
 
 // A table's rows pass through the host, so that is also where the processors' parts of a batch are
 // concatenated.
@@ -62,7 +45,7 @@ class FactorModel final : public Model {
     if (plan_.dim > 0)
       KVTRAIN_TRY(DeclareTable(kFactorTable, plan_.dim, TableOptions::Init::kNormal));
     KVStore::Keys names;
-    for (const BatchTable& table : tables_) names.push_back(table.name);
+    for (const BatchTable& table : tables_) names.push_back(table.table.name());
     KVTRAIN_ASSIGN(collection_, context_.store.collection(names));
     KVTRAIN_TRY(dense_->Declare());
     return Refresh(/*exact=*/false);
@@ -115,11 +98,17 @@ class FactorModel final : public Model {
 
   absl::StatusOr<std::vector<NamedTensor>> Export() override {
     std::vector<NamedTensor> tensors;
-    for (BatchTable& table : tables_) KVTRAIN_TRY(ExportTable(table, tensors));
     for (const Parameter* parameter : networks_[0].parameters())
       tensors.push_back(Exported(*parameter));
     KVTRAIN_TRY(CheckDevices(context_.computes));
     return tensors;
+  }
+
+  std::vector<Table> Tables() const override {
+    std::vector<Table> tables;
+    tables.reserve(tables_.size());
+    for (const BatchTable& each : tables_) tables.push_back(each.table);
+    return tables;
   }
 
  private:
@@ -135,7 +124,7 @@ class FactorModel final : public Model {
     options.dim = width;
     options.init = init;
     KVTRAIN_ASSIGN(Table table, context_.store.table(name, options));
-    tables_.push_back({name, std::move(table), width});
+    tables_.push_back({std::move(table), width});
     return absl::OkStatus();
   }
 

@@ -69,8 +69,9 @@ class Model {
   virtual absl::Status Predict(const Dataset& data, std::span<const size_t> examples,
                                float* logits) = 0;
 
-  // The parameters, as of the last Refresh.
+  // The dense parameters, as of the last Refresh.
   virtual absl::StatusOr<std::vector<NamedTensor>> Export() = 0;
+  virtual std::vector<Table> Tables() const { return {}; }
 };
 
 // Returns the first error that any of the devices has had.

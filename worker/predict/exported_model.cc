@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "kvstore/base/status.h"
+#include "kvstore/blob/blob.h"
 #include "kvstore/format/model_checksums.h"
 #include "kvstore/job/job_folder.h"
 #include "worker/models/recipes.h"
@@ -13,10 +14,10 @@
 namespace kvtrain {
 
 absl::StatusOr<std::unique_ptr<ExportedModel>> ExportedModel::Open(const std::string& path) {
-  std::error_code ignored;
-  const std::string name = std::filesystem::is_directory(path, ignored)
-                               ? (std::filesystem::path(path) / job_folder::kModel).string()
-                               : path;
+  const absl::StatusOr<blob::Entry> found = blob::Stat(path);
+  const bool is_folder = found.ok() ? found->is_folder : blob::IsRemote(path);
+  const std::string name =
+      is_folder ? (std::filesystem::path(path) / job_folder::kModel).string() : path;
   const auto open = [&]() -> absl::StatusOr<std::unique_ptr<ExportedModel>> {
     KVTRAIN_ASSIGN(TensorFile file, TensorFile::Open(name));
     KVTRAIN_TRY(VerifyModel(file));

@@ -9,6 +9,7 @@
 #include "worker/models/factor_network.h"
 #include "worker/models/layers/layer_stack.h"
 #include "worker/models/recipes.h"
+#include "worker/predict/exported_table.h"
 
 namespace kvtrain {
 namespace {
@@ -20,34 +21,6 @@ absl::Status LoadParameter(const TensorFile& file, const Parameter& parameter) {
   parameter.values.Upload(values, parameter.values.size());
   return absl::OkStatus();
 }
-
-class ExportedTable {
- public:
-  absl::Status Load(const TensorFile& file, const std::string& name, size_t width) {
-    width_ = width;
-    KVTRAIN_ASSIGN(ids_, file.Ids(name + ".ids"));
-    KVTRAIN_ASSIGN(rows_, file.Floats(name + ".rows", {ids_.size(), width}));
-    return absl::OkStatus();
-  }
-
-  // An id that training never stored has zeros.
-  const float* LookUp(std::span<const uint64_t> ids) {
-    found_.assign(ids.size() * width_, 0);
-    for (size_t i = 0; i < ids.size(); ++i) {
-      const auto id = static_cast<int64_t>(ids[i]);
-      const auto index = std::lower_bound(ids_.begin(), ids_.end(), id);
-      if (index == ids_.end() || *index != id) continue;
-      std::copy_n(rows_ + (index - ids_.begin()) * width_, width_, &found_[i * width_]);
-    }
-    return found_.data();
-  }
-
- private:
-  std::span<const int64_t> ids_;
-  const float* rows_ = nullptr;
-  size_t width_ = 0;
-  std::vector<float> found_;
-};
 
 class FactorScorer final : public Scorer {
  public:

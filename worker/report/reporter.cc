@@ -76,7 +76,6 @@ Reporter::Reporter(std::filesystem::path folder, RunDescription run, const RunLe
     : folder_(std::move(folder)),
       run_(std::move(run)),
       length_(length),
-      store_(store),
       log_(std::move(log)),
       metrics_(std::move(metrics)),
       events_(std::move(events)),
@@ -127,12 +126,9 @@ absl::Status Reporter::OnEpoch(const EpochReport& report) {
   return Print(absl::StrFormat("%s  %.0f ex/s", line, ExamplesPerSecond(report)));
 }
 
-absl::StatusOr<std::string> Reporter::Finish(std::span<const SafeTensor> model,
-                                             const EpochResult& exported, const Position& end,
-                                             const Stats& traffic) {
-  run_.model_metadata.emplace("kvtrain_format", "1");
-  KVTRAIN_TRY(WriteSafetensors(folder_ / job_folder::kModel, model, run_.model_metadata,
-                               [this] { store_.report_progress(); }));
+absl::StatusOr<std::string> Reporter::Finish(const ModelWriter& model, const EpochResult& exported,
+                                             const Position& end, const Stats& traffic) {
+  KVTRAIN_TRY(model.Write(folder_ / job_folder::kModel, run_.model_metadata));
 
   Json summary = Figures({.train_loss = exported.train_loss,
                           .train_examples = end.examples,

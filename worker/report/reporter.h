@@ -4,12 +4,11 @@
 #include <map>
 #include <memory>
 #include <nlohmann/json.hpp>
-#include <span>
 #include <string>
 #include <vector>
 
 #include "kvstore/blob/output_file.h"
-#include "kvstore/format/safetensors.h"
+#include "kvstore/checkpoint/model_writer.h"
 #include "worker/metrics/figures.h"
 #include "worker/metrics/position.h"
 #include "worker/report/event_file.h"
@@ -43,7 +42,7 @@ class Reporter {
   absl::Status OnEpoch(const EpochReport& report);
   // Writes the model and then the summary, whose text it returns: a folder that has a summary is
   // complete. The model is that of the `exported` epoch of a run that came to `end`.
-  absl::StatusOr<std::string> Finish(std::span<const SafeTensor> model, const EpochResult& exported,
+  absl::StatusOr<std::string> Finish(const ModelWriter& model, const EpochResult& exported,
                                      const Position& end, const Stats& traffic);
   // Prints a line, and logs it.
   absl::Status Print(const std::string& line);
@@ -55,7 +54,6 @@ class Reporter {
   const std::filesystem::path folder_;
   RunDescription run_;
   const RunLength length_;
-  KVStore& store_;
   OutputFile log_;
   OutputFile metrics_;
   EventFile events_;

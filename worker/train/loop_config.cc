@@ -11,6 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "kvstore/base/status.h"
 #include "kvstore/job/compression_names.h"
+#include "kvstore/wire/key_layout.h"
 #include "worker/train/saved_run.h"
 
 namespace kvtrain {
@@ -78,6 +79,7 @@ absl::StatusOr<loop::RunSettings> SettingsOf(const TrainOptions& options, const 
         absl::StrFormat("%016x", HashOfArrays(0, recipe.network->text));
   } else if (recipe.factors) {
     settings.model["--embedding-dim"] = recipe.factors->dim;
+    settings.model["--row-dtype"] = NameOf(options.tables.dtype);
     settings.training["--row-compression"] = DescribeCompression(options.tables.compression);
     settings.training["--min-count"] = options.tables.min_count;
     settings.training["--ttl-steps"] = options.tables.ttl_steps.value_or(0);
@@ -141,6 +143,7 @@ absl::StatusOr<loop::LoopConfig> MakeLoopConfig(const TrainOptions& options, con
                           .length = options.length,
                           .settings = std::move(settings),
                           .description = DescribeRun(options, data, store),
+                          .export_type = options.export_type,
                           .checkpoint_every = options.checkpoint_every,
                           .sync_interval = options.sync_interval,
                           .min_save_interval = options.min_save_interval,

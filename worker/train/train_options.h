@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 
+#include "kvstore/format/row_export.h"
 #include "kvstore/options.h"
 #include "worker/loop/plan.h"
 #include "worker/loop/run_folder.h"
@@ -19,6 +20,7 @@ struct TrainOptions {
   size_t batch_size = 64;
   uint64_t seed = 0;
   TableOptions tables = {};
+  ExportType export_type = ExportType::kFloat32;
   // Fetches each batch's rows during the batch before. Results do not depend on it.
   bool prefetches = true;
 

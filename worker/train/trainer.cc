@@ -148,17 +148,16 @@ absl::StatusOr<std::optional<loop::RunRecord>> ModelTrainer::InitFrom(
   return run->record;
 }
 
-absl::StatusOr<std::vector<SafeTensor>> ModelTrainer::Export() try {
+absl::Status ModelTrainer::Export(ModelWriter& model) try {
   KVTRAIN_TRY(model_->Refresh(/*exact=*/true));
   KVTRAIN_ASSIGN(exported_, model_->Export());
-  std::vector<SafeTensor> views;
-  views.reserve(exported_.size());
+  for (const Table& table : tables()) KVTRAIN_TRY(model.AddTable(table));
   for (const auto& [name, shape, values] : exported_) {
-    views.push_back(
+    KVTRAIN_TRY(model.AddTensor(
         {name, std::holds_alternative<std::vector<float>>(values) ? "F32" : "I64", shape,
-         std::visit([](const auto& vector) { return std::as_bytes(std::span(vector)); }, values)});
+         std::visit([](const auto& vector) { return std::as_bytes(std::span(vector)); }, values)}));
   }
-  return views;
+  return absl::OkStatus();
 } catch (const std::bad_alloc&) {
   return absl::ResourceExhaustedError("the model does not fit in this worker's memory");
 }

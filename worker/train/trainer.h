@@ -25,8 +25,9 @@ class ModelTrainer : public loop::Trainable {
   // Runs the loop. All workers call it with the same options and data, also restarted ones.
   absl::StatusOr<loop::LoopResult> Run();
 
-  // The tensors of the last Export.
+  // The dense tensors of the last Export, and the tables.
   const std::vector<NamedTensor>& exported() const { return exported_; }
+  std::vector<Table> tables() const { return model_->Tables(); }
 
   absl::Status SetUp() override;
   absl::Status OnBegin() override { return statistics_->PublishFirst(); }
@@ -42,7 +43,7 @@ class ModelTrainer : public loop::Trainable {
   absl::StatusOr<loop::RunRecord> ReadRecord(const std::filesystem::path& checkpoints) override;
   absl::StatusOr<std::optional<loop::RunRecord>> Load(const std::filesystem::path& path,
                                                       loop::LoadPurpose purpose) override;
-  absl::StatusOr<std::vector<SafeTensor>> Export() override;
+  absl::Status Export(ModelWriter& model) override;
   absl::StatusOr<bool> WantsToStop() override;
   void Warn(const std::string& warning) override { options_.on_warning(warning); }
 

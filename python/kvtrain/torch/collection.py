@@ -6,10 +6,12 @@ from typing import Any
 import torch
 
 from kvtrain import optim
-from kvtrain.keys import name_of
+from kvtrain.keys import Key, name_of
 from kvtrain.store import KVStore
 from kvtrain.torch.features import Feature, bags, is_jagged, jagged, sequence
+from kvtrain.torch.pretrained import open_pretrained
 from kvtrain.torch.table_module import TableModule, check_mode, never_compiled
+from kvtrain.values import Value
 
 
 class _Collection(TableModule):
@@ -43,6 +45,14 @@ class _Collection(TableModule):
     def prefetch(self, features: Any) -> None:
         """Starts to fetch the rows for a later call with the same `features`, if one comes."""
         self._prefetch(list(self._parse(features).values()))
+
+    def load_pretrained(
+        self, table: Key, source: Value, ids: Value | None = None, *, tensor: str | None = None
+    ) -> bool:
+        """Gives one of the tables its first rows, as `Embedding.load_pretrained` does."""
+        if (name := name_of(table)) not in self.tables:
+            raise KeyError(f"the collection has no table {name!r}")
+        return self._load_pretrained(name, open_pretrained(name, source, ids, tensor))
 
     def extra_repr(self) -> str:
         return repr({name: table.dim for name, table in self.tables.items()})
@@ -84,6 +94,12 @@ class EmbeddingCollection(_Collection):
     Its method `prefetch(features)` starts to fetch the rows of a later call, and returns at once.
     Call it with the next batch before this one's `step`. In a synchronous store, results have the
     same bits as without it.
+
+    Its method `load_pretrained(table, source, ids=None, *, tensor=None)` gives a table its first
+    rows, a few megabytes at a time. Every worker calls it. `source` is a matrix, such as a tensor
+    or a `numpy.memmap`, or the path of a safetensors file, in which `tensor` names the matrix.
+    `ids` has an id for each row; by default they are an exported table's own, or else 0, 1, ... In
+    a restarted worker, and once `resume` has found a checkpoint, it does nothing and returns False.
 
     Args:
         kv: The store, from `kvtrain.create`.

@@ -1,6 +1,6 @@
 """Modules whose rows live in one table on the servers."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -9,8 +9,12 @@ from kvtrain.keys import Key, name_of
 from kvtrain.store import KVStore
 from kvtrain.table import Table
 from kvtrain.torch.features import bags, sequence
+from kvtrain.torch.pretrained import open_pretrained
 from kvtrain.torch.table_copy import TableCopy
 from kvtrain.torch.table_module import TableModule, check_mode, never_compiled
+from kvtrain.values import Value
+
+_Module = TypeVar("_Module", bound="_OneTable")
 
 
 class _OneTable(TableModule):
@@ -36,6 +40,44 @@ class _OneTable(TableModule):
             **table_options,
         )
         self.embedding_dim = dim
+
+    @classmethod
+    def from_pretrained(
+        cls: type[_Module],
+        kv: KVStore,
+        name: Key,
+        source: Value,
+        ids: Value | None = None,
+        *,
+        tensor: str | None = None,
+        freeze: bool = True,
+        **options: Any,
+    ) -> _Module:
+        """Makes a module as wide as the rows of `source`, and calls its `load_pretrained`.
+
+        As in torch, it is frozen unless `freeze` is false. `options` go to the constructor.
+        """
+        rows = open_pretrained(name_of(name), source, ids, tensor)
+        module = cls(kv, name, rows.dim, **options)
+        module._load_pretrained(module.name, rows)
+        return module.requires_grad_(not freeze)
+
+    def load_pretrained(
+        self, source: Value, ids: Value | None = None, *, tensor: str | None = None
+    ) -> bool:
+        """Gives the table its first rows, a few megabytes at a time. Every worker calls it.
+
+        It never rewinds a job: in a restarted worker, and once `resume` has found a checkpoint, it
+        does nothing and returns False.
+
+        Args:
+            source: A matrix of any floating-point type, such as a tensor or a `numpy.memmap`, or
+                the path of a safetensors file.
+            ids: An id for each row. By default they are an exported table's own, or else 0, 1, ...
+            tensor: The matrix's name in the file. By default it is the exported table of the same
+                name, or else the file's only matrix.
+        """
+        return self._load_pretrained(self.name, open_pretrained(self.name, source, ids, tensor))
 
     @property
     def table(self) -> Table | TableCopy:
@@ -64,6 +106,11 @@ class Embedding(_OneTable):
     `max_state_dict_bytes`, which is 1 GiB. Its method `prefetch(input)` is as an
     `EmbeddingCollection`'s.
 
+    Its method `load_pretrained(source, ids=None, *, tensor=None)` streams a matrix or a safetensors
+    file into the table, as an `EmbeddingCollection`'s does. The class method
+    `from_pretrained(kv, name, source, ids=None, *, tensor=None, freeze=True, **options)` makes a
+    module of that width and loads it.
+
     Args:
         kv: The store, from `kvtrain.create`.
         name: The table's key in the store.
@@ -72,7 +119,7 @@ class Embedding(_OneTable):
             for the module's parameter group.
         padding_idx: An id whose row is zeros, and is never trained or stored.
         max_norm: Rows that are looked up are scaled down to this norm, of order `norm_type`.
-        table_options: More arguments of `KVStore.table`, such as `compression` and `max_rows`.
+        table_options: More arguments of `KVStore.table`, such as `dtype` and `max_rows`.
     """
 
     @never_compiled

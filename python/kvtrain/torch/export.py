@@ -7,7 +7,10 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
+from kvtrain import _core
+from kvtrain.table import Table
 from kvtrain.torch.names import plain_name
+from kvtrain.torch.table_copy import TableCopy
 from kvtrain.torch.table_entries import tables_left_out
 from kvtrain.torch.table_module import TableModule
 
@@ -30,7 +33,6 @@ _TYPE_NAMES = {
     torch.complex64: "C64",
 }
 
-
 _TYPES = {name: dtype for dtype, name in _TYPE_NAMES.items()}
 
 
@@ -38,24 +40,29 @@ def is_exportable(value: Any) -> bool:
     return getattr(value, "dtype", None) in _TYPE_NAMES and not value.is_sparse
 
 
-def check_exportable(model: torch.nn.Module) -> None:
+def check_exportable(model: torch.nn.Module, export_dtype: str = "fp32") -> None:
     for name, value in _local_state(model).items():
         if not is_exportable(value):
             raise TypeError(f"{name!r} in the model's state_dict is nothing that safetensors holds")
+    if export_dtype not in ("fp32", "bf16", "int8"):
+        raise ValueError(f'export_dtype must be "fp32", "bf16" or "int8", not {export_dtype!r}')
+    if export_dtype != "fp32" and not _served_tables(model):
+        raise ValueError("export_dtype is for tables, and the model has none")
 
 
-def export(model: torch.nn.Module) -> list[Exported]:
-    """The uncompiled model's `state_dict`, with tables under their own names. Wide types lead."""
+def export(model: torch.nn.Module) -> tuple[list[Exported], list[_core.Table]]:
+    """The uncompiled model's `state_dict`, and apart from it the tables that the servers hold."""
     tensors = _local_state(model)
-    for module in model.modules():
-        for name, table in module.tables.items() if isinstance(module, TableModule) else ():
+    for name, table in _tables(model).items():
+        if not isinstance(table, Table):
             contents = table.contents()
             tensors[f"{name}.ids"] = torch.from_numpy(contents.ids)
             tensors[f"{name}.rows"] = torch.from_numpy(contents.rows)
-    return [
+    exported = [
         (name, _TYPE_NAMES[tensor.dtype], tuple(tensor.shape), _bytes_of(tensor))
-        for name, tensor in sorted(tensors.items(), key=lambda item: -item[1].element_size())
+        for name, tensor in tensors.items()
     ]
+    return exported, _served_tables(model)
 
 
 def as_entry(tensor: torch.Tensor) -> dict[str, Any]:
@@ -70,6 +77,17 @@ def from_entry(entry: dict[str, Any]) -> torch.Tensor:
         raw = np.frombuffer(base64.b64decode(entry["base64"]), np.uint8)
         tensor.view(-1).view(torch.uint8).numpy()[:] = raw
     return tensor
+
+
+def _tables(model: torch.nn.Module) -> dict[str, Table | TableCopy]:
+    """By name. A table that the servers hold takes the place of a frozen copy of it."""
+    modules = [module for module in model.modules() if isinstance(module, TableModule)]
+    modules.sort(key=lambda module: module.kv is not None)
+    return {name: table for module in modules for name, table in module.tables.items()}
+
+
+def _served_tables(model: torch.nn.Module) -> list[_core.Table]:
+    return [table._native for table in _tables(model).values() if isinstance(table, Table)]
 
 
 def _local_state(model: torch.nn.Module) -> dict[str, Any]:

@@ -1,21 +1,28 @@
 """A table's rows at one moment, in this process's memory."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import numpy.typing as npt
 import torch
 
 from kvtrain import _core
-from kvtrain.table import Table
+from kvtrain.arguments import whole_number
+from kvtrain.table import RowBatch, Table
 from kvtrain.torch.features import TableIds
-from kvtrain.values import RowSparse
+from kvtrain.values import RowSparse, Value, as_ids, to_numpy
 
 
 class TableCopy:
     """Reads as the table did when it was copied. It needs no store, and can be pickled."""
 
+    # Pickles of release 0.1 lack it.
+    dtype = "fp32"
+
     def __init__(self, table: Table) -> None:
         self.name = table.name
         self.dim = table.dim
+        self.dtype = table.dtype
         options = table._options
         # With min_count, a row that is not stored reads as zeros.
         self._init = options.init.name if options.min_count == 1 else "zeros"
@@ -38,7 +45,36 @@ class TableCopy:
 
     def replace(self, ids: torch.Tensor, rows: torch.Tensor) -> None:
         self._ids, order = ids.sort()
-        self._rows = rows[order]
+        self._rows = self._as_stored(rows[order])
+
+    def assign(self, ids: Value, rows: Value) -> None:
+        given = self._signed(ids)
+        values = torch.tensor(to_numpy(rows), dtype=torch.float32)
+        if values.shape != (shape := (*given.shape, self.dim)):
+            raise ValueError(f"the rows have shape {tuple(values.shape)}, not {shape}")
+        if len(given.unique()) < given.numel():
+            raise ValueError("an id is given twice")
+        self.delete(given)
+        self.replace(
+            torch.cat([self._ids, given.reshape(-1)]),
+            torch.cat([self._rows, values.reshape(-1, self.dim)]),
+        )
+
+    def delete(self, ids: Value) -> None:
+        kept = ~torch.isin(self._ids, self._signed(ids))
+        self._ids, self._rows = self._ids[kept], self._rows[kept]
+
+    def contains(self, ids: Value) -> npt.NDArray[np.bool_]:
+        return torch.isin(self._signed(ids), self._ids).numpy()
+
+    def scan(self, batch_size: int = 65536) -> Iterator[RowBatch]:
+        size = whole_number("batch_size", batch_size, least=1, most=2**63)
+        ids, rows = self._ids.numpy(), self._rows.numpy()
+        starts = range(0, len(ids), size)
+        return ((ids[i : i + size].copy(), rows[i : i + size].copy()) for i in starts)
+
+    def __contains__(self, id: int) -> bool:
+        return bool(self.contains(id))
 
     def __len__(self) -> int:
         return len(self._ids)
@@ -46,7 +82,13 @@ class TableCopy:
     def _first_rows(self, ids: torch.Tensor) -> torch.Tensor:
         init, bits = _core.RowInit[self._init], ids.numpy().view(np.uint64)
         rows = _core.first_rows(self.name, self.dim, init, self._init_scale, self._seed, bits)
-        return torch.from_numpy(rows).view(len(ids), self.dim)
+        return self._as_stored(torch.from_numpy(rows).view(len(ids), self.dim))
+
+    def _as_stored(self, rows: torch.Tensor) -> torch.Tensor:
+        return rows.bfloat16().float() if self.dtype == "bf16" else rows
+
+    def _signed(self, ids: Value) -> torch.Tensor:
+        return torch.tensor(as_ids(ids, f"table {self.name!r}").view(np.int64))
 
 
 class CopiedLookup:

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 
 from kvtrain.tensors import check_dense
@@ -28,13 +29,14 @@ def are_tables_left_out() -> bool:
 
 
 def find(own: Mapping[str, Any], path: str, table: str) -> tuple[list[str], Mapping[str, Any]]:
-    """The keys of a table's ids and rows, and the state dict to look for them in."""
-    keys = [path + "ids", path + "rows"]
-    if not any(key in own for key in keys):
-        whole, exported = _whole_state_dict(), [f"{table}.ids", f"{table}.rows"]
-        if all(key in whole for key in exported):
-            return exported, whole
-    return keys, own
+    """The keys of a table's ids, rows and any scales, and the state dict to look for them in."""
+    source = own
+    if path + "ids" not in own and path + "rows" not in own:
+        whole = _whole_state_dict()
+        if f"{table}.ids" in whole and f"{table}.rows" in whole:
+            path, source = f"{table}.", whole
+    is_int8 = getattr(source.get(path + "rows"), "dtype", None) in (torch.int8, np.int8)
+    return [path + "ids", path + "rows", *([path + "scales"] if is_int8 else [])], source
 
 
 def _whole_state_dict() -> Mapping[str, Any]:
@@ -49,8 +51,8 @@ def _whole_state_dict() -> Mapping[str, Any]:
     return frame.f_locals["state_dict"] if frame else {}
 
 
-def checked(ids: Any, rows: Any, dim: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """As int64 and float32, on the host."""
+def checked(dim: int, ids: Any, rows: Any, scales: Any = None) -> tuple[torch.Tensor, torch.Tensor]:
+    """As int64 and float32, on the host. An export's int8 rows have a scale each."""
     for what, each in (("ids", ids), ("rows", rows)):
         if isinstance(each, torch.Tensor):
             check_dense(each, f"a table's {what}")
@@ -62,4 +64,9 @@ def checked(ids: Any, rows: Any, dim: int) -> tuple[torch.Tensor, torch.Tensor]:
     ids = ids.view(torch.int64) if ids.dtype == torch.uint64 else ids.long()
     if len(ids.unique()) < len(ids):
         raise ValueError("it has an id twice")
-    return ids, rows.float()
+    if scales is None:
+        return ids, rows.float()
+    scales = torch.as_tensor(scales).cpu().float()
+    if scales.shape != ids.shape:
+        raise ValueError(f"its scales have shape {tuple(scales.shape)}, not {tuple(ids.shape)}")
+    return ids, rows * scales[:, None]

@@ -13,10 +13,12 @@ from kvtrain.errors import ClosedError
 from kvtrain.store import KVStore
 from kvtrain.table import Table
 from kvtrain.torch import table_entries
+from kvtrain.torch.collectives import Collectives
 from kvtrain.torch.features import Feature, TableIds, host_ids
 from kvtrain.torch.lookups import Lookup, RowGradient, to_device_of
 from kvtrain.torch.placeholder import new_placeholder
 from kvtrain.torch.pooling import pool
+from kvtrain.torch.pretrained import PretrainedRows
 from kvtrain.torch.table_copy import CollectionCopy, TableCopy
 from kvtrain.values import RowSparse
 
@@ -139,6 +141,18 @@ class TableModule(torch.nn.Module):
     def _padding(self) -> int | None:
         return None if self.padding_idx is None else int(self.padding_idx) % 2**64
 
+    def _load_pretrained(self, name: str, rows: PretrainedRows) -> bool:
+        table, kv = self.tables[name], self.kv
+        if rows.dim != table.dim:
+            raise ValueError(f"table {name!r} has rows of {table.dim} values, not {rows.dim}")
+        if kv is None:
+            rows.assign_to(table, self._padding(), kv)
+        elif kv._has_resumed or kv._awaits_admission:
+            return False
+        else:
+            Collectives(kv).write_once(lambda: rows.assign_to(table, self._padding(), kv))
+        return True
+
     def _prefetch(self, features: list[Feature]) -> None:
         if self.kv is None:
             return
@@ -260,7 +274,7 @@ class TableModule(torch.nn.Module):
                 missing_keys.extend(absent)
                 continue
             try:
-                contents[name] = table_entries.checked(found[keys[0]], found[keys[1]], table.dim)
+                contents[name] = table_entries.checked(table.dim, *(found[key] for key in keys))
             except ValueError as error:
                 error_msgs.append(f"{keys[1]} cannot be loaded: {error}")
         try:

@@ -16,7 +16,7 @@ RowReads::RowReads(Disk& disk, StoredRows rows, Disk::Snapshot snapshot, std::ve
       found_(batch_.size()),
       unread_(batch_.size()) {
   // One thread reads its ids one after another.
-  constexpr size_t kIdsPerTask = 16;
+  static constexpr size_t kIdsPerTask = 16;
   batch_.touched.resize(batch_.size());
   batch_.rows.resize(batch_.size() * rows_.row_bytes);
   for (size_t first = 0; first < found_.size(); first += kIdsPerTask) {

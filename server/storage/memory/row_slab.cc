@@ -1,4 +1,4 @@
-#include "server/storage/row_slab.h"
+#include "server/storage/memory/row_slab.h"
 
 #include <algorithm>
 #include <bit>

@@ -72,7 +72,8 @@ void SlabImage::List() {
     });
   }
   std::ranges::sort(places_, {}, &Place::id);
-  places_.erase(std::ranges::unique(places_, {}, &Place::id).begin(), places_.end());
+  const auto same_id = [](const Place& a, const Place& b) { return a.id == b.id; };
+  places_.erase(std::unique(places_.begin(), places_.end(), same_id), places_.end());
 }
 
 void SlabImage::Read(size_t first, Columns columns, RowBatch& batch) {

@@ -146,7 +146,7 @@ class TorchTrainable:
     def load_best(self, checkpoint: Path) -> None:
         self._kv.load(checkpoint, strict=False)
 
-    def export(self) -> list[Exported]:
+    def export(self) -> tuple[list[Exported], list[_core.Table]]:
         return export(self._model)
 
     def close_reader(self) -> None:
