@@ -22,12 +22,22 @@ constexpr size_t kPageBytes = 4096;
 constexpr size_t kPagesAtOnce = 8;
 constexpr size_t kRunBytes = 128;
 
+// An Intel core prefetches each page by itself, so it reads several side by side faster than one
+// after another. On AMD's Zen 3 that order makes a copy over four times as slow.
+bool PrefersPagesSideBySide() {
+#if HWY_ARCH_X86
+  return __builtin_cpu_is("intel") != 0;
+#else
+  return false;
+#endif
+}
+
 // Calls body(offset) for the vectors of `step` bytes from `first` on, in whole groups of pages, and
-// returns where those end. A core prefetches each page by itself, so it reads several side by side
-// faster than one after another.
+// returns where those end. Where that order is not faster, it leaves all of them to the caller.
 template <typename Body>
 HWY_INLINE size_t ForEachVectorAcrossPages(size_t first, size_t end, size_t step,
                                            const Body& body) {
+  if (!PrefersPagesSideBySide()) return first;
   const size_t run = std::max(step, kRunBytes);
   for (; first + kPagesAtOnce * kPageBytes <= end; first += kPagesAtOnce * kPageBytes) {
     for (size_t offset = first; offset < first + kPageBytes; offset += run) {
