@@ -1,5 +1,11 @@
 #include "kvstore/membership/server_dialers.h"
 
+#include <algorithm>
+#include <chrono>
+#include <thread>
+
+#include "kvstore/transport/address.h"
+
 namespace kvtrain {
 
 ServerDialers::ServerDialers(Network& network, const Assignment& assignment)
@@ -18,11 +24,20 @@ void ServerDialers::OnMembership(const proto::Membership& membership) {
   }
 }
 
+// A listener gives a connection to the I/O thread that has fewest, but counts one only once its
+// thread has taken it up. Connections that came in one burst would so all get the same thread.
+void ServerDialers::Dial(size_t link) {
+  constexpr std::chrono::microseconds kGap(1000);
+  constexpr std::chrono::microseconds kAllGaps = 64 * kGap;
+  Peer& peer = peers_[link];
+  peer.dialer.emplace(network_.data, peer.address, /*max_waiting=*/0, link % queues_);
+  if (queues_ == 1 || peer.dialer->shares_memory() || IsInProcess(peer.address)) return;
+  std::this_thread::sleep_for(std::min(kGap, kAllGaps / std::ssize(peers_)));
+}
+
 void ServerDialers::Send(size_t link, const Message& message, bool silent) {
   Peer& peer = peers_[link];
-  if (!peer.dialer) {
-    peer.dialer.emplace(network_.data, peer.address, /*max_waiting=*/0, link % queues_);
-  }
+  if (!peer.dialer) Dial(link);
   if (silent) peer.dialer->Refresh();
   peer.dialer->Send(message);
 }

@@ -45,6 +45,8 @@ class ServerDialers {
     std::optional<Dialer> dialer;
   };
 
+  void Dial(size_t link);
+
   Network& network_;
   const size_t queues_;
   std::vector<Peer> peers_;
