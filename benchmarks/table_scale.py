@@ -44,13 +44,15 @@ def main() -> None:
     gradients = np.ones((flags.request, DIM), np.float32)
     random = np.random.default_rng(0)
     requests = flags.ids // flags.request
-    seconds = []
+    empty = sum(map(resident_bytes, pids))
+    seconds, growth = [], []
     for request in range(1, requests + 1):
         ids = random.integers(2**63, size=flags.request)
         start = time.perf_counter()
         table.push(ids, gradients)
         rows = len(table)
         seconds.append(time.perf_counter() - start)
+        growth.append((sum(map(resident_bytes, pids)) - empty) / rows)
         if request % max(1, requests // 10) == 0:
             memory = [resident_bytes(pid) for pid in pids]
             print(
@@ -58,6 +60,11 @@ def main() -> None:
                 f"{sum(memory) / 1e6:6.0f} MB, {sum(memory) / rows:.1f} bytes a row, "
                 f"servers {max(memory) / min(memory) - 1:.2%} apart"
             )
+    later = growth[requests // 10 :]
+    print(
+        f"from a tenth of the ids on, a row adds {min(later):.1f} to {max(later):.1f} bytes to "
+        f"the empty servers' {empty / 1e6:.0f} MB"
+    )
     median, rare, slowest = 1000 * np.quantile(seconds, [0.5, 0.999, 1])
     print(f"a request: median {median:.1f} ms, 99.9% {rare:.1f} ms, slowest {slowest:.1f} ms")
 
