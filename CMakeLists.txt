@@ -8,6 +8,7 @@ option(KVTRAIN_FUZZERS "Build the libFuzzer targets (needs Clang)" OFF)
 include(GNUInstallDirs)
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Arrow.cmake)
 include(cmake/Cuda.cmake)
 
 # Lowest layer first: a folder may use only those above it in this list.

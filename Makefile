@@ -7,8 +7,8 @@ PIP := $(VENV)/bin/pip --disable-pip-version-check
 # compiler as the presets do, so that ccache has most of it already.
 PIP_BUILD := --no-build-isolation --no-deps -Cbuild-dir=build/python \
   -Ccmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON -Ccmake.define.CMAKE_CXX_COMPILER=$${CXX:-c++}
-# NVIDIA's libraries come from their own wheels, or from the host.
-NOT_CARRIED := $(foreach library,libcu* libnccl* libnv*,--exclude '$(library)')
+# NVIDIA's libraries and Arrow come from their own wheels, or from the host.
+NOT_CARRIED := $(foreach library,libarrow* libcu* libnccl* libnv*,--exclude '$(library)')
 
 # Lets ccache match files across build folders and checkouts.
 export CCACHE_BASEDIR := $(CURDIR)
@@ -16,7 +16,7 @@ export CCACHE_NOHASHDIR := 1
 
 .PHONY: build demo python wheel docs test test-cluster test-large bench gpu-bundle sanitize lint format clean
 
-build:
+build: $(VENV)/arrow.installed
 	@scripts/install-packages.sh build
 	cmake --preset release
 	cmake --build --preset release --target kvtrain
@@ -48,16 +48,21 @@ wheel: $(VENV)/wheel.installed
 docs: $(VENV)/check.installed
 	$(VENV)/bin/python scripts/api_reference.py
 
-test: build python wheel
+# Installs the S3 server that the tests start.
+build/seaweedfs/bin/weed: scripts/install_s3_server.py | $(VENV)/conda.installed
+	$(VENV)/bin/python scripts/install_s3_server.py build/seaweedfs
+	touch $@
+
+test: build python wheel build/seaweedfs/bin/weed
 	cmake --build --preset release
 	ctest --preset release
 	$(VENV)/bin/pytest
 
-test-cluster: build wheel
+test-cluster: build wheel build/seaweedfs/bin/weed
 	tests/cluster/install.sh
 	cmake --build --preset release --target counting_worker
 	rm -rf build/image
-	scripts/install-wheel.sh build/image
+	scripts/install-wheel.sh build/image s3
 	tests/cluster/run.sh
 
 test-large: build

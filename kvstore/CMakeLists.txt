@@ -3,8 +3,12 @@ kvtrain_library(kvstore
     base/arena.cc
     base/exit_status.cc
     base/id_merger.cc
+    blob/aws_settings.cc
     blob/blob.cc
+    blob/bucket.cc
     blob/folder_lock.cc
+    blob/lease.cc
+    blob/log_file.cc
     blob/output_file.cc
     checkpoint/chain.cc
     checkpoint/checkpoint_group.cc
@@ -91,8 +95,12 @@ kvtrain_library(kvstore
   PRIVATE kvtrain::proto absl::btree absl::cleanup absl::flat_hash_map absl::node_hash_map
           absl::str_format absl::strings absl::time $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
           PkgConfig::glog PkgConfig::openssl PkgConfig::sodium PkgConfig::xxhash PkgConfig::zmq
-          Threads::Threads)
+          Threads::Threads ${CMAKE_DL_LIBS})
 target_include_directories(kvtrain_kvstore SYSTEM PUBLIC $<BUILD_INTERFACE:${CPPZMQ_INCLUDE_DIR}>)
+
+if(KVTRAIN_ARROW_DIR)
+  add_subdirectory(blob)
+endif()
 
 # For the roles, which also use the headers in the subfolders.
 add_library(kvtrain_internals INTERFACE)

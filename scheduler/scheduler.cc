@@ -1,11 +1,11 @@
 #include "scheduler/scheduler.h"
 
 #include <array>
-#include <filesystem>
 #include <utility>
 
 #include "kvstore/base/status.h"
 #include "kvstore/base/ticker.h"
+#include "kvstore/blob/blob.h"
 #include "kvstore/membership/member.h"
 #include "scheduler/state_file.h"
 
@@ -61,8 +61,7 @@ absl::Status Scheduler::Run() {
     if (!awaited.empty() && awaited != reported) options_.on_warning("waiting for " + awaited);
     reported = awaited;
   }
-  std::error_code ignored;
-  std::filesystem::remove(options_.state_file, ignored);
+  if (!options_.state_file.empty()) blob::Remove(options_.state_file).IgnoreError();
   return *core.outcome();
 }
 
@@ -73,8 +72,7 @@ void Scheduler::SaveAndSend(SchedulerCore& core) {
     // The job can go on without the file. But a stale file must go, or a restarted scheduler would
     // reuse epochs.
     if (!saved.ok()) {
-      std::error_code ignored;
-      std::filesystem::remove(options_.state_file, ignored);
+      blob::Remove(options_.state_file).IgnoreError();
       options_.on_warning(
           absl::StrCat(saved.message(), "; the job will not survive the loss of its scheduler"));
     }

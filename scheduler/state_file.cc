@@ -2,14 +2,9 @@
 
 #include <xxhash.h>
 
-#include <filesystem>
-#include <fstream>
-#include <iterator>
-#include <string_view>
-
 #include "kernels/portable.h"
 #include "kvstore/base/status.h"
-#include "kvstore/blob/output_file.h"
+#include "kvstore/blob/blob.h"
 #include "kvstore/blob/read_start.h"
 
 namespace kvtrain {
@@ -45,19 +40,19 @@ absl::StatusOr<proto::SchedulerState> ParseState(const std::string& bytes, const
 }  // namespace
 
 absl::Status WriteStateFile(const std::string& path, const proto::SchedulerState& state) {
-  const std::string bytes = state.SerializeAsString();
+  std::string bytes = state.SerializeAsString();
   const uint64_t hash = XXH3_64bits(bytes.data(), bytes.size());
-  return OutputFile::Replace(
-      path, {{std::string_view(bytes), {reinterpret_cast<const char*>(&hash), sizeof(hash)}}});
+  return blob::Write(path, bytes.append(reinterpret_cast<const char*>(&hash), sizeof(hash)));
 }
 
 absl::StatusOr<std::optional<proto::SchedulerState>> ReadStateFile(const std::string& path,
                                                                    const JobShape& shape) {
-  if (!std::filesystem::exists(path)) return std::nullopt;
-  std::ifstream file(path, std::ios::binary);
+  const absl::StatusOr<std::string> bytes = blob::Read(path);
+  if (absl::IsNotFound(bytes.status())) return std::nullopt;
+  // A store that is out of reach says nothing of the file.
+  if (!bytes.ok() && blob::IsRemote(path)) return bytes.status();
   absl::StatusOr<proto::SchedulerState> state =
-      file ? ParseState({std::istreambuf_iterator<char>(file), {}}, shape)
-           : Invalid("it cannot be read");
+      bytes.ok() ? ParseState(*bytes, shape) : Invalid("it cannot be read");
   if (state.ok()) return *std::move(state);
   return Invalid("the scheduler cannot go on from ", path, ": ", state.status().message(),
                  "; to start a new job, remove the file");

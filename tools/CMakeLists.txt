@@ -24,6 +24,7 @@ add_executable(kvtrain
   commands/train.cc
   http/http_server.cc
   launch/job_folder_lock.cc
+  launch/job_logs.cc
   launch/job_process.cc
   launch/launch_flags.cc
   launch/launcher.cc
@@ -50,3 +51,6 @@ add_executable(kvtrain
 target_compile_definitions(kvtrain PRIVATE KVTRAIN_VERSION="${PROJECT_VERSION}")
 target_link_libraries(kvtrain PRIVATE kvtrain::embedded kvtrain::worker absl::time gflags
                                       PkgConfig::httplib PkgConfig::prometheus PkgConfig::sodium)
+if(TARGET kvtrain_s3)
+  add_dependencies(kvtrain kvtrain_s3)
+endif()

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "kvstore/base/status.h"
+#include "kvstore/blob/bucket.h"
 #include "kvstore/blob/output_file.h"
 
 namespace kvtrain::blob {
@@ -97,6 +98,10 @@ fs::path Absolute(const fs::path& path) {
 }
 
 absl::StatusOr<Entry> Stat(const fs::path& path) {
+  if (IsRemote(path)) {
+    KVTRAIN_ASSIGN(Bucket* const bucket, BucketOf(path));
+    return bucket->Stat(Absolute(path));
+  }
   std::error_code error;
   const fs::file_status status = fs::status(path, error);
   if (error == std::errc::not_a_directory) {
@@ -114,6 +119,10 @@ absl::StatusOr<bool> Exists(const fs::path& path) {
 }
 
 absl::StatusOr<std::shared_ptr<const Reader>> OpenReader(const fs::path& path) {
+  if (IsRemote(path)) {
+    KVTRAIN_ASSIGN(Bucket* const bucket, BucketOf(path));
+    return bucket->OpenReader(Absolute(path));
+  }
   std::error_code error;
   const uint64_t size = fs::file_size(path, error);
   if (error) return FileError("read", path, error);
@@ -122,7 +131,11 @@ absl::StatusOr<std::shared_ptr<const Reader>> OpenReader(const fs::path& path) {
   return std::make_shared<FileReader>(path, descriptor, size);
 }
 
-absl::StatusOr<std::unique_ptr<Writer>> OpenWriter(const fs::path& path, uint64_t /*bytes*/) {
+absl::StatusOr<std::unique_ptr<Writer>> OpenWriter(const fs::path& path, uint64_t bytes) {
+  if (IsRemote(path)) {
+    KVTRAIN_ASSIGN(Bucket* const bucket, BucketOf(path));
+    return bucket->OpenWriter(Absolute(path), bytes);
+  }
   fs::path temporary = path.string() + ".kvtrain-partial";
   KVTRAIN_ASSIGN(OutputFile file, OutputFile::Open(temporary, OutputFile::Mode::kTruncate));
   return std::make_unique<FileWriter>(path, std::move(temporary), std::move(file));
@@ -142,6 +155,10 @@ absl::Status Write(const fs::path& path, std::string_view bytes) {
 }
 
 absl::StatusOr<std::vector<Entry>> List(const fs::path& folder) {
+  if (IsRemote(folder)) {
+    KVTRAIN_ASSIGN(Bucket* const bucket, BucketOf(folder));
+    return bucket->List(Absolute(folder));
+  }
   std::vector<Entry> entries;
   std::error_code error;
   std::error_code ignored;
@@ -155,12 +172,20 @@ absl::StatusOr<std::vector<Entry>> List(const fs::path& folder) {
 }
 
 absl::Status Remove(const fs::path& file) {
+  if (IsRemote(file)) {
+    KVTRAIN_ASSIGN(Bucket* const bucket, BucketOf(file));
+    return bucket->Remove(Absolute(file));
+  }
   std::error_code error;
   fs::remove(file, error);
   return error ? FileError("remove", file, error) : absl::OkStatus();
 }
 
 absl::Status RemoveFolder(const fs::path& folder) {
+  if (IsRemote(folder)) {
+    KVTRAIN_ASSIGN(Bucket* const bucket, BucketOf(folder));
+    return bucket->RemoveFolder(Absolute(folder));
+  }
   std::error_code error;
   fs::remove_all(folder, error);
   return error ? FileError("remove", folder, error) : absl::OkStatus();

@@ -12,8 +12,11 @@
 #include <set>
 #include <thread>
 
+#include "absl/strings/match.h"
 #include "kvstore/base/status.h"
 #include "kvstore/base/time.h"
+#include "kvstore/blob/blob.h"
+#include "kvstore/blob/lease.h"
 
 namespace kvtrain {
 namespace {
@@ -66,6 +69,17 @@ uint64_t NewJobId() {
 
 absl::StatusOr<std::unique_ptr<FolderLock>> FolderLock::Take(const std::filesystem::path& folder,
                                                              uint64_t job, Holder holder) {
+  if (blob::IsRemote(folder)) {
+    std::unique_ptr<FolderLock> lock(new FolderLock(blob::Absolute(folder)));
+    KVTRAIN_ASSIGN(lock->lease_, blob::Lease::Take(lock->path_, job, holder == Holder::kScheduler));
+    if (lock->lease_) return lock;
+    return Invalid("another job is running in ", lock->path_.string());
+  }
+  // A job would otherwise leave its results in a local folder with a name such as "gs:".
+  if (const std::string first = folder.empty() ? "" : *folder.begin();
+      first.ends_with(':') && absl::StartsWith(folder.native(), first + "//")) {
+    return Invalid("cannot use ", first, "// paths; a folder is local, or s3://BUCKET/PREFIX");
+  }
   std::error_code error;
   const std::filesystem::path path = std::filesystem::absolute(folder / kFolderLockFile, error);
   std::random_device entropy;
@@ -118,6 +132,7 @@ bool FolderLock::TryLock(uint64_t job, Holder holder) const {
 }
 
 bool FolderLock::IsIntact() const {
+  if (lease_) return lease_->IsHeld();
   struct stat held {};
   struct stat named {};
   return fstat(descriptor_, &held) == 0 && stat(path_.c_str(), &named) == 0 &&

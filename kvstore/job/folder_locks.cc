@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "kvstore/base/status.h"
+#include "kvstore/blob/blob.h"
 
 namespace kvtrain {
 namespace {
@@ -12,6 +13,7 @@ constexpr size_t kMaxRecentFolders = 32;
 
 // One spelling for each folder.
 std::filesystem::path CanonicalFolder(const std::filesystem::path& folder) {
+  if (blob::IsRemote(folder)) return blob::Absolute(folder);
   std::error_code ignored;
   return std::filesystem::weakly_canonical(std::filesystem::absolute(folder, ignored), ignored) /
          "";

@@ -55,6 +55,11 @@ absl::Status CheckPrivate(const std::string& path, const struct stat& info, mode
 }  // namespace
 
 absl::StatusOr<std::string> PrivateSecret() {
+  KVTRAIN_ASSIGN(const std::string path, PrivateSecretFile());
+  return ReadSecretFile(path);
+}
+
+absl::StatusOr<std::string> PrivateSecretFile() {
   // TMPDIR is not used, since it may differ between the processes of a job.
   std::vector<std::string> folders = {absl::StrCat("/tmp/kvtrain-", geteuid())};
   if (const std::string home = OwnHome(); !home.empty()) {
@@ -66,11 +71,11 @@ absl::StatusOr<std::string> PrivateSecret() {
     // In /tmp, anyone could have put a link there.
     if ((folder == folders.back() ? lstat : stat)(folder.c_str(), &info) != 0) continue;
     KVTRAIN_TRY(CheckPrivate(folder, info, S_IWGRP | S_IWOTH));
-    const std::string path = folder + "/secret";
+    std::string path = folder + "/secret";
     if (stat(path.c_str(), &info) != 0) MakeSecretFile(path);
     if (stat(path.c_str(), &info) != 0) continue;
     KVTRAIN_TRY(CheckPrivate(path, info, S_IRWXG | S_IRWXO));
-    return ReadSecretFile(path);
+    return path;
   }
   return Invalid("cannot make a secret for the job in a home folder or in ", folders.back(),
                  "; set KVTRAIN_SECRET");

@@ -10,5 +10,7 @@ namespace kvtrain {
 // is stored in ~/.kvtrain/secret or, without a usable home folder, in /tmp/kvtrain-UID/secret.
 // Returns an error if another user could read or replace it.
 absl::StatusOr<std::string> PrivateSecret();
+// The path of that file.
+absl::StatusOr<std::string> PrivateSecretFile();
 
 }  // namespace kvtrain

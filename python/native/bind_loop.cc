@@ -14,6 +14,7 @@
 #include <utility>
 #include <vector>
 
+#include "kvstore/blob/blob.h"
 #include "kvstore/checkpoint/folder.h"
 #include "kvstore/job/job_folder.h"
 #include "python/native/bindings.h"
@@ -81,6 +82,11 @@ std::optional<std::string> RunLoop(const std::shared_ptr<Store>& store, const st
   return result->summary;
 }
 
+// pathlib drops one of the slashes of s3://.
+std::filesystem::path AsTyped(const std::filesystem::path& path) {
+  return blob::IsRemote(path) ? blob::Absolute(path) : path;
+}
+
 void BindRunFolder(nb::module_& module) {
   using loop::RunFolder;
   using Path = std::filesystem::path;
@@ -89,8 +95,12 @@ void BindRunFolder(nb::module_& module) {
           "__init__",
           [](RunFolder* self, const Path& path, bool overwrite, bool resume,
              const std::optional<Path>& init_from, int keep) {
-            new (self) RunFolder{path,   /*follows_leader=*/true,    overwrite,
-                                 resume, init_from.value_or(Path()), keep};
+            new (self) RunFolder{AsTyped(path),
+                                 /*follows_leader=*/true,
+                                 overwrite,
+                                 resume,
+                                 AsTyped(init_from.value_or(Path())),
+                                 keep};
           },
           nb::arg("path"), nb::arg("overwrite"), nb::arg("resume"), nb::arg("init_from").none(),
           nb::arg("keep"))
@@ -104,7 +114,7 @@ void BindRunFolder(nb::module_& module) {
       .def_ro("keep", &RunFolder::keep);
   module.def("new_job_dir", job_folder::NewName);
   module.def("read_extra", [](const Path& checkpoints) {
-    return CallForValue([&] { return ReadExtra(checkpoints, /*rank=*/0); });
+    return CallForValue([&] { return ReadExtra(AsTyped(checkpoints), /*rank=*/0); });
   });
 }
 

@@ -4,7 +4,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from hosts import ROOT, TRAINING, Host, eventually, make_network, run
+from hosts import HEAD, ROOT, TRAINING, Host, eventually, make_network, run
+from s3_server import S3Server
 
 SSHD_CONFIG = """
 HostKey {folder}/host
@@ -31,6 +32,8 @@ def network():
     os.mkdir("/run/bin")
     for program in ("bin/kvtrain", "tests/counting_worker"):
         shutil.copy(ROOT / "build/release" / program, "/run/bin")
+    os.mkdir("/run/lib")
+    shutil.copy(ROOT / "build/release/lib/libkvtrain_s3.so", "/run/lib")
 
 
 @pytest.fixture(scope="session")
@@ -58,6 +61,12 @@ def hosts(tmp_path_factory):
 def hostfile(hosts, tmp_path):
     (tmp_path / "hosts").write_text("# The test hosts.\nash\nroot@birch\n\ncedar:2222\n")
     return tmp_path / "hosts"
+
+
+@pytest.fixture(scope="session")
+def s3(network, tmp_path_factory):
+    with S3Server(tmp_path_factory.mktemp("s3"), HEAD) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

@@ -25,6 +25,13 @@ def test_its_steps_are_those_that_the_tests_run():
     ]
 
 
+def test_the_installed_wheel_reaches_object_storage(s3):
+    s3.put("s3://bucket/image/data.libsvm", b"1 1:1\n0 2:1\n" * 100)
+    flags = ("--train=s3://bucket/image/data.libsvm", "--job-dir=s3://bucket/image/run")
+    run(INSTALLED / "bin/kvtrain", "train", *flags, "--epochs=1", env=s3.env)
+    assert "model.safetensors" in s3.keys("s3://bucket/image/run")
+
+
 def test_the_installed_wheel_runs_every_role_from_one_script_and_ps_lites_variables():
     env = {
         "DMLC_PS_ROOT_URI": "127.0.0.1",

@@ -57,6 +57,7 @@ def test_options_reach_the_pods_and_words_stay_words(plane):
         "servers": {"count": 2, "antiAffinity": "preferred", "args": ["--server-memory=8GB"]},
         "networkPolicy": {"metricsFrom": peers},
     }
+    values["servers"]["disk"] = {"emptyDir": {"sizeLimit": "1Gi"}}
     install(plane, "options", values)
     specs = {pod["spec"]["hostname"]: pod["spec"] for pod in await_pods(plane, "options", 4)}
     (worker,) = specs["options-worker-0"]["containers"]
@@ -64,6 +65,8 @@ def test_options_reach_the_pods_and_words_stay_words(plane):
     assert worker["resources"]["limits"] == {"nvidia.com/gpu": "2"}
     server = specs["options-server-1"]
     assert server["containers"][0]["command"][-1] == "--server-memory=8GB"
+    assert "--server-disk=/srv/rows" in server["containers"][0]["command"]
+    assert {"name": "rows", "emptyDir": {"sizeLimit": "1Gi"}} in server["volumes"]
     assert server["affinity"]["podAntiAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"]
     policy = plane.call("/apis/networking.k8s.io/v1/namespaces/options/networkpolicies/options")
     assert policy["spec"]["ingress"][1]["from"] == peers
@@ -72,6 +75,17 @@ def test_options_reach_the_pods_and_words_stay_words(plane):
     before = plane.call(secret)["data"]
     plane.run("helm", "upgrade", "options", CHART, "-n", "options", "--reuse-values")
     assert plane.call(secret)["data"] == before
+
+
+def test_a_job_in_object_storage_has_no_volume(plane):
+    storage = {"url": "s3://bucket/jobs/", "envSecret": "aws"}
+    install(plane, "objects", {"storage": storage, "serviceAccountName": "default"})
+    for pod in await_pods(plane, "objects", 6):
+        (container,) = pod["spec"]["containers"]
+        assert {"name": "KVTRAIN_JOB_DIR", "value": "s3://bucket/jobs/objects"} in container["env"]
+        assert container["envFrom"] == [{"secretRef": {"name": "aws"}}]
+        assert not any("persistentVolumeClaim" in volume for volume in pod["spec"]["volumes"])
+    assert plane.call("/api/v1/namespaces/objects/persistentvolumeclaims")["items"] == []
 
 
 @pytest.mark.parametrize("value", ["servers.count=1", "workers.cuont=3", "job.minWorkers=9"])

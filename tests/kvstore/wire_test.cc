@@ -1,8 +1,13 @@
+#include <cstdlib>
+
+#include "kvstore/blob/aws_settings.h"
+#include "kvstore/blob/blob.h"
 #include "kvstore/transport/address.h"
 #include "kvstore/wire/key_layout.h"
 #include "kvstore/wire/request_specs.h"
 #include "tests/support/checks.h"
 #include "tests/support/cores.h"
+#include "tests/support/files.h"
 
 namespace kvtrain {
 namespace {
@@ -93,6 +98,53 @@ TEST(Address, IsParsedAndAdvertised) {
   EXPECT_EQ(Advertised("127.0.0.1:7", "name"), "name:7");
   EXPECT_EQ(Advertised("127.0.0.1:7", "name:8"), "name:8");
   EXPECT_EQ(Advertised("127.0.0.1:7", "::1"), "[::1]:7");
+}
+
+TEST(Address, OfAnObjectHasOneSpelling) {
+  for (const char* url : {"s3://b/x/y", "s3:/b/x/y", "s3://b//x/./z/../y/"}) {
+    EXPECT_EQ(blob::Absolute(url).native(), "s3://b/x/y");
+  }
+  EXPECT_EQ(blob::Absolute("s3://b/").native(), "s3://b");
+  EXPECT_FALSE(blob::IsRemote("s3/b"));
+}
+
+TEST(Address, OfAnObjectStoreComesFromTheVariablesAndThenTheProfile) {
+  const Scratchpad pad;
+  const std::string config = pad.Write("config",
+                                       "[default]\r\n"
+                                       "endpoint_url = http://default # ours\r\n"
+                                       "; endpoint_url = http://comment\r\n"
+                                       "[profile  aws]\n"
+                                       "s3 =\n"
+                                       "  max_attempts = none\n"
+                                       "[profile lab]\n"
+                                       "endpoint_url=http://lab\n"
+                                       "services = lab\n"
+                                       "max_attempts = 3\n"
+                                       "[services lab]\n"
+                                       "s3 =\n"
+                                       "  endpoint_url = http://lab-s3\n"
+                                       "sts =\n"
+                                       "  endpoint_url = http://lab-sts\n");
+  const auto unset = [] {
+    for (const char* name : {"AWS_CONFIG_FILE", "AWS_DEFAULT_PROFILE", "AWS_PROFILE",
+                             "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_MAX_ATTEMPTS"}) {
+      unsetenv(name);
+    }
+  };
+  const auto with = [](const char* name, const std::string& value) {
+    setenv(name, value.c_str(), 1);
+    return blob::ReadAwsSettings();
+  };
+  unset();
+  EXPECT_EQ(Must(with("AWS_CONFIG_FILE", config)).endpoint, "http://default");
+  EXPECT_EQ(Must(with("AWS_PROFILE", "aws")).endpoint, "");
+  EXPECT_EQ(Must(with("AWS_PROFILE", "lab")).endpoint, "http://lab-s3");
+  EXPECT_EQ(Must(with("AWS_PROFILE", "lab")).max_attempts, 3);
+  EXPECT_EQ(Must(with("AWS_ENDPOINT_URL", "http://any")).endpoint, "http://any");
+  EXPECT_EQ(Must(with("AWS_ENDPOINT_URL_S3", "http://s3")).endpoint, "http://s3");
+  EXPECT_ERROR(with("AWS_MAX_ATTEMPTS", "0"), "AWS_MAX_ATTEMPTS must be");
+  unset();
 }
 
 }  // namespace

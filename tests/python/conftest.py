@@ -3,17 +3,37 @@ import sys
 
 import pytest
 from jobs import ROOT, run
+from s3_server import S3Server
 
 import kvtrain
 
 # Each of a test's workers is a thread or a process of its own.
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
 @pytest.fixture
 def kv():
     with kvtrain.create("local", timeout=20) as store:
         yield store
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    with S3Server(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture
+def s3(s3_server, monkeypatch):
+    """The server, with a new prefix as its `url`. The environment leads to it and nowhere else."""
+    for name in list(os.environ):
+        if name.startswith("AWS_") or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    for name, value in s3_server.env.items():
+        monkeypatch.setenv(name, value)
+    s3_server.next_url()
+    return s3_server
 
 
 @pytest.fixture(scope="session")

@@ -43,6 +43,15 @@ def test_the_installed_wheel_trains_and_launches_an_example(environment, tmp_pat
     assert run("kvtrain", "train", check=False, **alone).returncode == 2
 
 
+def test_the_wheel_leaves_arrow_to_its_extra(wheel, environment, s3):
+    names = zipfile.ZipFile(wheel).namelist()
+    assert "kvtrain/lib/libkvtrain_s3.so" in names
+    assert not [name for name in names if "arrow" in name]
+    result = run(environment / "bin/kvtrain", "train", "--train", s3.url, check=False)
+    assert result.returncode == 2
+    assert "pip install 'kvtrain[s3]'" in result.stderr
+
+
 def test_the_stubs_describe_the_native_module():
     def public(names):
         return {name for name in names if not name.startswith("_")}

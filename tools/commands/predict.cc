@@ -1,8 +1,11 @@
 #include <unistd.h>
 
+#include <algorithm>
 #include <filesystem>
+#include <functional>
 
 #include "kvstore/base/status.h"
+#include "kvstore/blob/blob.h"
 #include "kvstore/blob/output_file.h"
 #include "tools/cli/console.h"
 #include "tools/cli/job_flags.h"
@@ -22,27 +25,46 @@ namespace {
 
 namespace fs = std::filesystem;
 
+absl::Status PredictInto(const std::function<absl::Status(std::string_view)>& write,
+                         const ExportedModel& model) {
+  return PredictFiles(model,
+                      {FLAGS_data, FLAGS_keep, FLAGS_columns, FLAGS_delimiter, FLAGS_decimal,
+                       FLAGS_encoding, FLAGS_allow_unknown},
+                      write, PrintWarning);
+}
+
 absl::Status PredictInto(OutputFile& file, const ExportedModel& model) {
-  return PredictFiles(
-      model,
-      {FLAGS_data, FLAGS_keep, FLAGS_columns, FLAGS_delimiter, FLAGS_decimal, FLAGS_encoding,
-       FLAGS_allow_unknown},
-      [&](std::string_view text) { return file.Write(text); }, PrintWarning);
+  return PredictInto([&](std::string_view text) { return file.Write(text); }, model);
+}
+
+absl::Status CheckIsNoInput(const fs::path& output, const ExportedModel& model) {
+  const auto is_output = [&](const fs::path& path) {
+    std::error_code ignored;
+    return blob::IsRemote(path) ? blob::Absolute(path) == blob::Absolute(output)
+                                : fs::equivalent(path, output, ignored);
+  };
+  if (is_output(model.path())) return Invalid("--output is the model itself");
+  KVTRAIN_ASSIGN(const std::vector<std::string> inputs, ListFiles(FLAGS_data));
+  if (std::ranges::any_of(inputs, is_output))
+    return Invalid("--output is one of the files of --data");
+  return absl::OkStatus();
+}
+
+absl::Status PredictIntoObject(const fs::path& url, const ExportedModel& model) {
+  KVTRAIN_ASSIGN(const std::unique_ptr<blob::Writer> object, blob::OpenWriter(url, /*bytes=*/0));
+  KVTRAIN_TRY(PredictInto([&](std::string_view text) { return object->Append(text); }, model));
+  return object->Commit();
 }
 
 // The output appears only when it is complete, and an earlier file survives a failure.
 absl::Status PredictIntoFile(fs::path path, const ExportedModel& model) {
+  KVTRAIN_TRY(CheckIsNoInput(path, model));
+  if (blob::IsRemote(path)) return PredictIntoObject(path, model);
   std::error_code error;
   // A link such as /dev/stdout stands for a file that is open already, and must not be replaced.
   const bool is_open = path.native().starts_with("/dev/") || path.native().starts_with("/proc/");
   if (!is_open && fs::is_regular_file(path, error) && fs::is_symlink(path, error))
     path = fs::canonical(path, error);
-  if (fs::equivalent(model.path(), path, error)) return Invalid("--output is the model itself");
-  KVTRAIN_ASSIGN(const std::vector<std::string> inputs, ListFiles(FLAGS_data));
-  for (const std::string& input : inputs) {
-    if (fs::equivalent(input, path, error))
-      return Invalid("--output is one of the files of --data");
-  }
   if (fs::is_directory(path, error))
     return Invalid("cannot write ", path.string(), ": it is a folder");
   const bool in_place = fs::is_other(path, error) || fs::is_symlink(path, error);

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "kvstore/base/status.h"
+#include "kvstore/blob/blob.h"
 #include "kvstore/blob/folder_lock.h"
 #include "kvstore/job/job_folder.h"
 #include "kvstore/transport/address.h"
@@ -37,9 +38,11 @@ void RaiseDescriptorLimit() {
 
 // A launcher that sets the job's id also makes sure that the job has one scheduler at a time. Then
 // the scheduler's lock is not exclusive, since that of a dead host could keep its successor out.
+// In a remote folder the launcher's and the workers' leases are enough.
 absl::StatusOr<std::unique_ptr<FolderLock>> LockJobFolder(const Environment& settings,
                                                           uint64_t job) {
-  if (settings.job_dir.empty()) return nullptr;
+  if (settings.job_dir.empty() || (settings.job_id && blob::IsRemote(settings.job_dir)))
+    return nullptr;
   return FolderLock::Take(
       settings.job_dir, job,
       settings.job_id ? FolderLock::Holder::kAny : FolderLock::Holder::kScheduler);
@@ -142,7 +145,7 @@ Command ServerCommand() {
           "Runs one server, which holds parameters and applies the optimizer.",
           "--scheduler HOST:PORT [FLAGS]",
           {"scheduler", "rank", "bind", "port", "advertise", "insecure", "job_dir", "timeout",
-           "server_memory", "server_threads", "metrics_port", "grace", "transport"},
+           "server_memory", "server_disk", "server_threads", "metrics_port", "grace", "transport"},
           Command::Positionals::kNone,
           RunServer};
 }

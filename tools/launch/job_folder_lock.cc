@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 #include <cerrno>
 #include <cstdlib>
@@ -9,7 +10,9 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "kvstore/base/status.h"
+#include "kvstore/blob/blob.h"
 #include "kvstore/job/job_folder.h"
+#include "kvstore/job/private_secret.h"
 #include "kvstore/transport/security.h"
 #include "scheduler/state_file.h"
 
@@ -29,57 +32,72 @@ absl::Status WriteSynced(const fs::path& path, int flags, mode_t mode, const std
   return Invalid("cannot write ", path.string(), ": ", std::strerror(errno));
 }
 
-void RemoveFile(const fs::path& path) {
+void RemoveFile(const fs::path& path) { blob::Remove(path).IgnoreError(); }
+
+// A launcher that was killed has left its token and its secret. Any other secret file in a local
+// folder is the user's.
+void RemoveLeftSecret(const fs::path& folder) {
   std::error_code ignored;
-  fs::remove(path, ignored);
+  const char* given = std::getenv("KVTRAIN_SECRET_FILE");
+  const absl::StatusOr<std::string> secret = StoredSecretFile(folder);
+  if (secret.ok() && (blob::IsRemote(folder) || fs::exists(folder / kTokenFile, ignored)) &&
+      (given == nullptr || !fs::equivalent(given, *secret, ignored))) {
+    RemoveFile(*secret);
+  }
 }
 
 }  // namespace
 
+absl::StatusOr<std::string> StoredSecretFile(const std::string& job_dir) {
+  if (!blob::IsRemote(job_dir)) return (fs::path(job_dir) / kSecretFile).string();
+  KVTRAIN_ASSIGN(const std::string beside, PrivateSecretFile());
+  const std::string url = blob::Absolute(job_dir);
+  return absl::StrCat(beside, "-", absl::Hex(XXH3_64bits(url.data(), url.size())));
+}
+
 absl::StatusOr<std::unique_ptr<JobFolderLock>> JobFolderLock::Take(const std::string& job_dir) {
   std::unique_ptr<JobFolderLock> folder_lock(new JobFolderLock);
-  std::error_code error;
-  if (job_dir.empty()) {
-    std::string path = fs::temp_directory_path(error) / "kvtrain-XXXXXX";
+  folder_lock->folder_ = job_dir;
+  if (!job_dir.empty()) {
+    KVTRAIN_ASSIGN(folder_lock->lock_, FolderLock::Take(job_dir, folder_lock->job_));
+    RemoveLeftSecret(job_dir);
+    folder_lock->token_ = NewSecret();
+    const std::string file = folder_lock->token_file();
+    KVTRAIN_TRY(blob::IsRemote(file)
+                    ? blob::Write(file, folder_lock->token_)
+                    : WriteSynced(file, O_TRUNC | O_NOFOLLOW, 0666, folder_lock->token_));
+  }
+  if (job_dir.empty() || blob::IsRemote(job_dir)) {
+    std::error_code ignored;
+    std::string path = fs::temp_directory_path(ignored) / "kvtrain-XXXXXX";
     if (mkdtemp(path.data()) == nullptr) {
       return Invalid("cannot make ", path, ": ", std::strerror(errno));
     }
-    folder_lock->folder_ = path;
-    folder_lock->is_temporary_ = true;
-    return folder_lock;
+    folder_lock->temporary_ = path;
   }
-
-  folder_lock->folder_ = job_dir;
-  KVTRAIN_ASSIGN(folder_lock->lock_, FolderLock::Take(job_dir, folder_lock->job_));
-  // A launcher that was killed has left its token and its secret. Any other secret file is the
-  // user's.
-  const char* given = std::getenv("KVTRAIN_SECRET_FILE");
-  const fs::path secret = folder_lock->folder_ / kSecretFile;
-  if (fs::exists(folder_lock->token_file(), error) &&
-      (given == nullptr || !fs::equivalent(given, secret, error))) {
-    RemoveFile(secret);
-  }
-  folder_lock->token_ = NewSecret();
-  KVTRAIN_TRY(
-      WriteSynced(folder_lock->token_file(), O_TRUNC | O_NOFOLLOW, 0666, folder_lock->token_));
   folder_lock->RemoveSchedulerFiles();
   return folder_lock;
 }
 
 JobFolderLock::~JobFolderLock() {
-  std::error_code ignored;
-  if (is_temporary_) fs::remove_all(folder_, ignored);
-  if (!lock_) return;
-  if (stored_secret_) RemoveFile(folder_ / kSecretFile);
-  RemoveFile(token_file());
+  if (!temporary_.empty()) blob::RemoveFolder(temporary_).IgnoreError();
+  if (!stored_secret_.empty()) RemoveFile(stored_secret_);
+  if (lock_) RemoveFile(token_file());
 }
 
-std::string JobFolderLock::token_file() const { return is_temporary_ ? "" : folder_ / kTokenFile; }
+std::string JobFolderLock::state_file() const {
+  return (temporary_.empty() ? folder_ : temporary_) / kSchedulerStateFile;
+}
+
+std::string JobFolderLock::token_file() const {
+  return folder_.empty() ? "" : folder_ / kTokenFile;
+}
 
 absl::Status JobFolderLock::StoreSecret(const std::string& secret) {
-  if (is_temporary_) return absl::OkStatus();
-  KVTRAIN_TRY(WriteSynced(folder_ / kSecretFile, O_EXCL, 0600, secret + "\n"));
-  stored_secret_ = true;
+  if (folder_.empty()) return absl::OkStatus();
+  KVTRAIN_ASSIGN(const std::string file, StoredSecretFile(folder_));
+  KVTRAIN_TRY(WriteSynced(file, O_EXCL, 0600, secret + "\n"));
+  stored_secret_ = file;
   return absl::OkStatus();
 }
 

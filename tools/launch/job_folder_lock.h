@@ -13,9 +13,13 @@ namespace kvtrain {
 constexpr const char* kSchedulerStateFile = "scheduler.state";
 constexpr const char* kSecretFile = "job.secret";
 
+// Where a launcher keeps the secret that it made for a job. That of a remote folder stays on the
+// launcher's host, beside the user's private secret.
+absl::StatusOr<std::string> StoredSecretFile(const std::string& job_dir);
+
 // A launcher's lock on the job's folder, and the files that it keeps there while the job runs. A
-// job without a folder gets a temporary one. The scheduler locks the folder too, but that lock ends
-// each time that the scheduler dies.
+// job without a local folder gets a temporary one. The scheduler locks the folder too, but that
+// lock ends each time that the scheduler dies.
 class JobFolderLock {
  public:
   // Returns an error if another job is running in the folder. Removes the files that a dead job
@@ -27,7 +31,8 @@ class JobFolderLock {
 
   // The job id under which the folder is locked. The job's scheduler must be given it.
   uint64_t job() const { return job_; }
-  std::string state_file() const { return folder_ / kSchedulerStateFile; }
+  // It is always local, since the scheduler runs on the launcher's host.
+  std::string state_file() const;
   // This file holds the random token(), by which another host checks that it sees the same folder.
   std::string token_file() const;
   const std::string& token() const { return token_; }
@@ -41,9 +46,11 @@ class JobFolderLock {
   JobFolderLock() = default;
 
   const uint64_t job_ = NewJobId();
+  // Empty for a job without a folder.
   std::filesystem::path folder_;
-  bool is_temporary_ = false;
-  bool stored_secret_ = false;
+  // Empty if `folder_` is local.
+  std::filesystem::path temporary_;
+  std::string stored_secret_;
   std::unique_ptr<FolderLock> lock_;
   std::string token_;
 };

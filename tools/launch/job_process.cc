@@ -3,13 +3,13 @@
 #include <sys/wait.h>
 
 #include <algorithm>
-#include <filesystem>
+#include <cstdlib>
+#include <cstring>
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "kvstore/base/status.h"
-#include "kvstore/job/job_folder.h"
 #include "kvstore/wire/message.h"
 #include "tools/cli/console.h"
 #include "tools/launch/remote/agent_protocol.h"
@@ -47,18 +47,21 @@ JobProcess::JobProcess(const RoleSpec& role, Context& context)
       role_(role.role),
       host_(role.host),
       name_(role_ == proto::ROLE_SCHEDULER ? "scheduler"
-                                           : absl::StrCat(RoleName(role_), " ", role.rank)) {}
+                                           : absl::StrCat(RoleName(role_), " ", role.rank)) {
+  for (const std::string name : {"KVTRAIN_SECRET", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"}) {
+    const auto given = role.environment.find(name);
+    const char* secret =
+        given == role.environment.end() ? std::getenv(name.c_str()) : given->second.c_str();
+    if (secret != nullptr && std::strlen(secret) >= kMinHiddenSecretLength) {
+      hidden_.emplace_back(secret, "<secret>");
+    }
+  }
+}
 
 absl::StatusOr<std::unique_ptr<JobProcess>> JobProcess::Start(const RoleSpec& role,
                                                               Context& context) {
-  const LaunchOptions& options = context.options;
   std::unique_ptr<JobProcess> process(new JobProcess(role, context));
-  if (!options.job_dir.empty()) {
-    const std::string file = absl::StrReplaceAll(process->name_, {{" ", "-"}}) + ".log";
-    KVTRAIN_ASSIGN(process->log_, OutputFile::Open(std::filesystem::path(options.job_dir) /
-                                                       job_folder::kLogs / file,
-                                                   OutputFile::Mode::kAppend));
-  }
+  KVTRAIN_TRY(context.logs.Open(process->name_));
   KVTRAIN_ASSIGN(process->child_, context.group->Spawn(process->ToProcessSpec(role)));
   if (role.host == nullptr) {
     process->pid_ = process->child_;
@@ -108,16 +111,8 @@ void JobProcess::OnAgentReport(const proto::AgentReport& report) {
 
 void JobProcess::OnLine(std::string line, bool is_stderr) {
   // A worker's script may well print its environment.
-  if (const std::string& secret = context_.options.secret;
-      secret.size() >= kMinHiddenSecretLength) {
-    absl::StrReplaceAll({{secret, "<secret>"}}, &line);
-  }
-  if (log_) {
-    if (const absl::Status logged = log_->Write(line + "\n"); !logged.ok()) {
-      PrintWarning(std::string(logged.message()));
-      log_.reset();
-    }
-  }
+  absl::StrReplaceAll(hidden_, &line);
+  context_.logs.WriteLine(name_, line);
   if (is_stderr) last_errors_.emplace_back(absl::StripSuffix(line, "\r"));
   if (last_errors_.size() > kLastLines) last_errors_.pop_front();
 

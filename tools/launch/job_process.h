@@ -6,9 +6,10 @@
 #include <set>
 #include <string>
 #include <utility>
+#include <vector>
 
-#include "kvstore/blob/output_file.h"
 #include "proto/agent.pb.h"
+#include "tools/launch/job_logs.h"
 #include "tools/launch/role_spec.h"
 #include "tools/process/process_group.h"
 #include "tools/process/process_tree.h"
@@ -23,6 +24,7 @@ class JobProcess {
   struct Context {
     const LaunchOptions& options;
     const JobFolderLock& folder_lock;
+    JobLogs logs;
     std::unique_ptr<ProcessGroup> group;
     std::set<std::string> shown_warnings;
   };
@@ -101,7 +103,8 @@ class JobProcess {
   bool handles_sigterm_ = true;
   std::string kill_cause_;
   std::string address_;
-  std::optional<OutputFile> log_;
+  // Pairs of a secret and what stands for it in the output.
+  std::vector<std::pair<std::string, std::string>> hidden_;
   std::deque<std::string> last_errors_;
   // The last error that a kvtrain command printed. It is held back, since one failure makes every
   // process print an error.

@@ -24,6 +24,7 @@ absl::StatusOr<LaunchOptions> ReadLaunchOptions(const Arguments& arguments,
   if (limits.memory) {
     options.server_flags.push_back(absl::StrCat("--server-memory=", *limits.memory));
   }
+  if (!limits.disk.empty()) options.server_flags.push_back("--server-disk=" + limits.disk);
   for (const std::string& port : arguments.All("metrics_port")) {
     options.scheduler_flags = {"--metrics-port=" + port};
   }

@@ -6,6 +6,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "kvstore/base/status.h"
+#include "kvstore/blob/blob.h"
 #include "kvstore/transport/security.h"
 #include "tools/cli/console.h"
 #include "tools/cli/output_queue.h"
@@ -33,7 +34,9 @@ JobOutcome RunUntilDone(LaunchOptions& options, const JobFolderLock& folder_lock
 }
 
 absl::StatusOr<JobOutcome> PrepareAndRun(LaunchOptions& options) {
-  if (options.cluster && !options.job_dir.empty()) {
+  if (blob::IsRemote(options.job_dir)) {
+    options.job_dir = blob::Absolute(options.job_dir);
+  } else if (options.cluster && !options.job_dir.empty()) {
     options.job_dir = std::filesystem::absolute(options.job_dir).lexically_normal();
   }
   KVTRAIN_ASSIGN(const std::unique_ptr<JobFolderLock> folder_lock,

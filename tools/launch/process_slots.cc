@@ -8,7 +8,8 @@ namespace kvtrain {
 
 ProcessSlots::ProcessSlots(const LaunchOptions& options, const JobFolderLock& folder_lock,
                            std::unique_ptr<ProcessGroup> group)
-    : specs_(options, folder_lock), context_{options, folder_lock, std::move(group)} {
+    : specs_(options, folder_lock),
+      context_{options, folder_lock, JobLogs(options.job_dir), std::move(group)} {
   slots_.push_back({proto::ROLE_SCHEDULER, 0});
   for (int rank = 0; rank < options.shape.servers; ++rank) {
     slots_.push_back({proto::ROLE_SERVER, rank});

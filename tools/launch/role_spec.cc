@@ -1,13 +1,41 @@
 #include "tools/launch/role_spec.h"
 
+#include <algorithm>
+#include <array>
 #include <cstdlib>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "kvstore/transport/address.h"
 #include "tools/process/cores.h"
 #include "tools/process/process_group.h"
 
 namespace kvtrain {
+namespace {
+
+// Those of a role are left out, since each host has its own.
+constexpr std::array kAwsVariables = {"AWS_ACCESS_KEY_ID",
+                                      "AWS_SECRET_ACCESS_KEY",
+                                      "AWS_SESSION_TOKEN",
+                                      "AWS_PROFILE",
+                                      "AWS_DEFAULT_PROFILE",
+                                      "AWS_CONFIG_FILE",
+                                      "AWS_SHARED_CREDENTIALS_FILE",
+                                      "AWS_REGION",
+                                      "AWS_DEFAULT_REGION",
+                                      "AWS_ENDPOINT_URL",
+                                      "AWS_ENDPOINT_URL_S3",
+                                      "AWS_CA_BUNDLE",
+                                      "AWS_MAX_ATTEMPTS",
+                                      "AWS_EC2_METADATA_DISABLED"};
+
+// Credentials go to other hosts only for a job that shows a use for them.
+bool NamesObjectStorage(const LaunchOptions& options) {
+  const auto is_url = [](const std::string& word) { return absl::StrContains(word, "s3://"); };
+  return is_url(options.job_dir) || std::ranges::any_of(options.command, is_url);
+}
+
+}  // namespace
 
 RoleSpecFactory::RoleSpecFactory(const LaunchOptions& options, const JobFolderLock& folder_lock)
     : options_(options), folder_lock_(folder_lock), master_port_(FreePort()) {}
@@ -40,6 +68,10 @@ RoleSpec RoleSpecFactory::Make(proto::Role role, int rank) const {
   if (spec.host == nullptr) return spec;
   // ssh passes on none of these, and the command would not mean the same without them.
   for (const char* name : {"PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "OMP_NUM_THREADS"}) {
+    if (const char* value = std::getenv(name)) spec.environment.emplace(name, value);
+  }
+  if (!NamesObjectStorage(options_)) return spec;
+  for (const char* name : kAwsVariables) {
     if (const char* value = std::getenv(name)) spec.environment.emplace(name, value);
   }
   return spec;

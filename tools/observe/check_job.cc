@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_format.h"
 #include "kvstore/base/status.h"
+#include "kvstore/blob/blob.h"
 #include "kvstore/transport/dialer.h"
 #include "tools/cli/job_flags.h"
 #include "tools/observe/checks.h"
@@ -37,6 +38,11 @@ CheckResult Secret(const Environment& settings) {
 }
 
 CheckResult Folder(const std::string& path) {
+  if (blob::IsRemote(path)) {
+    const absl::Status listed = blob::List(path).status();
+    if (listed.ok()) return {Level::kOk, "job folder", path + " can be listed"};
+    return Problem("job folder", listed, "every host needs to reach it, with AWS credentials");
+  }
   if (access(path.c_str(), W_OK | X_OK) != 0) {
     return {Level::kProblem, "job folder", absl::StrCat(path, ": ", std::strerror(errno)),
             "it must be writable, and at the same path on every host"};

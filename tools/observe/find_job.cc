@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "kvstore/base/status.h"
+#include "kvstore/blob/blob.h"
 #include "kvstore/transport/handshake_check.h"
 #include "tools/cli/job_flags.h"
 #include "tools/launch/job_folder_lock.h"
@@ -17,8 +18,10 @@ absl::StatusOr<JobEndpoint> FindJob(const Arguments& arguments) {
   if (arguments.Has("job_dir") && !arguments.Has("scheduler")) settings.scheduler.clear();
   KVTRAIN_ASSIGN(const std::string scheduler, FindScheduler(settings, /*timeout=*/{}));
 
-  const std::filesystem::path stored = std::filesystem::path(settings.job_dir) / kSecretFile;
-  const bool goes_by_folder = arguments.Has("job_dir") || settings.scheduler.empty();
+  const std::string stored = StoredSecretFile(settings.job_dir).value_or("");
+  // For a remote folder, this host may still have the secret of an earlier job.
+  const bool goes_by_folder = (arguments.Has("job_dir") || settings.scheduler.empty()) &&
+                              (settings.secret.empty() || !blob::IsRemote(settings.job_dir));
   if (std::error_code ignored; goes_by_folder && std::filesystem::exists(stored, ignored)) {
     KVTRAIN_ASSIGN(settings.secret, ReadSecretFile(stored));
   }

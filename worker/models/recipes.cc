@@ -8,6 +8,7 @@
 
 #include "absl/strings/match.h"
 #include "kvstore/base/status.h"
+#include "kvstore/blob/blob.h"
 #include "kvstore/wire/request_specs.h"
 #include "worker/models/factor_model.h"
 #include "worker/models/network_model.h"
@@ -34,7 +35,8 @@ constexpr std::array<std::pair<const char*, const char*>, 3> kBuiltInLayers = {{
 absl::StatusOr<LayerFile> FindLayers(const std::string& model) {
   if (std::optional<LayerFile> layers = BuiltInLayers(model)) return *layers;
   std::error_code ignored;
-  if (std::filesystem::is_regular_file(model, ignored)) return LayerFile::Read(model);
+  if (blob::IsRemote(model) || std::filesystem::is_regular_file(model, ignored))
+    return LayerFile::Read(model);
   return Invalid("unknown model ", Quoted(model),
                  "; use mlp, cnn, linear, fm, deepfm, dlrm or a file of layers");
 }

@@ -3,12 +3,12 @@
 #include <bit>
 #include <chrono>
 #include <ctime>
-#include <fstream>
-#include <sstream>
+#include <vector>
 
 #include "kernels/portable.h"
 #include "kvstore/base/status.h"
 #include "kvstore/base/time.h"
+#include "kvstore/blob/blob.h"
 
 namespace kvtrain {
 namespace {
@@ -47,20 +47,23 @@ bool EventFile::IsNamed(const std::filesystem::path& path) {
 }
 
 absl::Status EventFile::DropFrom(const std::filesystem::path& folder, uint64_t step) {
-  std::error_code error;
-  for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
-    if (!IsNamed(entry.path())) continue;
-    std::ostringstream bytes;
-    bytes << std::ifstream(entry.path()).rdbuf();
-    std::filesystem::resize_file(entry.path(), BytesBefore(bytes.view(), step), error);
-    if (error) return Invalid("cannot shorten ", entry.path().string(), ": ", error.message());
+  const absl::StatusOr<std::vector<blob::Entry>> entries = blob::List(folder);
+  if (!entries.ok())
+    return absl::IsNotFound(entries.status()) ? absl::OkStatus() : entries.status();
+  for (const blob::Entry& entry : *entries) {
+    if (!IsNamed(entry.name)) continue;
+    const std::filesystem::path path = folder / entry.name;
+    KVTRAIN_ASSIGN(const std::string bytes, blob::Read(path));
+    const size_t kept = BytesBefore(bytes, step);
+    if (kept < bytes.size())
+      KVTRAIN_TRY(blob::Write(path, std::string_view(bytes).substr(0, kept)));
   }
   return absl::OkStatus();
 }
 
 absl::StatusOr<EventFile> EventFile::Create(const std::filesystem::path& folder) {
   const std::string name = absl::StrCat(kNamePrefix, std::time(nullptr), kNameSuffix);
-  KVTRAIN_ASSIGN(OutputFile file, OutputFile::Open(folder / name, OutputFile::Mode::kAppend));
+  KVTRAIN_ASSIGN(auto file, blob::LogFile::Open(folder / name, blob::LogFile::Overflow::kNone));
   EventFile events(std::move(file));
   proto::Event first;
   first.set_file_version("brain.Event:2");
@@ -87,7 +90,7 @@ absl::Status EventFile::Write(proto::Event& event) {
   StoreAt(&record_[8], 0, MaskedCrc({record_.data(), 8}));
   event.SerializeWithCachedSizesToArray(reinterpret_cast<uint8_t*>(body));
   StoreAt(body + length, 0, MaskedCrc({body, length}));
-  return file_.Write(record_);
+  return file_->Write(record_);
 }
 
 }  // namespace kvtrain

@@ -2,11 +2,12 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
 
-#include "kvstore/blob/output_file.h"
+#include "kvstore/blob/log_file.h"
 #include "proto/event.pb.h"
 
 namespace kvtrain {
@@ -24,13 +25,14 @@ class EventFile {
   static absl::StatusOr<EventFile> Create(const std::filesystem::path& folder);
 
   absl::Status AddScalar(std::string_view tag, uint64_t step, double value);
+  absl::Status Flush() { return file_->Flush(); }
 
  private:
-  explicit EventFile(OutputFile file) : file_(std::move(file)) {}
+  explicit EventFile(std::unique_ptr<blob::LogFile> file) : file_(std::move(file)) {}
 
   absl::Status Write(proto::Event& event);
 
-  OutputFile file_;
+  std::unique_ptr<blob::LogFile> file_;
   // These are reused, so that writing a scalar between two steps allocates nothing.
   proto::Event scalar_;
   std::string record_;

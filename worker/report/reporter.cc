@@ -1,11 +1,12 @@
 #include "worker/report/reporter.h"
 
-#include <fstream>
+#include <sstream>
 #include <utility>
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "kvstore/base/status.h"
+#include "kvstore/blob/blob.h"
 #include "worker/report/run_results.h"
 
 namespace kvtrain {
@@ -41,13 +42,15 @@ Json Figures(const EpochReport& report) {
 // Drops the lines of later epochs. Earlier ones may be missing, as when only the checkpoints were
 // copied to the folder.
 absl::Status KeepEpochs(const std::filesystem::path& metrics, uint64_t epochs) {
+  const absl::StatusOr<std::string> text = blob::Read(metrics);
+  if (!absl::IsNotFound(text.status())) KVTRAIN_TRY(text.status());
   std::string kept;
-  std::ifstream file(metrics);
+  std::istringstream file(text.value_or(""));
   for (std::string line; std::getline(file, line);) {
     const Json record = Json::parse(line, nullptr, /*allow_exceptions=*/false);
     if (record.contains("epoch") && record["epoch"] <= epochs) absl::StrAppend(&kept, line, "\n");
   }
-  return OutputFile::Replace(metrics, {{std::string_view(kept)}});
+  return blob::Write(metrics, kept);
 }
 
 }  // namespace
@@ -56,12 +59,13 @@ absl::StatusOr<std::unique_ptr<Reporter>> Reporter::Open(const std::filesystem::
                                                          RunDescription run,
                                                          const RunLength& length, KVStore& store,
                                                          const Position& from) {
-  KVTRAIN_ASSIGN(OutputFile log, OutputFile::Open(folder / job_folder::kLogs / "train.log",
-                                                  OutputFile::Mode::kAppend));
+  using blob::LogFile;
+  KVTRAIN_ASSIGN(auto log, LogFile::Open(folder / job_folder::kLogs / "train.log",
+                                         LogFile::Overflow::kNumbered));
   KVTRAIN_TRY(job_folder::MarkIncomplete(folder));
   KVTRAIN_TRY(KeepEpochs(folder / job_folder::kMetrics, from.epoch));
-  KVTRAIN_ASSIGN(OutputFile metrics,
-                 OutputFile::Open(folder / job_folder::kMetrics, OutputFile::Mode::kAppend));
+  KVTRAIN_ASSIGN(auto metrics,
+                 LogFile::Open(folder / job_folder::kMetrics, LogFile::Overflow::kNone));
   // Within an epoch, its last step may have been followed by a report that will be made again.
   KVTRAIN_TRY(EventFile::DropFrom(folder, from.step + (from.epoch_examples == 0 ? 1 : 0)));
   KVTRAIN_ASSIGN(EventFile events, EventFile::Create(folder));
@@ -71,8 +75,8 @@ absl::StatusOr<std::unique_ptr<Reporter>> Reporter::Open(const std::filesystem::
 }
 
 Reporter::Reporter(std::filesystem::path folder, RunDescription run, const RunLength& length,
-                   KVStore& store, uint64_t examples, OutputFile log, OutputFile metrics,
-                   EventFile events)
+                   KVStore& store, uint64_t examples, std::unique_ptr<blob::LogFile> log,
+                   std::unique_ptr<blob::LogFile> metrics, EventFile events)
     : folder_(std::move(folder)),
       run_(std::move(run)),
       length_(length),
@@ -107,7 +111,7 @@ absl::Status Reporter::OnStep(const StepReport& report) {
 absl::Status Reporter::OnEpoch(const EpochReport& report) {
   Json record = {{"epoch", report.epoch}, {"step", report.step}, {"lr", report.lr}};
   record.update(Figures(report));
-  KVTRAIN_TRY(metrics_.Write(record.dump() + "\n"));
+  KVTRAIN_TRY(metrics_->Write(record.dump() + "\n"));
 
   KVTRAIN_TRY(events_.AddScalar("train/lr", report.step, report.lr));
   KVTRAIN_TRY(events_.AddScalar("train/loss", report.step, report.train_loss));
@@ -123,6 +127,9 @@ absl::Status Reporter::OnEpoch(const EpochReport& report) {
       absl::StrAppend(&line, "  ", FormatMetric(name, value));
     }
   }
+  // A run that resumes after this epoch does not report it again.
+  KVTRAIN_TRY(metrics_->Flush());
+  KVTRAIN_TRY(events_.Flush());
   return Print(absl::StrFormat("%s  %.0f ex/s", line, ExamplesPerSecond(report)));
 }
 
@@ -146,7 +153,7 @@ absl::StatusOr<std::string> Reporter::Finish(const ModelWriter& model, const Epo
   });
   summary.update(run_.settings);
   std::string text = summary.dump(2) + "\n";
-  KVTRAIN_TRY(OutputFile::Replace(folder_ / job_folder::kSummary, {{std::string_view(text)}}));
+  KVTRAIN_TRY(blob::Write(folder_ / job_folder::kSummary, text));
 
   if (const std::optional<Evaluation>& valid = exported.valid) {
     const Monitor& monitor = end.history.monitor;
@@ -162,7 +169,7 @@ absl::StatusOr<std::string> Reporter::Finish(const ModelWriter& model, const Epo
 
 absl::Status Reporter::Print(const std::string& line) {
   progress_.Print(line);
-  return log_.Write(line + "\n");
+  return log_->Write(line + "\n");
 }
 
 }  // namespace kvtrain

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "kvstore/blob/output_file.h"
+#include "kvstore/blob/log_file.h"
 #include "kvstore/checkpoint/model_writer.h"
 #include "worker/metrics/figures.h"
 #include "worker/metrics/position.h"
@@ -49,13 +49,14 @@ class Reporter {
 
  private:
   Reporter(std::filesystem::path folder, RunDescription run, const RunLength& length,
-           KVStore& store, uint64_t examples, OutputFile log, OutputFile metrics, EventFile events);
+           KVStore& store, uint64_t examples, std::unique_ptr<blob::LogFile> log,
+           std::unique_ptr<blob::LogFile> metrics, EventFile events);
 
   const std::filesystem::path folder_;
   RunDescription run_;
   const RunLength length_;
-  OutputFile log_;
-  OutputFile metrics_;
+  std::unique_ptr<blob::LogFile> log_;
+  std::unique_ptr<blob::LogFile> metrics_;
   EventFile events_;
   ProgressBar progress_;
   double loss_since_event_ = 0;

@@ -21,7 +21,7 @@ void Unlock(KVStore& store, const std::filesystem::path& folder);
 // Returns an error if a run would replace a file in the folder that kvtrain did not write.
 absl::Status CheckNoForeignFiles(const std::filesystem::path& folder);
 
-// Whether the folder holds the results or the checkpoints of a run.
+// Whether the folder holds the results or the checkpoints of a run. True if it cannot be told.
 bool HoldsRun(const std::filesystem::path& folder);
 
 // Removes a run's results and checkpoints, and nothing else.

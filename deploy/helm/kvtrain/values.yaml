@@ -27,6 +27,8 @@ servers:
   count: 3
   # More flags for `kvtrain server`, such as --server-memory=8GB.
   args: []
+  # A volume for the table rows that do not fit in --server-memory, such as {emptyDir: {sizeLimit: 100Gi}}.
+  disk: {}
   # With two replicas: "required" keeps servers on different nodes, and "preferred" only tries to.
   antiAffinity: required
   resources:
@@ -55,8 +57,15 @@ secret:
   # A Secret with the key "secret". By default the chart makes one.
   existing: ""
 
-# The job's folder is /srv/jobs/RELEASE on this volume, which every pod must be able to write.
+# The pods' service account, such as one that gives them an AWS role.
+serviceAccountName: ""
+
 storage:
+  # With s3://BUCKET/PREFIX, the job's folder is PREFIX/RELEASE there, and no volume is made.
+  url: ""
+  # A Secret whose keys become variables of every pod, such as AWS_ACCESS_KEY_ID or AWS_ENDPOINT_URL.
+  envSecret: ""
+  # Otherwise the job's folder is /srv/jobs/RELEASE on this volume, which every pod must be able to write.
   existingClaim: ""
   className: ""
   size: 10Gi

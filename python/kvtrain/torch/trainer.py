@@ -43,8 +43,8 @@ class Trainer:
         optimizer: A torch optimizer, or a `DistributedOptimizer`.
         loss_fn: Gives a batch's mean loss, from the model's output and the target.
         kv: The store. By default it is the optimizer's, or `kvtrain.create()`.
-        job_dir: The folder for the results. By default it is KVTRAIN_JOB_DIR, or a new one under
-            `runs/`.
+        job_dir: The folder for the results, or an `s3://` URL. By default it is KVTRAIN_JOB_DIR, or
+            a new one under `runs/`.
         target: The key of the target, in examples that are dicts. By default it is whichever of
             "label", "labels", "target" and "y" they have.
         metrics: Your own validation figures, by name. After each epoch, each function is called
@@ -121,7 +121,7 @@ class Trainer:
         self.model = model
         self.optimizer = optimizer
         self.kv = optimizer.kv
-        self.job_dir = Path(job_dir or _core.new_job_dir())
+        self.job_dir = _path_or_url(job_dir or _core.new_job_dir())
         self._loss_fn = loss_fn
         self._target = target
         self._checkpoint_every = checkpoint_every or 0
@@ -234,4 +234,10 @@ class Trainer:
             raise
         finally:
             trainable.close_reader()
-            self.job_dir = trainable.job_dir or self.job_dir
+            self.job_dir = _path_or_url(trainable.job_dir or self.job_dir)
+
+
+def _path_or_url(folder: str | os.PathLike[str]) -> Any:
+    """A `Path`, or a string for object storage, since a `Path` drops a slash of `s3://`."""
+    path = Path(folder)
+    return str(path).replace("s3:/", "s3://", 1) if str(path).startswith("s3:/") else path

@@ -14,6 +14,7 @@
 #include <thread>
 
 #include "kvstore/base/status.h"
+#include "kvstore/blob/blob.h"
 #include "kvstore/job/environment.h"
 #include "kvstore/transport/address.h"
 #include "kvstore/transport/poll.h"
@@ -73,15 +74,22 @@ absl::StatusOr<AgentStart> ReadStartRequest(AgentInput& input) {
 
 absl::Status CheckSharedFolder(const AgentStart& start) {
   if (start.token_file().empty()) return absl::OkStatus();
+  const std::string other = absl::StrCat(
+      "the job's folder ", std::filesystem::path(start.token_file()).parent_path().string(),
+      " is not the one that the launcher sees; ");
+  if (blob::IsRemote(start.token_file())) {
+    const absl::StatusOr<std::string> token = blob::Read(start.token_file());
+    if (!token.ok() && !absl::IsNotFound(token.status())) return token.status();
+    if (token.ok() && *token == start.token()) return absl::OkStatus();
+    return Invalid(other, "check this host's AWS settings");
+  }
   for (const Time deadline = Clock::now() + kTokenTimeout; Clock::now() < deadline;) {
     std::string token;
     if (std::ifstream(start.token_file()) >> token && token == start.token())
       return absl::OkStatus();
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
   }
-  return Invalid("the job's folder ",
-                 std::filesystem::path(start.token_file()).parent_path().string(),
-                 " is not the one that the launcher sees; put it on a shared file system");
+  return Invalid(other, "put it on a shared file system, or on s3://");
 }
 
 absl::Status EnterEnvironment(const AgentStart& start) {
@@ -120,8 +128,8 @@ void HandleRequest(const proto::AgentRequest& request, ProcessTree& tree) {
 
 // Returns the process's wait status, or nothing if the launcher closed the input first.
 absl::StatusOr<std::optional<int>> RunProcess(const AgentStart& start, AgentInput& input) {
-  KVTRAIN_TRY(CheckSharedFolder(start));
   KVTRAIN_TRY(EnterEnvironment(start));
+  KVTRAIN_TRY(CheckSharedFolder(start));
   KVTRAIN_ASSIGN(const std::unique_ptr<ProcessGroup> group, ProcessGroup::Create());
   std::optional<int> ended;
   KVTRAIN_ASSIGN(const pid_t pid,

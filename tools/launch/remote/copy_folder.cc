@@ -7,6 +7,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "kvstore/base/status.h"
+#include "kvstore/blob/blob.h"
 #include "tools/process/run_command.h"
 
 namespace kvtrain {
@@ -34,7 +35,8 @@ std::string ExcludeFolder(const std::string& relative) {
 
 absl::Status CopyWorkingFolder(const Cluster& cluster, const std::string& job_dir,
                                int& interruption) {
-  const std::string inside = job_dir.empty() ? ".." : std::filesystem::relative(job_dir).string();
+  const bool is_local = !job_dir.empty() && !blob::IsRemote(job_dir);
+  const std::string inside = is_local ? std::filesystem::relative(job_dir).string() : "..";
   if (inside == ".") return Invalid("with --sync-dst-dir, --job-dir cannot be the working folder");
   std::set<std::string> done;
   // One at a time, since the hosts may share the destination.

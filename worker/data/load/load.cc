@@ -1,10 +1,10 @@
 #include "worker/data/load/load.h"
 
 #include <cmath>
-#include <filesystem>
 #include <utility>
 
 #include "kvstore/base/status.h"
+#include "kvstore/blob/blob.h"
 #include "worker/data/batches/distributed_sampler.h"
 #include "worker/data/formats/idx.h"
 #include "worker/data/formats/libsvm.h"
@@ -57,9 +57,9 @@ absl::Status ReadImages(std::vector<std::string> files, const std::string& label
   std::vector<std::string> label_files;
   if (labels.empty()) {
     for (const std::string& images : files) {
-      std::error_code error;
       label_files.push_back(LabelFileOf(images));
-      if (label_files.back() == images || !std::filesystem::exists(label_files.back(), error)) {
+      KVTRAIN_ASSIGN(const bool exists, blob::Exists(label_files.back()));
+      if (label_files.back() == images || !exists) {
         return Invalid(images, ": IDX images need a file of labels; pass ", labels_flag);
       }
     }

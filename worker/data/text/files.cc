@@ -1,26 +1,87 @@
 #include "worker/data/text/files.h"
 
+#include <fnmatch.h>
 #include <glob.h>
 
 #include <algorithm>
 #include <filesystem>
+#include <span>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "kvstore/base/status.h"
+#include "kvstore/blob/blob.h"
 
 namespace kvtrain {
 
 namespace fs = std::filesystem;
 
+namespace {
+
+// Such as .DS_Store, and the _SUCCESS that Spark leaves.
+bool IsNoDataFile(const std::string& name) {
+  return name.starts_with('.') || name.starts_with('_');
+}
+
+// Adds the paths below `folder` that match the parts of a glob.
+absl::Status MatchObjects(const fs::path& folder, std::span<const std::string> parts,
+                          std::vector<std::string>& matches) {
+  const bool is_last = parts.size() == 1;
+  if (!is_last && parts[0].find_first_of("*?[\\") == std::string::npos) {
+    return MatchObjects(folder / parts[0], parts.subspan(1), matches);
+  }
+  const absl::StatusOr<std::vector<blob::Entry>> entries = blob::List(folder);
+  if (!entries.ok())
+    return absl::IsNotFound(entries.status()) ? absl::OkStatus() : entries.status();
+  for (const blob::Entry& entry : *entries) {
+    if (fnmatch(parts[0].c_str(), entry.name.c_str(), FNM_PERIOD) != 0) continue;
+    if (is_last) {
+      matches.push_back(folder / entry.name);
+    } else if (entry.is_folder) {
+      KVTRAIN_TRY(MatchObjects(folder / entry.name, parts.subspan(1), matches));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<std::string>> ListObjects(const std::string& url) {
+  std::vector<std::string> files;
+  const absl::StatusOr<blob::Entry> found = blob::Stat(url);
+  if (absl::IsNotFound(found.status())) {
+    // They are "s3:", the bucket, and the parts of the key.
+    const std::vector<std::string> parts = absl::StrSplit(url, '/', absl::SkipEmpty());
+    if (parts.size() > 2) {
+      KVTRAIN_TRY(MatchObjects("s3://" + parts[1], std::span(parts).subspan(2), files));
+    }
+    if (files.empty()) return Invalid(url, ": there is no such object or bucket");
+    std::sort(files.begin(), files.end());
+    return files;
+  }
+  KVTRAIN_TRY(found.status());
+  if (!found->is_folder) return std::vector{url};
+  KVTRAIN_ASSIGN(const std::vector<blob::Entry> entries, blob::List(url));
+  for (const blob::Entry& entry : entries) {
+    if (IsNoDataFile(entry.name)) continue;
+    if (entry.is_folder) {
+      return Invalid(url, " has the folder ", Quoted(entry.name), "; name the files with a glob, ",
+                     "such as ", url, "/*/*.csv");
+    }
+    files.push_back(fs::path(url) / entry.name);
+  }
+  if (files.empty()) return Invalid(url, ": the folder has no files");
+  return files;
+}
+
+}  // namespace
+
 absl::StatusOr<std::vector<std::string>> ListFiles(const std::string& pattern) {
+  if (blob::IsRemote(pattern)) return ListObjects(blob::Absolute(pattern));
   std::error_code error;
   std::vector<std::string> files;
   if (fs::is_directory(pattern, error)) {
     for (const fs::directory_entry& entry : fs::directory_iterator(pattern, error)) {
-      // Skips files such as .DS_Store, and the _SUCCESS that Spark leaves.
-      const char first = entry.path().filename().string()[0];
-      if (first != '.' && first != '_') files.push_back(entry.path());
+      if (!IsNoDataFile(entry.path().filename())) files.push_back(entry.path());
     }
     if (error) return Invalid(pattern, ": ", error.message());
     if (files.empty()) return Invalid(pattern, ": the folder has no files");

@@ -7,8 +7,8 @@
 
 namespace kvtrain {
 
-// The files of a path, a glob or a folder. In order of name, so that every worker sees the examples
-// in the same order.
+// The files of a path, a glob or a folder, local or remote. In order of name, so that every worker
+// sees the examples in the same order.
 absl::StatusOr<std::vector<std::string>> ListFiles(const std::string& pattern);
 
 // The name of an image file's labels, as MNIST has it: "train-images-idx3-ubyte" gives

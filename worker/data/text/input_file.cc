@@ -6,6 +6,8 @@
 #include <cerrno>
 #include <cstring>
 #include <new>
+#include <span>
+#include <utility>
 
 #include "kvstore/base/status.h"
 
@@ -13,6 +15,9 @@ namespace kvtrain {
 namespace {
 
 constexpr size_t kBufferBytes = 32 << 10;
+// Requests for an object grow, so that a short block reads little past its end.
+constexpr size_t kMinRequestBytes = 256 << 10;
+constexpr size_t kMaxRequestBytes = 4 << 20;
 constexpr int kGzipWindow = 16 + MAX_WBITS;
 constexpr unsigned char kGzipMagic[] = {0x1f, 0x8b};
 
@@ -42,12 +47,19 @@ absl::StatusOr<InputFile> InputFile::Open(const std::string& path) {
 }
 
 absl::StatusOr<InputFile> InputFile::Open(const std::string& path, const Position& position) {
-  FILE* file = std::fopen(path.c_str(), "rbe");
-  if (file == nullptr) return Invalid(std::strerror(errno));
-  InputFile input(file);
+  InputFile input;
   input.offset_ = position.offset;
-  if (position.offset > 0 && fseeko(file, static_cast<off_t>(position.offset), SEEK_SET) != 0) {
-    return Invalid(std::strerror(errno));
+  if (blob::IsRemote(path)) {
+    auto object = blob::OpenReader(path);
+    if (absl::IsNotFound(object.status())) return Invalid("there is no such object");
+    KVTRAIN_ASSIGN(input.object_, std::move(object));
+  } else {
+    input.file_.reset(std::fopen(path.c_str(), "rbe"));
+    if (!input.file_ ||
+        (position.offset > 0 &&
+         fseeko(input.file_.get(), static_cast<off_t>(position.offset), SEEK_SET) != 0)) {
+      return Invalid(std::strerror(errno));
+    }
   }
   KVTRAIN_TRY(input.Refill());
   if (position.inflater) {
@@ -74,6 +86,12 @@ InputFile::Position InputFile::Tell() const {
 }
 
 absl::Status InputFile::Refill() {
+  if (object_) {
+    const uint64_t wanted = std::clamp(2 * buffer_.size(), kMinRequestBytes, kMaxRequestBytes);
+    buffer_.resize(std::min(wanted, object_->size() - std::min(offset_, object_->size())));
+    start_ = 0;
+    return object_->ReadAt(offset_, std::as_writable_bytes(std::span(buffer_)));
+  }
   buffer_.resize(kBufferBytes);
   buffer_.resize(std::fread(buffer_.data(), 1, buffer_.size(), file_.get()));
   start_ = 0;

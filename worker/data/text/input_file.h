@@ -8,10 +8,12 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "kvstore/blob/blob.h"
 
 namespace kvtrain {
 
-// A file that is plain or gzip. Errors give the cause, and leave it to the caller to say where.
+// A file or an object, plain or gzip. Errors give the cause, and leave it to the caller to say
+// where.
 //
 // It calls inflate, not gzread, so that workers can start in the middle of a gzip file.
 class InputFile {
@@ -34,12 +36,14 @@ class InputFile {
   Position Tell() const;
 
  private:
-  explicit InputFile(FILE* file) : file_(file, std::fclose) {}
+  InputFile() = default;
 
   absl::Status Refill();
   absl::StatusOr<size_t> Inflate(void* out, unsigned size);
 
-  std::unique_ptr<FILE, int (*)(FILE*)> file_;
+  // One of these is set. A local file is read as a stream, since it may be a pipe.
+  std::unique_ptr<FILE, int (*)(FILE*)> file_{nullptr, std::fclose};
+  std::shared_ptr<const blob::Reader> object_;
   // The file's bytes from offset_ on are in buffer_ from start_ on.
   uint64_t offset_ = 0;
   std::vector<unsigned char> buffer_;

@@ -14,6 +14,9 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- define "kvtrain.port" }}9091{{ end }}
 {{- define "kvtrain.metricsPort" }}9092{{ end }}
 
+{{/* The job's folder, if it is in object storage. */}}
+{{- define "kvtrain.url" }}{{ .Values.storage.url | trimSuffix "/" }}/{{ .Release.Name }}{{ end }}
+
 {{/* A role's container. It takes the root context, the role's name and its values. */}}
 {{- define "kvtrain.container" -}}
 {{- $root := .root }}
@@ -32,6 +35,9 @@ command:
   - --port={{ include "kvtrain.port" . }}
   - --metrics-port={{ include "kvtrain.metricsPort" . }}
   - --grace={{ int $job.graceSeconds }}
+  {{- if .own.disk }}
+  - --server-disk=/srv/rows
+  {{- end }}
   {{- if eq .role "scheduler" }}
   - --replicas={{ int $job.replicas }}
   - --min-workers={{ int ($job.minWorkers | default $values.workers.count) }}
@@ -60,7 +66,11 @@ env:
   - {name: KVTRAIN_NUM_WORKERS, value: "{{ int $values.workers.count }}"}
   - {name: KVTRAIN_NUM_SERVERS, value: "{{ int $values.servers.count }}"}
   - {name: KVTRAIN_TIMEOUT, value: "{{ int $job.timeout }}"}
+  {{- if $values.storage.url }}
+  - {name: KVTRAIN_JOB_DIR, value: {{ include "kvtrain.url" $root | replace "$" "$$" | toJson }}}
+  {{- else }}
   - {name: KVTRAIN_JOB_DIR, value: /srv/jobs/{{ $root.Release.Name }}}
+  {{- end }}
   - {name: KVTRAIN_SECRET_FILE, value: /srv/kvtrain/secret}
   {{- if eq .role "scheduler" }}
   # New pods need not wait until the locks of those that they replace have lapsed.
@@ -73,6 +83,10 @@ env:
   {{- with .own.env }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
+{{- with $values.storage.envSecret }}
+envFrom:
+  - secretRef: {name: {{ . | quote }}}
+{{- end }}
 {{- $resources := deepCopy (.own.resources | default dict) }}
 {{- with .own.gpus }}
 {{- $resources = merge $resources (dict "limits" (dict "nvidia.com/gpu" (int .))) }}
@@ -84,12 +98,17 @@ securityContext:
   capabilities: {drop: [ALL]}
 terminationMessagePolicy: FallbackToLogsOnError
 volumeMounts:
+  {{- if not $values.storage.url }}
   - {name: jobs, mountPath: /srv/jobs}
+  {{- end }}
   - {name: secret, mountPath: /srv/kvtrain, readOnly: true}
   - {name: scratch, mountPath: /tmp}
   {{- if eq .role "worker" }}
   # PyTorch's data loaders need more than a container's usual 64 MB.
   - {name: shared-memory, mountPath: /dev/shm}
+  {{- end }}
+  {{- if .own.disk }}
+  - {name: rows, mountPath: /srv/rows}
   {{- end }}
   {{- with .own.volumeMounts }}
   {{- toYaml . | nindent 2 }}

@@ -42,6 +42,9 @@ spec:
       terminationGracePeriodSeconds: {{ int $.Values.job.graceSeconds }}
       # As process 1, kvtrain would be spared the signals that it does not handle.
       shareProcessNamespace: true
+      {{- with $.Values.serviceAccountName }}
+      serviceAccountName: {{ . | quote }}
+      {{- end }}
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext:
@@ -75,9 +78,11 @@ spec:
       containers:
         - {{ include "kvtrain.container" (dict "root" $ "role" $role "own" $own) | indent 10 | trim }}
       volumes:
+        {{- if not $.Values.storage.url }}
         - name: jobs
           persistentVolumeClaim:
             claimName: {{ $.Values.storage.existingClaim | default $.Release.Name | quote }}
+        {{- end }}
         - name: secret
           secret:
             secretName: {{ $.Values.secret.existing | default $.Release.Name | quote }}
@@ -85,6 +90,9 @@ spec:
         - {name: scratch, emptyDir: {}}
         {{- if eq $role "worker" }}
         - {name: shared-memory, emptyDir: {medium: Memory}}
+        {{- end }}
+        {{- with $own.disk }}
+        - {{ merge (dict "name" "rows") . | toJson }}
         {{- end }}
         {{- with $own.volumes }}
         {{- toYaml . | nindent 8 }}
