@@ -45,8 +45,8 @@ def report(what: str, start: float) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for the checkpoint and the export")
-    parser.add_argument("--rows", type=int, default=10_000_000)
-    parser.add_argument("--dim", type=int, default=64)
+    parser.add_argument("--rows", type=int, default=5_000_000)
+    parser.add_argument("--dim", type=int, default=128)
     parser.add_argument("--batch", type=int, default=16_384, help="ids in each step")
     parser.add_argument("--steps", type=int, default=200, help="timed, after as many that are not")
     parser.add_argument("--kill", action="store_true", help="a server, and wait for its rebuild")

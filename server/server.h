@@ -52,7 +52,7 @@ class Server {
 
  private:
   Server(Network& network, Listener listener, MemberConfig config, ServerOptions options,
- std::shared_ptr<MemoryBudget> budget, std::shared_ptr<Disk> disk);
+         std::shared_ptr<MemoryBudget> budget, std::shared_ptr<Disk> disk);
 
   // Returns when the job is over for this server.
   void Serve(const Assignment& assignment);

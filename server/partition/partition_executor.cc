@@ -23,7 +23,8 @@ void GiveParts(const proto::RequestBatch& batch, std::span<const Bytes> frames,
 PartitionExecutor::PartitionExecutor(const proto::Membership& membership, ServerResources resources)
     : at_start_(membership),
       resources_(std::move(resources)),
-      context_{*resources_.budget, resources_.run_checkpoint_op, resources_.arena, resources_.disk, resources_.wake},
+      context_{*resources_.budget, resources_.run_checkpoint_op, resources_.arena, resources_.disk,
+               resources_.wake},
       partitions_(membership.placements_size()) {}
 
 Partition& PartitionExecutor::Add(uint32_t index) {

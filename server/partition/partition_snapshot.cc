@@ -18,7 +18,8 @@ constexpr std::array kImageTensors = {&ShardImage::values, &ShardImage::state, &
 
 void AddImage(const ShardImage& image, proto::ShardState& state, Sections& sections) {
   state.add_image_frames(AddSection(CopyOf(&image.counters, sizeof(image.counters)), sections));
-  for (const auto tensor : kImageTensors) state.add_image_frames(AddSection(image.*tensor, sections));
+  for (const auto tensor : kImageTensors)
+    state.add_image_frames(AddSection(image.*tensor, sections));
 }
 
 absl::StatusOr<ShardImage> ImageOf(const proto::ShardState& state, const Sections& sections) {

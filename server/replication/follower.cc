@@ -93,7 +93,8 @@ void Follower::Work() {
     for (auto& [partition, incoming] : incoming_) {
       if (Follows(partition, entry.rank())) incoming.later.push_back(message);
     }
-    Apply(message, [&](uint32_t each) { return Follows(each, entry.rank()) && !incoming_.contains(each); });
+    Apply(message,
+          [&](uint32_t each) { return Follows(each, entry.rank()) && !incoming_.contains(each); });
   }
   taken_.clear();
   backlog_.RunDownTo(executor_.resources().backlog_bytes);
@@ -156,7 +157,8 @@ void Follower::TakePiece(const proto::ReplicationMessage& entry, const Bytes& fr
   } else if (piece.has_rows()) {
     const auto restore = [copy = incoming.copy, rows = piece.rows(), frame]() -> absl::Status {
       KVTRAIN_ASSIGN(const RowBatch batch, RowsOfPiece(rows, frame));
-      return copy->RestoreRows(rows.shard(), rows.candidates() ? RowKind::kCandidates : RowKind::kRows, batch);
+      return copy->RestoreRows(rows.shard(),
+                               rows.candidates() ? RowKind::kCandidates : RowKind::kRows, batch);
     };
     AddRestoreTask(partition, restore, frame.size());
   }

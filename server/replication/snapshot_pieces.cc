@@ -56,7 +56,8 @@ absl::StatusOr<Bytes> SnapshotPieces::NextRows(proto::SnapshotPiece& piece) {
     rows.set_count(batch.size());
     rows.set_touched(!batch.touched.empty());
 
-    const size_t size = (batch.size() + batch.touched.size()) * sizeof(uint64_t) + batch.rows.size();
+    const size_t size =
+        (batch.size() + batch.touched.size()) * sizeof(uint64_t) + batch.rows.size();
     Buffer frame;
     std::byte* out = frame.Prepare(size);
     out = std::ranges::copy(std::as_bytes(std::span(batch.ids)), out).out;

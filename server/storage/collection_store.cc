@@ -92,7 +92,9 @@ void CollectionStore::StartFetch(const Bytes& ids, const std::function<void()>& 
   });
 }
 
-bool CollectionStore::IsFetching() const { return std::ranges::any_of(tables_, &Store::IsFetching); }
+bool CollectionStore::IsFetching() const {
+  return std::ranges::any_of(tables_, &Store::IsFetching);
+}
 
 absl::Status CollectionStore::Load(const Bytes& /*frame*/, Scratch& /*scratch*/) {
   return Invalid("a collection takes no first values");

@@ -108,7 +108,8 @@ absl::Status RowStore::Apply(const Round& round, Scratch& scratch) {
   ChangeRows(ids, scratch);
   DrawFirstValues(ids, scratch);
   if (!round.optimizer) {
-    for (size_t i = 0; i < ids.size(); ++i) StoreValues(&scratch.sum[i * value_bytes_], scratch.rows[i]);
+    for (size_t i = 0; i < ids.size(); ++i)
+      StoreValues(&scratch.sum[i * value_bytes_], scratch.rows[i]);
   } else if (layout_.has_bf16_rows()) {
     const Random rounding = Random(layout_.spec().seed()).Fork(~layout_.name_hash()).Fork(step_);
     UpdateBf16Rows(*round.optimizer, clock_.step(), format, rounding, ids, scratch);

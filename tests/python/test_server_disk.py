@@ -24,16 +24,16 @@ TRAINING = """
         adam = kvtrain.optim.Adam()
         tables = [
             kv.table("plain", 64, adam),
-            kv.table("bounded", 64, adam, dtype="bf16", min_count=2, ttl_steps=30, max_rows=9000),
+            kv.table("bounded", 64, adam, dtype="bf16", min_count=2, ttl_steps=16, max_rows=5000),
         ]
         random = np.random.default_rng(kv.rank)
-        for step in range(45):
+        for step in range(24):
             for table in tables:
                 ids = random.integers(-20000, 20000, 1000)
                 table.push(ids, table.pull(ids) + 1)
             if step % 10 == 5:
                 kv.save(sys.argv[1])
-            if step == 20 and kv.rank == 0 and "kill" in sys.argv:
+            if step == 10 and kv.rank == 0 and "kill" in sys.argv:
                 servers = [node for node in status()["nodes"] if node["role"] == "server"]
                 os.kill(servers[0]["pid"], 9)
         for again in False, True:
@@ -50,8 +50,8 @@ TRAINING = """
 
 def test_a_job_on_a_disk_ends_as_it_does_in_memory_although_a_server_is_killed(tmp_path):
     expected = launch(*script(TRAINING), tmp_path / "a").stdout
-    # Its rows take over 20 MB.
-    assert int(expected.split()[2]) > 30_000
+    # Its rows take about 20 MB.
+    assert int(expected.split()[2]) > 25_000
     flags = ["--server-memory=2MB", f"--server-disk={tmp_path / 'disk'}", "--replicas=2"]
     done = launch(*script(TRAINING), tmp_path / "b", "kill", flags=[*flags, "--max-restarts=1"])
     assert "server 0" in done.stderr

@@ -181,7 +181,8 @@ class TwinStores {
     const Bytes frame = RowsFrame(ids, RandomFloats(ids.size() * kWidth, random_.Bits()));
     const uint64_t action = random_.Below(100);
     if (action == 0) uses_adam_ = !uses_adam_;
-    const Round round{{{{}, frame}}, uses_adam_ ? optim::Optimizer(optim::Adam{}) : optim::Adagrad{}};
+    const Round round{{{{}, frame}},
+                      uses_adam_ ? optim::Optimizer(optim::Adam{}) : optim::Adagrad{}};
     proto::Write write;
     write.set_subject(action == 1   ? proto::Write::ALL_VALUES
                       : action < 10 ? proto::Write::SOME_VALUES
@@ -209,7 +210,8 @@ class TwinStores {
     RowStore& memory = *twins_[0].store;
     RowStore& disk = *twins_[1].store;
     const Bytes ids = RowsFrame(RandomIds());
-    for (const auto subject : {proto::Pull::VALUES, proto::Pull::PRESENCE, proto::Pull::ROW_COUNT}) {
+    for (const auto subject :
+         {proto::Pull::VALUES, proto::Pull::PRESENCE, proto::Pull::ROW_COUNT}) {
       ASSERT_EQ(AnswerOf(disk, {subject}, ids), AnswerOf(memory, {subject}, ids));
     }
     if (random_.Below(30) != 0) return;

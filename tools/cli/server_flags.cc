@@ -47,7 +47,8 @@ absl::StatusOr<ServerLimits> ReadServerLimits(const Arguments& arguments, int se
     KVTRAIN_ASSIGN(limits.memory, ParseBytes(FLAGS_server_memory));
   }
   if (arguments.Has("server_disk")) {
-    if (!limits.memory) return Invalid("--server-disk needs --server-memory, the size of its cache");
+    if (!limits.memory)
+      return Invalid("--server-disk needs --server-memory, the size of its cache");
     if (FLAGS_server_disk.empty() || blob::IsRemote(FLAGS_server_disk)) {
       return Invalid("--server-disk takes a local folder, not ", Quoted(FLAGS_server_disk));
     }

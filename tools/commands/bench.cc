@@ -100,9 +100,10 @@ Command BenchCommand() {
   return {"bench",
           "Measures the store on this cluster, or the codecs on this processor.",
           "dense|sparse|codec [--workers N --servers M] [--json] [FLAGS]",
-          {"json", "rounds", "keys", "values", "rows", "dim", "ids", "workers", "servers", "mode",
-           "staleness", "compression", "threshold", "seed", "timeout", "transport", "partitions",
-           "server_memory", "server_disk", "server_threads"},
+          {"json",      "rounds",      "keys",          "values",      "rows",
+           "dim",       "ids",         "workers",       "servers",     "mode",
+           "staleness", "compression", "threshold",     "seed",        "timeout",
+           "transport", "partitions",  "server_memory", "server_disk", "server_threads"},
           Command::Positionals::kOne,
           RunBench};
 }

@@ -23,10 +23,11 @@
 namespace kvtrain {
 namespace {
 
-// The parts of --server-memory, in hundredths. The rest is for messages, checkpoints, compaction
-// and the program itself.
-constexpr uint64_t kRowCachePart = 55;
-constexpr uint64_t kBlockCachePart = 12;
+// The parts of --server-memory, in hundredths. The rest, and kFixedBytes of the rows' part, is for
+// messages, checkpoints, compaction and the program itself.
+constexpr uint64_t kRowCachePart = 70;
+constexpr uint64_t kFixedBytes = 200'000'000;
+constexpr uint64_t kBlockCachePart = 10;
 constexpr uint64_t kWriteBufferPart = 4;
 constexpr int kWriteBuffers = 3;
 // An SSD needs about this many reads at once to reach its rate.
@@ -40,7 +41,8 @@ class EncodedKey {
       : words_{htobe64(prefix), htobe64(key.first), htobe64(key.second)} {}
 
   rocksdb::Slice slice() const {
-    return {reinterpret_cast<const char*>(words_.data()), (words_[2] == 0 ? 2 : 3) * sizeof(uint64_t)};
+    return {reinterpret_cast<const char*>(words_.data()),
+            (words_[2] == 0 ? 2 : 3) * sizeof(uint64_t)};
   }
 
   static DiskKey Decode(const rocksdb::Slice& bytes) {
@@ -62,7 +64,7 @@ rocksdb::Options DatabaseOptions(uint64_t memory) {
   table.block_cache =
       rocksdb::NewLRUCache(std::max(kLeast, memory / 100 * kBlockCachePart), /*num_shard_bits=*/3,
                            /*strict_capacity_limit=*/false, /*high_pri_pool_ratio=*/0.95);
-  table.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
+  table.filter_policy.reset(rocksdb::NewBloomFilterPolicy(14));
   table.index_type = rocksdb::BlockBasedTableOptions::kTwoLevelIndexSearch;
   table.partition_filters = true;
   table.cache_index_and_filter_blocks = true;
@@ -73,18 +75,28 @@ rocksdb::Options DatabaseOptions(uint64_t memory) {
   rocksdb::Options options;
   options.create_if_missing = true;
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
-  options.write_buffer_size = std::clamp(memory / 100 * kWriteBufferPart, kLeast, kLargestWriteBuffer);
+  options.write_buffer_size =
+      std::clamp(memory / 100 * kWriteBufferPart, kLeast, kLargestWriteBuffer);
   options.max_write_buffer_number = kWriteBuffers;
   options.memtable_whole_key_filtering = true;
   options.memtable_prefix_bloom_size_ratio = 0.02;
   // Floats do not compress.
   options.compression = rocksdb::kNoCompression;
-  options.level_compaction_dynamic_level_bytes = true;
+  // Levelled compaction rewrites a row several times as often, and the disk's time is what limits.
+  options.compaction_style = rocksdb::kCompactionStyleUniversal;
+  options.compaction_options_universal.max_size_amplification_percent = 100;
+  options.compaction_options_universal.size_ratio = 30;
+  options.compaction_options_universal.min_merge_width = 4;
+  options.level0_file_num_compaction_trigger = 8;
+  options.level0_slowdown_writes_trigger = 40;
+  options.level0_stop_writes_trigger = 48;
+  options.delayed_write_rate = 256 << 20;
+  options.num_levels = 24;
   options.max_background_jobs = 4;
   // The page cache would hold a second copy of what the server caches, outside its cap.
   options.use_direct_reads = true;
   options.use_direct_io_for_flush_and_compaction = true;
-  options.compaction_readahead_size = kLeast;
+  options.compaction_readahead_size = kLeast / 2;
   options.avoid_flush_during_shutdown = true;
   options.max_bgerror_resume_count = 0;
   options.info_log_level = rocksdb::WARN_LEVEL;
@@ -105,9 +117,9 @@ struct Disk::Database {
   void Note(const rocksdb::Status& status) {
     if (status.ok()) return;
     const std::lock_guard lock(mutex);
-    failure.Update(absl::InternalError(absl::StrCat("its --server-disk ", Quoted(parent.string()),
-                                                    status.IsNoSpace() ? " is full: " : " failed: ",
-                                                    status.ToString())));
+    failure.Update(absl::InternalError(
+        absl::StrCat("its --server-disk ", Quoted(parent.string()),
+                     status.IsNoSpace() ? " is full: " : " failed: ", status.ToString())));
     failed = true;
   }
 
@@ -185,7 +197,8 @@ void Disk::Batch::Commit() {
 
 absl::StatusOr<std::shared_ptr<Disk>> Disk::Open(const std::filesystem::path& parent,
                                                  std::shared_ptr<const MemoryBudget> budget) {
-  const std::string place = absl::StrCat("--server-disk ", Quoted(parent.string()), " cannot be used");
+  const std::string place =
+      absl::StrCat("--server-disk ", Quoted(parent.string()), " cannot be used");
   absl::StatusOr<std::unique_ptr<ScratchFolder>> folder = ScratchFolder::Make(parent);
   if (!folder.ok()) return Within(place, folder.status());
   auto database = std::make_unique<Database>();
@@ -196,7 +209,8 @@ absl::StatusOr<std::shared_ptr<Disk>> Disk::Open(const std::filesystem::path& pa
       rocksdb::DB::Open(DatabaseOptions(budget->allowed()), database->folder->path(), &db);
   if (!opened.ok()) return Invalid(place, ": ", opened.ToString());
   database->db.reset(db);
-  const uint64_t cache_bytes = budget->allowed() / 100 * kRowCachePart;
+  const uint64_t part = budget->allowed() / 100 * kRowCachePart;
+  const uint64_t cache_bytes = part - std::min(kFixedBytes, part / 2);
   return std::shared_ptr<Disk>(new Disk(std::move(database), cache_bytes, std::move(budget)));
 }
 
@@ -213,7 +227,8 @@ absl::Status Disk::failure() const {
 }
 
 Disk::Snapshot Disk::TakeSnapshot() {
-  return {database_->db->GetSnapshot(), [disk = shared_from_this()](const rocksdb::Snapshot* taken) {
+  return {database_->db->GetSnapshot(),
+          [disk = shared_from_this()](const rocksdb::Snapshot* taken) {
             disk->database_->db->ReleaseSnapshot(taken);
           }};
 }
@@ -224,7 +239,8 @@ void Disk::Get(const Range& range, const Snapshot& snapshot, std::span<const int
   std::vector<rocksdb::Slice> slices;
   keys.reserve(ids.size());
   slices.reserve(ids.size());
-  for (const int64_t id : ids) slices.push_back(keys.emplace_back(range.prefix_, KeyOfId(id)).slice());
+  for (const int64_t id : ids)
+    slices.push_back(keys.emplace_back(range.prefix_, KeyOfId(id)).slice());
   std::vector<rocksdb::PinnableSlice> values(ids.size());
   std::vector<rocksdb::Status> statuses(ids.size());
   rocksdb::ReadOptions options;
@@ -253,7 +269,8 @@ void Disk::Walk(const Range& range, const Snapshot& snapshot, std::optional<Disk
   const std::unique_ptr<rocksdb::Iterator> it(database_->db->NewIterator(options));
   it->Seek(start.slice());
   if (after && it->Valid() && it->key() == start.slice()) it->Next();
-  while (it->Valid() && visit(EncodedKey::Decode(it->key()), it->value().ToStringView())) it->Next();
+  while (it->Valid() && visit(EncodedKey::Decode(it->key()), it->value().ToStringView()))
+    it->Next();
   database_->Note(it->status());
 }
 
@@ -265,7 +282,8 @@ void Disk::Purge(const Range& range, const DiskKey& first, const DiskKey& last) 
   const auto [purge, is_new] = database_->purges.try_emplace(range.prefix_, first, last);
   purge->second = {std::min(first, purge->second.first), std::max(last, purge->second.second)};
   if (!is_new) return;
-  database_->purger.Add([database = database_.get(), prefix = range.prefix_] { database->Purge(prefix); });
+  database_->purger.Add(
+      [database = database_.get(), prefix = range.prefix_] { database->Purge(prefix); });
 }
 
 }  // namespace kvtrain

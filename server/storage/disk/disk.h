@@ -27,7 +27,9 @@ using DiskKey = std::pair<uint64_t, uint64_t>;
 
 // Keeps the order of ids as signed numbers.
 inline DiskKey KeyOfId(uint64_t id) { return {id ^ (uint64_t{1} << 63), 0}; }
-inline int64_t IdOfKey(const DiskKey& key) { return static_cast<int64_t>(KeyOfId(key.first).first); }
+inline int64_t IdOfKey(const DiskKey& key) {
+  return static_cast<int64_t>(KeyOfId(key.first).first);
+}
 
 // Thread-safe. After an error, reads may give anything, so nothing that was read may leave the
 // server until failure() has been checked.

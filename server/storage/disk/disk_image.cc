@@ -122,7 +122,8 @@ std::unique_ptr<RowSource> WholeDiskImage(std::shared_ptr<Disk> disk, StoredRows
 
 std::unique_ptr<RowSource> DeltaDiskImage(std::shared_ptr<Disk> disk, StoredRows rows,
                                           std::shared_ptr<Disk::Range> log) {
-  return std::make_unique<DiskImage>(std::move(disk), std::move(rows), std::move(log), std::nullopt);
+  return std::make_unique<DiskImage>(std::move(disk), std::move(rows), std::move(log),
+                                     std::nullopt);
 }
 
 }  // namespace kvtrain

@@ -142,7 +142,8 @@ void DiskRows::DropBeyondLimits(uint64_t step) {
     std::optional<Age> oldest = stored_ages_->Oldest();
     const uint64_t earliest = oldest ? oldest->first : UINT64_MAX;
     if (!limits_.Drops(size_, step, std::min(earliest, dirty_ages_.EarliestStep()))) return;
-    if (const auto dirty = dirty_ages_.Oldest(); dirty && (!oldest || dirty < oldest)) oldest = dirty;
+    if (const auto dirty = dirty_ages_.Oldest(); dirty && (!oldest || dirty < oldest))
+      oldest = dirty;
     if (!oldest || !limits_.Drops(size_, step, oldest->first)) return;
     const auto [touched, id] = *oldest;
     const uint32_t slot = slab().Find(id);
@@ -172,7 +173,8 @@ void DiskRows::ShrinkCache() {
 
   if (slab().size() > capacity_) {
     // Somewhat more than it must, since sorted batches are cheaper to write.
-    std::vector<uint32_t> victims = cache_.ChooseVictims(slab().size() - capacity_ + capacity_ / 64);
+    std::vector<uint32_t> victims =
+        cache_.ChooseVictims(slab().size() - capacity_ + capacity_ / 64);
     WriteBack(victims);
     for (const uint32_t slot : victims) cache_.Remove(slot);
   }

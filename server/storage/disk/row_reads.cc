@@ -20,7 +20,8 @@ RowReads::RowReads(Disk& disk, StoredRows rows, Disk::Snapshot snapshot, std::ve
   batch_.touched.resize(batch_.size());
   batch_.rows.resize(batch_.size() * rows_.row_bytes);
   for (size_t first = 0; first < found_.size(); first += kIdsPerTask) {
-    disk_.StartReading([this, first] { Read(first, std::min(kIdsPerTask, found_.size() - first)); });
+    disk_.StartReading(
+        [this, first] { Read(first, std::min(kIdsPerTask, found_.size() - first)); });
   }
 }
 

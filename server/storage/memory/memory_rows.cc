@@ -149,7 +149,8 @@ std::optional<uint64_t> MemoryRows::CountChanges() const {
 
 std::unique_ptr<RowSource> MemoryRows::Cut(Cutting purpose) {
   const bool of_checkpoint = purpose != Cutting::kReplica;
-  std::optional<Changes> changes = of_checkpoint ? std::exchange(changes_, Changes()) : std::nullopt;
+  std::optional<Changes> changes =
+      of_checkpoint ? std::exchange(changes_, Changes()) : std::nullopt;
   if (purpose != Cutting::kDeltaCheckpoint || !changes) {
     changes = Changes{SlotSet::Full(slab().slots()), size()};
   }

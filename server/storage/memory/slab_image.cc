@@ -114,8 +114,9 @@ absl::StatusOr<std::vector<int64_t>> SlabImage::Dropped() {
   if (dropped_.empty()) return dropped_;
   List();
   std::ranges::sort(dropped_);
-  std::erase_if(dropped_,
-                [this](int64_t id) { return std::ranges::binary_search(places_, id, {}, &Place::id); });
+  std::erase_if(dropped_, [this](int64_t id) {
+    return std::ranges::binary_search(places_, id, {}, &Place::id);
+  });
   return dropped_;
 }
 
