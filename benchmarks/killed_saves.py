@@ -45,7 +45,8 @@ def check(kv: kvtrain.KVStore, table: kvtrain.Table, steps: int) -> None:
         pushed, deleted = changes(step)
         counts[pushed] += 1
         counts[deleted] = 0
-    ids, rows = table.contents()
+    stored = table.contents()
+    ids, rows = stored.indices, stored.values
     assert np.array_equal(ids, np.flatnonzero(counts)), f"other ids after {steps} steps"
     assert (rows == counts[ids, None]).all(), f"other rows after {steps} steps"
     assert (kv.pull("dense") == steps).all(), f"other dense values after {steps} steps"

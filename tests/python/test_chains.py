@@ -29,6 +29,11 @@ def store(partitions=4, servers=1):
         yield stack.enter_context(kvtrain.create(scheduler=address, rank=0, timeout=30))
 
 
+def contents(table):
+    stored = table.contents()
+    return stored.indices, stored.values
+
+
 class Run:
     """A table with ids of both signs, 1% of which change in each step after the first."""
 
@@ -52,7 +57,7 @@ class Run:
             self.kv.save(folder, number, **options)
 
     def state(self):
-        ids, rows = self.table.contents()
+        ids, rows = contents(self.table)
         return ids.tobytes(), rows.tobytes(), self.kv.pull("w").tobytes()
 
 
@@ -106,7 +111,7 @@ def test_the_files_hold_what_the_manual_says(tmp_path):
     with store(partitions=1) as kv:
         training = Run(kv)
         training.save_steps(tmp_path, range(2))
-        ids, rows = training.table.contents()
+        ids, rows = contents(training.table)
     whole, delta = (
         load_file(next((tmp_path / name).glob("partition-*")))
         for name in ("checkpoint-000001", "checkpoint-000002")
@@ -171,7 +176,7 @@ def test_deltas_that_add_up_to_half_of_the_whole_end_the_chain(tmp_path):
     with store() as kv:
         training = Run(kv)
         training.save_steps(tmp_path, [0])
-        ids = training.table.contents()[0][: ROWS // 3]
+        ids = training.table.contents().indices[: ROWS // 3]
         for _ in range(3):
             training.table.push(ids, np.ones((len(ids), DIM), np.float32))
             kv.save(tmp_path, keep=9)
@@ -242,7 +247,7 @@ def test_version_2_loads_with_its_state_and_counts(kv):
     table = kv.table("t", 256, optimizer=optimizer, **options)
     assert kv.load(FIXTURE) == {"step": 3}
     table.push([-1, 500], np.full((2, 256), 12, np.float32))
-    ids, rows = table.contents()
+    ids, rows = contents(table)
     values = dict(zip(ids.view(np.int64).tolist(), rows.mean(axis=1), strict=True))
     assert sorted(values) == [*range(-130, 0), *range(1, 130), 500]
     assert values[500] == values[1] == -1
