@@ -46,7 +46,7 @@ def check(kv: kvtrain.KVStore, table: kvtrain.Table, steps: int) -> None:
         counts[pushed] += 1
         counts[deleted] = 0
     stored = table.contents()
-    ids, rows = stored.indices, stored.values
+    ids, rows = stored.ids, stored.rows
     assert np.array_equal(ids, np.flatnonzero(counts)), f"other ids after {steps} steps"
     assert (rows == counts[ids, None]).all(), f"other rows after {steps} steps"
     assert (kv.pull("dense") == steps).all(), f"other dense values after {steps} steps"

@@ -11,6 +11,7 @@
 #include "kvstore/checkpoint/worker_file.h"
 #include "kvstore/membership/member_core.h"
 #include "kvstore/wire/checkpoint_op.h"
+#include "proto/partition_state.pb.h"
 
 namespace kvtrain::checkpoint {
 namespace {
@@ -24,12 +25,17 @@ absl::StatusOr<SavedKeys> DeclaredKeys(Participant& self) {
   KVTRAIN_ASSIGN(const auto listed,
                  self.RunControlRequest(proto::Request::USE_FILES,
                                         CheckpointTask{CheckpointOp::kList}.Encode()));
-  Manifest all;
+  SavedKeys keys;
   for (const proto::Reply& reply : listed) {
-    KVTRAIN_ASSIGN(const Manifest partial, Manifest::Parse(reply.result()));
-    all.Merge(partial);
+    proto::PartitionState partition;
+    if (!partition.ParseFromString(reply.result())) {
+      return absl::InternalError("a server sent a malformed list of keys");
+    }
+    for (const proto::KeyState& key : partition.keys()) {
+      keys.try_emplace(key.name(), SavedKey::Of(key.spec()));
+    }
   }
-  return all.keys;
+  return keys;
 }
 
 absl::Status CompareKeys(const SavedKeys& declared, const Manifest& manifest, bool strict) {
@@ -61,20 +67,23 @@ absl::Status CompareKeys(const SavedKeys& declared, const Manifest& manifest, bo
   return absl::OkStatus();
 }
 
-absl::Status VerifyCheckpoint(Participant& self, const CheckpointTask& check,
-                              const SavedKeys& declared, bool strict) {
-  KVTRAIN_ASSIGN(const Manifest manifest, Manifest::Read(check.folder));
+absl::StatusOr<Manifest> VerifyCheckpoint(Participant& self, const CheckpointTask& check,
+                                          const SavedKeys& declared, bool strict) {
+  KVTRAIN_ASSIGN(Manifest manifest, Manifest::Read(check.folder));
   KVTRAIN_TRY(Within(check.folder, CompareKeys(declared, manifest, strict)));
   for (const auto& [rank, worker] : manifest.workers) {
     KVTRAIN_TRY(VerifyPart(check.folder, worker.file));
   }
-  return self.RunControlRequest(proto::Request::USE_FILES, check.Encode()).status();
+  KVTRAIN_TRY(self.RunControlRequest(proto::Request::USE_FILES, check.Encode()).status());
+  return manifest;
 }
 
 // For the leader: has the servers load the newest checkpoint that is undamaged. Returns its path
-// within `folder`, or an empty string if the folder has no checkpoint.
+// within `folder`, or an empty string if the folder has no checkpoint. It sets `loaded` to the
+// manifest.
 absl::StatusOr<std::string> LoadServers(Participant& self, const fs::path& folder,
-                                        const LoadOptions& options) {
+                                        const LoadOptions& options,
+                                        std::optional<Manifest>& loaded) {
   KVTRAIN_TRY(AwaitBackgroundSave(self).status());
   KVTRAIN_ASSIGN(const std::vector<fs::path> candidates, Find(folder));
   if (candidates.empty()) return "";
@@ -82,7 +91,8 @@ absl::StatusOr<std::string> LoadServers(Participant& self, const fs::path& folde
   absl::Status damage;
   for (const fs::path& path : candidates) {
     CheckpointTask task{CheckpointOp::kCheck, path, RandomName()};
-    const absl::Status checked = VerifyCheckpoint(self, task, declared, options.strict);
+    absl::StatusOr<Manifest> manifest = VerifyCheckpoint(self, task, declared, options.strict);
+    const absl::Status checked = manifest.status();
     if (absl::IsDataLoss(checked)) {
       damage.Update(checked);
       if (path == candidates.back()) break;
@@ -93,6 +103,7 @@ absl::StatusOr<std::string> LoadServers(Participant& self, const fs::path& folde
     KVTRAIN_TRY(checked);
     task.op = options.optimizer_state ? CheckpointOp::kLoad : CheckpointOp::kLoadValues;
     KVTRAIN_TRY(self.RunControlRequest(proto::Request::LOAD, task.Encode()).status());
+    loaded = *std::move(manifest);
     return path == folder ? "." : path.filename().string();
   }
   return Within("no checkpoint is whole", damage);
@@ -100,25 +111,27 @@ absl::StatusOr<std::string> LoadServers(Participant& self, const fs::path& folde
 
 // Restores this worker's own state, and returns its extra.
 absl::StatusOr<std::string> LoadWorker(Participant& self, const fs::path& path,
+                                       std::optional<Manifest> manifest,
                                        const LoadOptions& options) {
-  const uint32_t rank = self.assignment().rank;
-  KVTRAIN_ASSIGN(const Manifest manifest, Manifest::Read(path));
+  if (!manifest) {
+    KVTRAIN_ASSIGN(manifest, Manifest::Read(path));
+  }
   const std::unique_lock lock = self.LockCatalog();
-  KVTRAIN_TRY(LoadWorkerFile(path, manifest,
-                             options.optimizer_state ? std::optional(rank) : std::nullopt,
-                             self.catalog()));
-  return ExtraIn(path, manifest, rank);
+  return LoadWorkerFile(path, *manifest, self.assignment().rank, options.optimizer_state,
+                        self.catalog());
 }
 
 absl::StatusOr<std::optional<std::string>> LoadNewest(Participant& self, CheckpointGroup& group,
                                                       const LoadOptions& options) {
-  KVTRAIN_ASSIGN(const CheckpointGroup::Results chosen,
-                 group.Exchange(group.is_leader() ? LoadServers(self, group.folder(), options) : "",
-                                CheckpointGroup::Needs::kLeader));
+  std::optional<Manifest> manifest;
+  KVTRAIN_ASSIGN(
+      const CheckpointGroup::Results chosen,
+      group.Exchange(group.is_leader() ? LoadServers(self, group.folder(), options, manifest) : "",
+                     CheckpointGroup::Needs::kLeader));
   const std::string& name = chosen.at(group.leader());
   if (name.empty()) return std::nullopt;
-  absl::StatusOr<std::string> extra =
-      LoadWorker(self, name == "." ? group.folder() : group.folder() / name, options);
+  absl::StatusOr<std::string> extra = LoadWorker(
+      self, name == "." ? group.folder() : group.folder() / name, std::move(manifest), options);
   // The exchange also holds back asynchronous pushes until every worker has loaded.
   KVTRAIN_TRY(group
                   .Exchange(extra.ok() ? absl::StatusOr<std::string>("") : extra.status(),

@@ -49,6 +49,12 @@ absl::Status RestoreKey(const TensorFile& file, const std::string& saved_name, K
   return absl::OkStatus();
 }
 
+absl::StatusOr<std::string> ExtraOfFile(const std::filesystem::path& path, const TensorFile& file) {
+  const auto text = file.BytesOf(kExtraTensor, "U8", file.ShapeOf(kExtraTensor));
+  if (!text.ok()) return Damaged(path, "it has no extra");
+  return std::string(reinterpret_cast<const char*>(text->data()), text->size());
+}
+
 }  // namespace
 
 absl::StatusOr<WorkerFile> WriteWorkerFile(const std::filesystem::path& path, Catalog& catalog,
@@ -64,11 +70,13 @@ absl::StatusOr<WorkerFile> WriteWorkerFile(const std::filesystem::path& path, Ca
   return WorkerFile{std::move(file), extra.has_value()};
 }
 
-absl::Status LoadWorkerFile(const std::filesystem::path& checkpoint, const Manifest& manifest,
-                            std::optional<uint32_t> rank, Catalog& catalog) {
+absl::StatusOr<std::string> LoadWorkerFile(const std::filesystem::path& checkpoint,
+                                           const Manifest& manifest, uint32_t rank, bool with_state,
+                                           Catalog& catalog) {
+  const auto own = manifest.workers.find(rank);
   std::optional<TensorFile> file;
-  if (rank && manifest.workers.contains(*rank)) {
-    KVTRAIN_ASSIGN(file, OpenPart(checkpoint, manifest.workers.at(*rank).file));
+  if (with_state && own != manifest.workers.end()) {
+    KVTRAIN_ASSIGN(file, OpenPart(checkpoint, own->second.file));
   }
   for (Key* key : catalog.DeclaredKeys()) {
     const std::string name = manifest.NameOf(key->layout.name());
@@ -79,7 +87,8 @@ absl::Status LoadWorkerFile(const std::filesystem::path& checkpoint, const Manif
     key->row_pushes = 0;
     if (file) KVTRAIN_TRY(Within(checkpoint, RestoreKey(*file, name, *key)));
   }
-  return absl::OkStatus();
+  if (file && own->second.has_extra) return ExtraOfFile(checkpoint / own->second.file.name, *file);
+  return ExtraIn(checkpoint, manifest, rank);
 }
 
 absl::StatusOr<std::string> ExtraIn(const std::filesystem::path& checkpoint,
@@ -87,9 +96,7 @@ absl::StatusOr<std::string> ExtraIn(const std::filesystem::path& checkpoint,
   const PartFile* part = manifest.ExtraFor(rank);
   if (part == nullptr) return "null";
   KVTRAIN_ASSIGN(const TensorFile file, OpenVerifiedPart(checkpoint, *part));
-  const auto text = file.BytesOf(kExtraTensor, "U8", file.ShapeOf(kExtraTensor));
-  if (!text.ok()) return Damaged(checkpoint / part->name, "it has no extra");
-  return std::string(reinterpret_cast<const char*>(text->data()), text->size());
+  return ExtraOfFile(checkpoint / part->name, file);
 }
 
 }  // namespace kvtrain::checkpoint

@@ -18,10 +18,12 @@ namespace kvtrain::checkpoint {
 absl::StatusOr<WorkerFile> WriteWorkerFile(const std::filesystem::path& path, Catalog& catalog,
                                            const std::optional<std::string>& extra);
 
-// Restores the residuals and counters of the keys that the checkpoint has. Without `rank`, or if
-// that rank has no file, they are reset instead.
-absl::Status LoadWorkerFile(const std::filesystem::path& checkpoint, const Manifest& manifest,
-                            std::optional<uint32_t> rank, Catalog& catalog);
+// Restores the residuals and counters of the keys that the checkpoint has, and returns what ExtraIn
+// would. Without `with_state`, or if the rank has no file, they are reset instead. The rank's file
+// must have been verified.
+absl::StatusOr<std::string> LoadWorkerFile(const std::filesystem::path& checkpoint,
+                                           const Manifest& manifest, uint32_t rank, bool with_state,
+                                           Catalog& catalog);
 
 // The extra that `rank` saved, or else the lowest rank's, or else "null".
 absl::StatusOr<std::string> ExtraIn(const std::filesystem::path& checkpoint,

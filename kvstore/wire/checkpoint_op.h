@@ -17,8 +17,8 @@ inline bool KeepsNoOrder(proto::Request::Action action) {
 }
 
 enum class CheckpointOp : char {
-  // These three go in a USE_FILES request. The result of kList is a Manifest of the partition's
-  // keys.
+  // These three go in a USE_FILES request. The result of kList is a proto::PartitionState with
+  // only the keys' names and specs.
   kList = 'k',
   // Takes the partition's state as of now, and starts to write it into the draft. A server that has
   // done so already does nothing. `detail` names the partitions' files in the checkpoint that this

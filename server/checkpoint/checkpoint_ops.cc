@@ -11,6 +11,7 @@
 #include "kvstore/checkpoint/checkpoint_group.h"
 #include "kvstore/checkpoint/folder.h"
 #include "kvstore/format/saved_shard.h"
+#include "proto/partition_state.pb.h"
 #include "server/checkpoint/partition_loading.h"
 
 namespace kvtrain {
@@ -38,18 +39,17 @@ absl::Status CheckBetweenRounds(const PartitionContents& contents) {
   return absl::OkStatus();
 }
 
-void ListKey(const KeyLayout& layout, uint64_t rows, Manifest& manifest) {
-  manifest.keys.try_emplace(layout.name(), checkpoint::SavedKey::Of(layout.spec()))
-      .first->second.rows += rows;
-}
-
 absl::StatusOr<std::string> ListShards(const PartitionContents& contents) {
   KVTRAIN_TRY(CheckBetweenRounds(contents));
-  Manifest manifest;
+  proto::PartitionState listed;
+  const KeyLayout* last = nullptr;
   for (const StoredShard& shard : contents.shards) {
-    if (!shard.layout.is_internal()) ListKey(shard.layout, shard.store.rows(), manifest);
+    if (shard.layout.is_internal() || std::exchange(last, &shard.layout) == &shard.layout) continue;
+    proto::KeyState& key = *listed.add_keys();
+    key.set_name(shard.layout.name());
+    *key.mutable_spec() = shard.layout.spec();
   }
-  return manifest.ToText();
+  return listed.SerializeAsString();
 }
 
 absl::Status CheckShared(const fs::path& folder) {
@@ -65,7 +65,8 @@ absl::StatusOr<std::string> WriteShards(const fs::path& file, const std::vector<
   Manifest manifest;
   SafetensorsWriter tensors;
   for (const auto& [layout, chunk, rows, image] : shards) {
-    ListKey(layout, rows, manifest);
+    manifest.keys.try_emplace(layout.name(), checkpoint::SavedKey::Of(layout.spec()))
+        .first->second.rows += rows;
     KVTRAIN_TRY(AddShard(layout, chunk, image, /*has_touched=*/layout.evicts(), tensors));
   }
   KVTRAIN_ASSIGN(manifest.partitions.emplace_back(), checkpoint::WritePart(file, tensors));

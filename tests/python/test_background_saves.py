@@ -97,10 +97,10 @@ def test_a_failure_is_reported_once_and_the_next_save_makes_up_for_it(tmp_path, 
             assert kv.resume(tmp_path) == 1
             assert "a checkpoint was not saved" in caplog.text
         train(10)
-        expected = table.contents().values
+        expected = table.contents().rows
         kv.save_async(tmp_path, 4)
         assert kv.load(tmp_path) == 4
-        assert np.array_equal(table.contents().values, expected)
+        assert np.array_equal(table.contents().rows, expected)
         with full_disk(servers):
             kv.save_async(tmp_path, 5, whole=True)
             with pytest.raises(kvtrain.CheckpointError, match="the last checkpoint was not saved"):

@@ -31,7 +31,7 @@ def store(partitions=4, servers=1):
 
 def contents(table):
     stored = table.contents()
-    return stored.indices, stored.values
+    return stored.ids, stored.rows
 
 
 class Run:
@@ -176,7 +176,7 @@ def test_deltas_that_add_up_to_half_of_the_whole_end_the_chain(tmp_path):
     with store() as kv:
         training = Run(kv)
         training.save_steps(tmp_path, [0])
-        ids = training.table.contents().indices[: ROWS // 3]
+        ids = training.table.contents().ids[: ROWS // 3]
         for _ in range(3):
             training.table.push(ids, np.ones((len(ids), DIM), np.float32))
             kv.save(tmp_path, keep=9)
