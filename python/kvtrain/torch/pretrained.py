@@ -63,6 +63,7 @@ def open_pretrained(
         return _from_file(os.fspath(source), table, ids, tensor)
     if tensor is not None:
         raise ValueError("tensor= names a matrix in a file, and the source is not a path")
+    matrix: Value
     if isinstance(source, torch.Tensor):
         check_dense(source, "the pretrained matrix")
         matrix, is_float = source.detach(), source.is_floating_point()
