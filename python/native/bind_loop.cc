@@ -63,6 +63,7 @@ loop::LoopConfig ParseLoopConfig(const std::string& text, const loop::RunFolder&
                           .model_metadata = {{"model", summary.at("model").get<std::string>()}}},
           .names = kTrainerOptionNames,
           .nonfinite_tensors = json.at("nonfinite_tensors").get<std::set<std::string>>(),
+          .export_type = ExportTypeNamed(json.at("export_dtype").get<std::string>()).value(),
           .checkpoint_every = json.at("checkpoint_every"),
           .idle_steps = true,
           .rejoining = json.at("rejoining")};

@@ -123,3 +123,15 @@ def test_an_export_holds_much_less_than_its_table(kv, tmp_path):
     command = [PROGRAM, "checkpoint", "export", tmp_path, "--out", tmp_path / "model"]
     peak = 1024 * int(run(sys.executable, "-c", measure, *command).stdout.split()[-1])
     assert peak < (tmp_path / "model").stat().st_size / 2
+
+
+def test_a_model_in_a_bucket_is_exported_predicted_from_and_loaded(s3, exact, kv, tmp_path):
+    local, remote = tmp_path / "model", f"{s3.url}/models/small.safetensors"
+    for out in local, remote:
+        export(exact, out, "int8")
+    assert s3.get(remote) == local.read_bytes()
+    assert np.array_equal(probabilities(remote), probabilities(local))
+    tensors = load_file(local)
+    name = next(name for name in tensors if name.endswith(".scales")).removesuffix(".scales")
+    rows = kvt.Embedding.from_pretrained(kv, name, remote)(tensors[f"{name}.ids"])
+    assert torch.equal(rows, tensors[f"{name}.rows"] * tensors[f"{name}.scales"][:, None])

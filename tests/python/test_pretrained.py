@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from jobs import PROGRAM, run, run_job
+from jobs import PROGRAM, launch, run, run_job, script
 from safetensors.torch import load_file, save_file
 
 import kvtrain.torch as kvt
@@ -124,3 +124,21 @@ def test_one_worker_sends_the_rows_and_a_resume_is_not_undone(tmp_path, resumes_
     for loaded, _, rows in run_job(worker):
         assert loaded != resumes_first
         assert torch.equal(rows, torch.cat([torch.zeros(1, 4), MATRIX[2:]]))
+
+
+def test_a_restarted_worker_does_not_load_the_rows_again():
+    text = """
+        import os, time, numpy as np, kvtrain, kvtrain.torch as kvt
+        with kvtrain.create() as kv:
+            module, ones = kvt.Embedding(kv, "t", 1, kvtrain.optim.SGD(lr=1)), np.ones((1, 1), "f")
+            loaded = module.load_pretrained(5 * ones)
+            if not kv.restarted:
+                module.table.push([0], ones)
+                module.table.pull([0])
+                # Until a heartbeat tells of the push, a death would start the whole job again.
+                time.sleep(0.5)
+                os.kill(os.getpid(), 9)
+            print(loaded, module.table.pull([0]))
+    """
+    done = launch(*script(text), workers=1, flags=["--max-restarts", 1])
+    assert done.stdout == "[worker 0] False [[4.]]\n"

@@ -40,7 +40,7 @@ def is_exportable(value: Any) -> bool:
     return getattr(value, "dtype", None) in _TYPE_NAMES and not value.is_sparse
 
 
-def check_exportable(model: torch.nn.Module, export_dtype: str = "fp32") -> None:
+def check_exportable(model: torch.nn.Module, export_dtype: str) -> None:
     for name, value in _local_state(model).items():
         if not is_exportable(value):
             raise TypeError(f"{name!r} in the model's state_dict is nothing that safetensors holds")

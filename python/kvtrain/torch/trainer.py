@@ -66,6 +66,8 @@ class Trainer:
         init_from: A checkpoint, a folder of them or a job's folder, whose values and optimizer
             state a new run starts from.
         max_grad_norm: Clips the workers' mean gradient to this norm.
+        export_dtype: The type of the tables' rows in `model.safetensors`: "fp32", "bf16", or "int8"
+            with a scale for each row.
         optimizer_options: Passed to the `DistributedOptimizer`, such as `compression`.
     """
 
@@ -90,6 +92,7 @@ class Trainer:
         resume: bool = False,
         init_from: str | os.PathLike[str] | None = None,
         max_grad_norm: float | None = None,
+        export_dtype: Literal["fp32", "bf16", "int8"] = "fp32",
         **optimizer_options: Any,
     ) -> None:
         self._schedule = Schedule(optimizer, scheduler, scheduler_interval)
@@ -117,13 +120,14 @@ class Trainer:
             raise ValueError("a DistributedOptimizer already has its store and its options")
         elif optimizer.model is not model:
             raise ValueError("model is not the one that the DistributedOptimizer was given")
-        check_exportable(model)
+        check_exportable(model, export_dtype)
         self.model = model
         self.optimizer = optimizer
         self.kv = optimizer.kv
         self.job_dir = _path_or_url(job_dir or _core.new_job_dir())
         self._loss_fn = loss_fn
         self._target = target
+        self._export_dtype = export_dtype
         self._checkpoint_every = checkpoint_every or 0
         self._optimizer_settings = optimizer_settings(optimizer)
 
@@ -197,6 +201,7 @@ class Trainer:
                 length,
                 self._checkpoint_every,
                 self._optimizer_settings,
+                self._export_dtype,
             )
             forward = Forward(self.model, self._target)
             trainable = TorchTrainable(

@@ -62,6 +62,7 @@ def loop_config(
     length: _core.RunLength,
     checkpoint_every: int,
     training_settings: dict[str, str],
+    export_dtype: str,
 ) -> str:
     """The JSON of a `LoopConfig`, which worker/loop/train_loop.h explains."""
     train = data.train
@@ -92,6 +93,7 @@ def loop_config(
         },
         "summary": _summary_settings(optimizer, schedule, metrics, data),
         "nonfinite_tensors": _nonfinite_constants(optimizer.model),
+        "export_dtype": export_dtype,
         "checkpoint_every": checkpoint_every,
         "rejoining": optimizer.kv._awaits_admission,
     }
