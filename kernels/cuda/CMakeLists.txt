@@ -1,7 +1,7 @@
 add_library(kvtrain_cuda MODULE
   batches.cu cuda_compute.cu cuda_device.cu entry_points.cu graph.cu group_ids.cu launch.cu
   libraries/cublas.cu staging.cu stream.cu)
-set_target_properties(kvtrain_cuda PROPERTIES CUDA_STANDARD 17)
+set_target_properties(kvtrain_cuda PROPERTIES CUDA_STANDARD 17 UNITY_BUILD OFF)
 target_include_directories(kvtrain_cuda PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_options(kvtrain_cuda PRIVATE
   --fmad=false -Werror=cross-execution-space-call -Xcompiler=-Wall,-Wextra)

@@ -13,3 +13,5 @@ target_link_options(cuda_stand_in PRIVATE
 kvtrain_tests(stand_in cuda_device_test.cc stand_in_test.cc)
 target_link_libraries(stand_in_tests PRIVATE cuda_stand_in CUDA::toolkit)
 set_target_properties(stand_in_tests PROPERTIES BUILD_RPATH $ORIGIN)
+# clang-tidy reads these files' own commands.
+set_target_properties(cuda_stand_in stand_in_tests PROPERTIES UNITY_BUILD OFF)
