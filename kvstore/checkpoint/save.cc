@@ -120,6 +120,8 @@ class SaveAttempt {
   }
 
   absl::Status Cut(const CheckpointGroup::Results& partials) {
+    // A worker that joins after this save would otherwise write its file again.
+    KVTRAIN_TRY(RequestSave(self_, "").status());
     Manifest& manifest = commit_.manifest;
     manifest.created = absl::FormatTime("%Y-%m-%dT%H:%M:%SZ", absl::Now(), absl::UTCTimeZone());
     manifest.num_workers = static_cast<uint32_t>(self_.assignment().workers());

@@ -45,6 +45,7 @@ def test_it_holds_the_state_of_its_call_and_commits_with_no_other(tmp_path):
         expected = kv.pull("w"), table.pull(np.arange(SIZE))
         future = kv.save_async(tmp_path, kv.rank)
         train()
+        kv.join()
         await_file(tmp_path / "checkpoint-000001")
         assert future.wait() is None
         assert future.done()
