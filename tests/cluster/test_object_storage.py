@@ -4,12 +4,30 @@ import contextlib
 import os
 import signal
 
-from hosts import FASHION, TRAINING, Process, eventually, run
+from hosts import FASHION, ROOT, TRAINING, Process, eventually, run
 from test_ssh import leftovers
 from watching import await_status
 
 BUCKET = "s3://bucket/two-hosts"
 JOB = f"{BUCKET}/job"
+
+
+@contextlib.contextmanager
+def own_disks(hosts):
+    """All that the hosts have in common becomes read-only. Each gets folders that last this long."""
+    shared = ("/", "/run", "/tmp", "/var/tmp", ROOT)
+    mounts = {run("stat", "--format=%m", path).stdout.strip() for path in shared}
+    own = ("/srv", "/dev/shm")
+    with contextlib.ExitStack() as undo:
+        for host in hosts:
+            for folder in own:
+                host.run("mount", "-t", "tmpfs", "tmpfs", folder)
+                undo.callback(host.run, "umount", "--lazy", folder)
+            for mount in mounts:
+                host.run("mount", "-o", "remount,bind,ro", mount)
+                undo.callback(host.run, "mount", "-o", "remount,bind,rw", mount)
+            assert host.run("find", *shared, "-maxdepth", 0, "-writable").stdout == ""
+        yield
 
 
 def test_two_hosts_train_lose_everything_resume_and_export(hosts, s3, local_model, tmp_path):
@@ -18,20 +36,11 @@ def test_two_hosts_train_lose_everything_resume_and_export(hosts, s3, local_mode
     training = [word.replace(str(FASHION), f"{BUCKET}/data") for word in TRAINING]
     (tmp_path / "hosts").write_text("ash\nbirch\n")
     launch = ("kvtrain", "launch", "-H", tmp_path / "hosts", "-n", 3, "--job-dir", JOB)
+    launch += ("--env", "TMPDIR=/srv")
     train = ("--", "kvtrain", "train", *training, "--checkpoint-every=20", "--resume")
     pair = hosts[:2]
 
-    @contextlib.contextmanager
-    def own_disks():
-        """Each host has empty folders of its own wherever it could write."""
-        folders = ("/srv", "/tmp", "/var/tmp", "/dev/shm")
-        for host in pair:
-            host.run("sh", "-ec", 'for f; do mount -t tmpfs tmpfs "$f"; done', "sh", *folders)
-        yield
-        for host in pair:
-            host.run("umount", "--lazy", *folders)
-
-    with own_disks(), pair[0].throttled("8mbit"):
+    with own_disks(pair), pair[0].throttled("8mbit"):
         with Process(*launch, "-s", 2, *train, env=s3.env, cwd="/srv") as launcher:
             await_status(JOB, env=s3.env)
             eventually(lambda: any(key.endswith("manifest.json") for key in s3.keys(JOB)))
@@ -49,13 +58,14 @@ def test_two_hosts_train_lose_everything_resume_and_export(hosts, s3, local_mode
 
     # In a new space of process ids, this launcher cannot tell that the leases' holders are dead.
     elsewhere = ("unshare", "--pid", "--fork", "--mount-proc")
-    with own_disks():
+    with own_disks(pair):
         resumed = run(*elsewhere, *launch, "-s", 3, *train, env=s3.env, cwd="/srv")
         exported = f"{BUCKET}/exported.safetensors"
         export = ("kvtrain", "checkpoint", "export", f"{JOB}/checkpoints", "--out", exported)
-        pair[1].run(*export, env=s3.env)
+        pair[1].run("env", "TMPDIR=/srv", *export, env=s3.env)
         data = f"--data={BUCKET}/data/t10k-images-idx3-ubyte.gz"
-        predicted = pair[0].run("kvtrain", "predict", "--job-dir", JOB, data, env=s3.env)
+        predict = ("env", "TMPDIR=/srv", "kvtrain", "predict", "--job-dir", JOB, data)
+        predicted = pair[0].run(*predict, env=s3.env)
     assert "resuming" in resumed.stdout
     assert s3.get(f"{JOB}/model.safetensors") == s3.get(exported) == local_model
     assert len(predicted.stdout.splitlines()) == 10_001

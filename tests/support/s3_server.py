@@ -17,6 +17,8 @@ from pathlib import Path
 WEED = Path(__file__).parents[2] / "build/seaweedfs/bin/weed"
 _PR_SET_PDEATHSIG = 1
 _FOLDER_MODE = 1 << 31
+# Version 3, with no replicas and no expiry.
+_VOLUME_HEADER = bytes([3, 0, 0, 0, 0, 0, 0, 0])
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -62,6 +64,9 @@ class S3Server:
     def __enter__(self):
         assert WEED.exists(), f"run `make {WEED.relative_to(WEED.parents[3])}` first"
         self._folder.mkdir(parents=True, exist_ok=True)
+        # A new server waits 15 s before it makes a volume, so it is given an empty one.
+        (self._folder / "bucket_1.dat").write_bytes(_VOLUME_HEADER)
+        (self._folder / "bucket_1.idx").touch()
         flags = [f"{flag}={port}" for flag, port in self._ports.items()]
         flags += [f"-ip={self._address}", f"-ip.bind={self._address}", "-dir=.", "-s3"]
         flags += ["-master.peers=none", "-master.telemetry=false", "-s3.port.iceberg=0"]
@@ -87,13 +92,17 @@ class S3Server:
     def __exit__(self, *_):
         self._process.kill()
         self._process.wait()
+        for port in self._ports.values():
+            for leftover in Path("/tmp").glob(f"seaweedfs-*-grpc-{port}.sock"):
+                leftover.unlink()
 
     def _await_start(self):
         deadline = time.monotonic() + 90
         while time.monotonic() < deadline and self._process.poll() is None:
             with contextlib.suppress(OSError):
                 socket.create_connection((self._address, self.port)).close()
-                return self.put("s3://bucket/ready", b"ready")
+                if "added volume server" in (self._folder / "log").read_text():
+                    return self.put("s3://bucket/ready", bytes(100_000))
             time.sleep(0.1)
         raise RuntimeError("SeaweedFS did not start:\n" + (self._folder / "log").read_text())
 
