@@ -292,10 +292,7 @@ absl::Status Prune(const fs::path& folder, size_t keep) {
     const absl::StatusOr<Manifest> manifest = Manifest::Read(path, Manifest::Keys::kSkip);
     if (manifest.ok()) {
       bases.insert(manifest->base.name);
-    } else if (absl::IsDataLoss(manifest.status())) {
-      // It may be mended, and its base is most likely the one before it.
-      if (CheckpointNumber(path) > 1) bases.insert(CheckpointName(CheckpointNumber(path) - 1));
-    } else {
+    } else if (!absl::IsDataLoss(manifest.status())) {
       return manifest.status();
     }
   }

@@ -318,7 +318,7 @@ void ExpectCheckpointFaults(Tally& fired) {
   for (const char* kind :
        {"primaries crashed in a save", "primaries crashed in a load", "files of joined workers",
         "saves given up for a full disk", "replicas loaded", "resumes", "deltas on deltas",
-        "saves committed in the background", "background saves given up for a lost server"}) {
+        "saves committed in the background"}) {
     EXPECT_GT(fired[kind], 0) << kind;
   }
 }
@@ -333,8 +333,9 @@ TEST(Simulator, SavesAndLoadsSurviveLostWorkers) {
   Tally fired = ForManySeeds(
       [](uint64_t seed) { return CheckpointJob(seed, /*elastic=*/true).Run(); }, kCheckpointSeeds);
   ExpectCheckpointFaults(fired);
-  for (const char* kind : {"workers crashed in a save", "workers crashed in a load",
-                           "fenced workers", "saves given up for a lost worker"}) {
+  for (const char* kind :
+       {"workers crashed in a save", "workers crashed in a load", "fenced workers",
+        "saves given up for a lost worker", "background saves given up for a lost server"}) {
     EXPECT_GT(fired[kind], 0) << kind;
   }
 }
