@@ -56,7 +56,7 @@ absl::Status Run(const fs::path& folder, double gigabytes) {
   KVTRAIN_TRY(Fill(*kv, static_cast<uint64_t>(gigabytes * 1e9 / kRowBytes)));
   for (int i = 0; i < kRepeats; ++i) {
     Time start = Clock::now();
-    KVTRAIN_TRY(kv->save(folder));
+    KVTRAIN_TRY(kv->save(folder, {.whole = true}));
     const double saving = Seconds(Clock::now() - start);
     KVTRAIN_ASSIGN(const auto manifest, checkpoint::Manifest::Read(ListCheckpoints(folder).at(0)));
     uint64_t bytes = 0;
