@@ -1,5 +1,8 @@
 """How a worker leaves its job: by closing its store, or by failing the job with an exception."""
 
+import atexit
+import contextlib
+import importlib
 import multiprocessing
 import multiprocessing.util
 import os
@@ -60,6 +63,16 @@ class Shutdown:
                 file=sys.stderr,
                 flush=True,
             )
+
+
+def keep_s3_open_at_exit() -> None:
+    """Lets a store that closes at exit finish its save.
+
+    pyarrow's exit handler would first shut down the S3 client that it shares with kvtrain, whose
+    native library does that later anyway.
+    """
+    with contextlib.suppress(ImportError):
+        atexit.unregister(importlib.import_module("pyarrow.fs").ensure_s3_finalized)
 
 
 def _in_child_process() -> bool:

@@ -16,7 +16,7 @@ from kvtrain.checkpoints import CheckpointHooks
 from kvtrain.errors import JobError
 from kvtrain.future import Future
 from kvtrain.keys import Declared, Gradient, Key, Keys, name_of, names_of, one_each, result_for
-from kvtrain.shutdown import Shutdown
+from kvtrain.shutdown import Shutdown, keep_s3_open_at_exit
 from kvtrain.stats import Stats
 from kvtrain.table import Table, row_type
 from kvtrain.values import Form, Value, as_input, as_output, as_outputs, as_row_output, borrow
@@ -469,6 +469,8 @@ class KVStore:
         keep = whole_number("keep", keep, least=1)
         text = self._checkpoint_hooks.pack(extra)
         pending = self._native.save_async(os.fspath(folder), text, keep, bool(whole))
+        if os.fsdecode(folder).startswith("s3:/"):
+            keep_s3_open_at_exit()
         self._restored = True
         return Future([pending], lambda: None)
 

@@ -14,7 +14,7 @@ JOB = f"{BUCKET}/job"
 
 @contextlib.contextmanager
 def own_disks(hosts):
-    """All that the hosts have in common becomes read-only. Each gets folders that last this long."""
+    """Makes what the hosts have in common read-only, and gives each some temporary folders."""
     shared = ("/", "/run", "/tmp", "/var/tmp", ROOT)
     mounts = {run("stat", "--format=%m", path).stdout.strip() for path in shared}
     own = ("/srv", "/dev/shm")

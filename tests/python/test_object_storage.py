@@ -218,6 +218,25 @@ def test_a_trainer_resumes_in_a_bucket(s3, tmp_path, monkeypatch):
     assert len(s3.get(f"{s3.url}/metrics.jsonl").splitlines()) == 1
 
 
+def test_a_save_ends_after_a_script_that_uses_pyarrow_too(s3):
+    text = """
+        import sys, numpy, kvtrain
+        kv = kvtrain.create()
+        kv.init("w", numpy.ones(4))
+        kv.save_async(sys.argv[1])
+        import pyarrow.fs
+    """
+
+    def delay_the_commit(request):
+        if request.startswith("PUT") and "manifest" in request:
+            time.sleep(1)
+
+    with S3Proxy(s3.port, delay_the_commit) as proxy:
+        assert run(sys.executable, *script(text), s3.url, env=through(proxy)).stderr == ""
+    assert "checkpoint-000001/manifest.json" in s3.keys(s3.url)
+    assert not s3.keys(f"{s3.url}/.kvtrain.leases")
+
+
 def test_another_tools_object_is_not_replaced(s3, small):
     s3.put(f"{s3.url}/summary.json", b"{}")
     assert "was not written by kvtrain" in refusal(small, "--job-dir", s3.url, "--overwrite")
