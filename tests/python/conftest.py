@@ -18,9 +18,19 @@ def kv():
         yield store
 
 
+@pytest.fixture(scope="session", autouse=True)
+def starting_s3_server(request, tmp_path_factory):
+    """If a test names the server, it warms up while the first ones run."""
+    server = S3Server(tmp_path_factory.mktemp("s3"))
+    if any("s3_server" in item.fixturenames for item in request.session.items):
+        server.start()
+    yield server
+    server.stop()
+
+
 @pytest.fixture(scope="session")
-def s3_server(tmp_path_factory):
-    with S3Server(tmp_path_factory.mktemp("s3")) as server:
+def s3_server(starting_s3_server):
+    with starting_s3_server as server:
         yield server
 
 

@@ -17,8 +17,6 @@ from pathlib import Path
 WEED = Path(__file__).parents[2] / "build/seaweedfs/bin/weed"
 _PR_SET_PDEATHSIG = 1
 _FOLDER_MODE = 1 << 31
-# Version 3, with no replicas and no expiry.
-_VOLUME_HEADER = bytes([3, 0, 0, 0, 0, 0, 0, 0])
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -38,6 +36,7 @@ class S3Server:
     def __init__(self, folder, address="127.0.0.1"):
         self._folder = Path(folder)
         self._address = address
+        self._process = None
         roles = [
             f"-{role}.port{kind}"
             for role in ("master", "volume", "filer", "s3")
@@ -62,11 +61,23 @@ class S3Server:
         self.url = f"s3://bucket/prefix-{next(self._prefixes)}"
 
     def __enter__(self):
+        self.start()
+        try:
+            self._await_start()
+        except BaseException:
+            self.stop()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def start(self):
+        """Does not wait, and does nothing if it has been started."""
+        if self._process:
+            return
         assert WEED.exists(), f"run `make {WEED.relative_to(WEED.parents[3])}` first"
         self._folder.mkdir(parents=True, exist_ok=True)
-        # A new server waits 15 s before it makes a volume, so it is given an empty one.
-        (self._folder / "bucket_1.dat").write_bytes(_VOLUME_HEADER)
-        (self._folder / "bucket_1.idx").touch()
         flags = [f"{flag}={port}" for flag, port in self._ports.items()]
         flags += [f"-ip={self._address}", f"-ip.bind={self._address}", "-dir=.", "-s3"]
         flags += ["-master.peers=none", "-master.telemetry=false", "-s3.port.iceberg=0"]
@@ -82,14 +93,10 @@ class S3Server:
                 stderr=log,
                 preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
             )
-        try:
-            self._await_start()
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
 
-    def __exit__(self, *_):
+    def stop(self):
+        if not self._process:
+            return
         self._process.kill()
         self._process.wait()
         for port in self._ports.values():
@@ -97,12 +104,15 @@ class S3Server:
                 leftover.unlink()
 
     def _await_start(self):
+        """Returns once it takes writes, which is about 15 s after it was started."""
         deadline = time.monotonic() + 90
         while time.monotonic() < deadline and self._process.poll() is None:
             with contextlib.suppress(OSError):
                 socket.create_connection((self._address, self.port)).close()
-                if "added volume server" in (self._folder / "log").read_text():
-                    return self.put("s3://bucket/ready", bytes(100_000))
+                # The first write does not wait for the end of the server's warm-up.
+                for _ in range(2):
+                    self.put("s3://bucket/ready", b"ready")
+                return
             time.sleep(0.1)
         raise RuntimeError("SeaweedFS did not start:\n" + (self._folder / "log").read_text())
 
