@@ -1,6 +1,7 @@
 #include <bit>
 #include <cmath>
 
+#include "kvstore/blob/output_file.h"
 #include "kvstore/checkpoint/model_writer.h"
 #include "kvstore/format/finite_check.h"
 #include "kvstore/format/safetensors.h"
