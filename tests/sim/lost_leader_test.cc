@@ -79,7 +79,7 @@ class LostLeader final : public checkpoint::Participant {
   // The first WATCH_SAVE is always answered, since it comes before the drafts are listed.
   bool has_watched_ = false;
   const Assignment assignment_ = OnlyWorker();
-  Catalog catalog_{proto::KeySpec::SYNC, {}, assignment_};
+  Catalog catalog_{proto::KeySpec::SYNC, {.timeout = std::chrono::seconds(30)}, assignment_};
 };
 
 // A save gathers five times: to form its group, to set the restored marker, to name its draft,
