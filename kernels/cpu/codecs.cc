@@ -211,9 +211,8 @@ void StreamBytes(const void* from, size_t bytes, void* out) {
   std::copy_n(source, i, target);
   const auto copy_vector = [=](size_t at) HWY_ATTR {
     const hn::ScalableTag<uint32_t> d;
-    HWY_ALIGN uint32_t lanes[hn::MaxLanes(d)];
-    std::memcpy(lanes, source + at, step);
-    hn::Stream(hn::Load(d, lanes), d, reinterpret_cast<uint32_t*>(target + at));
+    const auto lanes = hn::LoadU(d, reinterpret_cast<const uint32_t*>(source + at));
+    hn::Stream(lanes, d, reinterpret_cast<uint32_t*>(target + at));
   };
   for (i = ForEachVectorAcrossPages(i, bytes, step, copy_vector); i + step <= bytes; i += step) {
     copy_vector(i);
