@@ -110,6 +110,7 @@ void Server::Serve(const Assignment& assignment) {
     for (const ServerQueue& queue : queues) queue.AddStats(node_stats);
     Report(std::move(node_stats));
   }
+  if (disk_) disk_->Discard();
 }
 
 void Server::Report(proto::NodeStats node_stats) {

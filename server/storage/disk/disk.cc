@@ -142,6 +142,7 @@ struct Disk::Database {
   std::unique_ptr<rocksdb::DB> db;
   std::atomic<uint64_t> ranges = 0;
   std::atomic<bool> failed = false;
+  std::atomic<bool> discarded = false;
 
   std::mutex mutex;
   absl::Status failure;
@@ -157,8 +158,8 @@ Disk::Range::Range(std::shared_ptr<Disk> disk)
 
 Disk::Range::~Range() {
   constexpr uint64_t kWholeFileBytes = 64 << 20;
-  if (bytes_written_ == 0) return;
   Database& database = *disk_->database_;
+  if (bytes_written_ == 0 || database.discarded) return;
   const EncodedKey begin(prefix_, {});
   const EncodedKey end(prefix_ + 1, {});
   const rocksdb::Slice from = begin.slice();
@@ -219,6 +220,12 @@ Disk::Disk(std::unique_ptr<Database> database, uint64_t cache_bytes,
     : database_(std::move(database)), pool_(cache_bytes, std::move(budget)) {}
 
 Disk::~Disk() { database_->db->DisableManualCompaction(); }
+
+void Disk::Discard() {
+  database_->discarded = true;
+  rocksdb::CancelAllBackgroundWork(database_->db.get(), /*wait=*/false);
+  database_->folder->Remove();
+}
 
 absl::Status Disk::failure() const {
   if (!database_->failed) return absl::OkStatus();

@@ -76,6 +76,10 @@ class Disk : public std::enable_shared_from_this<Disk> {
                                                     std::shared_ptr<const MemoryBudget> budget);
   ~Disk();
 
+  // Removes its files now, after which it may fail. That is quick, while destroying the stores of a
+  // large table takes longer than a launcher waits.
+  void Discard();
+
   CachePool& pool() { return pool_; }
   absl::Status failure() const;
 

@@ -52,9 +52,16 @@ absl::StatusOr<std::unique_ptr<ScratchFolder>> ScratchFolder::Make(const fs::pat
   return folder;
 }
 
+void ScratchFolder::Remove() const {
+  // The folder is first renamed, so that a thread that still writes can add no file to it.
+  const fs::path removed = path_.string() + "-removed";
+  std::error_code error;
+  fs::rename(path_, removed, error);
+  fs::remove_all(error ? path_ : removed, error);
+}
+
 ScratchFolder::~ScratchFolder() {
-  std::error_code ignored;
-  fs::remove_all(path_, ignored);
+  Remove();
   if (lock_ >= 0) close(lock_);
 }
 

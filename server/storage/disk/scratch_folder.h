@@ -19,6 +19,7 @@ class ScratchFolder {
   ~ScratchFolder();
 
   const std::filesystem::path& path() const { return path_; }
+  void Remove() const;
 
  private:
   explicit ScratchFolder(std::filesystem::path path) : path_(std::move(path)) {}
