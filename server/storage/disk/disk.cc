@@ -26,7 +26,7 @@ namespace {
 // The parts of --server-memory, in hundredths. The rest, and kFixedBytes of the rows' part, is for
 // messages, checkpoints, compaction and the program itself.
 constexpr uint64_t kRowCachePart = 70;
-constexpr uint64_t kFixedBytes = 200'000'000;
+constexpr uint64_t kFixedBytes = 250'000'000;
 constexpr uint64_t kBlockCachePart = 10;
 constexpr uint64_t kWriteBufferPart = 4;
 constexpr int kWriteBuffers = 3;
@@ -211,7 +211,7 @@ absl::StatusOr<std::shared_ptr<Disk>> Disk::Open(const std::filesystem::path& pa
   if (!opened.ok()) return Invalid(place, ": ", opened.ToString());
   database->db.reset(db);
   const uint64_t part = budget->allowed() / 100 * kRowCachePart;
-  const uint64_t cache_bytes = part - std::min(kFixedBytes, part / 2);
+  const uint64_t cache_bytes = part - std::min(kFixedBytes, part / 3 * 2);
   return std::shared_ptr<Disk>(new Disk(std::move(database), cache_bytes, std::move(budget)));
 }
 
