@@ -24,6 +24,7 @@ for wheel in "${wheels[@]}"; do python3 -m zipfile --extract "$wheel" "$bundle/p
 install --strip "${programs[@]}" "$package/bin"
 cp scripts/gpu-bundle/run.sh "$bundle"
 cp --parents benchmarks/{*.py,peers/programs/gloo_exit.py} tests/python/*.py "$bundle"
+cp tests/support/s3_server.py "$bundle/tests/python"
 
 # The C and C++ runtimes are the host's own, because its GPU driver was built against them.
 ldd "${programs[@]}" "$package"/_core*.so | awk '$2 == "=>" { print $3 }' | sort -u |
