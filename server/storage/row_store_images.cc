@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "kernels/cpu/rows.h"
 #include "kvstore/base/progress.h"
 #include "kvstore/base/status.h"
 #include "kvstore/wire/limits.h"
@@ -50,9 +51,8 @@ absl::Status RowStore::RestoreRows(RowKind kind, const RowBatch& batch) {
   const size_t own = std::ranges::count_if(batch.ids, is_own);
   KVTRAIN_TRY(Reserve(of_rows ? own : 0, RowBytes(clock_.state_values()), of_rows ? 0 : own));
 
-  constexpr size_t kIdsAhead = 16;
   for (size_t i = 0; i < batch.size(); ++i) {
-    if (i + kIdsAhead < batch.size()) map.slab().PrefetchFind(batch.ids[i + kIdsAhead]);
+    if (i + cpu::kRowsAhead < batch.size()) map.slab().PrefetchFind(batch.ids[i + cpu::kRowsAhead]);
     const auto id = static_cast<uint64_t>(batch.ids[i]);
     if (!layout_.is_table()) KVTRAIN_TRY(layout_.CheckRow(id));
     const uint64_t touched = batch.touched.empty() ? step_ : std::min(batch.touched[i], step_);

@@ -12,7 +12,7 @@
 namespace kvtrain {
 namespace {
 
-// Each batch begins with a seek, which costs as much as reading a tenth of this.
+// Each batch begins with a seek in every sorted run of the database, so it should be large.
 constexpr size_t kDiskBatchBytes = 2 << 20;
 
 class DiskImage final : public RowSource {
