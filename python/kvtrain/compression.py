@@ -28,6 +28,11 @@ def to_native(compression: Compression) -> _core.Compression:
     return codec
 
 
+def has_residuals(compression: Compression) -> bool:
+    """Whether the codec keeps what it leaves out of a gradient, for the next one."""
+    return name_of(compression) in ("2bit", "2bit-auto", "topk")
+
+
 def name_of(compression: Compression) -> str:
     """The codec's name, once its settings have been checked."""
     to_native(compression)

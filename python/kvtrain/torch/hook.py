@@ -34,7 +34,7 @@ class HookState:
     def __init__(self, kv: KVStore, compression: codecs.Compression) -> None:
         check_synchronous(kv, "comm_hook")
         compression = compression or kv._compression
-        self._has_residuals = codecs.name_of(compression).startswith("2bit")
+        self._has_residuals = codecs.has_residuals(compression)
         self._kv = kv
         self._compression = compression
         self._collectives = Collectives(kv)

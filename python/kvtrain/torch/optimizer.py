@@ -166,7 +166,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
         for table, square in zip(self._stepped_tables(), squares, strict=True):
             table.stand_in(square.wait() ** 0.5 + (torch.inf if averaged.overflowed else 0))
         # Loss scaling will skip this step, so its residuals must not reach later steps.
-        if self.compression.startswith("2bit") and not all_finite(self._gradients()):
+        if codecs.has_residuals(self.compression) and not all_finite(self._gradients()):
             self._updates.drop_residuals()
         self._synchronized = weighting, averaged
 
