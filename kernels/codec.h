@@ -16,7 +16,8 @@ enum class Encoding : uint8_t {
   kBFloat16,
   kTwoBit,
   kTwoBitAuto,
-  kTernaryRow
+  kTernaryRow,
+  kTopK
 };
 
 struct Codec {
@@ -32,29 +33,39 @@ struct Codec {
 constexpr size_t kBlockValues = 256;
 constexpr size_t kBlockLanes = 32;
 constexpr size_t kBlockRows = kBlockValues / kBlockLanes;
-
-// A marked block, one that held a NaN or an infinity, has every bit set.
-struct TwoBitBlock {
-  uint32_t positive[kBlockRows];
-  uint32_t negative[kBlockRows];
-};
-
-// A marked block has levels that are not finite.
-struct TwoBitAutoBlock {
-  uint16_t low_level;  // Both are BFloat16.
-  uint16_t high_level;
-  uint32_t negative[kBlockRows];
-  uint32_t high[kBlockRows];
-};
+// kernels/codec_blocks.h has their layouts.
+constexpr size_t kTwoBitBlockBytes = 64;
+constexpr size_t kTwoBitAutoBlockBytes = 68;
 
 // kTernaryRow encodes one row of a table, as a whole: see kernels/ternary_row.h.
 constexpr size_t kTritsPerByte = 5;
 
-KVTRAIN_PORTABLE bool HasResidual(Encoding encoding) {
-  return encoding == Encoding::kTwoBit || encoding == Encoding::kTwoBitAuto;
+// kTopK sends the largest values of longer blocks: see kernels/topk_blocks.h. A block has its
+// levels, and room for kTopKEntries in kTopKEntryBytes for each kBlockValues that it has begun.
+constexpr size_t kTopKValues = 8 * kBlockValues;
+constexpr size_t kTopKEntries = 11;
+constexpr size_t kTopKEntryBytes = 12;
+
+// Both are BFloat16. A marked block's are not finite.
+struct TopKLevels {
+  uint16_t low;
+  uint16_t high;
+};
+
+// Whether a server's replies to synchronous rounds have this encoding too, with error feedback.
+KVTRAIN_PORTABLE bool CompressesReplies(Encoding encoding) {
+  return encoding == Encoding::kTwoBitAuto || encoding == Encoding::kTopK;
 }
 
-// Blocks stand alone, so encoded values can be cut wherever `count` is a multiple of a block.
+KVTRAIN_PORTABLE bool HasResidual(Encoding encoding) {
+  return encoding == Encoding::kTwoBit || CompressesReplies(encoding);
+}
+
+// Blocks stand alone, so encoded values can be cut at any multiple of this many.
+KVTRAIN_PORTABLE size_t BlockValuesOf(Encoding encoding) {
+  return encoding == Encoding::kTopK ? kTopKValues : kBlockValues;
+}
+
 KVTRAIN_PORTABLE size_t EncodedBytes(Encoding encoding, size_t count) {
   switch (encoding) {
     case Encoding::kFloat32:
@@ -65,11 +76,14 @@ KVTRAIN_PORTABLE size_t EncodedBytes(Encoding encoding, size_t count) {
     case Encoding::kBFloat16:
       return count * 2;
     case Encoding::kTwoBit:
-      return DivideRoundingUp(count, kBlockValues) * sizeof(TwoBitBlock);
+      return DivideRoundingUp(count, kBlockValues) * kTwoBitBlockBytes;
     case Encoding::kTwoBitAuto:
-      return DivideRoundingUp(count, kBlockValues) * sizeof(TwoBitAutoBlock);
+      return DivideRoundingUp(count, kBlockValues) * kTwoBitAutoBlockBytes;
     case Encoding::kTernaryRow:
       return sizeof(uint16_t) + DivideRoundingUp(count, kTritsPerByte);
+    case Encoding::kTopK:
+      return DivideRoundingUp(count, kTopKValues) * sizeof(TopKLevels) +
+             DivideRoundingUp(count, kBlockValues) * kTopKEntryBytes;
   }
   return 0;
 }

@@ -10,6 +10,27 @@
 #include "kernels/half.h"
 #include "kernels/warp.h"
 
+namespace kvtrain {
+
+// A marked block, one that held a NaN or an infinity, has every bit set.
+struct TwoBitBlock {
+  uint32_t positive[kBlockRows];
+  uint32_t negative[kBlockRows];
+};
+
+// A marked block has levels that are not finite.
+struct TwoBitAutoBlock {
+  uint16_t low_level;  // Both are BFloat16.
+  uint16_t high_level;
+  uint32_t negative[kBlockRows];
+  uint32_t high[kBlockRows];
+};
+
+static_assert(sizeof(TwoBitBlock) == kTwoBitBlockBytes);
+static_assert(sizeof(TwoBitAutoBlock) == kTwoBitAutoBlockBytes);
+
+}  // namespace kvtrain
+
 namespace kvtrain::plain {
 
 static_assert(kBlockLanes == kWarpLanes, "a warp's vote is one word of a bit plane");
@@ -225,15 +246,6 @@ KVTRAIN_PORTABLE void DecodeValues(const Codec& codec, const void* in, size_t in
     ForEachInBlock<Warp>(values.count, [&](unsigned row, unsigned lane, unsigned i) {
       values.rows[row][lane] = read(row, lane, i);
     });
-  });
-}
-
-// Decodes value `i` of `in` into `out[i]`.
-KVTRAIN_PORTABLE void DecodeValue(const Codec& codec, const void* in, size_t i,
-                                  const DecodeOptions& options, float* out) {
-  const auto place = static_cast<unsigned>(i % kBlockValues);
-  ReadBlock(codec, in, i / kBlockValues, options, [&](const auto& read) {
-    StoreDecoded(read(place / kWarpLanes, place % kWarpLanes, place), options, out[i]);
   });
 }
 

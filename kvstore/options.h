@@ -36,7 +36,7 @@ struct Options {
   // All workers must agree on these three.
   uint64_t staleness = 2;          // For dist_ssp.
   uint64_t seed = 0;               // Of the first values of table rows.
-  size_t chunk_bytes = 256 << 10;  // Rounded up to a whole number of codec blocks.
+  size_t chunk_bytes = 256 << 10;  // Rounded up to a multiple of 256 values.
 
   // How many bytes may be on their way to each server.
   size_t byte_budget = 8 << 20;
@@ -53,9 +53,9 @@ struct Options {
 };
 
 struct Compression {
-  enum class Type : uint8_t { kNone, kTwoBit, kTwoBitAuto, kBFloat16, kFloat16 };
+  enum class Type : uint8_t { kNone, kTwoBit, kTwoBitAuto, kBFloat16, kFloat16, kTopK };
 
-  // `name` is "none", "2bit", "2bit-auto", "bf16" or "fp16".
+  // `name` is "none", "2bit", "2bit-auto", "bf16", "fp16" or "topk".
   static absl::StatusOr<Compression> named(std::string_view name, float threshold = 0.5);
 
   bool operator==(const Compression&) const = default;

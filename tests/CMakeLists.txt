@@ -26,6 +26,7 @@ kvtrain_tests(unit
   kernels/ops/primitives_test.cc
   kernels/ops/sparse_test.cc
   kernels/ternary_row_test.cc
+  kernels/topk_test.cc
   kernels/update_test.cc
   kvstore/client_core_test.cc
   kvstore/tls_session_test.cc

@@ -11,6 +11,7 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/cpu/simd/half-inl.h"
+#include "kernels/cpu/simd/topk-inl.h"
 #include "kernels/cpu/simd/two_bit-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -110,6 +111,33 @@ EncodeCounts EncodeAuto(const float* values, size_t count, float* residual, void
   return counts;
 }
 
+// Calls body(index, first, size) for each topk block.
+template <typename Body>
+HWY_INLINE void ForEachTopKBlock(size_t count, const Body& body) {
+  for (size_t index = 0; index * kTopKValues < count; ++index) {
+    body(index, index * kTopKValues, plain::ValuesInTopKBlock(index, count));
+  }
+}
+
+EncodeCounts EncodeTopK(const float* values, size_t count, float* residual, void* out) {
+  EncodeCounts counts;
+  const auto add = [](auto value, auto kept) HWY_ATTR { return hn::Add(value, kept); };
+  ForEachTopKBlock(count, [&](size_t index, size_t first, unsigned size) HWY_ATTR {
+    TopKEncoder encoder;
+    if (encoder.Encode(values + first, residual + first, size, add, index, out)) {
+      encoder.KeepRemainder(residual + first);
+    } else {
+      ++counts.marked_blocks;
+    }
+  });
+  return counts;
+}
+
+void DecodeTopK(const void* in, size_t count, const DecodeOptions& options, float* out) {
+  ForEachTopKBlock(count, [&](size_t index, size_t first, unsigned size)
+                              HWY_ATTR { DecodeTopKBlock(in, index, size, options, out + first); });
+}
+
 template <typename Block>
 void DecodeBlocks(Codec codec, const void* in, size_t count, DecodeOptions options, float* out) {
   size_t first = 0;
@@ -167,6 +195,8 @@ EncodeCounts EncodeValues(Codec codec, const void* values, size_t count, float* 
       return EncodeThresholded(codec, floats, count, residual, out);
     case Encoding::kTwoBitAuto:
       return EncodeAuto(floats, count, residual, out);
+    case Encoding::kTopK:
+      return EncodeTopK(floats, count, residual, out);
   }
   return {};
 }
@@ -189,12 +219,21 @@ void DecodeValues(const Codec& codec, const void* in, size_t count, const Decode
       return DecodeBlocks<TwoBitBlock>(codec, in, count, options, floats);
     case Encoding::kTwoBitAuto:
       return DecodeBlocks<TwoBitAutoBlock>(codec, in, count, options, floats);
+    case Encoding::kTopK:
+      return DecodeTopK(in, count, options, floats);
   }
 }
 
-void EncodeDifferences(const float* exact, size_t count, float* view, void* out) {
-  const auto subtract = [](FloatVector value, FloatVector held)
-                            HWY_ATTR { return hn::Sub(value, held); };
+void EncodeDifferences(Encoding encoding, const float* exact, size_t count, float* view,
+                       void* out) {
+  const auto subtract = [](auto value, auto held) HWY_ATTR { return hn::Sub(value, held); };
+  if (encoding == Encoding::kTopK) {
+    return ForEachTopKBlock(count, [&](size_t index, size_t first, unsigned size) HWY_ATTR {
+      TopKEncoder encoder;
+      encoder.Encode(exact + first, view + first, size, subtract, index, out);
+      DecodeTopKBlock(out, index, size, {.add = true}, view + first);
+    });
+  }
   const auto show = [](const AutoEncoder& /*encoder*/, BlockJob job, const TwoBitAutoBlock& block)
                         HWY_ATTR { DecodeBlock({}, block, {.add = true}, job.state); };
   EncodeBlocks<TwoBitAutoBlock>(exact, view, count, out,
@@ -245,8 +284,8 @@ void Decode(const Codec& codec, const void* in, size_t count, const DecodeOption
   HWY_DYNAMIC_DISPATCH(DecodeValues)(codec, in, count, options, out);
 }
 
-void EncodeDifference(const float* exact, size_t count, float* view, void* out) {
-  HWY_DYNAMIC_DISPATCH(EncodeDifferences)(exact, count, view, out);
+void EncodeDifference(Encoding encoding, const float* exact, size_t count, float* view, void* out) {
+  HWY_DYNAMIC_DISPATCH(EncodeDifferences)(encoding, exact, count, view, out);
 }
 
 void CopyPastCache(const void* from, size_t bytes, void* out) {

@@ -19,8 +19,8 @@ EncodeCounts Encode(const Codec& codec, const void* values, size_t count, float*
 void Decode(const Codec& codec, const void* in, size_t count, const DecodeOptions& options,
             void* out);
 
-// Encodes `exact - view` as kTwoBitAuto, and adds the decoded values to `view`.
-void EncodeDifference(const float* exact, size_t count, float* view, void* out);
+// Encodes `exact - view` as kTwoBitAuto or kTopK, and adds the decoded values to `view`.
+void EncodeDifference(Encoding encoding, const float* exact, size_t count, float* view, void* out);
 
 // A memcpy for memory that will not be read again while the cache could still hold it. It does not
 // first fetch what it overwrites, which halves its traffic.

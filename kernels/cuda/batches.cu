@@ -17,8 +17,8 @@ constexpr size_t kMaxCollectedBytes = 128 << 20;
 // Calls body(first, count) for runs of whole blocks that each fit a piece of a StagingChain.
 template <typename Body>
 void ForEachPiece(Encoding encoding, size_t count, const Body& body) {
-  const size_t most =
-      StagingChain::kMaxPieceBytes / EncodedBytes(encoding, kBlockValues) * kBlockValues;
+  const size_t block = BlockValuesOf(encoding);
+  const size_t most = StagingChain::kMaxPieceBytes / EncodedBytes(encoding, block) * block;
   for (size_t first = 0; first < count; first += most) body(first, std::min(most, count - first));
 }
 

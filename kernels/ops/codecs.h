@@ -4,11 +4,12 @@
 
 #include "kernels/codec_blocks.h"
 #include "kernels/strided_values.h"
+#include "kernels/topk_blocks.h"
 
 namespace kvtrain::ops {
 
-// An item is long enough that finding its job costs little.
-constexpr size_t kItemValues = 8 * kBlockValues;
+// An item is one block of topk, and long enough that finding its job costs little.
+constexpr size_t kItemValues = kTopKValues;
 
 // Sets each job's `first_item`, and returns the number of items.
 template <typename Jobs>
@@ -72,6 +73,7 @@ struct Encode {
     const Job& job = jobs[range.job];
     const Encoding type = job.values.type;
     if (job.out == nullptr) return AddChecksum<Warp>(job.values, range);
+    if (job.codec.encoding == Encoding::kTopK) return EncodeTopK<Warp>(job, range);
     if (job.codec.encoding != type) return EncodeBlocks<Warp>(job, range);
     char* out = static_cast<char*>(job.out);
     Warp::ForEach(range.end - range.begin, [&](size_t i) {
@@ -109,6 +111,19 @@ struct Encode {
       }
       found += plain::EncodeValues(codec, block, values, job.residual, job.out);
     }
+    AddCounts<Warp>(found, range);
+  }
+
+  template <typename Warp>
+  KVTRAIN_PORTABLE void EncodeTopK(const Job& job, const ItemRange& range) const {
+    const auto read = [&](size_t i) { return job.values.Get(i); };
+    AddCounts<Warp>(plain::EncodeTopKBlock<Warp>(range.begin / kTopKValues, range.end, read,
+                                                 job.residual, job.out),
+                    range);
+  }
+
+  template <typename Warp>
+  KVTRAIN_PORTABLE void AddCounts(const EncodeCounts& found, const ItemRange& range) const {
     Warp::Once([&] {
       EncodeCounts& total = totals[range.job].counts;
       if (found.marked_blocks != 0) Warp::AtomicAdd(&total.marked_blocks, found.marked_blocks);
@@ -160,7 +175,11 @@ struct Decode {
     for (size_t block = range.begin / kBlockValues; block * kBlockValues < range.end; ++block) {
       // All loads come before any store, so that a GPU waits for memory only once.
       plain::BlockValues<Warp> values{plain::ValuesInBlock(block, range.end)};
-      if (in != nullptr) plain::DecodeValues(codec, in, block, options, values);
+      if (in != nullptr && codec.encoding == Encoding::kTopK) {
+        plain::DecodeTopKValues(in, block, range.end, options, values);
+      } else if (in != nullptr) {
+        plain::DecodeValues(codec, in, block, options, values);
+      }
       if (view != nullptr) {
         values.ForEach(block, [&](float& value, size_t i) {
           const float decoded = value;

@@ -1,6 +1,9 @@
 #include "kvstore/client/dense_operation.h"
 
 #include <algorithm>
+#include <memory>
+#include <utility>
+#include <vector>
 
 #include "kernels/cpu/checksum.h"
 #include "kernels/cpu/codecs.h"
@@ -21,6 +24,8 @@ Codec PushCodec(const Key& key) {
       return {Encoding::kTwoBit, compression.pos_threshold, compression.neg_threshold};
     case Compression::Type::kTwoBitAuto:
       return key.layout.values() < kMinAutoValues ? whole : Codec{Encoding::kTwoBitAuto};
+    case Compression::Type::kTopK:
+      return key.layout.values() < kMinAutoValues ? whole : Codec{Encoding::kTopK};
     case Compression::Type::kBFloat16:
       return narrow_already ? whole : Codec{Encoding::kBFloat16};
     case Compression::Type::kFloat16:
@@ -31,10 +36,41 @@ Codec PushCodec(const Key& key) {
 
 Encoding PullEncoding(const Key& key, bool exact) {
   const Encoding pushed = PushCodec(key).encoding;
-  const bool whole = exact || pushed == Encoding::kTwoBit ||
-                     (pushed == Encoding::kTwoBitAuto && !key.layout.is_sync());
+  const bool whole =
+      exact || pushed == Encoding::kTwoBit || (CompressesReplies(pushed) && !key.layout.is_sync());
   return whole ? WholeEncoding(key.layout.dtype()) : pushed;
 }
+
+// A server decodes each chunk by itself, so no block may reach into the next. Only topk's can, and
+// only under an unusual chunk_bytes.
+bool ChunksCutBlocks(const KeyLayout& layout, Encoding encoding) {
+  return layout.spec().chunk_values() % BlockValuesOf(encoding) != 0;
+}
+
+// A device's encodings of a key's chunks, one after another.
+class EncodedChunks final : public Readback {
+ public:
+  EncodedChunks(Device& device, const Codec& codec, const StridedValues& values, const Key& key)
+      : chunk_bytes_(EncodedBytes(codec.encoding, key.layout.ChunkValues(0))) {
+    for (uint64_t chunk = 0; chunk < key.layout.chunks(); ++chunk) {
+      const size_t first = key.layout.ChunkStart(chunk);
+      chunks_.push_back(device.Encode(codec, values.Slice(first, key.layout.ChunkValues(chunk)),
+                                      key.residual.data() + first));
+    }
+  }
+
+  EncodeCounts Finish(void* host_out) override {
+    EncodeCounts counts;
+    for (size_t i = 0; i < chunks_.size(); ++i) {
+      counts += chunks_[i]->Finish(static_cast<std::byte*>(host_out) + i * chunk_bytes_);
+    }
+    return counts;
+  }
+
+ private:
+  const size_t chunk_bytes_;
+  std::vector<std::unique_ptr<Readback>> chunks_;
+};
 
 absl::Status ChunkMisfit(const KeyLayout& layout) {
   return absl::DataLossError(layout.Label() + ": a server's reply does not fit the chunk");
@@ -68,7 +104,7 @@ void DenseOperation::AddPull(Tensor out, bool exact, uint64_t* checksum) {
   // may have set one.
   const bool may_be_stepped =
       key->setting || (key->job_compression && !key->layout.spec().reduction());
-  if (pull->encoding != Encoding::kTwoBitAuto || !may_be_stepped) return;
+  if (!CompressesReplies(pull->encoding) || !may_be_stepped) return;
   Device& device = DeviceOrHost(out.device);
   if (key->view_versions.empty()) {
     key->view = DeviceArray<float>(device, key->layout.values());
@@ -95,18 +131,23 @@ absl::StatusOr<EncodeCounts> DenseOperation::AddPush(const std::optional<ConstTe
   std::byte* out = PreparePayload(push->codec.encoding);
   if (!IsOnDevice(*gradient)) return EncodeOnHost(push->codec, *gradient, out);
   Device& device = *gradient->device;
-  encode = {&device, push->codec,
-            device.Encode(push->codec, ValuesOf(*gradient), key->residual.data()), out};
+  const StridedValues values = ValuesOf(*gradient);
+  std::unique_ptr<Readback> readback =
+      ChunksCutBlocks(key->layout, push->codec.encoding)
+          ? std::make_unique<EncodedChunks>(device, push->codec, values, *key)
+          : device.Encode(push->codec, values, key->residual.data());
+  encode = {&device, push->codec, std::move(readback), out};
   KVTRAIN_TRY(CheckDevice(&device));
   return EncodeCounts{};
 }
 
 std::byte* DenseOperation::PreparePayload(Encoding encoding) {
+  size_t bytes = 0;
   for (Part& part : parts) {
-    part.offset = EncodedBytes(encoding, key->layout.ChunkStart(part.chunk));
+    part.offset = bytes;
     part.bytes = EncodedBytes(encoding, key->layout.ChunkValues(part.chunk));
+    bytes += part.bytes;
   }
-  const size_t bytes = EncodedBytes(encoding, key->layout.values());
   CountSaving(key->layout.values(), bytes);
   return payload.Prepare(bytes, key->arena);
 }
@@ -116,7 +157,18 @@ EncodeCounts DenseOperation::EncodeOnHost(const Codec& codec, ConstTensor values
     cpu::CopyPastCache(values.data, EncodedBytes(codec.encoding, values.size), out);
     return {};
   }
-  return cpu::Encode(codec, access_.Read(values), values.size, key->residual.data(), out);
+  const void* read = access_.Read(values);
+  if (!ChunksCutBlocks(key->layout, codec.encoding)) {
+    return cpu::Encode(codec, read, values.size, key->residual.data(), out);
+  }
+  EncodeCounts counts;
+  for (const Part& part : parts) {
+    const size_t first = key->layout.ChunkStart(part.chunk);
+    counts += cpu::Encode(codec, static_cast<const float*>(read) + first,
+                          key->layout.ChunkValues(part.chunk), key->residual.data() + first,
+                          out + part.offset);
+  }
+  return counts;
 }
 
 uint64_t DenseOperation::ViewVersion(const Part& part) const {

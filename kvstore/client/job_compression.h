@@ -33,6 +33,8 @@ class JobCompression {
         return Compression::Type::kBFloat16;
       case Encoding::kFloat16:
         return Compression::Type::kFloat16;
+      case Encoding::kTopK:
+        return Compression::Type::kTopK;
       default:
         return Compression::Type::kNone;
     }

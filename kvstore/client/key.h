@@ -66,7 +66,7 @@ struct Key {
   // The routes of the latest pull of rows, for a push of the same ids.
   std::shared_ptr<const RowRoutes> routes;
 
-  // The values that 2bit-auto lets workers see, and each chunk's version of them. The calling
+  // The values that compression lets workers see, and each chunk's version of them. The calling
   // thread allocates them once; their contents belong to the thread that runs the core. A
   // row-sparse key has no view, and a version for each partition's changed rows.
   DeviceArray<float> view;

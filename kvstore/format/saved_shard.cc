@@ -198,10 +198,13 @@ absl::StatusOr<SavedShard> SavedShard::Read(const blob::Reader& file, const Tens
   KVTRAIN_ASSIGN(saved.state, index.Find(prefix + "state", WorkingType(layout), {state}));
   KVTRAIN_ASSIGN(saved.view, FindOptional(index, prefix + "view", "F32", count));
   KVTRAIN_ASSIGN(saved.residual, FindOptional(index, prefix + "residual", "F32", count));
-  if (saved.counters.broadcast_kind > 2) return Invalid("it has an unknown kind of broadcast");
-  if (saved.counters.broadcast_kind != 0) {
-    KVTRAIN_ASSIGN(saved.broadcast, index.Find(prefix + "broadcast", "U8",
-                                               {EncodedBytes(Encoding::kTwoBitAuto, count)}));
+  if (!IsBroadcast(saved.counters.broadcast_kind)) {
+    return Invalid("it has an unknown kind of broadcast");
+  }
+  const auto kind = static_cast<Broadcast>(saved.counters.broadcast_kind);
+  if (kind != Broadcast::kNothing) {
+    KVTRAIN_ASSIGN(saved.broadcast,
+                   index.Find(prefix + "broadcast", "U8", {BroadcastBytes(kind, count)}));
   }
   return saved;
 }

@@ -8,9 +8,26 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "kernels/codec.h"
 #include "kvstore/base/bytes.h"
 
 namespace kvtrain {
+
+// What a chunk holds of the compressed reply to its last round. Checkpoints hold these numbers.
+enum class Broadcast : uint8_t { kNothing, kAutoDifference, kAutoSum, kTopKDifference, kTopKSum };
+
+constexpr bool IsBroadcast(uint64_t number) {
+  return number <= static_cast<uint64_t>(Broadcast::kTopKSum);
+}
+constexpr bool IsSum(Broadcast kind) {
+  return kind == Broadcast::kAutoSum || kind == Broadcast::kTopKSum;
+}
+constexpr Encoding EncodingOf(Broadcast kind) {
+  return kind < Broadcast::kTopKDifference ? Encoding::kTwoBitAuto : Encoding::kTopK;
+}
+inline size_t BroadcastBytes(Broadcast kind, size_t count) {
+  return kind == Broadcast::kNothing ? 0 : EncodedBytes(EncodingOf(kind), count);
+}
 
 struct ShardCounters {
   uint64_t optimizer_kind = 0;
@@ -19,7 +36,7 @@ struct ShardCounters {
   uint64_t optimizer_steps = 0;
   // A chunk's version, or the steps that rows have taken.
   uint64_t changes = 0;
-  // For a chunk: the version of its first values, and what `broadcast` holds.
+  // For a chunk: the version of its first values, and the Broadcast that `broadcast` is.
   uint64_t first_version = 0;
   uint64_t broadcast_kind = 0;
 };

@@ -17,12 +17,13 @@ struct NamedCompression {
 };
 
 // Indexed by Compression::Type.
-inline constexpr std::array<NamedCompression, 5> kCompressions = {{
+inline constexpr std::array<NamedCompression, 6> kCompressions = {{
     {"none", {Encoding::kFloat32}},
     {"2bit", {Encoding::kTwoBit, 0.5, -0.5}},
     {"2bit-auto", {Encoding::kTwoBitAuto}},
     {"bf16", {Encoding::kBFloat16}},
     {"fp16", {Encoding::kFloat16}},
+    {"topk", {Encoding::kTopK}},
 }};
 
 inline const char* CompressionName(Compression::Type type) {

@@ -17,7 +17,7 @@
 
 namespace kvtrain {
 
-// Smaller keys gain little from the 2-bit codecs' blocks, so 2bit-auto leaves them whole.
+// Smaller keys gain little from the 2-bit codecs' blocks, so 2bit-auto and topk leave them whole.
 constexpr size_t kMinAutoValues = 1024;
 
 constexpr Encoding WholeEncoding(DType dtype) { return static_cast<Encoding>(dtype); }

@@ -110,8 +110,9 @@ class KVStore:
         """Chooses how gradients are compressed, from the next push on.
 
         Args:
-            compression: "2bit-auto", "bf16", "fp16", None, or `{"type": "2bit", "threshold": 0.5}`.
-                "2bit" also takes `pos_threshold` and `neg_threshold`.
+            compression: "2bit-auto", "topk", "bf16", "fp16", None, or
+                `{"type": "2bit", "threshold": 0.5}`. "2bit" also takes `pos_threshold` and
+                `neg_threshold`.
             keys: By default all keys, also those declared later, except for reductions and tables.
         """
         native = codecs.to_native(compression)

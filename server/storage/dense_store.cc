@@ -10,6 +10,22 @@
 #include "server/storage/sum_of_squares.h"
 
 namespace kvtrain {
+namespace {
+
+// All workers get one reply. If they push with both codecs, it has the finer.
+Broadcast BroadcastFor(const Round& round) {
+  const auto has = [&](Encoding encoding) {
+    return std::ranges::any_of(round.terms,
+                               [&](const auto& term) { return term.codec.encoding == encoding; });
+  };
+  if (has(Encoding::kTwoBitAuto)) {
+    return round.optimizer ? Broadcast::kAutoDifference : Broadcast::kAutoSum;
+  }
+  if (!has(Encoding::kTopK)) return Broadcast::kNothing;
+  return round.optimizer ? Broadcast::kTopKDifference : Broadcast::kTopKSum;
+}
+
+}  // namespace
 
 DenseStore::DenseStore(const KeyLayout& layout, uint64_t chunk, MemoryBudget& budget, Arena* arena)
     : layout_(layout), count_(layout.ChunkValues(chunk)), budget_(budget), arena_(arena) {}
@@ -57,19 +73,17 @@ absl::Status DenseStore::Load(const Bytes& frame, Scratch& /*scratch*/) {
 }
 
 absl::Status DenseStore::Apply(const Round& round, Scratch& scratch) {
-  const bool compress =
-      layout_.is_sync() && std::any_of(round.terms.begin(), round.terms.end(), [](auto& term) {
-        return term.codec.encoding == Encoding::kTwoBitAuto;
-      });
+  const Broadcast broadcast = layout_.is_sync() ? BroadcastFor(round) : Broadcast::kNothing;
+  const bool compress = broadcast != Broadcast::kNothing;
   const size_t state =
       round.optimizer ? cpu::StateValues(*round.optimizer, {count_, layout_.doubles()}) : 0;
   KVTRAIN_TRY(
       budget_.Reserve(reserved_, layout_.WorkingBytes((compress ? 2 : 1) * count_ + state)));
 
   if (round.drops_residual) residual_.clear();
-  broadcast_ = Broadcast::kNothing;
+  broadcast_ = broadcast;
   if (!compress || !round.optimizer) view_.clear();
-  round.optimizer ? Step(round, compress, scratch) : Replace(round, compress);
+  round.optimizer ? Step(round, scratch) : Replace(round);
   snapshot_.reset();
   ++version_;
   return absl::OkStatus();
@@ -92,17 +106,17 @@ double DenseStore::SquaredNorm(const Round& round, Scratch& scratch) const {
   return SumOfSquares(scratch.sum.data(), count_, layout_.doubles());
 }
 
-void DenseStore::Replace(const Round& round, bool compress) {
+void DenseStore::Replace(const Round& round) {
   OwnRow(row_bytes_, row_bytes_);
   Sum(round, row_.get());
-  if (!compress) return;
+  if (broadcast_ == Broadcast::kNothing) return;
   residual_.resize(count_);
-  cpu::Encode({Encoding::kTwoBitAuto}, floats(), count_, residual_.data(),
-              encoded_.Prepare(EncodedBytes(Encoding::kTwoBitAuto, count_), arena_));
-  broadcast_ = Broadcast::kSum;
+  cpu::Encode({EncodingOf(broadcast_)}, floats(), count_, residual_.data(),
+              encoded_.Prepare(BroadcastBytes(broadcast_, count_), arena_));
 }
 
-void DenseStore::Step(const Round& round, bool compress, Scratch& scratch) {
+void DenseStore::Step(const Round& round, Scratch& scratch) {
+  const bool compress = broadcast_ != Broadcast::kNothing;
   const size_t value_bytes = layout_.WorkingBytes(count_);
   const cpu::RowFormat format{count_, layout_.doubles()};
   const bool new_state = clock_.Advance(*round.optimizer, format);
@@ -116,9 +130,8 @@ void DenseStore::Step(const Round& round, bool compress, Scratch& scratch) {
   cpu::Update(*round.optimizer, clock_.step(), format, scratch.sum.data(), {&row, 1});
 
   if (!compress) return;
-  cpu::EncodeDifference(floats(), count_, view_.data(),
-                        encoded_.Prepare(EncodedBytes(Encoding::kTwoBitAuto, count_), arena_));
-  broadcast_ = Broadcast::kDifference;
+  cpu::EncodeDifference(EncodingOf(broadcast_), floats(), count_, view_.data(),
+                        encoded_.Prepare(BroadcastBytes(broadcast_, count_), arena_));
 }
 
 Bytes DenseStore::Read(const PullSpec& pull, const Bytes& /*ids*/, uint64_t view_version,
@@ -131,23 +144,23 @@ Bytes DenseStore::Read(const PullSpec& pull, const Bytes& /*ids*/, uint64_t view
     const size_t value_bytes = layout_.WorkingBytes(count_);
     return CopyOf(row_.get() + value_bytes, row_bytes_ - value_bytes);
   }
-  if (pull.encoding == Encoding::kTwoBitAuto) return ReadCompressed(view_version, reply);
+  if (CompressesReplies(pull.encoding)) return ReadCompressed(view_version, reply);
   const bool first_values = version_ == loaded_version_;
   return Snapshot(row_.get(), first_values ? WholeEncoding(layout_.dtype()) : pull.encoding, reply);
 }
 
 Bytes DenseStore::ReadCompressed(uint64_t view_version, proto::Reply& reply) {
-  if (broadcast_ != Broadcast::kSum) {
+  if (!IsSum(broadcast_)) {
     reply.set_view_version(version_);
     reply.set_difference(view_version == version_ ||
-                         (view_version + 1 == version_ && broadcast_ == Broadcast::kDifference));
+                         (view_version + 1 == version_ && broadcast_ != Broadcast::kNothing));
     if (view_version == version_) return {};
     if (!reply.difference()) {
       return Snapshot(view_.empty() ? floats() : view_.data(), Encoding::kFloat32, reply);
     }
   }
-  reply.set_encoding(proto::ENCODING_TWO_BIT_AUTO);
-  return encoded_.Slice(0, EncodedBytes(Encoding::kTwoBitAuto, count_));
+  reply.set_encoding(static_cast<proto::Encoding>(EncodingOf(broadcast_)));
+  return encoded_.Slice(0, BroadcastBytes(broadcast_, count_));
 }
 
 Bytes DenseStore::Snapshot(const void* source, Encoding encoding, proto::Reply& reply) {

@@ -27,9 +27,6 @@ class DenseStore final : public Store {
   absl::Status BeginRestore(const ShardImage& image, Restoring what) override;
 
  private:
-  // What `encoded_` holds of the last round. Checkpoints hold these numbers.
-  enum class Broadcast : uint8_t { kNothing, kDifference, kSum };
-
   // Keeps a row for a checkpoint's image, and counts it once the store has gone on to another.
   struct SavedRow {
     std::shared_ptr<std::byte[]> row;
@@ -38,8 +35,9 @@ class DenseStore final : public Store {
 
   absl::Status CheckImage(const ShardImage& image) const;
   void Sum(const Round& round, std::byte* out) const;
-  void Replace(const Round& round, bool compress);
-  void Step(const Round& round, bool compress, Scratch& scratch);
+  // These two also prepare the reply that `broadcast_` names.
+  void Replace(const Round& round);
+  void Step(const Round& round, Scratch& scratch);
   absl::Status WriteAll(const Bytes& frame);
   absl::Status WriteSome(const Bytes& frame);
   absl::Status WriteState(const proto::StateHeader& header, const Bytes& frame);
@@ -69,10 +67,11 @@ class DenseStore final : public Store {
   uint64_t version_ = 0;
   uint64_t loaded_version_ = 0;
 
-  // For 2bit-auto. With an optimizer, the view that workers hold, or empty while that is exact.
-  // Without one, what the sums sent so far have left out.
+  // For compressed replies. With an optimizer, the view that workers hold, or empty while that is
+  // exact. Without one, what the sums sent so far have left out.
   std::vector<float> view_;
   std::vector<float> residual_;
+  // What `encoded_` holds.
   Broadcast broadcast_ = Broadcast::kNothing;
   Buffer encoded_;
 

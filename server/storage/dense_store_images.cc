@@ -29,7 +29,7 @@ ShardImage DenseStore::Cut(Cutting purpose) {
   image.counters.first_version = loaded_version_;
   image.counters.broadcast_kind = static_cast<uint64_t>(broadcast_);
   if (broadcast_ != Broadcast::kNothing) {
-    image.broadcast = encoded_.Slice(0, EncodedBytes(Encoding::kTwoBitAuto, count_));
+    image.broadcast = encoded_.Slice(0, BroadcastBytes(broadcast_, count_));
   }
 
   Bytes row(row_, row_.get(), row_bytes_);
@@ -52,9 +52,9 @@ absl::Status DenseStore::CheckImage(const ShardImage& image) const {
   if (image.values.size() == layout_.WorkingBytes(count_) &&
       counters.state_values <= kMaxStatePerValue * (count_ + 1) &&
       image.state.size() == layout_.WorkingBytes(counters.state_values) && fits(image.view) &&
-      fits(image.residual) && counters.broadcast_kind <= static_cast<uint64_t>(Broadcast::kSum) &&
+      fits(image.residual) && IsBroadcast(counters.broadcast_kind) &&
       image.broadcast.size() ==
-          (counters.broadcast_kind == 0 ? 0 : EncodedBytes(Encoding::kTwoBitAuto, count_))) {
+          BroadcastBytes(static_cast<Broadcast>(counters.broadcast_kind), count_)) {
     return absl::OkStatus();
   }
   return Invalid("its tensors do not fit a chunk of ", count_, " values");

@@ -82,8 +82,10 @@ void RecordStateCalls(Recorder& recorder, size_t variant) {
 
 // Each `variant` has its own mode, optimizer, codec and kind of key.
 std::string DataConversation(size_t variant) {
-  const auto type = static_cast<Compression::Type>(variant % 5);
-  const size_t size = type == Compression::Type::kTwoBitAuto ? 1024 : 6;
+  const auto type =
+      variant < 30 ? static_cast<Compression::Type>(variant % 5) : Compression::Type::kTopK;
+  const size_t size =
+      type == Compression::Type::kTwoBitAuto || type == Compression::Type::kTopK ? 1024 : 6;
   const bool is_table = variant % 4 == 3;
   const InitOptions init{.shape = {size / 2, 2}, .row_sparse = variant % 8 == 1};
   const Floats values = RandomFloats(size, 1);
@@ -222,7 +224,7 @@ void WriteFolder(const std::filesystem::path& folder, const std::vector<std::str
 
 void WriteCorpus(const std::filesystem::path& corpus) {
   std::vector<std::string> conversations = {ControlConversation(), RebuildConversation()};
-  for (size_t variant = 0; variant < 30; ++variant)
+  for (size_t variant = 0; variant < 36; ++variant)
     conversations.push_back(DataConversation(variant));
   for (const auto type : {Compression::Type::kNone, Compression::Type::kTwoBitAuto})
     conversations.push_back(CollectionConversation(type));

@@ -4,41 +4,50 @@
 #include <array>
 #include <limits>
 
-#include "kernels/codec_blocks.h"
 #include "kernels/cpu/codecs.h"
 #include "kernels/device.h"
 #include "tests/kernels/devices.h"
+#include "tests/kernels/plain_codecs.h"
 
 namespace kvtrain {
 
-constexpr std::array<Codec, 5> kFloatCodecs = {{{Encoding::kFloat32},
+constexpr Codec kAutoCodec{Encoding::kTwoBitAuto};
+constexpr Codec kTopKCodec{Encoding::kTopK};
+constexpr std::array<Codec, 6> kFloatCodecs = {{{Encoding::kFloat32},
                                                 {Encoding::kFloat16},
                                                 {Encoding::kBFloat16},
                                                 {Encoding::kTwoBit, 0.75, -0.5},
-                                                {Encoding::kTwoBitAuto}}};
+                                                kAutoCodec,
+                                                kTopKCodec}};
+
+// What the receiver decodes.
+inline Floats Received(const Codec& codec, const Floats& values, Floats& residual) {
+  std::vector<std::byte> bytes(EncodedBytes(codec.encoding, values.size()));
+  cpu::Encode(codec, values.data(), values.size(), residual.data(), bytes.data());
+  Floats decoded(values.size(), NAN);
+  cpu::Decode(codec, bytes.data(), values.size(), {}, decoded.data());
+  return decoded;
+}
 
 // Every short length, and those around a block and around the kernels' groups of blocks.
 inline std::vector<size_t> AwkwardLengths() {
-  std::vector<size_t> lengths = {255, 256, 257, 1023, 1024, 1025, 2048, 3 * 1024 + 300, 5000};
+  std::vector<size_t> lengths = {255,  256,  257,  1023,           1024, 1025,
+                                 2047, 2048, 2049, 3 * 1024 + 300, 5000};
   for (size_t length = 0; length <= 70; ++length) lengths.push_back(length);
   return lengths;
 }
 
-inline void CheckCodec(Device& device, const Codec& codec, const Floats& values) {
+inline void CheckCodec(Device& device, const Codec& codec, const Floats& values, Floats residual) {
   const size_t count = values.size();
   SCOPED_TRACE(testing::Message() << "encoding " << static_cast<int>(codec.encoding) << ", "
                                   << count);
-  Floats residual = RandomFloats(count, count + 1, 0.3);
   const DeviceArray<float> device_residual = Uploaded(device, residual);
   // The bytes start at an odd address, between two that must stay as they are.
   std::vector<uint8_t> expected(EncodedBytes(codec.encoding, count) + 2, 0xa5);
   std::vector<uint8_t> actual = expected;
 
-  EncodeCounts expected_counts;
-  for (size_t block = 0; block * kBlockValues < count; ++block) {
-    expected_counts +=
-        plain::EncodeBlock(codec, block, count, values.data(), residual.data(), &expected[1]);
-  }
+  const EncodeCounts expected_counts =
+      PlainEncode(codec, values.data(), count, residual.data(), &expected[1]);
   const DeviceArray<float> device_values = Uploaded(device, values);
   const auto input = StridedValues::OfFloats(device_values.data(), count);
   const EncodeCounts counts =
@@ -53,14 +62,16 @@ inline void CheckCodec(Device& device, const Codec& codec, const Floats& values)
        {DecodeOptions{}, DecodeOptions{.add = true, .scale = 1.0 / 3, .marked_as_zero = true}}) {
     Floats decoded = RandomFloats(count + 1, 7);
     const DeviceArray<float> device_decoded = Uploaded(device, decoded);
-    for (size_t i = 0; i < count; ++i) {
-      plain::DecodeValue(codec, &expected[1], i, options, decoded.data());
-    }
+    PlainDecode(codec, &expected[1], count, options, decoded.data());
     device.Decode(codec, &actual[1], input, device_decoded.data(), options);
     ASSERT_TRUE(SameBits(Downloaded(device_decoded), decoded));
     decoded.pop_back();
     ASSERT_TRUE(SameBits(Downloaded(device_values), decoded));
   }
+}
+
+inline void CheckCodec(Device& device, const Codec& codec, const Floats& values) {
+  CheckCodec(device, codec, values, RandomFloats(values.size(), values.size() + 1, 0.3));
 }
 
 inline void CheckAllCodecs(Device& device) {
@@ -70,6 +81,7 @@ inline void CheckAllCodecs(Device& device) {
       CheckCodec(device, codec, RandomFloats(count, count));
     for (const double deviation : {0.0, 1e-40, 1e-22, 1e-6, 6e4, 1e20, 1e37}) {
       CheckCodec(device, codec, RandomFloats(1500, 3, deviation));
+      CheckCodec(device, codec, RandomFloats(1500, 3, deviation), Floats(1500));
     }
     Floats flawed = RandomFloats(2400, 4);
     flawed[3] = Limits::quiet_NaN();

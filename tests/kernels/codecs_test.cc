@@ -8,15 +8,6 @@ namespace {
 class Codecs : public OnEveryTarget {};
 KVTRAIN_ON_EVERY_TARGET(Codecs);
 
-// Returns what the receiver decodes.
-Floats RoundTrip(const Codec& codec, const Floats& values, Floats& residual) {
-  std::vector<std::byte> bytes(EncodedBytes(codec.encoding, values.size()));
-  cpu::Encode(codec, values.data(), values.size(), residual.data(), bytes.data());
-  Floats decoded(values.size(), NAN);
-  cpu::Decode(codec, bytes.data(), values.size(), {}, decoded.data());
-  return decoded;
-}
-
 TEST_P(Codecs, MatchThePlainLoops) { CheckAllCodecs(HostDevice()); }
 
 TEST_P(Codecs, AChecksumIsTheSumOfTheValuesBits) {
@@ -76,7 +67,7 @@ TEST_P(Codecs, SumDoubles) {
 
 TEST_P(Codecs, TwoBitSendsTheThresholdAndKeepsTheRest) {
   Floats residual = {-3, 1, -1, 5, -2, 2, 3, -7, -2, -100};
-  EXPECT_THAT(RoundTrip({Encoding::kTwoBit, 4, -4}, {-6, -2, 3, 1, 10, 5, -3, 2, -8, 0}, residual),
+  EXPECT_THAT(Received({Encoding::kTwoBit, 4, -4}, {-6, -2, 3, 1, 10, 5, -3, 2, -8, 0}, residual),
               ElementsAre(-4, 0, 0, 4, 4, 4, 0, -4, -4, -4));
   EXPECT_THAT(residual, ElementsAre(-5, -1, 2, 2, 4, 3, 0, -1, -6, -96));
 }
@@ -84,19 +75,19 @@ TEST_P(Codecs, TwoBitSendsTheThresholdAndKeepsTheRest) {
 TEST_P(Codecs, TwoBitAutoSendsTheMeanMagnitudeOfEachGroup) {
   // The root mean square is 4.3, so 1 and 3 are low, and 5 and 7 are high.
   Floats residual(6);
-  EXPECT_THAT(RoundTrip({Encoding::kTwoBitAuto}, {1, -3, 5, -7, -1, 3}, residual),
+  EXPECT_THAT(Received({Encoding::kTwoBitAuto}, {1, -3, 5, -7, -1, 3}, residual),
               ElementsAre(2, -2, 6, -6, -2, 2));
   EXPECT_THAT(residual, ElementsAre(-1, -1, -1, -1, 1, 1));
   EXPECT_EQ(EncodedBytes(Encoding::kTwoBitAuto, 256), 68);
 }
 
 TEST_P(Codecs, WhatWasSentPlusTheResidualIsWhatWasPushed) {
-  for (const Codec& codec : {kFloatCodecs[3], kFloatCodecs[4]}) {
+  for (const Codec& codec : {kFloatCodecs[3], kAutoCodec, kTopKCodec}) {
     Floats residual(1100);
     std::vector<double> unsent(residual.size());
     for (uint64_t step = 0; step < 100; ++step) {
       const Floats gradient = RandomFloats(residual.size(), step, 0.3);
-      const Floats sent = RoundTrip(codec, gradient, residual);
+      const Floats sent = Received(codec, gradient, residual);
       for (size_t i = 0; i < sent.size(); ++i) unsent[i] += double{gradient[i]} - sent[i];
     }
     EXPECT_TRUE(Close(residual, unsent, 1e-5));
@@ -104,13 +95,14 @@ TEST_P(Codecs, WhatWasSentPlusTheResidualIsWhatWasPushed) {
 }
 
 TEST_P(Codecs, OneNanMarksItsBlockAndLeavesTheResidual) {
-  for (const Codec& codec : {kFloatCodecs[3], kFloatCodecs[4]}) {
-    Floats gradient(2048, 1);
+  for (const Codec& codec : {kFloatCodecs[3], kAutoCodec, kTopKCodec}) {
+    Floats gradient(4096, 1);
     gradient[300] = NAN;
     Floats residual(gradient.size(), 0.125);
-    const Floats sent = RoundTrip(codec, gradient, residual);
+    const Floats sent = Received(codec, gradient, residual);
     for (size_t i = 0; i < sent.size(); ++i) {
-      const bool in_block = i / kBlockValues == 1;
+      const bool in_block =
+          i / BlockValuesOf(codec.encoding) == 300 / BlockValuesOf(codec.encoding);
       ASSERT_EQ(std::isnan(sent[i]), in_block) << i;
       ASSERT_EQ(residual[i], in_block ? 0.125F : 1.125F - sent[i]) << i;
     }
@@ -118,26 +110,23 @@ TEST_P(Codecs, OneNanMarksItsBlockAndLeavesTheResidual) {
 }
 
 TEST_P(Codecs, ADifferenceMovesBothViewsAlike) {
-  for (const size_t count : AwkwardLengths()) {
-    const Floats exact = RandomFloats(count, 1);
-    Floats server_view = RandomFloats(count, 2);
-    Floats worker_view = server_view;
-    Floats difference(count);
-    for (size_t i = 0; i < count; ++i) difference[i] = exact[i] - server_view[i];
-    std::vector<std::byte> expected(EncodedBytes(Encoding::kTwoBitAuto, count));
-    Floats zeros(count);
-    for (size_t block = 0; block * kBlockValues < count; ++block) {
-      plain::EncodeBlock(kFloatCodecs[4], block, count, difference.data(), zeros.data(),
-                         expected.data());
-    }
+  for (const Codec& codec : {kAutoCodec, kTopKCodec}) {
+    for (const size_t count : AwkwardLengths()) {
+      const Floats exact = RandomFloats(count, 1);
+      Floats server_view = RandomFloats(count, 2);
+      Floats worker_view = server_view;
+      Floats difference(count);
+      for (size_t i = 0; i < count; ++i) difference[i] = exact[i] - server_view[i];
+      std::vector<std::byte> expected(EncodedBytes(codec.encoding, count));
+      Floats zeros(count);
+      PlainEncode(codec, difference.data(), count, zeros.data(), expected.data());
 
-    std::vector<std::byte> bytes(expected.size());
-    cpu::EncodeDifference(exact.data(), count, server_view.data(), bytes.data());
-    ASSERT_EQ(bytes, expected);
-    for (size_t i = 0; i < count; ++i) {
-      plain::DecodeValue(kFloatCodecs[4], bytes.data(), i, {.add = true}, worker_view.data());
+      std::vector<std::byte> bytes(expected.size());
+      cpu::EncodeDifference(codec.encoding, exact.data(), count, server_view.data(), bytes.data());
+      ASSERT_EQ(bytes, expected);
+      PlainDecode(codec, bytes.data(), count, {.add = true}, worker_view.data());
+      ASSERT_TRUE(SameBits(server_view, worker_view));
     }
-    ASSERT_TRUE(SameBits(server_view, worker_view));
   }
 }
 

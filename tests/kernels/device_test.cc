@@ -31,7 +31,7 @@ TEST_P(Kernels, CodecKernelsGiveTheBytesOfTheHost) {
     Floats decoded = RandomFloats(count, 3);
     std::vector<uint8_t> bytes(EncodedBytes(codec.encoding, count));
     // Each kernel gets the values as two jobs.
-    const size_t cut = 9 * kBlockValues;
+    const size_t cut = 9 * BlockValuesOf(codec.encoding);
     const size_t cut_bytes = EncodedBytes(codec.encoding, cut);
     const auto all = StridedValues::OfFloats(Put(values), count);
     float* const device_residual = Put(residual);

@@ -48,7 +48,8 @@ TEST(Compression, BytesAreMeasuredInBothDirectionsBesideATable) {
   for (const Case& each :
        {Case{"none", "dist_sync", 1, 1}, Case{"2bit", "dist_sync", 16, 1},
         Case{"2bit-auto", "dist_sync", 15.06, 15.06}, Case{"2bit-auto", "dist_async", 15.06, 1},
-        Case{"bf16", "dist_sync", 2, 2}, Case{"fp16", "dist_ssp", 2, 2}}) {
+        Case{"bf16", "dist_sync", 2, 2}, Case{"fp16", "dist_ssp", 2, 2},
+        Case{"topk", "dist_sync", 81.9, 81.9}, Case{"topk", "dist_ssp", 81.9, 1}}) {
     RunJob({.type = each.type}, [&](KVStore& kv) {
       ASSERT_OK(kv.set_optimizer(optim::SGD{.lr = 1}));
       ASSERT_OK(kv.set_gradient_compression(Must(Compression::named(each.name))));
@@ -93,6 +94,26 @@ TEST(Compression, WorkersSeeTheSameViewWhetherOrNotTheyKeptUp) {
     EXPECT_TRUE(Close(views[kv.rank()], exact, 0.1));
   });
   EXPECT_TRUE(SameBits(views[0], views[1]));
+}
+
+TEST(Compression, NothingIsLostWhenTheCodecChangesOrWorkersDifferInIt) {
+  constexpr size_t kValues = 5000;
+  constexpr Compression kTopK{Compression::Type::kTopK};
+  // The first chunks hold whole blocks of topk, and the others cut them.
+  for (const size_t chunk_bytes : {8192, 9216}) {
+    RunJob({.workers = 2, .options = {.chunk_bytes = chunk_bytes}}, [&](KVStore& kv) {
+      Floats w(kValues);
+      ASSERT_OK(kv.broadcast("w", w, w));
+      ASSERT_OK(kv.set_optimizer(optim::SGD{.lr = 1}));
+      const Floats gradient = RandomFloats(kValues, 1);
+      for (size_t step = 0; step < 200; ++step) {
+        ASSERT_OK(kv.set_gradient_compression(step % (3 + kv.rank()) == 1 ? kAuto : kTopK));
+        ASSERT_OK(kv.pushpull("w", step < 5 ? gradient : Floats(kValues), w));
+      }
+      for (float& value : w) value /= -10;
+      EXPECT_TRUE(Close(w, gradient, 1e-3));
+    });
+  }
 }
 
 TEST(Compression, ANanBlockIsZerosToAnOptimizerAndNanToEveryoneWithoutOne) {

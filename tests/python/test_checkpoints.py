@@ -87,7 +87,13 @@ def train(model, optimizer, steps):
 
 @pytest.mark.parametrize(
     ("update_on", "compression", "joins"),
-    [("server", "2bit-auto", False), ("server", "bf16", True), ("worker", "2bit-auto", False)],
+    [
+        ("server", "2bit-auto", False),
+        ("server", "topk", False),
+        ("server", "bf16", True),
+        ("worker", "2bit-auto", False),
+        ("worker", "topk", False),
+    ],
 )
 def test_a_wrapped_model_resumes_bit_for_bit(tmp_path, update_on, compression, joins):
     def worker(kv, resumed):

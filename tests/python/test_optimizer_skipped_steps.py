@@ -37,7 +37,7 @@ def test_a_worker_that_overflows_contributes_nothing_and_its_scale_falls(way, co
         assert_close(values, unscaled)
 
 
-@pytest.mark.parametrize("compression", [None, "2bit-auto"])
+@pytest.mark.parametrize("compression", [None, "2bit-auto", "topk"])
 @pytest.mark.parametrize("unscale_first", [False, True])
 def test_an_overflow_that_synchronize_spreads_skips_the_step_on_all_workers(
     compression, unscale_first

@@ -117,15 +117,16 @@ def test_a_threshold_that_sends_nothing_is_logged(kv, caplog):
     assert "key 'w'" in caplog.text
 
 
-def test_stats_show_what_compression_saves(kv):
+@pytest.mark.parametrize(("codec", "ratio"), [("2bit-auto", 14), ("topk", 75)])
+def test_stats_show_what_compression_saves(kv, codec, ratio):
     values = np.random.default_rng(0).normal(size=100_000).astype(np.float32)
     kv.init("w", values)
-    kv.set_gradient_compression("2bit-auto")
+    kv.set_gradient_compression(codec)
     before = kv.stats()
     kv.pushpull("w", values)
     after = kv.stats()
-    assert 0 < after.bytes_pushed - before["bytes_pushed"] < values.nbytes / 14
-    assert 0 < dict(after)["bytes_pulled"] - before.bytes_pulled < values.nbytes / 14
+    assert 0 < after.bytes_pushed - before["bytes_pushed"] < values.nbytes / ratio
+    assert 0 < dict(after)["bytes_pulled"] - before.bytes_pulled < values.nbytes / ratio
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])

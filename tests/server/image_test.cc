@@ -47,11 +47,12 @@ TEST(Image, ACopyOfACompressedChunkAnswersAsTheOriginalDoes) {
         }
       };
       compare();
-      std::vector<std::byte> encoded(EncodedBytes(Encoding::kTwoBitAuto, kCount));
+      const Codec codec{step % 2 == 0 ? Encoding::kTopK : Encoding::kTwoBitAuto};
+      std::vector<std::byte> encoded(EncodedBytes(codec.encoding, kCount));
       Floats residual(kCount);
-      cpu::Encode({Encoding::kTwoBitAuto}, RandomFloats(kCount, step).data(), kCount,
-                  residual.data(), encoded.data());
-      const Round round{{{{Encoding::kTwoBitAuto}, FrameOf(encoded), 0.3},
+      cpu::Encode(codec, RandomFloats(kCount, step).data(), kCount, residual.data(),
+                  encoded.data());
+      const Round round{{{codec, FrameOf(encoded), 0.3},
                          {{Encoding::kFloat32}, FrameOf(RandomFloats(kCount, 9))}},
                         optimizer};
       ASSERT_OK(original.Apply(round, scratch));

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "kernels/codec_blocks.h"
 #include "kernels/cpu/update.h"
+#include "tests/kernels/plain_codecs.h"
 
 namespace kvtrain::sim {
 namespace {
@@ -14,12 +14,11 @@ using Values = std::vector<float>;
 Values Transmit(const Codec& codec, const Values& values, Values& residual) {
   residual.resize(values.size());
   std::vector<std::byte> bytes(EncodedBytes(codec.encoding, values.size()));
-  for (size_t block = 0; block * kBlockValues < values.size(); ++block) {
-    plain::EncodeBlock(codec, block, values.size(), values.data(), residual.data(), bytes.data());
-  }
   Values received(values.size());
-  for (size_t i = 0; i < values.size(); ++i) {
-    plain::DecodeValue(codec, bytes.data(), i, {}, received.data());
+  for (size_t first = 0; first < values.size(); first += ReferenceKey::kChunkValues) {
+    const size_t count = std::min(ReferenceKey::kChunkValues, values.size() - first);
+    PlainEncode(codec, &values[first], count, &residual[first], bytes.data());
+    PlainDecode(codec, bytes.data(), count, {}, &received[first]);
   }
   return received;
 }
@@ -52,7 +51,7 @@ void TakeStep(const optim::Optimizer& optimizer, uint64_t step, const Values& gr
 }  // namespace
 
 ReferenceKey::ReferenceKey(const Values& first, const Codec& codec)
-    : codec_(codec.encoding == Encoding::kTwoBitAuto && first.size() < 1024 ? Codec{} : codec),
+    : codec_(CompressesReplies(codec.encoding) && first.size() < 1024 ? Codec{} : codec),
       row_(first),
       visible_(first) {}
 
@@ -73,7 +72,7 @@ void ReferenceKey::Round(const std::vector<ReferencePush>& pushes,
   Values no_residual;
   if (codec_.encoding == Encoding::kTwoBit) {
     visible_ = exact();
-  } else if (codec_.encoding != Encoding::kTwoBitAuto || !optimizer) {
+  } else if (!CompressesReplies(codec_.encoding) || !optimizer) {
     visible_ = Transmit(codec_, exact(), sum_residual_);
   } else {
     Values difference = exact();

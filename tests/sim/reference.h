@@ -22,6 +22,9 @@ struct ReferencePush {
 
 class ReferenceKey {
  public:
+  // Jobs must have chunks of this size, since those end topk's blocks.
+  static constexpr size_t kChunkValues = 512;
+
   ReferenceKey(const std::vector<float>& first, const Codec& codec);
 
   // `pushes` are in rank order.

@@ -54,11 +54,12 @@ class SyncJob {
 
   void AddKey(const std::string& name) {
     using Type = Compression::Type;
-    const std::array<std::pair<Type, Codec>, 6> codecs = {{
+    const std::array<std::pair<Type, Codec>, 7> codecs = {{
         {Type::kNone, {Encoding::kFloat32}},
         {Type::kTwoBit, {Encoding::kTwoBit, 0.5, -0.5}},
         {Type::kTwoBitAuto, {Encoding::kTwoBitAuto}},
         {Type::kTwoBitAuto, {Encoding::kTwoBitAuto}},
+        {Type::kTopK, {Encoding::kTopK}},
         {Type::kBFloat16, {Encoding::kBFloat16}},
         {Type::kFloat16, {Encoding::kFloat16}},
     }};

@@ -20,10 +20,11 @@ std::vector<float> DivisibleValues(Random& random, size_t count) {
 TrainingPlan::TrainingPlan(Random random, size_t workers, bool elastic)
     : gradients_(random.Fork(1)), elastic_(elastic), dense_size_(1024 + random.Below(512)) {
   using Type = Compression::Type;
-  const std::array<std::pair<Type, Codec>, 3> codecs = {{
+  const std::array<std::pair<Type, Codec>, 4> codecs = {{
       {Type::kNone, {Encoding::kFloat32}},
       {Type::kTwoBit, {Encoding::kTwoBit, 200, -200}},
       {Type::kTwoBitAuto, {Encoding::kTwoBitAuto}},
+      {Type::kTopK, {Encoding::kTopK}},
   }};
   const auto& [type, codec] = codecs[elastic ? 0 : random.Below(codecs.size())];
   compression_ = {type, 200, -200};

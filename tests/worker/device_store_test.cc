@@ -10,7 +10,7 @@ namespace {
 // `store` is the stream that the store is given, and `other` is another on the same memory.
 void CheckPromises(Device& store, Device& other) {
   constexpr size_t kCount = 5000;
-  for (const char* name : {"none", "2bit", "2bit-auto", "bf16", "fp16"}) {
+  for (const char* name : {"none", "2bit", "2bit-auto", "bf16", "fp16", "topk"}) {
     RunJob({.options = {.chunk_bytes = 4096, .on_warning = [](const std::string& /*text*/) {}}},
            [&](KVStore& kv) {
              ASSERT_OK(kv.set_optimizer(optim::SGD{.lr = 0.5}));
