@@ -27,6 +27,9 @@ struct Codec {
   float negative = 0;
   // Seeds kTernaryRow's stochastic rounding.
   uint64_t seed = 0;
+  // For kTwoBitAuto's encoder: the values may go to an optimizer that divides each by its own
+  // running size, as Adam does.
+  bool for_adaptive_optimizer = false;
 };
 
 // The 2-bit codecs work on blocks, seen as rows of 32 values. A row is one word of a bit plane.

@@ -37,8 +37,27 @@ static_assert(kBlockLanes == kWarpLanes, "a warp's vote is one word of a bit pla
 
 KVTRAIN_PORTABLE float NotANumber() { return FloatOf(0x7fc00000); }
 
+KVTRAIN_PORTABLE float MeanOf(float sum, size_t count) {
+  return count == 0 ? 0 : sum / static_cast<float>(count);
+}
+
 KVTRAIN_PORTABLE uint16_t MeanLevel(float sum, size_t count) {
-  return ToBFloat16(count == 0 ? 0 : sum / static_cast<float>(count)).bits;
+  return ToBFloat16(MeanOf(sum, count)).bits;
+}
+
+// 2bit-auto's low level, from the mean magnitudes of a block's low and high values.
+//
+// The mean gives the least error, but no value is sent as less than the low level. So a value that
+// has no gradient would move, and Adam would take a small one for larger than it is, and shorten
+// its steps. Error feedback makes up for a level that is below the mean.
+KVTRAIN_PORTABLE uint16_t LowLevel(const Codec& codec, float low, float high, bool has_zero) {
+  // No value is high, so this level carries all of them, or the mark.
+  if (high == 0) return ToBFloat16(low).bits;
+  if (has_zero) return 0;
+  if (!codec.for_adaptive_optimizer) return ToBFloat16(low).bits;
+  // Values that are nearly alike have no small ones among them, and keep nearly their mean.
+  const float gap = high - low;
+  return ToBFloat16(low - (gap < low ? gap : low) / 2).bits;
 }
 
 KVTRAIN_PORTABLE bool IsMarked(const TwoBitBlock& block) {
@@ -150,7 +169,8 @@ KVTRAIN_PORTABLE TwoBitBlock QuantizeTwoBit(const Codec& codec, const BlockValue
 }
 
 template <typename Warp>
-KVTRAIN_PORTABLE TwoBitAutoBlock QuantizeTwoBitAuto(const BlockValues<Warp>& values) {
+KVTRAIN_PORTABLE TwoBitAutoBlock QuantizeTwoBitAuto(const Codec& codec,
+                                                    const BlockValues<Warp>& values) {
   const float squares = values.Sum([](float value) { return value * value; });
   const float rms = sqrtf(squares / static_cast<float>(values.count));
   const auto is_high = [&](float value) { return fabsf(value) > rms; };
@@ -158,11 +178,14 @@ KVTRAIN_PORTABLE TwoBitAutoBlock QuantizeTwoBitAuto(const BlockValues<Warp>& val
   TwoBitAutoBlock block;
   values.Plane(block.negative, [](float value) { return value < 0; });
   const unsigned high_count = values.Plane(block.high, is_high);
-  block.low_level =
-      MeanLevel(values.Sum([&](float value) { return is_high(value) ? 0 : fabsf(value); }),
-                values.count - high_count);
-  block.high_level = MeanLevel(
+  const float low =
+      MeanOf(values.Sum([&](float value) { return is_high(value) ? 0 : fabsf(value); }),
+             values.count - high_count);
+  const float high = MeanOf(
       values.Sum([&](float value) { return is_high(value) ? fabsf(value) : 0; }), high_count);
+  const bool has_zero = values.Count([](float value) { return value != 0; }) < values.count;
+  block.low_level = LowLevel(codec, low, high, has_zero);
+  block.high_level = ToBFloat16(high).bits;
   return IsMarked(block) ? MarkedBlock<TwoBitAutoBlock>() : block;
 }
 
@@ -189,7 +212,7 @@ KVTRAIN_PORTABLE EncodeCounts EncodeValues(const Codec& codec, size_t index,
   if (codec.encoding == Encoding::kTwoBit) {
     send(QuantizeTwoBit(codec, totals, counts));
   } else if (codec.encoding == Encoding::kTwoBitAuto) {
-    send(QuantizeTwoBitAuto(totals));
+    send(QuantizeTwoBitAuto(codec, totals));
   } else if (codec.encoding == Encoding::kFloat16) {
     each([&](float value, size_t i) { StoreAt(out, i, ToFloat16(value)); });
   } else if (codec.encoding == Encoding::kBFloat16) {

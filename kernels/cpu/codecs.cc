@@ -93,7 +93,8 @@ EncodeCounts EncodeThresholded(Codec codec, const float* values, size_t count, f
   return counts;
 }
 
-EncodeCounts EncodeAuto(const float* values, size_t count, float* residual, void* out) {
+EncodeCounts EncodeAuto(Codec codec, const float* values, size_t count, float* residual,
+                        void* out) {
   EncodeCounts counts;
   const auto add = [](FloatVector value, FloatVector kept)
                        HWY_ATTR { return hn::Add(kept, value); };
@@ -107,7 +108,7 @@ EncodeCounts EncodeAuto(const float* values, size_t count, float* residual, void
                         };
   EncodeBlocks<TwoBitAutoBlock>(values, residual, count, out,
                                 [&](const auto& jobs, auto& blocks)
-                                    HWY_ATTR { EncodeTwoBitAuto(jobs, blocks, add, keep); });
+                                    HWY_ATTR { EncodeTwoBitAuto(codec, jobs, blocks, add, keep); });
   return counts;
 }
 
@@ -194,7 +195,7 @@ EncodeCounts EncodeValues(Codec codec, const void* values, size_t count, float* 
     case Encoding::kTwoBit:
       return EncodeThresholded(codec, floats, count, residual, out);
     case Encoding::kTwoBitAuto:
-      return EncodeAuto(floats, count, residual, out);
+      return EncodeAuto(codec, floats, count, residual, out);
     case Encoding::kTopK:
       return EncodeTopK(floats, count, residual, out);
   }
@@ -237,8 +238,9 @@ void EncodeDifferences(Encoding encoding, const float* exact, size_t count, floa
   const auto show = [](const AutoEncoder& /*encoder*/, BlockJob job, const TwoBitAutoBlock& block)
                         HWY_ATTR { DecodeBlock({}, block, {.add = true}, job.state); };
   EncodeBlocks<TwoBitAutoBlock>(exact, view, count, out,
-                                [&](const auto& jobs, auto& blocks)
-                                    HWY_ATTR { EncodeTwoBitAuto(jobs, blocks, subtract, show); });
+                                [&](const auto& jobs, auto& blocks) HWY_ATTR {
+                                  EncodeTwoBitAuto({encoding}, jobs, blocks, subtract, show);
+                                });
 }
 
 void StreamBytes(const void* from, size_t bytes, void* out) {

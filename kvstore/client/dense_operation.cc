@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "kernels/cpu/checksum.h"
@@ -11,6 +12,11 @@
 
 namespace kvtrain {
 namespace {
+
+// A key with no optimizer may carry gradients for any that the workers run.
+bool MayStepAdaptively(const Key& key) {
+  return !key.setting || !std::holds_alternative<optim::SGD>(key.setting->optimizer);
+}
 
 Codec PushCodec(const Key& key) {
   const Codec whole{WholeEncoding(key.layout.dtype())};
@@ -23,7 +29,8 @@ Codec PushCodec(const Key& key) {
     case Compression::Type::kTwoBit:
       return {Encoding::kTwoBit, compression.pos_threshold, compression.neg_threshold};
     case Compression::Type::kTwoBitAuto:
-      return key.layout.values() < kMinAutoValues ? whole : Codec{Encoding::kTwoBitAuto};
+      if (key.layout.values() < kMinAutoValues) break;
+      return {.encoding = Encoding::kTwoBitAuto, .for_adaptive_optimizer = MayStepAdaptively(key)};
     case Compression::Type::kTopK:
       return key.layout.values() < kMinAutoValues ? whole : Codec{Encoding::kTopK};
     case Compression::Type::kBFloat16:

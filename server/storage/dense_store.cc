@@ -111,7 +111,9 @@ void DenseStore::Replace(const Round& round) {
   Sum(round, row_.get());
   if (broadcast_ == Broadcast::kNothing) return;
   residual_.resize(count_);
-  cpu::Encode({EncodingOf(broadcast_)}, floats(), count_, residual_.data(),
+  // The workers step on the sum, with an optimizer that is unknown here.
+  cpu::Encode({.encoding = EncodingOf(broadcast_), .for_adaptive_optimizer = true}, floats(),
+              count_, residual_.data(),
               encoded_.Prepare(BroadcastBytes(broadcast_, count_), arena_));
 }
 

@@ -12,12 +12,14 @@
 namespace kvtrain {
 
 constexpr Codec kAutoCodec{Encoding::kTwoBitAuto};
+constexpr Codec kAutoForAdam{.encoding = Encoding::kTwoBitAuto, .for_adaptive_optimizer = true};
 constexpr Codec kTopKCodec{Encoding::kTopK};
-constexpr std::array<Codec, 6> kFloatCodecs = {{{Encoding::kFloat32},
+constexpr std::array<Codec, 7> kFloatCodecs = {{{Encoding::kFloat32},
                                                 {Encoding::kFloat16},
                                                 {Encoding::kBFloat16},
                                                 {Encoding::kTwoBit, 0.75, -0.5},
                                                 kAutoCodec,
+                                                kAutoForAdam,
                                                 kTopKCodec}};
 
 // What the receiver decodes.
@@ -83,6 +85,11 @@ inline void CheckAllCodecs(Device& device) {
       CheckCodec(device, codec, RandomFloats(1500, 3, deviation));
       CheckCodec(device, codec, RandomFloats(1500, 3, deviation), Floats(1500));
     }
+    // The first and the short last block have a zero, and the second has nothing else.
+    Floats sparse = RandomFloats(2400, 5);
+    sparse[77] = sparse[2399] = 0;
+    std::fill_n(&sparse[kBlockValues], kBlockValues, 0);
+    CheckCodec(device, codec, sparse, Floats(sparse.size()));
     Floats flawed = RandomFloats(2400, 4);
     flawed[3] = Limits::quiet_NaN();
     flawed[700] = Limits::infinity();

@@ -81,8 +81,33 @@ TEST_P(Codecs, TwoBitAutoSendsTheMeanMagnitudeOfEachGroup) {
   EXPECT_EQ(EncodedBytes(Encoding::kTwoBitAuto, 256), 68);
 }
 
+TEST_P(Codecs, TwoBitAutoHalvesItsLowLevelForAdamUnlessTheValuesAreAlike) {
+  const auto received = [](const Floats& values) {
+    Floats residual(values.size());
+    return Received(kAutoForAdam, values, residual);
+  };
+  EXPECT_THAT(received({1, -3, 5, -7, -1, 3}), ElementsAre(1, -1, 6, -6, -1, 1));
+  EXPECT_THAT(received({16, -17}), ElementsAre(15.5, -17));
+  EXPECT_THAT(received({3, -3}), ElementsAre(3, -3));
+}
+
+TEST_P(Codecs, AValueThatHasNeverHadAGradientIsSentAsZero) {
+  for (const Codec& codec : {kAutoCodec, kAutoForAdam, kTopKCodec}) {
+    for (const size_t period : {2, 7, 300}) {
+      Floats residual(1500);
+      for (uint64_t step = 0; step < 60; ++step) {
+        Floats gradient = RandomFloats(residual.size(), step);
+        for (size_t i = 0; i < gradient.size(); i += period) gradient[i] = 0;
+        const Floats sent = Received(codec, gradient, residual);
+        for (size_t i = 0; i < sent.size(); i += period) ASSERT_EQ(sent[i], 0) << i;
+      }
+      EXPECT_THAT(residual, Each(testing::FloatNear(0, 12))) << "the others are still sent";
+    }
+  }
+}
+
 TEST_P(Codecs, WhatWasSentPlusTheResidualIsWhatWasPushed) {
-  for (const Codec& codec : {kFloatCodecs[3], kAutoCodec, kTopKCodec}) {
+  for (const Codec& codec : {kFloatCodecs[3], kAutoCodec, kAutoForAdam, kTopKCodec}) {
     Floats residual(1100);
     std::vector<double> unsent(residual.size());
     for (uint64_t step = 0; step < 100; ++step) {

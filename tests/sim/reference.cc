@@ -1,6 +1,7 @@
 #include "tests/sim/reference.h"
 
 #include <algorithm>
+#include <variant>
 
 #include "kernels/cpu/update.h"
 #include "tests/kernels/plain_codecs.h"
@@ -58,10 +59,12 @@ ReferenceKey::ReferenceKey(const Values& first, const Codec& codec)
 void ReferenceKey::Round(const std::vector<ReferencePush>& pushes,
                          const std::optional<optim::Optimizer>& optimizer) {
   if (!HasGradient(pushes)) return;
+  Codec pushed = codec_;
+  pushed.for_adaptive_optimizer = !optimizer || !std::holds_alternative<optim::SGD>(*optimizer);
   Values sum;
   for (const ReferencePush& push : pushes) {
     if (!push.gradient) continue;
-    AddScaled(Transmit(codec_, *push.gradient, residuals_[push.rank]), ScaleOf(push, pushes), sum);
+    AddScaled(Transmit(pushed, *push.gradient, residuals_[push.rank]), ScaleOf(push, pushes), sum);
   }
   if (optimizer) {
     TakeStep(*optimizer, ++steps_, sum, /*sparse=*/false, row_);
@@ -73,7 +76,7 @@ void ReferenceKey::Round(const std::vector<ReferencePush>& pushes,
   if (codec_.encoding == Encoding::kTwoBit) {
     visible_ = exact();
   } else if (!CompressesReplies(codec_.encoding) || !optimizer) {
-    visible_ = Transmit(codec_, exact(), sum_residual_);
+    visible_ = Transmit(pushed, exact(), sum_residual_);
   } else {
     Values difference = exact();
     AddScaled(visible_, -1, difference);

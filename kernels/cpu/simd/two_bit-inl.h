@@ -180,6 +180,7 @@ class AutoEncoder {
   HWY_INLINE void Split(BlockJob job, TwoBitAutoBlock& block) {
     const Floats d;
     const auto rms = hn::Set(d, rms_);
+    auto least = hn::Set(d, 1);
     KVTRAIN_UNROLL_TWICE
     for (size_t lane = 0; lane < kBlockLanes; lane += hn::Lanes(d)) {
       auto low_sum = hn::Zero(d);
@@ -191,6 +192,7 @@ class AutoEncoder {
         const auto total = hn::Load(d, totals_ + i);
         const auto magnitude = hn::Abs(total);
         const auto is_high = hn::Gt(magnitude, rms);
+        least = hn::Min(least, magnitude);
         low_sum = hn::IfThenElse(is_high, low_sum, hn::Add(low_sum, magnitude));
         high_sum = hn::IfThenElse(is_high, hn::Add(high_sum, magnitude), high_sum);
         SetPlane(block.high, i, is_high);
@@ -199,13 +201,18 @@ class AutoEncoder {
       hn::Store(low_sum, d, low_sums_ + lane);
       hn::Store(high_sum, d, high_sums_ + lane);
     }
+    // A short block's padding does not count.
+    has_zero_ = !hn::AllFalse(d, hn::Eq(least, hn::Zero(d))) &&
+                (job.count == kBlockValues || std::count(totals_, totals_ + job.count, 0.0F) != 0);
   }
 
-  HWY_INLINE void SetLevels(BlockJob job, TwoBitAutoBlock& block) {
+  HWY_INLINE void SetLevels(const Codec& codec, BlockJob job, TwoBitAutoBlock& block) {
     PrefetchShare<kPasses>(job, 2, 0, kBlockValues);
     const size_t high_count = CountBits(block.high);
-    block.low_level = plain::MeanLevel(SumLanes(low_sums_), job.count - high_count);
-    block.high_level = plain::MeanLevel(SumLanes(high_sums_), high_count);
+    const float low = plain::MeanOf(SumLanes(low_sums_), job.count - high_count);
+    const float high = plain::MeanOf(SumLanes(high_sums_), high_count);
+    block.low_level = plain::LowLevel(codec, low, high, has_zero_);
+    block.high_level = ToBFloat16(high).bits;
     if (plain::IsMarked(block)) block = plain::MarkedBlock<TwoBitAutoBlock>();
   }
 
@@ -232,17 +239,18 @@ class AutoEncoder {
   HWY_ALIGN float low_sums_[kBlockLanes];
   HWY_ALIGN float high_sums_[kBlockLanes];
   float rms_;
+  bool has_zero_;
 };
 
 // Calls finish(encoder, job, block) for each block once it is complete.
 template <size_t N, typename Combine, typename Finish>
-HWY_INLINE void EncodeTwoBitAuto(const std::array<BlockJob, N>& jobs,
+HWY_INLINE void EncodeTwoBitAuto(const Codec& codec, const std::array<BlockJob, N>& jobs,
                                  std::array<TwoBitAutoBlock, N>& blocks, const Combine& combine,
                                  const Finish& finish) {
   std::array<AutoEncoder, N> encoders;
   for (size_t i = 0; i < N; ++i) encoders[i].Measure(jobs[i], combine);
   for (size_t i = 0; i < N; ++i) encoders[i].Split(jobs[i], blocks[i]);
-  for (size_t i = 0; i < N; ++i) encoders[i].SetLevels(jobs[i], blocks[i]);
+  for (size_t i = 0; i < N; ++i) encoders[i].SetLevels(codec, jobs[i], blocks[i]);
   for (size_t i = 0; i < N; ++i) finish(encoders[i], jobs[i], blocks[i]);
 }
 
