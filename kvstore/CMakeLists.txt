@@ -9,7 +9,9 @@ kvtrain_library(kvstore
     blob/folder_lock.cc
     blob/lease.cc
     blob/log_file.cc
+    blob/mapped_file.cc
     blob/output_file.cc
+    blob/unnamed_copy.cc
     checkpoint/chain.cc
     checkpoint/checkpoint_group.cc
     checkpoint/commit.cc

@@ -16,13 +16,13 @@ for group in "$@"; do
         libzmq3-dev cppzmq-dev libprotobuf-dev protobuf-compiler libabsl-dev libgflags-dev
         libgoogle-glog-dev libhwy-dev libopenblas-openmp-dev libdnnl-dev libxxhash-dev zlib1g-dev
         nlohmann-json3-dev libgtest-dev libgmock-dev libbenchmark-dev dataset-fashion-mnist
-        libcsv-dev libsodium-dev libssl-dev libutf8proc-dev prometheus-cpp-dev libcpp-httplib-dev
-        librocksdb-dev python3-dev python3-venv
+        libcsv-dev libsodium-dev libssl-dev libutf8proc-dev prometheus-cpp-dev libboost-dev
+        libsimdjson-dev librocksdb-dev python3-dev python3-venv
       )
       ;;
     check) packages+=(clang clang-format clang-tidy libclang-rt-dev shellcheck git) ;;
     run) packages+=(ca-certificates python3-venv dataset-fashion-mnist) ;;
-    bench) packages+=(iproute2) ;;
+    bench) packages+=(iproute2 wrk) ;;
     cluster)
       packages+=(
         iproute2 nftables procps openssh-client openssh-server openssl rsync

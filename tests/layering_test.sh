@@ -12,7 +12,7 @@ layers=(
   scheduler
   worker worker/data/text worker/data worker/data/{batches,formats,tabular,load}
   worker/{models/layers,models,metrics,report,loop,train,predict}
-  tools/{process,cli,launch/remote,launch,http,observe,commands} tools
+  tools/{process,cli,launch/remote,launch,http,observe,serve,commands} tools
   python/native
 )
 # Patterns of "including folder -> included folder".
@@ -24,6 +24,7 @@ forbidden=(
   'worker/loop -> worker/models*'
   'tools/process -> worker*'
   'tools/cli -> worker*'
+  'tools/http -> worker*'
   'tools/launch* -> worker*'
 )
 

@@ -2,6 +2,34 @@ kvtrain_library(embedded
   SOURCES launch/embedded_cluster.cc process/cores.cc
   PUBLIC kvtrain::scheduler kvtrain::server)
 
+kvtrain_library(http
+  SOURCES
+    http/http_handler.cc
+    http/http_server.cc
+    http/json_text.cc
+    http/metrics_port.cc
+    http/request_queue.cc
+  PUBLIC kvtrain::internals
+  PRIVATE nlohmann_json::nlohmann_json)
+target_include_directories(kvtrain_http SYSTEM PRIVATE ${BEAST_INCLUDE_DIR})
+
+# What `kvtrain serve` answers. The tests and a fuzzer link it too.
+kvtrain_library(serve
+  SOURCES
+    serve/access.cc
+    serve/inference_api.cc
+    serve/input_tensor.cc
+    serve/json_request.cc
+    serve/model_service.cc
+    serve/predict_api.cc
+    serve/predictions.cc
+    serve/route.cc
+    serve/serve_metrics.cc
+    serve/tables_api.cc
+  PUBLIC kvtrain::http kvtrain::worker
+  PRIVATE PkgConfig::prometheus PkgConfig::sodium simdjson::simdjson)
+target_compile_definitions(kvtrain_serve PRIVATE KVTRAIN_VERSION="${PROJECT_VERSION}")
+
 add_executable(kvtrain
   cli/arguments.cc
   cli/console.cc
@@ -19,10 +47,10 @@ add_executable(kvtrain
   commands/listen_flags.cc
   commands/predict.cc
   commands/roles.cc
+  commands/serve.cc
   commands/sigterm_grace.cc
   commands/status.cc
   commands/train.cc
-  http/http_server.cc
   launch/job_folder_lock.cc
   launch/job_logs.cc
   launch/job_process.cc
@@ -47,10 +75,11 @@ add_executable(kvtrain
   observe/status_text.cc
   process/process_group.cc
   process/process_tree.cc
-  process/run_command.cc)
+  process/run_command.cc
+  serve/model_updater.cc)
 target_compile_definitions(kvtrain PRIVATE KVTRAIN_VERSION="${PROJECT_VERSION}")
-target_link_libraries(kvtrain PRIVATE kvtrain::embedded kvtrain::worker absl::time gflags
-                                      PkgConfig::httplib PkgConfig::prometheus PkgConfig::sodium)
+target_link_libraries(kvtrain PRIVATE kvtrain::embedded kvtrain::serve absl::synchronization absl::time
+                                      gflags PkgConfig::prometheus PkgConfig::sodium)
 if(TARGET kvtrain_s3)
   add_dependencies(kvtrain kvtrain_s3)
 endif()

@@ -41,8 +41,8 @@ void FillClosedStreams() {
 
 // ps-lite's launchers give every role the workers' command.
 absl::Status Run(const Command& command, const Arguments& arguments) {
-  for (const char* runs_a_job : {"train", "launch", "scheduler", "server"}) {
-    if (arguments.command == runs_a_job) SurviveClosedPipes();
+  for (const char* runs_on : {"train", "launch", "scheduler", "server", "serve"}) {
+    if (arguments.command == runs_on) SurviveClosedPipes();
   }
   if (arguments.command == "train" || arguments.command == "bench") {
     KVTRAIN_ASSIGN(const PsLiteVariables ps_lite, ReadPsLiteVariables());
@@ -53,9 +53,10 @@ absl::Status Run(const Command& command, const Arguments& arguments) {
 }
 
 absl::Status Dispatch(std::span<const std::string> args) {
-  const std::vector<Command> commands = {
-      TrainCommand(),  PredictCommand(),    LaunchCommand(), SchedulerCommand(), ServerCommand(),
-      StatusCommand(), CheckpointCommand(), BenchCommand(),  DiagnoseCommand(),  AgentCommand()};
+  const std::vector<Command> commands = {TrainCommand(),    PredictCommand(),    ServeCommand(),
+                                         LaunchCommand(),   SchedulerCommand(),  ServerCommand(),
+                                         StatusCommand(),   CheckpointCommand(), BenchCommand(),
+                                         DiagnoseCommand(), AgentCommand()};
   if (args.empty()) return Invalid("no command was given\n", Overview(commands));
   const std::string& name = args.front();
   if (name == "--help" || name == "-h" || name == "help" || name == "--version") {

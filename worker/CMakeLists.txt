@@ -37,18 +37,26 @@ kvtrain_library(worker
     models/recipes.cc
     models/running_statistics.cc
     models/shared_parameters.cc
-    predict/exported_model.cc
-    predict/exported_table.cc
+    predict/checkpoint_mapper.cc
+    predict/job_follower.cc
+    predict/mapped_model.cc
+    predict/mapped_table.cc
+    predict/partition_file.cc
     predict/predict_files.cc
     predict/prediction_writer.cc
+    predict/row_encoder.cc
+    predict/saved_versions.cc
     predict/scorer.cc
+    predict/snapshot.cc
+    predict/sorted_rows.cc
+    predict/stable_path.cc
     train/evaluation.cc
     train/loop_config.cc
     train/saved_run.cc
     train/starting_checkpoint.cc
     train/stop_signals.cc
     train/trainer.cc
-  PUBLIC kvtrain::compute kvtrain::loop
+  PUBLIC kvtrain::compute kvtrain::loop absl::time
   PRIVATE kvtrain::layers_proto PkgConfig::xxhash)
 add_subdirectory(data)
 

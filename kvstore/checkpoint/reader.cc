@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "kvstore/base/status.h"
+#include "kvstore/blob/mapped_file.h"
 #include "kvstore/format/merged_rows.h"
 
 namespace kvtrain::checkpoint {
@@ -30,21 +31,6 @@ class ReopenedFile final : public blob::Reader {
  private:
   const fs::path checkpoint_;
   const PartFile part_;
-};
-
-class MappedFile final : public blob::Reader {
- public:
-  explicit MappedFile(TensorFile file) : file_(std::move(file)) {}
-
-  uint64_t size() const override { return file_.bytes().size(); }
-  absl::Status ReadAt(uint64_t offset, std::span<std::byte> out) const override {
-    if (offset + out.size() > size()) return absl::DataLossError("a read is beyond the file's end");
-    std::copy_n(file_.bytes().data() + offset, out.size(), out.data());
-    return absl::OkStatus();
-  }
-
- private:
-  const TensorFile file_;
 };
 
 absl::Status IfMalformed(const fs::path& path, const absl::Status& status) {
@@ -140,9 +126,9 @@ absl::StatusOr<ShardImage> Reader::Partitions(const std::string& key,
         image.counters = saved.counters;
       }
       if (!is_sorted && !file->is_mapped) {
-        const Chain::Link& link = chain_->links()[age];
-        KVTRAIN_ASSIGN(TensorFile mapped, OpenPart(link.path, link.manifest.partitions[partition]));
-        file->bytes = std::make_shared<MappedFile>(std::move(mapped));
+        const auto mapped = blob::MappedFile::Open(file->path);
+        KVTRAIN_TRY(ReadError(file->path, mapped.status()));
+        file->bytes = *mapped;
         file->is_mapped = true;
       }
       rows.push_back({file->path, file->bytes, saved.rows, age, is_sorted});

@@ -12,6 +12,7 @@
 #include "tools/commands/commands.h"
 #include "tools/commands/data_flags.h"
 #include "worker/data/text/files.h"
+#include "worker/predict/job_follower.h"
 #include "worker/predict/predict_files.h"
 
 DEFINE_string(data, "",
@@ -26,38 +27,38 @@ namespace {
 namespace fs = std::filesystem;
 
 absl::Status PredictInto(const std::function<absl::Status(std::string_view)>& write,
-                         const ExportedModel& model) {
+                         const Snapshot& model) {
   return PredictFiles(model,
                       {FLAGS_data, FLAGS_keep, FLAGS_columns, FLAGS_delimiter, FLAGS_decimal,
                        FLAGS_encoding, FLAGS_allow_unknown},
                       write, PrintWarning);
 }
 
-absl::Status PredictInto(OutputFile& file, const ExportedModel& model) {
+absl::Status PredictInto(OutputFile& file, const Snapshot& model) {
   return PredictInto([&](std::string_view text) { return file.Write(text); }, model);
 }
 
-absl::Status CheckIsNoInput(const fs::path& output, const ExportedModel& model) {
+absl::Status CheckIsNoInput(const fs::path& output, const Snapshot& model) {
   const auto is_output = [&](const fs::path& path) {
     std::error_code ignored;
     return blob::IsRemote(path) ? blob::Absolute(path) == blob::Absolute(output)
                                 : fs::equivalent(path, output, ignored);
   };
-  if (is_output(model.path())) return Invalid("--output is the model itself");
+  if (is_output(model.origin().path)) return Invalid("--output is the model itself");
   KVTRAIN_ASSIGN(const std::vector<std::string> inputs, ListFiles(FLAGS_data));
   if (std::ranges::any_of(inputs, is_output))
     return Invalid("--output is one of the files of --data");
   return absl::OkStatus();
 }
 
-absl::Status PredictIntoObject(const fs::path& url, const ExportedModel& model) {
+absl::Status PredictIntoObject(const fs::path& url, const Snapshot& model) {
   KVTRAIN_ASSIGN(const std::unique_ptr<blob::Writer> object, blob::OpenWriter(url, /*bytes=*/0));
   KVTRAIN_TRY(PredictInto([&](std::string_view text) { return object->Append(text); }, model));
   return object->Commit();
 }
 
 // The output appears only when it is complete, and an earlier file survives a failure.
-absl::Status PredictIntoFile(fs::path path, const ExportedModel& model) {
+absl::Status PredictIntoFile(fs::path path, const Snapshot& model) {
   KVTRAIN_TRY(CheckIsNoInput(path, model));
   if (blob::IsRemote(path)) return PredictIntoObject(path, model);
   std::error_code error;
@@ -83,9 +84,9 @@ absl::Status RunPredict(const Arguments& arguments) {
     if (arguments.All(flag).size() > 1) return Invalid(Spelled(flag), " is given twice");
   }
   KVTRAIN_ASSIGN(const Environment settings, ReadJobSettings(arguments));
-  if (settings.job_dir.empty()) return Invalid("--job-dir is needed: the folder of a finished run");
+  if (settings.job_dir.empty()) return Invalid("--job-dir is needed: the folder of a run");
   if (FLAGS_data.empty()) return Invalid("--data is needed: the file of examples");
-  KVTRAIN_ASSIGN(const std::unique_ptr<ExportedModel> model, ExportedModel::Open(settings.job_dir));
+  KVTRAIN_ASSIGN(const auto model, OpenSnapshot(settings.job_dir, PrintWarning));
   if (!FLAGS_output.empty() && FLAGS_output != "-") return PredictIntoFile(FLAGS_output, *model);
   OutputFile out = OutputFile::StandardOutput();
   return PredictInto(out, *model);

@@ -1,179 +1,407 @@
 #include "tools/http/http_server.h"
 
-#include <poll.h>
-#include <sys/socket.h>
-#include <unistd.h>
-
-#include <algorithm>
-#include <cerrno>
-#include <cstring>
-#include <deque>
-#include <future>
-#include <mutex>
-#include <semaphore>
-#include <string>
+#include <array>
+#include <list>
+#include <optional>
 #include <utility>
 
+// Boost 1.74 needs <utility> before it.
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <boost/asio/write.hpp>
+#include <boost/beast/core/flat_buffer.hpp>
+#include <boost/beast/http/parser.hpp>
+#include <boost/beast/http/read.hpp>
+#include <boost/beast/http/string_body.hpp>
+
 #include "kvstore/base/status.h"
-#include "kvstore/base/time.h"
 #include "kvstore/transport/signal_free_thread.h"
 
 namespace kvtrain {
 namespace {
 
-// Each connection has a thread. When all are taken, the oldest connection is closed.
-constexpr size_t kMaxHttpConnections = 16;
-constexpr size_t kMaxHttpRequestBytes = 16 << 10;
-// From accepting a connection until its response has been sent.
-constexpr Duration kHttpTimeout = std::chrono::seconds(10);
+namespace asio = boost::asio;
+namespace http = boost::beast::http;
 
-// The library's thread pool without its unlimited queue: while every thread is busy, new
-// connections wait in the kernel, where they take no file descriptor.
-class BlockingPool final : public httplib::TaskQueue {
- public:
-  // The result is void or bool, by the library's version.
-  auto enqueue(std::function<void()> task)
-      -> decltype(std::declval<TaskQueue&>().enqueue(task)) override {
-    free_threads_.acquire();
-    return pool_.enqueue([this, task = std::move(task)] {
-      task();
-      free_threads_.release();
-    });
-  }
-  void shutdown() override { pool_.shutdown(); }
+using ErrorCode = boost::system::error_code;
+using Socket = asio::basic_stream_socket<asio::ip::tcp, asio::io_context::executor_type>;
 
- private:
-  std::counting_semaphore<> free_threads_{kMaxHttpConnections};
-  httplib::ThreadPool pool_{kMaxHttpConnections};
-};
+// Bodies up to this size are bounded by the number of connections alone.
+constexpr size_t kSmallBodyBytes = 16 << 10;
+constexpr size_t kMaxReadBytes = 64 << 10;
+// A client that has taken this long may lose its connection for want of memory, or to a drain.
+constexpr Duration kClientGrace = std::chrono::seconds(1);
+constexpr Duration kSweepInterval = std::chrono::milliseconds(250);
 
-// A connection that fails once its request is too long or its time is up. The library's own limits
-// apply only to a whole line or to a single read.
-class LimitedStream final : public httplib::Stream {
- public:
-  explicit LimitedStream(int socket) : socket_(socket) {}
-
-  // NOLINTBEGIN(modernize-use-override): which of these are virtual varies by version.
-  bool is_readable() const { return bytes_left_ > 0 && Await(POLLIN); }
-  bool is_writable() const { return Await(POLLOUT); }
-  bool wait_readable() const { return is_readable(); }
-  bool wait_writable() const { return is_writable(); }
-  time_t duration() const { return 0; }
-  ssize_t read(char* data, size_t size) {
-    if (!is_readable()) return -1;
-    const ssize_t count = recv(socket_, data, std::min(size, bytes_left_), MSG_DONTWAIT);
-    if (count > 0) bytes_left_ -= count;
-    return count;
-  }
-  ssize_t write(const char* data, size_t size) {
-    return is_writable() ? send(socket_, data, size, MSG_DONTWAIT | MSG_NOSIGNAL) : -1;
-  }
-  void get_remote_ip_and_port(std::string& /*ip*/, int& /*port*/) const {}
-  void get_local_ip_and_port(std::string& /*ip*/, int& /*port*/) const {}
-  int socket() const { return socket_; }
-  // NOLINTEND(modernize-use-override)
-
- private:
-  bool Await(int16_t events) const {
-    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline_ - Clock::now());
-    pollfd item{socket_, events, 0};
-    return left.count() > 0 && poll(&item, 1, static_cast<int>(left.count())) == 1;
-  }
-
-  const int socket_;
-  const Time deadline_ = Clock::now() + kHttpTimeout;
-  size_t bytes_left_ = kMaxHttpRequestBytes;
-};
+template <typename View>
+absl::string_view TextOf(View view) {
+  return {view.data(), view.size()};
+}
 
 }  // namespace
 
-class HttpServer::LimitedServer final : public httplib::Server {
+// It always has exactly one operation under way, on its socket or in the queue. It ends itself when
+// that fails.
+class HttpServer::Connection : public HttpExchange {
  public:
-  LimitedServer() {
-    new_task_queue = [] { return new BlockingPool; };
-    // The library's default, SO_REUSEPORT, would let two jobs share a port without an error.
-    set_socket_options([](int socket) {
-      const int on = 1;
-      setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
+  Connection(Loop& loop, Socket socket) : loop_(loop), socket_(std::move(socket)) {}
+
+  void ReadHeader();
+  void Respond();
+  // Makes the operation on the socket fail.
+  void Close();
+
+  // Whether closing it would cut neither a request nor a response short.
+  bool IsIdle() const { return !is_answering_ && buffer_.size() == 0 && !parser_->got_some(); }
+
+  // These are the loop's.
+  std::list<Connection>::iterator place;
+  bool is_waiting = false;
+  Time waiting_since;
+  size_t held_bytes = 0;
+
+ private:
+  // Makes a completion handler, which calls `next` unless the connection is at its end.
+  auto Then(void (Connection::*next)()) {
+    return [this, next](const ErrorCode& error, size_t /*bytes*/) {
+      if (error || !socket_.is_open()) return OnFailure(error);
+      (this->*next)();
+    };
+  }
+
+  void OnHeader();
+  void ReadBody();
+  void OnResponseSent();
+  void DiscardInput();
+  void OnFailure(const ErrorCode& error);
+  void Refuse(int status, absl::string_view message);
+
+  Loop& loop_;
+  Socket socket_;
+  boost::beast::flat_buffer buffer_{kMaxReadBytes};
+  std::optional<http::request_parser<http::string_body>> parser_;
+  std::string response_header_;
+  bool is_answering_ = false;
+  bool stays_open_ = false;
+  size_t discarded_bytes_ = 0;
+};
+
+// All of it runs on the server's thread, but for the constructor, Listen and BeginDrain.
+class HttpServer::Loop {
+ public:
+  Loop(const Options& options, HttpHandler& handler)
+      : options_(options),
+        handler_(handler),
+        queue_(options.queue, handler, [this](RequestQueue::Batch batch) {
+          asio::post(io_, [batch = std::move(batch)] {
+            for (HttpExchange* each : batch) static_cast<Connection*>(each)->Respond();
+          });
+        }) {}
+
+  absl::StatusOr<int> Listen(const std::string& numeric_host, int port) try {
+    const asio::ip::tcp::endpoint endpoint(asio::ip::make_address(numeric_host), port);
+    acceptor_.open(endpoint.protocol());
+    acceptor_.set_option(asio::socket_base::reuse_address(true));
+    acceptor_.bind(endpoint);
+    acceptor_.listen();
+    acceptor_.non_blocking(true);
+    return acceptor_.local_endpoint().port();
+  } catch (const boost::system::system_error& error) {
+    return Invalid(error.code().message());
+  }
+
+  // Returns once a drain has ended.
+  void Run() {
+    Sweep();
+    io_.run();
+  }
+
+  void BeginDrain(Duration patience) {
+    asio::post(io_, [this, patience] {
+      drain_start_ = Clock::now();
+      drain_end_ = drain_start_ + patience;
+      if (patience > Duration::zero()) AcceptWaiting();
+      acceptor_.close();
+      timer_.cancel();
     });
   }
 
-  // The library listens with a backlog of only 5.
-  bool Bind(const std::string& host, int port) {
-    return bind_to_port(host, port) && ::listen(svr_sock_, SOMAXCONN) == 0;
+  const Options& options() const { return options_; }
+  HttpHandler& handler() const { return handler_; }
+  bool is_draining() const { return drain_start_ != kNever; }
+
+  // Says whether the connection waits for its client from now on, or for the server.
+  void SetWaiting(Connection& connection, bool is_waiting) {
+    std::list<Connection>& from = ListOf(connection);
+    connection.is_waiting = is_waiting;
+    connection.waiting_since = Clock::now();
+    ListOf(connection).splice(ListOf(connection).end(), from, connection.place);
   }
 
-  void Stop() {
-    stop();
-    const std::lock_guard lock(mutex_);
-    stopped_ = true;
-    for (const int socket : connections_) shutdown(socket, SHUT_RDWR);
+  // Notes that the connection has a body of this size. False if that is more than there is room
+  // for.
+  bool Hold(Connection& connection, size_t bytes) {
+    held_bytes_ -= connection.held_bytes;
+    held_bytes_ += connection.held_bytes = bytes > kSmallBodyBytes ? bytes : 0;
+    if (connection.held_bytes == 0) return true;
+    const Time slow = Clock::now() - kClientGrace;
+    for (auto next = waiting_.begin(); held_bytes_ > options_.max_held_bytes;) {
+      if (next == waiting_.end() || next->waiting_since > slow) return false;
+      Connection& other = *next++;
+      if (other.held_bytes > 0 && &other != &connection) other.Close();
+    }
+    return true;
+  }
+
+  void Enqueue(Connection& connection) {
+    if (!queue_.Offer(connection)) return connection.Respond();
+    SetWaiting(connection, false);
+    if (std::exchange(will_wake_queue_, true)) return;
+    asio::post(io_, [this] {
+      will_wake_queue_ = false;
+      queue_.Wake();
+    });
+  }
+
+  void OnClosed(Connection& connection) {
+    --open_connections_;
+    Hold(connection, 0);
+    SetWaiting(connection, false);
+  }
+
+  void Remove(Connection& connection) {
+    connection.Close();
+    ListOf(connection).erase(connection.place);
+    if (IsDrained()) timer_.cancel();
   }
 
  private:
-  bool process_and_close_socket(int socket) override {
-    std::unique_lock lock(mutex_);
-    if (stopped_) shutdown(socket, SHUT_RDWR);
-    connections_.push_back(socket);
-    if (connections_.size() == kMaxHttpConnections) shutdown(connections_.front(), SHUT_RDWR);
-    lock.unlock();
+  std::list<Connection>& ListOf(const Connection& connection) {
+    return connection.is_waiting ? waiting_ : others_;
+  }
+  bool IsDrained() const { return is_draining() && waiting_.empty() && others_.empty(); }
 
-    LimitedStream stream(socket);
-    const bool served = Serve(*this, stream);
-
-    lock.lock();
-    std::erase(connections_, socket);
-    close(socket);
-    return served;
+  void Admit(Socket socket) {
+    if (open_connections_ >= options_.max_connections && !waiting_.empty())
+      waiting_.front().Close();
+    ErrorCode ignored;
+    socket.set_option(asio::ip::tcp::no_delay(true), ignored);
+    ++open_connections_;
+    Connection& connection = others_.emplace_back(*this, std::move(socket));
+    connection.place = std::prev(others_.end());
+    connection.ReadHeader();
   }
 
-  // It is a template because later versions of the library take the two ends' addresses too.
-  template <typename Self>
-  static bool Serve(Self& self, httplib::Stream& stream) {
-    // With ranges or a compressed body, a small request could take any amount of memory.
-    const auto simplify = [](httplib::Request& request) {
-      request.ranges.clear();
-      request.headers.erase("Content-Encoding");
-    };
-    bool closed = false;
-    if constexpr (requires { self.process_request(stream, true, closed, simplify); }) {
-      return self.process_request(stream, /*close_connection=*/true, closed, simplify);
-    } else {
-      return self.process_request(stream, "", 0, "", 0, /*close_connection=*/true, closed,
-                                  simplify);
+  // After an error, such as a lack of descriptors, the next sweep accepts again.
+  void Accept() {
+    is_accepting_ = true;
+    acceptor_.async_accept(io_.get_executor(), [this](const ErrorCode& error, Socket socket) {
+      is_accepting_ = false;
+      if (error) return;
+      Admit(std::move(socket));
+      if (!is_draining()) Accept();
+    });
+  }
+
+  // The kernel has accepted these, so their clients would see a reset rather than a refusal.
+  void AcceptWaiting() {
+    for (ErrorCode error; open_connections_ < options_.max_connections;) {
+      Socket socket = acceptor_.accept(io_.get_executor(), error);
+      if (error) return;
+      Admit(std::move(socket));
     }
   }
 
-  std::mutex mutex_;
-  // The open connections, oldest first.
-  std::deque<int> connections_;
-  bool stopped_ = false;
+  void Sweep() {
+    if (!is_accepting_ && !is_draining()) Accept();
+    const Time now = Clock::now();
+    for (auto next = waiting_.begin(); next != waiting_.end();) {
+      Connection& connection = *next++;
+      const bool is_late = now - connection.waiting_since > options_.client_timeout;
+      if (!is_late && !is_draining()) break;
+      if (is_late || now >= drain_end_ ||
+          (now - drain_start_ > kClientGrace && connection.IsIdle())) {
+        connection.Close();
+      }
+    }
+    if (IsDrained()) return;
+    timer_.expires_after(kSweepInterval);
+    timer_.async_wait([this](const ErrorCode& /*cancelled*/) { Sweep(); });
+  }
+
+  const Options options_;
+  HttpHandler& handler_;
+  asio::io_context io_{/*concurrency_hint=*/1};
+  asio::ip::tcp::acceptor acceptor_{io_};
+  asio::steady_timer timer_{io_};
+  bool is_accepting_ = false;
+  bool will_wake_queue_ = false;
+  Time drain_start_ = kNever;
+  Time drain_end_ = kNever;
+
+  // The connections that wait for their clients, in order of `waiting_since`; and the rest, which
+  // are in the queue or closed.
+  std::list<Connection> waiting_;
+  std::list<Connection> others_;
+  size_t open_connections_ = 0;
+  size_t held_bytes_ = 0;
+
+  // Its threads post to `io_`, so it must end first.
+  RequestQueue queue_;
 };
 
-HttpServer::HttpServer() : server_(std::make_unique<LimitedServer>()) {}
+void HttpServer::Connection::ReadHeader() {
+  // Beast reads as much at a time as the buffer has room for.
+  buffer_.reserve(4 << 10);
+  parser_.emplace();
+  parser_->header_limit(loop_.options().max_header_bytes);
+  parser_->body_limit(loop_.options().max_body_bytes);
+  loop_.SetWaiting(*this, true);
+  http::async_read_header(socket_, buffer_, *parser_, Then(&Connection::OnHeader));
+}
 
-absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(
-    const HostPort& address, const std::function<void(httplib::Server&)>& add_routes) {
-  KVTRAIN_ASSIGN(const std::string host, ResolveHost(address.host));
-  std::unique_ptr<HttpServer> http(new HttpServer);
-  LimitedServer& server = *http->server_;
-  add_routes(server);
-  if (!server.Bind(host, address.port)) return Invalid(std::strerror(errno));
-  std::packaged_task<bool()> listen([&server] { return server.listen_after_bind(); });
-  const std::future<bool> ended = listen.get_future();
-  http->thread_ = SignalFreeThread(std::move(listen));
-  // The library ignores a stop() that comes before it is running.
-  while (!server.is_running()) {
-    if (ended.wait_for(std::chrono::milliseconds(1)) == std::future_status::ready) {
-      return absl::InternalError("cannot accept connections");
-    }
+void HttpServer::Connection::OnHeader() {
+  const auto& header = parser_->get();
+  const absl::string_view target = TextOf(header.target());
+  request.method = std::string(TextOf(header.method_string()));
+  request.path = std::string(target.substr(0, target.find('?')));
+  for (const auto& field : header)
+    request.headers.emplace_back(TextOf(field.name_string()), TextOf(field.value()));
+  received = Clock::now();
+  if (std::optional<HttpResponse> answer = loop_.handler().AnswerHeader(request)) {
+    response = *std::move(answer);
+    return Respond();
   }
-  return http;
+  loop_.SetWaiting(*this, true);
+  if (!absl::EqualsIgnoreCase(request.Header("Expect").value_or(""), "100-continue"))
+    return ReadBody();
+  response_header_ = "HTTP/1.1 100 Continue\r\n\r\n";
+  asio::async_write(socket_, asio::buffer(response_header_), Then(&Connection::ReadBody));
 }
 
-HttpServer::~HttpServer() {
-  server_->Stop();
-  if (thread_.joinable()) thread_.join();
+void HttpServer::Connection::ReadBody() {
+  std::string& body = parser_->get().body();
+  if (!loop_.Hold(*this, body.size())) return Refuse(503, "the server is overloaded");
+  if (!parser_->is_done()) {
+    if (body.size() > kSmallBodyBytes) buffer_.reserve(kMaxReadBytes);
+    parser_->eager(true);
+    http::async_read_some(socket_, buffer_, *parser_, Then(&Connection::ReadBody));
+    return;
+  }
+  request.body = std::move(body);
+  received = Clock::now();
+  loop_.Enqueue(*this);
 }
+
+void HttpServer::Connection::Refuse(int status, absl::string_view message) {
+  response = HttpResponse::Error(status, message);
+  received = Clock::now();
+  Respond();
+}
+
+void HttpServer::Connection::Respond() {
+  // Assigning an empty string would keep the memory.
+  std::string().swap(request.body);
+  std::string().swap(parser_->get().body());
+  loop_.SetWaiting(*this, true);
+  if (!loop_.Hold(*this, response.body.size())) {
+    std::string().swap(response.body);
+    response = HttpResponse::Error(503, "the server is overloaded");
+    loop_.Hold(*this, 0);
+  }
+  loop_.handler().OnResponse(*this);
+
+  is_answering_ = true;
+  stays_open_ = loop_.options().keeps_alive && !loop_.is_draining() && parser_->is_done() &&
+                parser_->keep_alive();
+  response_header_.clear();
+  absl::StrAppend(&response_header_, "HTTP/1.1 ", response.status, " ",
+                  TextOf(http::obsolete_reason(http::int_to_status(response.status))),
+                  "\r\nContent-Type: ", response.content_type,
+                  "\r\nContent-Length: ", response.body.size(),
+                  "\r\nConnection: ", stays_open_ ? "keep-alive" : "close", "\r\n");
+  for (const auto& [name, value] : response.headers)
+    absl::StrAppend(&response_header_, name, ": ", value, "\r\n");
+  response_header_ += "\r\n";
+  if (request.method == "HEAD") response.body.clear();
+  const std::array<asio::const_buffer, 2> buffers = {asio::buffer(response_header_),
+                                                     asio::buffer(response.body)};
+  asio::async_write(socket_, buffers, Then(&Connection::OnResponseSent));
+}
+
+void HttpServer::Connection::OnResponseSent() {
+  std::string().swap(response.body);
+  loop_.Hold(*this, 0);
+  response = {};
+  request.method.clear();
+  request.path.clear();
+  request.headers.clear();
+  is_answering_ = false;
+  if (stays_open_) return ReadHeader();
+  if (parser_->is_done() && buffer_.size() == 0) return loop_.Remove(*this);
+  ErrorCode ignored;
+  socket_.shutdown(Socket::shutdown_send, ignored);
+  buffer_.clear();
+  parser_.emplace();
+  DiscardInput();
+}
+
+// Closing with input unread would reset the connection, and a client that is still sending would
+// never see why it was refused.
+void HttpServer::Connection::DiscardInput() {
+  constexpr size_t kMaxDiscardedBodies = 8;
+  if (discarded_bytes_ > kMaxDiscardedBodies * loop_.options().max_body_bytes)
+    return loop_.Remove(*this);
+  socket_.async_read_some(buffer_.prepare(kMaxReadBytes),
+                          [this](const ErrorCode& error, size_t bytes) {
+                            discarded_bytes_ += bytes;
+                            Then (&Connection::DiscardInput)(error, bytes);
+                          });
+}
+
+void HttpServer::Connection::OnFailure(const ErrorCode& error) {
+  const bool is_malformed =
+      error.category() == make_error_code(http::error::bad_value).category() &&
+      error != http::error::end_of_stream && error != http::error::partial_message;
+  if (!is_malformed || !socket_.is_open()) return loop_.Remove(*this);
+  const Options& limits = loop_.options();
+  if (error == http::error::body_limit) {
+    Refuse(413, absl::StrCat("the body has more than ", limits.max_body_bytes, " bytes"));
+  } else if (error == http::error::header_limit || error == http::error::buffer_overflow) {
+    Refuse(431, absl::StrCat("the header has more than ", limits.max_header_bytes, " bytes"));
+  } else {
+    Refuse(400, "the request is not HTTP/1.1: " + error.message());
+  }
+}
+
+void HttpServer::Connection::Close() {
+  if (!socket_.is_open()) return;
+  ErrorCode ignored;
+  socket_.close(ignored);
+  loop_.OnClosed(*this);
+}
+
+HttpServer::HttpServer(const Options& options, HttpHandler& handler)
+    : loop_(std::make_unique<Loop>(options, handler)) {}
+
+absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const HostPort& address,
+                                                              const Options& options,
+                                                              HttpHandler& handler) {
+  std::unique_ptr<HttpServer> server(new HttpServer(options, handler));
+  KVTRAIN_ASSIGN(server->address_.host, ResolveHost(address.host));
+  KVTRAIN_ASSIGN(server->address_.port, server->loop_->Listen(server->address_.host, address.port));
+  server->thread_ = SignalFreeThread([loop = server->loop_.get()] { loop->Run(); });
+  return server;
+}
+
+void HttpServer::Drain(Duration patience) {
+  if (!thread_.joinable()) return;
+  loop_->BeginDrain(patience);
+  thread_.join();
+}
+
+HttpServer::~HttpServer() { Drain(Duration::zero()); }
 
 }  // namespace kvtrain

@@ -1,33 +1,56 @@
 #pragma once
 
-#include <httplib.h>
-
-#include <functional>
+#include <cstddef>
 #include <memory>
 #include <thread>
 
 #include "absl/status/statusor.h"
 #include "kvstore/transport/address.h"
+#include "tools/http/http_handler.h"
+#include "tools/http/request_queue.h"
 
 namespace kvtrain {
 
-// A cpp-httplib server on threads of its own. Its port is open to anyone and it shares a process
-// with a training job, so it adds the limits that the library lacks: on a request's size and
-// duration, and on the number of connections. A connection carries one request.
+// An HTTP/1.1 server on Boost.Beast. One thread serves all connections, and a RequestQueue answers.
+// Its port may be open to anyone, so all that a client can hold is limited: when connections or
+// memory run out, it closes those on whose clients it has waited longest.
 class HttpServer {
  public:
-  // `add_routes` is called once, before Start returns. The handlers may run concurrently.
-  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(
-      const HostPort& address, const std::function<void(httplib::Server&)>& add_routes);
-  // Closes all connections, and waits for the handlers that are running.
+  // The defaults suit a small page that shares its process with a training job.
+  struct Options {
+    size_t max_connections = 16;
+    size_t max_header_bytes = 16 << 10;
+    size_t max_body_bytes = 16 << 10;
+    // Of all large bodies together, in both directions.
+    size_t max_held_bytes = 64 << 20;
+    // How long a client may take for each of a request's header, its body and its response.
+    Duration client_timeout = std::chrono::seconds(10);
+    bool keeps_alive = false;
+    // Its `max_requests` must be below `max_connections`.
+    RequestQueue::Options queue;
+  };
+
+  // The handler must outlive the server.
+  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const HostPort& address,
+                                                           const Options& options,
+                                                           HttpHandler& handler);
+  // Closes all connections, and waits for the answers that are being made.
   ~HttpServer();
 
+  const HostPort& address() const { return address_; }
+
+  // Closes the port, and returns once the requests that have begun are answered, or after about
+  // `patience`. A connection that is idle has a second in which to begin one more.
+  void Drain(Duration patience);
+
  private:
-  class LimitedServer;
+  class Connection;
+  class Loop;
 
-  HttpServer();
+  HttpServer(const Options& options, HttpHandler& handler);
 
-  const std::unique_ptr<LimitedServer> server_;
+  const std::unique_ptr<Loop> loop_;
+  HostPort address_;
   std::thread thread_;
 };
 

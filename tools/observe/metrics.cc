@@ -10,7 +10,7 @@
 #include "kvstore/base/status.h"
 #include "kvstore/transport/address.h"
 #include "kvstore/wire/message.h"
-#include "tools/http/http_server.h"
+#include "tools/http/metrics_port.h"
 #include "tools/observe/status_text.h"
 
 namespace kvtrain {
@@ -66,16 +66,11 @@ MetricsServer::~MetricsServer() = default;
 absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Open(const std::string& host,
                                                                    int port) {
   std::unique_ptr<MetricsServer> metrics(new MetricsServer);
-  const HostPort address{host, port};
-  const auto serve = [self = metrics.get()](const httplib::Request& /*request*/,
-                                            httplib::Response& response) {
+  const auto page = [self = metrics.get()] {
     const std::lock_guard lock(self->mutex_);
-    response.set_content(self->page_, "text/plain; version=0.0.4; charset=utf-8");
+    return self->page_;
   };
-  auto server =
-      HttpServer::Start(address, [&](httplib::Server& routes) { routes.Get("/metrics", serve); });
-  KVTRAIN_TRY(Within("cannot serve metrics on " + address.ToString(), server.status()));
-  metrics->server_ = *std::move(server);
+  KVTRAIN_ASSIGN(metrics->port_, MetricsPort::Open({host, port}, page));
   return metrics;
 }
 

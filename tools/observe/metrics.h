@@ -10,7 +10,7 @@
 
 namespace kvtrain {
 
-class HttpServer;
+class MetricsPort;
 
 // Serves the figures of the last Update at /metrics. Thread-safe.
 class MetricsServer {
@@ -29,7 +29,7 @@ class MetricsServer {
 
   std::mutex mutex_;
   std::string page_;
-  std::unique_ptr<HttpServer> server_;
+  std::unique_ptr<MetricsPort> port_;
 };
 
 }  // namespace kvtrain

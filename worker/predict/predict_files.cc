@@ -1,7 +1,5 @@
 #include "worker/predict/predict_files.h"
 
-#include <algorithm>
-
 #include "kvstore/base/status.h"
 #include "worker/data/formats/idx.h"
 #include "worker/data/formats/libsvm.h"
@@ -32,16 +30,13 @@ absl::StatusOr<LayoutHints> HintsFrom(const Schema& schema, const PredictOptions
   return hints;
 }
 
-absl::StatusOr<UnknownValues> WatchUnknownValues(const ExportedModel& model, const Schema& schema,
+absl::StatusOr<UnknownValues> WatchUnknownValues(const Snapshot& model, const Schema& schema,
                                                  const PredictOptions& options) {
   KVTRAIN_ASSIGN(const Names allowed, ParseNames("--allow-unknown", options.allow_unknown));
   const Layout columns{.path = "--allow-unknown: the model", .names = schema.names()};
   KVTRAIN_ASSIGN(const std::vector<size_t> allowed_indices, columns.IndicesOf(allowed));
-  KVTRAIN_ASSIGN(const std::span<const int64_t> ids,
-                 model.file().Ids(absl::StrCat(kWeightTable, ".ids")));
-  const auto knows = [ids](uint64_t id) {
-    return std::binary_search(ids.begin(), ids.end(), static_cast<int64_t>(id));
-  };
+  KVTRAIN_ASSIGN(const MappedTable* weights, model.FindTable(kWeightTable));
+  const auto knows = [weights](uint64_t id) { return weights->Has(id); };
   return UnknownValues(schema, knows, allowed_indices);
 }
 
@@ -59,7 +54,7 @@ absl::Status RefuseIfCertain(const std::string& path,
 
 // Reads the tables once without predicting. Returns each file's decimal marks.
 absl::StatusOr<std::vector<std::vector<DecimalMark>>> CheckTables(
-    const ExportedModel& model, const Schema& schema, const std::vector<Layout>& layouts,
+    const Snapshot& model, const Schema& schema, const std::vector<Layout>& layouts,
     const PredictOptions& options, const WarningHandler& on_note) {
   KVTRAIN_ASSIGN(const DecimalMark given, ParseDecimalMark(options.decimal));
   RecordChecker checker(schema, layouts.size(), given);
@@ -103,7 +98,7 @@ absl::Status PredictTable(const Schema& schema, const Layout& layout,
   return absl::OkStatus();
 }
 
-absl::Status PredictTables(const ExportedModel& model, const PredictOptions& options,
+absl::Status PredictTables(const Snapshot& model, const PredictOptions& options,
                            const PredictionWriter::Sink& sink, const WarningHandler& on_note) {
   const Schema& schema = *model.description().schema;
   KVTRAIN_ASSIGN(const Names kept, ParseNames("--keep", options.keep));
@@ -130,8 +125,9 @@ absl::Status PredictImages(const std::string& path, const Dataset& empty_dataset
 
 }  // namespace
 
-absl::Status PredictFiles(const ExportedModel& model, const PredictOptions& options,
+absl::Status PredictFiles(const Snapshot& model, const PredictOptions& options,
                           const PredictionWriter::Sink& sink, const WarningHandler& on_note) {
+  KVTRAIN_TRY(Within(model.origin().path, model.CheckPredicts()));
   if (!options.encoding.empty()) KVTRAIN_TRY(Decoder::Open(options.encoding).status());
   if (model.description().schema) return PredictTables(model, options, sink, on_note);
   if (!(options.keep + options.columns + options.delimiter + options.decimal +

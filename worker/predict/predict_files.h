@@ -20,7 +20,7 @@ struct PredictOptions {
 
 // Reads files like those that the model was trained on, with or without their labels. Tables are
 // checked whole before anything is written.
-absl::Status PredictFiles(const ExportedModel& model, const PredictOptions& options,
+absl::Status PredictFiles(const Snapshot& model, const PredictOptions& options,
                           const PredictionWriter::Sink& sink, const WarningHandler& on_note);
 
 }  // namespace kvtrain

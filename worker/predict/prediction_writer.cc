@@ -35,7 +35,7 @@ void AppendNumber(double number, std::string& line) {
 
 }  // namespace
 
-PredictionWriter::PredictionWriter(const ExportedModel& model, std::span<const std::string> kept,
+PredictionWriter::PredictionWriter(const Snapshot& model, std::span<const std::string> kept,
                                    Sink sink)
     : model_(model), sink_(std::move(sink)), batch_(model.empty_dataset()) {
   for (const std::string& name : kept) {

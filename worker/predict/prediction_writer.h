@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "worker/predict/exported_model.h"
+#include "worker/predict/snapshot.h"
 
 namespace kvtrain {
 
@@ -16,7 +16,7 @@ class PredictionWriter {
   using Sink = std::function<absl::Status(std::string_view)>;
 
   // The `kept` columns come first. The model must outlive it.
-  PredictionWriter(const ExportedModel& model, std::span<const std::string> kept, Sink sink);
+  PredictionWriter(const Snapshot& model, std::span<const std::string> kept, Sink sink);
 
   absl::Status Add(const Example& example, std::span<const absl::string_view> kept);
   absl::Status Add(const Dataset& images);
@@ -26,7 +26,7 @@ class PredictionWriter {
  private:
   absl::Status Write(const Dataset& data);
 
-  const ExportedModel& model_;
+  const Snapshot& model_;
   const Sink sink_;
   Dataset batch_;
   // The kept cells of each buffered example, as CSV.

@@ -1,19 +1,19 @@
 #include "worker/predictor.h"
 
-#include <algorithm>
 #include <cmath>
-#include <numeric>
 
-#include "absl/strings/ascii.h"
 #include "kvstore/base/status.h"
-#include "worker/predict/exported_model.h"
+#include "worker/predict/job_follower.h"
 
 namespace kvtrain {
 
 absl::StatusOr<Predictor> Predictor::open(const std::string& path) {
-  KVTRAIN_ASSIGN(std::shared_ptr<const ExportedModel> model, ExportedModel::Open(path));
+  KVTRAIN_ASSIGN(std::shared_ptr<const Snapshot> model,
+                 OpenSnapshot(path, [](const std::string& /*warning*/) {}));
   return Predictor(std::move(model));
 }
+
+uint64_t Predictor::version() const { return model_->origin().version; }
 
 const std::vector<std::string>& Predictor::classes() const { return model_->description().classes; }
 
@@ -22,24 +22,26 @@ std::vector<std::string> Predictor::columns() const {
   return schema ? schema->names() : std::vector<std::string>();
 }
 
+std::optional<size_t> Predictor::find_column(std::string_view name) const {
+  return model_->encoder() == nullptr ? std::nullopt : model_->encoder()->FindColumn(name);
+}
+
 Predictor::Predictions Predictor::predict(std::span<const Row> rows) const {
-  const std::optional<Schema>& schema = model_->description().schema;
-  if (!schema) return Invalid("the model was not trained on a table");
-  std::vector<size_t> indices(schema->columns().size());
-  std::iota(indices.begin(), indices.end(), 0);
-  std::vector<absl::string_view> cells(indices.size());
-  const std::vector<DecimalMark> marks = schema->marks();
-  Dataset data = model_->empty_dataset();
-  for (Example example; const Row& row : rows) {
-    if (row.size() != cells.size())
-      return Invalid("row ", data.size(), " has ", row.size(), " cells, not ", cells.size());
-    std::transform(row.begin(), row.end(), cells.begin(),
-                   [](const std::string& cell) { return absl::StripAsciiWhitespace(cell); });
-    if (const absl::Status status = schema->Encode(cells, indices, marks, example); !status.ok()) {
-      return Within(absl::StrCat("row ", data.size()), status);
-    }
-    data.Append(example);
+  const size_t width = columns().size();
+  std::vector<Cell> cells;
+  for (size_t i = 0; i < rows.size() && width > 0; ++i) {
+    if (rows[i].size() != width)
+      return Invalid("row ", i, " has ", rows[i].size(), " cells, not ", width);
+    for (const std::string& text : rows[i]) cells.emplace_back(std::string_view(text));
   }
+  return predict(std::span<const Cell>(cells));
+}
+
+Predictor::Predictions Predictor::predict(std::span<const Cell> cells) const {
+  KVTRAIN_TRY(model_->CheckPredicts());
+  if (model_->encoder() == nullptr) return Invalid("the model was not trained on a table");
+  Dataset data = model_->empty_dataset();
+  KVTRAIN_TRY(model_->encoder()->Append(cells, data));
   return model_->Predict(data);
 }
 
@@ -69,6 +71,20 @@ Predictor::Predictions Predictor::predict(std::span<const uint8_t> images) const
   data.pixels.assign(images.begin(), images.end());
   data.labels.resize(images.size() / data.width);
   return model_->Predict(data);
+}
+
+std::map<std::string, size_t> Predictor::tables() const {
+  std::map<std::string, size_t> widths;
+  for (const auto& [name, table] : model_->tables()) widths[name] = table.width();
+  return widths;
+}
+
+absl::StatusOr<std::vector<float>> Predictor::lookup(const std::string& table,
+                                                     std::span<const uint64_t> ids) const {
+  KVTRAIN_ASSIGN(const MappedTable* found, model_->FindTable(table));
+  std::vector<float> rows;
+  found->LookUp(ids, rows);
+  return rows;
 }
 
 }  // namespace kvtrain

@@ -3,28 +3,47 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/str_join.h"
 #include "kernels/open/open_compute.h"
 #include "kvstore/base/status.h"
 #include "kvstore/client/tensor_access.h"
+#include "kvstore/format/finite_check.h"
 #include "worker/models/factor_network.h"
 #include "worker/models/layers/layer_stack.h"
 #include "worker/models/recipes.h"
-#include "worker/predict/exported_table.h"
 
 namespace kvtrain {
 namespace {
 
 constexpr size_t kImageBatch = 64;
 
-absl::Status LoadParameter(const TensorFile& file, const Parameter& parameter) {
-  KVTRAIN_ASSIGN(const float* values, file.Floats(parameter.name, parameter.shape));
-  parameter.values.Upload(values, parameter.values.size());
+absl::Status LoadParameter(const MappedModel& model, const Parameter& parameter) {
+  const auto found = model.dense.find(parameter.name);
+  std::vector<std::byte> bytes;
+  if (found != model.dense.end() && found->second.shape == parameter.shape) {
+    for (const auto& chunk : found->second.chunks)
+      bytes.insert(bytes.end(), chunk.begin(), chunk.end());
+  }
+  if (bytes.size() != parameter.values.size() * sizeof(float)) {
+    return Invalid("it lacks ", Quoted(parameter.name), " as F32 [",
+                   absl::StrJoin(parameter.shape, ", "), "]");
+  }
+  if (!AllFinite({.dtype = "F32", .bytes = bytes}))
+    return Invalid(Quoted(parameter.name), " is not finite");
+  parameter.values.Upload(reinterpret_cast<const float*>(bytes.data()), parameter.values.size());
   return absl::OkStatus();
+}
+
+absl::StatusOr<const MappedTable*> TableOfWidth(const MappedModel& model, const char* name,
+                                                size_t width) {
+  const auto found = model.tables.find(name);
+  if (found != model.tables.end() && found->second.width() == width) return &found->second;
+  return Invalid("it lacks the table '", name, "' with rows of ", width);
 }
 
 class FactorScorer final : public Scorer {
  public:
-  static absl::StatusOr<std::unique_ptr<Scorer>> Load(const TensorFile& file,
+  static absl::StatusOr<std::unique_ptr<Scorer>> Load(const MappedModel& model,
                                                       const ModelDescription& description,
                                                       std::unique_ptr<Compute> compute) {
     const std::optional<FactorPlan::Kind> kind = FactorPlan::KindNamed(description.model);
@@ -33,18 +52,21 @@ class FactorScorer final : public Scorer {
     if (description.schema)
       empty_dataset = {.fields = description.schema->columns().size(),
                        .numbers_each = description.schema->numeric_columns()};
-    const std::vector<uint64_t> factors = file.ShapeOf(absl::StrCat(kFactorTable, ".rows"));
-    const size_t dim = factors.size() == 2 ? std::clamp<size_t>(factors[1], 1, kMaxFactorDim) : 1;
+    const auto factors = model.tables.find(kFactorTable);
+    const size_t dim =
+        factors == model.tables.end() ? 1 : std::min(factors->second.width(), kMaxFactorDim);
     if (empty_dataset.fields == 0) return Invalid("it has no columns");
     KVTRAIN_ASSIGN(const FactorPlan plan,
                    FactorPlan::Create(*kind, empty_dataset, LogitsFor(description.classes.size()),
                                       dim, description.target));
 
     auto scorer = std::make_unique<FactorScorer>(std::move(compute), plan);
-    KVTRAIN_TRY(scorer->weights_.Load(file, kWeightTable, plan.outputs));
-    if (plan.dim > 0) KVTRAIN_TRY(scorer->factors_.Load(file, kFactorTable, plan.dim));
+    KVTRAIN_ASSIGN(scorer->weight_table_, TableOfWidth(model, kWeightTable, plan.outputs));
+    if (plan.dim > 0) {
+      KVTRAIN_ASSIGN(scorer->factor_table_, TableOfWidth(model, kFactorTable, plan.dim));
+    }
     for (const Parameter* parameter : scorer->network_.parameters())
-      KVTRAIN_TRY(LoadParameter(file, *parameter));
+      KVTRAIN_TRY(LoadParameter(model, *parameter));
     return scorer;
   }
 
@@ -60,7 +82,9 @@ class FactorScorer final : public Scorer {
                      float* logits) override {
     ids_.Assign(data, examples);
     network_.Load(data, examples, ids_);
-    network_.Forward(weights_.LookUp(ids_.distinct()), factors_.LookUp(ids_.distinct()));
+    weight_table_->LookUp(ids_.distinct(), weights_);
+    if (factor_table_ != nullptr) factor_table_->LookUp(ids_.distinct(), factors_);
+    network_.Forward(weights_.data(), factors_.data());
     network_.ReadOutputs(logits);
     return CheckDevice(&compute_->device());
   }
@@ -69,19 +93,22 @@ class FactorScorer final : public Scorer {
   const std::unique_ptr<Compute> compute_;
   const FactorPlan plan_;
   FactorNetwork network_;
-  ExportedTable weights_;
-  ExportedTable factors_;
+  const MappedTable* weight_table_ = nullptr;
+  const MappedTable* factor_table_ = nullptr;
+  // The batch's ids, and their rows.
   MergedIds ids_;
+  std::vector<float> weights_;
+  std::vector<float> factors_;
 };
 
 class ImageScorer final : public Scorer {
  public:
-  static absl::StatusOr<std::unique_ptr<Scorer>> Load(const TensorFile& file,
+  static absl::StatusOr<std::unique_ptr<Scorer>> Load(const MappedModel& model,
                                                       const ModelDescription& description,
                                                       std::unique_ptr<Compute> compute) {
     std::optional<LayerFile> layers = LayerFile{"its layers", description.layers};
     std::optional<Shape> image = description.image;
-    if (const std::vector<uint64_t> first = file.ShapeOf("fc1.weight");
+    if (const std::vector<uint64_t> first = model.ShapeOf("fc1.weight");
         !image && first.size() == 2) {
       layers = BuiltInLayers(description.model);
       image = Shape{first[1]};
@@ -94,7 +121,7 @@ class ImageScorer final : public Scorer {
     for (size_t stage = 0; stage < scorer->stack_.stages(); ++stage) {
       const Layer& layer = scorer->stack_.LayerOf(stage);
       for (const auto* list : {&layer.parameters, &layer.statistics}) {
-        for (const Parameter& parameter : *list) KVTRAIN_TRY(LoadParameter(file, parameter));
+        for (const Parameter& parameter : *list) KVTRAIN_TRY(LoadParameter(model, parameter));
       }
     }
     return scorer;
@@ -122,11 +149,11 @@ class ImageScorer final : public Scorer {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Scorer>> Scorer::Create(const TensorFile& file,
+absl::StatusOr<std::unique_ptr<Scorer>> Scorer::Create(const MappedModel& model,
                                                        const ModelDescription& description) {
   KVTRAIN_ASSIGN(std::unique_ptr<Compute> compute, OpenCompute("cpu", /*threads=*/1));
-  const bool sparse = !file.ShapeOf(absl::StrCat(kWeightTable, ".ids")).empty();
-  return (sparse ? FactorScorer::Load : ImageScorer::Load)(file, description, std::move(compute));
+  const bool sparse = model.tables.contains(kWeightTable);
+  return (sparse ? FactorScorer::Load : ImageScorer::Load)(model, description, std::move(compute));
 }
 
 }  // namespace kvtrain

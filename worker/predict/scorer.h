@@ -3,17 +3,17 @@
 #include <memory>
 #include <span>
 
-#include "kvstore/format/tensor_file.h"
 #include "worker/data/dataset.h"
 #include "worker/models/description.h"
+#include "worker/predict/mapped_model.h"
 
 namespace kvtrain {
 
-// An exported model's forward pass on the CPU, for one thread at a time.
+// A built-in model's forward pass on the CPU, for one thread at a time.
 class Scorer {
  public:
-  // The file must outlive it.
-  static absl::StatusOr<std::unique_ptr<Scorer>> Create(const TensorFile& file,
+  // The model must outlive it.
+  static absl::StatusOr<std::unique_ptr<Scorer>> Create(const MappedModel& model,
                                                         const ModelDescription& description);
 
   virtual ~Scorer() = default;
