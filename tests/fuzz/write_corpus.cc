@@ -214,6 +214,30 @@ std::string PartitionFile() {
       .append(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(int64_t));
 }
 
+// For the fixtures that request_fuzzer.cc serves.
+std::vector<std::string> ServeRequests() {
+  using namespace std::string_literals;
+  return {R"(/predict
+{"rows":[{"City":"Ly\u00f6n","count":1,"note":"my card","price":2.5e0,"x":[{}]},
+         {"city":null,"count":true,"note":"","price":NaN}]})",
+          "/predict\n"s + R"({"rows":[{"1":0.5,"18446744073709551615":-2},{}]})",
+          "/predict\n"s + R"({"rows":[[[255,0],[10,20.0]]]})",
+          "/tables/w%65ight/lookup\n"s + R"({"ids":[1,-1,"18446744073709551615",2.0]})",
+          R"(/v2/models/m/versions/0/infer
+{"id":"a","parameters":{"binary_data_output":true},"inputs":[
+{"name":"city","shape":[2],"datatype":"BYTES","parameters":{"binary_data_size":9}},
+{"name":"count","shape":[2,1],"datatype":"FP16","parameters":{"binary_data_size":4}},
+{"name":"note","shape":[2],"datatype":"BYTES","data":["a b",null]},
+{"name":"price","shape":[2,1],"datatype":"FP32","data":[[0.5],[1]]}]})" +
+              "\0\1\0\0\0a\0\0\0\0\0\x3c\0\x7e"s,
+          R"(/v2/models/m/infer
+{"inputs":[{"name":"image","shape":[1,2,2],"datatype":"UINT8","data":[1,2,3,4]}],
+"outputs":[{"name":"prediction","parameters":{"binary_data":false}}]})",
+          "/v2/models/m%20/ready",
+          "/v2/models/m",
+          "/tables"};
+}
+
 void WriteFolder(const std::filesystem::path& folder, const std::vector<std::string>& inputs) {
   std::filesystem::remove_all(folder);
   std::filesystem::create_directories(folder);
@@ -229,6 +253,7 @@ void WriteCorpus(const std::filesystem::path& corpus) {
   for (const auto type : {Compression::Type::kNone, Compression::Type::kTwoBitAuto})
     conversations.push_back(CollectionConversation(type));
   WriteFolder(corpus / "message", conversations);
+  WriteFolder(corpus / "request", ServeRequests());
 
   const std::string text = "\xEF\xBB\xBF+1 qid:3 7:0.5\t2:-1e3 # note\r\n\n-1.0\r0 1:1";
   const std::string images = IdxFile({2, 1, 3}, "abcdef");

@@ -6,6 +6,8 @@ endforeach()
 add_library(slow_disk MODULE ../support/slow_disk.cc)
 
 target_sources(unit_tests PRIVATE cores_test.cc)
+target_sources(threaded_tests PRIVATE ../support/cutting_proxy.cc http_server_test.cc)
+target_link_libraries(threaded_tests PRIVATE kvtrain::http)
 target_sources(process_tests PRIVATE
   ../support/counting_job.cc
   any_moment_test.cc

@@ -5,6 +5,7 @@ target_sources(unit_tests PRIVATE
   factor_network_test.cc
   layer_file_test.cc
   layers_test.cc
+  mapped_table_test.cc
   auc_accumulator_test.cc
   report_test.cc
   plan_test.cc)

@@ -30,6 +30,34 @@ TEST(Predictor, ExportsOfEarlierReleasesGiveTheirPredictions) {
                     std::vector{0.0069705, 0.9930295, 0.3724502, 0.6275498}, 1e-6));
 }
 
+TEST(Predictor, TypedCellsAreTheirTexts) {
+  using namespace std::string_view_literals;
+  const Predictor table = Must(Predictor::open(Fixture("format1-fm-csv")));
+  EXPECT_EQ(table.find_column(" Price"), 3);
+  EXPECT_EQ(table.find_column("label"), std::nullopt);
+  const std::vector<Predictor::Cell> cells = {"Lyon"sv,         true, "my card"sv, 0.1F,
+                                              std::monostate(), NAN,  41.0,        int64_t{-3}};
+  const std::vector<Predictor::Row> rows = {{"Lyon", "1", "my card", "0.1"}, {"", "", "41", "-3"}};
+  EXPECT_EQ(Must(table.predict(cells)), Must(table.predict(rows)));
+  EXPECT_ERROR(table.predict(std::span(cells).first(5)), "5 cells are not rows of 4");
+}
+
+// Id -1 changes in the second checkpoint, which also drops id 0.
+TEST(Predictor, ACheckpointOfAnotherProgramHasOnlyItsTables) {
+  const Predictor newest = Must(Predictor::open(KVTRAIN_FIXTURES "/checkpoint-version2"));
+  const Predictor base =
+      Must(Predictor::open(KVTRAIN_FIXTURES "/checkpoint-version2/checkpoint-000001"));
+  EXPECT_EQ(newest.version(), 2);
+  EXPECT_EQ(base.version(), 1);
+  EXPECT_THAT(newest.tables(), ElementsAre(std::pair<const std::string, size_t>("t", 256)));
+  EXPECT_THAT(Must(base.lookup("t", Ids{0, 1, UINT64_MAX})), Each(-1));
+  EXPECT_THAT(Must(newest.lookup("t", Ids{0})), Each(0));
+  EXPECT_THAT(Must(newest.lookup("t", Ids{1})), Each(-1));
+  EXPECT_THAT(Must(newest.lookup("t", Ids{UINT64_MAX})), Each(testing::FloatNear(-1.8, 0.01)));
+  EXPECT_ERROR(newest.lookup("u", {}), "no table 'u', only t");
+  EXPECT_ERROR(newest.predict(std::vector<Predictor::Features>(1)), "kvtrain train");
+}
+
 TEST(Predictor, ConcurrentPredictionsEqualSerialOnes) {
   const Predictor predictor = Must(Predictor::open(Fixture("format1-fm-csv")));
   const auto predict = [&](int thread) {

@@ -71,6 +71,7 @@ class HttpServer::Connection : public HttpExchange {
     };
   }
 
+  void CopyHeader();
   void OnHeader();
   void ReadBody();
   void OnResponseSent();
@@ -262,13 +263,17 @@ void HttpServer::Connection::ReadHeader() {
   http::async_read_header(socket_, buffer_, *parser_, Then(&Connection::OnHeader));
 }
 
-void HttpServer::Connection::OnHeader() {
+void HttpServer::Connection::CopyHeader() {
   const auto& header = parser_->get();
   const absl::string_view target = TextOf(header.target());
   request.method = std::string(TextOf(header.method_string()));
   request.path = std::string(target.substr(0, target.find('?')));
   for (const auto& field : header)
     request.headers.emplace_back(TextOf(field.name_string()), TextOf(field.value()));
+}
+
+void HttpServer::Connection::OnHeader() {
+  CopyHeader();
   received = Clock::now();
   if (std::optional<HttpResponse> answer = loop_.handler().AnswerHeader(request)) {
     response = *std::move(answer);
@@ -368,6 +373,7 @@ void HttpServer::Connection::OnFailure(const ErrorCode& error) {
   if (!is_malformed || !socket_.is_open()) return loop_.Remove(*this);
   const Options& limits = loop_.options();
   if (error == http::error::body_limit) {
+    if (request.method.empty()) CopyHeader();
     Refuse(413, absl::StrCat("the body has more than ", limits.max_body_bytes, " bytes"));
   } else if (error == http::error::header_limit || error == http::error::buffer_overflow) {
     Refuse(431, absl::StrCat("the header has more than ", limits.max_header_bytes, " bytes"));

@@ -64,6 +64,7 @@ Predictor::Predictions Predictor::predict(std::span<const Features> examples) co
 }
 
 Predictor::Predictions Predictor::predict(std::span<const uint8_t> images) const {
+  KVTRAIN_TRY(model_->CheckPredicts());
   Dataset data = model_->empty_dataset();
   if (data.is_sparse()) return Invalid("the model was not trained on images");
   if (images.size() % data.width != 0)
