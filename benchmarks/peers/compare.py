@@ -11,6 +11,7 @@ import cases
 import growth
 import numpy as np
 import report
+import serving
 from cases import Case
 from hosts import DidNotRunError, make_slow_hosts
 from jobs import BUILD, Result
@@ -66,6 +67,7 @@ def main() -> None:
         every = cases.dense_cases(slow)
         every += [cases.model_steps_case(), cases.table_case(), cases.many_tables_case()]
         every += [*cases.training_cases(Path(folder)), cases.race_case(slow)]
+        every += serving.serving_cases(Path(folder))
         known = [*(case.name for case in every), "growth"]
         if not set(options.names) <= set(known):
             parser.error(f"the names are {', '.join(known)}")
