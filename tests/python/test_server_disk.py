@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import sys
 import time
 
 import numpy as np
@@ -76,6 +77,30 @@ def fill(table, first, count):
         table.assign(np.arange(start, start + 5000), np.ones((5000, DIM), np.float32))
 
 
+def wait_until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_a_killed_launcher_leaves_no_rows_on_the_disk(tmp_path):
+    disk = tmp_path / "a $disk"
+    worker = """
+        import time, numpy as np, kvtrain
+        kv = kvtrain.create()
+        kv.table("t", 64).assign(np.arange(30000), np.ones((30000, 64), np.float32))
+        print("filled", flush=True)
+        time.sleep(60)
+    """
+    flags = ["--server-memory=1MB", f"--server-disk={disk}", f"--job-dir={tmp_path / 'run'}"]
+    command = ["-n", "1", *flags, "--", sys.executable, *script(worker)]
+    with started(PROGRAM, "launch", *command) as launcher:
+        assert "filled" in launcher.stdout.readline()
+        wait_until(lambda: any(disk.glob("*/*.sst")))
+    wait_until(lambda: not any(disk.iterdir()))
+
+
 def test_a_disk_that_fails_ends_the_job_and_leaves_the_last_checkpoint_whole(tmp_path):
     with store_on(tmp_path / "disk") as kv:
         table = kv.table("t", DIM, kvtrain.optim.SGD(lr=1))
@@ -101,12 +126,6 @@ def test_a_deleted_row_leaves_the_disk(tmp_path):
                 if secret.tobytes() in path.read_bytes():
                     return True
         return False
-
-    def wait_until(condition):
-        deadline = time.monotonic() + 30
-        while not condition():
-            assert time.monotonic() < deadline
-            time.sleep(0.05)
 
     with store_on(tmp_path) as kv:
         table = kv.table("t", DIM, kvtrain.optim.SGD(lr=1))

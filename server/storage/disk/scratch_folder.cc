@@ -1,9 +1,12 @@
 #include "server/storage/disk/scratch_folder.h"
 
 #include <fcntl.h>
+#include <spawn.h>
 #include <sys/file.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
@@ -19,6 +22,8 @@ namespace fs = std::filesystem;
 constexpr const char* kScratchPrefix = "kvtrain-rows-";
 // Its owner holds a lock on this file for as long as it lives.
 constexpr const char* kOwnerFile = "owner.lock";
+constexpr const char* kRemovalScript =
+    R"(trap '' HUP INT TERM; read -r _; command -p rm -rf -- "$0" "$0-removed")";
 
 void RemoveAbandoned(const fs::path& parent) {
   std::error_code ignored;
@@ -49,7 +54,33 @@ absl::StatusOr<std::unique_ptr<ScratchFolder>> ScratchFolder::Make(const fs::pat
       rename(unnamed.c_str(), (folder->path_ / kOwnerFile).c_str()) != 0) {
     return Invalid(std::strerror(errno));
   }
+  KVTRAIN_TRY(folder->StartWatchdog());
   return folder;
+}
+
+absl::Status ScratchFolder::StartWatchdog() {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return Invalid(std::strerror(errno));
+  watchdog_pipe_ = ends[1];
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, ends[0], STDIN_FILENO);
+  for (const int stream : {STDOUT_FILENO, STDERR_FILENO})
+    posix_spawn_file_actions_addopen(&actions, stream, "/dev/null", O_WRONLY, 0);
+  // In a session of its own, it is spared when a launcher kills the job's process group.
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
+  std::array<std::string, 4> words = {"/bin/sh", "-c", kRemovalScript, path_};
+  const std::array<char*, 5> argv = {words[0].data(), words[1].data(), words[2].data(),
+                                     words[3].data()};
+  const std::array<char*, 1> no_variables{};
+  const int error =
+      posix_spawn(&watchdog_, argv[0], &actions, &attributes, argv.data(), no_variables.data());
+  posix_spawn_file_actions_destroy(&actions);
+  posix_spawnattr_destroy(&attributes);
+  close(ends[0]);
+  return error == 0 ? absl::OkStatus() : Invalid("cannot run /bin/sh: ", std::strerror(error));
 }
 
 void ScratchFolder::Remove() const {
@@ -63,6 +94,8 @@ void ScratchFolder::Remove() const {
 ScratchFolder::~ScratchFolder() {
   Remove();
   if (lock_ >= 0) close(lock_);
+  if (watchdog_pipe_ >= 0) close(watchdog_pipe_);
+  if (watchdog_ != 0) waitpid(watchdog_, nullptr, 0);
 }
 
 }  // namespace kvtrain

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <filesystem>
 #include <memory>
 #include <utility>
@@ -8,11 +10,11 @@
 
 namespace kvtrain {
 
-// A new folder that only its owner may read, and that is removed with all it holds. Any number of
-// processes may have theirs under one parent.
+// A new folder that only its owner may read, and that is removed with all it holds, also if this
+// process is killed. Any number of processes may have theirs under one parent.
 class ScratchFolder {
  public:
-  // Also removes the scratch folders that killed processes have left in `parent`.
+  // Also removes the scratch folders that are left in `parent`, as after a power cut.
   static absl::StatusOr<std::unique_ptr<ScratchFolder>> Make(const std::filesystem::path& parent);
   ScratchFolder(const ScratchFolder&) = delete;
   ScratchFolder& operator=(const ScratchFolder&) = delete;
@@ -24,8 +26,13 @@ class ScratchFolder {
  private:
   explicit ScratchFolder(std::filesystem::path path) : path_(std::move(path)) {}
 
+  // The watchdog is a process that removes the folder once its pipe from this process closes.
+  absl::Status StartWatchdog();
+
   const std::filesystem::path path_;
   int lock_ = -1;
+  int watchdog_pipe_ = -1;
+  pid_t watchdog_ = 0;
 };
 
 }  // namespace kvtrain
