@@ -106,6 +106,11 @@ spec:
         - name: scheduler
           image: "kvtrain:0.1.0"
           imagePullPolicy: "IfNotPresent"
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          terminationMessagePolicy: FallbackToLogsOnError
           command:
             - kvtrain
             - scheduler
@@ -136,7 +141,7 @@ spec:
             - {name: KVTRAIN_NUM_WORKERS, value: "2"}
             - {name: KVTRAIN_NUM_SERVERS, value: "3"}
             - {name: KVTRAIN_TIMEOUT, value: "600"}
-            - {name: KVTRAIN_JOB_DIR, value: /srv/jobs/kvtrain}
+            - {name: KVTRAIN_JOB_DIR, value: "/srv/jobs/kvtrain"}
             - {name: KVTRAIN_SECRET_FILE, value: /srv/kvtrain/secret}
             # New pods need not wait until the locks of those that they replace have lapsed.
             - {name: KVTRAIN_JOB_ID, value: "1"}
@@ -144,11 +149,6 @@ spec:
             requests:
               cpu: 250m
               memory: 128Mi
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-          terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: jobs, mountPath: /srv/jobs}
             - {name: secret, mountPath: /srv/kvtrain, readOnly: true}
@@ -157,11 +157,11 @@ spec:
         - name: jobs
           persistentVolumeClaim:
             claimName: "kvtrain"
+        - {name: scratch, emptyDir: {}}
         - name: secret
           secret:
             secretName: "kvtrain"
             defaultMode: 288 # 0440
-        - {name: scratch, emptyDir: {}}
 ---
 # Source: kvtrain/templates/jobs.yaml
 apiVersion: batch/v1
@@ -220,6 +220,11 @@ spec:
         - name: server
           image: "kvtrain:0.1.0"
           imagePullPolicy: "IfNotPresent"
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          terminationMessagePolicy: FallbackToLogsOnError
           command:
             - kvtrain
             - server
@@ -247,17 +252,12 @@ spec:
             - {name: KVTRAIN_NUM_WORKERS, value: "2"}
             - {name: KVTRAIN_NUM_SERVERS, value: "3"}
             - {name: KVTRAIN_TIMEOUT, value: "600"}
-            - {name: KVTRAIN_JOB_DIR, value: /srv/jobs/kvtrain}
+            - {name: KVTRAIN_JOB_DIR, value: "/srv/jobs/kvtrain"}
             - {name: KVTRAIN_SECRET_FILE, value: /srv/kvtrain/secret}
           resources:
             requests:
               cpu: "1"
               memory: 1Gi
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-          terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: jobs, mountPath: /srv/jobs}
             - {name: secret, mountPath: /srv/kvtrain, readOnly: true}
@@ -266,11 +266,11 @@ spec:
         - name: jobs
           persistentVolumeClaim:
             claimName: "kvtrain"
+        - {name: scratch, emptyDir: {}}
         - name: secret
           secret:
             secretName: "kvtrain"
             defaultMode: 288 # 0440
-        - {name: scratch, emptyDir: {}}
 ---
 # Source: kvtrain/templates/jobs.yaml
 apiVersion: batch/v1
@@ -317,6 +317,11 @@ spec:
         - name: worker
           image: "kvtrain:0.1.0"
           imagePullPolicy: "IfNotPresent"
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          terminationMessagePolicy: FallbackToLogsOnError
           command:
             - "kvtrain"
             - "train"
@@ -336,7 +341,7 @@ spec:
             - {name: KVTRAIN_NUM_WORKERS, value: "2"}
             - {name: KVTRAIN_NUM_SERVERS, value: "3"}
             - {name: KVTRAIN_TIMEOUT, value: "600"}
-            - {name: KVTRAIN_JOB_DIR, value: /srv/jobs/kvtrain}
+            - {name: KVTRAIN_JOB_DIR, value: "/srv/jobs/kvtrain"}
             - {name: KVTRAIN_SECRET_FILE, value: /srv/kvtrain/secret}
             # A pod cannot tell whether the whole job has been started again.
             - {name: KVTRAIN_RESUME, value: "1"}
@@ -344,11 +349,6 @@ spec:
             requests:
               cpu: "2"
               memory: 2Gi
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-          terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: jobs, mountPath: /srv/jobs}
             - {name: secret, mountPath: /srv/kvtrain, readOnly: true}
@@ -359,9 +359,9 @@ spec:
         - name: jobs
           persistentVolumeClaim:
             claimName: "kvtrain"
+        - {name: scratch, emptyDir: {}}
         - name: secret
           secret:
             secretName: "kvtrain"
             defaultMode: 288 # 0440
-        - {name: scratch, emptyDir: {}}
         - {name: shared-memory, emptyDir: {medium: Memory}}

@@ -55,7 +55,7 @@ class ControlPlane(contextlib.ExitStack):
         )
         self.enter_context(api_server)
         eventually(self._is_ready)
-        controllers = "--controllers=job,serviceaccount,garbagecollector"
+        controllers = "--controllers=job,deployment,replicaset,serviceaccount,garbagecollector"
         flags = ("--kubeconfig", folder / "config", "--leader-elect=false", "--secure-port=0")
         self.enter_context(Process("kube-controller-manager", controllers, *flags))
 
@@ -121,24 +121,26 @@ class Kubelet(contextlib.ExitStack):
     def _start(self, pod, before_start):
         spec = pod["spec"]
         (container,) = spec["containers"]
-        host = self.enter_context(Host(spec["hostname"]))
-        service = self._plane.call(f"{self._api}/services/{spec['subdomain']}")["spec"]
-        assert service["clusterIP"] == "None"
-        assert service["selector"].items() <= pod["metadata"]["labels"].items()
-        set_name(f"{spec['hostname']}.{spec['subdomain']}", host.address)
+        host = self.enter_context(Host(spec.get("hostname", container["name"])))
+        if "subdomain" in spec:
+            service = self._plane.call(f"{self._api}/services/{spec['subdomain']}")["spec"]
+            assert service["clusterIP"] == "None"
+            assert service["selector"].items() <= pod["metadata"]["labels"].items()
+            set_name(f"{spec['hostname']}.{spec['subdomain']}", host.address)
 
         fields = {"status.podIP": host.address}
         for kind in ("annotations", "labels"):
             fields |= {f"metadata.{kind}['{k}']": v for k, v in pod["metadata"][kind].items()}
         env = {}
-        for variable in container["env"]:
+        for variable in container.get("env", []):
             field = variable.get("valueFrom", {}).get("fieldRef", {}).get("fieldPath")
             env[variable["name"]] = fields[field] if field else expand(variable["value"], env)
         user = spec["securityContext"]
         volumes = {volume["name"]: volume for volume in spec["volumes"]}
         for mount in container["volumeMounts"]:
             if source := self._fill(volumes[mount["name"]], user["fsGroup"]):
-                host.run("mount", "--mkdir", "--bind", source, mount["mountPath"])
+                access = "--read-only" if mount.get("readOnly") else "--rw"
+                host.run("mount", "--mkdir", "--bind", access, source, mount["mountPath"])
 
         before_start(host)
         identity = (f"--reuid={user['runAsUser']}", f"--regid={user['runAsGroup']}")

@@ -1,6 +1,7 @@
 import base64
 import contextlib
 import json
+import urllib.error
 import urllib.request
 
 import pytest
@@ -36,6 +37,22 @@ def install(plane, name, values):
 def await_pods(plane, namespace, count):
     path = f"/api/v1/namespaces/{namespace}/pods"
     return eventually(lambda: len(pods := plane.call(path)["items"]) == count and pods)
+
+
+def code_of(url, token=None):
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    try:
+        with urllib.request.urlopen(
+            urllib.request.Request(url, None, headers), timeout=30
+        ) as reply:
+            return reply.status
+    except urllib.error.HTTPError as error:
+        return error.code
+
+
+def secret_in(plane, namespace, name, key):
+    stored = plane.call(f"/api/v1/namespaces/{namespace}/secrets/{name}")["data"][key]
+    return base64.b64decode(stored).decode()
 
 
 def test_the_plain_manifests_are_current_and_apply(plane):
@@ -79,10 +96,15 @@ def test_options_reach_the_pods_and_words_stay_words(plane):
 
 def test_a_job_in_object_storage_has_no_volume(plane):
     storage = {"url": "s3://bucket/jobs/", "envSecret": "aws"}
-    install(plane, "objects", {"storage": storage, "serviceAccountName": "default"})
-    for pod in await_pods(plane, "objects", 6):
+    values = {"storage": storage, "serviceAccountName": "default", "serving": {"enabled": True}}
+    install(plane, "objects", values)
+    for pod in await_pods(plane, "objects", 8):
         (container,) = pod["spec"]["containers"]
-        assert {"name": "KVTRAIN_JOB_DIR", "value": "s3://bucket/jobs/objects"} in container["env"]
+        folder = "s3://bucket/jobs/objects"
+        if container["name"] == "serve":
+            assert f"--job-dir={folder}" in container["command"]
+        else:
+            assert {"name": "KVTRAIN_JOB_DIR", "value": folder} in container["env"]
         assert container["envFrom"] == [{"secretRef": {"name": "aws"}}]
         assert not any("persistentVolumeClaim" in volume for volume in pod["spec"]["volumes"])
     assert plane.call("/api/v1/namespaces/objects/persistentvolumeclaims")["items"] == []
@@ -95,13 +117,13 @@ def test_wrong_values_are_refused(value):
     assert value.partition("=")[0].partition(".")[2] in result.stderr
 
 
-def test_the_pods_train_although_a_server_is_replaced_at_a_new_address(
+def test_the_pods_train_and_serve_although_a_server_is_replaced_at_a_new_address(
     plane, local_model, tmp_path
 ):
     command = ["kvtrain", "train", *TRAINING]
-    install(plane, "run", {"workers": {"count": 3, "command": command}})
-    secret = plane.call("/api/v1/namespaces/run/secrets/run")["data"]["secret"]
-    env = {"KVTRAIN_SECRET": base64.b64decode(secret).decode()}
+    serving = {"enabled": True, "count": 1}
+    install(plane, "run", {"workers": {"count": 3, "command": command}, "serving": serving})
+    env = {"KVTRAIN_SECRET": secret_in(plane, "run", "run", "secret")}
     with Kubelet(plane, "run", tmp_path) as kubelet, contextlib.ExitStack() as brakes:
         folder = kubelet.claim("run") / "run"
 
@@ -118,9 +140,7 @@ def test_the_pods_train_although_a_server_is_replaced_at_a_new_address(
 
         first = eventually(server_at_work)
         for name in ("run-scheduler-0", "run-server-1"):
-            probe = f"http://{kubelet.started[name][0][0].address}:9092/metrics"
-            with urllib.request.urlopen(probe, timeout=30) as response:
-                assert response.status == 200
+            assert code_of(f"http://{kubelet.started[name][0][0].address}:9092/metrics") == 200
         kubelet.started["run-server-1"][0][1].kill()
         second = eventually(
             lambda: (now := server_at_work()) and now["pid"] != first["pid"] and now
@@ -134,5 +154,21 @@ def test_the_pods_train_although_a_server_is_replaced_at_a_new_address(
             return [job["status"].get("completionTime") is not None for job in jobs] == [True] * 3
 
         eventually(all_complete, seconds=180)
-        assert sum(map(len, kubelet.started.values())) == 8
+        assert sum(map(len, kubelet.started.values())) == 9
+
+        service = plane.call("/api/v1/namespaces/run/services/run-serve")["spec"]
+        (pod,) = [
+            pod
+            for pod in plane.call("/api/v1/namespaces/run/pods")["items"]
+            if service["selector"].items() <= pod["metadata"]["labels"].items()
+        ]
+        (container,) = pod["spec"]["containers"]
+        ports = {port["name"]: port["containerPort"] for port in container["ports"]}
+        urls = {name: f"http://{pod['status']['podIP']}:{port}" for name, port in ports.items()}
+        for probe in container["livenessProbe"]["httpGet"], container["readinessProbe"]["httpGet"]:
+            eventually(lambda probe=probe: code_of(urls[probe["port"]] + probe["path"]) == 200)
+        assert code_of(urls["metrics"] + "/metrics") == 200
+        metadata = urls[service["ports"][0]["targetPort"]] + "/v2"
+        assert code_of(metadata) == 401
+        assert code_of(metadata, secret_in(plane, "run", "run-serve", "token")) == 200
     assert_same_model(folder, local_model)

@@ -53,6 +53,17 @@ workers:
   volumes: []
   volumeMounts: []
 
+# `kvtrain serve` on the job's folder, behind the Service RELEASE-serve.
+serving:
+  enabled: false
+  count: 2
+  # More flags, such as --threads=4.
+  args: []
+  # A Secret with the key "token", which clients must send. By default the chart makes RELEASE-serve.
+  tokenSecret: ""
+  resources:
+    requests: {cpu: "1", memory: 512Mi}
+
 secret:
   # A Secret with the key "secret". By default the chart makes one.
   existing: ""
@@ -75,3 +86,6 @@ networkPolicy:
   # NetworkPolicy peers that may scrape the metrics, such as
   # - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}
   metricsFrom: []
+  # Those that may send requests to the served model. By default, the pods of the release's namespace.
+  requestsFrom:
+    - podSelector: {}

@@ -14,8 +14,73 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- define "kvtrain.port" }}9091{{ end }}
 {{- define "kvtrain.metricsPort" }}9092{{ end }}
 
-{{/* The job's folder, if it is in object storage. */}}
-{{- define "kvtrain.url" }}{{ .Values.storage.url | trimSuffix "/" }}/{{ .Release.Name }}{{ end }}
+{{- define "kvtrain.jobDir" -}}
+{{ .Values.storage.url | default "/srv/jobs" | trimSuffix "/" }}/{{ .Release.Name }}
+{{- end }}
+
+{{/* A Secret with one random value, which an upgrade keeps. It takes the root context, a name and a key. */}}
+{{- define "kvtrain.secret" -}}
+{{- $current := lookup "v1" "Secret" .root.Release.Namespace .name -}}
+apiVersion: v1
+kind: Secret
+metadata:
+  name: {{ .name | quote }}
+  labels: {{- include "kvtrain.labels" .root | nindent 4 }}
+data:
+  {{ .key }}: {{ dig "data" .key (randAlphaNum 48 | b64enc) $current | quote }}
+{{- end }}
+
+{{/* What the specs of all pods share. It takes the root context and the role's values. */}}
+{{- define "kvtrain.pod" -}}
+# As process 1, kvtrain would be spared the signals that it does not handle.
+shareProcessNamespace: true
+{{- with .root.Values.serviceAccountName }}
+serviceAccountName: {{ . | quote }}
+{{- end }}
+automountServiceAccountToken: false
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: {type: RuntimeDefault}
+{{- with .root.Values.image.pullSecrets }}
+imagePullSecrets: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with .own.nodeSelector }}
+nodeSelector: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with .own.tolerations }}
+tolerations: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{/* The volumes that all pods have. */}}
+{{- define "kvtrain.volumes" -}}
+{{- if not .Values.storage.url }}
+- name: jobs
+  persistentVolumeClaim:
+    claimName: {{ .Values.storage.existingClaim | default .Release.Name | quote }}
+{{- end }}
+- {name: scratch, emptyDir: {}}
+{{- end }}
+
+{{/* What all containers share. */}}
+{{- define "kvtrain.commonContainer" -}}
+image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy | quote }}
+{{- with .Values.storage.envSecret }}
+envFrom:
+  - secretRef: {name: {{ . | quote }}}
+{{- end }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+terminationMessagePolicy: FallbackToLogsOnError
+{{- end }}
 
 {{/* A role's container. It takes the root context, the role's name and its values. */}}
 {{- define "kvtrain.container" -}}
@@ -23,8 +88,7 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- $values := $root.Values }}
 {{- $job := $values.job -}}
 name: {{ .role }}
-image: {{ printf "%s:%s" $values.image.repository ($values.image.tag | default $root.Chart.AppVersion) | quote }}
-imagePullPolicy: {{ $values.image.pullPolicy | quote }}
+{{ include "kvtrain.commonContainer" $root }}
 command:
 {{- if eq .role "worker" }}
   {{- include "kvtrain.literal" .own.command | trim | nindent 2 }}
@@ -66,11 +130,7 @@ env:
   - {name: KVTRAIN_NUM_WORKERS, value: "{{ int $values.workers.count }}"}
   - {name: KVTRAIN_NUM_SERVERS, value: "{{ int $values.servers.count }}"}
   - {name: KVTRAIN_TIMEOUT, value: "{{ int $job.timeout }}"}
-  {{- if $values.storage.url }}
-  - {name: KVTRAIN_JOB_DIR, value: {{ include "kvtrain.url" $root | replace "$" "$$" | toJson }}}
-  {{- else }}
-  - {name: KVTRAIN_JOB_DIR, value: /srv/jobs/{{ $root.Release.Name }}}
-  {{- end }}
+  - {name: KVTRAIN_JOB_DIR, value: {{ include "kvtrain.jobDir" $root | replace "$" "$$" | toJson }}}
   - {name: KVTRAIN_SECRET_FILE, value: /srv/kvtrain/secret}
   {{- if eq .role "scheduler" }}
   # New pods need not wait until the locks of those that they replace have lapsed.
@@ -83,20 +143,11 @@ env:
   {{- with .own.env }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
-{{- with $values.storage.envSecret }}
-envFrom:
-  - secretRef: {name: {{ . | quote }}}
-{{- end }}
 {{- $resources := deepCopy (.own.resources | default dict) }}
 {{- with .own.gpus }}
 {{- $resources = merge $resources (dict "limits" (dict "nvidia.com/gpu" (int .))) }}
 {{- end }}
 resources: {{- toYaml $resources | nindent 2 }}
-securityContext:
-  allowPrivilegeEscalation: false
-  readOnlyRootFilesystem: true
-  capabilities: {drop: [ALL]}
-terminationMessagePolicy: FallbackToLogsOnError
 volumeMounts:
   {{- if not $values.storage.url }}
   - {name: jobs, mountPath: /srv/jobs}

@@ -40,29 +40,7 @@ spec:
       restartPolicy: Never
       subdomain: {{ $.Release.Name | quote }}
       terminationGracePeriodSeconds: {{ int $.Values.job.graceSeconds }}
-      # As process 1, kvtrain would be spared the signals that it does not handle.
-      shareProcessNamespace: true
-      {{- with $.Values.serviceAccountName }}
-      serviceAccountName: {{ . | quote }}
-      {{- end }}
-      automountServiceAccountToken: false
-      enableServiceLinks: false
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 10001
-        runAsGroup: 10001
-        fsGroup: 10001
-        fsGroupChangePolicy: OnRootMismatch
-        seccompProfile: {type: RuntimeDefault}
-      {{- with $.Values.image.pullSecrets }}
-      imagePullSecrets: {{- toYaml . | nindent 8 }}
-      {{- end }}
-      {{- with $own.nodeSelector }}
-      nodeSelector: {{- toYaml . | nindent 8 }}
-      {{- end }}
-      {{- with $own.tolerations }}
-      tolerations: {{- toYaml . | nindent 8 }}
-      {{- end }}
+      {{- include "kvtrain.pod" (dict "root" $ "own" $own) | nindent 6 }}
       {{- if and (eq $role "server") (gt (int $.Values.job.replicas) 1) }}
       {{- $labels := set (include "kvtrain.labels" $ | fromYaml) "app.kubernetes.io/component" $role }}
       {{- $apart := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" $labels) }}
@@ -78,16 +56,11 @@ spec:
       containers:
         - {{ include "kvtrain.container" (dict "root" $ "role" $role "own" $own) | indent 10 | trim }}
       volumes:
-        {{- if not $.Values.storage.url }}
-        - name: jobs
-          persistentVolumeClaim:
-            claimName: {{ $.Values.storage.existingClaim | default $.Release.Name | quote }}
-        {{- end }}
+        {{- include "kvtrain.volumes" $ | trim | nindent 8 }}
         - name: secret
           secret:
             secretName: {{ $.Values.secret.existing | default $.Release.Name | quote }}
             defaultMode: 288 # 0440
-        - {name: scratch, emptyDir: {}}
         {{- if eq $role "worker" }}
         - {name: shared-memory, emptyDir: {medium: Memory}}
         {{- end }}

@@ -16,4 +16,8 @@ spec:
     - from: {{- toYaml . | nindent 8 }}
       ports: [{port: metrics}]
     {{- end }}
+    {{- if and .Values.serving.enabled .Values.networkPolicy.requestsFrom }}
+    - from: {{- toYaml .Values.networkPolicy.requestsFrom | nindent 8 }}
+      ports: [{port: http}]
+    {{- end }}
 {{- end }}
