@@ -27,6 +27,12 @@ std::string CheckpointsOf(const fs::path& folder) {
                                 : fs::absolute(folder / kCheckpoints);
 }
 
+std::string ModelOf(const std::filesystem::path& path) {
+  const absl::StatusOr<blob::Entry> found = blob::Stat(path);
+  const bool is_folder = found.ok() ? found->is_folder : blob::IsRemote(path);
+  return is_folder ? path / kModel : path;
+}
+
 absl::Status PublishSchedulerAddress(const fs::path& folder, const std::string& address) {
   if (folder.empty()) return absl::OkStatus();
   return blob::Write(folder / kSchedulerAddress, address + "\n");

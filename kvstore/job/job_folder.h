@@ -20,6 +20,9 @@ std::string NewName();
 // The folder's checkpoints as an absolute path, since the servers write there too.
 std::string CheckpointsOf(const std::filesystem::path& folder);
 
+// The exported model's file, where `path` is that file or a job's folder.
+std::string ModelOf(const std::filesystem::path& path);
+
 // These manage the file in which the job's scheduler publishes its address. They do nothing if
 // `folder` is empty.
 absl::Status PublishSchedulerAddress(const std::filesystem::path& folder,

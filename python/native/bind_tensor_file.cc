@@ -1,4 +1,4 @@
-// Reads a safetensors file, local or remote, in pieces.
+// Reads a safetensors file, local or remote, in pieces or through a mapping.
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -14,7 +14,9 @@
 #include "kvstore/base/status.h"
 #include "kvstore/blob/blob.h"
 #include "kvstore/format/model_checksums.h"
+#include "kvstore/format/tensor_file.h"
 #include "kvstore/format/tensor_index.h"
+#include "kvstore/job/job_folder.h"
 #include "python/native/bindings.h"
 #include "python/native/store.h"
 #include "python/native/vectors.h"
@@ -62,9 +64,36 @@ void VerifyIndexedFile(const IndexedFile& file, const Store* store) {
   Call([&] { return Within(file.path, VerifyModel(*file.reader, file.index, on_progress)); });
 }
 
+absl::StatusOr<TensorFile> MapModel(const std::string& path) {
+  absl::StatusOr<TensorFile> file = TensorFile::Open(path);
+  KVTRAIN_TRY(Within(path, file.ok() ? VerifyModel(*file) : file.status()));
+  return file;
+}
+
+// By name, each tensor's type, shape and bytes. The bytes keep the mapping alive. They are
+// read-only, though not marked so, since torch has no such mark and warns about it.
+nb::dict MappedTensors(const std::filesystem::path& path) {
+  auto* file = new TensorFile(CallForValue([&] { return MapModel(path); }));
+  const nb::capsule owner(file,
+                          [](void* owned) noexcept { delete static_cast<TensorFile*>(owned); });
+  nb::dict tensors;
+  for (const auto& [name, tensor] : file->tensors()) {
+    const nb::ndarray<nb::numpy, uint8_t> bytes(const_cast<std::byte*>(tensor.bytes.data()),
+                                                {tensor.bytes.size()}, owner);
+    tensors[nb::cast(name)] = nb::make_tuple(tensor.dtype, tensor.shape, bytes);
+  }
+  return tensors;
+}
+
 }  // namespace
 
 void BindTensorFile(nb::module_& module) {
+  module.def("model_of", [](const std::string& path) {
+    std::string model;
+    WithoutGil([&] { model = job_folder::ModelOf(path); });
+    return model;
+  });
+  module.def("mapped_tensors", MappedTensors);
   nb::class_<IndexedFile>(module, "TensorFile")
       .def("__init__",
            [](IndexedFile* self, const std::filesystem::path& path) {

@@ -3,6 +3,7 @@
 from kvtrain.torch.collection import EmbeddingBagCollection, EmbeddingCollection
 from kvtrain.torch.embedding import Embedding, EmbeddingBag
 from kvtrain.torch.hook import comm_hook
+from kvtrain.torch.inference import load_export
 from kvtrain.torch.optimizer import DistributedOptimizer
 from kvtrain.torch.trainer import Trainer
 
@@ -14,4 +15,5 @@ __all__ = [
     "EmbeddingCollection",
     "Trainer",
     "comm_hook",
+    "load_export",
 ]

@@ -21,7 +21,7 @@ class _Collection(TableModule):
 
     def __init__(
         self,
-        kv: KVStore,
+        kv: KVStore | None,
         tables: Mapping[str, int],
         optimizer: optim.Optimizer | None = None,
         *,
@@ -102,7 +102,7 @@ class EmbeddingCollection(_Collection):
     a restarted worker, and once `resume` has found a checkpoint, it does nothing and returns False.
 
     Args:
-        kv: The store, from `kvtrain.create`.
+        kv: The store, from `kvtrain.create`, or `None` for a model that `load_export` will fill.
         tables: Each table's key in the store, with the number of values in its rows.
         optimizer: One of `kvtrain.optim`, for all tables. By default the servers use the torch
             optimizer's settings for the module's parameter group.
@@ -135,7 +135,7 @@ class EmbeddingBagCollection(_Collection):
 
     def __init__(
         self,
-        kv: KVStore,
+        kv: KVStore | None,
         tables: Mapping[str, int],
         optimizer: optim.Optimizer | None = None,
         *,

@@ -20,7 +20,7 @@ _Module = TypeVar("_Module", bound="_OneTable")
 class _OneTable(TableModule):
     def __init__(
         self,
-        kv: KVStore,
+        kv: KVStore | None,
         name: Key,
         dim: int,
         optimizer: optim.Optimizer | None = None,
@@ -44,7 +44,7 @@ class _OneTable(TableModule):
     @classmethod
     def from_pretrained(
         cls: type[_Module],
-        kv: KVStore,
+        kv: KVStore | None,
         name: Key,
         source: Value,
         ids: Value | None = None,
@@ -112,7 +112,7 @@ class Embedding(_OneTable):
     module of that width and loads it.
 
     Args:
-        kv: The store, from `kvtrain.create`.
+        kv: The store, from `kvtrain.create`, or `None` for a model that `load_export` will fill.
         name: The table's key in the store.
         dim: The number of values in a row.
         optimizer: One of `kvtrain.optim`. By default the servers use the torch optimizer's settings
@@ -140,7 +140,7 @@ class EmbeddingBag(_OneTable):
 
     def __init__(
         self,
-        kv: KVStore,
+        kv: KVStore | None,
         name: Key,
         dim: int,
         optimizer: optim.Optimizer | None = None,

@@ -33,7 +33,7 @@ _TYPE_NAMES = {
     torch.complex64: "C64",
 }
 
-_TYPES = {name: dtype for dtype, name in _TYPE_NAMES.items()}
+TYPES = {name: dtype for dtype, name in _TYPE_NAMES.items()}
 
 
 def is_exportable(value: Any) -> bool:
@@ -41,7 +41,7 @@ def is_exportable(value: Any) -> bool:
 
 
 def check_exportable(model: torch.nn.Module, export_dtype: str) -> None:
-    for name, value in _local_state(model).items():
+    for name, value in local_state(model).items():
         if not is_exportable(value):
             raise TypeError(f"{name!r} in the model's state_dict is nothing that safetensors holds")
     if export_dtype not in ("fp32", "bf16", "int8"):
@@ -52,7 +52,7 @@ def check_exportable(model: torch.nn.Module, export_dtype: str) -> None:
 
 def export(model: torch.nn.Module) -> tuple[list[Exported], list[_core.Table]]:
     """The uncompiled model's `state_dict`, and apart from it the tables that the servers hold."""
-    tensors = _local_state(model)
+    tensors = local_state(model)
     for name, table in _tables(model).items():
         if not isinstance(table, Table):
             contents = table.contents()
@@ -72,9 +72,14 @@ def as_entry(tensor: torch.Tensor) -> dict[str, Any]:
 
 
 def from_entry(entry: dict[str, Any]) -> torch.Tensor:
-    tensor = torch.empty(entry["shape"], dtype=_TYPES[entry["dtype"]], device="cpu")
+    raw = np.frombuffer(base64.b64decode(entry["base64"]), np.uint8)
+    return from_bytes(entry["dtype"], entry["shape"], raw)
+
+
+def from_bytes(dtype: str, shape: list[int], raw: npt.NDArray[np.uint8]) -> torch.Tensor:
+    """A copy of a safetensors file's tensor."""
+    tensor = torch.empty(shape, dtype=TYPES[dtype], device="cpu")
     if tensor.numel() > 0:
-        raw = np.frombuffer(base64.b64decode(entry["base64"]), np.uint8)
         tensor.view(-1).view(torch.uint8).numpy()[:] = raw
     return tensor
 
@@ -90,7 +95,7 @@ def _served_tables(model: torch.nn.Module) -> list[_core.Table]:
     return [table._native for table in _tables(model).values() if isinstance(table, Table)]
 
 
-def _local_state(model: torch.nn.Module) -> dict[str, Any]:
+def local_state(model: torch.nn.Module) -> dict[str, Any]:
     with tables_left_out():
         return {plain_name(name): value for name, value in model.state_dict().items()}
 

@@ -1,4 +1,4 @@
-"""A table's rows at one moment, in this process's memory."""
+"""A table's rows at one moment, in this process's memory or in a mapped file."""
 
 from collections.abc import Iterator
 
@@ -10,6 +10,7 @@ from kvtrain import _core
 from kvtrain.arguments import whole_number
 from kvtrain.table import RowBatch, Table
 from kvtrain.torch.features import TableIds
+from kvtrain.torch.mapped_rows import MappedRows
 from kvtrain.values import RowSparse, Value, as_ids, to_numpy
 
 
@@ -18,6 +19,9 @@ class TableCopy:
 
     # Pickles of release 0.1 lack it.
     dtype = "fp32"
+    # Whether it stands in a module that was made without a store, and has been given no rows yet.
+    _awaits_rows = False
+    _rows: torch.Tensor | MappedRows
 
     def __init__(self, table: Table) -> None:
         self.name = table.name
@@ -31,7 +35,27 @@ class TableCopy:
         contents = table.contents()
         self._ids, self._rows = torch.from_numpy(contents.ids), torch.from_numpy(contents.rows)
 
+    @classmethod
+    def without_store(
+        cls, name: str, dim: int, contents: tuple[torch.Tensor, MappedRows] | None = None
+    ) -> "TableCopy":
+        """`contents` has rising ids and their rows. Other ids read as zeros."""
+        table = cls.__new__(cls)
+        table.name, table.dim = name, whole_number("dim", dim, least=1)
+        table._init, table._init_scale, table._seed = "zeros", 0, 0
+        table._awaits_rows = contents is None
+        table._ids, table._rows = contents or (
+            torch.empty(0, dtype=torch.int64, device="cpu"),
+            torch.empty(0, dim, dtype=torch.float32, device="cpu"),
+        )
+        return table
+
     def pull(self, ids: torch.Tensor, create: bool, out: torch.Tensor) -> None:
+        if self._awaits_rows:
+            raise RuntimeError(
+                f"table {self.name!r} was made with no store, and has no rows yet; "
+                "call kvtrain.torch.load_export"
+            )
         stored = torch.zeros_like(ids, dtype=torch.bool)
         if len(self):
             places = torch.searchsorted(self._ids, ids).clamp_(max=len(self) - 1)
@@ -40,10 +64,11 @@ class TableCopy:
         out[~stored] = self._first_rows(ids[~stored]) if create else 0
 
     def contents(self) -> RowSparse:
-        """The rows are shared, as a `state_dict`'s tensors are."""
-        return RowSparse(self._ids.numpy().copy(), self._rows.numpy())
+        """Rows that are in memory are shared, as a `state_dict`'s tensors are."""
+        return RowSparse(self._ids.numpy().copy(), self._rows[:].numpy())
 
     def replace(self, ids: torch.Tensor, rows: torch.Tensor) -> None:
+        self._awaits_rows = False
         self._ids, order = ids.sort()
         self._rows = self._as_stored(rows[order])
 
@@ -57,7 +82,7 @@ class TableCopy:
         self.delete(given)
         self.replace(
             torch.cat([self._ids, given.reshape(-1)]),
-            torch.cat([self._rows, values.reshape(-1, self.dim)]),
+            torch.cat([self._rows[:], values.reshape(-1, self.dim)]),
         )
 
     def delete(self, ids: Value) -> None:
@@ -69,9 +94,9 @@ class TableCopy:
 
     def scan(self, batch_size: int = 65536) -> Iterator[RowBatch]:
         size = whole_number("batch_size", batch_size, least=1, most=2**63)
-        ids, rows = self._ids.numpy(), self._rows.numpy()
-        starts = range(0, len(ids), size)
-        return ((ids[i : i + size].copy(), rows[i : i + size].copy()) for i in starts)
+        ids, rows = self._ids, self._rows
+        pieces = (slice(first, first + size) for first in range(0, len(ids), size))
+        return ((ids[each].numpy().copy(), rows[each].numpy().copy()) for each in pieces)
 
     def __contains__(self, id: int) -> bool:
         return bool(self.contains(id))

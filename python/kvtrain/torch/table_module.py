@@ -51,7 +51,7 @@ class TableModule(torch.nn.Module):
 
     def __init__(
         self,
-        kv: KVStore,
+        kv: KVStore | None,
         dims: Mapping[str, int],
         optimizer: optim.Optimizer | None = None,
         *,
@@ -67,15 +67,20 @@ class TableModule(torch.nn.Module):
         self.norm_type = norm_type
         # Sorted, so that workers need not list them in the same order.
         names = sorted(dims)
-        tables = [kv.table(name, dims[name], optimizer, **table_options) for name in names]
-        self.kv: KVStore | None = kv
-        self.optimizer = tables[0]._key.optimizer
+        self.kv = kv
+        if kv is None:
+            self.optimizer = optimizer
+            copies = [TableCopy.without_store(name, dims[name]) for name in names]
+            self._use_tables(copies, CollectionCopy(copies))
+        else:
+            tables = [kv.table(name, dims[name], optimizer, **table_options) for name in names]
+            self.optimizer = tables[0]._key.optimizer
+            self._use_tables(tables, _core.Collection(kv._native, names))
         self.padding_idx = padding_idx
         # The part of the optimizer that steps it.
         self.stepper: Any = None
         # By table, the rows that max_norm has shortened since the last step.
         self.renormed: list[tuple[str, RowSparse]] = []
-        self._use_tables(tables, _core.Collection(kv._native, names))
         self.touched_rows = new_placeholder(self.held_width)
 
     @property
@@ -124,6 +129,13 @@ class TableModule(torch.nn.Module):
             parameter.data = parameter.new_zeros(()).expand(count, self.held_width)
             parameter.grad = None if gradient is None else gradient.to(parameter)
         self._held_lookup = lookup
+
+    def leave_store(self, tables: list[TableCopy]) -> None:
+        """From now on it reads these tables, and is frozen."""
+        self.hold(None, None)
+        self.kv, self.stepper, self.renormed = None, None, []
+        self._use_tables(tables, CollectionCopy(tables))
+        self.touched_rows.requires_grad_(False)
 
     def _use_tables(self, tables: list[Any], collection: Any) -> None:
         self.tables = {table.name: table for table in tables}
