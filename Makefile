@@ -58,7 +58,7 @@ test: build python wheel build/seaweedfs/bin/weed
 	ctest --preset release
 	$(VENV)/bin/pytest
 
-test-cluster: build wheel build/seaweedfs/bin/weed
+test-cluster: build python wheel build/seaweedfs/bin/weed
 	tests/cluster/install.sh
 	cmake --build --preset release --target counting_worker
 	rm -rf build/image

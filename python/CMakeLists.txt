@@ -8,6 +8,7 @@ nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS
   native/bind_key_state.cc
   native/bind_loop.cc
   native/bind_ops.cc
+  native/bind_rendezvous.cc
   native/bind_settings.cc
   native/bind_store.cc
   native/bind_table.cc
@@ -18,7 +19,8 @@ nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS
   native/python_trainable.cc
   native/store.cc)
 target_compile_definitions(_core PRIVATE KVTRAIN_VERSION="${PROJECT_VERSION}")
-target_link_libraries(_core PRIVATE kvtrain::embedded kvtrain::gpu kvtrain::ops kvtrain::loop)
+target_link_libraries(_core PRIVATE kvtrain::embedded kvtrain::gpu kvtrain::ops kvtrain::loop
+                                    PkgConfig::sodium)
 # Other extensions bring their own Protocol Buffers and Abseil, whose names must not meet ours.
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LIBDIR}")

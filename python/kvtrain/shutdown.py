@@ -34,7 +34,7 @@ class Shutdown:
         self._ended = True
         if self._at_child_exit is not None:
             self._at_child_exit.cancel()
-        if error is None or (isinstance(error, SystemExit) and not error.code):
+        if not is_failure(error):
             self._store.close()
         else:
             cause = ": ".join(filter(None, [type(error).__name__, str(error)]))
@@ -63,6 +63,11 @@ class Shutdown:
                 file=sys.stderr,
                 flush=True,
             )
+
+
+def is_failure(error: BaseException | None) -> bool:
+    """Whether a process that ends with `error` has failed."""
+    return error is not None and not (isinstance(error, SystemExit) and not error.code)
 
 
 def keep_s3_open_at_exit() -> None:

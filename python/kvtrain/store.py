@@ -16,6 +16,7 @@ from kvtrain.checkpoints import CheckpointHooks
 from kvtrain.errors import JobError
 from kvtrain.future import Future
 from kvtrain.keys import Declared, Gradient, Key, Keys, name_of, names_of, one_each, result_for
+from kvtrain.rendezvous.begun_runs import BegunRuns
 from kvtrain.shutdown import Shutdown, keep_s3_open_at_exit
 from kvtrain.stats import Stats
 from kvtrain.table import Table, row_type
@@ -53,6 +54,8 @@ class KVStore:
         self._keys: dict[str, Declared] = {}
         # As it was set for all keys.
         self._compression: codecs.Compression = None
+        # In a job that `create` has started under another launcher, which may restart it.
+        self._begun_runs: BegunRuns | None = None
         self._shutdown = Shutdown(native)
         weakref.finalize(self, self._shutdown.end_implicitly)
 

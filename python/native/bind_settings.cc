@@ -7,6 +7,7 @@
 #include "kvstore/base/status.h"
 #include "kvstore/job/environment.h"
 #include "kvstore/options.h"
+#include "kvstore/transport/network.h"
 #include "kvstore/wire/request_specs.h"
 #include "python/native/bindings.h"
 
@@ -60,6 +61,11 @@ void BindSettings(nb::module_& module) {
       .def_rw("num_workers", &Options::num_workers)
       .def_rw("staleness", &Options::staleness)
       .def_rw("seed", &Options::seed)
+      .def("set_secret",
+           [](Options& options, const std::string& secret, bool same_host) {
+             options.network = std::make_shared<Network>(
+                 Credentials{secret, same_host, OrRaise(ReadEnvironment()).shares_memory});
+           })
       .def("set_timeout", [](Options& options, double seconds) {
         options.timeout = std::chrono::ceil<std::chrono::milliseconds>(
             OrRaise(TimeoutFromSeconds(seconds, "timeout")));

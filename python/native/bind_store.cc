@@ -139,6 +139,10 @@ void BindCheckpoints(nb::module_& module, nb::class_<Store>& store) {
                return kv.load(folder, {optimizer_state, strict});
              });
            })
+      .def("unlock_folder",
+           [](const Store& self, const Path& folder) {
+             WithoutGil([&, &kv = self.kv()] { kv.unlock_folder(folder); });
+           })
       .def("resume", [](const Store& self, const Path& folder) {
         return CallForValue([&, &kv = self.kv()] { return kv.resume(folder); });
       });

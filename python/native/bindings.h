@@ -13,5 +13,6 @@ void BindCollections(nb::module_& module);
 void BindCalls(nb::module_& module);
 void BindOps(nb::module_& module);
 void BindLoop(nb::module_& module);
+void BindRendezvous(nb::module_& module);
 
 }  // namespace kvtrain::python

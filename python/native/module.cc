@@ -14,4 +14,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   kvtrain::python::BindCalls(module);
   kvtrain::python::BindOps(module);
   kvtrain::python::BindLoop(module);
+  kvtrain::python::BindRendezvous(module);
 }

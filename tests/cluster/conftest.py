@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from hosts import HEAD, ROOT, TRAINING, Host, eventually, make_network, run
+from hosts import HEAD, PYTHON, ROOT, TRAINING, WORKER, Host, eventually, make_network, run
 from s3_server import S3Server
 
 SSHD_CONFIG = """
@@ -75,3 +75,9 @@ def local_model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("local")
     run("kvtrain", "train", "--workers=3", "--servers=1", "--job-dir", folder, *TRAINING)
     return (folder / "model.safetensors").read_bytes()
+
+
+@pytest.fixture(scope="session")
+def launched_result():
+    """The hash that three of `WORKER` print on one host, under `kvtrain launch`."""
+    return run("kvtrain", "launch", "-n3", "-s2", "--", PYTHON, WORKER).stdout.split()[-1]

@@ -10,6 +10,9 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+# It has kvtrain and PyTorch.
+PYTHON = ROOT / "build/venv/bin/python"
+WORKER = ROOT / "tests/python/launched_worker.py"
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 TRAINING = [
     "--model=mlp",

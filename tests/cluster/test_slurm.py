@@ -3,7 +3,7 @@ import os
 import re
 
 import pytest
-from hosts import ROOT, TRAINING, Process, eventually, run
+from hosts import PYTHON, ROOT, TRAINING, WORKER, Process, eventually, run
 from watching import assert_same_model, await_status
 
 CONFIG = """
@@ -68,3 +68,17 @@ def test_a_killed_task_is_replaced_and_a_signal_to_the_batch_reaches_the_workers
     output = (tmp_path / f"slurm-{job}.out").read_text()
     assert re.search(rf"server 0 \(pid {victim} on ash\) was ended by signal 9", output)
     assert output.count("stopped after") == 2, output
+
+
+def test_plain_srun_is_one_job_and_a_batch_script_is_alone(slurm, launched_result, tmp_path):
+    python = f"{PYTHON} {WORKER}"
+    steps = f"{python} && srun {python} && srun --nodes=1 --ntasks=3 --overcommit {python}"
+    batch = ("sbatch", "--parsable", "--nodes=3", "--ntasks=3", "--wrap", steps)
+    job = run(*batch, cwd=tmp_path).stdout.strip()
+    eventually(lambda: not run("squeue", "-h").stdout, seconds=180)
+    output = (tmp_path / f"slurm-{job}.out").read_text()
+    assert "ExitCode=0:0" in run("scontrol", "show", "job", job).stdout, output
+    alone, *results = re.findall(r"result (\S+) (\S+) (\S+)", output)
+    assert alone[0] == "0/1"
+    assert [each[2] for each in results] == [launched_result] * 6
+    assert [len({*each[1].split(",")}) for each in results] == [3] * 3 + [1] * 3

@@ -1,7 +1,9 @@
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <filesystem>
 #include <memory>
+#include <thread>
 
 #include "kvstore/base/status.h"
 #include "kvstore/blob/blob.h"
@@ -21,6 +23,7 @@
 DEFINE_string(state_file, "",
               "FILE: what a restarted scheduler resumes from (in the job's folder)");
 DEFINE_int32(grace, 30, "SECONDS: how long to outlast a SIGTERM, while the workers save (30)");
+DEFINE_int32(parent, 0, "PID: the process that starts this one, which must not outlive it");
 
 namespace kvtrain {
 namespace {
@@ -34,6 +37,15 @@ void RaiseDescriptorLimit() {
   getrlimit(RLIMIT_NOFILE, &limit);
   limit.rlim_cur = limit.rlim_max;
   setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+// PR_SET_PDEATHSIG would also fire when only the parent's starting thread ends.
+void EndWithParent(const Arguments& arguments) {
+  if (!arguments.Has("parent")) return;
+  std::thread([parent = FLAGS_parent] {
+    while (getppid() == parent) std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    _exit(1);
+  }).detach();
 }
 
 // A launcher that sets the job's id also makes sure that the job has one scheduler at a time. Then
@@ -78,6 +90,7 @@ absl::StatusOr<SchedulerOptions> ReadSchedulerOptions(const Arguments& arguments
 }
 
 absl::Status RunScheduler(const Arguments& arguments) {
+  EndWithParent(arguments);
   KVTRAIN_ASSIGN(const Environment settings, ReadJobSettings(arguments));
   KVTRAIN_ASSIGN(const Duration grace, ReadGrace());
   KVTRAIN_ASSIGN(SchedulerOptions options, ReadSchedulerOptions(arguments, settings));
@@ -104,6 +117,7 @@ absl::Status RunScheduler(const Arguments& arguments) {
 }
 
 absl::Status RunServer(const Arguments& arguments) {
+  EndWithParent(arguments);
   KVTRAIN_ASSIGN(const Environment settings, ReadJobSettings(arguments));
   KVTRAIN_ASSIGN(const Duration grace, ReadGrace());
   ServerOptions options{.advertise = FLAGS_advertise,
@@ -135,7 +149,7 @@ Command SchedulerCommand() {
           "--workers N --servers M [--port PORT] [FLAGS]",
           {"workers", "servers", "bind", "port", "advertise", "insecure", "job_dir", "timeout",
            "partitions", "replicas", "min_workers", "max_restarts", "state_file", "metrics_port",
-           "grace"},
+           "grace", "parent"},
           Command::Positionals::kNone,
           RunScheduler};
 }
@@ -145,7 +159,8 @@ Command ServerCommand() {
           "Runs one server, which holds parameters and applies the optimizer.",
           "--scheduler HOST:PORT [FLAGS]",
           {"scheduler", "rank", "bind", "port", "advertise", "insecure", "job_dir", "timeout",
-           "server_memory", "server_disk", "server_threads", "metrics_port", "grace", "transport"},
+           "server_memory", "server_disk", "server_threads", "metrics_port", "grace", "transport",
+           "parent"},
           Command::Positionals::kNone,
           RunServer};
 }

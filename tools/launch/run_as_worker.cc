@@ -48,6 +48,12 @@ absl::Status RunAsWorker(const Arguments& arguments, const Environment& settings
     if (settings.num_workers.value_or(1) > 1) {
       return Invalid("KVTRAIN_NUM_WORKERS is set, but KVTRAIN_SCHEDULER is not");
     }
+    KVTRAIN_ASSIGN(const std::optional<TorchrunVariables> torchrun, ReadTorchrunVariables());
+    if (torchrun && torchrun->world_size > 1) {
+      return Invalid("WORLD_SIZE is ", torchrun->world_size,
+                     ", but no scheduler is named, so each process would work alone; use "
+                     "--workers or `kvtrain launch` in place of torchrun");
+    }
     KVTRAIN_ASSIGN(const JobShape shape, ReadJobShape({}));
     KVTRAIN_ASSIGN(const ServerLimits limits, ReadServerLimits(arguments, shape.servers));
     KVTRAIN_ASSIGN(cluster, EmbeddedCluster::Start(shape, settings.timeout,

@@ -23,6 +23,7 @@ from kvtrain.torch.training.forward import Forward
 from kvtrain.torch.training.loader import ReadOptions
 from kvtrain.torch.training.loop_config import choose_length, loop_config, optimizer_settings
 from kvtrain.torch.training.metrics import Metric, Metrics
+from kvtrain.torch.training.restarts import interrupted_run
 from kvtrain.torch.training.run_data import RunData
 from kvtrain.torch.training.saved_run import SavedRun
 from kvtrain.torch.training.schedule import Schedule
@@ -62,7 +63,8 @@ class Trainer:
             clock, after its best epoch and at its end.
         keep: How many checkpoints remain, besides the best epoch's.
         resume: Goes on from the newest checkpoint in `job_dir`, if there is one, on any number of
-            workers. KVTRAIN_RESUME=1, which a launcher sets when it restarts a job, does the same.
+            workers. A run that `kvtrain launch` or torchrun has restarted does so anyway, and so
+            does one with KVTRAIN_RESUME=1.
         init_from: A checkpoint, a folder of them or a job's folder, whose values and optimizer
             state a new run starts from.
         max_grad_norm: Clips the workers' mean gradient to this norm.
@@ -124,6 +126,8 @@ class Trainer:
         self.model = model
         self.optimizer = optimizer
         self.kv = optimizer.kv
+        if interrupted := interrupted_run(self.kv, job_dir):
+            job_dir, self._folder_at = interrupted, functools.partial(self._folder_at, resume=True)
         self.job_dir = _path_or_url(job_dir or _core.new_job_dir())
         self._loss_fn = loss_fn
         self._target = target

@@ -11,6 +11,7 @@ from kvtrain.torch.optimizer import DistributedOptimizer
 from kvtrain.torch.training.forward import Forward
 from kvtrain.torch.training.loader import Batch
 from kvtrain.torch.training.metrics import Metrics
+from kvtrain.torch.training.restarts import note_begun_run
 from kvtrain.torch.training.run_data import RunData
 from kvtrain.torch.training.saved_run import SavedRun, extra_of
 from kvtrain.torch.training.schedule import Schedule
@@ -66,6 +67,7 @@ class TorchTrainable:
                 self.load_best(best)
         if phase == _core.TrainPhase.train:
             self._model.train()
+            note_begun_run(self._kv, folder.path)
         flush_output()
 
     def read_batch(self, epoch: int, shard: int, shards: int, index: int) -> int:
