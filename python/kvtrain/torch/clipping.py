@@ -12,8 +12,8 @@ from kvtrain.torch.norms import squared_norm
 
 class Clipper:
     def __init__(self, max_norm: float) -> None:
-        self._max_norm = real_number("max_grad_norm", max_norm)
-        if self._max_norm == 0:
+        self.max_norm = real_number("max_grad_norm", max_norm)
+        if self.max_norm == 0:
             raise ValueError("max_grad_norm must be above 0; None leaves gradients as they are")
         # Of the last step's gradient, before it was clipped.
         self.norm: float | None = None
@@ -26,7 +26,7 @@ class Clipper:
         measured = [each.measure() for each in contributions]
         squares = [squared_norm(gradients)] + [each.wait() for each in measured]
         self.norm = math.sqrt(sum(squares))
-        factor = 1.0 if math.isnan(self.norm) else min(1.0, self._max_norm / (self.norm + 1e-6))
+        factor = 1.0 if math.isnan(self.norm) else min(1.0, self.max_norm / (self.norm + 1e-6))
         if gradients and factor < 1:
             torch._foreach_mul_(list(gradients), factor)
         for contribution in contributions:

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import itertools
+import sys
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -33,6 +34,20 @@ def check_arguments(optimizer: object, model: object, kv: object, update_on: str
         raise ValueError("differentiable=True cannot hold: autograd does not reach other workers")
     refuse_shards(model)
     refuse_ddp(model)
+    _refuse_lightnings_clipping(model)
+
+
+def framework_remedy() -> str:
+    """The end of an error whose cause may be a framework's own loop."""
+    remedies = {
+        "transformers.trainer": "Hugging Face's Trainer, use kvtrain.huggingface.Trainer",
+        "lightning.pytorch": "Lightning, use strategy=kvtrain.lightning.KVTrainStrategy()",
+    }
+    return "".join(
+        f". Under {remedy} and torch's own optimizer"
+        for module, remedy in remedies.items()
+        if module in sys.modules
+    )
 
 
 def refuse_direct_steps(optimizer: torch.optim.Optimizer) -> None:
@@ -102,6 +117,23 @@ def refuse_ddp(model: torch.nn.Module) -> None:
             "the model is under DistributedDataParallel (DDP), and DistributedOptimizer would "
             "average its gradients a second time. Leave DDP out; or, for a model with no table, "
             "keep DDP and the plain optimizer, and register kvtrain.torch.comm_hook"
+            + framework_remedy()
+        )
+
+
+def _refuse_lightnings_clipping(model: torch.nn.Module) -> None:
+    """Lightning would refuse it too, at the first step, and blame a fused optimizer."""
+    trainer = getattr(model, "_trainer", None)
+    clips = getattr(trainer, "gradient_clip_val", None)
+    if (
+        trainer
+        and clips
+        and "mixed" in trainer.precision
+        and not hasattr(type(trainer.strategy), "kv")
+    ):
+        raise RuntimeError(
+            "Lightning cannot clip for a DistributedOptimizer in mixed precision"
+            + framework_remedy()
         )
 
 

@@ -1,6 +1,7 @@
 """Which key each of an optimizer's parameters has."""
 
 import collections
+import itertools
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -99,6 +100,17 @@ class Slots:
             raise ValueError(
                 f"key {key!r} belongs to another model on this store; give each model a prefix="
             )
+
+
+def free_prefix(kv: KVStore, model: torch.nn.Module) -> str:
+    """The first of "", "2/", "3/" and so on under which no other model has one of its keys."""
+    owner_of = _owners.get(kv, {})
+
+    def is_free(prefix: str) -> bool:
+        keys = ((prefix + plain_name(name), each) for name, each in model.named_parameters())
+        return all(key not in owner_of or owner_of[key]() is each for key, each in keys)
+
+    return next(filter(is_free, itertools.chain([""], map("{}/".format, itertools.count(2)))))
 
 
 def local_tensors(model: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:

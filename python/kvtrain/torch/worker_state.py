@@ -17,6 +17,8 @@ from kvtrain.torch.worker_updates import WorkerUpdates
 
 class WorkerState:
     admits_workers = True
+    # If false, a checkpoint leaves out this worker's tensors and its optimizer's state.
+    saves_model = True
 
     def __init__(
         self,
@@ -66,10 +68,12 @@ class WorkerState:
     def saved(self) -> Saved:
         if isinstance(self._updates, ServerUpdates):
             self._updates.send_changes(self._slots.listed())
-        tensors = self._tensors()
+        tensors, progress = self._tensors() if self.saves_model else {}, self._progress()
+        if not self.saves_model:
+            progress.pop("optimizer", None)
         entries = {name: as_entry(each) for name, each in tensors.items() if is_exportable(each)}
         others = {name: each for name, each in tensors.items() if name not in entries}
-        rest = packing.to_text((others, self._progress()))
+        rest = packing.to_text((others, progress))
         return Saved(entries, rest, self._updates.mean_keys())
 
     def loaded(
