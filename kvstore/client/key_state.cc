@@ -192,10 +192,18 @@ absl::Status KVStore::set_optimizer_state(std::string_view key, const OptimizerS
 }
 
 absl::StatusOr<Residuals> KVStore::residuals(std::string_view key) {
-  const Pull::Subject subject = rank() == 0 ? Pull::RESIDUAL : Pull::SQUARED_NORM;
-  KVTRAIN_ASSIGN(const auto read, RunRead(*session_, key, subject));
-  const std::unique_lock lock = session_->Lock();
-  const Key& found = *read->key;
+  std::unique_lock lock = session_->Lock();
+  KVTRAIN_TRY(session_->CheckOpen());
+  KVTRAIN_ASSIGN(const Key* const declared, session_->catalog.FindKey(key));
+  const Key& found = *declared;
+  // The servers use no residual for a key that they step, so no request is needed.
+  std::shared_ptr<StateRead> read;
+  if (!found.setting || !found.layout.is_dense()) {
+    lock.unlock();
+    const Pull::Subject subject = rank() == 0 ? Pull::RESIDUAL : Pull::SQUARED_NORM;
+    KVTRAIN_ASSIGN(read, RunRead(*session_, key, subject));
+    lock = session_->Lock();
+  }
   Residuals residuals{found.loaded_residual};
   if (found.residual.size() > 0) {
     residuals.worker.resize(found.residual.size());
@@ -203,7 +211,7 @@ absl::StatusOr<Residuals> KVStore::residuals(std::string_view key) {
     KVTRAIN_TRY(CheckDevice(found.residual.device()));
   }
   const auto has_frame = [](const StateRead::Answer& answer) { return !answer.frame.empty(); };
-  if (!found.residual_dropped && std::ranges::any_of(read->answers(), has_frame)) {
+  if (read && !found.residual_dropped && std::ranges::any_of(read->answers(), has_frame)) {
     residuals.server.resize(found.layout.values());
     KVTRAIN_TRY(JoinChunks(*read, 1, reinterpret_cast<std::byte*>(residuals.server.data())));
   }

@@ -42,6 +42,11 @@ def changed_rows(kv: KVStore, key: str) -> npt.NDArray[np.int64]:
     return kv._native.changed_rows(key).view(np.int64)
 
 
+def own_residual(kv: KVStore, key: str) -> npt.NDArray[np.float32]:
+    """What compression has left out of this worker's pushes. It is empty if that is nothing."""
+    return kv._native.residuals(key)[0]
+
+
 def optimizer_state(kv: KVStore, key: str, optimizer: optim.Optimizer) -> OptimizerState | None:
     """None if no optimizer of that kind has stepped the key."""
     kind, steps, width, ids, raw = kv._native.optimizer_state(key)

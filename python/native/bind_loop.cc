@@ -65,6 +65,7 @@ loop::LoopConfig ParseLoopConfig(const std::string& text, const loop::RunFolder&
           .nonfinite_tensors = json.at("nonfinite_tensors").get<std::set<std::string>>(),
           .export_type = ExportTypeNamed(json.at("export_dtype").get<std::string>()).value(),
           .checkpoint_every = json.at("checkpoint_every"),
+          .sync_interval = std::chrono::milliseconds(json.at("sync_milliseconds").get<int>()),
           .idle_steps = true,
           .rejoining = json.at("rejoining")};
 }

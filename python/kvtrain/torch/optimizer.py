@@ -16,6 +16,7 @@ from kvtrain.torch.checksums import checksums
 from kvtrain.torch.clipping import Clipper
 from kvtrain.torch.collectives import Collectives
 from kvtrain.torch.contribution import Contribution, stage_all
+from kvtrain.torch.local_updates import LocalSteps, LocalUpdates
 from kvtrain.torch.mean_keys import is_synchronous
 from kvtrain.torch.norms import all_finite
 from kvtrain.torch.placeholder import Placeholder
@@ -45,7 +46,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
             tables are trained too.
         kv: The store, from `kvtrain.create`.
         compression: The gradient compression, as in `KVStore.set_gradient_compression`. The default
-            is the store's.
+            is the store's or, if that has none and there are `local_steps`, "2bit-auto".
         update_on: With "server", the servers run the optimizer and hold its state. With "worker",
             they only average the gradients, and every worker runs the optimizer, of any kind.
         overlap: Sends dense gradients during the backward pass. They must not be changed after it.
@@ -53,6 +54,12 @@ class DistributedOptimizer(torch.optim.Optimizer):
         max_grad_norm: Clips the workers' mean gradient, tables included, as `clip_grad_norm_` does.
         clip_per_worker: Lets the script clip, or otherwise change, each worker's own gradients
             before they are averaged. Without it, `step` refuses such gradients.
+        local_steps: Each worker runs the optimizer on its own gradients, and sends only how its
+            model has changed, once in so many steps. Workers then clip their own gradients, have
+            the same model only after `join`, and pass over `update_on` and `overlap`.
+        outer_lr: With `local_steps`, the rate at which the servers apply the workers' mean change.
+            The default is 1.
+        outer_momentum: The Nesterov momentum of that outer step. The default is 0.5.
     """
 
     # Makes GradScaler call step() even after an overflow, as the other workers wait for this one.
@@ -71,10 +78,17 @@ class DistributedOptimizer(torch.optim.Optimizer):
         *,
         max_grad_norm: float | None = None,
         clip_per_worker: bool = False,
+        local_steps: int | None = None,
+        outer_lr: float | None = None,
+        outer_momentum: float | None = None,
     ) -> None:
         if isinstance(optimizer, DistributedOptimizer):
             raise TypeError("optimizer must be one of torch's, not DistributedOptimizer")
         misuse.check_arguments(optimizer, model, kv, update_on)
+        if local := LocalSteps.of(local_steps, outer_lr, outer_momentum):
+            compression = compression or kv._compression or "2bit-auto"
+            update_on, overlap = "worker", False
+        self.local_steps = local.period if local else None
         self.compression = codecs.name_of(compression or kv._compression)
         self._clipper = None if max_grad_norm is None else Clipper(max_grad_norm)
         earlier_state = state_so_far(optimizer)
@@ -84,18 +98,19 @@ class DistributedOptimizer(torch.optim.Optimizer):
         self.kv = kv
         self.update_on = update_on
         self._overlap = overlap
-        # Alone, or in an asynchronous store, a worker's gradient makes up a whole round.
-        self._averages = kv.num_workers > 1 and is_synchronous(kv)
+        # Alone, asynchronously or in local steps, a worker's gradient makes up a whole step.
+        self._averages = kv.num_workers > 1 and is_synchronous(kv) and not local
         self._collectives = Collectives(kv)
         self._sender = Sender(kv, overlap, refuses_edits=self._averages and not clip_per_worker)
         self._tables = table_steps(model, optimizer, self._collectives, self._sender)
-        self._updates = (
-            ServerUpdates(self._collectives, optimizer, self._sender, compression)
-            if update_on == "server"
-            else WorkerUpdates(
-                self._collectives, optimizer, self._sender, compression or kv._compression
-            )
-        )
+        self._updates: ServerUpdates | WorkerUpdates | LocalUpdates
+        if local:
+            self._updates = LocalUpdates(self._collectives, optimizer, model, local, compression)
+        elif update_on == "server":
+            self._updates = ServerUpdates(self._collectives, optimizer, self._sender, compression)
+        else:
+            compression = compression or kv._compression
+            self._updates = WorkerUpdates(self._collectives, optimizer, self._sender, compression)
         self._slots = Slots(model, optimizer, kv, prefix)
         self._strays = misuse.StrayParameters(model, self._slots)
         self._synchronized: tuple[GradientWeight, Averaged] | None = None
@@ -112,7 +127,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
         )
         misuse.refuse_direct_steps(optimizer)
         if kv.num_workers > 1 and not self._state.is_new:
-            self._copy_from_rank_zero({slot.parameter for slot in slots if remote})
+            self._copy_from_rank_zero({slot.parameter for slot in slots if remote or local})
 
     @property
     def grad_norm(self) -> float | None:
@@ -140,8 +155,10 @@ class DistributedOptimizer(torch.optim.Optimizer):
         with misuse.stepping(self.optimizer):
             if isinstance(self._updates, ServerUpdates):
                 self._step_on_servers(self._updates, weight)
-            else:
+            elif isinstance(self._updates, LocalUpdates):
                 self._step_locally(self._updates, weight, closure, loss)
+            else:
+                self._step_on_workers(self._updates, weight, closure, loss)
         self._state.steps_since_join += 1
         self._state.has_stepped = True
         # Without this mark, the inner optimizer's scheduler would warn that it was stepped first.
@@ -154,6 +171,11 @@ class DistributedOptimizer(torch.optim.Optimizer):
         Call it between `backward` and `step`, with the `weight` that `step` would have had. It
         needs `update_on="worker"`.
         """
+        if isinstance(self._updates, LocalUpdates):
+            raise ValueError(
+                "with local_steps there is no mean gradient to synchronize(); "
+                "clip or change each worker's own"
+            )
         if isinstance(self._updates, ServerUpdates):
             raise ValueError(
                 'synchronize() needs update_on="worker", since the servers keep the mean; '
@@ -191,18 +213,19 @@ class DistributedOptimizer(torch.optim.Optimizer):
         """Waits until all workers are out of data, and gives them the same model and state.
 
         Call it after each epoch, so that workers may have different numbers of batches. All get the
-        buffers of the worker that took the most steps since the last `join`.
+        buffers of the worker that took the most steps since the last `join`. With `local_steps`,
+        each keeps its own optimizer state.
 
         Args:
             admits: Whether restarted workers may enter the job here.
         """
         slots = self._declared_slots()
-        if isinstance(self._updates, ServerUpdates):
+        if not isinstance(self._updates, WorkerUpdates):
             self._updates.before_join(slots)
         self.kv.join(admits=admits)
         if admits:
             self._state.sync_newcomers()
-        if isinstance(self._updates, ServerUpdates):
+        if not isinstance(self._updates, WorkerUpdates):
             self._updates.after_join(slots)
         steps, self._state.steps_since_join = self._state.steps_since_join, 0
         while self.kv.num_workers > 1 and not self._resync(slots, steps):
@@ -254,13 +277,13 @@ class DistributedOptimizer(torch.optim.Optimizer):
 
     def _resync(self, slots: list[Slot], steps: int) -> bool:
         """Copies the model of the worker that took most steps. False if that worker is lost."""
-        own = [slot.parameter for slot in slots if self.update_on == "worker"]
+        own = [slot.parameter for slot in slots if isinstance(self._updates, WorkerUpdates)]
         # This round also keeps asynchronous workers from pushing before the others have pulled.
         progress = [steps, sum(checksums(own))]
         workers = self._collectives.gather("steps", progress)
         leader, caches = max(workers, key=lambda rank: workers[rank][0]), cache_names(self.model)
         in_sync = all(theirs == progress for theirs in workers.values())
-        if isinstance(self._updates, ServerUpdates) or in_sync:
+        if not isinstance(self._updates, WorkerUpdates) or in_sync:
             return self._collectives.copy_from(leader, buffers_of(self.model), caches)
         if all(their_steps == steps for their_steps, _ in workers.values()):
             warnings.warn(
@@ -364,7 +387,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
         number = 0.0 if loss is None else torch.as_tensor(loss).item()
         return updates.average(self._declared_slots(), weighting, number, overflowed), tables
 
-    def _step_locally(
+    def _step_on_workers(
         self,
         updates: WorkerUpdates,
         weight: float | None,
@@ -408,10 +431,43 @@ class DistributedOptimizer(torch.optim.Optimizer):
                 self._clipper.clip(self._gradients(), tables)
             return torch.tensor(again.loss, dtype=torch.float64)
 
-        # Some optimizers copy every parameter that they have, which a table's placeholder refuses.
-        lenient = torch._C.DisableTorchFunctionSubclass if self._tables else contextlib.nullcontext
-        with updates.following(averaged.schedule), lenient():
-            self.optimizer.step(None if closure is None else mean_closure)
+        with updates.following(averaged.schedule):
+            self._step_inner(None if closure is None else mean_closure)
         updates.note_parameters()
         for table in self._stepped_tables():
             table.push()
+
+    def _step_locally(
+        self,
+        updates: LocalUpdates,
+        weight: float | None,
+        closure: Callable[[], Any] | None,
+        loss: Any,
+    ) -> None:
+        weight = self._unscaled_weight(weight).weight
+        if self._clipper and weight:
+            self._clipper.clip(self._gradients())
+        for table in self._stepped_tables():
+            table.withhold(weight)
+            table.push()
+        first_loss = [loss]
+
+        def clipped_closure() -> Any:
+            assert closure is not None
+            if first_loss:
+                return first_loss.pop()
+            again = closure()
+            if self._clipper:
+                self._clipper.clip(self._gradients())
+            return again
+
+        updates.before_step(self._declared_slots(), weight)
+        if weight:
+            self._step_inner(None if closure is None else clipped_closure)
+        updates.after_step()
+
+    def _step_inner(self, closure: Callable[[], Any] | None) -> None:
+        # Some optimizers copy every parameter that they have, which a table's placeholder refuses.
+        lenient = torch._C.DisableTorchFunctionSubclass if self._tables else contextlib.nullcontext
+        with lenient():
+            self.optimizer.step(closure)

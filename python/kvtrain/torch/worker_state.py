@@ -9,6 +9,7 @@ from kvtrain.checkpoints import Saved, Tensors, current_name
 from kvtrain.torch import packing
 from kvtrain.torch.collectives import Collectives
 from kvtrain.torch.export import as_entry, from_entry, is_exportable
+from kvtrain.torch.local_updates import LocalUpdates
 from kvtrain.torch.server_updates import ServerUpdates
 from kvtrain.torch.slots import Slots, cache_names, local_tensors
 from kvtrain.torch.table_steps import TableStep
@@ -25,7 +26,7 @@ class WorkerState:
         model: torch.nn.Module,
         prefix: str,
         slots: Slots,
-        updates: ServerUpdates | WorkerUpdates,
+        updates: ServerUpdates | WorkerUpdates | LocalUpdates,
         tables: Sequence[TableStep],
         collectives: Collectives,
     ) -> None:
@@ -84,10 +85,22 @@ class WorkerState:
         others = {current_name(name): tensor for name, tensor in others.items()}
         progress = progress | {"stepped": list(map(current_name, progress.get("stepped", [])))}
         values = {name: from_entry(tensors[name]) for name in self._tensors() if name in tensors}
+        slots = self._slots.listed()
+        on_servers = isinstance(self._updates, ServerUpdates)
+        kept = [slot for slot in slots if slot.key in tensors]
+        # A load that is not strict would otherwise pass over every parameter in silence.
+        was_on_servers = rest is not None and not progress.keys() & {"rounds", "fragments"}
+        if was_on_servers and slots and not on_servers:
+            raise ValueError(
+                "the checkpoint has the parameters on its servers, and this optimizer keeps them "
+                "on the workers; use `kvtrain checkpoint export`, and load the model's state_dict"
+            )
         if not optimizer_state:
             progress = {}
             self._updates.forget_state()
         self._restore(values | others, progress, strict)
+        for slot in kept if on_servers else []:
+            slot.parameter.detach().copy_(from_entry(tensors[slot.key]))
 
     def _tensors(self) -> dict[str, torch.Tensor]:
         """The parameters and buffers that the servers do not hold."""
@@ -119,6 +132,8 @@ class WorkerState:
                 )
         for name in own.keys() & tensors.keys():
             own[name].copy_(tensors[name])
+        if isinstance(self._updates, LocalUpdates) and tensors:
+            self._updates.take_loaded(progress)
 
         self.steps_since_join = progress.get("steps_since_join", 0)
         for table in self._tables:

@@ -1,8 +1,6 @@
 """Steps that every worker takes alike, on gradients that the servers have averaged."""
 
 import contextlib
-import copy
-import inspect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,11 +12,11 @@ from kvtrain.compression import Compression
 from kvtrain.torch.collectives import Collectives
 from kvtrain.torch.contribution import Exchange
 from kvtrain.torch.mean_keys import check_synchronous, declare_mean, mean_of_rows
+from kvtrain.torch.optimizer_state import SCHEDULED, OptimizerState
 from kvtrain.torch.parameter_watch import ParameterWatch, differing_changes, digest_of
 from kvtrain.torch.sender import GradientWeight, Sender
 from kvtrain.torch.server_settings import Group
 from kvtrain.torch.slots import Slot
-from kvtrain.torch.table_entries import tables_left_out
 
 
 @dataclass(frozen=True)
@@ -47,12 +45,7 @@ class WorkerUpdates:
         self._compression = compression
         self._watches: dict[Slot, ParameterWatch] = {}
         self._rounds = 0
-        # Adagrad makes its state before the first step, and not again.
-        self._first_state = (
-            copy.deepcopy(self._optimizer_state()[0])
-            if isinstance(optimizer, torch.optim.Adagrad)
-            else {}
-        )
+        self._state = OptimizerState(optimizer)
 
     def declare(self, slots: Sequence[Slot]) -> None:
         kv = self._collectives.kv
@@ -117,7 +110,7 @@ class WorkerUpdates:
     def following(self, schedule: Sequence[float]) -> Iterator[None]:
         """Uses the leading worker's schedule, since the others' schedulers may be behind."""
         groups = self._optimizer.param_groups
-        own = [{name: group[name] for name in _SCHEDULED if name in group} for group in groups]
+        own = [{name: group[name] for name in SCHEDULED if name in group} for group in groups]
         numbers = iter(schedule)
         for group in groups:
             leaders = [next(numbers) for _ in _scheduled(group)]
@@ -131,29 +124,22 @@ class WorkerUpdates:
 
     def copy_state_from(self, source: int) -> bool:
         """Copies the optimizer's state from worker `source`. False if that worker is lost."""
-        state = self._collectives.broadcast(self._optimizer_state(), source)
+        state = self._collectives.broadcast(self._state.read(), source)
         if state is not None and self._collectives.kv.rank != source:
-            self._take_state(*state)
+            self._state.write(*state)
         return state is not None
 
     def progress(self) -> dict[str, Any]:
-        return {"rounds": self._rounds, "optimizer": self._optimizer_state()}
+        return {"rounds": self._rounds, "optimizer": self._state.read()}
 
     def forget_state(self) -> None:
-        self._take_state(copy.deepcopy(self._first_state), [{}] * len(self._optimizer.param_groups))
+        self._state.forget()
 
     def restore(self, slots: Sequence[Slot], progress: dict[str, Any]) -> None:
         if "optimizer" in progress:
-            self._rounds = progress["rounds"]
-            state, numbers = progress["optimizer"]
-            self._take_state(state, [self._without_settings(group) for group in numbers])
+            self._rounds = progress.get("rounds", 0)
+            self._state.restore(*progress["optimizer"])
         self.note_parameters()
-
-    def _without_settings(self, numbers: Group) -> Group:
-        """Leaves out the constructor's arguments, which the script chooses and no load changes."""
-        kinds = [kind for kind in type(self._optimizer).__mro__ if kind is not object]
-        settings = {name for kind in kinds for name in inspect.signature(kind).parameters}
-        return {name: value for name, value in numbers.items() if name not in settings}
 
     def _are_in_sync(self, slots: Sequence[Slot]) -> bool:
         """Whether all workers' parameters agree, as after one has restored those it changed."""
@@ -172,27 +158,6 @@ class WorkerUpdates:
                 # Through .data, so that the watch takes it for no change.
                 torch.embedding_renorm_(slot.parameter.data, ids, *slot.max_norm)
         return [slot for slot in slots if slot.active and self._watches[slot].is_changed()]
-
-    def _optimizer_state(self) -> tuple[dict[int, Any], list[Group]]:
-        """The optimizer's state, with any in its groups, but not the scheduled settings."""
-        with tables_left_out():
-            own = self._optimizer.state_dict()
-        numbers = [
-            {
-                name: value
-                for name, value in group.items()
-                if name not in (*_SCHEDULED, *_SCHEDULERS_OWN)
-                and isinstance(value, int | float | torch.Tensor)
-            }
-            for group in own["param_groups"]
-        ]
-        return own["state"], numbers
-
-    @tables_left_out()
-    def _take_state(self, state: dict[int, Any], numbers: list[Group]) -> None:
-        own = self._optimizer.state_dict()["param_groups"]
-        groups = [group | theirs for group, theirs in zip(own, numbers, strict=True)]
-        self._optimizer.load_state_dict({"state": state, "param_groups": groups})
 
     def _schedule(self) -> list[float]:
         return [number for group in self._optimizer.param_groups for number in _scheduled(group)]
@@ -213,17 +178,13 @@ class WorkerUpdates:
 # The numbers that each worker tells the others in a step, before its schedule.
 _FIGURES = 5
 
-# What torch's schedulers change.
-_SCHEDULED = ("lr", "momentum", "betas")
-_SCHEDULERS_OWN = ("initial_lr", "max_lr", "min_lr", "base_momentum", "max_momentum")
-
 
 def _key(slot: Slot) -> str:
     return slot.key + ".grad"
 
 
 def _scheduled(group: Group) -> list[float]:
-    settings: list[Any] = [group[name] for name in _SCHEDULED if group.get(name) is not None]
+    settings: list[Any] = [group[name] for name in SCHEDULED if group.get(name) is not None]
     return [
         float(number)
         for each in settings
@@ -232,7 +193,7 @@ def _scheduled(group: Group) -> list[float]:
 
 
 def _reschedule(group: Group, numbers: Iterator[float]) -> None:
-    for name in _SCHEDULED:
+    for name in SCHEDULED:
         if isinstance(group.get(name), tuple | list):
             group[name] = tuple(next(numbers) for _ in group[name])
         elif group.get(name) is not None:

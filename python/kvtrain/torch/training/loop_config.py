@@ -45,6 +45,7 @@ def optimizer_settings(optimizer: DistributedOptimizer) -> dict[str, str]:
         "the store": optimizer.kv.type,
         "compression": optimizer.compression,
         "update_on": optimizer.update_on,
+        "local_steps": str(optimizer.local_steps),
         **{
             f"{name} of group {index}": str(value)
             for index, group in enumerate(optimizer.param_groups)
@@ -95,6 +96,8 @@ def loop_config(
         "nonfinite_tensors": _nonfinite_constants(optimizer.model),
         "export_dtype": export_dtype,
         "checkpoint_every": checkpoint_every,
+        # A sync waits for the network and for every worker, which local steps are there to avoid.
+        "sync_milliseconds": 5000 if optimizer.local_steps else 250,
         "rejoining": optimizer.kv._awaits_admission,
     }
     return json.dumps(config)
@@ -117,6 +120,7 @@ def _summary_settings(
         "schedule": schedule.name,
         "store": optimizer.kv.type,
         "compression": optimizer.compression,
+        **({"local_steps": optimizer.local_steps} if optimizer.local_steps else {}),
         "workers": optimizer.kv.num_workers,
         "device": str(next(optimizer.model.parameters()).device),
         "threads": torch.get_num_threads(),

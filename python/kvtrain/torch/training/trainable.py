@@ -7,6 +7,7 @@ from pathlib import Path
 from kvtrain import _core
 from kvtrain.errors import JobError
 from kvtrain.torch.export import Exported, export
+from kvtrain.torch.local_updates import LocalUpdates
 from kvtrain.torch.optimizer import DistributedOptimizer
 from kvtrain.torch.training.forward import Forward
 from kvtrain.torch.training.loader import Batch
@@ -157,7 +158,7 @@ class TorchTrainable:
 
     def _recover_alone(self, progress: _core.RunProgress, checkpoints: Path) -> None:
         """For a restarted worker, when the servers have outlived all the others."""
-        if self._optimizer.update_on == "worker":
+        if self._optimizer.update_on == "worker" and not self._optimizer.local_steps:
             cause = (
                 'with update_on="worker" the model lives on the workers, and all were lost; '
                 "go on from the last checkpoint with resume=True"
@@ -166,6 +167,9 @@ class TorchTrainable:
             raise JobError(cause)
         if progress.steps > 0 and (extra := self._kv.resume(checkpoints)) is not None:
             SavedRun(extra).restore(self._kv.rank, self._schedule)
+            if isinstance(updates := self._optimizer._updates, LocalUpdates):
+                # The servers' model is newer than the checkpoint's.
+                updates.restore(self._optimizer._slots.listed(), {})
         self._advance_schedule(progress)
 
     def _advance_schedule(self, progress: _core.RunProgress) -> None:
