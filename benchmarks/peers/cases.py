@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import jobs
-from hosts import Host
+from hosts import HUNDRED_MEGABIT, UNSHAPED, Host, shaped
 from jobs import ONE_HOST, Result
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
@@ -214,6 +214,35 @@ def race_case(slow: Sequence[Host]) -> Case:
             Contender("DDP", {"": run("plain")}, 3),
             Contender("DDP, fp16", {"": run("fp16")}, 1),
             Contender("DDP, PowerSGD of rank 4", {"": run("powersgd", rank=4)}, 1),
+        ],
+        tolerance=0.05,
+    )
+
+
+def gpt_race_case(slow: Sequence[Host]) -> Case:
+    job = {"loss": 2.3, "lr": 3e-3}
+
+    def run(through: str, link: str = HUNDRED_MEGABIT, **options: object) -> Run:
+        start = jobs.on_kvtrain if through == "kvtrain" else jobs.on_gloo
+
+        def on_link(seed: int) -> Result:
+            with shaped(slow, link):
+                settings = {"through": through, "options": options, "seed": seed}
+                return start(slow, "gpt_race.py", job | settings)
+
+        return on_link
+
+    ranks = {f"rank {rank}": run("powersgd", rank=rank) for rank in (4, 8)}
+    unshaped = run("kvtrain", UNSHAPED, local_steps=8)
+    return Case(
+        "gpt",
+        f"a GPT of 430,000 parameters on 100 Mbit links, down to a loss of {job['loss']}",
+        "s",
+        [
+            Contender("kvtrain", {"": run("kvtrain", local_steps=8)}),
+            Contender("kvtrain on unshaped links", {"": unshaped}, 1 / 1.15),
+            Contender("DDP, PowerSGD", ranks, 1.5),
+            Contender("DDP", {"": run("ddp")}, 10),
         ],
         tolerance=0.05,
     )

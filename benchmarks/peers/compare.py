@@ -66,7 +66,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         every = cases.dense_cases(slow)
         every += [cases.model_steps_case(), cases.table_case(), cases.many_tables_case()]
-        every += [*cases.training_cases(Path(folder)), cases.race_case(slow)]
+        every += [
+            *cases.training_cases(Path(folder)),
+            cases.race_case(slow),
+            cases.gpt_race_case(slow),
+        ]
         every += serving.serving_cases(Path(folder))
         known = [*(case.name for case in every), "growth"]
         if not set(options.names) <= set(known):

@@ -1,13 +1,16 @@
 """Where processes run: on this host, or on hosts that are network namespaces with slow links."""
 
+import contextlib
 import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-_SHAPE = "root tbf rate 1gbit burst 256k latency 20ms"
+GIGABIT = "tbf rate 1gbit burst 256k latency 20ms"
+HUNDRED_MEGABIT = "tbf rate 100mbit burst 32k latency 50ms"
+UNSHAPED = "pfifo limit 1000"
 _PATIENCE_SECONDS = 900
 
 
@@ -48,10 +51,26 @@ def make_slow_hosts(count: int) -> list[Host]:
         _run(f"ip -n {name} address add {address}/24 dev eth0")
         _run(f"ip -n {name} link set eth0 up")
         _run(f"ip -n {name} link set lo up")
-        _run(f"tc qdisc add dev {name} {_SHAPE}")
-        _run(f"tc -n {name} qdisc add dev eth0 {_SHAPE}")
         hosts.append(Host(address, "eth0", ("ip", "netns", "exec", name)))
+    _shape(hosts, GIGABIT)
     return hosts
+
+
+def _shape(hosts: Sequence[Host], queue: str) -> None:
+    for host in hosts:
+        name = host.prefix[-1]
+        _run(f"tc qdisc replace dev {name} root {queue}")
+        _run(f"tc -n {name} qdisc replace dev eth0 root {queue}")
+
+
+@contextlib.contextmanager
+def shaped(hosts: Sequence[Host], queue: str) -> Iterator[None]:
+    """Gives the links of slow hosts another queueing discipline for a while."""
+    _shape(hosts, queue)
+    try:
+        yield
+    finally:
+        _shape(hosts, GIGABIT)
 
 
 def run_job(roles: Sequence[Role]) -> str:

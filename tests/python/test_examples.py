@@ -53,3 +53,11 @@ def test_word_embeddings_find_the_words_of_a_generated_topic(tmp_path):
 def test_recommender_learns_each_users_genre():
     # Never predicting a click would give 0.75.
     assert float(launch(EXAMPLES / "recommender.py").stdout.split()[-1]) > 0.95
+
+
+def test_gpt_learns_english_and_sends_few_bytes():
+    output = launch(EXAMPLES / "gpt.py", "--steps=200", "--local-steps=20").stdout
+    loss, sent, whole = re.search(r"loss (\S+); sent (\S+) bytes instead of (\S+)", output).groups()
+    # The frequencies of single letters would give about 3.3.
+    assert float(loss) < 2.6
+    assert 200 * int(sent.replace(",", "")) < int(whole.replace(",", ""))
