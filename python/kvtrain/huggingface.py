@@ -46,6 +46,11 @@ class Trainer(transformers.Trainer):
         super().__init__(*args, **kwargs)
         if self.is_fsdp_enabled or self.is_deepspeed_enabled:
             raise ValueError("kvtrain takes the place of FSDP and DeepSpeed; leave them out")
+        if self.args.enable_jit_checkpoint:
+            raise ValueError(
+                "with enable_jit_checkpoint each worker would save at a step of its own, and "
+                "kvtrain needs all at one; use save_steps"
+            )
         self.kv = self._choose_store()
 
     def create_accelerator_and_postprocess(self) -> None:
@@ -59,7 +64,7 @@ class Trainer(transformers.Trainer):
             return super().train(*args, **kwargs)
         finally:
             # With this mark, another Trainer would take the model for one that is under DDP.
-            vars(self.model).pop("_is_accelerate_prepared", None)
+            self.model.__dict__.pop("_is_accelerate_prepared", None)
 
     def evaluation_loop(self, *args: Any, **kwargs: Any) -> Any:
         self._settle()
@@ -166,12 +171,17 @@ class _Accelerator(accelerate.Accelerator):
     _wrapper: FrameworkOptimizer | None = None
 
     def prepare_model(
-        self, model: torch.nn.Module, device_placement: bool | None = None, **_: Any
+        self,
+        model: torch.nn.Module,
+        device_placement: bool | None = None,
+        evaluation_mode: bool = False,
     ) -> Any:
         # For evaluation, a model gets its autocast and is compiled, but is not put under DDP.
         return super().prepare_model(model, device_placement, evaluation_mode=True)
 
-    def prepare_optimizer(self, optimizer: torch.optim.Optimizer, **_: Any) -> Any:
+    def prepare_optimizer(
+        self, optimizer: torch.optim.Optimizer, device_placement: bool | None = None
+    ) -> Any:
         if not isinstance(optimizer, accelerate.optimizer.AcceleratedOptimizer):
             optimizer = self._wrapper = self.wrap(optimizer)
         # Placing the state on the device would copy all of the servers' there and back.

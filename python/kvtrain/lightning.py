@@ -16,13 +16,14 @@ from lightning.pytorch.strategies import DDPStrategy
 from kvtrain.errors import CheckpointError
 from kvtrain.store import KVStore
 from kvtrain.torch.collectives import Collectives
+from kvtrain.torch.frameworks.lightning_callbacks import RequeueBetweenBatches, Settling
 from kvtrain.torch.frameworks.optimizer import OPTION_NAMES, FrameworkOptimizer
 from kvtrain.torch.frameworks.server_checkpoint import (
     ServerCheckpoint,
     has_large_table,
     leaving_out_tables,
 )
-from kvtrain.torch.frameworks.stores import check_same_workers, store_for
+from kvtrain.torch.frameworks.stores import check_same_workers, store_for, table_modules
 
 __all__ = ["KVTrainStrategy"]
 
@@ -88,8 +89,8 @@ class KVTrainStrategy(DDPStrategy):
             self._wrapper_of(optimizer)
         # A strategy has no say in clipping, and its own hooks come after those of callbacks.
         self.precision_plugin.clip_gradients = self._clip_gradients
-        if not any(isinstance(each, _Settling) for each in trainer.callbacks):
-            trainer.callbacks.insert(0, _Settling())
+        if not any(isinstance(each, Settling) for each in trainer.callbacks):
+            trainer.callbacks[:0] = [Settling(), RequeueBetweenBatches()]
 
     @contextlib.contextmanager
     def block_backward_sync(self) -> Iterator[None]:
@@ -133,8 +134,9 @@ class KVTrainStrategy(DDPStrategy):
         return super().optimizer_step(stepped, completing_closure, *args, **kwargs)
 
     def lightning_module_state_dict(self) -> Any:
-        self._settle()
-        self._lacks_tables = has_large_table(self.lightning_module)
+        if has_peers := self._saves_with_peers():
+            self._settle()
+        self._lacks_tables = has_peers and has_large_table(self.lightning_module)
         # Only rank 0's checkpoint is written.
         with leaving_out_tables(self._lacks_tables or not self.is_global_zero):
             return super().lightning_module_state_dict()
@@ -146,17 +148,9 @@ class KVTrainStrategy(DDPStrategy):
     def save_checkpoint(
         self, checkpoint: dict[str, Any], filepath: str | os.PathLike[str], **kwargs: Any
     ) -> None:
-        # A file that is about to be replaced keeps its folder until the new one is written.
-        self.barrier()
-        own = f"{filepath}.{_KEY}", secrets.token_hex(8)
-        parent, name = Collectives(self.kv).gather("folder", own)[0]
-        server_checkpoint = self._server_checkpoint(f"{parent}/{name}")
-        resumes = "optimizer_states" in checkpoint and server_checkpoint.is_needed
-        is_saved = (self._lacks_tables or resumes) and server_checkpoint.save(self._lacks_tables)
-        if is_saved:
-            checkpoint[_KEY] = {"folder": name, "holds_only_copy": self._lacks_tables}
-        super().save_checkpoint(checkpoint, filepath, **kwargs)
-        self._remove_folders(filepath, kept=name if is_saved else None)
+        entry = self._save_store(checkpoint, filepath) if self._saves_with_peers() else None
+        super().save_checkpoint(checkpoint | ({_KEY: entry} if entry else {}), filepath, **kwargs)
+        self._remove_folders(filepath, kept=entry["folder"] if entry else None)
 
     def remove_checkpoint(self, filepath: str | os.PathLike[str]) -> None:
         super().remove_checkpoint(filepath)
@@ -182,8 +176,7 @@ class KVTrainStrategy(DDPStrategy):
 
     def load_optimizer_state_dict(self, checkpoint: Mapping[str, Any]) -> None:
         super().load_optimizer_state_dict(checkpoint)
-        if _KEY in checkpoint:
-            self._saved_with(checkpoint).load()
+        self._saved_with(checkpoint).load()
 
     def _wrapper_of(self, optimizer: torch.optim.Optimizer) -> FrameworkOptimizer | None:
         """None for the stand-in of a module that has no optimizer."""
@@ -223,11 +216,31 @@ class KVTrainStrategy(DDPStrategy):
         for wrapper in self._wrappers.values():
             wrapper.settle()
 
+    def _saves_with_peers(self) -> bool:
+        """After an exception, a worker saves what it has, since the others may never call."""
+        uses_store = self._wrappers or table_modules(self.lightning_module)
+        return bool(uses_store) and not self.lightning_module.trainer.interrupted
+
+    def _save_store(
+        self, checkpoint: Mapping[str, Any], filepath: str | os.PathLike[str]
+    ) -> dict[str, Any] | None:
+        """Returns the checkpoint's entry for the folder, if there is one."""
+        # A wait in the store would time out while rank 0 reads a large state.
+        self.barrier()
+        # The name is new, since a file that is about to be replaced still needs its own folder.
+        own = f"{filepath}.{_KEY}", secrets.token_hex(8)
+        parent, name = Collectives(self.kv).gather("folder", own)[0]
+        folder = self._server_checkpoint(f"{parent}/{name}")
+        resumes = "optimizer_states" in checkpoint and folder.is_needed
+        is_saved = (self._lacks_tables or resumes) and folder.save(self._lacks_tables)
+        return {"folder": name, "holds_only_copy": self._lacks_tables} if is_saved else None
+
     def _server_checkpoint(self, folder: str) -> ServerCheckpoint:
         return ServerCheckpoint(self.kv, self.lightning_module, [*self._wrappers.values()], folder)
 
     def _saved_with(self, checkpoint: Mapping[str, Any]) -> ServerCheckpoint:
-        return self._server_checkpoint(f"{self._loading_path}.{_KEY}/{checkpoint[_KEY]['folder']}")
+        name = checkpoint.get(_KEY, {}).get("folder", "")
+        return self._server_checkpoint(f"{self._loading_path}.{_KEY}/{name}")
 
     def _remove_folders(self, filepath: str | os.PathLike[str], kept: str | None) -> None:
         parent, files = f"{filepath}.{_KEY}", get_filesystem(filepath)
@@ -236,13 +249,3 @@ class KVTrainStrategy(DDPStrategy):
         for path in files.ls(parent, detail=False) if kept else [parent]:
             if os.path.basename(path) != kept:
                 files.rm(path, recursive=True)
-
-
-class _Settling(pl.Callback):
-    """Gives all workers the same model, before another callback swaps, averages or saves it."""
-
-    def on_validation_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
-        trainer.strategy._settle()
-
-    def on_train_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
-        trainer.strategy._settle()

@@ -1,10 +1,13 @@
 """The two workers of test_lightning.py."""
 
+import contextlib
 import logging
 import os
 import shutil
+import signal
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import lightning as L
 import pytest
@@ -12,6 +15,7 @@ import torch
 from framework_runs import run_cases
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins import MixedPrecision
+from lightning.pytorch.plugins.environments import SLURMEnvironment
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 from torch import nn
 
@@ -222,6 +226,43 @@ def tables():
     return results
 
 
+def requeued():
+    """Slurm's signal reaches one worker in the middle of a step, and the handler saves on both."""
+
+    class Signalled(Model):
+        def on_after_backward(self):
+            if (self.global_rank, len(self.figures["loss"])) == (1, 3):
+                signal.raise_signal(signal.SIGUSR1)
+
+    rank = os.environ["RANK"]
+    slurm = {"PROCID": rank, "LOCALID": rank, "NTASKS": "2", "NTASKS_PER_NODE": "2"}
+    slurm |= {"NODEID": "0", "JOB_ID": "7"}
+    with (
+        mock.patch.dict(os.environ, {f"SLURM_{name}": each for name, each in slurm.items()}),
+        mock.patch("lightning.pytorch.trainer.connectors.signal_connector.call") as scontrol,
+    ):
+        strategy = KVTrainStrategy(compression="2bit-auto", cluster_environment=SLURMEnvironment())
+        history(trainer_of(strategy, max_steps=3, default_root_dir="requeued"), Signalled())
+    return {"calls": scontrol.call_count, "files": sorted(os.listdir("requeued"))}
+
+
+def saved_after_an_exception():
+    """The store has failed by then."""
+
+    class Failing(Model):
+        def on_train_batch_end(self, *_):
+            if self.global_step == 2:
+                self.trainer.strategy.barrier()
+                with contextlib.suppress(kvtrain.Error):
+                    self.trainer.strategy.kv.abort("a planned failure")
+                raise ZeroDivisionError
+
+    strategy = KVTrainStrategy(compression="2bit-auto")
+    with pytest.raises(ZeroDivisionError):
+        history(trainer_of(strategy, "failed", {"save_on_exception": True}), Failing())
+    return [sorted(os.listdir("failed")), len(torch.load("failed/step=2.ckpt")["optimizer_states"])]
+
+
 def refusals():
     class Wrapping(Model):
         def configure_optimizers(self):
@@ -246,4 +287,9 @@ def refusals():
 if __name__ == "__main__":
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
     warnings.simplefilter("ignore")
-    run_cases([parity, variants, loss_scaling, compressed, local_steps, tables, refusals])
+    run_cases(
+        [
+            *(parity, variants, loss_scaling, compressed, local_steps, tables),
+            *(requeued, saved_after_an_exception, refusals),
+        ]
+    )

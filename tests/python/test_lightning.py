@@ -79,6 +79,16 @@ def test_a_table_trains_resumes_and_is_restored_as_a_dense_embedding(results, na
     assert run["best"] == pytest.approx(ddp["best"], abs=1e-5)
 
 
+def test_slurms_requeueing_saves_on_all_workers_between_batches(results):
+    first, second = results("requeued")
+    assert (first["calls"], second["calls"]) == (1, 0)
+    assert first["files"] == ["hpc_ckpt_1.ckpt", "hpc_ckpt_1.ckpt.kvtrain"]
+
+
+def test_a_checkpoint_after_an_exception_needs_no_store(results):
+    assert results("saved_after_an_exception")[0] == [["step=2.ckpt"], 1]
+
+
 def test_wrong_uses_are_errors_that_name_the_remedy(results):
     assert results("refusals") == [True, True]
 

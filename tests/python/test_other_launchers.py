@@ -105,59 +105,61 @@ def test_torchrun_gives_the_bits_of_kvtrain_launch_in_each_of_several_jobs(launc
     assert not any(is_running(pid) for each in values("pids") for pid in each)
 
 
-def test_after_torchruns_restarts_a_loop_and_a_trainer_go_on_from_their_checkpoints(tmp_path):
+def test_after_torchruns_restart_a_loop_and_a_trainer_go_on_from_their_checkpoints(tmp_path):
     worker = written(
         tmp_path,
         """
-        import hashlib, os, signal, sys, numpy, psutil, torch, kvtrain, kvtrain.torch as kvt
+        import hashlib, os, numpy, psutil, torch, kvtrain, kvtrain.torch as kvt
 
-        def say(text):
-            os.write(1, f"{text}\\n".encode())
+        def train(kv, folder, job_dir, fails):
+            w = kv.broadcast("w", numpy.ones(3, "f4"))
+            kv.set_optimizer(kvtrain.optim.Adam(lr=0.1), keys="w")
+            first = (kv.resume(folder) or {"step": 0})["step"]
+            for step in range(first, 5 if fails else 10):
+                kv.pushpull("w", kv.pull("w") + kv.rank + step, out=w)
+                kv.save(folder, {"step": step + 1})
 
-        attempt = int(os.environ.get("TORCHELASTIC_RESTART_COUNT", -1))
-        kv = kvtrain.create(timeout=60)
-        for role in psutil.Process().children():
-            say(f"role {role.pid}")
-        w = kv.broadcast("w", numpy.ones(3, "f4"))
-        kv.set_optimizer(kvtrain.optim.Adam(lr=0.1), keys="w")
-        first = (kv.resume("loop") or {"step": 0})["step"]
-        say(f"attempt {attempt} begins at {first}")
-        for step in range(first, 10):
-            if (attempt, kv.rank, step) == (0, 0, 5):
-                os.kill(os.getpid(), signal.SIGKILL)
-            kv.pushpull("w", kv.pull("w") + kv.rank + step, out=w)
-            kv.save("loop", {"step": step + 1})
+            def loss(output, target):
+                steps.append(None)
+                if fails and (kv.rank, len(steps)) == (1, 15):
+                    raise RuntimeError("a planned failure")
+                return (output - target).square().mean()
 
-        def loss(output, target):
-            steps.append(None)
-            if (attempt, kv.rank, len(steps)) == (1, 1, 15):
-                raise RuntimeError("a planned failure")
-            return (output - target).square().mean()
+            torch.manual_seed(0)
+            model, steps = torch.nn.Linear(4, 1), []
+            data = torch.utils.data.TensorDataset(torch.randn(160, 4), torch.randn(160, 1))
+            optimizer = torch.optim.Adam(model.parameters())
+            trainer = kvt.Trainer(model, optimizer, loss, kv, job_dir, checkpoint_every=4)
+            trainer.fit(data, epochs=1, batch_size=4)
+            bits = w.tobytes() + (trainer.job_dir / "model.safetensors").read_bytes()
+            result = f"result {first} {len(steps)} {hashlib.sha256(bits).hexdigest()}\\n"
+            os.write(1, result.encode())
 
-        torch.manual_seed(0)
-        model, steps = torch.nn.Linear(4, 1), []
-        data = torch.utils.data.TensorDataset(torch.randn(160, 4), torch.randn(160, 1))
-        optimizer = torch.optim.Adam(model.parameters())
-        trainer = kvt.Trainer(model, optimizer, loss, kv, checkpoint_every=4)
-        trainer.fit(data, epochs=1, batch_size=4)
-        bits = kv.pull("w").tobytes() + (trainer.job_dir / "model.safetensors").read_bytes()
-        say(f"result after {len(steps)} steps {hashlib.sha256(bits).hexdigest()}")
+        with kvtrain.create() as kv:
+            for role in psutil.Process().children():
+                os.write(1, f"role {role.pid}\\n".encode())
+            train(kv, "loop", None, fails=os.environ["TORCHELASTIC_RESTART_COUNT"] == "0")
+        with kvtrain.create() as kv:
+            train(kv, "unbroken-loop", "unbroken", fails=False)
         """,
     )
-    for folder in ("unbroken", "restarted"):
-        (tmp_path / folder).mkdir()
-    unbroken = launch(worker, cwd=tmp_path / "unbroken").stdout
-    result = torchrun(worker, flags=["--max-restarts=2"], cwd=tmp_path / "restarted")
+    result = torchrun(worker, flags=["--max-restarts=1"], cwd=tmp_path)
 
     assert "a planned failure" in result.stderr
-    begins = {*re.findall(r"attempt (\d) begins at (\d+)", result.stdout)}
-    assert begins == {("0", "0"), ("1", "5"), ("2", "10")}
-    assert hashes(result.stdout) == hashes(unbroken) != []
-    assert set(re.findall(r"after (\d+) steps", unbroken)) == {"20"}
-    assert set(re.findall(r"after (\d+) steps", result.stdout)) <= {"8", "12"}
-    assert len(list((tmp_path / "restarted/runs").iterdir())) == 1
+    assert hashes(result.stdout) == hashes(result.stdout)[:1] * 4 != []
+    # Where the loop began, and the Trainer's steps. Its last save may not have been committed.
+    resumed = set(re.findall(r"result (\d+) (\d+)", result.stdout)) - {("0", "20")}
+    assert resumed in ({("5", "8")}, {("5", "12")})
+    assert len(list((tmp_path / "runs").iterdir())) == 1
     await_end(roles := [int(pid) for pid in re.findall(r"role (\d+)", result.stdout)])
-    assert len(roles) == 6
+    assert len(roles) == 4
+
+
+def test_accelerate_launch_gives_the_same_bits(launched_hash):
+    command = [sys.executable, "-m", "accelerate.commands.launch", "--num_processes=2"]
+    # It starts torchrun for --multi_gpu, whether or not there are any.
+    flags = ["--multi_gpu", "--main_process_ip=127.0.0.1", f"--main_process_port={free_port()}"]
+    assert hashes(run(*command, *flags, WORKER, env=ENVIRONMENT).stdout) == [launched_hash] * 2
 
 
 def test_a_trainer_resumes_only_a_run_that_began_before_the_restart(monkeypatch):

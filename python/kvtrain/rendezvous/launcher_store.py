@@ -69,7 +69,7 @@ class LauncherStore:
 
 
 def _connect(launcher: Launcher, timeout: float) -> Any:
-    from torch.distributed import DistError, TCPStore
+    from torch.distributed import DistError, TCPStore  # type: ignore[attr-defined]
 
     assert launcher.first_host
     assert launcher.port
