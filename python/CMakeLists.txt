@@ -21,8 +21,16 @@ nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS
 target_compile_definitions(_core PRIVATE KVTRAIN_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_core PRIVATE kvtrain::embedded kvtrain::gpu kvtrain::ops kvtrain::loop
                                     PkgConfig::sodium)
-# Other extensions bring their own Protocol Buffers and Abseil, whose names must not meet ours.
-target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
-set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LIBDIR}")
 
-install(TARGETS _core LIBRARY DESTINATION .)
+nanobind_add_module(_predict STABLE_ABI NB_SUPPRESS_WARNINGS
+  native/interpreter.cc
+  native/predict/module.cc
+  ${PROJECT_SOURCE_DIR}/worker/predict/predictor.cc)
+target_link_libraries(_predict PRIVATE kvtrain::worker)
+
+foreach(module _core _predict)
+  # Other extensions bring their own Protocol Buffers and Abseil, whose names must not meet ours.
+  target_link_options(${module} PRIVATE LINKER:--exclude-libs,ALL)
+  set_target_properties(${module} PROPERTIES INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LIBDIR}")
+  install(TARGETS ${module} LIBRARY DESTINATION .)
+endforeach()

@@ -37,7 +37,7 @@ batched() { sed -n "s|^#include \"$(pwd -P)/\(.*\)\"|\1|p" "${batches[@]}"; }
   printf '%s\0' "${batches[@]}"
   files '*.cc' ':!python' ':!tests/cuda' | grep -zvxFf <(batched)
 } | tidy build/tidy
-printf '%s\0' "$(pwd -P)"/build/python/python/CMakeFiles/_core.dir/Unity/*.cxx | tidy build/python
+printf '%s\0' "$(pwd -P)"/build/python/python/CMakeFiles/_*.dir/Unity/*.cxx | tidy build/python
 # The stand-in needs CUDA's headers, so only a build that has found them can name its commands.
 if grep -q /tests/cuda/ build/release/compile_commands.json; then
   files 'tests/cuda/*.cc' | tidy build/release

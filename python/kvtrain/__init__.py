@@ -16,6 +16,7 @@ from kvtrain.errors import (
     StalledError,
 )
 from kvtrain.future import Future
+from kvtrain.predictor import Predictor
 from kvtrain.start import create
 from kvtrain.stats import Stats
 from kvtrain.store import KVStore
@@ -29,6 +30,7 @@ __all__ = [
     "Future",
     "JobError",
     "KVStore",
+    "Predictor",
     "RowSparse",
     "SaveAbortedError",
     "ServerMemoryError",

@@ -27,12 +27,12 @@ cp --parents benchmarks/{*.py,peers/programs/gloo_exit.py} tests/python/*.py "$b
 cp tests/support/s3_server.py "$bundle/tests/python"
 
 # The C and C++ runtimes are the host's own, because its GPU driver was built against them.
-ldd "${programs[@]}" "$package"/_core*.so | awk '$2 == "=>" { print $3 }' | sort -u |
+ldd "${programs[@]}" "$package"/_*.so | awk '$2 == "=>" { print $3 }' | sort -u |
   grep -Ev '/lib(c|m|mvec|dl|rt|pthread|resolv|stdc\+\+|gcc_s)\.so' |
   xargs cp --dereference --target-directory="$package/lib"
 # An RPATH, unlike a RUNPATH, also finds the libraries' own libraries.
 # shellcheck disable=SC2016
-patchelf --force-rpath --set-rpath '$ORIGIN/../lib:$ORIGIN/lib' "$package"/bin/* "$package"/_core*.so
+patchelf --force-rpath --set-rpath '$ORIGIN/../lib:$ORIGIN/lib' "$package"/bin/* "$package"/_*.so
 
 tar -C build -czf "$bundle.tar.gz" "$name"
 bytes=$(stat --format=%s "$bundle.tar.gz")

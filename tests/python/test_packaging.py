@@ -22,7 +22,7 @@ def test_the_wheel_is_typed_and_needs_only_numpy(wheel, environment):
     assert sorted(path.name.split("-")[0] for path in installed) == ["kvtrain", "numpy"]
 
 
-@pytest.mark.parametrize("binary", ["bin/kvtrain", "_core*.so"])
+@pytest.mark.parametrize("binary", ["bin/kvtrain", "_core*.so", "_predict*.so"])
 def test_the_wheel_carries_its_libraries(environment, binary):
     (path,) = environment.glob(f"lib/*/site-packages/kvtrain/{binary}")
     lines = run("ldd", path).stdout.splitlines()
@@ -38,6 +38,8 @@ def test_the_installed_wheel_trains_and_launches_an_example(environment, tmp_pat
     alone = {"cwd": tmp_path, "env": {"PATH": str(environment / "bin")}}
     data = ["--train=data.libsvm", "--valid=data.libsvm"]
     assert "accuracy 1.0000" in run("kvtrain", "train", *data, "-n", 2, "-s", 2, **alone).stdout
+    ask = "import glob, kvtrain; print(kvtrain.Predictor(*glob.glob('runs/*')).predict([{1: 1}]))"
+    assert run("python", "-c", ask, **alone).stdout == "['1']\n"
     launched = run("kvtrain", "launch", "-n", 2, "--", "python", "least_squares.py", **alone)
     assert "slope 3.00" in launched.stdout
     assert run("kvtrain", "train", check=False, **alone).returncode == 2

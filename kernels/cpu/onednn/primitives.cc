@@ -9,6 +9,7 @@
 
 // Declared here because <omp.h> comes with a compiler's own OpenMP, and this is GCC's with any.
 extern "C" void omp_set_num_threads(int threads);
+extern "C" int omp_get_max_threads();
 
 namespace kvtrain::cpu {
 namespace onednn {
@@ -231,6 +232,8 @@ class Normalizer final : public Primitive {
 }  // namespace onednn
 
 void UseThreads(int threads) { omp_set_num_threads(threads); }
+
+int ThreadsInUse() { return omp_get_max_threads(); }
 
 std::unique_ptr<Primitive> PrepareWithOneDnn(const PrimitiveSpec& spec, const Shape& input,
                                              size_t batch, int threads) {
