@@ -14,8 +14,12 @@ import tritonclient.http as triton
 from kserve.protocol.infer_type import RequestedOutput
 from tritonclient.utils import np_to_triton_dtype, triton_to_np_dtype
 
-HEADERS = {"Authorization": "Bearer token"}
 NATIVE = {"shop": np.int32, "user": np.uint64, "age": np.float16, "price": np.float32}
+
+
+def headers():
+    """New each time, since both clients add to them."""
+    return {"Authorization": "Bearer token"}
 
 
 def by_metadata(rows, inputs):
@@ -43,13 +47,13 @@ def ask_triton(client, arrays, binary, version):
         inputs.append(triton.InferInput(name, list(values.shape), np_to_triton_dtype(values.dtype)))
         inputs[-1].set_data_from_numpy(values, binary_data=binary)
     if binary:
-        result = client.infer("model", inputs, headers=HEADERS)
+        result = client.infer("model", inputs, headers=headers())
     else:
         names = [
-            each["name"] for each in client.get_model_metadata("model", "", HEADERS)["outputs"]
+            each["name"] for each in client.get_model_metadata("model", "", headers())["outputs"]
         ]
         outputs = [triton.InferRequestedOutput(name, binary_data=False) for name in names]
-        result = client.infer("model", inputs, version, outputs, "7", headers=HEADERS)
+        result = client.infer("model", inputs, version, outputs, "7", headers=headers())
         assert result.get_response()["id"] == "7"
     assert result.get_response()["model_version"] == version
     return {
@@ -66,10 +70,10 @@ async def ask_kserve(url, arrays, binary):
     async with kserve.InferenceRESTClient(kserve.RESTConfig(protocol="v2")) as client:
         assert await client.is_server_live(url)
         assert await client.is_server_ready(url)
-        assert await client.is_model_ready(url, "model", HEADERS)
-        response = await client.infer(url, request, "model", dict(HEADERS))
+        assert await client.is_model_ready(url, "model", headers())
+        response = await client.infer(url, request, "model", headers())
         request.request_outputs = [RequestedOutput("prediction")]
-        assert len((await client.infer(url, request, "model", dict(HEADERS))).outputs) == 1
+        assert len((await client.infer(url, request, "model", headers())).outputs) == 1
     return {output.name: output.as_numpy() for output in response.outputs}
 
 
@@ -77,9 +81,9 @@ def ask(port, rows):
     client = triton.InferenceServerClient(f"127.0.0.1:{port}")
     assert client.is_server_live()
     assert client.is_server_ready()
-    assert client.is_model_ready("model", headers=HEADERS)
-    assert "binary_tensor_data" in client.get_server_metadata(HEADERS)["extensions"]
-    metadata = client.get_model_metadata("model", headers=HEADERS)
+    assert client.is_model_ready("model", headers=headers())
+    assert "binary_tensor_data" in client.get_server_metadata(headers())["extensions"]
+    metadata = client.get_model_metadata("model", headers=headers())
     answers = {}
     for form, arrays in (
         ("described", by_metadata(rows, metadata["inputs"])),

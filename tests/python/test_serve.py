@@ -18,7 +18,7 @@ INFER = "/v2/models/any/infer"
 
 @pytest.fixture(scope="module")
 def job(tmp_path_factory):
-    return train_on_visits(tmp_path_factory.mktemp("visits") / "run", "bought", "--epochs=3")
+    return train_on_visits(tmp_path_factory.mktemp("visits") / "run", "bought")
 
 
 @pytest.fixture(scope="module")
@@ -122,7 +122,7 @@ REFUSALS = [
     ("/predict", {"instances": [ROW]}, 400, "'rows' is missing"),
     ("/predict", {"rows": ROW}, 400, "'rows' must be an array"),
     ("/predict", {"rows": [ROW, 1]}, 400, "row 1: it must be an object"),
-    ("/predict", {"rows": [{"City": "Lyon"}]}, 400, "row 0: 'shop' is absent"),
+    ("/predict", {"rows": [{"City": "Lyon"}]}, 400, "row 0: 'age' is absent"),
     ("/predict", {"rows": [ROW | {"age": [1]}]}, 400, "row 0: 'age' must be"),
     ("/predict", {"rows": [ROW, ROW | {"age": "old"}]}, 400, "row 1: column 'age' holds numbers"),
     ("/predict", {"rows": [ROW | {"age": 1e300}]}, 400, "column 'age'"),
