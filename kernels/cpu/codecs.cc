@@ -225,21 +225,27 @@ void DecodeValues(const Codec& codec, const void* in, size_t count, const Decode
   }
 }
 
-void EncodeDifferences(Encoding encoding, const float* exact, size_t count, float* view,
-                       void* out) {
+void EncodeDifferences(Codec codec, const float* exact, size_t count, float* view, void* out) {
   const auto subtract = [](auto value, auto held) HWY_ATTR { return hn::Sub(value, held); };
-  if (encoding == Encoding::kTopK) {
+  if (codec.encoding == Encoding::kTopK) {
     return ForEachTopKBlock(count, [&](size_t index, size_t first, unsigned size) HWY_ATTR {
       TopKEncoder encoder;
       encoder.Encode(exact + first, view + first, size, subtract, index, out);
       DecodeTopKBlock(out, index, size, {.add = true}, view + first);
     });
   }
-  const auto show = [](const AutoEncoder& /*encoder*/, BlockJob job, const TwoBitAutoBlock& block)
-                        HWY_ATTR { DecodeBlock({}, block, {.add = true}, job.state); };
+  const auto show = [&](const AutoEncoder& /*encoder*/, BlockJob job, TwoBitAutoBlock& block)
+                        HWY_ATTR {
+                          if (codec.for_adaptive_optimizer && !plain::IsMarked(block)) {
+                            for (uint16_t* level : {&block.low_level, &block.high_level}) {
+                              *level = ToBFloat16(kLookaheadGain * ToFloat(BFloat16{*level})).bits;
+                            }
+                          }
+                          DecodeBlock({}, block, {.add = true}, job.state);
+                        };
   EncodeBlocks<TwoBitAutoBlock>(exact, view, count, out,
                                 [&](const auto& jobs, auto& blocks) HWY_ATTR {
-                                  EncodeTwoBitAuto({encoding}, jobs, blocks, subtract, show);
+                                  EncodeTwoBitAuto({codec.encoding}, jobs, blocks, subtract, show);
                                 });
 }
 
@@ -286,8 +292,9 @@ void Decode(const Codec& codec, const void* in, size_t count, const DecodeOption
   HWY_DYNAMIC_DISPATCH(DecodeValues)(codec, in, count, options, out);
 }
 
-void EncodeDifference(Encoding encoding, const float* exact, size_t count, float* view, void* out) {
-  HWY_DYNAMIC_DISPATCH(EncodeDifferences)(encoding, exact, count, view, out);
+void EncodeDifference(const Codec& codec, const float* exact, size_t count, float* view,
+                      void* out) {
+  HWY_DYNAMIC_DISPATCH(EncodeDifferences)(codec, exact, count, view, out);
 }
 
 void CopyPastCache(const void* from, size_t bytes, void* out) {

@@ -19,8 +19,14 @@ EncodeCounts Encode(const Codec& codec, const void* values, size_t count, float*
 void Decode(const Codec& codec, const void* in, size_t count, const DecodeOptions& options,
             void* out);
 
-// Encodes `exact - view` as kTwoBitAuto or kTopK, and adds the decoded values to `view`.
-void EncodeDifference(Encoding encoding, const float* exact, size_t count, float* view, void* out);
+// Error feedback makes a pushed gradient arrive a fraction of a step late, which sets Adam
+// oscillating. Levels that are this much too large keep the view about as far ahead of the weights,
+// so the gradient is taken as much earlier. From 2 on, the view would not converge.
+constexpr float kLookaheadGain = 1.5;
+
+// Encodes `exact - view` as kTwoBitAuto or kTopK, and adds the decoded values to `view`. For an
+// adaptive optimizer, kTwoBitAuto's levels are the means times kLookaheadGain.
+void EncodeDifference(const Codec& codec, const float* exact, size_t count, float* view, void* out);
 
 // A memcpy for memory that will not be read again while the cache could still hold it. It does not
 // first fetch what it overwrites, which halves its traffic.

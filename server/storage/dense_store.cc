@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <utility>
+#include <variant>
 
 #include "kernels/cpu/codecs.h"
 #include "kvstore/base/status.h"
@@ -132,7 +133,10 @@ void DenseStore::Step(const Round& round, Scratch& scratch) {
   cpu::Update(*round.optimizer, clock_.step(), format, scratch.sum.data(), {&row, 1});
 
   if (!compress) return;
-  cpu::EncodeDifference(EncodingOf(broadcast_), floats(), count_, view_.data(),
+  const Codec codec{
+      .encoding = EncodingOf(broadcast_),
+      .for_adaptive_optimizer = !std::holds_alternative<optim::SGD>(*round.optimizer)};
+  cpu::EncodeDifference(codec, floats(), count_, view_.data(),
                         encoded_.Prepare(BroadcastBytes(broadcast_, count_), arena_));
 }
 

@@ -134,6 +134,28 @@ TEST_P(Codecs, OneNanMarksItsBlockAndLeavesTheResidual) {
   }
 }
 
+TEST_P(Codecs, ForAdamTheViewLeadsMovingWeightsAndSettlesOnStillOnes) {
+  const Floats step = RandomFloats(1500, 1);
+  Floats exact(step.size());
+  Floats view(step.size());
+  Floats workers_view(step.size());
+  std::vector<std::byte> bytes(EncodedBytes(Encoding::kTwoBitAuto, step.size()));
+  const auto reply = [&] {
+    cpu::EncodeDifference(kAutoForAdam, exact.data(), exact.size(), view.data(), bytes.data());
+    PlainDecode(kAutoCodec, bytes.data(), exact.size(), {.add = true}, workers_view.data());
+  };
+  for (int round = 0; round < 20; ++round) {
+    for (size_t i = 0; i < step.size(); ++i) exact[i] += step[i];
+    reply();
+  }
+  double lead = 0;
+  for (size_t i = 0; i < step.size(); ++i) lead += (view[i] - exact[i]) * step[i] / 1500.0;
+  EXPECT_NEAR(lead, 0.2, 0.1);
+  for (int round = 0; round < 40; ++round) reply();
+  EXPECT_TRUE(Close(view, exact, 1e-4));
+  EXPECT_TRUE(SameBits(view, workers_view));
+}
+
 TEST_P(Codecs, ADifferenceMovesBothViewsAlike) {
   for (const Codec& codec : {kAutoCodec, kTopKCodec}) {
     for (const size_t count : AwkwardLengths()) {
@@ -147,7 +169,7 @@ TEST_P(Codecs, ADifferenceMovesBothViewsAlike) {
       PlainEncode(codec, difference.data(), count, zeros.data(), expected.data());
 
       std::vector<std::byte> bytes(expected.size());
-      cpu::EncodeDifference(codec.encoding, exact.data(), count, server_view.data(), bytes.data());
+      cpu::EncodeDifference(codec, exact.data(), count, server_view.data(), bytes.data());
       ASSERT_EQ(bytes, expected);
       PlainDecode(codec, bytes.data(), count, {.add = true}, worker_view.data());
       ASSERT_TRUE(SameBits(server_view, worker_view));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <variant>
 
+#include "kernels/cpu/codecs.h"
 #include "kernels/cpu/update.h"
 #include "tests/kernels/plain_codecs.h"
 
@@ -80,7 +81,11 @@ void ReferenceKey::Round(const std::vector<ReferencePush>& pushes,
   } else {
     Values difference = exact();
     AddScaled(visible_, -1, difference);
-    AddScaled(Transmit(codec_, difference, no_residual), 1, visible_);
+    Values sent = Transmit(codec_, difference, no_residual);
+    if (codec_.encoding == Encoding::kTwoBitAuto && pushed.for_adaptive_optimizer) {
+      for (float& value : sent) value = ToFloat(ToBFloat16(cpu::kLookaheadGain * value));
+    }
+    AddScaled(sent, 1, visible_);
   }
 }
 
