@@ -14,7 +14,7 @@ NOT_CARRIED := $(foreach library,libarrow* libcu* libnccl* libnv*,--exclude '$(l
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
 
-.PHONY: build demo python wheel docs test test-cluster test-large bench gpu-bundle sanitize lint format clean
+.PHONY: build demo python wheel docs test test-cluster test-large bench bench-follow gpu-bundle sanitize lint format clean
 
 build: $(VENV)/arrow.installed
 	@scripts/install-packages.sh build
@@ -72,6 +72,14 @@ test-large: build
 bench: build python wheel $(VENV)/bench.installed
 	cmake --build --preset release --target clicks
 	benchmarks/peers/run.sh
+
+bench-follow: build $(VENV)/bench.installed
+	rm -rf build/follow
+	$(VENV)/bin/python benchmarks/follow/freshness.py build/follow/freshness
+	$(VENV)/bin/python benchmarks/follow/steady_load.py build/follow/steady-load
+	$(VENV)/bin/python benchmarks/follow/drift.py build/follow/drift --plot docs/plots/drift.png
+	$(VENV)/bin/python benchmarks/follow/optimizers.py build/follow/optimizers
+	rm -rf build/follow
 
 # BUNDLE_PYTHON is a second Python to build the package for. One of 3.12 or later fits all of those.
 gpu-bundle: build wheel

@@ -43,6 +43,7 @@ add_executable(kvtrain
   commands/data_flags.cc
   commands/diagnose.cc
   commands/export_flags.cc
+  commands/follow_flags.cc
   commands/launch.cc
   commands/listen_flags.cc
   commands/predict.cc

@@ -10,10 +10,12 @@ kvtrain_library(loop
     loop/run_folder.cc
     loop/run_record.cc
     loop/run_settings.cc
+    loop/stream_plan.cc
     loop/train_loop.cc
     metrics/auc_accumulator.cc
     metrics/epoch_history.cc
     metrics/position.cc
+    metrics/running_metrics.cc
     report/event_file.cc
     report/progress.cc
     report/reporter.cc
@@ -50,11 +52,14 @@ kvtrain_library(worker
     predict/snapshot.cc
     predict/sorted_rows.cc
     predict/stable_path.cc
+    train/chain_watch.cc
     train/evaluation.cc
+    train/follow_run.cc
     train/loop_config.cc
     train/saved_run.cc
     train/starting_checkpoint.cc
     train/stop_signals.cc
+    train/stream_trainer.cc
     train/trainer.cc
   PUBLIC kvtrain::compute kvtrain::loop absl::time
   PRIVATE kvtrain::layers_proto PkgConfig::xxhash)

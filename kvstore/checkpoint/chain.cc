@@ -1,6 +1,7 @@
 #include "kvstore/checkpoint/chain.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "kvstore/base/status.h"
 #include "kvstore/blob/blob.h"
@@ -55,6 +56,17 @@ bool RowsAreWorthADelta(const Manifest& manifest, const ChainLimits& limits) {
     all += bytes;
   }
   return rows >= static_cast<double>(limits.min_row_bytes) && rows >= limits.min_row_share * all;
+}
+
+// Every save looks at each link, so a chain's cost grows with the square of its length. That cost
+// and the whole save's are in balance at this length. In a bucket, a look takes several requests.
+size_t MaxLinks(const Chain::Link& whole, const ChainLimits& limits) {
+  constexpr double kBytesWrittenPerLook = 64 << 10;
+  if (blob::IsRemote(whole.path)) return limits.links;
+  const auto balanced = static_cast<size_t>(
+      std::sqrt(static_cast<double>(whole.manifest.Bytes()) / kBytesWrittenPerLook));
+  return std::max(limits.links,
+                  std::min(balanced, limits.files / whole.manifest.partitions.size()));
 }
 
 bool HasItsFiles(const Chain::Link& link) {
@@ -113,7 +125,7 @@ std::optional<Manifest> ReadAsBase(const fs::path& checkpoint, const ChainLimits
   for (size_t age = 0; age + 1 < links.size(); ++age) {
     added += static_cast<double>(links[age].manifest.Bytes());
   }
-  if (links.size() >= limits.links ||
+  if (links.size() >= MaxLinks(links.back(), limits) ||
       added >= limits.growth * static_cast<double>(links.back().manifest.Bytes()) ||
       !std::ranges::all_of(links, HasItsFiles)) {
     return std::nullopt;

@@ -49,8 +49,10 @@ class Chain {
 
 // When a save writes all rows, rather than those that have changed.
 struct ChainLimits {
-  // The most checkpoints in a chain.
+  // The most checkpoints in a chain. A local one of a large model may have more, up to so many
+  // partition files: `kvtrain serve` maps each, and Linux allows a process 65,530 mappings.
   size_t links = 10;
+  size_t files = 9600;
   // The most that its later checkpoints may add up to, as a share of the whole one.
   double growth = 0.5;
   // Tables whose values are smaller than this, or than the dense keys', save too little to be worth

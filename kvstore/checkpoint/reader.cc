@@ -13,8 +13,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Half of the usual limit on a process's descriptors.
+// Half of the usual limit on a process's descriptors. Each of a server's threads may be reading a
+// partition's chain.
 constexpr size_t kMaxOpenFiles = 512;
+constexpr size_t kMaxOpenFilesOfPartition = 16;
 
 // Holds no descriptor between its reads.
 class ReopenedFile final : public blob::Reader {
@@ -55,7 +57,8 @@ absl::StatusOr<Reader> Reader::Open(const fs::path& checkpoint) {
 Reader::Reader(std::shared_ptr<const Chain> chain, Access access)
     : chain_(std::move(chain)),
       cache_(access == Access::kByKey ? std::make_shared<BlockCache>(256 << 10, 128)
-                                      : std::make_shared<BlockCache>(1 << 20, 16)) {}
+                                      : std::make_shared<BlockCache>(1 << 20, 16)),
+      max_open_files_(access == Access::kByKey ? kMaxOpenFiles : kMaxOpenFilesOfPartition) {}
 
 absl::Status Reader::Verify() {
   for (uint32_t partition = 0; partition < manifest().partitions.size(); ++partition) {
@@ -75,7 +78,7 @@ absl::StatusOr<Reader::File*> Reader::OpenFile(size_t age, uint32_t partition) {
   KVTRAIN_ASSIGN(file.bytes, OpenPartReader(link.path, part));
   if (blob::IsRemote(link.path)) {
     file.bytes = cache_->Wrap(file.bytes);
-  } else if (files_.size() >= kMaxOpenFiles) {
+  } else if (files_.size() >= max_open_files_) {
     file.bytes = std::make_shared<ReopenedFile>(link.path, part);
   }
   const auto index = chain_->IndexOf(age, partition, *file.bytes);

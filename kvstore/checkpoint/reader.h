@@ -60,6 +60,7 @@ class Reader {
 
   std::shared_ptr<const Chain> chain_;
   std::shared_ptr<BlockCache> cache_;
+  size_t max_open_files_;
   // By age and partition.
   std::map<std::pair<size_t, uint32_t>, File> files_;
 };

@@ -65,6 +65,19 @@ void CheckLoad(DataOptions options) {
   if (!all.ok() || all->examples.size() != source->size()) std::abort();
 }
 
+// Where bad lines are skipped, as on standard input, no line may end the reading.
+void CheckSkippingBadLines(const std::string& path) {
+  const Layout layout{
+      .path = path, .names = {"x", "y"}, .on_bad_line = [](size_t, const absl::Status&) {}};
+  absl::StatusOr<RowReader> rows = RowReader::Open(layout, layout.start);
+  if (!rows.ok()) std::abort();
+  for (absl::StatusOr<bool> found = true; *found;) {
+    found = rows->Next();
+    if (!found.ok() || (*found && (rows->cells().size() < 2 || rows->lines_of_record() != 1)))
+      std::abort();
+  }
+}
+
 // The checksum is made to fit, so that the rest is parsed.
 void CheckManifest(std::string_view input) {
   using checkpoint::Manifest;
@@ -111,6 +124,7 @@ void Fuzz(std::string_view input) {
              .label = "y",
              .columns = input.size() % 2 == 0 ? "" : "x,y"});
   CheckLoad({.train = file.path()});
+  if (!input.starts_with("\x1f\x8b")) CheckSkippingBadLines(file.path());
   if (input.starts_with("\xff\xfe"))
     CheckLoad({.train = file.path(), .encoding = "utf-16", .label = "y"});
   CheckReader([&](Labels& c, Dataset& d) { return ReadLibSvm(file.path(), c, d); });

@@ -8,6 +8,7 @@ target_sources(unit_tests PRIVATE
   mapped_table_test.cc
   auc_accumulator_test.cc
   report_test.cc
+  stream_plan_test.cc
   plan_test.cc)
 target_sources(threaded_tests PRIVATE
   best_epoch_test.cc

@@ -6,7 +6,9 @@
 #include "tools/cli/job_flags.h"
 #include "worker/data/load/load.h"
 
-DEFINE_string(train, "", "PATH: the training data: a file, a glob or a folder, plain or gzip");
+DEFINE_string(
+    train, "",
+    "PATH: the training data: a file, a glob or a folder, plain or gzip; or - to follow stdin");
 DEFINE_string(train_labels, "", "PATH: its labels, for IDX (found by name beside MNIST's files)");
 DEFINE_string(valid, "", "PATH: the validation data");
 DEFINE_string(valid_labels, "", "PATH: its labels, for IDX");

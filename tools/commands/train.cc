@@ -1,4 +1,7 @@
+#include <unistd.h>
+
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "kernels/open/open_compute.h"
@@ -8,11 +11,14 @@
 #include "tools/commands/commands.h"
 #include "tools/commands/data_flags.h"
 #include "tools/commands/export_flags.h"
+#include "tools/commands/follow_flags.h"
 #include "tools/launch/run_as_worker.h"
 #include "tools/process/cores.h"
+#include "worker/data/follow/spool.h"
 #include "worker/data/load/load.h"
 #include "worker/data/text/files.h"
 #include "worker/report/run_results.h"
+#include "worker/train/follow_run.h"
 #include "worker/train/starting_checkpoint.h"
 #include "worker/train/stop_signals.h"
 #include "worker/train/trainer.h"
@@ -113,10 +119,11 @@ absl::StatusOr<loop::RunFolder> ReadRunFolder(const Arguments& arguments, Enviro
   const bool is_given = !settings.job_dir.empty();
   if (FLAGS_resume && !is_given) return Invalid("--resume needs the --job-dir of the run");
   if (!is_given) settings.job_dir = job_folder::NewName();
+  const bool goes_on = WantsToFollow(arguments) && is_given && !FLAGS_overwrite;
   loop::RunFolder folder{.path = settings.job_dir,
                          .follows_leader = !is_given,
                          .overwrite = FLAGS_overwrite,
-                         .resume = FLAGS_resume || settings.resume};
+                         .resume = FLAGS_resume || settings.resume || goes_on};
   if (arguments.Has("init_from")) {
     KVTRAIN_ASSIGN(folder.init_from, LocateCheckpoints(FLAGS_init_from, settings.job_dir));
   }
@@ -140,6 +147,7 @@ struct TrainRequest {
   RecipeChoices choices;
   DataOptions data;
   TrainOptions options;
+  std::optional<FollowRequest> follow;
 };
 
 // Without --epochs, a resumed run ends as it was going to.
@@ -171,6 +179,10 @@ absl::StatusOr<Data> ReadData(const Arguments& arguments, const StartingCheckpoi
 absl::StatusOr<loop::LoopResult> TrainAsWorker(const Arguments& arguments, TrainRequest request,
                                                ComputeGroup& computes, KVStore& store) {
   TrainOptions& options = request.options;
+  if (const std::optional<FollowRequest>& follow = request.follow) {
+    options.publish_interval = follow->publish_interval;
+    return FollowAsWorker(options, request.choices, follow->source, computes, store);
+  }
   // The loop locks it too, but a second job should be refused before it reads its data.
   if (!options.folder.follows_leader) KVTRAIN_TRY(job_folder::Lock(store, options.folder.path));
   KVTRAIN_ASSIGN(const StartingCheckpoint start, StartingCheckpoint::Find(options.folder));
@@ -209,8 +221,14 @@ absl::Status RunTrain(const Arguments& arguments) {
   KVTRAIN_ASSIGN(options.tables, ReadTableOptions(arguments, options.compression));
   KVTRAIN_ASSIGN(options.export_type, ReadExportType());
   KVTRAIN_ASSIGN(options.folder, ReadRunFolder(arguments, settings));
-  KVTRAIN_TRY(CheckDataExists(request.data));
-  if (WantsCluster(arguments)) return RelaunchAsCluster(arguments, settings);
+  KVTRAIN_ASSIGN(request.follow, ReadFollowRequest(arguments, request.data, settings));
+  const std::optional<FollowRequest>& follow = request.follow;
+  if (!follow) KVTRAIN_TRY(CheckDataExists(request.data));
+  std::optional<spool::Writer> spool;
+  if (follow && follow->writes_spool)
+    spool.emplace(STDIN_FILENO, follow->source.data.train, PrintWarning);
+  if (WantsCluster(arguments))
+    return RelaunchAsCluster(follow ? ForWorkers(arguments, *follow) : arguments, settings);
 
   // Through shared memory there is no transfer to hide, and reading rows twice costs time.
   options.prefetches =
@@ -225,6 +243,7 @@ absl::Status RunTrain(const Arguments& arguments) {
     return result.stopped ? absl::AbortedError("stopped by a signal; a checkpoint was saved")
                           : absl::OkStatus();
   });
+  spool.reset();
   if (result.stopped) stop_signals::Raise();
   return status;
 }
@@ -235,17 +254,18 @@ Command TrainCommand() {
   return {
       "train",
       "Trains a built-in model: in one process, on a local cluster, or as one worker.",
-      "--train PATH [--valid PATH] [--workers N --servers M] [FLAGS]",
+      "--train PATH [--valid PATH | --follow] [--workers N --servers M] [FLAGS]",
       WithLauncherFlags(
-          {"model",          "train",        "train_labels", "valid",         "valid_labels",
-           "valid_fraction", "format",       "task",         "label",         "label_map",
-           "columns",        "numeric",      "text",         "ignore",        "delimiter",
-           "encoding",       "decimal",      "workers",      "servers",       "mode",
-           "staleness",      "compression",  "threshold",    "optimizer",     "lr",
-           "momentum",       "weight_decay", "schedule",     "embedding_dim", "row_compression",
-           "min_count",      "ttl_steps",    "max_rows",     "epochs",        "batch_size",
-           "seed",           "device",       "force_nccl",   "threads",       "checkpoint_every",
-           "resume",         "init_from",    "overwrite",    "row_dtype",     "export_dtype"}),
+          {"model",          "train",         "train_labels", "valid",         "valid_labels",
+           "valid_fraction", "format",        "task",         "label",         "label_map",
+           "columns",        "numeric",       "text",         "ignore",        "delimiter",
+           "encoding",       "decimal",       "workers",      "servers",       "mode",
+           "staleness",      "compression",   "threshold",    "optimizer",     "lr",
+           "momentum",       "weight_decay",  "schedule",     "embedding_dim", "row_compression",
+           "min_count",      "ttl_steps",     "max_rows",     "epochs",        "batch_size",
+           "seed",           "device",        "force_nccl",   "threads",       "checkpoint_every",
+           "resume",         "init_from",     "overwrite",    "row_dtype",     "export_dtype",
+           "follow",         "publish_every", "classes"}),
       Command::Positionals::kNone,
       RunTrain};
 }

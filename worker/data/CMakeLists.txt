@@ -5,6 +5,17 @@ target_sources(kvtrain_worker PRIVATE
   batches/shard_reader.cc
   dataset.cc
   feature_scales.cc
+  follow/arrivals.cc
+  follow/example_reader.cc
+  follow/file_check.cc
+  follow/file_pattern.cc
+  follow/file_status.cc
+  follow/first_files.cc
+  follow/folder_watch.cc
+  follow/inbox.cc
+  follow/read_ledger.cc
+  follow/segment.cc
+  follow/spool.cc
   formats/idx.cc
   formats/libsvm.cc
   labels.cc

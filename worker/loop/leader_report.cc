@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <optional>
 #include <utility>
 
 #include "absl/strings/cord.h"
@@ -25,13 +26,17 @@ bool IsWriteError(const absl::Status& status) {
 }
 
 LeaderReport::LeaderReport(KVStore& store, const LoopConfig& config)
-    : store_(store), config_(config), present_(store.num_workers(), 1) {}
+    : store_(store),
+      config_(config),
+      present_(store.num_workers(), 1),
+      stream_reports_(config.publish_interval) {}
 
 absl::Status LeaderReport::Follow(const Plan& plan) {
   const bool is_start = std::exchange(was_beginning_, plan.phase == TrainPhase::kBegin);
   if (plan.phase == TrainPhase::kBegin) return absl::OkStatus();
   const std::vector<uint8_t> before = std::exchange(present_, plan.present);
   if (std::cmp_not_equal(plan.Leader(), store_.rank())) {
+    if (reporter_) KVTRAIN_TRY(ReportStream());
     reporter_.reset();
     return absl::OkStatus();
   }
@@ -57,6 +62,10 @@ absl::Status LeaderReport::TakeOver(const Position& position, bool is_start) {
   }
   KVTRAIN_TRY(reporter_->PrintHeadline());
   if (position.step == 0) return absl::OkStatus();
+  if (config_.stream != nullptr) {
+    return reporter_->Print(absl::StrFormat("resuming at step %d, after %d examples", position.step,
+                                            position.examples));
+  }
   const bool between = position.IsBetweenEpochs();
   return reporter_->Print(absl::StrFormat("resuming at step %d, %s epoch %d", position.step,
                                           between ? "after" : "in",
@@ -78,27 +87,46 @@ absl::Status LeaderReport::OnStep(const Position& position, const RunProgress& p
 
 absl::Status LeaderReport::OnEpoch(const Position& position, const EpochFigures& figures) {
   if (!reporter_) return absl::OkStatus();
-  return AsWriteError(reporter_->OnEpoch({.epoch = position.epoch + 1,
-                                          .step = position.step,
-                                          .lr = figures.lr,
-                                          .train_loss = position.MeanLoss(),
-                                          .train_examples = position.examples,
-                                          .train_seconds = position.seconds,
-                                          .valid = figures.valid}));
+  const EpochReport report{.epoch = position.epoch + 1,
+                           .step = position.step,
+                           .lr = figures.lr,
+                           .train_loss = position.MeanLoss(),
+                           .train_examples = position.examples,
+                           .train_seconds = position.seconds,
+                           .valid = figures.valid};
+  if (config_.stream == nullptr) return AsWriteError(reporter_->OnEpoch(report));
+  stream_reports_.Add(report, position.epoch_examples);
+  return absl::OkStatus();
+}
+
+absl::Status LeaderReport::OnPoll() {
+  return stream_reports_.IsDue(Clock::now()) ? ReportStream() : absl::OkStatus();
+}
+
+absl::Status LeaderReport::ReportStream() {
+  const std::optional<EpochReport> report = stream_reports_.Take(Clock::now());
+  return report ? AsWriteError(reporter_->OnEpoch(*report)) : absl::OkStatus();
 }
 
 absl::Status LeaderReport::OnStop(const Position& position) {
   if (!reporter_) return absl::OkStatus();
+  const OptionNames& names = config_.names;
   return AsWriteError(reporter_->Print(absl::StrFormat(
-      "stopped at step %d, with a checkpoint in %s; to go on, run it again with %s and %s %s",
-      position.step, config_.folder.checkpoints().string(), config_.names.resume,
-      config_.names.job_dir, config_.folder.path.string())));
+      "stopped at step %d, with a checkpoint in %s; to go on, run it again with %s%s %s",
+      position.step, config_.folder.checkpoints().string(),
+      config_.stream != nullptr ? "" : absl::StrCat(names.resume, " and "), names.job_dir,
+      config_.folder.path.string())));
 }
 
 absl::StatusOr<std::string> LeaderReport::Finish(const ModelWriter& model,
                                                  const EpochResult& exported, const Position& end,
                                                  const Stats& traffic) {
-  absl::StatusOr<std::string> summary = reporter_->Finish(model, exported, end, traffic);
+  EpochResult result = exported;
+  if (config_.stream != nullptr) {
+    KVTRAIN_TRY(ReportStream());
+    result.valid = stream_reports_.running();
+  }
+  absl::StatusOr<std::string> summary = reporter_->Finish(model, result, end, traffic);
   KVTRAIN_TRY(AsWriteError(summary.status()));
   return summary;
 }

@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "worker/loop/train_loop.h"
 #include "worker/report/reporter.h"
+#include "worker/report/stream_reports.h"
 
 namespace kvtrain::loop {
 
@@ -26,6 +27,8 @@ class LeaderReport {
   // `position` is that of the plan, and `progress` includes the step.
   absl::Status OnStep(const Position& position, const RunProgress& progress, double mean_loss);
   absl::Status OnEpoch(const Position& position, const EpochFigures& figures);
+  // In a run that follows a stream: reports the segments since the last report, if it is time.
+  absl::Status OnPoll();
   absl::Status OnStop(const Position& position);
   // As Reporter::Finish. Only the leader may call it.
   absl::StatusOr<std::string> Finish(const ModelWriter& model, const EpochResult& exported,
@@ -33,6 +36,7 @@ class LeaderReport {
 
  private:
   absl::Status TakeOver(const Position& position, bool is_start);
+  absl::Status ReportStream();
 
   KVStore& store_;
   const LoopConfig& config_;
@@ -41,6 +45,7 @@ class LeaderReport {
   bool was_beginning_ = false;
   // Set while this worker leads.
   std::unique_ptr<Reporter> reporter_;
+  StreamReports stream_reports_;
 };
 
 }  // namespace kvtrain::loop

@@ -7,6 +7,7 @@
 
 #include "kernels/portable.h"
 #include "worker/loop/async_assignment.h"
+#include "worker/loop/stream_plan.h"
 
 namespace kvtrain::loop {
 namespace {
@@ -213,7 +214,8 @@ ValidationPart Plan::ValidationPartOf(size_t rank) const {
 }
 
 bool SavesInBackground(const RunSpec& spec, const Plan& plan) {
-  return !plan.stopping && !IsTrainingOver(spec, plan.position) && !plan.position.IsNewBest();
+  return !plan.stopping && !plan.stream.has_ended && !IsTrainingOver(spec, plan.position) &&
+         !plan.position.IsNewBest();
 }
 
 uint64_t StepsToCheckpoint(const RunSpec& spec, const Position& position) {
@@ -242,9 +244,13 @@ Plan NextPlan(const RunSpec& spec, const Plan& last, std::span<const WorkerStatu
   const bool done = IsPhaseDone(last, statuses);
   if (done) RecordPhase(spec, last, statuses, result, next);
   for (const WorkerStatus& status : statuses) AddTraffic(status.traffic, next.position);
-  // With only the export left, finishing keeps more than stopping would.
-  if (IsTrainingOver(spec, next.position)) next.stopping = false;
-  if (done) next.phase = ChoosePhase(spec, last, next);
+  if (spec.length.is_endless()) {
+    AdvanceStream(last, statuses, done ? &result : nullptr, next);
+  } else {
+    // With only the export left, finishing keeps more than stopping would.
+    if (IsTrainingOver(spec, next.position)) next.stopping = false;
+    if (done) next.phase = ChoosePhase(spec, last, next);
+  }
   if (next.phase == TrainPhase::kTrain && !AssignBySpeed(spec, last, next))
     AssignEvenly(spec, next);
   return next;

@@ -63,6 +63,9 @@ enum class TrainPhase : uint8_t {
   // The run is over: saved on request, or complete.
   kStopped,
   kFinished,
+  // Only in a run that follows a stream. The leader looks for a segment, and then all read it.
+  kPoll,
+  kRead,
 };
 
 // Consecutive batches of one shard.
@@ -79,6 +82,15 @@ struct ValidationPart {
   // The part that a worker scores. A slow asynchronous worker gets none.
   std::optional<size_t> index;
   size_t count = 0;
+};
+
+// How far a run that follows a stream has come with it.
+struct StreamState {
+  // The Stream's own description of the present segment.
+  std::string segment;
+  bool has_ended = false;
+  // The step of the newest checkpoint, once that is known to be committed, and else -1.
+  int64_t published_step = -1;
 };
 
 struct Plan {
@@ -115,6 +127,8 @@ struct Plan {
   // the busiest worker waits at a sync.
   std::vector<double> seconds_per_batch;
   double sync_seconds = 0;
+
+  StreamState stream;
 };
 
 // What a worker reports at a sync.
@@ -147,6 +161,13 @@ struct PhaseResult {
   // From any phase in which a background save has ended: how long that took, and else 0.
   double background_seconds = 0;
   bool background_failed = false;
+  // The step of that save if it has succeeded, and else -1.
+  int64_t background_step = -1;
+  // From kPoll: a segment, whose shards are in `shard_sizes`; or the stream's end; or that it is
+  // time to publish.
+  std::string segment;
+  bool stream_ended = false;
+  bool publishes = false;
   // From kEndEpoch.
   std::optional<Evaluation> valid;
   // From kExport.

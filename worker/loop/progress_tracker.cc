@@ -13,13 +13,15 @@ namespace kvtrain::loop {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BatchRange, shard, first, count, seconds)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SaveTimer, unsaved_seconds, interval, retry_interval)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StreamState, segment, has_ended, published_step)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Plan, phase, position, shard_sizes, present, ranges, steps,
                                    seconds_per_step, stopping, timer, checkpoint, summary,
-                                   seconds_per_batch, sync_seconds)
+                                   seconds_per_batch, sync_seconds, stream)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WorkerStatus, present, finished, wants_to_stop, shard_ended,
                                    loss, batches, examples, seconds, busy_seconds, traffic)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PhaseResult, start, shard_sizes, checkpoint, in_background,
-                                   background_seconds, background_failed, summary)
+                                   background_seconds, background_failed, background_step, segment,
+                                   stream_ended, publishes, summary)
 
 namespace {
 
@@ -93,7 +95,8 @@ absl::Status ProgressTracker::RecoverPlan() {
 // to be lost, the others gather again, and each sends it.
 absl::Status ProgressTracker::ExchangeStatuses() {
   nlohmann::json own = {{"status", status_}};
-  if (leads() && (plan_.phase != TrainPhase::kTrain || result_.background_seconds > 0)) {
+  if (leads() && (plan_.phase != TrainPhase::kTrain || result_.background_seconds > 0 ||
+                  result_.background_step >= 0)) {
     own["result"] = result_;
   }
   if (leads() && result_.valid) own["valid"] = *result_.valid;

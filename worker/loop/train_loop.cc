@@ -8,11 +8,13 @@
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
+#include "kernels/portable.h"
 #include "kvstore/base/status.h"
 #include "kvstore/checkpoint/checkpoint_group.h"
 #include "worker/loop/begin_run.h"
 #include "worker/loop/leader_report.h"
 #include "worker/loop/progress_tracker.h"
+#include "worker/loop/publish_timer.h"
 #include "worker/report/run_results.h"
 
 namespace kvtrain::loop {
@@ -48,7 +50,8 @@ class TrainLoop {
         trainable_(trainable),
         tracker_(store, SpecOf(config_, store), config_.rejoining),
         plan_(tracker_.plan()),
-        report_(store, config_) {}
+        report_(store, config_),
+        publish_timer_(config_.publish_interval) {}
 
   absl::StatusOr<LoopResult> Run() {
     const absl::Cleanup unlock = [this] { job_folder::Unlock(store_, config_.folder.path); };
@@ -72,7 +75,9 @@ class TrainLoop {
     while (plan_.phase != TrainPhase::kFinished && plan_.phase != TrainPhase::kStopped) {
       KVTRAIN_TRY(report_.Follow(plan_));
       KVTRAIN_ASSIGN(const bool finished, RunPhase());
-      const bool saved_to_stop = finished && plan_.phase == TrainPhase::kSave && plan_.stopping;
+      const TrainPhase last_phase =
+          config_.stream != nullptr ? TrainPhase::kExport : TrainPhase::kSave;
+      const bool saved_to_stop = finished && plan_.phase == last_phase && plan_.stopping;
       if (open_save_ && tracker_.leads() && open_save_->future.done()) {
         KVTRAIN_TRY(FinishBackgroundSave());
       }
@@ -122,7 +127,31 @@ class TrainLoop {
     if (plan_.phase == TrainPhase::kTrain) return Train();
     if (plan_.phase == TrainPhase::kSave) return Save();
     if (plan_.phase == TrainPhase::kEndEpoch) return EndEpoch();
+    if (plan_.phase == TrainPhase::kPoll) return Poll();
+    if (plan_.phase == TrainPhase::kRead) return config_.stream->ReadSegment(plan_.stream.segment);
     return Export();
+  }
+
+  // The leader either has the run publish, or looks for data until that is due.
+  absl::StatusOr<bool> Poll() {
+    if (!tracker_.leads()) return true;
+    KVTRAIN_TRY(report_.OnPoll());
+    const uint64_t step = plan_.position.step;
+    const bool has_learned = step > 0 || !config_.folder.init_from.empty();
+    PhaseResult& result = tracker_.result();
+    Duration wait = config_.sync_interval;
+    if (config_.stream->IsPublishedDamaged() ||
+        (has_learned && std::cmp_not_equal(step, plan_.stream.published_step))) {
+      wait = std::min(wait, publish_timer_.TimeLeft(/*is_saving=*/open_save_.has_value()));
+      result.publishes = wait == Duration();
+      if (result.publishes) return true;
+    }
+    KVTRAIN_ASSIGN(Stream::News news, config_.stream->Poll(wait));
+    result.segment = std::move(news.segment);
+    result.shard_sizes = RoundRobinSizes(DivideRoundingUp(news.examples, config_.data.batch_size),
+                                         store_.num_workers());
+    result.stream_ended = news.has_ended;
+    return true;
   }
 
   absl::StatusOr<bool> Begin() {
@@ -182,12 +211,13 @@ class TrainLoop {
 
   absl::StatusOr<bool> EndEpoch() {
     const Position& position = plan_.position;
-    if (position.epoch_examples == 0)
+    if (position.epoch_examples == 0 && config_.stream == nullptr)
       return Invalid("the training data has no examples in epoch ", position.epoch + 1);
     KVTRAIN_ASSIGN(const std::optional<EpochFigures> figures,
                    trainable_.EndEpoch(position, plan_.ValidationPartOf(store_.rank())));
     if (!figures) return false;
-    tracker_.result().valid = figures->valid;
+    // A stream's figures choose no best epoch.
+    if (config_.stream == nullptr) tracker_.result().valid = figures->valid;
     KVTRAIN_TRY(report_.OnEpoch(position, *figures));
     return true;
   }
@@ -195,14 +225,14 @@ class TrainLoop {
   // A run goes on without a checkpoint that it cannot save, unless it was to stop there.
   absl::StatusOr<bool> Save() {
     KVTRAIN_TRY(FinishBackgroundSave());
+    publish_timer_.OnStart();
     absl::Status saved = SaveCheckpoint();
     if (ShouldRetry(saved)) return false;
     if (absl::IsCancelled(saved)) return saved;
     const absl::Status status = NotSaved(plan_.position, saved);
-    if (plan_.stopping) {
-      KVTRAIN_TRY(status);
-      KVTRAIN_TRY(report_.OnStop(plan_.position));
-    }
+    if (!saved.ok()) publish_timer_.OnEnd(/*succeeded=*/false);
+    if (plan_.stopping || plan_.stream.has_ended) KVTRAIN_TRY(status);
+    if (plan_.stopping && config_.stream == nullptr) KVTRAIN_TRY(report_.OnStop(plan_.position));
     if (!status.ok() && tracker_.leads()) trainable_.Warn(std::string(status.message()));
     return true;
   }
@@ -233,6 +263,9 @@ class TrainLoop {
     if (!tracker_.leads()) return absl::OkStatus();
     if (save->start) tracker_.result().background_seconds = Seconds(Clock::now() - *save->start);
     tracker_.result().background_failed = !saved.ok();
+    publish_timer_.OnEnd(saved.ok());
+    if (saved.ok()) tracker_.result().background_step = static_cast<int64_t>(save->position.step);
+    if (saved.ok() && config_.stream != nullptr) return config_.stream->OnPublished();
     if (saved.ok()) saved = config_.folder.KeepBestMarked(save->position.history);
     if (!saved.ok()) trainable_.Warn(std::string(NotSaved(save->position, saved).message()));
     return absl::OkStatus();
@@ -258,6 +291,7 @@ class TrainLoop {
     if (tracker_.leads()) {
       KVTRAIN_TRY(is_best ? WriteResults(history.best, history.best_checkpoint)
                           : WriteResults(history.last, plan_.checkpoint));
+      if (plan_.stopping) KVTRAIN_TRY(report_.OnStop(plan_.position));
     }
     return true;
   }
@@ -302,6 +336,7 @@ class TrainLoop {
   // The tracker's plan, which each sync replaces.
   const Plan& plan_;
   LeaderReport report_;
+  PublishTimer publish_timer_;
   int attempts_ = 0;
   std::optional<OpenSave> open_save_;
 };
@@ -309,6 +344,8 @@ class TrainLoop {
 }  // namespace
 
 absl::StatusOr<LoopResult> RunTrainLoop(KVStore& store, LoopConfig config, Trainable& trainable) {
+  if (config.length.is_endless() && config.stream == nullptr)
+    return Invalid("a run cannot have ", config.length.epochs, " epochs");
   return TrainLoop(store, std::move(config), trainable).Run();
 }
 

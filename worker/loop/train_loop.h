@@ -13,6 +13,7 @@
 #include "worker/loop/option_names.h"
 #include "worker/loop/run_folder.h"
 #include "worker/loop/run_settings.h"
+#include "worker/loop/stream.h"
 #include "worker/loop/trainable.h"
 #include "worker/report/reporter.h"
 
@@ -35,6 +36,10 @@ struct LoopConfig {
   uint64_t checkpoint_every = 0;
   Duration sync_interval = kDefaultSyncInterval;
   Duration min_save_interval = kMinSaveInterval;
+
+  // These two are for a run of endless length. `stream` must outlive the loop.
+  Stream* stream = nullptr;
+  Duration publish_interval{};
 
   // A worker that has no batch for a step gets a call of Step all the same, to keep its copy of
   // the model current. In an asynchronous run it gets one such call between two syncs.

@@ -9,7 +9,8 @@ namespace {
 
 constexpr double kMaxLogit = 16;
 
-// `bins` has the negatives and the positives of each score, in rising order of the scores.
+}  // namespace
+
 std::optional<double> AucOfBins(std::span<const double> bins) {
   double negatives = 0;
   double positives = 0;
@@ -22,8 +23,6 @@ std::optional<double> AucOfBins(std::span<const double> bins) {
   if (positives == 0 || negatives == 0) return std::nullopt;
   return wins / (positives * negatives);
 }
-
-}  // namespace
 
 std::optional<double> ExactAuc(std::span<const double> scored) {
   if (std::ranges::any_of(scored, [](double value) { return std::isnan(value); })) return NAN;

@@ -12,6 +12,8 @@ namespace kvtrain {
 
 // `scored` has two numbers for each example: its score, and its label of 0 or 1.
 std::optional<double> ExactAuc(std::span<const double> scored);
+// `bins` has the negatives and the positives of each score, in rising order of the scores.
+std::optional<double> AucOfBins(std::span<const double> bins);
 
 // Collects the logits of examples in a bounded form that workers can add up.
 class AucAccumulator {

@@ -21,6 +21,9 @@ struct RunLength {
   static RunLength Choose(std::optional<uint64_t> asked, bool validates, uint64_t default_epochs,
                           bool scheduled, uint64_t patience);
 
+  // For a run that follows a stream, each of whose segments counts as an epoch.
+  static RunLength Endless() { return {UINT64_MAX}; }
+  bool is_endless() const { return epochs == UINT64_MAX; }
   // Whether `epochs` is only a bound, which is not worth showing.
   bool is_open() const { return patience > 0 && epochs == kMaxOpenEpochs; }
 

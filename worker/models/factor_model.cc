@@ -78,6 +78,11 @@ class FactorModel final : public Model {
     return unit * unit * std::accumulate(losses_.data(), losses_.data() + examples.size(), 0.0);
   }
 
+  void ReadLogits(size_t examples, float* logits) const override {
+    for (size_t i = 0; i < networks_.size(); ++i)
+      networks_[i].ReadOutputs(logits + PartOf(i).First(examples) * plan_.outputs);
+  }
+
   absl::Status AwaitParameters() override { return dense_->Await(); }
 
   absl::Status Refresh(bool exact) override {
@@ -90,9 +95,7 @@ class FactorModel final : public Model {
                        float* logits) override {
     const std::lock_guard lock(predicting_);
     KVTRAIN_TRY(Forward(data, examples, /*training=*/false));
-    for (size_t i = 0; i < networks_.size(); ++i) {
-      networks_[i].ReadOutputs(logits + PartOf(i).First(examples.size()) * plan_.outputs);
-    }
+    ReadLogits(examples.size(), logits);
     return CheckDevices(context_.computes);
   }
 

@@ -55,6 +55,10 @@ class Model {
   virtual absl::StatusOr<double> Step(const Dataset& data, std::span<const size_t> examples,
                                       uint64_t step) = 0;
 
+  // Writes the logits that the last Step gave its `examples` before it learned from them. Only the
+  // models of sparse examples have them.
+  virtual void ReadLogits(size_t /*examples*/, float* /*logits*/) const {}
+
   // Waits until the parameters that follow the last step have arrived.
   virtual absl::Status AwaitParameters() = 0;
   // Pulls the current parameters. `exact` gives the servers' own values, bypassing compression;

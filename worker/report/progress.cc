@@ -41,6 +41,7 @@ std::string FormatBytes(uint64_t bytes) {
 }
 
 std::string FormatEpoch(size_t epoch, const RunLength& length) {
+  if (length.is_endless()) return "following";
   return length.is_open() ? absl::StrCat("epoch ", epoch)
                           : absl::StrCat("epoch ", epoch, "/", length.epochs);
 }
@@ -56,6 +57,8 @@ ProgressBar::ProgressBar(FILE* out, RunLength length, uint64_t examples, const K
       next_draw_(terminal_ ? start_ : start_ + interval_) {}
 
 void ProgressBar::OnStep(const StepReport& report) {
+  // An endless run would fill a log with these lines.
+  if (!terminal_ && length_.is_endless()) return;
   smooth_loss_ +=
       (report.loss - smooth_loss_) / static_cast<double>(std::min(++steps_, kSmoothedSteps));
   if (const Time now = Clock::now(); now >= next_draw_) {

@@ -13,7 +13,7 @@ namespace kvtrain {
 // "1.5 GB", "320 kB", and so on.
 std::string FormatBytes(uint64_t bytes);
 
-// "epoch 2/10", or "epoch 2" where the run's end is open.
+// "epoch 2/10", or "epoch 2" where the run's end is open, or "following" where it has none.
 std::string FormatEpoch(size_t epoch, const RunLength& length);
 
 // Shows how training goes: on a terminal as one line that is redrawn, and otherwise as a plain

@@ -1,5 +1,6 @@
 #include "worker/report/reporter.h"
 
+#include <chrono>
 #include <sstream>
 #include <utility>
 
@@ -63,6 +64,7 @@ absl::StatusOr<std::unique_ptr<Reporter>> Reporter::Open(const std::filesystem::
   KVTRAIN_ASSIGN(auto log, LogFile::Open(folder / job_folder::kLogs / "train.log",
                                          LogFile::Overflow::kNumbered));
   KVTRAIN_TRY(job_folder::MarkIncomplete(folder));
+  if (length.is_endless()) KVTRAIN_TRY(job_folder::RemoveModel(folder));
   KVTRAIN_TRY(KeepEpochs(folder / job_folder::kMetrics, from.epoch));
   KVTRAIN_ASSIGN(auto metrics,
                  LogFile::Open(folder / job_folder::kMetrics, LogFile::Overflow::kNone));
@@ -100,6 +102,8 @@ absl::Status Reporter::PrintHeadline() {
 
 absl::Status Reporter::OnStep(const StepReport& report) {
   progress_.OnStep(report);
+  // In a run of months, these events would take gigabytes.
+  if (length_.is_endless()) return absl::OkStatus();
   loss_since_event_ += report.loss;
   ++steps_since_event_;
   if (report.step % kStepsPerEvent != 0) return absl::OkStatus();
@@ -110,6 +114,8 @@ absl::Status Reporter::OnStep(const StepReport& report) {
 
 absl::Status Reporter::OnEpoch(const EpochReport& report) {
   Json record = {{"epoch", report.epoch}, {"step", report.step}, {"lr", report.lr}};
+  const bool follows = length_.is_endless();
+  if (follows) record["time"] = Seconds(std::chrono::system_clock::now().time_since_epoch());
   record.update(Figures(report));
   KVTRAIN_TRY(metrics_->Write(record.dump() + "\n"));
 
@@ -118,18 +124,24 @@ absl::Status Reporter::OnEpoch(const EpochReport& report) {
   KVTRAIN_TRY(
       events_.AddScalar("train/samples_per_second", report.step, ExamplesPerSecond(report)));
   std::string line =
-      absl::StrFormat("%s  train loss %.4f", FormatEpoch(report.epoch, length_), report.train_loss);
+      follows ? absl::StrFormat("step %d  %d examples", report.step, report.train_examples)
+              : absl::StrFormat("%s  train loss %.4f", FormatEpoch(report.epoch, length_),
+                                report.train_loss);
   if (const std::optional<Evaluation>& valid = report.valid) {
-    KVTRAIN_TRY(events_.AddScalar("valid/loss", report.step, valid->loss));
-    absl::StrAppendFormat(&line, "  valid loss %.4f", valid->loss);
+    const char* const kind = follows ? "running" : "valid";
+    KVTRAIN_TRY(events_.AddScalar(absl::StrCat(kind, "/loss"), report.step, valid->loss));
+    absl::StrAppendFormat(&line, "  %s loss %.4f", kind, valid->loss);
     for (const auto& [name, value] : valid->metrics) {
-      KVTRAIN_TRY(events_.AddScalar("valid/" + name, report.step, value));
+      KVTRAIN_TRY(events_.AddScalar(absl::StrCat(kind, "/", name), report.step, value));
       absl::StrAppend(&line, "  ", FormatMetric(name, value));
     }
   }
-  // A run that resumes after this epoch does not report it again.
-  KVTRAIN_TRY(metrics_->Flush());
-  KVTRAIN_TRY(events_.Flush());
+  // A run that resumes after this epoch does not report it again. A stream must not wait for
+  // uploads, which come by themselves.
+  if (!follows) {
+    KVTRAIN_TRY(metrics_->Flush());
+    KVTRAIN_TRY(events_.Flush());
+  }
   return Print(absl::StrFormat("%s  %.0f ex/s", line, ExamplesPerSecond(report)));
 }
 
@@ -137,12 +149,13 @@ absl::StatusOr<std::string> Reporter::Finish(const ModelWriter& model, const Epo
                                              const Position& end, const Stats& traffic) {
   KVTRAIN_TRY(model.Write(folder_ / job_folder::kModel, run_.model_metadata));
 
+  const bool has_best = exported.valid && !length_.is_endless();
   Json summary = Figures({.train_loss = exported.train_loss,
                           .train_examples = end.examples,
                           .train_seconds = end.seconds,
                           .valid = exported.valid});
   summary.update({
-      {"best_epoch", exported.valid ? Json(exported.epoch) : Json()},
+      {"best_epoch", has_best ? Json(exported.epoch) : Json()},
       {"epochs", end.epoch},
       {"bytes_pushed", traffic.bytes_pushed},
       {"bytes_pulled", traffic.bytes_pulled},
@@ -155,7 +168,7 @@ absl::StatusOr<std::string> Reporter::Finish(const ModelWriter& model, const Epo
   std::string text = summary.dump(2) + "\n";
   KVTRAIN_TRY(blob::Write(folder_ / job_folder::kSummary, text));
 
-  if (const std::optional<Evaluation>& valid = exported.valid) {
+  if (const std::optional<Evaluation>& valid = exported.valid; valid && has_best) {
     const Monitor& monitor = end.history.monitor;
     KVTRAIN_TRY(
         Print(absl::StrFormat("the model is that of epoch %d of %d, with valid %s", exported.epoch,

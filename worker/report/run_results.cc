@@ -117,6 +117,11 @@ absl::Status RemoveResult(const fs::path& path) {
   return removed.ok() || blob::IsRemote(path) ? removed : Invalid(removed.message());
 }
 
+absl::Status RemoveIfOwn(const fs::path& path) {
+  KVTRAIN_ASSIGN(const bool own, IsOwnResult(path));
+  return own ? RemoveResult(path) : absl::OkStatus();
+}
+
 absl::Status MoveResult(const fs::path& from, const fs::path& to) {
   if (std::error_code error; !blob::IsRemote(from)) {
     fs::create_directories(to.parent_path(), error);
@@ -204,9 +209,8 @@ absl::Status SetAsideResults(const fs::path& folder) {
   return absl::OkStatus();
 }
 
-absl::Status MarkIncomplete(const fs::path& folder) {
-  KVTRAIN_ASSIGN(const bool own, IsOwnResult(folder / kSummary));
-  return own ? RemoveResult(folder / kSummary) : absl::OkStatus();
-}
+absl::Status MarkIncomplete(const fs::path& folder) { return RemoveIfOwn(folder / kSummary); }
+
+absl::Status RemoveModel(const fs::path& folder) { return RemoveIfOwn(folder / kModel); }
 
 }  // namespace kvtrain::job_folder

@@ -32,5 +32,7 @@ absl::Status SetAsideResults(const std::filesystem::path& folder);
 
 // Removes the summary, for a run that goes on.
 absl::Status MarkIncomplete(const std::filesystem::path& folder);
+// Removes the model, which would hide the newer checkpoints of a run that publishes them.
+absl::Status RemoveModel(const std::filesystem::path& folder);
 
 }  // namespace kvtrain::job_folder

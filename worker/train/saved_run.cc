@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "kvstore/base/status.h"
+#include "worker/data/follow/read_ledger.h"
 
 namespace kvtrain {
 namespace {
@@ -53,6 +54,7 @@ std::string SavedRun::ToJson() const {
                          {"statistics", own_statistics},
                          {"model_metadata", description.ToMetadata()},
                          {"tensors", tensors}};
+  if (record.length.is_endless()) json["omitted_keys"] = {ReadLedger::kTableName};
   json.update(record.ToJson());
   return json.dump();
 }

@@ -29,6 +29,10 @@ struct TrainOptions {
   uint64_t checkpoint_every = 0;
   Duration sync_interval = loop::kDefaultSyncInterval;
   Duration min_save_interval = loop::kMinSaveInterval;
+  // For a run of endless length.
+  Duration publish_interval{};
+  // The learning rate rises from 0 over the run's first so many steps.
+  uint64_t warmup_steps = 0;
 
   // These are only recorded: the store and the ComputeGroup were made with them.
   uint64_t staleness = 0;

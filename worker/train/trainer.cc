@@ -27,7 +27,9 @@ ModelTrainer::ModelTrainer(const TrainOptions& options, const Data& data, Comput
       context_{.store = store,
                .computes = computes,
                .outputs = LogitsFor(data.classes.size()),
-               .max_examples = std::min(options.batch_size, source_->size()),
+               .max_examples = options.length.is_endless()
+                                   ? options.batch_size
+                                   : std::min(options.batch_size, source_->size()),
                .seed = options.seed,
                .tables = options.tables},
       steps_per_epoch_(DivideRoundingUp(source_->size(), store.num_workers() * options.batch_size)),
@@ -68,9 +70,11 @@ absl::StatusOr<uint64_t> ModelTrainer::ReadBatch(const loop::BatchId& id) {
 absl::StatusOr<double> ModelTrainer::Step(const loop::RunProgress& before,
                                           const loop::RunProgress& /*after*/) {
   if (std::exchange(needs_refresh_, false)) KVTRAIN_TRY(model_->Refresh(/*exact=*/false));
+  const double warmth = std::min(
+      1.0, static_cast<double>(before.steps + 1) / static_cast<double>(options_.warmup_steps + 1));
   KVTRAIN_TRY(store_.set_learning_rate(
-      LearningRate(static_cast<double>(before.epoch * steps_per_epoch_) +
-                   static_cast<double>(before.batches) / store_.num_workers())));
+      warmth * LearningRate(static_cast<double>(before.epoch * steps_per_epoch_) +
+                            static_cast<double>(before.batches) / store_.num_workers())));
   statistics_->Count(batch_.examples.size());
   if (options_.prefetches) model_->Expect(batch_.upcoming);
   return model_->Step(*batch_.data, batch_.examples, before.steps);
@@ -111,7 +115,7 @@ absl::Status ModelTrainer::Save(const loop::RunFolder& folder, const loop::RunRe
                .own_statistics = statistics_->Save(),
                .description = DescribeModel(options_.recipe, data_)};
   KVTRAIN_ASSIGN(run.mean_statistics, statistics_->Mean());
-  const SaveOptions options{.extra = run.ToJson(), .keep = folder.keep};
+  const SaveOptions options{.extra = run.ToJson(), .keep = folder.keep, .whole = SavesWhole()};
   return in_background ? store_.save_async(folder.checkpoints(), options).status()
                        : store_.save(folder.checkpoints(), options);
 }
@@ -137,9 +141,20 @@ absl::StatusOr<std::optional<loop::RunRecord>> ModelTrainer::Load(const std::fil
   return run.record;
 }
 
+// Only a followed run has the table of files that were read. Without the load's own check of the
+// keys, the models are compared by name.
+absl::StatusOr<bool> ModelTrainer::HasSameKeys(const std::filesystem::path& path) const {
+  KVTRAIN_ASSIGN(const std::optional<std::string> extra, ReadExtra(path, /*rank=*/0));
+  KVTRAIN_ASSIGN(const std::optional<SavedRun> run, SavedRun::FromJson(extra.value_or("null")));
+  if (!run || run->record.length.is_endless() == options_.length.is_endless()) return true;
+  if (run->description.model == options_.recipe.model) return false;
+  return Invalid("--init-from: the checkpoint is of --model ", run->description.model);
+}
+
 absl::StatusOr<std::optional<loop::RunRecord>> ModelTrainer::InitFrom(
     const std::filesystem::path& path) {
-  const absl::StatusOr<std::string> extra = store_.load(path);
+  KVTRAIN_ASSIGN(const bool strict, HasSameKeys(path));
+  const absl::StatusOr<std::string> extra = store_.load(path, {.strict = strict});
   KVTRAIN_TRY(Within("--init-from", extra.status()));
   KVTRAIN_TRY(store_.drop_residuals());
   KVTRAIN_ASSIGN(const std::optional<SavedRun> run, SavedRun::FromJson(*extra));

@@ -47,9 +47,19 @@ class ModelTrainer : public loop::Trainable {
   absl::StatusOr<bool> WantsToStop() override;
   void Warn(const std::string& warning) override { options_.on_warning(warning); }
 
+ protected:
+  const TrainOptions& options() const { return options_; }
+  KVStore& store() const { return store_; }
+  const Model& model() const { return *model_; }
+  // That of the last ReadBatch.
+  const Batch& batch() const { return batch_; }
+  // Whether the next checkpoint must not build on the last one.
+  virtual bool SavesWhole() const { return false; }
+
  private:
   // `steps` are those that all workers together would have taken to come as far.
   double LearningRate(double steps) const;
+  absl::StatusOr<bool> HasSameKeys(const std::filesystem::path& path) const;
   absl::StatusOr<std::optional<loop::RunRecord>> InitFrom(const std::filesystem::path& path);
 
   const TrainOptions& options_;

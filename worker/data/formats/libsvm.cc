@@ -90,7 +90,21 @@ absl::Status ReadLines(LineReader& lines, Visit visit) {
   }
 }
 
+absl::Status ReadLibSvmLabel(absl::string_view label, Labels& labels, Example& example) {
+  return label.empty() ? Invalid("the line has no label") : labels.Read(label, example);
+}
+
 }  // namespace
+
+absl::StatusOr<bool> ReadLibSvmLine(absl::string_view line, Labels& labels, Example& example) {
+  thread_local std::vector<IdValue> features;
+  bool found = false;
+  KVTRAIN_TRY(ParseLine(line, features, example, [&](absl::string_view label, Example& parsed) {
+    found = true;
+    return ReadLibSvmLabel(label, labels, parsed);
+  }));
+  return found;
+}
 
 absl::Status ForEachInLibSvm(const std::string& path, const std::string& encoding, Visit visit) {
   absl::StatusOr<LineReader> lines = LineReader::Open(path, encoding);
@@ -103,8 +117,7 @@ absl::Status ReadLibSvm(const std::string& path, Labels& labels, Dataset& data,
                         const OnProgress& on_progress, const std::string& encoding) {
   ProgressCounter progress(on_progress);
   return ForEachInLibSvm(path, encoding, [&](absl::string_view label, Example& example) {
-    if (label.empty()) return Invalid("the line has no label");
-    KVTRAIN_TRY(labels.Read(label, example));
+    KVTRAIN_TRY(ReadLibSvmLabel(label, labels, example));
     data.Append(example);
     progress.Add();
     return absl::OkStatus();

@@ -15,6 +15,9 @@ namespace kvtrain {
 absl::Status ForEachInLibSvm(const std::string& path, const std::string& encoding,
                              absl::FunctionRef<absl::Status(absl::string_view, Example&)> visit);
 
+// Reads one labelled line. Returns false for a blank line or a comment.
+absl::StatusOr<bool> ReadLibSvmLine(absl::string_view line, Labels& labels, Example& example);
+
 // Appends the file's examples to `data`.
 absl::Status ReadLibSvm(const std::string& path, Labels& labels, Dataset& data,
                         const OnProgress& on_progress = {}, const std::string& encoding = {});

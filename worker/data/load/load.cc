@@ -24,32 +24,6 @@ bool NamesColumns(const DataOptions& options) {
                                  .empty();
 }
 
-// Returns `otherwise` if neither the first file's name nor the content shows the format.
-absl::StatusOr<std::string> FormatOf(const std::string& pattern, const DataOptions& options,
-                                     const std::string& otherwise) {
-  if (!options.format.empty()) return options.format;
-  KVTRAIN_ASSIGN(const std::vector<std::string> files, ListFiles(pattern));
-  std::string format = FormatByName(files.front());
-  absl::StatusOr<std::string> by_content = "";
-  for (size_t i = 0; i < files.size() && by_content.ok() && by_content->empty(); ++i)
-    by_content = FormatByContent(files[i], options.encoding);
-  if (format.empty()) format = otherwise;
-  if (format.empty()) {
-    KVTRAIN_ASSIGN(format, by_content);
-  } else if (options.train_labels.empty() && by_content.ok() && !by_content->empty() &&
-             *by_content != "csv") {
-    // These formats are unmistakable. Where the file cannot be read, its reader says why.
-    format = *by_content;
-  }
-  // With a label of another name, a file in Criteo's layout is read as plain CSV.
-  const bool other_label = !options.label.empty() && options.label != "label";
-  if (format == "criteo" ? other_label : NamesColumns(options)) return "csv";
-  if (!format.empty()) return format;
-  return Invalid(files.front(),
-                 ": its format cannot be told, since it is a pipe or has no records; pass --format "
-                 "idx, libsvm, csv or criteo");
-}
-
 absl::Status ReadImages(std::vector<std::string> files, const std::string& labels,
                         const char* labels_flag, const OnProgress& on_progress, Labels& classes,
                         Dataset& data) {
@@ -163,6 +137,31 @@ absl::StatusOr<Data> LoadIntoMemory(const DataOptions& options, const std::strin
 }
 
 }  // namespace
+
+absl::StatusOr<std::string> FormatOf(const std::string& pattern, const DataOptions& options,
+                                     const std::string& otherwise) {
+  if (!options.format.empty()) return options.format;
+  KVTRAIN_ASSIGN(const std::vector<std::string> files, ListFiles(pattern));
+  std::string format = FormatByName(files.front());
+  absl::StatusOr<std::string> by_content = "";
+  for (size_t i = 0; i < files.size() && by_content.ok() && by_content->empty(); ++i)
+    by_content = FormatByContent(files[i], options.encoding);
+  if (format.empty()) format = otherwise;
+  if (format.empty()) {
+    KVTRAIN_ASSIGN(format, by_content);
+  } else if (options.train_labels.empty() && by_content.ok() && !by_content->empty() &&
+             *by_content != "csv") {
+    // These formats are unmistakable. Where the file cannot be read, its reader says why.
+    format = *by_content;
+  }
+  // With a label of another name, a file in Criteo's layout is read as plain CSV.
+  const bool other_label = !options.label.empty() && options.label != "label";
+  if (format == "criteo" ? other_label : NamesColumns(options)) return "csv";
+  if (!format.empty()) return format;
+  return Invalid(files.front(),
+                 ": its format cannot be told, since it is a pipe or has no records; pass --format "
+                 "idx, libsvm, csv or criteo");
+}
 
 absl::Status CheckDataOptions(const DataOptions& options) {
   if (options.train.empty()) return Invalid("--train is needed: the file of training examples");

@@ -1,9 +1,16 @@
 #pragma once
 
+#include <string>
+
 #include "absl/status/statusor.h"
 #include "worker/data/load/data.h"
 
 namespace kvtrain {
+
+// "idx", "libsvm", "csv" or "criteo". Returns `otherwise` if neither the first file's name nor the
+// content shows the format, or an error if that is empty.
+absl::StatusOr<std::string> FormatOf(const std::string& pattern, const DataOptions& options,
+                                     const std::string& otherwise);
 
 // Finds the errors that show without opening a file.
 absl::Status CheckDataOptions(const DataOptions& options);

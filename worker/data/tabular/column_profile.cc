@@ -75,7 +75,8 @@ void ColumnProfile::Observe(absl::string_view cell, std::optional<double> number
   CountDistinct(XXH3_64bits(cell.data(), cell.size()));
   spaces_ += std::count_if(cell.begin(), cell.end(), absl::ascii_isspace);
   if (declared_ == Declared::kText) return;
-  if (!first_text_) first_text_ = {row.Location(), std::string(cell)};
+  // Where bad lines are skipped, a text among numbers costs only its line.
+  if (!first_text_ && !row.layout().on_bad_line) first_text_ = {row.Location(), std::string(cell)};
   if (!LooksLikeNumber(cell)) {
     if (spellings_.size() <= kFewSpellings) spellings_.emplace(cell.substr(0, kLongestSpelling));
     return;

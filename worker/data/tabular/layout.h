@@ -1,6 +1,7 @@
 // Where a file's columns are: its delimiter, its header and its first record.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -12,6 +13,8 @@
 namespace kvtrain {
 
 using Names = std::vector<std::string>;
+
+using OnBadLine = std::function<void(size_t line, const absl::Status& cause)>;
 
 // The label, I1 to I13 and C1 to C26.
 const Names& CriteoColumns();
@@ -45,6 +48,8 @@ struct Layout {
   size_t skipped_lines = 0;
   LineReader::Bookmark start;
   std::string encoding;
+  // If it is set, no record spans lines, and a bad one is passed to it and skipped.
+  OnBadLine on_bad_line;
 };
 
 absl::StatusOr<Layout> FindLayout(const std::string& path, const LayoutHints& hints);

@@ -33,7 +33,10 @@ absl::StatusOr<RecordIndex> RecordIndex::Read(
     for (;;) {
       KVTRAIN_ASSIGN(const bool found, rows.Next());
       if (!found) break;
-      KVTRAIN_TRY(rows.WithLocation(visit(file, rows)));
+      if (const absl::Status visited = visit(file, rows); !visited.ok()) {
+        KVTRAIN_TRY(rows.Reject(visited));
+        continue;
+      }
       if (++blocks.back().count < block_records) continue;
       blocks.push_back({file, rows.Mark(), record_index.records(), 0});
       if (blocks.size() > limits.max_blocks + file) MergeBlocks(blocks, block_records *= 2);

@@ -27,13 +27,14 @@ absl::StatusOr<bool> RowReader::Next() {
     const auto is_empty = [](absl::string_view cell) { return cell.empty(); };
     if (cells().size() < width ||
         !std::all_of(cells().begin() + static_cast<ptrdiff_t>(width), cells().end(), is_empty)) {
-      return WithLocation(
-          Invalid("the record has ", cells().size(), " cells, not ", width,
-                  cells().size() > width
-                      ? "; a cell that holds the delimiter, or a decimal comma, needs quotes"
-                      : ""));
+      KVTRAIN_TRY(
+          Reject(Invalid("the record has ", cells().size(), " cells, not ", width,
+                         cells().size() > width
+                             ? "; a cell that holds the delimiter, or a decimal comma, needs quotes"
+                             : "")));
+    } else if (!IsHeader()) {
+      return true;
     }
-    if (!IsHeader()) return true;
   }
 }
 
@@ -43,9 +44,22 @@ absl::StatusOr<bool> RowReader::ReadRecord() {
     KVTRAIN_ASSIGN(const std::optional<absl::string_view> line, lines_.Next());
     if (!line && splitter_.in_quotes()) return Invalid("a quote is never closed");
     if (!line) return false;
-    KVTRAIN_ASSIGN(const bool whole, splitter_.Add(*line));
-    if (whole) return true;
+    absl::StatusOr<bool> whole = splitter_.Add(*line);
+    if (whole.value_or(false)) return true;
+    if (layout_->on_bad_line) {
+      layout_->on_bad_line(first_line_++,
+                           whole.ok() ? Invalid("a quote is not closed") : whole.status());
+      splitter_ = Splitter(layout_->dialect);
+    } else if (!whole.ok()) {
+      return whole;
+    }
   }
+}
+
+absl::Status RowReader::Reject(const absl::Status& cause) const {
+  if (!layout_->on_bad_line) return WithLocation(cause);
+  layout_->on_bad_line(first_line_, cause);
+  return absl::OkStatus();
 }
 
 bool RowReader::IsHeader() const {

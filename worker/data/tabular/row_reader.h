@@ -36,6 +36,9 @@ class RowReader {
     return status.ok() ? status : Within(Location(), status);
   }
 
+  // Returns the error of a bad record with its location, or OK if the layout skips such records.
+  absl::Status Reject(const absl::Status& cause) const;
+
   // More than 1 if a quoted cell has a newline.
   size_t lines_of_record() const { return lines_.line_number() - first_line_ + 1; }
   // How many records so far were skipped because all their cells were empty.
