@@ -34,6 +34,7 @@ kvtrain_library(worker
     models/layers/layer_stack.cc
     models/layers/mlp.cc
     models/layers/plan.cc
+    models/local_steps.cc
     models/model.cc
     models/network_model.cc
     models/recipes.cc

@@ -13,6 +13,7 @@ target_sources(unit_tests PRIVATE
 target_sources(threaded_tests PRIVATE
   best_epoch_test.cc
   device_store_test.cc
+  local_steps_test.cc
   predictor_test.cc
   resume_test.cc
   trainer_test.cc

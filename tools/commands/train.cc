@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include <cmath>
 #include <memory>
 #include <optional>
 #include <string>
@@ -40,6 +41,12 @@ DEFINE_int32(
     epochs, 10,
     "N: passes over the training data (by default until the validation loss stops falling)");
 DEFINE_int32(batch_size, 64, "N: examples in each worker's batch (64)");
+DEFINE_int64(local_steps, 0,
+             "H: each worker steps its own dense parameters, and sends their change every H steps");
+DEFINE_double(outer_lr, kvtrain::LocalStepOptions().outer_lr,
+              "RATE: with --local-steps, the servers' rate for the workers' mean change (1)");
+DEFINE_double(outer_momentum, kvtrain::LocalStepOptions().outer_momentum,
+              "M: the Nesterov momentum of that outer step (0.5)");
 DEFINE_string(device, "cpu", "NAME: cpu (default), cuda, cuda:N or cuda:N,M,...");
 DEFINE_bool(force_nccl, false, "go through NCCL even with one GPU, to try it out");
 DEFINE_int32(threads, 0,
@@ -53,6 +60,9 @@ DEFINE_string(init_from, "",
 
 namespace kvtrain {
 namespace {
+
+// A sync waits for the network and for every worker, which local steps are there to avoid.
+constexpr Duration kLocalStepsSyncInterval = std::chrono::seconds(5);
 
 RecipeChoices ReadRecipeChoices(const Arguments& arguments) {
   return {.model = FLAGS_model,
@@ -83,6 +93,27 @@ absl::StatusOr<TableOptions> ReadTableOptions(const Arguments& arguments,
   options.ttl_steps = arguments.IfGiven<uint64_t>("ttl_steps", FLAGS_ttl_steps);
   options.max_rows = arguments.IfGiven<uint64_t>("max_rows", FLAGS_max_rows);
   return options;
+}
+
+absl::Status ReadLocalSteps(const Arguments& arguments, const StoreChoice& choice,
+                            TrainOptions& options) {
+  if (!arguments.Has("local_steps")) {
+    for (const char* flag : {"outer_lr", "outer_momentum"}) {
+      if (arguments.Has(flag)) return Invalid(Spelled(flag), " needs --local-steps");
+    }
+    return absl::OkStatus();
+  }
+  KVTRAIN_TRY(CheckRange("local_steps", FLAGS_local_steps, 1, INT32_MAX));
+  if (choice.type != "dist_sync") return Invalid("--local-steps needs --mode sync");
+  if (!std::isfinite(FLAGS_outer_lr) || FLAGS_outer_lr <= 0)
+    return Invalid("--outer-lr must be finite and above 0, not ", FLAGS_outer_lr);
+  if (std::isnan(FLAGS_outer_momentum) || FLAGS_outer_momentum < 0 || FLAGS_outer_momentum >= 1)
+    return Invalid("--outer-momentum must be at least 0 and below 1, not ", FLAGS_outer_momentum);
+  options.local_steps = {static_cast<uint64_t>(FLAGS_local_steps), FLAGS_outer_lr,
+                         FLAGS_outer_momentum};
+  options.sync_interval = kLocalStepsSyncInterval;
+  if (!arguments.Has("compression")) options.compression.type = Compression::Type::kTwoBitAuto;
+  return absl::OkStatus();
 }
 
 absl::Status CheckHasTables(const Arguments& arguments, const Recipe& recipe) {
@@ -219,6 +250,7 @@ absl::Status RunTrain(const Arguments& arguments) {
   KVTRAIN_ASSIGN(request.data, ReadDataOptions(arguments, WantsCluster(arguments)));
   KVTRAIN_ASSIGN(options.compression, ReadCompression(arguments));
   KVTRAIN_ASSIGN(options.tables, ReadTableOptions(arguments, options.compression));
+  KVTRAIN_TRY(ReadLocalSteps(arguments, choice, options));
   KVTRAIN_ASSIGN(options.export_type, ReadExportType());
   KVTRAIN_ASSIGN(options.folder, ReadRunFolder(arguments, settings));
   KVTRAIN_ASSIGN(request.follow, ReadFollowRequest(arguments, request.data, settings));
@@ -265,7 +297,8 @@ Command TrainCommand() {
            "min_count",      "ttl_steps",     "max_rows",     "epochs",        "batch_size",
            "seed",           "device",        "force_nccl",   "threads",       "checkpoint_every",
            "resume",         "init_from",     "overwrite",    "row_dtype",     "export_dtype",
-           "follow",         "publish_every", "classes"}),
+           "follow",         "publish_every", "classes",      "local_steps",   "outer_lr",
+           "outer_momentum"}),
       Command::Positionals::kNone,
       RunTrain};
 }

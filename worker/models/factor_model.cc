@@ -107,6 +107,12 @@ class FactorModel final : public Model {
     return tensors;
   }
 
+  KVStore::Keys DenseKeys() const override {
+    KVStore::Keys keys;
+    dense_->AppendKeys(keys);
+    return keys;
+  }
+
   std::vector<Table> Tables() const override {
     std::vector<Table> tables;
     tables.reserve(tables_.size());

@@ -16,6 +16,7 @@
 
 namespace kvtrain {
 
+class LocalSteps;
 struct Parameter;
 
 struct NamedTensor {
@@ -34,6 +35,8 @@ struct ModelContext {
   uint64_t seed;
   // Options for all of the model's tables. Each table sets its own width and first values.
   TableOptions tables = {};
+  // If set, it steps the dense parameters, and must outlive the model too.
+  LocalSteps* local_steps = nullptr;
 };
 
 // A model whose parameters live in a store. Once its buffers have grown to fit the batches,
@@ -75,6 +78,7 @@ class Model {
 
   // The dense parameters, as of the last Refresh.
   virtual absl::StatusOr<std::vector<NamedTensor>> Export() = 0;
+  virtual KVStore::Keys DenseKeys() const = 0;
   virtual std::vector<Table> Tables() const { return {}; }
 };
 

@@ -99,6 +99,12 @@ class NetworkModel final : public Model {
     return tensors;
   }
 
+  KVStore::Keys DenseKeys() const override {
+    KVStore::Keys keys;
+    for (const SharedParameters& stage : stages_) stage.AppendKeys(keys);
+    return keys;
+  }
+
  private:
   static constexpr uint64_t kDropoutPurpose = uint64_t{1} << 62;
 

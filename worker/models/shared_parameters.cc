@@ -2,6 +2,7 @@
 
 #include "kvstore/base/status.h"
 #include "kvstore/client/tensor_access.h"
+#include "worker/models/local_steps.h"
 
 namespace kvtrain {
 
@@ -13,7 +14,10 @@ NamedTensor Exported(const Parameter& parameter) {
 
 SharedParameters::SharedParameters(const ModelContext& context,
                                    const std::vector<std::vector<const Parameter*>>& copies)
-    : store_(context.store), group_(context.computes), keys_(copies.front().size()) {
+    : store_(context.store),
+      group_(context.computes),
+      local_steps_(context.local_steps),
+      keys_(copies.front().size()) {
   for (size_t i = 0; i < keys_.size(); ++i) {
     keys_[i].first = copies.front()[i];
     for (const std::vector<const Parameter*>& copy : copies) {
@@ -25,17 +29,32 @@ SharedParameters::SharedParameters(const ModelContext& context,
 
 absl::Status SharedParameters::Declare() {
   KVTRAIN_TRY(CheckDevices(group_));
-  for (const Key& key : keys_) {
+  for (Key& key : keys_) {
     KVTRAIN_TRY(store_.init(key.first->name, AsConst(ForStore(key.first->values)),
                             {.shape = key.first->shape}));
+    if (local_steps_ != nullptr) {
+      KVTRAIN_ASSIGN(key.local_index, local_steps_->Add(*key.first));
+    }
   }
   return absl::OkStatus();
+}
+
+void SharedParameters::AppendKeys(KVStore::Keys& keys) const {
+  for (const Key& key : keys_) keys.push_back(key.first->name);
 }
 
 absl::Status SharedParameters::Exchange(const PushOptions& options) {
   for (Key& key : keys_) group_.Reduce(key.gradients.data(), key.first->gradient.size());
   // Gradients from a device that has failed must not reach the servers.
   KVTRAIN_TRY(CheckDevices(group_));
+  if (local_steps_ != nullptr) {
+    for (Key& key : keys_) {
+      KVTRAIN_TRY(local_steps_->Step(key.local_index, group_[0].store_device(), key.gradients[0],
+                                     options.weight.value_or(1)));
+      UploadLocalValues(key);
+    }
+    return absl::OkStatus();
+  }
   const CallGroup calls = store_.group_calls();
   for (Key& key : keys_) {
     key.arrival = store_.pushpull_async(key.first->name, AsConst(ForStore(key.first->gradient)),
@@ -47,8 +66,20 @@ absl::Status SharedParameters::Exchange(const PushOptions& options) {
 void SharedParameters::Pull(bool exact) {
   // A broadcast may still be reading the values.
   group_[0].device().MakeWait(group_[0].store_device().StreamHandle());
-  for (Key& key : keys_)
-    key.arrival = store_.pull_async(key.first->name, ForStore(key.first->values), {.exact = exact});
+  for (Key& key : keys_) {
+    if (local_steps_ != nullptr && !exact) {
+      UploadLocalValues(key);
+    } else {
+      key.arrival =
+          store_.pull_async(key.first->name, ForStore(key.first->values), {.exact = exact});
+    }
+  }
+}
+
+void SharedParameters::UploadLocalValues(Key& key) {
+  group_[0].store_device().Upload(local_steps_->values(key.local_index),
+                                  key.first->values.size() * sizeof(float), key.values[0]);
+  key.arrival = Future();
 }
 
 absl::Status SharedParameters::Await() {

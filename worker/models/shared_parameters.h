@@ -20,10 +20,12 @@ class SharedParameters {
                    const std::vector<std::vector<const Parameter*>>& copies);
 
   absl::Status Declare();
+  void AppendKeys(KVStore::Keys& keys) const;
   // Sums the copies' gradients, pushes them, and starts to pull the new values. No call here waits
-  // for a GPU: its streams wait for each other.
+  // for a GPU: its streams wait for each other. With local steps it steps the values instead, and
+  // does wait for the gradients.
   absl::Status Exchange(const PushOptions& options);
-  // Starts to pull the current values.
+  // Starts to pull the current values. With local steps those are the worker's own, unless `exact`.
   void Pull(bool exact);
   // Waits for the values that are being pulled, if any, and gives them to every copy.
   absl::Status Await();
@@ -34,12 +36,15 @@ class SharedParameters {
     std::vector<float*> values;
     std::vector<float*> gradients;
     std::optional<Future> arrival;
+    size_t local_index = 0;
   };
 
   Tensor ForStore(const DeviceArray<float>& array) const;
+  void UploadLocalValues(Key& key);
 
   KVStore& store_;
   ComputeGroup& group_;
+  LocalSteps* const local_steps_;
   std::vector<Key> keys_;
 };
 

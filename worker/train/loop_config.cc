@@ -73,6 +73,10 @@ absl::StatusOr<loop::RunSettings> SettingsOf(const TrainOptions& options, const 
                    {"the store", store.type()},
                    {"--staleness", options.staleness},
                    {"--compression", DescribeCompression(options.compression)}}};
+  const LocalStepOptions local = options.local_steps.value_or(LocalStepOptions{.period = 0});
+  settings.training.update({{"--local-steps", local.period},
+                            {"--outer-lr", local.outer_lr},
+                            {"--outer-momentum", local.outer_momentum}});
   if (options.length.patience > 0) settings.length["--epochs"] = "not given";
   if (recipe.network) {
     settings.model["the hash of the layers"] =
@@ -96,7 +100,7 @@ RunDescription DescribeRun(const TrainOptions& options, const Data& data, const 
   nlohmann::ordered_json optimizer = {{"name", NameOf(recipe.optimizer)}};
   optim::ForEachSetting(recipe.optimizer,
                         [&](const char* name, auto value) { optimizer[name] = value; });
-  return {
+  RunDescription description{
       .data_notes = data.notes,
       .data =
           absl::StrCat(data.TrainingSource()->size(), " examples",
@@ -115,6 +119,8 @@ RunDescription DescribeRun(const TrainOptions& options, const Data& data, const 
                    {"threads", options.threads}},
       .model_metadata = DescribeModel(recipe, data).ToMetadata(),
   };
+  if (options.local_steps) description.settings["local_steps"] = options.local_steps->period;
+  return description;
 }
 
 loop::DataSpec DataSpecOf(const Data& data, size_t batch_size) {

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "absl/strings/escaping.h"
 #include "kvstore/base/status.h"
 #include "worker/data/follow/read_ledger.h"
 
@@ -25,6 +26,8 @@ absl::StatusOr<std::optional<SavedRun>> SavedRun::FromJson(const std::string& ex
   SavedRun run{.inherits = json.at("inherits"),
                .held_out = json.value("held_out", false),
                .own_statistics = json.at("statistics")};
+  if (!absl::Base64Unescape(json.value("local_steps", ""), &run.local_steps))
+    return Invalid("the checkpoint's state of local steps cannot be read");
   KVTRAIN_ASSIGN(run.record, loop::RunRecord::FromJson(json));
   KVTRAIN_ASSIGN(run.description, ModelDescription::FromMetadata(json.at("model_metadata")));
   for (const auto& [name, tensor] : json.at("tensors").items()) {
@@ -55,6 +58,7 @@ std::string SavedRun::ToJson() const {
                          {"model_metadata", description.ToMetadata()},
                          {"tensors", tensors}};
   if (record.length.is_endless()) json["omitted_keys"] = {ReadLedger::kTableName};
+  if (!local_steps.empty()) json["local_steps"] = absl::Base64Escape(local_steps);
   json.update(record.ToJson());
   return json.dump();
 }

@@ -28,6 +28,8 @@ struct SavedRun {
   bool held_out = false;
   // From RunningStatistics::Save.
   std::vector<double> own_statistics;
+  // From LocalSteps::Save, or empty in a run that has none.
+  std::string local_steps = {};
 
   // With these two, an export of the checkpoint can predict.
   ModelDescription description;

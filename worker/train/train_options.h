@@ -2,12 +2,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "kvstore/format/row_export.h"
 #include "kvstore/options.h"
 #include "worker/loop/plan.h"
 #include "worker/loop/run_folder.h"
+#include "worker/models/local_steps.h"
 #include "worker/models/recipes.h"
 
 namespace kvtrain {
@@ -23,6 +25,7 @@ struct TrainOptions {
   ExportType export_type = ExportType::kFloat32;
   // Fetches each batch's rows during the batch before. Results do not depend on it.
   bool prefetches = true;
+  std::optional<LocalStepOptions> local_steps = {};
 
   loop::RunFolder folder = {};
   // These three are as in loop::RunSpec.

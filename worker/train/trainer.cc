@@ -24,6 +24,10 @@ ModelTrainer::ModelTrainer(const TrainOptions& options, const Data& data, Comput
       data_(data),
       store_(store),
       source_(data.TrainingSource()),
+      local_steps_(options.local_steps
+                       ? std::make_unique<LocalSteps>(store, *options.local_steps,
+                                                      options.recipe.optimizer, options.compression)
+                       : nullptr),
       context_{.store = store,
                .computes = computes,
                .outputs = LogitsFor(data.classes.size()),
@@ -31,7 +35,8 @@ ModelTrainer::ModelTrainer(const TrainOptions& options, const Data& data, Comput
                                    ? options.batch_size
                                    : std::min(options.batch_size, source_->size()),
                .seed = options.seed,
-               .tables = options.tables},
+               .tables = options.tables,
+               .local_steps = local_steps_.get()},
       steps_per_epoch_(DivideRoundingUp(source_->size(), store.num_workers() * options.batch_size)),
       reader_(
           *source_, options.seed,
@@ -47,6 +52,7 @@ absl::Status ModelTrainer::SetUp() {
   KVTRAIN_TRY(store_.set_optimizer(options_.recipe.optimizer));
   KVTRAIN_TRY(store_.set_gradient_compression(options_.compression));
   KVTRAIN_ASSIGN(model_, MakeModel(options_.recipe, context_));
+  if (local_steps_) KVTRAIN_TRY(local_steps_->Restart());
   statistics_ = std::make_unique<RunningStatistics>(context_, *model_);
   KVTRAIN_TRY(statistics_->Declare());
   return DeclareEvaluation(store_, data_);
@@ -55,6 +61,7 @@ absl::Status ModelTrainer::SetUp() {
 absl::Status ModelTrainer::OnSync(const loop::SyncEvent& event) {
   needs_refresh_ |= event.missed_steps;
   const bool has_rejoined = !std::exchange(has_synced_, true) && store_.restarted();
+  if (has_rejoined && local_steps_) KVTRAIN_TRY(local_steps_->Restart());
   const loop::TrainPhase phase = event.plan.phase;
   if (has_rejoined || phase == loop::TrainPhase::kEndEpoch || phase == loop::TrainPhase::kExport)
     return statistics_->AdoptMean();
@@ -72,15 +79,24 @@ absl::StatusOr<double> ModelTrainer::Step(const loop::RunProgress& before,
   if (std::exchange(needs_refresh_, false)) KVTRAIN_TRY(model_->Refresh(/*exact=*/false));
   const double warmth = std::min(
       1.0, static_cast<double>(before.steps + 1) / static_cast<double>(options_.warmup_steps + 1));
-  KVTRAIN_TRY(store_.set_learning_rate(
+  KVTRAIN_TRY(SetLearningRate(
       warmth * LearningRate(static_cast<double>(before.epoch * steps_per_epoch_) +
-                            static_cast<double>(before.batches) / store_.num_workers())));
+                            static_cast<double>(before.batches) / store_.num_workers()),
+      before.steps));
   statistics_->Count(batch_.examples.size());
   if (options_.prefetches) model_->Expect(batch_.upcoming);
   return model_->Step(*batch_.data, batch_.examples, before.steps);
 }
 
+absl::Status ModelTrainer::SetLearningRate(double lr, uint64_t step) {
+  if (!local_steps_) return store_.set_learning_rate(lr);
+  local_steps_->BeginStep(step, lr);
+  for (const Table& table : tables()) KVTRAIN_TRY(store_.set_learning_rate(lr, {table.name()}));
+  return absl::OkStatus();
+}
+
 absl::Status ModelTrainer::FinishSteps() {
+  if (local_steps_) KVTRAIN_TRY(local_steps_->Receive());
   KVTRAIN_TRY(model_->AwaitParameters());
   return statistics_->Publish();
 }
@@ -96,6 +112,8 @@ double ModelTrainer::LearningRate(double steps) const {
 absl::StatusOr<std::optional<loop::EpochFigures>> ModelTrainer::EndEpoch(
     const Position& position, const loop::ValidationPart& part) {
   reader_.Close();
+  needs_refresh_ |= local_steps_ != nullptr;
+  if (local_steps_) KVTRAIN_TRY(local_steps_->Flush());
   loop::EpochFigures figures{
       .lr = LearningRate(static_cast<double>((position.epoch + 1) * steps_per_epoch_ - 1))};
   if (data_.ValidationSource()->size() == 0) return figures;
@@ -113,6 +131,7 @@ absl::Status ModelTrainer::Save(const loop::RunFolder& folder, const loop::RunRe
                .inherits = data_.inherits,
                .held_out = data_.held_out,
                .own_statistics = statistics_->Save(),
+               .local_steps = local_steps_ ? local_steps_->Save() : "",
                .description = DescribeModel(options_.recipe, data_)};
   KVTRAIN_ASSIGN(run.mean_statistics, statistics_->Mean());
   const SaveOptions options{.extra = run.ToJson(), .keep = folder.keep, .whole = SavesWhole()};
@@ -131,6 +150,7 @@ absl::StatusOr<std::optional<loop::RunRecord>> ModelTrainer::Load(const std::fil
   if (purpose == loop::LoadPurpose::kInit) return InitFrom(path);
   KVTRAIN_ASSIGN(const std::string extra, store_.load(path));
   KVTRAIN_ASSIGN(const SavedRun run, SavedRun::FromOwnJson(extra, path));
+  KVTRAIN_TRY(LoadLocalSteps(&run, purpose));
   // Each worker gets its own statistics back only if the same workers go on training.
   bool restored = false;
   if (purpose == loop::LoadPurpose::kResume &&
@@ -158,9 +178,25 @@ absl::StatusOr<std::optional<loop::RunRecord>> ModelTrainer::InitFrom(
   KVTRAIN_TRY(Within("--init-from", extra.status()));
   KVTRAIN_TRY(store_.drop_residuals());
   KVTRAIN_ASSIGN(const std::optional<SavedRun> run, SavedRun::FromJson(*extra));
+  KVTRAIN_TRY(LoadLocalSteps(run ? &*run : nullptr, loop::LoadPurpose::kInit));
   if (!run) return std::nullopt;
   KVTRAIN_TRY(statistics_->Assign(run->mean_statistics));
   return run->record;
+}
+
+absl::Status ModelTrainer::LoadLocalSteps(const SavedRun* run, loop::LoadPurpose purpose) {
+  if (purpose == loop::LoadPurpose::kExport) return absl::OkStatus();
+  const bool had_local_steps = run != nullptr && !run->local_steps.empty();
+  if (had_local_steps != (local_steps_ != nullptr)) {
+    // The servers have the momentum of gradients where that of changes belongs, or the reverse.
+    for (const std::string& key : model_->DenseKeys()) {
+      KVTRAIN_TRY(store_.set_optimizer_state(key, {}));
+      KVTRAIN_TRY(store_.drop_residuals({key}));
+    }
+  }
+  if (!local_steps_) return absl::OkStatus();
+  if (!had_local_steps || purpose == loop::LoadPurpose::kInit) return local_steps_->Restart();
+  return Within("the checkpoint", local_steps_->Restore(run->local_steps));
 }
 
 absl::Status ModelTrainer::Export(ModelWriter& model) try {

@@ -11,6 +11,7 @@
 #include "worker/data/load/data.h"
 #include "worker/loop/train_loop.h"
 #include "worker/models/running_statistics.h"
+#include "worker/train/saved_run.h"
 #include "worker/train/train_options.h"
 
 namespace kvtrain {
@@ -61,11 +62,16 @@ class ModelTrainer : public loop::Trainable {
   double LearningRate(double steps) const;
   absl::StatusOr<bool> HasSameKeys(const std::filesystem::path& path) const;
   absl::StatusOr<std::optional<loop::RunRecord>> InitFrom(const std::filesystem::path& path);
+  absl::Status SetLearningRate(double lr, uint64_t step);
+  // Follows a load. `run` is null if the checkpoint is another program's.
+  absl::Status LoadLocalSteps(const SavedRun* run, loop::LoadPurpose purpose);
 
   const TrainOptions& options_;
   const Data& data_;
   KVStore& store_;
   const std::shared_ptr<const Source> source_;
+  // Null without local steps.
+  const std::unique_ptr<LocalSteps> local_steps_;
   const ModelContext context_;
   // In an epoch from which no worker is missing.
   const size_t steps_per_epoch_;
