@@ -14,7 +14,7 @@ NOT_CARRIED := $(foreach library,libarrow* libcu* libnccl* libnv*,--exclude '$(l
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
 
-.PHONY: build demo python wheel docs test test-cluster test-large bench bench-follow gpu-bundle sanitize lint format clean
+.PHONY: build demo python wheel docs test test-cluster test-large bench bench-gpt bench-follow gpu-bundle sanitize lint format clean
 
 build: $(VENV)/arrow.installed
 	@scripts/install-packages.sh build
@@ -53,7 +53,13 @@ build/seaweedfs/bin/weed: scripts/install_s3_server.py | $(VENV)/conda.installed
 	$(VENV)/bin/python scripts/install_s3_server.py build/seaweedfs
 	touch $@
 
-test: build python wheel build/seaweedfs/bin/weed
+# Other projects' clients of `kvtrain serve`. KServe needs an older protobuf than the other tests.
+build/clients-venv/installed: pyproject.toml | $(VENV)/arrow.installed
+	python3 -m venv --without-pip $(@D)
+	$(PIP) --python $(@D)/bin/python install --quiet --group clients
+	touch $@
+
+test: build python wheel build/seaweedfs/bin/weed build/clients-venv/installed
 	cmake --build --preset release
 	ctest --preset release
 	$(VENV)/bin/pytest
@@ -72,6 +78,10 @@ test-large: build
 bench: build python wheel $(VENV)/bench.installed
 	cmake --build --preset release --target clicks
 	benchmarks/peers/run.sh
+
+bench-gpt: python $(VENV)/bench.installed
+	rm -f build/gpt.jsonl
+	$(VENV)/bin/python benchmarks/gpt/figures.py
 
 bench-follow: build $(VENV)/bench.installed
 	rm -rf build/follow

@@ -8,7 +8,12 @@ from pathlib import Path
 from pydoc_data.topics import topics
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, TrainingArguments
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    TrainingArguments,
+    default_data_collator,
+)
 from transformers.trainer_utils import get_last_checkpoint
 
 from kvtrain.huggingface import Trainer
@@ -46,6 +51,7 @@ arguments = TrainingArguments(
 trainer = Trainer(
     AutoModelForCausalLM.from_pretrained(flags.model),
     arguments,
+    data_collator=default_data_collator,
     train_dataset=examples[flags.valid_examples :],
     eval_dataset=examples[: flags.valid_examples],
     processing_class=tokenizer,

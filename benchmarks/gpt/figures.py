@@ -18,11 +18,16 @@ SYSTEMS = {
     "DDP, fp16": (Run("fp16"), 1),
     "DDP, PowerSGD of rank 4": (Run("powersgd", {"rank": 4}), 1),
     "post-local SGD": (Run("post-local", {"period": PERIOD, "warmup_steps": PERIOD}), 1),
+    "`2bit-auto` at every step": (Run("kvtrain", {"compression": "2bit-auto"}), 3),
     "local steps": (LOCAL, 3),
     "local steps, `topk`": (SPARSE, 3),
+    "local steps, `H` = 378": (Run("kvtrain", {"local_steps": 378}), 3),
     "local steps, 4 workers": (dataclasses.replace(LOCAL, workers=4), 1),
     "local steps, `topk`, 4 workers": (dataclasses.replace(SPARSE, workers=4), 1),
 }
+# The systems that are also trained at AdamW's default rate.
+DEFAULT_LR = 1e-3
+AT_DEFAULT_LR = ["DDP", *(name for name in SYSTEMS if name.startswith("local"))]
 
 
 def _last(results: Sequence[Result], name: str) -> list[float]:
@@ -73,19 +78,28 @@ def _plot(systems: dict[str, list[Result]]) -> Figure:
     return figure
 
 
+def _write_table(name: str, systems: dict[str, list[Result]]) -> None:
+    page = ROOT / "docs/local-steps.md"
+    before, mark, rest = page.read_text().partition(f"<!-- {name} -->\n")
+    page.write_text(f"{before}{mark}{_table(systems)}\n{rest[rest.index('<!-- end -->') :]}")
+    print(_table(systems))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--results", type=Path, default=RESULTS)
     results = parser.parse_args().results
-    systems = {
-        name: [result_of(dataclasses.replace(run, seed=seed), results) for seed in range(seeds)]
-        for name, (run, seeds) in SYSTEMS.items()
-    }
-    page = ROOT / "docs/local-steps.md"
-    before, mark, rest = page.read_text().partition("<!-- losses -->\n")
-    page.write_text(f"{before}{mark}{_table(systems)}\n{rest[rest.index('<!-- end -->') :]}")
-    _plot(systems).savefig(ROOT / "docs/plots/loss-and-bytes.png")
-    print(_table(systems))
+
+    def trained(name: str, lr: float) -> list[Result]:
+        run, seeds = SYSTEMS[name]
+        return [
+            result_of(dataclasses.replace(run, seed=seed, lr=lr), results) for seed in range(seeds)
+        ]
+
+    tuned = {name: trained(name, Run.lr) for name in SYSTEMS}
+    _write_table("tuned rate", tuned)
+    _plot(tuned).savefig(ROOT / "docs/plots/loss-and-bytes.png")
+    _write_table("default rate", {name: trained(name, DEFAULT_LR) for name in AT_DEFAULT_LR})
 
 
 if __name__ == "__main__":

@@ -66,12 +66,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         every = cases.dense_cases(slow)
         every += [cases.model_steps_case(), cases.table_case(), cases.many_tables_case()]
-        every += [
-            *cases.training_cases(Path(folder)),
-            cases.race_case(slow),
-            cases.gpt_race_case(slow),
-        ]
-        every += serving.serving_cases(Path(folder))
+        every += [*cases.training_cases(Path(folder)), cases.race_case(slow)]
+        general = [case.name for case in every]
+        pages = {
+            "local-steps.md": [cases.gpt_race_case(slow)],
+            "serving.md": serving.serving_cases(Path(folder)),
+        }
+        every += [case for own in pages.values() for case in own]
         known = [*(case.name for case in every), "growth"]
         if not set(options.names) <= set(known):
             parser.error(f"the names are {', '.join(known)}")
@@ -82,8 +83,13 @@ def main() -> None:
                 continue
             results[name] = run_case(case, options.repeats) if case else growth.measure()
             RESULTS.write_text(json.dumps(results))
-    if set(known) <= set(results) and not options.kvtrain_only:
-        report.write([results[case.name] for case in every], results["growth"])
+    if options.kvtrain_only:
+        return
+    if {*general, "growth"} <= set(results):
+        report.write([results[name] for name in general], results["growth"])
+    for page, own in pages.items():
+        if all(case.name in results for case in own):
+            report.write_ratios(page, [results[case.name] for case in own])
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Writes the tables between the marks in docs/performance.md, and its plots."""
+"""Writes the tables between the marks in the manual, and the plots of docs/performance.md."""
 
 import os
 import re
@@ -136,10 +136,21 @@ def _machine(cases: Sequence[Result]) -> str:
     )
 
 
+def _fill(page: str, sections: dict[str, str]) -> None:
+    text = (DOCS / page).read_text()
+    for name, body in sections.items():
+        before, mark, rest = text.partition(f"<!-- {name} -->\n")
+        text = f"{before}{mark}{body}\n{rest[rest.index('<!-- end -->') :]}"
+    (DOCS / page).write_text(text)
+
+
+def write_ratios(page: str, cases: Sequence[Result]) -> None:
+    _fill(page, {"ratios": f"{_machine(cases)}\n\n{_ratio_table(cases)}"})
+
+
 def write(cases: Sequence[Result], grown: Result) -> None:
     costs = growth.fit(grown["dense"])
     sections = {
-        "ratios": f"{_machine(cases)}\n\n{_ratio_table(cases)}",
         "dense": _dense_table(grown["dense"], costs),
         "tables": _table(
             ["rows in the table", "each worker's ids", "CPU, ms", "traffic, MB"],
@@ -161,11 +172,7 @@ def write(cases: Sequence[Result], grown: Result) -> None:
             ),
         ),
     }
-    page = DOCS / "performance.md"
-    text = page.read_text()
-    for name, body in sections.items():
-        before, mark, rest = text.partition(f"<!-- {name} -->\n")
-        text = f"{before}{mark}{body}\n{rest[rest.index('<!-- end -->') :]}"
-    page.write_text(text)
+    _fill("performance.md", sections)
+    write_ratios("performance.md", cases)
     _plot_ratios(cases).savefig(DOCS / "plots/ratios.png")
     _plot_growth(grown["dense"], costs).savefig(DOCS / "plots/growth.png")

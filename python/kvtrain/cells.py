@@ -51,16 +51,12 @@ def _keys(own: Iterable[Any], names: Sequence[str], find: FindColumn, owner: str
 def _rows(data: Any, names: Sequence[str], find: FindColumn) -> Iterable[Sequence[Any]]:
     keys: dict[tuple[Any, ...], list[Any]] = {}
     for number, row in enumerate(data):
-        if isinstance(row, Mapping):
-            if (own := tuple(row)) not in keys:
-                keys[own] = _keys(own, names, find, f"row {number}")
-            yield [row[key] for key in keys[own]]
-        elif not isinstance(row, list | tuple | np.ndarray):
-            raise TypeError(f"row {number} is {type(row).__name__}, not a dict or a list")
-        elif len(row) != len(names):
-            raise ValueError(f"row {number} has {len(row)} values, for the columns {list(names)}")
-        else:
-            yield list(row)
+        # A model does not keep its file's order of columns, so values need their names.
+        if not isinstance(row, Mapping):
+            raise TypeError(f"row {number} is {type(row).__name__}, not a dict of {list(names)}")
+        if (own := tuple(row)) not in keys:
+            keys[own] = _keys(own, names, find, f"row {number}")
+        yield [row[key] for key in keys[own]]
 
 
 def _values(column: Any, key: Any) -> list[Any]:

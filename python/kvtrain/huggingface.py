@@ -36,7 +36,8 @@ class Trainer(transformers.Trainer):
         args: The arguments of `transformers.Trainer`.
         kv: The store. By default it is that of the model's tables, or `kvtrain.create()`.
         kwargs: The keywords of `transformers.Trainer`, and those of `DistributedOptimizer`, such
-            as `compression` and `local_steps`. Here `update_on` is "worker" by default.
+            as `compression` and `local_steps`. Here `update_on` is "worker" by default,
+            except under "2bit-auto" with an optimizer that the servers have.
     """
 
     def __init__(self, *args: Any, kv: KVStore | None = None, **kwargs: Any) -> None:

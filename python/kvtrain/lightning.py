@@ -47,7 +47,8 @@ class KVTrainStrategy(DDPStrategy):
         kv: The store. By default it is that of the module's tables, or `kvtrain.create()`.
         options: The keywords of `DistributedOptimizer`, such as `compression` and `local_steps`,
             and those of `DDPStrategy` that are not for DDP, such as `timeout` and `start_method`.
-            Here `update_on` is "worker" by default.
+            Here `update_on` is "worker" by default, except under "2bit-auto" with an optimizer
+            that the servers have.
     """
 
     def __init__(self, *, kv: KVStore | None = None, **options: Any) -> None:

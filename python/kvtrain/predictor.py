@@ -19,8 +19,8 @@ class Predictor:
     number of threads may call it at once. For a newer version of a running job, make a new one.
 
     A model that was trained on a table takes a pandas or Polars DataFrame, an Arrow table, a dict
-    of columns, or a list of rows. A row is a dict, or a list in the order of `columns`. Names match
-    in any case, and other columns are ignored. `None` and NaN are missing values.
+    of columns, or a list with a dict for each row. Names match in any case, and other columns are
+    ignored. `None` and NaN are missing values.
 
     A model that was trained on LibSVM data takes a list with a dict of ids and values for each
     example, and one that was trained on images an array of uint8.

@@ -138,7 +138,8 @@ def resumed_with(folder, options):
     def run(name, resume=None):
         settings = {"max_steps": 14, "save_steps": 5, "eval_steps": 7, "save_total_limit": 2}
         trainer = trainer_of(Trainer, name, options=options, **settings)
-        return history(trainer, resume) | {"saved": trainer.kv.stats().bytes_saved}
+        result = history(trainer, resume) | {"saved": trainer.kv.stats().bytes_saved}
+        return result | {"update_on": trainer.optimizer.optimizer.update_on}
 
     return {
         "unbroken": run(folder),
@@ -151,8 +152,8 @@ def compressed():
     return resumed_with("compressed", {"compression": "2bit-auto"})
 
 
-def compressed_on_servers():
-    return resumed_with("on-servers", {"compression": "2bit-auto", "update_on": "server"})
+def compressed_on_workers():
+    return resumed_with("on-workers", {"compression": "2bit-auto", "update_on": "worker"})
 
 
 def local_steps():
@@ -249,7 +250,7 @@ if __name__ == "__main__":
     transformers.logging.disable_progress_bar()
     run_cases(
         [
-            *(parity, mixed_precision, compressed, compressed_on_servers, local_steps),
+            *(parity, mixed_precision, compressed, compressed_on_workers, local_steps),
             *(stale_and_missing_folders, tables, saved_model, tiny_model, refusals),
         ]
     )

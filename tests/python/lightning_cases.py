@@ -26,8 +26,10 @@ from kvtrain.lightning import KVTrainStrategy
 
 def loader(count, seed):
     starts = torch.randint(64, (count, 1), generator=torch.Generator().manual_seed(seed))
+    data, rank = (starts + torch.arange(9)) % 64, int(os.environ.get("LOCAL_RANK", 0))
     # In order, since Lightning shuffles the first epoch after a resume as it did the first of all.
-    return torch.utils.data.DataLoader((starts + torch.arange(9)) % 64, batch_size=4)
+    sampler = torch.utils.data.DistributedSampler(data, 2, rank, shuffle=False)
+    return torch.utils.data.DataLoader(data, batch_size=4, sampler=sampler)
 
 
 class Model(L.LightningModule):

@@ -40,8 +40,7 @@ def test_weights_that_get_no_gradient_stay_where_they_are(compression, update_on
         assert (weights - target)[used].norm() < 0.7 * (first - target)[used].norm()
 
 
-@pytest.mark.parametrize("update_on", ["server", "worker"])
-def test_adams_steps_keep_their_length_where_gradients_differ_in_size(update_on):
+def test_the_servers_adam_keeps_its_steps_length_where_gradients_differ_in_size():
     def distance(kv, compression):
         generator = torch.Generator().manual_seed(0)
         sizes = (0.7 * torch.randn(64, 128, generator=generator)).exp()
@@ -49,7 +48,7 @@ def test_adams_steps_keep_their_length_where_gradients_differ_in_size(update_on)
         model = nn.ParameterList([torch.zeros_like(sizes)])
         adam = torch.optim.Adam(model.parameters())
         optimizer = kvt.DistributedOptimizer(
-            adam, model, kv, compression=compression, update_on=update_on, prefix=compression
+            adam, model, kv, compression=compression, prefix=compression
         )
         for _ in range(100):
             optimizer.zero_grad()

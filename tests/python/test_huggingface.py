@@ -48,11 +48,12 @@ def test_one_workers_overflow_makes_all_skip_the_step_as_under_ddp(results):
             assert run["loss"] == pytest.approx(ddp["loss"], abs=1e-3)
 
 
-@pytest.mark.parametrize("case", ["compressed", "compressed_on_servers", "local_steps"])
+@pytest.mark.parametrize("case", ["compressed", "compressed_on_workers", "local_steps"])
 def test_a_run_with_state_of_kvtrains_resumes_with_the_same_bits(results, case):
     first, second = results(case)
     unbroken, resumed = first["unbroken"], first["resumed"]
     assert unbroken["saved"] > 0
+    assert unbroken["update_on"] == ("server" if case == "compressed" else "worker")
     assert unbroken["loss"][-1] < unbroken["loss"][0]
     assert (resumed["loss"], resumed["sum"]) == (unbroken["loss"], unbroken["sum"])
     assert second["unbroken"]["sum"] == unbroken["sum"]

@@ -1,5 +1,6 @@
 import copy
 import io
+import math
 import threading
 
 import pytest
@@ -36,6 +37,7 @@ def by_hand(steps, outer_lr, momentum, max_norm):
         if step % PERIOD == 0 or step == steps:
             now = [cases.flat(each) for each in models]
             shared.grad = (5 * (anchors[0] - now[0]) + 11 * (anchors[1] - now[1])) / 16
+            outer.param_groups[0]["momentum"] = momentum * min(1, math.ceil(step / PERIOD) / 10)
             outer.step()
             anchors = now
     return shared.detach()
@@ -56,7 +58,7 @@ def test_it_computes_the_method_with_a_scheduler_and_clipping(clipper):
             outer_momentum=0.8,
         )
         scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.95)
-        for step in range(29):
+        for step in range(93):
             x, y = cases.batch(step, kv.rank)
             optimizer.zero_grad()
             cases.loss_of(model, x, y).backward()
@@ -69,7 +71,7 @@ def test_it_computes_the_method_with_a_scheduler_and_clipping(clipper):
 
     first, second = run_job(worker)
     assert_same(first, second)
-    torch.testing.assert_close(first, by_hand(29, 0.7, 0.8, 0.5), atol=1e-4, rtol=0)
+    torch.testing.assert_close(first, by_hand(93, 0.7, 0.8, 0.5), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("period", [1, 3, PERIOD])

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 from jobs import PROGRAM, run, script
@@ -49,7 +50,7 @@ FORMS = {
     "narrow types": lambda frame: frame.astype({"Town": "category", "size": "float32"}),
     "Arrow": lambda frame: pa.Table.from_pandas(frame.astype({"size": "float32"})),
     "dicts": lambda frame: frame.to_dict("records"),
-    "lists": lambda frame: frame.drop(columns="label").astype(object).to_numpy(),
+    "Polars": lambda frame: pl.from_pandas(frame.astype({"size": "float32"})),
     "arrays": lambda frame: {name: frame[name].to_numpy() for name in frame},
     "texts": lambda frame: pd.read_csv(io.StringIO(frame.to_csv()), dtype=str, na_filter=False),
     "decimals": lambda frame: frame.assign(
@@ -72,12 +73,12 @@ def test_bad_rows_are_named(job):
     row = sales().to_dict("records")[0]
     assert predictor.predict_proba([]).shape == (0, 2)
     for data, error, message in [
-        ([row, {"town": "Lyon"}], ValueError, r"row 1 lacks the columns \['user_id'"),
+        ([row, {"town": "Lyon"}], ValueError, r"row 1 lacks the columns \['member'"),
         ([row | {"TOWN": "Lyon"}], ValueError, "row 0 has column 'town' twice"),
         ([row, row | {"price": "cheap"}], ValueError, "row 1.*price.*cheap"),
         ([row | {"price": [1]}], TypeError, "row 0, column 'price': list is not"),
         ([row | {"Town": "\ud800"}], ValueError, "row 0, column 'town'"),
-        ([[1, 2]], ValueError, "row 0 has 2 values"),
+        ([[*row.values()]], TypeError, "row 0 is list, not a dict"),
         (row, TypeError, r"pass a single row as \[row\]"),
         ({name: [each] for name, each in row.items()} | {"size": []}, ValueError, "0 to 1 values"),
     ]:
@@ -97,7 +98,8 @@ def test_threads_share_a_predictor_and_torch_keeps_its_own(job):
         import sys, torch, kvtrain
         torch.set_num_threads(3)
         assert "openblas" not in open("/proc/self/maps").read().replace("scipy_openblas", "")
-        kvtrain.Predictor(sys.argv[1]).predict([["Lyon", 1, 41, 9.5, True]])
+        row = dict(town="Lyon", user_id=1, size=41, price=9.5, member=True)
+        kvtrain.Predictor(sys.argv[1]).predict([row])
         assert torch.ones(300, 300).mm(torch.ones(300, 300)).min() == 300
         assert torch.get_num_threads() == 3
     """

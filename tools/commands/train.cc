@@ -46,7 +46,7 @@ DEFINE_int64(local_steps, 0,
 DEFINE_double(outer_lr, kvtrain::LocalStepOptions().outer_lr,
               "RATE: with --local-steps, the servers' rate for the workers' mean change (1)");
 DEFINE_double(outer_momentum, kvtrain::LocalStepOptions().outer_momentum,
-              "M: the Nesterov momentum of that outer step (0.5)");
+              "M: the Nesterov momentum of that outer step (0.6, or 0 with topk)");
 DEFINE_string(device, "cpu", "NAME: cpu (default), cuda, cuda:N or cuda:N,M,...");
 DEFINE_bool(force_nccl, false, "go through NCCL even with one GPU, to try it out");
 DEFINE_int32(threads, 0,
@@ -111,6 +111,9 @@ absl::Status ReadLocalSteps(const Arguments& arguments, const StoreChoice& choic
     return Invalid("--outer-momentum must be at least 0 and below 1, not ", FLAGS_outer_momentum);
   options.local_steps = {static_cast<uint64_t>(FLAGS_local_steps), FLAGS_outer_lr,
                          FLAGS_outer_momentum};
+  // topk delivers a change many periods late, when momentum would only overshoot.
+  if (options.compression.type == Compression::Type::kTopK && !arguments.Has("outer_momentum"))
+    options.local_steps->outer_momentum = 0;
   options.sync_interval = kLocalStepsSyncInterval;
   if (!arguments.Has("compression")) options.compression.type = Compression::Type::kTwoBitAuto;
   return absl::OkStatus();

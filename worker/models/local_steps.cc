@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "kernels/cpu/update.h"
+#include "kernels/portable.h"
 #include "kvstore/base/status.h"
 #include "kvstore/client/tensor_access.h"
 
@@ -15,6 +16,8 @@ namespace {
 
 // A reply has this share of a period to arrive.
 constexpr uint64_t kDelaysInPeriod = 16;
+// The first changes of a run are far larger than later ones, and momentum would repeat them.
+constexpr uint64_t kWarmupPeriods = 10;
 
 // The memory that a checkpoint holds of a key. `Key` is const for a save.
 template <typename Key>
@@ -44,16 +47,25 @@ absl::StatusOr<size_t> LocalSteps::Add(const Parameter& parameter) {
   key.anchor.resize(count);
   key.reply.resize(count);
   gradient_.resize(std::max(gradient_.size(), count));
-  const optim::SGD outer{.lr = options_.outer_lr,
-                         .momentum = options_.outer_momentum,
-                         .nesterov = options_.outer_momentum > 0};
-  KVTRAIN_TRY(store_.set_optimizer(outer, {key.name}));
+  momentum_.reset();
+  KVTRAIN_TRY(SetOuterOptimizer());
   return keys_.size() - 1;
 }
 
-void LocalSteps::BeginStep(uint64_t step, double lr) {
+absl::Status LocalSteps::BeginStep(uint64_t step, double lr) {
   step_ = step + 1;
   optim::LearningRate(inner_) = lr;
+  return SetOuterOptimizer();
+}
+
+absl::Status LocalSteps::SetOuterOptimizer() {
+  const uint64_t periods =
+      std::clamp<uint64_t>(DivideRoundingUp(step_, options_.period), 1, kWarmupPeriods);
+  const double momentum = options_.outer_momentum * static_cast<double>(periods) / kWarmupPeriods;
+  if (std::exchange(momentum_, momentum) == momentum) return absl::OkStatus();
+  const optim::SGD outer{.lr = options_.outer_lr, .momentum = momentum, .nesterov = momentum > 0};
+  for (const Key& key : keys_) KVTRAIN_TRY(store_.set_optimizer(outer, {key.name}));
+  return absl::OkStatus();
 }
 
 absl::Status LocalSteps::Step(size_t index, Device& device, const float* gradient, double weight) {

@@ -21,7 +21,8 @@ struct LocalStepOptions {
   // The steps between two pushes of a parameter's change.
   uint64_t period = 1;
   double outer_lr = 1;
-  double outer_momentum = 0.5;
+  // It is reached over the first 10 periods.
+  double outer_momentum = 0.6;
 };
 
 // Runs the optimizer on the worker's own copy of the parameters, which is on the host. They take
@@ -39,7 +40,7 @@ class LocalSteps {
   const float* values(size_t index) const { return keys_[index].row.data(); }
 
   // `step` counts all of the run's steps, and is the same on every worker.
-  void BeginStep(uint64_t step, double lr);
+  absl::Status BeginStep(uint64_t step, double lr);
   // Steps a parameter with the gradient on `device`, and exchanges it if its turn has come.
   absl::Status Step(size_t index, Device& device, const float* gradient, double weight);
 
@@ -79,6 +80,7 @@ class LocalSteps {
     Future arrival;
   };
 
+  absl::Status SetOuterOptimizer();
   void Push(Key& key, uint64_t due);
   absl::Status Merge(Key& key);
 
@@ -87,6 +89,8 @@ class LocalSteps {
   optim::Optimizer inner_;
   const Compression compression_;
   uint64_t step_ = 0;
+  // The outer momentum that the store was given last.
+  std::optional<double> momentum_;
   std::deque<Key> keys_;
   std::vector<float> gradient_;
 };

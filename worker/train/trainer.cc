@@ -90,7 +90,7 @@ absl::StatusOr<double> ModelTrainer::Step(const loop::RunProgress& before,
 
 absl::Status ModelTrainer::SetLearningRate(double lr, uint64_t step) {
   if (!local_steps_) return store_.set_learning_rate(lr);
-  local_steps_->BeginStep(step, lr);
+  KVTRAIN_TRY(local_steps_->BeginStep(step, lr));
   for (const Table& table : tables()) KVTRAIN_TRY(store_.set_learning_rate(lr, {table.name()}));
   return absl::OkStatus();
 }

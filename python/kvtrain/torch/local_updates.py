@@ -3,7 +3,7 @@
 import collections
 import weakref
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -17,6 +17,9 @@ from kvtrain.torch.mean_keys import check_synchronous
 from kvtrain.torch.optimizer_state import OptimizerState
 from kvtrain.torch.slots import Slot
 
+# The first changes of a run are far larger than later ones, and momentum would repeat them.
+_WARMUP_PERIODS = 10
+
 
 @dataclass(frozen=True)
 class LocalSteps:
@@ -26,20 +29,29 @@ class LocalSteps:
     outer: optim.SGD
 
     @staticmethod
-    def of(period: int | None, lr: float | None, momentum: float | None) -> "LocalSteps | None":
+    def of(
+        period: int | None, lr: float | None, momentum: float | None, codec: str
+    ) -> "LocalSteps | None":
         """Checks the arguments of a DistributedOptimizer."""
         if period is None:
             if lr is not None or momentum is not None:
                 raise ValueError("outer_lr and outer_momentum need local_steps")
             return None
         lr = 1.0 if lr is None else real_number("outer_lr", lr)
-        momentum = 0.5 if momentum is None else real_number("outer_momentum", momentum)
+        # topk delivers a change many periods late, when momentum would only overshoot.
+        default = 0.0 if codec == "topk" else 0.6
+        momentum = default if momentum is None else real_number("outer_momentum", momentum)
         if lr == 0:
             raise ValueError("outer_lr must be above 0, or the servers' model would never change")
         if momentum >= 1:
             raise ValueError(f"outer_momentum must be below 1, not {momentum}")
         outer = optim.SGD(lr, momentum, nesterov=momentum > 0)
         return LocalSteps(whole_number("local_steps", period, least=1), outer)
+
+    def outer_after(self, steps: int) -> optim.SGD:
+        """The outer optimizer for the pushes that follow so many steps of a run."""
+        share = min(1, (max(0, steps - 1) // self.period + 1) / _WARMUP_PERIODS)
+        return replace(self.outer, momentum=share * self.outer.momentum)
 
 
 class LocalUpdates:
@@ -65,6 +77,8 @@ class LocalUpdates:
         self._declared: set[Slot] = set()
         # Each fragment, and the step of a period after which it is pushed.
         self._turns: dict[Fragment, int] = {}
+        self._steps_before_join = 0
+        self._outer = settings.outer_after(0)
         # Both count from the last join. A parameter that is frozen throughout is never written.
         self._steps = 0
         self._trained: set[Slot] = set()
@@ -108,6 +122,7 @@ class LocalUpdates:
 
     def after_step(self) -> None:
         self._steps += 1
+        self._warm_up()
         period = self.settings.period
         for fragment, turn in self._turns.items():
             has_turn = (self._steps - turn) % period == 0
@@ -121,7 +136,7 @@ class LocalUpdates:
         noted, self._checksums = self._checksums, {}
         for fragment, checksum in noted.items():
             if fragment.checksum() != checksum and not self._kv._awaits_admission:
-                fragment.assign(self.settings.outer)
+                fragment.assign(self._outer)
 
     def before_join(self, slots: Sequence[Slot]) -> None:
         """Pushes the rest of the change. Workers that train on take it into their next round."""
@@ -138,8 +153,11 @@ class LocalUpdates:
 
     def after_join(self, slots: Sequence[Slot]) -> None:
         own = [index for index, slot in enumerate(slots) if slot in self._trained]
-        anyones = self._collectives.gather("trained", _as_bits(own)).values()
+        entry = self._steps_before_join + self._steps, _as_bits(own)
+        steps, anyones = zip(*self._collectives.gather("trained", entry).values(), strict=True)
+        self._steps_before_join = max(steps)
         self._take_views({slots[index] for bits in anyones for index in _from_bits(bits)})
+        self._warm_up()
         self._kv.set_gradient_compression(self._compression, self.mean_keys())
 
     def mean_keys(self) -> list[str]:
@@ -152,6 +170,7 @@ class LocalUpdates:
         self._note_values(noted)
         return {
             "local_steps": self._steps,
+            "steps_before_join": self._steps_before_join,
             "trained": sorted(slot.key for slot in self._trained),
             "fragments": {fragment.key: fragment.state() for fragment in self._turns},
             "optimizer": self._state.read(),
@@ -168,7 +187,7 @@ class LocalUpdates:
 
         def assign_all() -> None:
             for fragment in self._turns:
-                fragment.assign(self.settings.outer)
+                fragment.assign(self._outer)
 
         if not self._has_fragments(progress):
             self._collectives.write_once(assign_all)
@@ -182,11 +201,19 @@ class LocalUpdates:
             return
         self._steps, trained = progress["local_steps"], set(progress["trained"])
         self._trained = {slot for slot in slots if slot.key in trained}
+        self._steps_before_join = progress["steps_before_join"]
+        self._warm_up()
         for fragment in self._turns:
             fragment.restore(progress["fragments"][fragment.key])
         self._checksums = {}
         if self._steps == 0:
             self._note_values(self._turns)
+
+    def _warm_up(self) -> None:
+        outer = self.settings.outer_after(self._steps_before_join + self._steps)
+        if outer != self._outer:
+            self._outer = outer
+            self._kv.set_optimizer(outer, self.mean_keys())
 
     def _has_fragments(self, progress: dict[str, Any]) -> bool:
         return "fragments" in progress and progress["fragments"].keys() >= set(self.mean_keys())
@@ -204,15 +231,15 @@ class LocalUpdates:
     def _declare_keys(self, fragments: Sequence[Fragment]) -> None:
         kv, keys = self._kv, [fragment.key for fragment in fragments]
         # An earlier optimizer of these parameters has left its values on the servers.
-        replace = any(key in kv._keys for key in keys) and not kv._awaits_admission
-        if replace:
+        replaces = any(key in kv._keys for key in keys) and not kv._awaits_admission
+        if replaces:
             kv.barrier(admits=False)
         for fragment in fragments:
-            kv.init(fragment.key, fragment.read(), replace=replace)
-        if replace:
+            kv.init(fragment.key, fragment.read(), replace=replaces)
+        if replaces:
             kv.drop_residuals(keys)
             kv.barrier(admits=False)
-        kv.set_optimizer(self.settings.outer, keys)
+        kv.set_optimizer(self._outer, keys)
         kv.set_gradient_compression(self._compression, keys)
 
     def _watch_loads(self, model: torch.nn.Module) -> None:

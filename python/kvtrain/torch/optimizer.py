@@ -59,7 +59,8 @@ class DistributedOptimizer(torch.optim.Optimizer):
             the same model only after `join`, and pass over `update_on` and `overlap`.
         outer_lr: With `local_steps`, the rate at which the servers apply the workers' mean change.
             The default is 1.
-        outer_momentum: The Nesterov momentum of that outer step. The default is 0.5.
+        outer_momentum: The Nesterov momentum of that outer step, which it reaches over the first
+            10 periods. The default is 0.6, or 0 with "topk".
     """
 
     # Makes GradScaler call step() even after an overflow, as the other workers wait for this one.
@@ -85,7 +86,8 @@ class DistributedOptimizer(torch.optim.Optimizer):
         if isinstance(optimizer, DistributedOptimizer):
             raise TypeError("optimizer must be one of torch's, not DistributedOptimizer")
         misuse.check_arguments(optimizer, model, kv, update_on)
-        if local := LocalSteps.of(local_steps, outer_lr, outer_momentum):
+        codec = codecs.name_of(compression or kv._compression)
+        if local := LocalSteps.of(local_steps, outer_lr, outer_momentum, codec):
             compression = compression or kv._compression or "2bit-auto"
             update_on, overlap = "worker", False
         self.local_steps = local.period if local else None

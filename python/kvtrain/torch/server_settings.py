@@ -19,6 +19,10 @@ _SAME_RULE: dict[type[torch.optim.Optimizer], type[optim.Optimizer]] = {
 }
 
 
+def is_on_servers(optimizer: torch.optim.Optimizer) -> bool:
+    return type(optimizer) in _SAME_RULE
+
+
 def server_settings(optimizer: torch.optim.Optimizer, group: Group, remedy: str) -> optim.Optimizer:
     """`remedy` ends the error for an optimizer that the servers lack."""
     # A subclass may have changed the rule.

@@ -8,11 +8,13 @@ from typing import Any
 
 import torch
 
+from kvtrain.compression import name_of
 from kvtrain.store import KVStore
 from kvtrain.torch.clipping import Clipper
 from kvtrain.torch.mean_keys import is_synchronous
 from kvtrain.torch.norms import all_finite
 from kvtrain.torch.optimizer import DistributedOptimizer
+from kvtrain.torch.server_settings import is_on_servers
 from kvtrain.torch.slots import free_prefix
 
 OPTION_NAMES = frozenset(list(inspect.signature(DistributedOptimizer).parameters)[3:])
@@ -42,7 +44,10 @@ class FrameworkOptimizer(DistributedOptimizer):
             )
         self._is_local = options.get("local_steps") is not None
         defaults: dict[str, Any] = {"prefix": free_prefix(kv, model)}
-        if is_synchronous(kv) and not self._is_local:
+        # Only the servers' own steps make up for the delay of error feedback, which harms Adam.
+        codec = name_of(options.get("compression") or kv._compression)
+        needs_servers = codec == "2bit-auto" and is_on_servers(optimizer)
+        if is_synchronous(kv) and not self._is_local and not needs_servers:
             defaults["update_on"] = "worker"
         options = defaults | dict(options)
         super().__init__(optimizer, model, kv, **options)
