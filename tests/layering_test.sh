@@ -13,7 +13,7 @@ layers=(
   worker worker/data/text worker/data worker/data/{batches,formats,tabular,load,follow}
   worker/{models/layers,models,metrics,report,loop,train,predict}
   tools/{process,cli,launch/remote,launch,http,observe,serve,commands} tools
-  python/native
+  python/native python/native/predict
 )
 # Patterns of "including folder -> included folder".
 forbidden=(

@@ -62,6 +62,24 @@ def test_the_servers_adam_keeps_its_steps_length_where_gradients_differ_in_size(
     assert ratio == pytest.approx(1, abs=0.1)
 
 
+@pytest.mark.parametrize("kind", [torch.optim.SGD, torch.optim.Adam])
+def test_overlap_changes_no_bit_from_the_first_step_on(kind):
+    def trained(kv, overlap):
+        torch.manual_seed(kv.rank)
+        model = nn.Linear(64, 64)
+        optimizer = kvt.DistributedOptimizer(
+            kind(model.parameters(), 0.01), model, kv, compression="2bit-auto", overlap=overlap
+        )
+        for batch in torch.randn(2, 8, 64):
+            optimizer.zero_grad()
+            model(batch).square().sum().backward()
+            optimizer.step()
+        return model.weight.detach()
+
+    plain, overlapped = (run_job(lambda kv, on=on: trained(kv, on))[0] for on in (False, True))
+    assert torch.equal(plain, overlapped)
+
+
 CONTEXT, WIDTH, STEPS = 24, 48, 200
 
 

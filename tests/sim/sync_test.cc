@@ -180,11 +180,15 @@ class SyncJob {
     return {push_only, PullOf(key, /*exact=*/Chance(4))};
   }
 
-  // The optimizer's settings change between the stage and the push.
+  // The optimizer's settings change between the stage and the push. Its kind, which the codec
+  // follows, is known by the first stage.
   std::vector<Call> StagedCalls(const DenseKey& key, const ReferencePush& push,
                                 const PushOptions& options) {
-    const Call stage{[=, name = key.name, compression = key.compression](Catalog& catalog) {
+    const Call stage{[=, name = key.name, compression = key.compression, optimizer = key.optimizer,
+                      is_first = steps_taken_[push.rank] == 1](Catalog& catalog) {
       EXPECT_OK(catalog.SetCompression(compression, {name}));
+      EXPECT_OK(optimizer && is_first ? catalog.SetOptimizer(AtStep(*optimizer, 1), {name})
+                                      : absl::OkStatus());
       return catalog.Stage(name, *push.gradient, options.priority);
     }};
     const auto complete = [=, name = key.name, optimizer = key.optimizer,

@@ -139,7 +139,8 @@ absl::Status LocalSteps::Restart() {
 }
 
 std::string LocalSteps::Save() const {
-  std::string saved;
+  std::string saved(sizeof(step_), 0);
+  StoreAt(saved.data(), 0, step_);
   for (const Key& key : keys_) {
     for (const std::span<const std::byte> bytes : SavedSpans(key))
       saved.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
@@ -148,10 +149,14 @@ std::string LocalSteps::Save() const {
 }
 
 absl::Status LocalSteps::Restore(std::string_view saved) {
+  absl::Status misfit = Invalid("its local steps do not fit this optimizer");
   KVTRAIN_TRY(Receive());
+  if (saved.size() < sizeof(step_)) return misfit;
+  step_ = LoadAt<uint64_t>(saved.data());
+  saved.remove_prefix(sizeof(step_));
   for (Key& key : keys_) {
     for (const std::span<std::byte> bytes : SavedSpans(key)) {
-      if (saved.size() < bytes.size()) return Invalid("its local steps do not fit this optimizer");
+      if (saved.size() < bytes.size()) return misfit;
       std::memcpy(bytes.data(), saved.data(), bytes.size());
       saved.remove_prefix(bytes.size());
     }
@@ -161,7 +166,7 @@ absl::Status LocalSteps::Restore(std::string_view saved) {
   const Type type = compression_.type;
   if (type != Type::kTwoBit && type != Type::kTwoBitAuto && type != Type::kTopK)
     KVTRAIN_TRY(store_.drop_residuals());
-  return saved.empty() ? absl::OkStatus() : Invalid("its local steps do not fit this optimizer");
+  return saved.empty() ? SetOuterOptimizer() : misfit;
 }
 
 }  // namespace kvtrain

@@ -43,7 +43,7 @@ class Sender:
 
     def __init__(self, kv: KVStore, overlap: bool, refuses_edits: bool) -> None:
         self._kv = kv
-        self._overlap = overlap
+        self.overlaps = overlap
         self._refuses_edits = refuses_edits
         self._paused = False
         self._watched: set[Slot] = set()
@@ -57,14 +57,14 @@ class Sender:
         self._watched.add(slot)
         if earlier := _hooks.pop(slot.parameter, None):
             earlier.remove()
-        if not (self._overlap or self._refuses_edits):
+        if not (self.overlaps or self._refuses_edits):
             return
         self._buckets.total_bytes += 0 if slot.sparse else slot.parameter.nbytes
         sender, watched = weakref.ref(self), weakref.ref(slot)
 
         def on_gradient(parameter: torch.Tensor) -> None:
             if (alive := sender()) and (same := watched()) and parameter.grad is not None:
-                if alive._overlap and not same.sparse:
+                if alive.overlaps and not same.sparse:
                     alive._stage(same, key, parameter.grad)
                 if key not in alive._staged:
                     alive.note_gradient(parameter)

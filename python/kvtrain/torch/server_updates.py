@@ -77,6 +77,9 @@ class ServerUpdates:
         if kv.num_workers > 1:
             self._collectives.declare("changes", (kv.num_workers, 2))
         self._refresh(new)
+        # A gradient then leaves before its step, and 2bit-auto encodes it to suit the optimizer.
+        if new and self._sender.overlaps and not kv._awaits_admission:
+            self._send_settings([slot for slot in new if slot.active])
         for slot in slots:
             self._sender.watch(slot, slot.key)
 
