@@ -9,6 +9,7 @@ from typing import Any
 import accelerate
 import torch
 import transformers
+from typing_extensions import override
 
 from kvtrain.errors import CheckpointError
 from kvtrain.store import KVStore
@@ -54,12 +55,14 @@ class Trainer(transformers.Trainer):
             )
         self.kv = self._choose_store()
 
+    @override
     def create_accelerator_and_postprocess(self) -> None:
         super().create_accelerator_and_postprocess()
         # The Trainer has no way to name the accelerator's class.
         self.accelerator.__class__ = _Accelerator
         self.accelerator.wrap = self._wrap_optimizer
 
+    @override
     def train(self, *args: Any, **kwargs: Any) -> Any:
         try:
             return super().train(*args, **kwargs)
@@ -67,10 +70,12 @@ class Trainer(transformers.Trainer):
             # With this mark, another Trainer would take the model for one that is under DDP.
             self.model.__dict__.pop("_is_accelerate_prepared", None)
 
+    @override
     def evaluation_loop(self, *args: Any, **kwargs: Any) -> Any:
         self._settle()
         return super().evaluation_loop(*args, **kwargs)
 
+    @override
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         output_dir = self.args.output_dir if output_dir is None else output_dir
         lacks_tables = self._files_lack_tables()

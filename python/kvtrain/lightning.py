@@ -1,8 +1,10 @@
 """A strategy for Lightning, with kvtrain in place of DDP. It needs the `lightning` extra."""
 
 import contextlib
+import itertools
 import os
 import secrets
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -12,8 +14,9 @@ from lightning.fabric.utilities.cloud_io import get_filesystem
 from lightning.pytorch.core.optimizer import LightningOptimizer
 from lightning.pytorch.plugins.environments import TorchElasticEnvironment
 from lightning.pytorch.strategies import DDPStrategy
+from typing_extensions import override
 
-from kvtrain.errors import CheckpointError
+from kvtrain.errors import CheckpointError, JobError
 from kvtrain.store import KVStore
 from kvtrain.torch.collectives import Collectives
 from kvtrain.torch.frameworks.lightning_callbacks import RequeueBetweenBatches, Settling
@@ -80,9 +83,11 @@ class KVTrainStrategy(DDPStrategy):
         self._kv = kv
         return kv
 
+    @override
     def configure_ddp(self) -> None:
         pass
 
+    @override
     def setup_optimizers(self, trainer: pl.Trainer) -> None:
         super().setup_optimizers(trainer)
         self._wrappers = {}
@@ -93,6 +98,7 @@ class KVTrainStrategy(DDPStrategy):
         if not any(isinstance(each, Settling) for each in trainer.callbacks):
             trainer.callbacks[:0] = [Settling(), RequeueBetweenBatches()]
 
+    @override
     @contextlib.contextmanager
     def block_backward_sync(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
@@ -102,6 +108,7 @@ class KVTrainStrategy(DDPStrategy):
             self._accumulates = True
             yield
 
+    @override
     def backward(
         self,
         closure_loss: torch.Tensor,
@@ -119,6 +126,7 @@ class KVTrainStrategy(DDPStrategy):
             self._complete_gradients(optimizer)
         return precision.post_backward(loss, module)
 
+    @override
     def optimizer_step(
         self,
         optimizer: torch.optim.Optimizer,
@@ -134,6 +142,7 @@ class KVTrainStrategy(DDPStrategy):
         stepped = self._wrapper_of(optimizer) or optimizer
         return super().optimizer_step(stepped, completing_closure, *args, **kwargs)
 
+    @override
     def lightning_module_state_dict(self) -> Any:
         if has_peers := self._saves_with_peers():
             self._settle()
@@ -142,10 +151,24 @@ class KVTrainStrategy(DDPStrategy):
         with leaving_out_tables(self._lacks_tables or not self.is_global_zero):
             return super().lightning_module_state_dict()
 
+    @override
     def optimizer_state(self, optimizer: torch.optim.Optimizer) -> Any:
-        with leaving_out_tables(self._lacks_tables):
-            return super().optimizer_state(optimizer) if self.is_global_zero else {}
+        try:
+            with leaving_out_tables(self._lacks_tables):
+                return super().optimizer_state(optimizer) if self.is_global_zero else {}
+        except JobError as error:
+            if not self.lightning_module.trainer.interrupted:
+                raise
+            # The weights are still worth saving.
+            warnings.warn(f"the checkpoint lacks the optimizer's state: {error}", stacklevel=2)
+            indices = itertools.count()
+            groups = [
+                group | {"params": [next(indices) for _ in group["params"]]}
+                for group in optimizer.param_groups
+            ]
+            return {"state": {}, "param_groups": groups}
 
+    @override
     def save_checkpoint(
         self, checkpoint: dict[str, Any], filepath: str | os.PathLike[str], **kwargs: Any
     ) -> None:
@@ -153,16 +176,19 @@ class KVTrainStrategy(DDPStrategy):
         super().save_checkpoint(checkpoint | ({_KEY: entry} if entry else {}), filepath, **kwargs)
         self._remove_folders(filepath, kept=entry["folder"] if entry else None)
 
+    @override
     def remove_checkpoint(self, filepath: str | os.PathLike[str]) -> None:
         super().remove_checkpoint(filepath)
         self._remove_folders(filepath, kept=None)
 
+    @override
     def load_checkpoint(self, checkpoint_path: str | os.PathLike[str], **kwargs: Any) -> Any:
         # `last.ckpt` may be a link.
         path = os.fspath(checkpoint_path)
         self._loading_path = os.path.realpath(path) if os.path.islink(path) else path
         return super().load_checkpoint(checkpoint_path, **kwargs)
 
+    @override
     def load_model_state_dict(self, checkpoint: Mapping[str, Any], strict: bool = True) -> None:
         lacks_tables = checkpoint.get(_KEY, {}).get("holds_only_copy", False)
         if lacks_tables and not self._saved_with(checkpoint).find():
@@ -175,6 +201,7 @@ class KVTrainStrategy(DDPStrategy):
         if lacks_tables and self.lightning_module.trainer.state.fn != "fit":
             self._saved_with(checkpoint).load()
 
+    @override
     def load_optimizer_state_dict(self, checkpoint: Mapping[str, Any]) -> None:
         super().load_optimizer_state_dict(checkpoint)
         self._saved_with(checkpoint).load()

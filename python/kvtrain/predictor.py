@@ -60,7 +60,7 @@ class Predictor:
     def predict(self, data: Any) -> npt.NDArray[Any]:
         """Returns each example's most probable class, or for regression its value."""
         if classes := self.classes:
-            return np.array(classes)[self.predict_proba(data).argmax(axis=1)]
+            return np.asarray(np.array(classes)[self.predict_proba(data).argmax(axis=1)])
         return self._outputs(data)
 
     def predict_proba(self, data: Any) -> npt.NDArray[np.float64]:

@@ -262,7 +262,8 @@ def saved_after_an_exception():
     strategy = KVTrainStrategy(compression="2bit-auto")
     with pytest.raises(ZeroDivisionError):
         history(trainer_of(strategy, "failed", {"save_on_exception": True}), Failing())
-    return [sorted(os.listdir("failed")), len(torch.load("failed/step=2.ckpt")["optimizer_states"])]
+    resumed = history(trainer_of(KVTrainStrategy(), max_steps=4), resume="failed/step=2.ckpt")
+    return [sorted(os.listdir("failed")), len(resumed["grad_norm"])]
 
 
 def refusals():

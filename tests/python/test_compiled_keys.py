@@ -1,6 +1,5 @@
 """A model's keys do not depend on whether it is compiled."""
 
-import json
 import runpy
 
 import pytest
@@ -40,17 +39,36 @@ def finish(source, target, wrap, steps):
         kv.load(source)
         for model, optimizer in runs:
             script["train"](model, optimizer, steps)
+            # Both counts go on from the stored run's two steps.
+            states = optimizer.state_dict()["state"].values()
+            (batches,) = (each for name, each in model.named_buffers() if "batches" in name)
+            taken = max(steps, default=1) + 1
+            assert {int(each["step"]) for each in states} == {int(batches)} == {taken}
         kv.save(target)
         return [script["sums"](model) for model, _ in runs]
 
 
+def arrays_in(folder):
+    """The dense keys' values, optimizer state, views and residuals, under plain names."""
+    return {
+        name.replace("_orig_mod.", ""): array
+        for file in folder.glob("checkpoint-*/*.safetensors")
+        for name, array in load_file(file).items()
+        if name.endswith(("/values", "/state", "/view", "/residual"))
+    }
+
+
 @pytest.mark.parametrize("first", [Compiled, lambda model: model], ids=["compiled", "plain"])
 def test_the_releases_checkpoint_of_a_compiled_model_resumes_in_either_form(tmp_path, first):
-    finish(STORED / "compiled-stopped", tmp_path / "third", first, [2])
+    finish(STORED / "compiled-stopped", tmp_path / "second", first, [])
+    stored, kept = arrays_in(STORED / "compiled-stopped"), arrays_in(tmp_path / "second")
+    assert sum(name.endswith("residual") for name in stored) == 3
+    torch.testing.assert_close({name: kept[name] for name in stored}, stored, rtol=0, atol=0)
+
+    finish(tmp_path / "second", tmp_path / "third", first, [2])
     second = (lambda model: model) if first is Compiled else Compiled
     sums = finish(tmp_path / "third", tmp_path / "fourth", second, [3])
-    expected = json.loads((STORED / "compiled.sums.json").read_text())
-    torch.testing.assert_close(sums, expected, rtol=1e-5, atol=0)
+    assert sums == finish(STORED / "compiled-stopped", tmp_path / "unbroken", Compiled, [2, 3])
 
 
 def test_it_is_exported_under_the_plain_models_names(tmp_path):

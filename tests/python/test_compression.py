@@ -65,12 +65,12 @@ def test_the_servers_adam_keeps_its_steps_length_where_gradients_differ_in_size(
 @pytest.mark.parametrize("kind", [torch.optim.SGD, torch.optim.Adam])
 def test_overlap_changes_no_bit_from_the_first_step_on(kind):
     def trained(kv, overlap):
-        torch.manual_seed(kv.rank)
-        model = nn.Linear(64, 64)
+        generator, model = torch.Generator().manual_seed(kv.rank), nn.Linear(64, 64, bias=False)
+        nn.init.normal_(model.weight, generator=generator)
         optimizer = kvt.DistributedOptimizer(
             kind(model.parameters(), 0.01), model, kv, compression="2bit-auto", overlap=overlap
         )
-        for batch in torch.randn(2, 8, 64):
+        for batch in torch.randn(2, 8, 64, generator=generator):
             optimizer.zero_grad()
             model(batch).square().sum().backward()
             optimizer.step()

@@ -86,7 +86,7 @@ def test_slurms_requeueing_saves_on_all_workers_between_batches(results):
 
 
 def test_a_checkpoint_after_an_exception_needs_no_store(results):
-    assert results("saved_after_an_exception")[0] == [["step=2.ckpt"], 1]
+    assert results("saved_after_an_exception")[0] == [["step=2.ckpt"], 2]
 
 
 def test_wrong_uses_are_errors_that_name_the_remedy(results):

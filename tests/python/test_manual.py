@@ -118,6 +118,8 @@ def test_every_public_name_has_a_docstring(reference):
         if each.is_class
         for name, member in each.members.items()
         if not name.startswith("_") and (member.is_function or "property" in member.labels)
+        # A framework calls these, and documents them.
+        if not any(str(each.value) == "override" for each in getattr(member, "decorators", []))
     ]
     assert "kvtrain.KVStore.rank" in [each.path for each in methods_and_properties]
     assert [each.path for each in objects + methods_and_properties if not each.has_docstring] == []
