@@ -11,7 +11,7 @@ from runs import RESULTS, ROOT, Result, Run, result_of
 
 PERIOD = 72
 LOCAL = Run("kvtrain", {"local_steps": PERIOD})
-SPARSE = Run("kvtrain", {"local_steps": PERIOD, "compression": "topk"})
+SPARSE = Run("kvtrain", {"local_steps": 76, "compression": "topk"})
 # Each system's first run, and its number of seeds. The first is the baseline.
 SYSTEMS = {
     "DDP": (Run("ddp"), 3),

@@ -14,7 +14,8 @@ int64_t DrawTableId(Random& random, uint64_t spread) {
   const uint64_t rank = random.Below(3000);
   if (spread == 0) return static_cast<int64_t>(Scramble(rank));
   if (spread == 1) return static_cast<int64_t>(rank) - 1500;
-  if (spread == 2) return rank % 2 == 0 ? INT64_MIN + rank / 2 : INT64_MAX - rank / 2;
+  const auto half = static_cast<int64_t>(rank / 2);
+  if (spread == 2) return rank % 2 == 0 ? INT64_MIN + half : INT64_MAX - half;
   return static_cast<int64_t>((uint64_t{1} << rank % 64) + rank / 64);
 }
 

@@ -23,7 +23,7 @@ struct MappedModel {
   };
 
   // Reads the file once, to check it against its checksums. Errors do not name it.
-  static absl::StatusOr<MappedModel> OfExport(TensorFile file);
+  static absl::StatusOr<MappedModel> OfExport(TensorFile opened);
 
   // Whether `kvtrain train` described it. Any other model is of use only for its tables.
   bool is_built_in() const { return metadata.contains("classes"); }

@@ -40,13 +40,13 @@ class ExampleFormat::TableReader final : public ExampleReader {
   TableReader(const ExampleFormat& format, const Schema& schema, Layout layout)
       : format_(format), schema_(schema), layout_(std::move(layout)), labels_(format.labels_) {}
 
-  absl::Status Start(std::optional<std::vector<DecimalMark>> marks) {
+  absl::Status Start(const std::optional<std::vector<DecimalMark>>& marks) {
     if (layout_.names.empty()) return absl::OkStatus();
     Names wanted = schema_.names();
     wanted.push_back(schema_.label());
     KVTRAIN_ASSIGN(indices_, layout_.IndicesOf(wanted));
     KVTRAIN_ASSIGN(rows_, RowReader::Open(layout_, layout_.start));
-    marks_ = marks ? *std::move(marks) : ExpectedMarks();
+    marks_ = marks ? *marks : ExpectedMarks();
     if (marks || format_.is_spooled_) return absl::OkStatus();
     checker_.emplace(schema_, /*files=*/1, format_.given_mark_,
                      format_.rules_.target ? std::optional(NumberFormat()) : std::nullopt);
@@ -202,7 +202,7 @@ absl::StatusOr<std::unique_ptr<ExampleReader>> ExampleFormat::Open(
 }
 
 absl::StatusOr<std::unique_ptr<ExampleReader>> ExampleFormat::OpenReader(
-    const std::string& path, std::optional<std::vector<DecimalMark>> marks,
+    const std::string& path, const std::optional<std::vector<DecimalMark>>& marks,
     OnBadLine on_bad_line) const {
   if (!is_spooled_) on_bad_line = nullptr;
   if (!rules_.schema) {
@@ -213,7 +213,7 @@ absl::StatusOr<std::unique_ptr<ExampleReader>> ExampleFormat::OpenReader(
   KVTRAIN_ASSIGN(Layout layout, FindFollowedLayout(path, hints_, is_spooled_));
   layout.on_bad_line = std::move(on_bad_line);
   auto reader = std::make_unique<TableReader>(*this, *rules_.schema, std::move(layout));
-  KVTRAIN_TRY(reader->Start(std::move(marks)));
+  KVTRAIN_TRY(reader->Start(marks));
   return reader;
 }
 

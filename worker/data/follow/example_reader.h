@@ -59,7 +59,7 @@ class ExampleFormat {
   class LibSvmReader;
 
   absl::StatusOr<std::unique_ptr<ExampleReader>> OpenReader(
-      const std::string& path, std::optional<std::vector<DecimalMark>> marks,
+      const std::string& path, const std::optional<std::vector<DecimalMark>>& marks,
       OnBadLine on_bad_line) const;
   void LimitExtremes(Example& example) const;
 
