@@ -220,7 +220,7 @@ def race_case(slow: Sequence[Host]) -> Case:
 
 
 def gpt_race_case(slow: Sequence[Host]) -> Case:
-    job = {"loss": 2.3, "lr": 3e-3}
+    job = {"loss": 2.3, "lr": 1e-3}
 
     def run(through: str, link: str = HUNDRED_MEGABIT, **options: object) -> Run:
         start = jobs.on_kvtrain if through == "kvtrain" else jobs.on_gloo

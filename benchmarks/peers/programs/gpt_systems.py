@@ -28,8 +28,11 @@ class ThroughKvtrain:
         self.rank, self.workers, self.model = self.kv.rank, self.kv.num_workers, network
         inner = gpt.adamw(network, job.lr)
         self.optimizer = kvt.DistributedOptimizer(inner, network, self.kv, **job.options)
-        self.step, self.finish = self.optimizer.step, self.optimizer.join
+        self.finish = self.optimizer.join
         self.gather, self.close = self.kv.all_gather, self.kv.close
+
+    def step(self) -> None:
+        self.optimizer.step()
 
     def traffic(self) -> list[int]:
         stats = self.kv.stats()

@@ -81,7 +81,7 @@ class Model:
         state["pairs.bias"] = state["pairs.bias"] + tensors["bias"]
         network = torch_peers.DeepFm(len(ids) + 1, len(columns), self._numbers)
         network.load_state_dict(state)
-        self._network = torch.jit.freeze(torch.jit.script(network.eval()))
+        self._network = network.eval()
 
     def predict(self, rows: list[Row]) -> list[Row]:
         cells = [encode(row[name]) for row in rows for name, encode in self._encoders]
