@@ -1,7 +1,7 @@
 """An exported `deepfm` in PyTorch behind uvicorn, answering as `kvtrain serve` does at /predict.
 
-It is a bare ASGI application on uvloop, httptools and orjson, with no framework and no log. The
-model is frozen TorchScript, and each cell's features are computed once and then remembered.
+It is a bare ASGI application on uvloop, httptools and orjson, with no framework and no log. Each
+cell's features are computed once and then remembered.
 """
 
 import asyncio
@@ -87,8 +87,8 @@ class Model:
         cells = [encode(row[name]) for row in rows for name, encode in self._encoders]
         places, values = zip(*cells, strict=True)
         ids = torch.from_numpy(np.array(places).reshape(len(rows), -1))
-        # Criteo's numbers come first.
-        numbers = np.array(values, np.float32).reshape(len(rows), -1)[:, : self._numbers]
+        # A model's columns are in order of name, so Criteo's numbers come last.
+        numbers = np.array(values, np.float32).reshape(len(rows), -1)[:, -self._numbers :]
         with torch.inference_mode():
             chances = self._network(ids, torch.from_numpy(numbers)).sigmoid().tolist()
         no, yes = self._classes
