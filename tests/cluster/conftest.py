@@ -80,4 +80,4 @@ def local_model(tmp_path_factory):
 @pytest.fixture(scope="session")
 def launched_result():
     """The hash that three of `WORKER` print on one host, under `kvtrain launch`."""
-    return run("kvtrain", "launch", "-n3", "-s2", "--", PYTHON, WORKER).stdout.split()[-1]
+    return run("kvtrain", "launch", "-n", 3, "-s", 2, "--", PYTHON, WORKER).stdout.split()[-1]
