@@ -72,7 +72,7 @@ class Trainer(transformers.Trainer):
 
     @override
     def evaluation_loop(self, *args: Any, **kwargs: Any) -> Any:
-        self._settle()
+        self._join_if_stepped()
         return super().evaluation_loop(*args, **kwargs)
 
     @override
@@ -104,9 +104,9 @@ class Trainer(transformers.Trainer):
         self._wrapper = FrameworkOptimizer(optimizer, self.model, self.kv, self._options)
         return self._wrapper
 
-    def _settle(self) -> None:
+    def _join_if_stepped(self) -> None:
         if self._wrapper:
-            self._wrapper.settle()
+            self._wrapper.join_if_stepped()
 
     def _server_checkpoint(self, checkpoint: str) -> ServerCheckpoint:
         optimizers = [self._wrapper] if self._wrapper else []
@@ -122,7 +122,7 @@ class Trainer(transformers.Trainer):
         return bool(record and record["tables"])
 
     def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
-        self._settle()
+        self._join_if_stepped()
         super()._save_checkpoint(*args, **kwargs)
         # A wait in the store would time out while rank 0 writes a large model.
         self.accelerator.wait_for_everyone()
@@ -145,7 +145,7 @@ class Trainer(transformers.Trainer):
             self._server_checkpoint(checkpoint).load()
 
     def _finalize_training(self, *args: Any, **kwargs: Any) -> Any:
-        self._settle()
+        self._join_if_stepped()
         return super()._finalize_training(*args, **kwargs)
 
     def _load_best_model(self) -> None:

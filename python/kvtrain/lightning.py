@@ -19,7 +19,7 @@ from typing_extensions import override
 from kvtrain.errors import CheckpointError, JobError
 from kvtrain.store import KVStore
 from kvtrain.torch.collectives import Collectives
-from kvtrain.torch.frameworks.lightning_callbacks import RequeueBetweenBatches, Settling
+from kvtrain.torch.frameworks.lightning_callbacks import JoinWorkers, RequeueBetweenBatches
 from kvtrain.torch.frameworks.optimizer import OPTION_NAMES, FrameworkOptimizer
 from kvtrain.torch.frameworks.server_checkpoint import (
     ServerCheckpoint,
@@ -95,8 +95,8 @@ class KVTrainStrategy(DDPStrategy):
             self._wrapper_of(optimizer)
         # A strategy has no say in clipping, and its own hooks come after those of callbacks.
         self.precision_plugin.clip_gradients = self._clip_gradients
-        if not any(isinstance(each, Settling) for each in trainer.callbacks):
-            trainer.callbacks[:0] = [Settling(), RequeueBetweenBatches()]
+        if not any(isinstance(each, JoinWorkers) for each in trainer.callbacks):
+            trainer.callbacks[:0] = [JoinWorkers(), RequeueBetweenBatches()]
 
     @override
     @contextlib.contextmanager
@@ -145,7 +145,7 @@ class KVTrainStrategy(DDPStrategy):
     @override
     def lightning_module_state_dict(self) -> Any:
         if has_peers := self._saves_with_peers():
-            self._settle()
+            self._join_if_stepped()
         self._lacks_tables = has_peers and has_large_table(self.lightning_module)
         # Only rank 0's checkpoint is written.
         with leaving_out_tables(self._lacks_tables or not self.is_global_zero):
@@ -240,9 +240,9 @@ class KVTrainStrategy(DDPStrategy):
         else:
             raise ValueError('the servers clip only by norm; pass update_on="worker"')
 
-    def _settle(self) -> None:
+    def _join_if_stepped(self) -> None:
         for wrapper in self._wrappers.values():
-            wrapper.settle()
+            wrapper.join_if_stepped()
 
     def _saves_with_peers(self) -> bool:
         """After an exception, a worker saves what it has, since the others may never call."""

@@ -10,6 +10,7 @@
 #include "kernels/portable.h"
 #include "kvstore/base/status.h"
 #include "kvstore/client/tensor_access.h"
+#include "kvstore/job/compression_names.h"
 
 namespace kvtrain {
 namespace {
@@ -162,9 +163,7 @@ absl::Status LocalSteps::Restore(std::string_view saved) {
     }
   }
   // Another codec would never send them, while each merge went on adding them.
-  using Type = Compression::Type;
-  const Type type = compression_.type;
-  if (type != Type::kTwoBit && type != Type::kTwoBitAuto && type != Type::kTopK)
+  if (!HasResidual(kCompressions[static_cast<size_t>(compression_.type)].codec.encoding))
     KVTRAIN_TRY(store_.drop_residuals());
   return saved.empty() ? SetOuterOptimizer() : misfit;
 }

@@ -98,7 +98,7 @@ class LocalUpdates:
             if slot not in self._declared and each.numel() > 0:
                 kinds[slot.active, each.device, each.dtype == torch.float64].append(slot)
         self._declared.update(slots)
-        has_residuals = codecs.has_residuals(codecs.name_of(self._compression))
+        has_residuals = codecs.has_residuals(self._compression)
         for alike in kinds.values():
             fragments = [Fragment(self._kv, pieces, has_residuals) for pieces in cut(alike)]
             self._declare_keys(fragments)

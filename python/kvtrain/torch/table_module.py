@@ -30,6 +30,11 @@ _MAX_PREFETCHED = 4
 never_compiled = torch._compile._disable_dynamo
 
 
+def state_dict_bytes(table: Table | TableCopy) -> int:
+    """What the table's ids and rows take in a `state_dict`."""
+    return len(table) * (8 + 4 * table.dim)
+
+
 class TableModule(torch.nn.Module):
     """Pulls rows in the forward pass, and holds their gradients for the optimizer's step.
 
@@ -97,7 +102,7 @@ class TableModule(torch.nn.Module):
         """Raises if a table is too large to be copied to a worker."""
         for name, table in self.tables.items():
             try:
-                size = len(table) * (8 + 4 * table.dim)
+                size = state_dict_bytes(table)
             except ClosedError:
                 raise ClosedError(
                     f"table {name!r} was in a store that is now closed; take a state_dict "

@@ -9,14 +9,14 @@ import lightning.pytorch as pl
 from lightning.pytorch.plugins.environments import SLURMEnvironment
 
 
-class Settling(pl.Callback):
+class JoinWorkers(pl.Callback):
     """Gives all workers the same model, before another callback swaps, averages or saves it."""
 
     def on_validation_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
-        trainer.strategy._settle()
+        trainer.strategy._join_if_stepped()
 
     def on_train_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
-        trainer.strategy._settle()
+        trainer.strategy._join_if_stepped()
 
 
 class RequeueBetweenBatches(pl.Callback):

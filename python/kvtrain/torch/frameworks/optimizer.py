@@ -16,6 +16,7 @@ from kvtrain.torch.norms import all_finite
 from kvtrain.torch.optimizer import DistributedOptimizer
 from kvtrain.torch.server_settings import is_on_servers
 from kvtrain.torch.slots import free_prefix
+from kvtrain.torch.worker_updates import WorkerUpdates
 
 OPTION_NAMES = frozenset(list(inspect.signature(DistributedOptimizer).parameters)[3:])
 
@@ -42,19 +43,19 @@ class FrameworkOptimizer(DistributedOptimizer):
                 "the optimizer is wrapped for you; pass torch's own, and give the "
                 "DistributedOptimizer's options to kvtrain's Trainer or strategy"
             )
-        self._is_local = options.get("local_steps") is not None
+        is_local = options.get("local_steps") is not None
         defaults: dict[str, Any] = {"prefix": free_prefix(kv, model)}
         # Only the servers' own steps make up for the delay of error feedback, which harms Adam.
         codec = name_of(options.get("compression") or kv._compression)
         needs_servers = codec == "2bit-auto" and is_on_servers(optimizer)
-        if is_synchronous(kv) and not self._is_local and not needs_servers:
+        if is_synchronous(kv) and not is_local and not needs_servers:
             defaults["update_on"] = "worker"
         options = defaults | dict(options)
         super().__init__(optimizer, model, kv, **options)
         # What decides which keys it has, and what they hold.
-        self.layout = [options["prefix"], "local" if self._is_local else self.update_on]
+        self.layout = [options["prefix"], "local" if is_local else self.update_on]
         # The framework's own files have what all workers have in common.
-        self._state.saves_model = self._is_local
+        self._state.saves_model = is_local
         self._is_complete = False
         self._is_scaled = False
         self._norm_limit: tuple[float, torch.Tensor] | None = None
@@ -62,7 +63,7 @@ class FrameworkOptimizer(DistributedOptimizer):
     @property
     def keeps_mean_on_servers(self) -> bool:
         """Whether only `limit_norm` can clip the gradient."""
-        return self.update_on == "server" and self._averages and not self._is_local
+        return self.update_on == "server" and self._averages
 
     def note_backward(self) -> None:
         self._is_complete = False
@@ -79,7 +80,9 @@ class FrameworkOptimizer(DistributedOptimizer):
             for values in self._gradient_values():
                 values.fill_(math.inf)
         # LBFGS needs the mean loss too, which only `step` gives it.
-        elif self.layout[1] == "worker" and not isinstance(self.optimizer, torch.optim.LBFGS):
+        elif isinstance(self._updates, WorkerUpdates) and not isinstance(
+            self.optimizer, torch.optim.LBFGS
+        ):
             scale = 1.0 if scaler is None else scaler.get_scale()
             # Codecs and their residuals need gradients whose scale does not change.
             self._multiply_gradients(1 / scale)
@@ -92,7 +95,7 @@ class FrameworkOptimizer(DistributedOptimizer):
         self._norm_limit = limit, torch.tensor(math.inf)
         return self._norm_limit[1]
 
-    def settle(self) -> None:
+    def join_if_stepped(self) -> None:
         """Gives all workers the same exact model, as for an evaluation or a checkpoint."""
         if self._state.steps_since_join:
             self.join()

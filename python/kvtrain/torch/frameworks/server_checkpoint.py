@@ -21,6 +21,7 @@ from kvtrain.torch.collectives import Collectives
 from kvtrain.torch.frameworks.optimizer import FrameworkOptimizer
 from kvtrain.torch.frameworks.stores import table_modules
 from kvtrain.torch.table_entries import tables_left_out
+from kvtrain.torch.table_module import state_dict_bytes
 
 _KEY = "framework"
 _WITHOUT_IT = (
@@ -36,7 +37,7 @@ def leaving_out_tables(leaves_out: bool) -> contextlib.AbstractContextManager[No
 def has_large_table(model: torch.nn.Module) -> bool:
     """Whether a table is too large for a `state_dict`."""
     return any(
-        len(table) * (8 + 4 * table.dim) > module.max_state_dict_bytes
+        state_dict_bytes(table) > module.max_state_dict_bytes
         for module in table_modules(model).values()
         for table in module.tables.values()
     )
@@ -69,8 +70,7 @@ class ServerCheckpoint:
     def is_needed(self) -> bool:
         """Whether a run needs it in order to resume exactly."""
         return bool(self._tables) or any(
-            has_residuals(each.compression) or each.layout[1] == "local"
-            for each in self._optimizers
+            has_residuals(each.compression) or each.local_steps for each in self._optimizers
         )
 
     def save(self, holds_only_copy: bool) -> bool:
