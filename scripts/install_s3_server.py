@@ -16,3 +16,5 @@ async def install(folder: str) -> None:
 
 if __name__ == "__main__":
     asyncio.run(install(sys.argv[1]))
+    # rattler's threads can still be calling into Python, and crash if it shuts down under them.
+    os._exit(0)
