@@ -8,7 +8,7 @@ PIP := $(VENV)/bin/pip --disable-pip-version-check
 PIP_BUILD := --no-build-isolation --no-deps -Cbuild-dir=build/python \
   -Ccmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON -Ccmake.define.CMAKE_CXX_COMPILER=$${CXX:-c++}
 # NVIDIA's libraries and Arrow come from their own wheels, or from the host.
-NOT_CARRIED := $(foreach library,libarrow* libcu* libnccl* libnv*,--exclude '$(library)')
+NOT_CARRIED := $(foreach library,libarrow* libparquet* libcu* libnccl* libnv*,--exclude '$(library)')
 
 # Lets ccache match files across build folders and checkouts.
 export CCACHE_BASEDIR := $(CURDIR)

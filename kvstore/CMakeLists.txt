@@ -101,7 +101,7 @@ kvtrain_library(kvstore
 target_include_directories(kvtrain_kvstore SYSTEM PUBLIC $<BUILD_INTERFACE:${CPPZMQ_INCLUDE_DIR}>)
 
 if(KVTRAIN_ARROW_DIR)
-  add_subdirectory(blob)
+  kvtrain_arrow_module(s3 SOURCES blob/arrow_bucket.cc ARROW arrow_s3 arrow)
 endif()
 
 # For the roles, which also use the headers in the subfolders.

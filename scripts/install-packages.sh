@@ -17,7 +17,7 @@ for group in "$@"; do
         libgoogle-glog-dev libhwy-dev libopenblas-openmp-dev libdnnl-dev libxxhash-dev zlib1g-dev
         nlohmann-json3-dev libgtest-dev libgmock-dev libbenchmark-dev dataset-fashion-mnist
         libcsv-dev libsodium-dev libssl-dev libutf8proc-dev prometheus-cpp-dev libboost-dev
-        libsimdjson-dev librocksdb-dev python3-dev python3-venv dict-foldoc
+        libsimdjson-dev librocksdb-dev libzstd-dev python3-dev python3-venv dict-foldoc
       )
       ;;
     check) packages+=(clang clang-format clang-tidy libclang-rt-dev shellcheck git) ;;

@@ -10,8 +10,8 @@ layers=(
   kvstore kvstore/{base,wire,transport/shm,transport,blob,format,job,membership,client,checkpoint}
   server/{storage/memory,storage/disk,storage,checkpoint,partition,replication} server
   scheduler
-  worker worker/data/text worker/data worker/data/{batches,formats,tabular,load,follow}
-  worker/{models/layers,models,metrics,report,loop,train,predict}
+  worker worker/data/{text,columnar} worker/data worker/data/{batches,formats,tabular,load,follow}
+  worker/{metrics,models/layers,models,report,loop,train,predict}
   tools/{process,cli,launch/remote,launch,http,observe,serve,commands} tools
   python/native python/native/predict
 )

@@ -42,6 +42,7 @@ add_executable(kvtrain
   commands/checkpoint.cc
   commands/data_flags.cc
   commands/diagnose.cc
+  commands/evaluate.cc
   commands/export_flags.cc
   commands/follow_flags.cc
   commands/launch.cc
@@ -82,5 +83,5 @@ target_compile_definitions(kvtrain PRIVATE KVTRAIN_VERSION="${PROJECT_VERSION}")
 target_link_libraries(kvtrain PRIVATE kvtrain::embedded kvtrain::serve absl::synchronization absl::time
                                       gflags PkgConfig::prometheus PkgConfig::sodium)
 if(TARGET kvtrain_s3)
-  add_dependencies(kvtrain kvtrain_s3)
+  add_dependencies(kvtrain kvtrain_columnar kvtrain_s3)
 endif()

@@ -15,11 +15,14 @@ kvtrain_library(loop
     metrics/auc_accumulator.cc
     metrics/epoch_history.cc
     metrics/position.cc
+    metrics/ranking.cc
     metrics/running_metrics.cc
     report/event_file.cc
+    report/html_report.cc
     report/progress.cc
     report/reporter.cc
     report/run_results.cc
+    report/svg_chart.cc
   PUBLIC kvtrain::internals nlohmann_json::nlohmann_json
   PRIVATE absl::time)
 
@@ -29,6 +32,7 @@ kvtrain_library(worker
     models/factor_model.cc
     models/factor_network.cc
     models/factor_plan.cc
+    models/layers/cross_network.cc
     models/layers/layer.cc
     models/layers/layer_file.cc
     models/layers/layer_stack.cc
@@ -37,10 +41,13 @@ kvtrain_library(worker
     models/local_steps.cc
     models/model.cc
     models/network_model.cc
+    models/number_bins.cc
     models/recipes.cc
     models/running_statistics.cc
     models/shared_parameters.cc
+    models/target_statistics.cc
     predict/checkpoint_mapper.cc
+    predict/evaluate_files.cc
     predict/job_follower.cc
     predict/mapped_model.cc
     predict/mapped_table.cc
@@ -55,9 +62,11 @@ kvtrain_library(worker
     predict/stable_path.cc
     train/chain_watch.cc
     train/evaluation.cc
+    train/findings.cc
     train/follow_run.cc
     train/loop_config.cc
     train/saved_run.cc
+    train/scorecard.cc
     train/starting_checkpoint.cc
     train/stop_signals.cc
     train/stream_trainer.cc

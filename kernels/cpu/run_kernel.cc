@@ -44,6 +44,7 @@ template <typename Kernel>
 void RunOne(Kernel kernel) {
   if constexpr (requires { RowWidth(kernel); }) {
     if (RowWidth(kernel) == 1) return RunWithWidth<1>(kernel);
+    if (RowWidth(kernel) == 8) return RunWithWidth<8>(kernel);
     if (RowWidth(kernel) == 16) return RunWithWidth<16>(kernel);
   }
   RunItems(kernel);

@@ -1,4 +1,4 @@
-// The feature interactions of factorization machines and of DLRM.
+// The feature interactions of factorization machines, of DLRM and of DCN.
 #pragma once
 
 #include "kernels/ops/sparse.h"
@@ -15,6 +15,24 @@ struct Accumulate {
   }
 
   const float* input;
+  size_t count;
+  float* out;
+};
+
+// out = a * b + c, elementwise. `c` may be null, and `out` may be any of the three.
+struct MultiplyAdd {
+  size_t Items() const { return TilesOf(count); }
+
+  template <typename Warp>
+  KVTRAIN_PORTABLE void Run(size_t tile) const {
+    if (c == nullptr)
+      return ForEachInTile<Warp>(tile, count, [&](size_t i) { out[i] = a[i] * b[i]; });
+    ForEachInTile<Warp>(tile, count, [&](size_t i) { out[i] = a[i] * b[i] + c[i]; });
+  }
+
+  const float* a;
+  const float* b;
+  const float* c;
   size_t count;
   float* out;
 };

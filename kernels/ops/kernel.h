@@ -18,7 +18,7 @@ namespace kvtrain::ops {
 using Kernel = std::variant<Activate, ActivationGradient, AddBias, Dropout,        // activations.h
                             Encode, Decode,                                        // codecs.h
                             Fill, Enumerate, ScalePixels, CopyColumns, Transpose,  // copies.h
-                            Accumulate, FactorPairs, FactorGradient,               // interactions.h
+                            Accumulate, MultiplyAdd, FactorPairs, FactorGradient,  // interactions.h
                             DotInteraction, DotInteractionGradient,                // interactions.h
                             CrossEntropy, PointwiseLoss,                           // losses.h
                             Softmax, SoftmaxGradient,                              // softmax.h

@@ -134,9 +134,9 @@ absl::Status ModelWriter::AddTensor(const SafeTensor& tensor) {
 
 absl::Status ModelWriter::AddTable(const std::string& name, size_t width, const ReadRows& read) {
   using Kind = TableTensor::Kind;
-  std::vector<TableTensor> tensors = {{Kind::kIds, table_type_, width},
-                                      {Kind::kRows, table_type_, width}};
-  if (table_type_ == ExportType::kInt8) tensors.push_back({Kind::kScales, table_type_, width});
+  const ExportType type = name.starts_with("kvtrain/") ? ExportType::kFloat32 : table_type_;
+  std::vector<TableTensor> tensors = {{Kind::kIds, type, width}, {Kind::kRows, type, width}};
+  if (type == ExportType::kInt8) tensors.push_back({Kind::kScales, type, width});
   std::deque<Summary> summaries;
   for (const TableTensor& tensor : tensors) summaries.emplace_back(tensor.dtype(), on_progress_);
   uint64_t count = 0;

@@ -43,7 +43,8 @@ class ModelWriter {
                          const std::vector<uint64_t>& shape,
                          const SafetensorsWriter::Producer& producer);
   absl::Status AddTensor(const SafeTensor& tensor);
-  // Adds NAME.ids and NAME.rows, and for int8 NAME.scales.
+  // Adds NAME.ids and NAME.rows, and for int8 NAME.scales. A table whose name starts with
+  // "kvtrain/" holds counts, and stays exact.
   absl::Status AddTable(const std::string& name, size_t width, const ReadRows& read);
   // The same for a table on the servers.
   absl::Status AddTable(const Table& table);

@@ -11,6 +11,7 @@ namespace kvtrain::job_folder {
 constexpr const char* kSummary = "summary.json";
 constexpr const char* kMetrics = "metrics.jsonl";
 constexpr const char* kModel = "model.safetensors";
+constexpr const char* kReport = "report.html";
 constexpr const char* kLogs = "logs";
 constexpr const char* kCheckpoints = "checkpoints";
 

@@ -6,6 +6,7 @@ namespace kvtrain {
 
 Command TrainCommand();
 Command PredictCommand();
+Command EvaluateCommand();
 Command ServeCommand();
 Command LaunchCommand();
 Command SchedulerCommand();

@@ -6,15 +6,16 @@
 #include "tools/cli/job_flags.h"
 #include "worker/data/load/load.h"
 
-DEFINE_string(
-    train, "",
-    "PATH: the training data: a file, a glob or a folder, plain or gzip; or - to follow stdin");
+DEFINE_string(train, "",
+              "PATH: the training data: a file, a glob or a folder; or - to follow standard input");
 DEFINE_string(train_labels, "", "PATH: its labels, for IDX (found by name beside MNIST's files)");
 DEFINE_string(valid, "", "PATH: the validation data");
 DEFINE_string(valid_labels, "", "PATH: its labels, for IDX");
 DEFINE_double(valid_fraction, 0, "F: validate on this share of the training data instead");
+DEFINE_string(valid_after, "",
+              "COLUMN=VALUE: validate on the rows after this time or number instead");
 DEFINE_string(format, "",
-              "NAME: idx, libsvm, csv or criteo (by default from its name and content)");
+              "NAME: csv, parquet, arrow, jsonl, criteo, libsvm or idx (as its content shows)");
 DEFINE_string(encoding, "", "NAME: that of text files, such as cp1252 or utf-16 (UTF-8)");
 DEFINE_string(decimal, "", "MARK: point or comma, where a table's numbers do not show which");
 DEFINE_string(task, "classify", "NAME: classify (default) or regress");
@@ -24,6 +25,9 @@ DEFINE_string(columns, "", "COLUMNS: the names of all columns, for a file withou
 DEFINE_string(numeric, "", "COLUMNS: all that hold numbers (by default those that look so)");
 DEFINE_string(text, "", "COLUMNS: some that hold text or codes, however they look");
 DEFINE_string(ignore, "", "COLUMNS: those to leave out");
+DEFINE_string(weight, "", "COLUMN: how much each example counts");
+DEFINE_string(group, "", "COLUMN: also give AUC and NDCG within its groups, such as users");
+DEFINE_string(data, "", "PATH: a file, a glob or a folder like the training data");
 DEFINE_string(delimiter, "",
               "CHARACTER: between cells, or tab (by default , ; | or tab, as found)");
 
@@ -50,6 +54,7 @@ absl::StatusOr<DataOptions> ReadDataOptions(const Arguments& arguments, bool man
                             .valid = FLAGS_valid,
                             .valid_labels = FLAGS_valid_labels,
                             .valid_fraction = FLAGS_valid_fraction,
+                            .valid_after = FLAGS_valid_after,
                             .format = FLAGS_format,
                             .label_map = FLAGS_label_map,
                             .seed = FLAGS_seed,
@@ -61,9 +66,21 @@ absl::StatusOr<DataOptions> ReadDataOptions(const Arguments& arguments, bool man
                             .ignore = FLAGS_ignore,
                             .columns = FLAGS_columns,
                             .delimiter = FLAGS_delimiter,
-                            .decimal = FLAGS_decimal};
+                            .decimal = FLAGS_decimal,
+                            .weight = FLAGS_weight,
+                            .group = FLAGS_group};
   KVTRAIN_TRY(CheckDataOptions(options));
   return options;
+}
+
+absl::StatusOr<std::string> ReadModelAndDataFlags(const Arguments& arguments) {
+  for (const char* flag : {"data", "keep", "columns", "allow_unknown"}) {
+    if (arguments.All(flag).size() > 1) return Invalid(Spelled(flag), " is given twice");
+  }
+  KVTRAIN_ASSIGN(const Environment settings, ReadJobSettings(arguments));
+  if (settings.job_dir.empty()) return Invalid("--job-dir is needed: the folder of a run");
+  if (FLAGS_data.empty()) return Invalid("--data is needed: the file of examples");
+  return settings.job_dir;
 }
 
 }  // namespace kvtrain

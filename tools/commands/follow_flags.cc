@@ -22,11 +22,14 @@ namespace {
 constexpr const char* kStandardInput = "-";
 
 absl::Status RefuseFlagsOfEpochs(const Arguments& arguments, const DataOptions& data) {
-  for (const char* flag : {"valid", "valid_labels", "valid_fraction"}) {
+  for (const char* flag : {"valid", "valid_labels", "valid_fraction", "valid_after"}) {
     if (arguments.Has(flag)) {
       return Invalid("--follow takes no ", Spelled(flag),
                      ", since it scores each example before it learns from it");
     }
+  }
+  for (const char* flag : {"weight", "group"}) {
+    if (arguments.Has(flag)) return Invalid("--follow takes no ", Spelled(flag));
   }
   if (arguments.Has("epochs"))
     return Invalid("--follow takes no --epochs, since it learns from each example once");

@@ -8,15 +8,12 @@
 #include "kvstore/blob/blob.h"
 #include "kvstore/blob/output_file.h"
 #include "tools/cli/console.h"
-#include "tools/cli/job_flags.h"
 #include "tools/commands/commands.h"
 #include "tools/commands/data_flags.h"
 #include "worker/data/text/files.h"
 #include "worker/predict/job_follower.h"
 #include "worker/predict/predict_files.h"
 
-DEFINE_string(data, "",
-              "PATH: a file, a glob or a folder like the training data; labels may be absent");
 DEFINE_string(output, "", "FILE: where the CSV goes (standard output)");
 DEFINE_string(keep, "", "COLUMNS: those of the input to copy, ahead of the prediction");
 DEFINE_string(allow_unknown, "", "COLUMNS: those whose values may all be new, as for new users");
@@ -80,13 +77,8 @@ absl::Status PredictIntoFile(fs::path path, const Snapshot& model) {
 }
 
 absl::Status RunPredict(const Arguments& arguments) {
-  for (const char* flag : {"data", "keep", "columns", "allow_unknown"}) {
-    if (arguments.All(flag).size() > 1) return Invalid(Spelled(flag), " is given twice");
-  }
-  KVTRAIN_ASSIGN(const Environment settings, ReadJobSettings(arguments));
-  if (settings.job_dir.empty()) return Invalid("--job-dir is needed: the folder of a run");
-  if (FLAGS_data.empty()) return Invalid("--data is needed: the file of examples");
-  KVTRAIN_ASSIGN(const auto model, OpenSnapshot(settings.job_dir, PrintWarning));
+  KVTRAIN_ASSIGN(const std::string job_dir, ReadModelAndDataFlags(arguments));
+  KVTRAIN_ASSIGN(const auto model, OpenSnapshot(job_dir, PrintWarning));
   if (!FLAGS_output.empty() && FLAGS_output != "-") return PredictIntoFile(FLAGS_output, *model);
   OutputFile out = OutputFile::StandardOutput();
   return PredictInto(out, *model);

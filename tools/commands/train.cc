@@ -18,6 +18,7 @@
 #include "worker/data/follow/spool.h"
 #include "worker/data/load/load.h"
 #include "worker/data/text/files.h"
+#include "worker/loop/gather_json.h"
 #include "worker/report/run_results.h"
 #include "worker/train/follow_run.h"
 #include "worker/train/starting_checkpoint.h"
@@ -25,13 +26,13 @@
 #include "worker/train/trainer.h"
 
 DEFINE_string(model, "",
-              "NAME: mlp, cnn or a file of layers for images; fm, deepfm or dlrm; linear");
+              "NAME: mlp, cnn or a file of layers for images; dcn, deepfm, dlrm or fm; linear");
 DEFINE_string(optimizer, "", "NAME: sgd, adam, adamw, adagrad, rowadagrad, rmsprop or ftrl");
 DEFINE_double(lr, 0, "RATE: the learning rate (by default one that suits the optimizer)");
 DEFINE_double(momentum, 0, "M: for sgd (0.9) and rmsprop (0)");
 DEFINE_double(weight_decay, 0, "D: for all optimizers but ftrl (0, and 0.01 for adamw)");
-DEFINE_string(schedule, "", "NAME: cosine (the default for IDX) or constant");
-DEFINE_int32(embedding_dim, 16, "N: the factors of each id, for fm, deepfm and dlrm (16)");
+DEFINE_string(schedule, "", "NAME: cosine (the default for IDX), restarts (for dcn) or constant");
+DEFINE_int32(embedding_dim, 16, "N: the factors of each id (16, and 8 for dcn)");
 DEFINE_string(row_compression, "", "NAME: the compression of table rows (as --compression)");
 DEFINE_string(row_dtype, "fp32", "TYPE: how the servers store table rows: fp32 (default) or bf16");
 DEFINE_int64(min_count, 1, "N: store an id's row once this many steps have had it (1)");
@@ -40,7 +41,9 @@ DEFINE_int64(max_rows, 0, "N: keep at most this many rows in each table, the mos
 DEFINE_int32(
     epochs, 10,
     "N: passes over the training data (by default until the validation loss stops falling)");
-DEFINE_int32(batch_size, 64, "N: examples in each worker's batch (64)");
+DEFINE_int32(
+    batch_size, 64,
+    "N: examples in each worker's batch (64; for dcn from 16 to 1024, by the data's size)");
 DEFINE_int64(local_steps, 0,
              "H: each worker steps its own dense parameters, and sends their change every H steps");
 DEFINE_double(outer_lr, kvtrain::LocalStepOptions().outer_lr,
@@ -190,8 +193,7 @@ RunLength ChooseLength(const Arguments& arguments, const SavedRun* resumed, cons
   const auto asked = arguments.IfGiven<uint64_t>("epochs", FLAGS_epochs);
   if (resumed != nullptr && !asked) return resumed->record.length;
   return RunLength::Choose(asked, data.ValidationSource()->size() > 0, recipe.default_epochs,
-                           recipe.schedule == Schedule::kCosine,
-                           recipe.network ? kNetworkPatience : kTablePatience);
+                           recipe.schedule == Schedule::kCosine, recipe.patience);
 }
 
 // The data is read within the job, so that the others hear of the progress and do not time out.
@@ -207,6 +209,13 @@ absl::StatusOr<Data> ReadData(const Arguments& arguments, const StartingCheckpoi
     if (stop_signals::WereCaught()) stop_signals::Raise();
     store.report_progress();
   };
+  // The others do not wait for a worker that has come back, so that one reads by itself.
+  if (store.num_workers() > 1 && !store.restarted()) {
+    options.readers = {static_cast<size_t>(store.rank()), static_cast<size_t>(store.num_workers()),
+                       [&store](const nlohmann::json& own) {
+                         return loop::AllGatherJson(store, "kvtrain/first_pass", own);
+                       }};
+  }
   return LoadData(options);
 }
 
@@ -221,6 +230,8 @@ absl::StatusOr<loop::LoopResult> TrainAsWorker(const Arguments& arguments, Train
   if (!options.folder.follows_leader) KVTRAIN_TRY(job_folder::Lock(store, options.folder.path));
   KVTRAIN_ASSIGN(const StartingCheckpoint start, StartingCheckpoint::Find(options.folder));
   KVTRAIN_ASSIGN(const Data data, ReadData(arguments, start, request.data, store));
+  start.KeepModel(request.choices);
+  if (!arguments.Has("batch_size")) options.batch_size = DefaultBatchSize(request.choices, data);
   KVTRAIN_ASSIGN(options.recipe, ChooseRecipe(request.choices, data, options.batch_size));
   KVTRAIN_TRY(CheckHasTables(arguments, options.recipe));
   options.length = ChooseLength(arguments, start.resumed(), options.recipe, data);
@@ -286,24 +297,65 @@ absl::Status RunTrain(const Arguments& arguments) {
 }  // namespace
 
 Command TrainCommand() {
-  return {
-      "train",
-      "Trains a built-in model: in one process, on a local cluster, or as one worker.",
-      "--train PATH [--valid PATH | --follow] [--workers N --servers M] [FLAGS]",
-      WithLauncherFlags(
-          {"model",          "train",         "train_labels", "valid",         "valid_labels",
-           "valid_fraction", "format",        "task",         "label",         "label_map",
-           "columns",        "numeric",       "text",         "ignore",        "delimiter",
-           "encoding",       "decimal",       "workers",      "servers",       "mode",
-           "staleness",      "compression",   "threshold",    "optimizer",     "lr",
-           "momentum",       "weight_decay",  "schedule",     "embedding_dim", "row_compression",
-           "min_count",      "ttl_steps",     "max_rows",     "epochs",        "batch_size",
-           "seed",           "device",        "force_nccl",   "threads",       "checkpoint_every",
-           "resume",         "init_from",     "overwrite",    "row_dtype",     "export_dtype",
-           "follow",         "publish_every", "classes",      "local_steps",   "outer_lr",
-           "outer_momentum"}),
-      Command::Positionals::kNone,
-      RunTrain};
+  return {"train",
+          "Trains a built-in model: in one process, on a local cluster, or as one worker.",
+          "--train PATH [--valid PATH | --follow] [--workers N --servers M] [FLAGS]",
+          WithLauncherFlags({"model",
+                             "train",
+                             "train_labels",
+                             "valid",
+                             "valid_labels",
+                             "valid_fraction",
+                             "valid_after",
+                             "weight",
+                             "group",
+                             "format",
+                             "task",
+                             "label",
+                             "label_map",
+                             "columns",
+                             "numeric",
+                             "text",
+                             "ignore",
+                             "delimiter",
+                             "encoding",
+                             "decimal",
+                             "workers",
+                             "servers",
+                             "mode",
+                             "staleness",
+                             "compression",
+                             "threshold",
+                             "optimizer",
+                             "lr",
+                             "momentum",
+                             "weight_decay",
+                             "schedule",
+                             "embedding_dim",
+                             "row_compression",
+                             "min_count",
+                             "ttl_steps",
+                             "max_rows",
+                             "epochs",
+                             "batch_size",
+                             "seed",
+                             "device",
+                             "force_nccl",
+                             "threads",
+                             "checkpoint_every",
+                             "resume",
+                             "init_from",
+                             "overwrite",
+                             "row_dtype",
+                             "export_dtype",
+                             "follow",
+                             "publish_every",
+                             "classes",
+                             "local_steps",
+                             "outer_lr",
+                             "outer_momentum"}),
+          Command::Positionals::kNone,
+          RunTrain};
 }
 
 }  // namespace kvtrain

@@ -1,6 +1,7 @@
 #include "tools/serve/predict_api.h"
 
 #include <cmath>
+#include <deque>
 #include <map>
 
 #include "absl/strings/numbers.h"
@@ -8,12 +9,15 @@
 #include "tools/http/json_text.h"
 #include "tools/serve/json_request.h"
 #include "tools/serve/request_limits.h"
+#include "worker/data/text/json_cells.h"
 
 namespace kvtrain::serve {
 namespace {
 
-// An absent column is an error, so that a misspelt name cannot pass for a missing value.
-absl::Status AppendCellsOfRow(JsonValue row, const RowEncoder& encoder, std::vector<Cell>& cells) {
+// An absent column is an error, so that a misspelt name cannot pass for a missing value. `lists`
+// keeps the texts of the cells that are arrays.
+absl::Status AppendCellsOfRow(JsonValue row, const RowEncoder& encoder, std::vector<Cell>& cells,
+                              std::deque<std::string>& lists) {
   const std::vector<Column>& columns = encoder.columns();
   if (!row.is_object()) return Invalid("it must be an object, with a member for each column");
   const size_t first = cells.size();
@@ -25,7 +29,9 @@ absl::Status AppendCellsOfRow(JsonValue row, const RowEncoder& encoder, std::vec
     const bool is_next = next < columns.size() && name == columns[next].name;
     const std::optional<size_t> column = is_next ? next : encoder.FindColumn(name);
     if (!column) continue;
-    const std::optional<Cell> cell = CellOf(value);
+    std::optional<Cell> cell = CellOf(value);
+    if (value.is_array() && columns[*column].kind == Column::Kind::kList)
+      cell = Cell(std::string_view(lists.emplace_back(SpellJsonList(value))));
     if (!cell) return Invalid(Quoted(name), " must be a string, a number, true, false or null");
     if (is_given[*column]) return Invalid(Quoted(name), " is given twice");
     is_given[*column] = true;
@@ -80,8 +86,9 @@ absl::Status ReadPredictRequest(const HttpRequest& request, const Snapshot& snap
   KVTRAIN_TRY(CheckRowCount("'rows'", rows.size(), snapshot.values_per_prediction()));
   const RowEncoder* const encoder = snapshot.encoder();
   std::vector<Cell> cells;
+  std::deque<std::string> lists;
   const auto append = [&](JsonValue row) {
-    if (encoder != nullptr) return AppendCellsOfRow(row, *encoder, cells);
+    if (encoder != nullptr) return AppendCellsOfRow(row, *encoder, cells, lists);
     return data.is_sparse() ? AppendSparseRow(row, snapshot, data) : AppendImageRow(row, data);
   };
   size_t index = 0;

@@ -3,6 +3,7 @@ target_sources(kvtrain_worker PRIVATE
   batches/distributed_sampler.cc
   batches/read_ahead.cc
   batches/shard_reader.cc
+  columnar/columnar_file.cc
   dataset.cc
   feature_scales.cc
   follow/arrivals.cc
@@ -18,30 +19,66 @@ target_sources(kvtrain_worker PRIVATE
   follow/spool.cc
   formats/idx.cc
   formats/libsvm.cc
+  histogram.cc
   labels.cc
   load/column_roles.cc
+  load/data_sanity_checks.cc
   load/load.cc
+  load/load_libsvm.cc
   load/load_tables.cc
+  load/sides.cc
   load/training_scan.cc
+  load/valid_after.cc
+  load/validation_scan.cc
   merged_ids.cc
   number_profile.cc
+  tabular/block_reader.cc
   tabular/column_profile.cc
+  tabular/columnar_rows.cc
+  tabular/crosses.cc
+  tabular/delimited_layout.cc
+  tabular/distinct_values.cc
+  tabular/find_layout.cc
+  tabular/first_pass.cc
+  tabular/json_rows.cc
   tabular/layout.cc
   tabular/number_format.cc
   tabular/record_checker.cc
+  tabular/record_columns.cc
   tabular/record_index.cc
   tabular/row_reader.cc
   tabular/schema.cc
+  tabular/spellings.cc
   tabular/table_source.cc
+  tabular/text_rows.cc
   tabular/unknown_values.cc
   tabular/value_ids.cc
   text/cells.cc
   text/decoder.cc
+  text/decompressor.cc
   text/file_format.cc
   text/files.cc
   text/input_file.cc
+  text/json_cells.cc
   text/line_reader.cc
+  text/lists.cc
   text/numbers.cc
+  text/seekable_copy.cc
   text/splitter.cc
+  text/times.cc
   text/unicode.cc)
-target_link_libraries(kvtrain_worker PRIVATE ${CSV_LIBRARY} PkgConfig::utf8proc ZLIB::ZLIB)
+target_link_libraries(kvtrain_worker PRIVATE ${CSV_LIBRARY} PkgConfig::utf8proc PkgConfig::zstd
+                                             simdjson::simdjson ZLIB::ZLIB ${CMAKE_DL_LIBS})
+
+if(KVTRAIN_ARROW_DIR)
+  kvtrain_arrow_module(columnar
+    SOURCES
+      columnar/arrow_readers.cc
+      columnar/arrow_values.cc
+      columnar/cell_writer.cc
+      columnar/ipc_reader.cc
+      columnar/parquet_column.cc
+      columnar/parquet_reader.cc
+    ARROW parquet arrow)
+  target_link_libraries(kvtrain_columnar PRIVATE absl::str_format)
+endif()

@@ -15,17 +15,24 @@ namespace kvtrain {
 struct Dataset {
   size_t size() const { return labels.size(); }
   bool is_sparse() const { return width == 0; }
+  float WeightOf(size_t example) const { return weights.empty() ? 1 : weights[example]; }
 
   // Removes the examples and takes the dimensions of `other`'s, but keeps its memory.
   void ClearLike(const Dataset& other);
   void Append(const Example& example);
   void Append(const Dataset& from, std::span<const size_t> examples);
+  // These two append parts of an example: all but its inputs, and the entries of one bag.
+  void AppendLabel(const Dataset& from, size_t example);
+  void AppendBag(const Dataset& from, size_t bag);
   Dataset Subset(std::span<const size_t> examples) const;
 
   // Class numbers, or zeros for regression.
   std::vector<int32_t> labels;
   // For regression. Otherwise empty, or zeros.
   std::vector<double> targets;
+  // Empty for images.
+  std::vector<float> weights;
+  std::vector<uint64_t> groups;
 
   size_t width = 0;
   // An image's `width` values, as rows and columns of channels. Without rows they are all channels.

@@ -7,6 +7,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "kvstore/base/status.h"
+#include "worker/data/packed_json.h"
 #include "worker/data/text/unicode.h"
 
 namespace kvtrain {
@@ -101,7 +102,8 @@ absl::StatusOr<int32_t> Labels::Number(absl::string_view label) {
   const bool replaced = replacement != replacements_.end();
   const std::string spelling = replaced ? replacement->second : std::string(label);
   KVTRAIN_ASSIGN(const Value value, Parse(spelling, distinct_classes_));
-  if (!numbers_.contains(value)) {
+  const bool is_new = !numbers_.contains(value);
+  if (is_new) {
     if (frozen_ || inherited_) {
       return Invalid("the label ", Quoted(label), " is not ",
                      inherited_ ? "a class of the checkpoint" : "in the training data",
@@ -117,7 +119,9 @@ absl::StatusOr<int32_t> Labels::Number(absl::string_view label) {
                            Quoted(classes_[number]), " and ", Quoted(spelling));
   }
   // The cache is bounded, since one class may have any number of spellings.
-  if (by_spelling_.size() < 2 * kMaxClasses) by_spelling_[label] = number;
+  if (by_spelling_.size() >= 2 * kMaxClasses && !is_new) return number;
+  by_spelling_[label] = number;
+  spellings_.emplace_back(label);
   return number;
 }
 
@@ -143,6 +147,17 @@ absl::Status Labels::Read(absl::string_view label, Example& example, DecimalMark
   return absl::OkStatus();
 }
 
+nlohmann::json Labels::State() const {
+  auto state = nlohmann::json::array();
+  for (const std::string& spelling : spellings_) state.push_back(Packed(spelling));
+  return state;
+}
+
+absl::Status Labels::Merge(const nlohmann::json& state) {
+  for (const nlohmann::json& spelling : state) KVTRAIN_TRY(Number(UnpackedText(spelling)).status());
+  return absl::OkStatus();
+}
+
 void Labels::Freeze(std::span<int32_t> labels) {
   frozen_ = true;
   if (kind_ == Kind::kTargets || inherited_) return;
@@ -155,6 +170,7 @@ void Labels::Freeze(std::span<int32_t> labels) {
   }
   classes_ = std::move(sorted);
   by_spelling_.clear();
+  spellings_.clear();
   for (int32_t& label : labels) label = renumbered[label];
 }
 

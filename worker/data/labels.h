@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <nlohmann/json_fwd.hpp>
 #include <set>
 #include <span>
 #include <string>
@@ -50,6 +51,10 @@ class Labels {
     return numbers_.contains(TextValue(label, distinct_classes_));
   }
 
+  // The labels that have been read. Merging those has the effect of reading them.
+  nlohmann::json State() const;
+  absl::Status Merge(const nlohmann::json& state);
+
   // Renumbers the classes, and the `labels` read so far: numbers by value, and then text.
   void Freeze(std::span<int32_t> labels);
 
@@ -76,6 +81,7 @@ class Labels {
   std::map<Value, std::string> replacements_;
   std::map<Value, int32_t> numbers_;
   absl::flat_hash_map<std::string, int32_t> by_spelling_;
+  std::vector<std::string> spellings_;
   std::string joined_;
   std::vector<std::string> classes_;
   bool inherited_ = false;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <iterator>
+#include <nlohmann/json.hpp>
 #include <utility>
 
 namespace kvtrain {
@@ -45,7 +46,6 @@ Interval WithoutTails(const std::vector<double>& sorted, size_t min_size) {
 // The sorted sample, and its distinct values, among which a sentinel such as -999 counts only once.
 struct SortedSample {
   explicit SortedSample(std::vector<double> sample) : all(std::move(sample)) {
-    std::sort(all.begin(), all.end());
     std::unique_copy(all.begin(), all.end(), std::back_inserter(distinct));
   }
 
@@ -71,21 +71,53 @@ struct SortedSample {
 }  // namespace
 
 void NumberProfile::Add(double value) {
-  moments_.Add(value);
-  min_ = std::min(min_, value);
-  max_ = std::max(max_, value);
-  if (value == 0) {
-    ++zeros_;
-  } else if (++others_ <= kSampleSize) {
-    sample_.push_back(value);
-  } else if (const uint64_t slot = random_.Below(others_); slot < kSampleSize) {
-    sample_[slot] = value;
-  }
+  ++(value == 0 ? zeros_ : nonzeros_);
+  if (value != 0) others_.Add(value);
+}
+
+nlohmann::json NumberProfile::State() const { return {zeros_, nonzeros_, others_.State()}; }
+
+void NumberProfile::Merge(const nlohmann::json& state) {
+  zeros_ += state.at(0).get<uint64_t>();
+  nonzeros_ += state.at(1).get<uint64_t>();
+  others_.Merge(state.at(2));
+}
+
+std::vector<Histogram::Bucket> NumberProfile::BucketsWithZeros() const {
+  std::vector<Histogram::Bucket> buckets = others_.Buckets();
+  const auto positive = std::ranges::find_if(buckets, [](auto& bucket) { return bucket.min > 0; });
+  if (zeros_ > 0) buckets.insert(positive, {0, 0, zeros_});
+  return buckets;
+}
+
+std::vector<double> NumberProfile::Sample() const {
+  const size_t size = std::min(nonzeros_, kSampleSize);
+  const double margin = 0.5 / static_cast<double>(size);
+  return ValuesAtRanks(others_.Buckets(), size, margin, 1 - margin);
+}
+
+double NumberProfile::Mean() const {
+  Moments moments;
+  for (const auto& bucket : BucketsWithZeros())
+    moments.Add(bucket.middle(), static_cast<double>(bucket.count));
+  return moments.scale().mean;
+}
+
+std::vector<double> NumberProfile::Quantiles() const {
+  constexpr size_t kBucketsPerStep = 16;
+  if (zeros_ + nonzeros_ == 0) return {};
+  return ValuesAtRanks(BucketsWithZeros(), buckets_ / kBucketsPerStep + 1, 0, 1);
+}
+
+bool NumberProfile::HasOutliers(const OutlierBounds& bounds) const {
+  const std::vector<Histogram::Bucket> buckets = BucketsWithZeros();
+  return !buckets.empty() &&
+         (bounds.Excludes(buckets.front().min) || bounds.Excludes(buckets.back().max));
 }
 
 NumberProfile::Summary NumberProfile::AsFeature() const {
-  if (sample_.empty()) return {};
-  const SortedSample sample(sample_);
+  if (nonzeros_ == 0) return {};
+  const SortedSample sample(Sample());
   const Interval plausible = sample.Plausible();
   const OutlierBounds bounds{plausible.low, plausible.high, 0, 0};
   Summary summary = Inside(bounds);
@@ -102,32 +134,28 @@ NumberProfile::Summary NumberProfile::AsFeature() const {
 }
 
 NumberProfile::Summary NumberProfile::AsTarget() const {
-  if (sample_.empty()) return {};
-  Interval common = SortedSample(sample_).Common();
-  if (zeros_ * kTailOneIn > others_)
+  if (nonzeros_ == 0) return {};
+  Interval common = SortedSample(Sample()).Common();
+  if (zeros_ * kTailOneIn > nonzeros_)
     common = {std::min(common.low, 0.0), std::max(common.high, 0.0)};
   const auto [low, high] = common.Widened(kTargetReach);
   return Inside({low, high, 0, 0});
 }
 
-// Some of the sample must be inside the bounds.
+// Some of the values must be inside the bounds.
 NumberProfile::Summary NumberProfile::Inside(OutlierBounds bounds) const {
   Moments ordinary;
   bounds.min_ordinary = HUGE_VAL;
   bounds.max_ordinary = -HUGE_VAL;
-  const auto add = [&](double value, double weight) {
-    if (bounds.Excludes(value)) return;
-    if (weight > 0) ordinary.Add(value, weight);
-    bounds.min_ordinary = std::min(bounds.min_ordinary, value);
-    bounds.max_ordinary = std::max(bounds.max_ordinary, value);
-  };
-  for (const double value : sample_)
-    add(value, static_cast<double>(others_) / static_cast<double>(sample_.size()));
-  if (zeros_ > 0) add(0, static_cast<double>(zeros_));
-  add(min_, 0);
-  add(max_, 0);
-  return {(HasOutliers(bounds) ? ordinary : moments_).scale(), bounds,
-          bounds.min_ordinary == bounds.max_ordinary};
+  for (const auto& [min, max, count] : BucketsWithZeros()) {
+    if (max < bounds.low || min > bounds.high) continue;
+    const Interval inside{std::max(min, bounds.low), std::min(max, bounds.high)};
+    ordinary.Add(inside.low, static_cast<double>(count) / 2);
+    ordinary.Add(inside.high, static_cast<double>(count) / 2);
+    bounds.min_ordinary = std::min(bounds.min_ordinary, inside.low);
+    bounds.max_ordinary = std::max(bounds.max_ordinary, inside.high);
+  }
+  return {ordinary.scale(), bounds, bounds.min_ordinary == bounds.max_ordinary};
 }
 
 }  // namespace kvtrain

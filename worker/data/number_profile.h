@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "kernels/random.h"
+#include "worker/data/histogram.h"
 #include "worker/data/moments.h"
 
 namespace kvtrain {
@@ -25,10 +25,11 @@ struct OutlierBounds {
   double max_ordinary;
 };
 
-// Summarizes a stream of values in fixed memory. The same values in the same order give the same
-// result.
+// Summarizes a stream of values in fixed memory. The result does not depend on their order.
 class NumberProfile {
  public:
+  static constexpr size_t kMaxBuckets = 1024;
+
   struct Summary {
     // Computed without the outliers.
     Scale scale;
@@ -38,29 +39,35 @@ class NumberProfile {
     bool is_constant = true;
   };
 
+  explicit NumberProfile(size_t buckets = kMaxBuckets) : buckets_(buckets), others_(buckets) {}
+
   void Add(double value);
+
+  nlohmann::json State() const;
+  void Merge(const nlohmann::json& state);
+
+  double Mean() const;
+  // From the lowest value to the highest, in up to 64 steps of equal numbers of values.
+  std::vector<double> Quantiles() const;
 
   Summary AsFeature() const;
   // Clipping a true target makes a model wrong, so a target's outliers must be both rarer and
   // further out than a feature's.
   Summary AsTarget() const;
 
-  bool HasOutliers(const OutlierBounds& bounds) const {
-    return bounds.Excludes(min_) || bounds.Excludes(max_);
-  }
+  bool HasOutliers(const OutlierBounds& bounds) const;
 
  private:
+  std::vector<Histogram::Bucket> BucketsWithZeros() const;
+  // The nonzero values, or some that are spread evenly over their ranks. Sorted.
+  std::vector<double> Sample() const;
   Summary Inside(OutlierBounds bounds) const;
 
-  Moments moments_;
-  double min_ = HUGE_VAL;
-  double max_ = -HUGE_VAL;
+  size_t buckets_;
   // Zeros are counted apart, or they would crowd the rest out of the sample.
   uint64_t zeros_ = 0;
-  uint64_t others_ = 0;
-  // A reservoir sample of the nonzero values.
-  std::vector<double> sample_;
-  Random random_{0};
+  uint64_t nonzeros_ = 0;
+  Histogram others_;
 };
 
 }  // namespace kvtrain

@@ -96,6 +96,10 @@ class Trainable {
   // Adds the model's tensors and tables, which must last as long as this object. Only the leader
   // gets this call.
   virtual absl::Status Export(ModelWriter& model) = 0;
+  // Follows Export, and may write report.html on that `epoch`. Its failure is only a warning.
+  virtual absl::Status Report(const RunFolder& /*folder*/, const EpochResult& /*epoch*/) {
+    return absl::OkStatus();
+  }
 
   // Asked before each sync. One worker's wish makes all of them save and stop.
   virtual absl::StatusOr<bool> WantsToStop() = 0;

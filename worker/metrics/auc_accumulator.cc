@@ -9,6 +9,20 @@ namespace {
 
 constexpr double kMaxLogit = 16;
 
+// `scored` has each example's score and its weight, which is negative for a negative example.
+std::optional<double> WeightedAuc(std::span<const double> scored) {
+  if (std::ranges::any_of(scored, [](double value) { return std::isnan(value); })) return NAN;
+  std::vector<std::array<double, 2>> examples(scored.size() / 2);
+  for (size_t i = 0; i < examples.size(); ++i) examples[i] = {scored[2 * i], scored[2 * i + 1]};
+  std::sort(examples.begin(), examples.end());
+  std::vector<double> bins;
+  for (size_t i = 0; i < examples.size(); ++i) {
+    if (i == 0 || examples[i][0] != examples[i - 1][0]) bins.resize(bins.size() + 2);
+    bins[bins.size() - (examples[i][1] < 0 ? 2 : 1)] += std::abs(examples[i][1]);
+  }
+  return AucOfBins(bins);
+}
+
 }  // namespace
 
 std::optional<double> AucOfBins(std::span<const double> bins) {
@@ -25,31 +39,26 @@ std::optional<double> AucOfBins(std::span<const double> bins) {
 }
 
 std::optional<double> ExactAuc(std::span<const double> scored) {
-  if (std::ranges::any_of(scored, [](double value) { return std::isnan(value); })) return NAN;
-  std::vector<std::array<double, 2>> examples(scored.size() / 2);
-  for (size_t i = 0; i < examples.size(); ++i) examples[i] = {scored[2 * i], scored[2 * i + 1]};
-  std::sort(examples.begin(), examples.end());
-  std::vector<double> bins;
-  for (size_t i = 0; i < examples.size(); ++i) {
-    if (i == 0 || examples[i][0] != examples[i - 1][0]) bins.resize(bins.size() + 2);
-    ++bins[bins.size() - (examples[i][1] == 0 ? 2 : 1)];
+  std::vector<double> weighted(scored.begin(), scored.end());
+  for (size_t i = 1; i < weighted.size(); i += 2) {
+    if (!std::isnan(weighted[i])) weighted[i] = weighted[i] == 0 ? -1 : 1;
   }
-  return AucOfBins(bins);
+  return WeightedAuc(weighted);
 }
 
-void AucAccumulator::Add(size_t example, float logit, int32_t label) {
+void AucAccumulator::Add(size_t example, float logit, int32_t label, double weight) {
   if (exact_) {
     cells_[2 * example] = logit;
-    cells_[2 * example + 1] = label;
+    cells_[2 * example + 1] = label == 0 ? -weight : weight;
     return;
   }
   const double bin = (logit + kMaxLogit) / (2 * kMaxLogit) * kMaxExact;
   // A NaN goes to the first bin; the loss reports it.
-  ++cells_[2 * static_cast<size_t>(std::fmin(std::fmax(bin, 0), kMaxExact - 1)) + label];
+  cells_[2 * static_cast<size_t>(std::fmin(std::fmax(bin, 0), kMaxExact - 1)) + label] += weight;
 }
 
 std::optional<double> AucAccumulator::AreaUnderCurve() const {
-  return exact_ ? ExactAuc(cells_) : AucOfBins(cells_);
+  return exact_ ? WeightedAuc(cells_) : AucOfBins(cells_);
 }
 
 }  // namespace kvtrain

@@ -25,7 +25,7 @@ class AucAccumulator {
       : exact_(examples <= kMaxExact), cells_(2 * (exact_ ? examples : kMaxExact)) {}
 
   // Each example is added on one worker.
-  void Add(size_t example, float logit, int32_t label);
+  void Add(size_t example, float logit, int32_t label, double weight = 1);
   // The caller replaces these by their sums over all workers.
   std::span<double> cells() { return cells_; }
 
@@ -33,7 +33,7 @@ class AucAccumulator {
 
  private:
   bool exact_;
-  // Pairs: an example's logit and label, or a bin's negatives and positives.
+  // Pairs: an example's logit and signed weight, or a bin's negatives and positives.
   std::vector<double> cells_;
 };
 

@@ -11,9 +11,8 @@ namespace kvtrain {
 
 // The most epochs of a run that has no other end than early stopping.
 constexpr uint64_t kMaxOpenEpochs = 100;
-// In epochs. A neural network's validation loss wavers more than that of a model over tables.
+// In epochs. A neural network's validation loss wavers more than that of a shallow model.
 constexpr uint64_t kNetworkPatience = 5;
-constexpr uint64_t kTablePatience = 3;
 
 struct RunLength {
   // `asked` is the user's count of epochs. Without it, a run that validates stops early, and any

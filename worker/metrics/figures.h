@@ -28,7 +28,8 @@ struct Evaluation {
 
   uint64_t examples = 0;
   double loss = 0;
-  // Those of "accuracy", "auc" and "rmse" that apply to the task, and the user's own metrics.
+  // Those of "accuracy", "auc", "rmse", "group_auc" and "ndcg" that apply to the task, and the
+  // user's own metrics.
   std::map<std::string, double> metrics;
 };
 

@@ -13,9 +13,13 @@
 #include "worker/data/batches/read_ahead.h"
 #include "worker/models/factor_network.h"
 #include "worker/models/shared_parameters.h"
+#include "worker/models/target_statistics.h"
 
 namespace kvtrain {
 namespace {
+
+// dcn's factors start large enough for its cross layers to have something to multiply.
+constexpr float kDcnFactorScale = 0.1;
 
 // A table, and its rows for the current batch. The backward pass overwrites them with their
 // gradients.
@@ -47,21 +51,29 @@ class FactorModel final : public Model {
     KVStore::Keys names;
     for (const BatchTable& table : tables_) names.push_back(table.table.name());
     KVTRAIN_ASSIGN(collection_, context_.store.collection(names));
+    if (plan_.statistics() > 0) KVTRAIN_TRY(DeclareStatistics());
     KVTRAIN_TRY(dense_->Declare());
     return Refresh(/*exact=*/false);
   }
 
   std::unique_ptr<Batches> Prepare(std::unique_ptr<Batches> batches) const override {
-    return ReadAhead(std::move(batches), networks_.size());
+    if (!plan_.bins) return ReadAhead(std::move(batches), networks_.size());
+    return ReadAhead(std::move(batches), networks_.size(),
+                     [&bins = *plan_.bins](const Batch& batch, Dataset& out) {
+                       bins.Expand(*batch.data, batch.examples, out);
+                     });
   }
 
   size_t scoring_batch() const override { return kScoringBatch; }
 
   void Expect(const Dataset* upcoming) override { upcoming_ = upcoming; }
+  void ExpectNewExamples(bool are_new) override { examples_are_new_ = are_new; }
 
   absl::StatusOr<double> Step(const Dataset& data, std::span<const size_t> examples,
-                              uint64_t /*step*/) override {
-    KVTRAIN_TRY(Forward(data, examples, /*training=*/true));
+                              uint64_t step) override {
+    KVTRAIN_TRY(
+        Forward(data, examples,
+                TargetStatistics::Training{!examples_are_new_, RandomBits(context_.seed, step)}));
     for (size_t i = 0; i < networks_.size(); ++i)
       networks_[i].Backward(examples.size(), data.merged[i]);
     for (size_t i = 0, first_id = 0; i < networks_.size();
@@ -74,6 +86,10 @@ class FactorModel final : public Model {
     const CallGroup pushes = context_.store.group_calls();
     KVTRAIN_TRY(dense_->Exchange(options));
     KVTRAIN_TRY(PushRowGradients(options));
+    if (statistics_ && examples_are_new_) {
+      statistics_->batch.ComputeGradient();
+      KVTRAIN_TRY(statistics_->table.push(statistics_->keys, statistics_->batch.rows()));
+    }
     const double unit = plan_.target ? plan_.target->deviation : 1;
     return unit * unit * std::accumulate(losses_.data(), losses_.data() + examples.size(), 0.0);
   }
@@ -94,7 +110,7 @@ class FactorModel final : public Model {
   absl::Status Predict(const Dataset& data, std::span<const size_t> examples,
                        float* logits) override {
     const std::lock_guard lock(predicting_);
-    KVTRAIN_TRY(Forward(data, examples, /*training=*/false));
+    KVTRAIN_TRY(Forward(data, examples, /*training=*/std::nullopt));
     ReadLogits(examples.size(), logits);
     return CheckDevices(context_.computes);
   }
@@ -120,7 +136,17 @@ class FactorModel final : public Model {
     return tables;
   }
 
+  std::optional<Table> StatisticsTable() const override {
+    return statistics_ ? std::optional(statistics_->table) : std::nullopt;
+  }
+
  private:
+  struct BatchStatistics {
+    Table table;
+    TargetStatistics batch;
+    std::span<const uint64_t> keys;
+  };
+
   BatchPart PartOf(size_t processor) const { return {processor, context_.computes.size()}; }
 
   float* RowsOf(size_t table, size_t first_id) {
@@ -132,8 +158,21 @@ class FactorModel final : public Model {
     TableOptions options = context_.tables;
     options.dim = width;
     options.init = init;
+    if (plan_.kind == FactorPlan::Kind::kDcn) options.init_scale = kDcnFactorScale;
     KVTRAIN_ASSIGN(Table table, context_.store.table(name, options));
     tables_.push_back({std::move(table), width});
+    return absl::OkStatus();
+  }
+
+  // Counts must be exact, so of the other tables' options it has only the limits on their size.
+  absl::Status DeclareStatistics() {
+    KVTRAIN_ASSIGN(Table table,
+                   context_.store.table(kStatisticsTable, {.dim = plan_.statistics_width(),
+                                                           .optimizer = optim::SGD{.lr = 1},
+                                                           .init = TableOptions::Init::kZeros,
+                                                           .ttl_steps = context_.tables.ttl_steps,
+                                                           .max_rows = context_.tables.max_rows}));
+    statistics_.emplace(BatchStatistics{std::move(table), TargetStatistics(plan_)});
     return absl::OkStatus();
   }
 
@@ -172,16 +211,32 @@ class FactorModel final : public Model {
     for (size_t table = 0; table < tables_.size(); ++table) {
       const std::span<const int32_t> places = lookup_->places(table);
       const size_t width = tables_[table].width;
+      ScaleRows(gates_, tables_[table].rows);
       cpu::AddPoolGradient({places, places.size()}, tables_[table].rows.data(),
                            static_cast<ptrdiff_t>(width), width, lookup_->rows(table).data());
     }
     return collection_->push(*lookup_, lookup_->rows(), options);
   }
 
-  absl::Status Forward(const Dataset& data, std::span<const size_t> examples, bool training) {
-    for (size_t i = 0; i < networks_.size(); ++i)
-      networks_[i].Load(data, PartOf(i).Of(examples), data.merged[i]);
-    KVTRAIN_TRY(LookUp(data, training));
+  absl::Status Forward(const Dataset& data, std::span<const size_t> examples,
+                       const std::optional<TargetStatistics::Training>& training) {
+    Future counts;
+    if (statistics_) {
+      statistics_->keys = statistics_->batch.FindKeys(data, examples);
+      counts = statistics_->table.pull_async(statistics_->keys, statistics_->batch.rows(),
+                                             /*create=*/false);
+    }
+    KVTRAIN_TRY(LookUp(data, training.has_value()));
+    KVTRAIN_TRY(counts.wait());
+    if (statistics_) statistics_->batch.ComputeInputs(training);
+    gates_.clear();
+    for (size_t i = 0; i < networks_.size(); ++i) {
+      const size_t first = PartOf(i).First(examples.size());
+      if (statistics_) statistics_->batch.AppendGates(first, data.merged[i], gates_);
+      networks_[i].Load(data, PartOf(i).Of(examples), data.merged[i],
+                        statistics_ ? statistics_->batch.inputs(first) : nullptr);
+    }
+    for (BatchTable& each : tables_) ScaleRows(gates_, each.rows);
     KVTRAIN_TRY(AwaitParameters());
     for (size_t i = 0, first_id = 0; i < networks_.size();
          first_id += data.merged[i++].distinct().size()) {
@@ -197,12 +252,16 @@ class FactorModel final : public Model {
   std::optional<SharedParameters> dense_;
   std::vector<BatchTable> tables_;
   std::optional<Collection> collection_;
+  std::optional<BatchStatistics> statistics_;
+  bool examples_are_new_ = true;
 
   const Dataset* upcoming_ = nullptr;
   std::shared_ptr<Lookup> lookup_;
   std::shared_ptr<Lookup> prefetched_;
   std::vector<uint64_t> ids_;
   std::vector<FeatureIds> features_;
+  // For each of `ids_`, or none.
+  std::vector<float> gates_;
   std::vector<float> losses_;
 };
 

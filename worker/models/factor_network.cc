@@ -1,5 +1,6 @@
 #include "worker/models/factor_network.h"
 
+#include <algorithm>
 #include <initializer_list>
 
 namespace kvtrain {
@@ -9,9 +10,11 @@ using Kind = FactorPlan::Kind;
 
 constexpr size_t kFirstHidden = 128;
 constexpr size_t kSecondHidden = 64;
+constexpr size_t kCrossLayers = 2;
+constexpr size_t kCrossRank = 32;
 
 size_t NumberWidth(const FactorPlan& plan) {
-  return plan.kind == Kind::kDlrm && plan.numbers > 0 ? plan.dim : plan.numbers;
+  return plan.kind == Kind::kDlrm && plan.numbers > 0 ? plan.dim : plan.numbers + plan.statistics();
 }
 
 }  // namespace
@@ -39,7 +42,7 @@ FactorNetwork::FactorNetwork(Compute& compute, const FactorPlan& plan, size_t ma
   allocate(1, {&ones_, &losses_});
   allocate(plan.outputs, {&outputs_, &output_gradient_});
   compute.Run(ops::Fill{1, max_rows, ones_.data()});
-  if (plan.numbers > 0) build(over_numbers_, "numbers", {plan.numbers, plan.outputs});
+  if (plan.numbers > 0 && !is_dcn()) build(over_numbers_, "numbers", {plan.numbers, plan.outputs});
 
   if (plan.kind == Kind::kFm || plan.kind == Kind::kDeepFm) {
     allocate(plan.dim, {&sums_, &pairs_, &pair_gradient_});
@@ -48,7 +51,7 @@ FactorNetwork::FactorNetwork(Compute& compute, const FactorPlan& plan, size_t ma
     if (plan.outputs == 1)
       compute.Run(ops::Fill{1, plan.dim, parameters_.end()[-2]->values.data()});
   }
-  if (plan.kind == Kind::kDeepFm || is_dlrm()) {
+  if (plan.kind == Kind::kDeepFm || is_dlrm() || is_dcn()) {
     allocate(pooled_width_, {&pooled_});
     allocate(joined_width_, {&joined_, &joined_gradient_});
     const size_t inputs = is_dlrm()
@@ -60,6 +63,15 @@ FactorNetwork::FactorNetwork(Compute& compute, const FactorPlan& plan, size_t ma
   if (is_dlrm() && plan.numbers > 0) {
     allocate(plan.dim, {&bottom_gradient_});
     build(bottom_, "bottom", {plan.numbers, kSecondHidden, plan.dim});
+  }
+  if (is_dcn()) {
+    allocate(joined_width_, {&cross_gradient_});
+    crosses_.emplace(joined_width_, kCrossRank, kCrossLayers,
+                     LayerContext{compute, max_rows, 0, Random(seed).Fork(~parameters_.size())});
+    crosses_->ListParameters(parameters_);
+    build(over_crosses_, "crosses", {joined_width_, plan.outputs});
+    const DeviceArray<float>& last_weights = parameters_.end()[-2]->values;
+    compute.Run(ops::Fill{0, last_weights.size(), last_weights.data()});
   }
   // The store reads the initial values on another stream.
   compute.device().Synchronize();
@@ -73,16 +85,22 @@ T* FactorNetwork::Upload(const T* values, size_t count, DeviceArray<T>& array) {
 }
 
 void FactorNetwork::Load(const Dataset& data, std::span<const size_t> examples,
-                         const MergedIds& ids) {
+                         const MergedIds& ids, const float* statistics) {
   rows_ = examples.size();
   distinct_ = ids.distinct().size();
   host_numbers_.clear();
   host_targets_.clear();
   host_labels_.clear();
+  host_weights_.clear();
+  const bool is_weighted =
+      std::ranges::any_of(examples, [&](size_t i) { return data.WeightOf(i) != 1; });
   for (const size_t i : examples) {
     const float* numbers = data.numbers.data() + i * plan_.numbers;
     host_numbers_.insert(host_numbers_.end(), numbers, numbers + plan_.numbers);
+    host_numbers_.insert(host_numbers_.end(), statistics, statistics + plan_.statistics());
+    statistics += plan_.statistics();
     host_labels_.push_back(data.labels[i]);
+    if (is_weighted) host_weights_.insert(host_weights_.end(), plan_.outputs, data.WeightOf(i));
     if (plan_.target)
       host_targets_.push_back(static_cast<float>(plan_.target->Standardise(data.targets[i])));
   }
@@ -131,6 +149,7 @@ void FactorNetwork::ForwardDeep() {
                                      dots_.data()});
   }
   Add(top_->Forward(is_dlrm() ? dots_.data() : joined_.data(), rows_));
+  if (crosses_) Add(over_crosses_->Forward(crosses_->Forward(joined_.data(), rows_), rows_));
 }
 
 void FactorNetwork::Backward(size_t batch_size, const MergedIds& ids) {
@@ -143,6 +162,10 @@ void FactorNetwork::Backward(size_t batch_size, const MergedIds& ids) {
   }
   ComputeLoss(batch_size);
   float* gradient = output_gradient_.data();
+  if (!host_weights_.empty()) {
+    compute_.Run(ops::MultiplyAdd{gradient, Upload(host_weights_, example_weights_), nullptr,
+                                  host_weights_.size(), gradient});
+  }
   compute_.Multiply({ones_.data(), 1, rows_}, {gradient, rows_, plan_.outputs},
                     bias_.gradient.data());
   if (over_numbers_) over_numbers_->Backward(gradient, nullptr);
@@ -175,6 +198,13 @@ void FactorNetwork::BackwardTables(const MergedIds& ids) {
     const Rows gradient =
         Rows::Dense(joined_gradient_.data(), rows_ * joined_width_ / plan_.dim, plan_.dim);
     row_sums_.Run(ops::SparseProduct{by_id, gradient, factor_gradient_.data()});
+  } else if (is_dcn()) {
+    // The pooled factors have been used, and make room for their gradient.
+    compute_.Run(ops::CopyColumns{rows_, pooled_width_, joined_gradient_.data(), joined_width_,
+                                  pooled_.data(), pooled_width_});
+    by_id.columns = Upload(ids.transposed_bags, transposed_bags_);
+    row_sums_.Run(ops::SparseProduct{by_id, Rows::Dense(pooled_.data(), bags_.rows, plan_.dim),
+                                     factor_gradient_.data()});
   }
 }
 
@@ -197,6 +227,10 @@ void FactorNetwork::ComputeLoss(size_t batch_size) {
 void FactorNetwork::BackwardDeep() {
   top_->Backward(output_gradient_.data(),
                  is_dlrm() ? dot_gradient_.data() : joined_gradient_.data());
+  if (crosses_) {
+    over_crosses_->Backward(output_gradient_.data(), cross_gradient_.data());
+    crosses_->Backward(cross_gradient_.data(), joined_gradient_.data());
+  }
   if (!is_dlrm()) return;
   compute_.Run(ops::DotInteractionGradient{joined_.data(), dot_gradient_.data(), rows_,
                                            joined_width_ / plan_.dim, plan_.dim,
@@ -213,6 +247,8 @@ void FactorNetwork::ReadResults(float* losses, float* weight_gradients,
   weight_gradient_.Download(distinct_ * plan_.outputs, weight_gradients);
   factor_gradient_.Download(distinct_ * plan_.dim, factor_gradients);
   compute_.device().Synchronize();
+  for (size_t i = 0; i < rows_ && !host_weights_.empty(); ++i)
+    losses[i] *= host_weights_[i * plan_.outputs];
 }
 
 }  // namespace kvtrain

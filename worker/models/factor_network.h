@@ -6,7 +6,7 @@
 
 #include "kernels/ops/sparse_algebra.h"
 #include "worker/models/factor_plan.h"
-#include "worker/models/layers/mlp.h"
+#include "worker/models/layers/cross_network.h"
 
 namespace kvtrain {
 
@@ -17,6 +17,9 @@ namespace kvtrain {
 //   fm      a dense layer over the sums of the products of all pairs of features' factors
 //   deepfm  fm's part, and an MLP over each field's factors and the numbers
 //   dlrm    an MLP over the dot products of those factors and of a bottom MLP over the numbers
+//   dcn     an MLP over those factors, the numbers and the target statistics, and a dense layer
+//   over
+//           the cross layers of the same, which takes the place of the one over the numbers
 //
 // Pointers that it takes are to the host's memory. Table rows are in the order of the distinct ids.
 class FactorNetwork {
@@ -26,11 +29,14 @@ class FactorNetwork {
   // The dense parameters, which are all but the tables.
   const std::vector<const Parameter*>& parameters() const { return parameters_; }
 
-  void Load(const Dataset& data, std::span<const size_t> examples, const MergedIds& ids);
+  // `statistics` are TargetStatistics::inputs, if the plan has any.
+  void Load(const Dataset& data, std::span<const size_t> examples, const MergedIds& ids,
+            const float* statistics = nullptr);
   void Forward(const float* weights, const float* factors);
   void ReadOutputs(float* outputs) const { outputs_.Download(rows_ * plan_.outputs, outputs); }
 
-  // Computes these examples' part of the gradient of the mean loss of `batch_size` examples.
+  // Computes these examples' part of the gradient of the mean weighted loss of `batch_size`
+  // examples.
   void Backward(size_t batch_size, const MergedIds& ids);
   // Waits for the backward pass, after which the dense parameters' gradients are final too.
   void ReadResults(float* losses, float* weight_gradients, float* factor_gradients) const;
@@ -49,6 +55,7 @@ class FactorNetwork {
   void BackwardTables(const MergedIds& ids);
   void ComputeLoss(size_t batch_size);
   bool is_dlrm() const { return plan_.kind == FactorPlan::Kind::kDlrm; }
+  bool is_dcn() const { return plan_.kind == FactorPlan::Kind::kDcn; }
 
   Compute& compute_;
   RowSums row_sums_{compute_};
@@ -63,6 +70,8 @@ class FactorNetwork {
   std::optional<Mlp> over_pairs_;
   std::optional<Mlp> bottom_;
   std::optional<Mlp> top_;
+  std::optional<CrossNetwork> crosses_;
+  std::optional<Mlp> over_crosses_;
   std::vector<const Parameter*> parameters_;
 
   size_t rows_ = 0;
@@ -71,15 +80,18 @@ class FactorNetwork {
   Csr examples_;
   std::vector<float> host_numbers_;
   std::vector<float> host_targets_;
+  // One for each output of each example, or none if all are 1.
+  std::vector<float> host_weights_;
   std::vector<int32_t> host_labels_;
   std::vector<uint64_t> host_bag_rows_;
   DeviceArray<uint64_t> bag_offsets_, example_offsets_, columns_;
   DeviceArray<uint64_t> transposed_offsets_, transposed_examples_, transposed_bags_;
   DeviceArray<int32_t> labels_;
-  DeviceArray<float> values_, transposed_values_, numbers_, targets_, weights_, factors_;
+  DeviceArray<float> values_, transposed_values_, numbers_, targets_, example_weights_, weights_,
+      factors_;
   DeviceArray<float> ones_, sums_, pairs_, pooled_, joined_, dots_, outputs_, losses_;
   DeviceArray<float> output_gradient_, pair_gradient_, joined_gradient_, dot_gradient_,
-      bottom_gradient_, weight_gradient_, factor_gradient_;
+      bottom_gradient_, cross_gradient_, weight_gradient_, factor_gradient_;
 };
 
 }  // namespace kvtrain

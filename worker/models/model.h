@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <variant>
@@ -53,6 +54,8 @@ class Model {
   // Names the batch that will probably follow that of the next Step, or null. It must last until
   // that Step returns. Results do not depend on it.
   virtual void Expect(const Dataset* /*upcoming*/) {}
+  // Says whether the coming steps have examples that no earlier epoch has had.
+  virtual void ExpectNewExamples(bool /*are_new*/) {}
   // Pushes the gradient of the batch's mean loss, weighted by its size, and returns the sum of its
   // losses. The new parameters may still be on their way when it returns. `step` seeds dropout.
   virtual absl::StatusOr<double> Step(const Dataset& data, std::span<const size_t> examples,
@@ -79,7 +82,9 @@ class Model {
   // The dense parameters, as of the last Refresh.
   virtual absl::StatusOr<std::vector<NamedTensor>> Export() = 0;
   virtual KVStore::Keys DenseKeys() const = 0;
+  // Those that the optimizer steps, and the one of TargetStatistics.
   virtual std::vector<Table> Tables() const { return {}; }
+  virtual std::optional<Table> StatisticsTable() const { return std::nullopt; }
 };
 
 // Returns the first error that any of the devices has had.

@@ -13,12 +13,16 @@
 
 namespace kvtrain {
 
-enum class Schedule : uint8_t { kConstant, kCosine };
+// With kRestarts the rate falls to 0 in each epoch, and starts the next a little lower than before.
+// So every epoch ends on settled weights, however many there will be.
+enum class Schedule : uint8_t { kConstant, kCosine, kRestarts };
+
+const char* NameOf(Schedule schedule);
 
 // What the user chose. The rest comes from the model's defaults.
 struct RecipeChoices {
   // A built-in model or a file of layers. By default mlp for images, linear for LibSVM and
-  // deepfm for tables.
+  // dcn for tables.
   std::string model;
   std::string optimizer;
   std::string schedule;
@@ -37,6 +41,8 @@ struct Recipe {
   std::optional<FactorPlan> factors;
   // How long to train without validation data, or on a cosine schedule.
   size_t default_epochs = 10;
+  // With validation data: how many epochs without a gain end the run.
+  uint64_t patience = 3;
 };
 
 // Finds the errors that show before any data is read.
@@ -47,6 +53,9 @@ inline size_t LogitsFor(size_t classes) { return classes <= 2 ? 1 : classes; }
 
 // The layers of mlp, cnn or linear.
 std::optional<LayerFile> BuiltInLayers(const std::string& model);
+
+// For each worker.
+size_t DefaultBatchSize(const RecipeChoices& choices, const Data& data);
 
 absl::StatusOr<Recipe> ChooseRecipe(const RecipeChoices& choices, const Data& data,
                                     size_t batch_size);

@@ -3,7 +3,7 @@
 #include "kvstore/base/status.h"
 #include "worker/data/formats/idx.h"
 #include "worker/data/formats/libsvm.h"
-#include "worker/data/load/load_tables.h"
+#include "worker/data/tabular/find_layout.h"
 #include "worker/data/tabular/record_checker.h"
 #include "worker/data/tabular/unknown_values.h"
 #include "worker/data/text/decoder.h"
@@ -18,7 +18,8 @@ absl::StatusOr<LayoutHints> HintsFrom(const Schema& schema, const PredictOptions
                     .remedy =
                         "it needs the columns that the model was trained on; name those of a file "
                         "without a header with --columns",
-                    .encoding = options.encoding};
+                    .encoding = options.encoding,
+                    .expected_keys = schema.names()};
   KVTRAIN_ASSIGN(hints.delimiter, ParseDelimiter(options.delimiter));
   KVTRAIN_ASSIGN(const Names given, ParseNames("--columns", options.columns));
   if (!given.empty()) {
@@ -62,12 +63,12 @@ absl::StatusOr<std::vector<std::vector<DecimalMark>>> CheckTables(
   for (size_t file = 0; file < layouts.size(); ++file) {
     const Layout& layout = layouts[file];
     KVTRAIN_ASSIGN(const std::vector<size_t> indices, layout.IndicesOf(schema.names()));
-    KVTRAIN_ASSIGN(RowReader rows, RowReader::Open(layout, layout.start));
+    KVTRAIN_ASSIGN(const auto rows, RowReader::Open(layout, layout.start, {.columns = indices}));
     for (Example example;;) {
-      KVTRAIN_ASSIGN(const bool found, rows.Next());
+      KVTRAIN_ASSIGN(const bool found, rows->Next());
       if (!found) break;
-      KVTRAIN_TRY(rows.WithLocation(checker.Check(file, rows, indices, example)));
-      unknown.Observe(rows.cells(), indices, example);
+      KVTRAIN_TRY(rows->WithLocation(checker.Check(file, *rows, indices, example)));
+      unknown.Observe(rows->cells(), indices, example);
     }
     KVTRAIN_TRY(RefuseIfCertain(layout.path, unknown.EndFile()));
   }
@@ -82,17 +83,19 @@ absl::Status PredictTable(const Schema& schema, const Layout& layout,
                           PredictionWriter& writer, const WarningHandler& on_note) {
   KVTRAIN_ASSIGN(const std::vector<size_t> indices, layout.IndicesOf(schema.names()));
   KVTRAIN_ASSIGN(const std::vector<size_t> kept_indices, layout.IndicesOf(kept));
-  KVTRAIN_ASSIGN(RowReader rows, RowReader::Open(layout, layout.start));
+  RowReader::Options wanted{.columns = indices};
+  wanted.columns.insert(wanted.columns.end(), kept_indices.begin(), kept_indices.end());
+  KVTRAIN_ASSIGN(const auto rows, RowReader::Open(layout, layout.start, wanted));
   std::vector<absl::string_view> kept_cells(kept.size());
   for (Example example;;) {
-    KVTRAIN_ASSIGN(const bool found, rows.Next());
+    KVTRAIN_ASSIGN(const bool found, rows->Next());
     if (!found) break;
-    KVTRAIN_TRY(rows.WithLocation(schema.Encode(rows.cells(), indices, marks, example)));
-    for (size_t i = 0; i < kept.size(); ++i) kept_cells[i] = rows.cells()[kept_indices[i]];
+    KVTRAIN_TRY(rows->WithLocation(schema.Encode(rows->cells(), indices, marks, example)));
+    for (size_t i = 0; i < kept.size(); ++i) kept_cells[i] = rows->cells()[kept_indices[i]];
     KVTRAIN_TRY(writer.Add(example, kept_cells));
   }
-  if (rows.empty_records() > 0) {
-    on_note(absl::StrCat(layout.path, ": ", rows.empty_records(),
+  if (rows->empty_records() > 0) {
+    on_note(absl::StrCat(layout.path, ": ", rows->empty_records(),
                          " rows whose cells are all empty get no prediction"));
   }
   return absl::OkStatus();

@@ -1,6 +1,7 @@
 #include "worker/predict/scorer.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "absl/strings/str_join.h"
@@ -11,6 +12,7 @@
 #include "worker/models/factor_network.h"
 #include "worker/models/layers/layer_stack.h"
 #include "worker/models/recipes.h"
+#include "worker/models/target_statistics.h"
 
 namespace kvtrain {
 namespace {
@@ -48,57 +50,83 @@ class FactorScorer final : public Scorer {
                                                       std::unique_ptr<Compute> compute) {
     const std::optional<FactorPlan::Kind> kind = FactorPlan::KindNamed(description.model);
     if (!kind) return Invalid("its model, ", Quoted(description.model), ", needs a newer kvtrain");
-    Dataset empty_dataset;
-    if (description.schema)
-      empty_dataset = {.fields = description.schema->columns().size(),
-                       .numbers_each = description.schema->numeric_columns()};
+    const Schema* const schema = description.schema ? &*description.schema : nullptr;
+    const Dataset empty_dataset = schema != nullptr ? schema->EmptyDataset() : Dataset();
     const auto factors = model.tables.find(kFactorTable);
     const size_t dim =
         factors == model.tables.end() ? 1 : std::min(factors->second.width(), kMaxFactorDim);
     if (empty_dataset.fields == 0) return Invalid("it has no columns");
     KVTRAIN_ASSIGN(const FactorPlan plan,
                    FactorPlan::Create(*kind, empty_dataset, LogitsFor(description.classes.size()),
-                                      dim, description.target));
+                                      dim, description.target, schema));
 
-    auto scorer = std::make_unique<FactorScorer>(std::move(compute), plan);
+    auto scorer = std::make_unique<FactorScorer>(std::move(compute), plan, empty_dataset);
     KVTRAIN_ASSIGN(scorer->weight_table_, TableOfWidth(model, kWeightTable, plan.outputs));
     if (plan.dim > 0) {
       KVTRAIN_ASSIGN(scorer->factor_table_, TableOfWidth(model, kFactorTable, plan.dim));
+    }
+    if (plan.statistics() > 0) {
+      KVTRAIN_ASSIGN(scorer->statistics_table_,
+                     TableOfWidth(model, kStatisticsTable, plan.statistics_width()));
     }
     for (const Parameter* parameter : scorer->network_.parameters())
       KVTRAIN_TRY(LoadParameter(model, *parameter));
     return scorer;
   }
 
-  FactorScorer(std::unique_ptr<Compute> compute, const FactorPlan& plan)
-      : compute_(std::move(compute)), plan_(plan), network_(*compute_, plan, kScoringBatch, 0) {}
+  FactorScorer(std::unique_ptr<Compute> compute, const FactorPlan& plan, Dataset empty_dataset)
+      : compute_(std::move(compute)),
+        plan_(plan),
+        empty_dataset_(std::move(empty_dataset)),
+        network_(*compute_, plan, kScoringBatch, 0),
+        statistics_(plan) {}
 
-  Dataset EmptyDataset() const override {
-    return {.fields = plan_.fields, .numbers_each = plan_.numbers};
-  }
+  Dataset EmptyDataset() const override { return empty_dataset_; }
   size_t batch_size() const override { return kScoringBatch; }
 
   absl::Status Score(const Dataset& data, std::span<const size_t> examples,
                      float* logits) override {
+    if (!plan_.bins) return Forward(data, examples, logits);
+    plan_.bins->Expand(data, examples, expanded_);
+    in_order_.resize(examples.size());
+    std::iota(in_order_.begin(), in_order_.end(), 0);
+    return Forward(expanded_, in_order_, logits);
+  }
+
+ private:
+  absl::Status Forward(const Dataset& data, std::span<const size_t> examples, float* logits) {
     ids_.Assign(data, examples);
-    network_.Load(data, examples, ids_);
     weight_table_->LookUp(ids_.distinct(), weights_);
     if (factor_table_ != nullptr) factor_table_->LookUp(ids_.distinct(), factors_);
+    if (statistics_table_ != nullptr) {
+      statistics_table_->LookUp(statistics_.FindKeys(data, examples), statistics_.rows());
+      statistics_.ComputeInputs(/*training=*/std::nullopt);
+      gates_.clear();
+      statistics_.AppendGates(0, ids_, gates_);
+      ScaleRows(gates_, weights_);
+      ScaleRows(gates_, factors_);
+    }
+    network_.Load(data, examples, ids_, statistics_.inputs(0));
     network_.Forward(weights_.data(), factors_.data());
     network_.ReadOutputs(logits);
     return CheckDevice(&compute_->device());
   }
 
- private:
   const std::unique_ptr<Compute> compute_;
   const FactorPlan plan_;
+  const Dataset empty_dataset_;
   FactorNetwork network_;
+  TargetStatistics statistics_;
+  const MappedTable* statistics_table_ = nullptr;
   const MappedTable* weight_table_ = nullptr;
   const MappedTable* factor_table_ = nullptr;
-  // The batch's ids, and their rows.
+  // The batch as NumberBins make it, its ids, and their rows.
+  Dataset expanded_;
+  std::vector<size_t> in_order_;
   MergedIds ids_;
   std::vector<float> weights_;
   std::vector<float> factors_;
+  std::vector<float> gates_;
 };
 
 class ImageScorer final : public Scorer {

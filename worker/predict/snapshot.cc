@@ -38,23 +38,29 @@ absl::Status Snapshot::CheckPredicts() const {
 }
 
 absl::StatusOr<std::vector<double>> Snapshot::Predict(const Dataset& data) const {
+  std::vector<size_t> examples(data.size());
+  std::iota(examples.begin(), examples.end(), 0);
+  KVTRAIN_ASSIGN(const std::vector<float> logits, Logits(data, examples));
+  const size_t outputs = LogitsFor(description_.classes.size());
+  std::vector<double> predictions;
+  for (size_t i = 0; i < examples.size(); ++i)
+    AppendPrediction(std::span(logits).subspan(i * outputs, outputs), predictions);
+  return predictions;
+}
+
+absl::StatusOr<std::vector<float>> Snapshot::Logits(const Dataset& data,
+                                                    std::span<const size_t> examples) const {
   KVTRAIN_TRY(CheckPredicts());
   KVTRAIN_ASSIGN(std::unique_ptr<Scorer> scorer, TakeScorer());
   const size_t outputs = LogitsFor(description_.classes.size());
-  std::vector<double> predictions;
-  std::vector<size_t> examples;
-  std::vector<float> logits;
-  for (size_t first = 0; first < data.size(); first += examples.size()) {
-    examples.resize(std::min(scorer->batch_size(), data.size() - first));
-    std::iota(examples.begin(), examples.end(), first);
-    logits.resize(examples.size() * outputs);
-    KVTRAIN_TRY(scorer->Score(data, examples, logits.data()));
-    for (size_t i = 0; i < examples.size(); ++i)
-      AppendPrediction(std::span(logits).subspan(i * outputs, outputs), predictions);
+  std::vector<float> logits(examples.size() * outputs);
+  for (size_t first = 0; first < examples.size(); first += scorer->batch_size()) {
+    const size_t count = std::min(scorer->batch_size(), examples.size() - first);
+    KVTRAIN_TRY(scorer->Score(data, examples.subspan(first, count), &logits[first * outputs]));
   }
   const std::lock_guard lock(mutex_);
   idle_.push_back(std::move(scorer));
-  return predictions;
+  return logits;
 }
 
 absl::StatusOr<std::unique_ptr<Scorer>> Snapshot::TakeScorer() const {

@@ -47,6 +47,9 @@ class Snapshot {
 
   // For each example in turn, the probability of each class; or for regression one value.
   absl::StatusOr<std::vector<double>> Predict(const Dataset& data) const;
+  // The outputs from which those come.
+  absl::StatusOr<std::vector<float>> Logits(const Dataset& data,
+                                            std::span<const size_t> examples) const;
 
  private:
   Snapshot(MappedModel model, Origin origin)

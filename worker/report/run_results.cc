@@ -14,6 +14,7 @@
 #include "kvstore/format/model_checksums.h"
 #include "kvstore/kvstore.h"
 #include "worker/report/event_file.h"
+#include "worker/report/html_report.h"
 
 namespace kvtrain::job_folder {
 namespace {
@@ -60,7 +61,8 @@ absl::StatusOr<bool> IsOwnModel(const blob::Reader& file) {
 
 bool HasResultsName(const fs::path& path) {
   const std::string name = path.filename();
-  return name == kSummary || name == kMetrics || name == kModel || EventFile::IsNamed(name);
+  return name == kSummary || name == kMetrics || name == kModel || name == kReport ||
+         EventFile::IsNamed(name);
 }
 
 absl::StatusOr<bool> HasOwnContent(const fs::path& path) {
@@ -68,6 +70,7 @@ absl::StatusOr<bool> HasOwnContent(const fs::path& path) {
   KVTRAIN_ASSIGN(const auto file, blob::OpenReader(path));
   if (path.filename() == kModel) return IsOwnModel(*file);
   KVTRAIN_ASSIGN(const std::string text, FirstBytes(*file, kMaxInspectedBytes));
+  if (path.filename() == kReport) return text.starts_with(kReportOpening);
   return path.filename() == kSummary ? HasFigures(text) : IsOwnMetrics(text);
 }
 
@@ -149,7 +152,8 @@ absl::Status CheckNoForeignFiles(const fs::path& folder) {
   std::vector<fs::path> paths = {folder / kCheckpoints / checkpoint::kBestFile};
   KVTRAIN_ASSIGN(const std::vector<blob::Entry> entries, EntriesOrNone(folder));
   for (const blob::Entry& entry : entries) {
-    if (HasResultsName(entry.name)) paths.push_back(folder / entry.name);
+    // A run can do without its report.
+    if (HasResultsName(entry.name) && entry.name != kReport) paths.push_back(folder / entry.name);
   }
   for (const fs::path& path : paths) {
     if (!IsForeign(path).value_or(true)) continue;
@@ -209,7 +213,17 @@ absl::Status SetAsideResults(const fs::path& folder) {
   return absl::OkStatus();
 }
 
-absl::Status MarkIncomplete(const fs::path& folder) { return RemoveIfOwn(folder / kSummary); }
+absl::Status WriteReport(const fs::path& folder, const std::string& page) {
+  KVTRAIN_ASSIGN(const bool is_foreign, IsForeign(folder / kReport));
+  if (is_foreign)
+    return Invalid((folder / kReport).string(), " was not written by kvtrain, and is kept");
+  return blob::Write(folder / kReport, page);
+}
+
+absl::Status MarkIncomplete(const fs::path& folder) {
+  KVTRAIN_TRY(RemoveIfOwn(folder / kSummary));
+  return RemoveIfOwn(folder / kReport);
+}
 
 absl::Status RemoveModel(const fs::path& folder) { return RemoveIfOwn(folder / kModel); }
 

@@ -30,7 +30,10 @@ absl::Status RemoveResults(const std::filesystem::path& folder);
 // Moves a run's results into a new subfolder of the logs.
 absl::Status SetAsideResults(const std::filesystem::path& folder);
 
-// Removes the summary, for a run that goes on.
+// An error if that would replace a file that kvtrain did not write.
+absl::Status WriteReport(const std::filesystem::path& folder, const std::string& page);
+
+// Removes the summary and the report, for a run that goes on.
 absl::Status MarkIncomplete(const std::filesystem::path& folder);
 // Removes the model, which would hide the newer checkpoints of a run that publishes them.
 absl::Status RemoveModel(const std::filesystem::path& folder);

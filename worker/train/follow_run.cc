@@ -16,7 +16,6 @@
 #include "kvstore/checkpoint/folder.h"
 #include "kvstore/format/manifest.h"
 #include "worker/data/follow/first_files.h"
-#include "worker/data/tabular/table_source.h"
 #include "worker/loop/gather_json.h"
 #include "worker/report/run_results.h"
 #include "worker/train/starting_checkpoint.h"
@@ -129,7 +128,7 @@ absl::StatusOr<Data> FindRules(const FollowedSource& source, const StartingCheck
   data.rules = rules.rules;
   data.feature_scales = rules.feature_scales;
   data.schema = rules.schema;
-  if (rules.schema) data.train = TabularDataset{.schema = *rules.schema}.EmptyDataset();
+  if (rules.schema) data.train = rules.schema->EmptyDataset();
   return data;
 }
 
@@ -185,6 +184,10 @@ absl::StatusOr<loop::LoopResult> FollowAsWorker(TrainOptions options, RecipeChoi
   KVTRAIN_ASSIGN(const ExampleFormat format,
                  ExampleFormat::Create(source, ModelDescription::Of("", data).ToPreprocessing()));
 
+  start.KeepModel(choices);
+  // dcn's statistics weigh old examples as much as new ones, which suits no stream that drifts.
+  if (choices.model.empty() && data.schema) choices.model = "deepfm";
+  choices.schedule = "constant";
   // Adagrad's steps shrink for ever, so that an old run would hardly follow a change.
   if (choices.optimizer.empty()) choices.optimizer = "rmsprop";
   KVTRAIN_ASSIGN(options.recipe, ChooseRecipe(choices, data, options.batch_size));

@@ -40,18 +40,15 @@ absl::StatusOr<std::string> IdentifyExamples(const Data& data, const Dataset& in
   }
   const std::string form =
       absl::StrCat(absl::StrJoin(data.classes, ","), data.schema ? data.schema->ToJson() : "");
-  const uint64_t hash = HashOfArrays(0, form, examples->labels, examples->targets, examples->pixels,
-                                     examples->ids, examples->values, examples->numbers);
+  uint64_t hash = HashOfArrays(0, form, examples->labels, examples->targets, examples->pixels,
+                               examples->ids, examples->values, examples->numbers);
+  if (data.has_weights) hash = HashOfArrays(hash, examples->weights);
   return absl::StrFormat("%d examples with hash %016x", size, hash);
 }
 
 std::string DescribeCompression(const Compression& compression) {
   if (compression.type != Compression::Type::kTwoBit) return CompressionName(compression.type);
   return absl::StrCat("2bit at ", compression.pos_threshold);
-}
-
-const char* ScheduleName(const Recipe& recipe) {
-  return recipe.schedule == Schedule::kCosine ? "cosine" : "constant";
 }
 
 absl::StatusOr<loop::RunSettings> SettingsOf(const TrainOptions& options, const Data& data,
@@ -69,7 +66,7 @@ absl::StatusOr<loop::RunSettings> SettingsOf(const TrainOptions& options, const 
       .validation = {{"the validation data", valid}},
       .length = {{"--epochs", options.length.epochs},
                  {"--checkpoint-every", options.checkpoint_every}},
-      .training = {{"--schedule", ScheduleName(recipe)},
+      .training = {{"--schedule", NameOf(recipe.schedule)},
                    {"the store", store.type()},
                    {"--staleness", options.staleness},
                    {"--compression", DescribeCompression(options.compression)}}};
@@ -77,6 +74,7 @@ absl::StatusOr<loop::RunSettings> SettingsOf(const TrainOptions& options, const 
   settings.training.update({{"--local-steps", local.period},
                             {"--outer-lr", local.outer_lr},
                             {"--outer-momentum", local.outer_momentum}});
+  if (data.has_groups) settings.training["--group"] = "given";
   if (options.length.patience > 0) settings.length["--epochs"] = "not given";
   if (recipe.network) {
     settings.model["the hash of the layers"] =
@@ -111,7 +109,7 @@ RunDescription DescribeRun(const TrainOptions& options, const Data& data, const 
                    {"batch_size", options.batch_size},
                    {"seed", options.seed},
                    {"optimizer", optimizer},
-                   {"schedule", ScheduleName(recipe)},
+                   {"schedule", NameOf(recipe.schedule)},
                    {"store", store.type()},
                    {"compression", CompressionName(options.compression.type)},
                    {"workers", store.num_workers()},

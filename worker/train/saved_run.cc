@@ -25,6 +25,7 @@ absl::StatusOr<std::optional<SavedRun>> SavedRun::FromJson(const std::string& ex
 
   SavedRun run{.inherits = json.at("inherits"),
                .held_out = json.value("held_out", false),
+               .fingerprint = json.value("fingerprint", uint64_t{0}),
                .own_statistics = json.at("statistics")};
   if (!absl::Base64Unescape(json.value("local_steps", ""), &run.local_steps))
     return Invalid("the checkpoint's state of local steps cannot be read");
@@ -54,6 +55,7 @@ std::string SavedRun::ToJson() const {
   nlohmann::json json = {{kSavedRunMark, kSavedRunVersion},
                          {"inherits", inherits},
                          {"held_out", held_out},
+                         {"fingerprint", fingerprint},
                          {"statistics", own_statistics},
                          {"model_metadata", description.ToMetadata()},
                          {"tensors", tensors}};

@@ -26,6 +26,8 @@ struct SavedRun {
   bool inherits = false;
   // The validation examples were held out by default.
   bool held_out = false;
+  // Data::fingerprint.
+  uint64_t fingerprint = 0;
   // From RunningStatistics::Save.
   std::vector<double> own_statistics;
   // From LocalSteps::Save, or empty in a run that has none.

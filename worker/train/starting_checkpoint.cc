@@ -32,6 +32,11 @@ std::optional<Preprocessing> StartingCheckpoint::InheritedPreprocessing() const 
   return run->description.ToPreprocessing();
 }
 
+void StartingCheckpoint::KeepModel(RecipeChoices& choices) const {
+  if (run && choices.model.empty() && run->description.schema)
+    choices.model = run->description.model;
+}
+
 absl::StatusOr<std::string> LocateCheckpoints(const std::string& path, const std::string& job_dir) {
   namespace fs = std::filesystem;
   std::error_code ignored;

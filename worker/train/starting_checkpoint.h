@@ -16,6 +16,8 @@ struct StartingCheckpoint {
 
   // The rules by which the run must read its data, where they do not follow from that data.
   std::optional<Preprocessing> InheritedPreprocessing() const;
+  // Without --model, a run on a table goes on with the checkpoint's.
+  void KeepModel(RecipeChoices& choices) const;
   // Null unless the run resumes.
   const SavedRun* resumed() const { return resumes && run ? &*run : nullptr; }
 

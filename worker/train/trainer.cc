@@ -11,7 +11,9 @@
 #include "kernels/portable.h"
 #include "kvstore/base/status.h"
 #include "kvstore/checkpoint/folder.h"
+#include "worker/report/run_results.h"
 #include "worker/train/evaluation.h"
+#include "worker/train/findings.h"
 #include "worker/train/loop_config.h"
 #include "worker/train/saved_run.h"
 #include "worker/train/stop_signals.h"
@@ -84,6 +86,7 @@ absl::StatusOr<double> ModelTrainer::Step(const loop::RunProgress& before,
                             static_cast<double>(before.batches) / store_.num_workers()),
       before.steps));
   statistics_->Count(batch_.examples.size());
+  model_->ExpectNewExamples(before.epoch == 0 || options_.length.is_endless());
   if (options_.prefetches) model_->Expect(batch_.upcoming);
   return model_->Step(*batch_.data, batch_.examples, before.steps);
 }
@@ -105,6 +108,11 @@ double ModelTrainer::LearningRate(double steps) const {
   optim::Optimizer optimizer = options_.recipe.optimizer;
   const double peak = optim::LearningRate(optimizer);
   if (options_.recipe.schedule == Schedule::kConstant) return peak;
+  if (options_.recipe.schedule == Schedule::kRestarts) {
+    // The peak is halved after 12 epochs.
+    const double epochs = steps / static_cast<double>(steps_per_epoch_);
+    return peak * (1 + std::floor(epochs) - epochs) / std::sqrt(1 + std::floor(epochs) / 4);
+  }
   const double done = steps / static_cast<double>(options_.length.epochs * steps_per_epoch_);
   return peak * (1 + std::cos(std::numbers::pi * done)) / 2;
 }
@@ -130,6 +138,7 @@ absl::Status ModelTrainer::Save(const loop::RunFolder& folder, const loop::RunRe
   SavedRun run{.record = record,
                .inherits = data_.inherits,
                .held_out = data_.held_out,
+               .fingerprint = data_.fingerprint,
                .own_statistics = statistics_->Save(),
                .local_steps = local_steps_ ? local_steps_->Save() : "",
                .description = DescribeModel(options_.recipe, data_)};
@@ -180,6 +189,11 @@ absl::StatusOr<std::optional<loop::RunRecord>> ModelTrainer::InitFrom(
   KVTRAIN_ASSIGN(const std::optional<SavedRun> run, SavedRun::FromJson(*extra));
   KVTRAIN_TRY(LoadLocalSteps(run ? &*run : nullptr, loop::LoadPurpose::kInit));
   if (!run) return std::nullopt;
+  // Counting the same examples again would put each one's label among its own inputs.
+  if (std::optional<Table> counts = model_->StatisticsTable();
+      counts && run->fingerprint == data_.fingerprint && !options_.length.is_endless()) {
+    KVTRAIN_TRY(counts->replace({}, std::span<const float>()));
+  }
   KVTRAIN_TRY(statistics_->Assign(run->mean_statistics));
   return run->record;
 }
@@ -203,6 +217,8 @@ absl::Status ModelTrainer::Export(ModelWriter& model) try {
   KVTRAIN_TRY(model_->Refresh(/*exact=*/true));
   KVTRAIN_ASSIGN(exported_, model_->Export());
   for (const Table& table : tables()) KVTRAIN_TRY(model.AddTable(table));
+  if (const std::optional<Table> counts = model_->StatisticsTable())
+    KVTRAIN_TRY(model.AddTable(*counts));
   for (const auto& [name, shape, values] : exported_) {
     KVTRAIN_TRY(model.AddTensor(
         {name, std::holds_alternative<std::vector<float>>(values) ? "F32" : "I64", shape,
@@ -211,6 +227,20 @@ absl::Status ModelTrainer::Export(ModelWriter& model) try {
   return absl::OkStatus();
 } catch (const std::bad_alloc&) {
   return absl::ResourceExhaustedError("the model does not fit in this worker's memory");
+}
+
+absl::Status ModelTrainer::Report(const loop::RunFolder& folder, const EpochResult& epoch) {
+  if (options_.length.is_endless()) return absl::OkStatus();
+  KVTRAIN_ASSIGN(ModelFindings findings, ExamineModel(*model_, context_, data_));
+  for (const ModelFindings::ColumnFinding& column : findings.columns) {
+    if (column.leaks) Warn(LeakWarning(column.name));
+  }
+  findings.epoch = epoch;
+  findings.headline =
+      absl::StrCat(options_.recipe.model, data_.schema ? " for " + data_.schema->label() : "",
+                   ", from ", source_->size(), " examples");
+  KVTRAIN_ASSIGN(const std::string metrics, blob::Read(folder.path / job_folder::kMetrics));
+  return job_folder::WriteReport(folder.path, ReportPage(findings, metrics));
 }
 
 absl::StatusOr<bool> ModelTrainer::WantsToStop() { return stop_signals::WereCaught(); }

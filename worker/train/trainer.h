@@ -45,6 +45,7 @@ class ModelTrainer : public loop::Trainable {
   absl::StatusOr<std::optional<loop::RunRecord>> Load(const std::filesystem::path& path,
                                                       loop::LoadPurpose purpose) override;
   absl::Status Export(ModelWriter& model) override;
+  absl::Status Report(const loop::RunFolder& folder, const EpochResult& epoch) override;
   absl::StatusOr<bool> WantsToStop() override;
   void Warn(const std::string& warning) override { options_.on_warning(warning); }
 

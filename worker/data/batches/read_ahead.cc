@@ -16,8 +16,11 @@ namespace {
 
 class BatchesAhead final : public Batches {
  public:
-  BatchesAhead(std::unique_ptr<Batches> batches, size_t processors)
-      : batches_(std::move(batches)), processors_(processors), thread_([this] { Run(); }) {}
+  BatchesAhead(std::unique_ptr<Batches> batches, size_t processors, CopyBatch copy)
+      : batches_(std::move(batches)),
+        processors_(processors),
+        copy_(std::move(copy)),
+        thread_([this] { Run(); }) {}
 
   ~BatchesAhead() override {
     Change([this] { stopping_ = true; });
@@ -67,8 +70,12 @@ class BatchesAhead final : public Batches {
   }
 
   void Fill(const Batch& batch, Slot& slot) const {
-    slot.data.ClearLike(*batch.data);
-    slot.data.Append(*batch.data, batch.examples);
+    if (copy_) {
+      copy_(batch, slot.data);
+    } else {
+      slot.data.ClearLike(*batch.data);
+      slot.data.Append(*batch.data, batch.examples);
+    }
     slot.examples.resize(batch.examples.size());
     std::iota(slot.examples.begin(), slot.examples.end(), 0);
     slot.data.merged.resize(processors_);
@@ -79,6 +86,7 @@ class BatchesAhead final : public Batches {
 
   const std::unique_ptr<Batches> batches_;
   const size_t processors_;
+  const CopyBatch copy_;
   std::array<Slot, 3> slots_;
 
   std::mutex mutex_;
@@ -95,8 +103,9 @@ class BatchesAhead final : public Batches {
 
 }  // namespace
 
-std::unique_ptr<Batches> ReadAhead(std::unique_ptr<Batches> batches, size_t processors) {
-  return std::make_unique<BatchesAhead>(std::move(batches), processors);
+std::unique_ptr<Batches> ReadAhead(std::unique_ptr<Batches> batches, size_t processors,
+                                   CopyBatch copy) {
+  return std::make_unique<BatchesAhead>(std::move(batches), processors, std::move(copy));
 }
 
 }  // namespace kvtrain

@@ -9,6 +9,7 @@
 #include "worker/data/formats/libsvm.h"
 #include "worker/data/load/column_roles.h"
 #include "worker/data/load/training_scan.h"
+#include "worker/data/tabular/find_layout.h"
 #include "worker/data/tabular/record_checker.h"
 #include "worker/data/text/unicode.h"
 
@@ -45,7 +46,7 @@ class ExampleFormat::TableReader final : public ExampleReader {
     Names wanted = schema_.names();
     wanted.push_back(schema_.label());
     KVTRAIN_ASSIGN(indices_, layout_.IndicesOf(wanted));
-    KVTRAIN_ASSIGN(rows_, RowReader::Open(layout_, layout_.start));
+    KVTRAIN_ASSIGN(rows_, RowReader::Open(layout_));
     marks_ = marks ? *marks : ExpectedMarks();
     if (marks || format_.is_spooled_) return absl::OkStatus();
     checker_.emplace(schema_, /*files=*/1, format_.given_mark_,
@@ -65,6 +66,7 @@ class ExampleFormat::TableReader final : public ExampleReader {
     for (const std::optional<size_t>& index : layout_.Find(format_.ignored_)) {
       if (index) names[*index].clear();
     }
+    names.resize(layout_.own_columns());
     std::erase(names, "");
     return names;
   }
@@ -112,8 +114,8 @@ class ExampleFormat::TableReader final : public ExampleReader {
   // These two are for the schema's columns, and then the label.
   std::vector<size_t> indices_;
   std::vector<DecimalMark> marks_;
-  // Empty for a file with no text.
-  std::optional<RowReader> rows_;
+  // Null for a file with no text.
+  std::unique_ptr<RowReader> rows_;
   std::optional<RecordChecker> checker_;
 };
 
@@ -185,6 +187,7 @@ absl::StatusOr<ExampleFormat> ExampleFormat::Create(const FollowedSource& source
       return Invalid("the checkpoint is for --label ", Quoted(schema->label()));
     roles.labels = {schema->label()};
     KVTRAIN_ASSIGN(format.hints_, roles.Hints(options));
+    format.hints_.expected_keys = schema->names();
     format.ignored_ = roles.ignored;
   }
   format.rules_ = std::move(rules);

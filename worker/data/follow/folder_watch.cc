@@ -47,6 +47,12 @@ uint64_t IdOfFile(const std::string& relative, const FileStatus& status) {
   return Scramble(Scramble(status.inode) ^ static_cast<uint64_t>(status.created));
 }
 
+// Whether a file with this name fails to be read if it is unfinished.
+bool MarksItsEnd(const std::filesystem::path& path) {
+  constexpr std::array kExtensions = {".gz", ".zst", ".parquet", ".feather"};
+  return std::ranges::find(kExtensions, path.extension().native()) != kExtensions.end();
+}
+
 }  // namespace
 
 FolderWatch::FolderWatch(FilePattern pattern, WarningHandler on_warning)
@@ -213,8 +219,9 @@ std::vector<ArrivedFile> FolderWatch::TakeFinished() {
     }
     known.returned_stamp = status->Stamp();
     if (status->bytes > 0) {
-      files.push_back(
-          {path, known.id, HashOfPath(absl::StripSuffix(relative, ".gz")), known.returned_stamp});
+      files.push_back({path, known.id,
+                       HashOfPath(absl::StripSuffix(absl::StripSuffix(relative, ".gz"), ".zst")),
+                       known.returned_stamp});
     }
     return true;
   };
@@ -243,7 +250,7 @@ bool FolderWatch::IsFinished(const std::filesystem::path& path, Waiting& file) {
     if (file.status.changed <= file.status.modified) return quiet >= kQuietIfUnknown;
   }
   return quiet >= kQuietIfCutOff ||
-         (quiet >= kQuietIfClosed && (path.extension() == ".gz" || EndsWithNewline(path)));
+         (quiet >= kQuietIfClosed && (MarksItsEnd(path) || EndsWithNewline(path)));
 }
 
 }  // namespace kvtrain

@@ -27,6 +27,7 @@ absl::StatusOr<ColumnRoles> ColumnRoles::Read(const DataOptions& options, bool c
   if (options.numeric) {
     KVTRAIN_ASSIGN(roles.numeric, ParseNames("--numeric", *options.numeric));
   }
+  roles.extra = {NormalName(options.weight), NormalName(options.group)};
   if (criteo && roles.file_columns.empty()) {
     roles.file_columns = CriteoColumns();
     if (!roles.numeric) roles.numeric = Names(&CriteoColumns()[1], &CriteoColumns()[14]);
@@ -44,7 +45,8 @@ absl::StatusOr<ColumnRoles> ColumnRoles::Read(const DataOptions& options, bool c
 absl::StatusOr<LayoutHints> ColumnRoles::Hints(const DataOptions& options) const {
   LayoutHints hints{
       .remedy = "see --label, --delimiter and --format, or for a file without a header --columns",
-      .encoding = options.encoding};
+      .encoding = options.encoding,
+      .on_progress = options.on_progress};
   KVTRAIN_ASSIGN(hints.delimiter, ParseDelimiter(options.delimiter));
   if (file_columns.empty()) {
     for (const std::string& label : labels) hints.header_has.push_back({label});
@@ -60,6 +62,8 @@ absl::Status ColumnRoles::Resolve(const Layout& layout) {
   });
   labels = {found == labels.end() ? labels.front() : *found};
   for (Names* named : {&labels, &text, &ignored}) KVTRAIN_TRY(SpellAsIn(layout, *named));
+  if (Folded(extra.weight) == Folded(labels.front()))
+    return Invalid("--weight cannot be the label");
   return numeric ? SpellAsIn(layout, *numeric) : absl::OkStatus();
 }
 
@@ -89,7 +93,7 @@ absl::Status ColumnRoles::Inherit(const Schema& schema, const Layout& layout) {
 
 Names ColumnRoles::FeaturesOf(const Layout& layout) const {
   Names names = layout.names;
-  for (const Names& others : {labels, ignored}) {
+  for (const Names& others : {labels, ignored, layout.outer_partitions, Names{extra.weight}}) {
     for (const std::optional<size_t>& index : layout.Find(others)) {
       if (index) names[*index].clear();
     }

@@ -5,10 +5,11 @@
 
 #include "worker/data/load/data.h"
 #include "worker/data/tabular/column_profile.h"
+#include "worker/data/tabular/record_columns.h"
 
 namespace kvtrain {
 
-// The columns that --columns, --label, --numeric, --text and --ignore name.
+// The columns that --columns, --label, --numeric, --text, --ignore, --weight and --group name.
 struct ColumnRoles {
   static absl::StatusOr<ColumnRoles> Read(const DataOptions& options, bool criteo);
 
@@ -29,6 +30,7 @@ struct ColumnRoles {
   std::optional<Names> numeric;
   Names text;
   Names ignored;
+  ExtraColumns extra;
 };
 
 }  // namespace kvtrain

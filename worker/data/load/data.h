@@ -12,7 +12,7 @@
 #include "worker/data/moments.h"
 #include "worker/data/progress.h"
 #include "worker/data/rules.h"
-#include "worker/data/tabular/record_index.h"
+#include "worker/data/tabular/first_pass.h"
 #include "worker/data/tabular/schema.h"
 
 namespace kvtrain {
@@ -34,7 +34,8 @@ struct DataOptions {
   std::string valid;
   std::string valid_labels;
   double valid_fraction = 0;
-  // With neither `valid` nor `valid_fraction`: validate on HeldOutCount of the training examples.
+  std::string valid_after;
+  // With no other way to validate: do so on HeldOutCount of the training examples.
   bool hold_out = false;
   std::string format;
   std::string label_map;
@@ -50,12 +51,16 @@ struct DataOptions {
   std::string columns;
   std::string delimiter;
   std::string decimal;
+  std::string weight;
+  std::string group;
 
   // An earlier run's preprocessing, to be used in place of fitting one to the training data.
   std::optional<Preprocessing> inherited;
 
   // Called while LoadData runs, and never afterwards.
   OnProgress on_progress;
+  // The workers that load the same data at the same time, if there are others.
+  std::optional<ReadingGroup> readers;
 
   // Tests shrink these. Tables with no more records than the buffer are held in memory.
   size_t max_buffer_records = 1 << 15;
@@ -84,13 +89,21 @@ struct Data {
   // Whether DataOptions::hold_out took the validation examples from the training data.
   bool held_out = false;
 
-  // For LibSVM. They have been applied to the examples already.
+  // For LibSVM. The examples come with them applied.
   std::optional<FeatureScales> feature_scales;
 
-  // For tables.
+  // For files that are too large to hold.
   std::shared_ptr<const Source> train_stream;
   std::shared_ptr<const Source> valid_stream;
+
+  // For tables.
   std::optional<Schema> schema;
+  bool has_weights = false;
+  bool has_groups = false;
+  // Tells the training files' records from others, whichever of them are held out.
+  uint64_t fingerprint = 0;
+  // What each of the schema's columns was taken for, for the user.
+  std::vector<std::string> column_notes;
   // Notes for the user on how the files were read.
   std::vector<std::string> notes;
 };

@@ -1,54 +1,47 @@
 #pragma once
 
+#include <cstdint>
+#include <nlohmann/json.hpp>
 #include <string>
 #include <vector>
 
-#include "absl/strings/str_format.h"
-#include "worker/data/tabular/table_source.h"
+#include "worker/data/tabular/row_reader.h"
 
 namespace kvtrain {
 
 // Watches the training records for what is valid but probably a mistake.
 class DataSanityChecks {
  public:
-  void Observe(const RowReader& row, int32_t label) {
-    if (records_++ == 0) first_location_ = row.Location();
-    first_label_count_ += label == 0 ? 1 : 0;
-    if (row.lines_of_record() == 1) return;
-    ++long_records_;
-    if (row.lines_of_record() <= max_lines_) return;
-    max_lines_ = row.lines_of_record();
-    longest_location_ = row.Location();
-  }
+  void Observe(size_t file, const RowReader& row, int32_t label);
 
-  // Call it before the labels are frozen.
-  absl::Status Report(const TabularDataset& tables, std::vector<std::string>& notes) const {
-    const std::vector<std::string>& classes = tables.labels.classes();
-    if (long_records_ > 0) {
-      notes.push_back(absl::StrFormat(
-          "%d records have newlines within quotes; the longest, at %s, has %d lines", long_records_,
-          longest_location_, max_lines_));
-    }
-    if (records_ <= kFewRecords || classes.empty()) return absl::OkStatus();
-    if (first_label_count_ == 1 && !tables.record_index.files.front().has_header) {
-      notes.push_back(absl::StrCat(first_location_, ": no other record has the label ",
-                                   Quoted(classes[0]),
-                                   "; if the line is a header, leave out --columns"));
-    }
-    if (2 * classes.size() <= records_) return absl::OkStatus();
-    return Invalid("the ", records_, " examples have ", classes.size(),
-                   " different labels; to predict amounts, pass --task regress");
-  }
+  // As RecordObserver's.
+  nlohmann::json State() const;
+  void Merge(const nlohmann::json& state, size_t first_file, size_t lines_before);
+
+  // `classes` are in the order in which they came.
+  absl::Status Report(const std::vector<Layout>& files, const std::vector<std::string>& classes,
+                      std::vector<std::string>& notes) const;
 
  private:
-  static constexpr size_t kFewRecords = 100;
+  struct Place {
+    std::string Location(const std::vector<Layout>& files) const {
+      return RecordPlace{&files[file], line}.Location();
+    }
+
+    size_t file = 0;
+    size_t line = 0;
+    NLOHMANN_DEFINE_TYPE_INTRUSIVE(Place, file, line)
+  };
 
   size_t records_ = 0;
-  std::string first_location_;
+  Place first_;
+  // Of a divided pass, only in the first part.
   size_t first_label_count_ = 0;
   size_t long_records_ = 0;
   size_t max_lines_ = 0;
-  std::string longest_location_;
+  Place longest_;
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(DataSanityChecks, records_, first_, first_label_count_,
+                                 long_records_, max_lines_, longest_)
 };
 
 }  // namespace kvtrain

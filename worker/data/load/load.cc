@@ -1,13 +1,16 @@
 #include "worker/data/load/load.h"
 
+#include <array>
 #include <cmath>
 #include <utility>
 
+#include "absl/algorithm/container.h"
 #include "kvstore/base/status.h"
 #include "kvstore/blob/blob.h"
 #include "worker/data/batches/distributed_sampler.h"
 #include "worker/data/formats/idx.h"
 #include "worker/data/formats/libsvm.h"
+#include "worker/data/load/load_libsvm.h"
 #include "worker/data/load/load_tables.h"
 #include "worker/data/load/targets.h"
 #include "worker/data/tabular/holdout.h"
@@ -18,10 +21,17 @@
 namespace kvtrain {
 namespace {
 
+// Every worker holds the score of each, for --group.
+constexpr size_t kMaxGroupedExamples = 10'000'000;
+
+constexpr std::array kFormats = {"idx", "libsvm", "csv", "criteo", "parquet", "arrow", "jsonl"};
+constexpr const char* kFormatChoices = "idx, libsvm, csv, criteo, parquet, arrow or jsonl";
+
 bool NamesColumns(const DataOptions& options) {
-  return options.numeric || !(options.label + options.text + options.ignore + options.columns +
-                              options.delimiter + options.decimal)
-                                 .empty();
+  return options.numeric ||
+         !(options.label + options.text + options.ignore + options.columns + options.delimiter +
+           options.decimal + options.weight + options.group + options.valid_after)
+              .empty();
 }
 
 absl::Status ReadImages(std::vector<std::string> files, const std::string& labels,
@@ -99,10 +109,7 @@ void FitTargetInMemory(Data& data) {
 void ScaleFeatures(const DataOptions& options, Data& data) {
   data.feature_scales = options.inherited ? options.inherited->feature_scales
                                           : FeatureScales::Fit(data.train, options.on_progress);
-  if (!data.feature_scales) return;
-  data.feature_scales->Apply(data.train, options.on_progress);
-  if (std::string note = data.feature_scales->Describe(); !note.empty())
-    data.notes.push_back(std::move(note));
+  if (data.feature_scales) data.feature_scales->Apply(data.train, options.on_progress);
 }
 
 absl::StatusOr<Data> LoadIntoMemory(const DataOptions& options, const std::string& format) {
@@ -136,6 +143,32 @@ absl::StatusOr<Data> LoadIntoMemory(const DataOptions& options, const std::strin
   return data;
 }
 
+absl::StatusOr<Data> LoadFormat(const DataOptions& options, const std::string& format) {
+  if (IsTableFormat(format)) return LoadTables(options, format == "criteo");
+  if (format == "idx" || !(options.train_labels + options.valid_labels).empty())
+    return LoadIntoMemory(options, format);
+  KVTRAIN_ASSIGN(std::optional<Data> streamed, StreamLibSvm(options));
+  if (streamed) return *std::move(streamed);
+  return LoadIntoMemory(options, format);
+}
+
+// Only a worker that reads all of the data can say exactly what is wrong with it.
+absl::StatusOr<Data> LoadTogetherOrAlone(DataOptions options, const std::string& format) {
+  absl::StatusOr<Data> data = LoadFormat(options, format);
+  if (!options.readers || !absl::IsInvalidArgument(data.status())) return data;
+  options.readers.reset();
+  return LoadFormat(options, format);
+}
+
+absl::Status CheckGroups(const Data& data) {
+  if (!data.has_groups) return absl::OkStatus();
+  if (data.classes.size() > 2)
+    return Invalid("--group ranks by one score, so it needs two classes or --task regress");
+  if (data.ValidationSource()->size() == 0) return Invalid("--group needs validation data");
+  if (data.ValidationSource()->size() <= kMaxGroupedExamples) return absl::OkStatus();
+  return Invalid("--group takes at most ", kMaxGroupedExamples, " validation examples");
+}
+
 }  // namespace
 
 absl::StatusOr<std::string> FormatOf(const std::string& pattern, const DataOptions& options,
@@ -158,18 +191,16 @@ absl::StatusOr<std::string> FormatOf(const std::string& pattern, const DataOptio
   const bool other_label = !options.label.empty() && options.label != "label";
   if (format == "criteo" ? other_label : NamesColumns(options)) return "csv";
   if (!format.empty()) return format;
-  return Invalid(files.front(),
-                 ": its format cannot be told, since it is a pipe or has no records; pass --format "
-                 "idx, libsvm, csv or criteo");
+  return Invalid(
+      files.front(),
+      ": its format cannot be told, since it is a pipe or has no records; pass --format ",
+      kFormatChoices);
 }
 
 absl::Status CheckDataOptions(const DataOptions& options) {
   if (options.train.empty()) return Invalid("--train is needed: the file of training examples");
-  if (const std::string& format = options.format; !format.empty() && format != "idx" &&
-                                                  format != "libsvm" && format != "csv" &&
-                                                  format != "criteo") {
-    return Invalid("unknown format ", Quoted(format), "; use idx, libsvm, csv or criteo");
-  }
+  if (!options.format.empty() && !absl::c_linear_search(kFormats, options.format))
+    return Invalid("unknown format ", Quoted(options.format), "; use ", kFormatChoices);
   if (options.task != "classify" && options.task != "regress") {
     return Invalid("unknown task ", Quoted(options.task), "; use classify or regress");
   }
@@ -179,6 +210,8 @@ absl::Status CheckDataOptions(const DataOptions& options) {
   if (options.valid_fraction > 0 && !options.valid.empty()) {
     return Invalid("give --valid or --valid-fraction, not both");
   }
+  if (!options.valid_after.empty() && (options.valid_fraction > 0 || !options.valid.empty()))
+    return Invalid("--valid-after takes the place of --valid and --valid-fraction");
   if (options.valid.empty() && !options.valid_labels.empty()) {
     return Invalid("--valid-labels needs --valid");
   }
@@ -189,7 +222,7 @@ absl::Status CheckDataOptions(const DataOptions& options) {
 absl::StatusOr<Data> LoadData(const DataOptions& options) {
   KVTRAIN_TRY(CheckDataOptions(options));
   KVTRAIN_ASSIGN(const std::string format, FormatOf(options.train, options, ""));
-  const bool tables = format == "csv" || format == "criteo";
+  const bool tables = IsTableFormat(format);
   if (!tables && NamesColumns(options))
     return Invalid(options.train, " is read as ", format, ", which has no columns to name");
   if (tables && !(options.train_labels + options.valid_labels).empty()) {
@@ -206,12 +239,42 @@ absl::StatusOr<Data> LoadData(const DataOptions& options) {
   if (inherited && inherited->target.has_value() != (options.task == "regress")) {
     return Invalid("the checkpoint is for --task ", inherited->target ? "regress" : "classify");
   }
-  KVTRAIN_ASSIGN(Data data, tables ? LoadTables(options, format == "criteo")
-                                   : LoadIntoMemory(options, format));
+  KVTRAIN_ASSIGN(Data data, LoadTogetherOrAlone(options, format));
+  if (data.classes.size() == 1)
+    return Invalid(options.train, ": every example has the label ", Quoted(data.classes[0]));
   data.inherits = inherited.has_value();
   if (inherited) data.target = inherited->target;
-  if (data.classes.size() != 1) return data;
-  return Invalid(options.train, ": every example has the label ", Quoted(data.classes[0]));
+  if (std::string note = data.feature_scales.value_or(FeatureScales()).Describe(); !note.empty())
+    data.notes.push_back(std::move(note));
+  data.has_weights = !options.weight.empty();
+  data.has_groups = !options.group.empty();
+  KVTRAIN_TRY(CheckGroups(data));
+  return data;
+}
+
+absl::StatusOr<Data> LoadValidation(DataOptions options, const Preprocessing& rules,
+                                    bool of_images) {
+  options.task = rules.target ? "regress" : "classify";
+  Data data{.classes = rules.classes,
+            .target = rules.target,
+            .rules = rules.rules,
+            .feature_scales = rules.feature_scales,
+            .schema = rules.schema,
+            .has_weights = !options.weight.empty(),
+            .has_groups = !options.group.empty()};
+  if (!rules.schema && NamesColumns(options))
+    return Invalid("the model was not trained on a table, so it has no columns to name");
+  if (!of_images && !options.valid_labels.empty()) return Invalid("--labels is for IDX images");
+  if (of_images) {
+    KVTRAIN_ASSIGN(Labels classes, Labels::Create(options.label_map));
+    KVTRAIN_TRY(classes.Inherit(rules.classes));
+    KVTRAIN_ASSIGN(data.valid, ReadFiles(options.valid, options.valid_labels, "--labels", "idx",
+                                         options, classes));
+  } else {
+    KVTRAIN_TRY((rules.schema ? LoadValidationTables : StreamLibSvmValidation)(options, data));
+  }
+  KVTRAIN_TRY(CheckGroups(data));
+  return data;
 }
 
 }  // namespace kvtrain

@@ -1,31 +1,32 @@
 #include "worker/data/load/load_tables.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "absl/algorithm/container.h"
-#include "absl/strings/str_format.h"
+#include "worker/data/load/sides.h"
 #include "worker/data/load/training_scan.h"
-#include "worker/data/tabular/record_checker.h"
-#include "worker/data/text/files.h"
+#include "worker/data/load/valid_after.h"
+#include "worker/data/load/validation_scan.h"
+#include "worker/data/tabular/find_layout.h"
+#include "worker/data/tabular/json_rows.h"
 
 namespace kvtrain {
 namespace {
 
-// Bounds the shuffling buffer of a wide table, or one of long texts.
-constexpr double kMaxBufferFeatures = 1 << 21;
-
 // Resolves the roles, and checks that all files have the same features.
 absl::StatusOr<std::vector<Layout>> FindTrainingFiles(const DataOptions& options,
-                                                      ColumnRoles& roles, Data& data) {
-  KVTRAIN_ASSIGN(const LayoutHints hints, roles.Hints(options));
+                                                      const LayoutHints& hints, ColumnRoles& roles,
+                                                      Data& data) {
   KVTRAIN_ASSIGN(std::vector<Layout> files, FindLayouts(options.train, hints, data.notes));
   const Layout& first = files.front();
   KVTRAIN_TRY(roles.Resolve(first));
   if (roles.FeaturesOf(first).empty())
     return Invalid(first.path,
                    ": it has no column but the label; if that is wrong, pass --delimiter");
-  for (const Layout& file : files) KVTRAIN_TRY(first.IndicesOf(roles.FeaturesOf(file)).status());
+  for (Layout& file : files) {
+    KVTRAIN_TRY(first.IndicesOf(roles.FeaturesOf(file)).status());
+    file.refuses_other_keys = true;
+  }
   if (absl::c_linear_search(first.names, ""))
     data.notes.emplace_back("a column that has no name is ignored");
   if (options.inherited && options.inherited->schema)
@@ -33,108 +34,67 @@ absl::StatusOr<std::vector<Layout>> FindTrainingFiles(const DataOptions& options
   return files;
 }
 
-// Checks that every record fits the training data's columns and classes.
-absl::StatusOr<TabularDataset> ScanValidation(const DataOptions& options, const ColumnRoles& roles,
-                                              const TabularDataset& training, Data& data) {
-  KVTRAIN_ASSIGN(const LayoutHints hints, roles.Hints(options));
-  KVTRAIN_ASSIGN(std::vector<Layout> files, FindLayouts(options.valid, hints, data.notes));
-  TabularDataset tables{.schema = training.schema,
-                        .labels = training.labels,
-                        .features_each = training.features_each};
-  KVTRAIN_ASSIGN(const auto indices,
-                 ColumnIndicesIn(files, tables.schema.names(), tables.schema.label()));
-  KVTRAIN_ASSIGN(const DecimalMark given, ParseDecimalMark(options.decimal));
-  RecordChecker checker(tables.schema, files.size(), given,
-                        data.target ? std::optional(training.label_format) : std::nullopt);
-  Example example;
-  ProgressCounter progress(options.on_progress);
-  const auto check = [&](size_t file, const RowReader& row) {
-    progress.Add();
-    KVTRAIN_TRY(
-        ReadLabel(row.cells()[indices[file].back()], DecimalMark::kPoint, tables.labels, example));
-    return checker.Check(file, row, indices[file], example);
-  };
-  KVTRAIN_ASSIGN(tables.record_index,
-                 RecordIndex::Read(std::move(files), options.index_limits, check));
-  if (tables.record_index.records() == 0)
-    return Invalid(options.valid, ": there are no examples in it");
-  KVTRAIN_ASSIGN(tables.marks, checker.Finish());
-  return tables;
+absl::Status AddValidation(const DataOptions& options, const std::vector<Layout>& files,
+                           const TabularDataset& training, Data& data) {
+  KVTRAIN_ASSIGN(TabularDataset tables, ScanValidation(options, files, training));
+  if (tables.record_index.records() > 0) return SetValidationSide(options, std::move(tables), data);
+  if (options.valid_after.empty()) return Invalid(options.valid, ": there are no examples in it");
+  return Invalid("--valid-after ", options.valid_after, " leaves no examples to validate on");
 }
 
-// Returns a stream of one side's examples, or null if it loaded them all into `held`. It loads them
-// if all the records fit the shuffling buffer or, with `by_side`, if this side's do.
-absl::StatusOr<std::shared_ptr<const Source>> StreamOrLoad(
-    const DataOptions& options, const std::shared_ptr<const TabularDataset>& tables,
-    const Holdout& side, Dataset& held, bool by_side = false) {
-  held = tables->EmptyDataset();
-  const size_t buffer_records =
-      std::clamp<size_t>(static_cast<size_t>(kMaxBufferFeatures / tables->features_each), 1,
-                         options.max_buffer_records);
-  std::shared_ptr<const Source> stream = StreamTables(tables, side, buffer_records);
-  if (stream->size() == 0) {
-    return Invalid("--valid-fraction ", options.valid_fraction, " of ",
-                   tables->record_index.records(), " examples leaves one side empty");
+absl::StatusOr<Data> LoadTablesOnce(const DataOptions& options, bool criteo, bool reads_all_keys) {
+  KVTRAIN_ASSIGN(ColumnRoles roles, ColumnRoles::Read(options, criteo));
+  KVTRAIN_ASSIGN(LayoutHints hints, roles.Hints(options));
+  hints.reads_all_keys = reads_all_keys;
+  Data data;
+  KVTRAIN_ASSIGN(std::vector<Layout> files, FindTrainingFiles(options, hints, roles, data));
+  std::vector<Layout> valid_files;
+  if (!options.valid_after.empty()) {
+    KVTRAIN_ASSIGN(valid_files, SplitByTime(options.valid_after, options.on_progress, files));
   }
-  if ((by_side ? stream->size() : tables->record_index.records()) > buffer_records) return stream;
-  // A side's examples may lie far apart in the files, so progress is reported after each.
-  for (const std::unique_ptr<Batches> batches = stream->InOrder({});;) {
-    KVTRAIN_ASSIGN(const Batch batch, batches->Next());
-    if (batch.examples.empty()) return nullptr;
-    held.Append(*batch.data, batch.examples);
-    if (options.on_progress) options.on_progress();
+  KVTRAIN_ASSIGN(const TabularDataset training, ScanTraining(options, roles, files, data));
+  data.schema = training.schema;
+  data.rules = data.schema->rules();
+  data.classes = training.labels.classes();
+  KVTRAIN_TRY(SetTrainingSide(options, training, data));
+
+  if (!options.valid.empty()) {
+    KVTRAIN_ASSIGN(hints, roles.Hints(options));
+    hints.expected_keys = data.schema->names();
+    KVTRAIN_ASSIGN(valid_files, FindLayouts(options.valid, hints, data.notes));
   }
+  if (!valid_files.empty()) KVTRAIN_TRY(AddValidation(options, valid_files, training, data));
+  return data;
 }
 
 }  // namespace
 
-absl::StatusOr<std::vector<Layout>> FindLayouts(const std::string& pattern,
-                                                const LayoutHints& hints,
-                                                std::vector<std::string>& notes) {
-  KVTRAIN_ASSIGN(const std::vector<std::string> paths, ListFiles(pattern));
-  std::vector<Layout> layouts;
-  for (const std::string& path : paths) {
-    KVTRAIN_ASSIGN(Layout layout, FindLayout(path, hints));
-    if (layout.skipped_lines > 0) {
-      notes.push_back(absl::StrFormat("%s: %d line%s above the table passed over", path,
-                                      layout.skipped_lines, layout.skipped_lines == 1 ? "" : "s"));
-    }
-    if (!layout.names.empty()) layouts.push_back(std::move(layout));
-  }
-  if (layouts.empty()) return Invalid(pattern, ": there are no examples in it");
-  return layouts;
+absl::StatusOr<Data> LoadTables(const DataOptions& options, bool criteo) {
+  absl::StatusOr<Data> data = LoadTablesOnce(options, criteo, /*reads_all_keys=*/false);
+  if (IsOtherKeyError(data.status()))
+    return LoadTablesOnce(options, criteo, /*reads_all_keys=*/true);
+  return data;
 }
 
-absl::StatusOr<Data> LoadTables(const DataOptions& options, bool criteo) {
-  KVTRAIN_ASSIGN(ColumnRoles roles, ColumnRoles::Read(options, criteo));
-  Data data;
-  KVTRAIN_ASSIGN(const std::vector<Layout> files, FindTrainingFiles(options, roles, data));
-  KVTRAIN_ASSIGN(TabularDataset scanned, ScanTraining(options, roles, files, data));
-  const auto training = std::make_shared<const TabularDataset>(std::move(scanned));
-  data.schema = training->schema;
-  data.rules = training->schema.rules();
-  data.classes = training->labels.classes();
+absl::Status LoadValidationTables(const DataOptions& options, Data& data) {
+  const Schema& schema = *data.schema;
+  KVTRAIN_ASSIGN(ColumnRoles roles, ColumnRoles::Read(options, /*criteo=*/false));
+  roles.labels = {schema.label()};
+  if (roles.file_columns.empty()) roles.file_columns = schema.file_columns();
+  KVTRAIN_ASSIGN(LayoutHints hints, roles.Hints(options));
+  hints.header_has = {{schema.label()}};
+  hints.expected_keys = schema.names();
+  KVTRAIN_ASSIGN(const std::vector<Layout> files, FindLayouts(options.valid, hints, data.notes));
 
-  double fraction = options.valid_fraction;
-  if (options.hold_out && fraction == 0 && options.valid.empty()) {
-    const uint64_t records = training->record_index.records();
-    fraction = static_cast<double>(HeldOutCount(records)) / static_cast<double>(records);
-    data.held_out = fraction > 0;
-  }
-  KVTRAIN_ASSIGN(
-      data.train_stream,
-      StreamOrLoad(options, training, {fraction, options.seed, /*held_side=*/false}, data.train));
-  if (fraction > 0) {
-    KVTRAIN_ASSIGN(data.valid_stream,
-                   StreamOrLoad(options, training, {fraction, options.seed, /*held_side=*/true},
-                                data.valid, /*by_side=*/data.held_out));
-  } else if (!options.valid.empty()) {
-    KVTRAIN_ASSIGN(scanned, ScanValidation(options, roles, *training, data));
-    KVTRAIN_ASSIGN(data.valid_stream,
-                   StreamOrLoad(options, std::make_shared<const TabularDataset>(std::move(scanned)),
-                                {}, data.valid));
-  }
-  return data;
+  TabularDataset training{.schema = schema,
+                          .features_each = static_cast<double>(schema.fields().size()),
+                          .extra = roles.extra};
+  KVTRAIN_ASSIGN(training.labels, Labels::Create(options.label_map,
+                                                 data.target ? Labels::Kind::kTargets
+                                                             : Labels::Kind::kWholeNumbersOrText,
+                                                 data.rules));
+  KVTRAIN_TRY(training.labels.Inherit(data.classes));
+  return AddValidation(options, files, training, data);
 }
 
 }  // namespace kvtrain

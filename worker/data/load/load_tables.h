@@ -4,12 +4,11 @@
 
 namespace kvtrain {
 
-// LoadData for CSV and its kin, and for Criteo's layout.
+// LoadData for files with columns. With `criteo`, those of Criteo's layout unless flags name
+// others.
 absl::StatusOr<Data> LoadTables(const DataOptions& options, bool criteo);
 
-// The layouts of the files that are not empty. Adds a note on any lines that are skipped.
-absl::StatusOr<std::vector<Layout>> FindLayouts(const std::string& pattern,
-                                                const LayoutHints& hints,
-                                                std::vector<std::string>& notes);
+// Reads `options.valid` into `data`, by its schema and classes.
+absl::Status LoadValidationTables(const DataOptions& options, Data& data);
 
 }  // namespace kvtrain

@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
+#include "kernels/random.h"
 #include "worker/data/load/data_sanity_checks.h"
 #include "worker/data/load/targets.h"
 #include "worker/data/tabular/value_ids.h"
@@ -31,7 +32,7 @@ bool AreCodes(const std::vector<std::string>& classes) {
 }
 
 // One pass over the training files.
-class TrainingScan {
+class TrainingScan final : public RecordObserver {
  public:
   // `marks` are by file and column. Without them, ambiguous numbers are read with a decimal point.
   TrainingScan(const DataOptions& options, const ColumnRoles& roles,
@@ -44,69 +45,134 @@ class TrainingScan {
                                                                   : nullptr),
         rules_(inherited_ != nullptr ? inherited_->rules() : kReadingRules),
         features_(inherited_ != nullptr ? inherited_->names() : roles.FeaturesOf(files.front())),
+        given_(given),
         marks_(std::move(marks)),
-        number_formats_(ColumnInfos(), files.size(), given),
-        progress_(options.on_progress) {
-    const std::vector<uint64_t> seeds = SeedsOf(features_, rules_);
-    for (size_t i = 0; i < features_.size(); ++i)
-      profiles_.emplace_back(features_[i], seeds[i], roles.KindOf(features_[i]), features_.size());
-  }
+        progress_(options.on_progress),
+        seen_(NothingSeen()) {}
 
   absl::Status Read() {
-    KVTRAIN_ASSIGN(indices_, ColumnIndicesIn(files_, features_, roles_.labels.front()));
-    KVTRAIN_ASSIGN(tables_.labels, Labels::Create(options_.label_map,
-                                                  regress() ? Labels::Kind::kTargets
-                                                            : Labels::Kind::kWholeNumbersOrText,
-                                                  rules_));
-    if (options_.inherited) KVTRAIN_TRY(tables_.labels.Inherit(options_.inherited->classes));
-    const auto observe = [this](size_t file, const RowReader& row) {
-      progress_.Add();
-      for (size_t column = 0; column < profiles_.size(); ++column) ObserveCell(file, column, row);
-      return ObserveLabel(file, row);
-    };
-    KVTRAIN_ASSIGN(tables_.record_index, RecordIndex::Read(files_, options_.index_limits, observe));
-    number_formats_.Finish();
+    KVTRAIN_ASSIGN(columns_,
+                   RecordColumns::In(files_, features_, roles_.labels.front(), roles_.extra));
+    KVTRAIN_ASSIGN(first_labels_, Labels::Create(options_.label_map,
+                                                 regress() ? Labels::Kind::kTargets
+                                                           : Labels::Kind::kWholeNumbersOrText,
+                                                 rules_));
+    if (options_.inherited) KVTRAIN_TRY(first_labels_.Inherit(options_.inherited->classes));
+    seen_.labels = first_labels_;
+    KVTRAIN_ASSIGN(
+        tables_.record_index,
+        RunFirstPass(files_, AllIndices(columns_), options_.index_limits, options_.readers, *this));
+    seen_.number_formats.Finish();
     if (tables_.record_index.records() > 0) return absl::OkStatus();
-    return Invalid(options_.train, ": there are no examples in it");
+    if (options_.valid_after.empty())
+      return Invalid(options_.train, ": there are no examples in it");
+    return Invalid("--valid-after ", options_.valid_after, " leaves no examples to train on");
   }
 
-  const NumberFormatDetector& number_formats() const { return number_formats_; }
+  const NumberFormatDetector& number_formats() const { return seen_.number_formats; }
 
   absl::StatusOr<TabularDataset> Decide(Data& data) {
     KVTRAIN_TRY(DecideLabels(data));
     std::vector<Column> columns;
-    for (size_t i = 0; i < profiles_.size(); ++i) {
-      KVTRAIN_ASSIGN(Column column, profiles_[i].Decide());
+    std::vector<double> distinct;
+    data.fingerprint = tables_.record_index.records();
+    for (size_t i = 0; i < features_.size(); ++i) {
+      const ColumnProfile& profile = seen_.profiles[i];
+      KVTRAIN_ASSIGN(Column column, profile.Decide());
       if (column.is_numeric()) {
-        KVTRAIN_TRY(number_formats_.status(i));
-        column.number_format = number_formats_.number_format(i);
+        KVTRAIN_TRY(number_formats().status(i));
+        column.number_format = number_formats().number_format(i);
       }
       if (inherited_ != nullptr) column = inherited_->columns()[i];
-      data.notes.push_back(
-          absl::StrFormat("column %-20s %s", Quoted(column.name), profiles_[i].Describe(column)));
-      tables_.features_each += profiles_[i].Features(column);
+      data.column_notes.push_back(profile.Describe(column));
+      AddNote(column.name, data.column_notes.back(), data);
+      data.fingerprint = RandomBits(data.fingerprint, profile.Fingerprint());
+      tables_.features_each += profile.Features(column);
+      distinct.push_back(profile.Distinct());
       columns.push_back(std::move(column));
     }
-    data.notes.push_back(absl::StrFormat("column %-20s the label", Quoted(roles_.labels.front())));
-    tables_.schema = Schema(std::move(columns), roles_.labels.front(), roles_.file_columns, rules_);
-    tables_.marks = number_formats_.marks();
+    AddNote(roles_.labels.front(), "the label", data);
+    KVTRAIN_TRY(DecideWeights(data));
+    Schema& schema = tables_.schema.emplace(std::move(columns), roles_.labels.front(),
+                                            roles_.file_columns, rules_);
+    if (inherited_ != nullptr) {
+      schema.set_crosses(inherited_->crosses());
+    } else {
+      schema.ChooseCrosses(distinct, tables_.record_index.records());
+    }
+    tables_.marks = number_formats().marks();
     return std::move(tables_);
   }
 
+  absl::Status Observe(size_t file, const RowReader& row) override {
+    progress_.Add();
+    for (size_t column = 0; column < features_.size(); ++column) ObserveCell(file, column, row);
+    if (inherited_ != nullptr) KVTRAIN_TRY(CheckInheritedTimes(file, row));
+    if (columns_[file].weight) {
+      KVTRAIN_ASSIGN(const double weight,
+                     columns_[file].WeightIn(row.cells(), MarkOf(file, features_.size())));
+      seen_.weights.Add(weight);
+    }
+    return ObserveLabel(file, row);
+  }
+
+  nlohmann::json TakeState() override {
+    const Seen seen = std::exchange(seen_, NothingSeen());
+    auto profiles = nlohmann::json::array();
+    for (const ColumnProfile& profile : seen.profiles) profiles.push_back(profile.State());
+    return {{"number_formats", seen.number_formats.State()},
+            {"profiles", std::move(profiles)},
+            {"labels", seen.labels.State()},
+            {"targets", seen.targets.State()},
+            {"weights", seen.weights.State()},
+            {"checks", seen.checks.State()},
+            {"has_na", !seen.first_na.ok()}};
+  }
+
+  absl::Status Merge(const nlohmann::json& state, size_t first_file, size_t lines_before) override {
+    seen_.number_formats.Merge(state.at("number_formats"), files_);
+    for (size_t i = 0; i < features_.size(); ++i)
+      seen_.profiles[i].Merge(state.at("profiles").at(i));
+    seen_.targets.Merge(state.at("targets"));
+    seen_.weights.Merge(state.at("weights"));
+    seen_.checks.Merge(state.at("checks"), first_file, lines_before);
+    if (state.at("has_na").get<bool>()) seen_.first_na = Invalid(kMissingLabel);
+    return seen_.labels.Merge(state.at("labels"));
+  }
+
  private:
+  // What the records have shown.
+  struct Seen {
+    NumberFormatDetector number_formats;
+    std::vector<ColumnProfile> profiles;
+    Labels labels;
+    NumberProfile targets = NumberProfile();
+    NumberProfile weights = NumberProfile();
+    DataSanityChecks checks;
+    // The error for the first label "NA", which is returned unless the labels turn out to be codes.
+    absl::Status first_na;
+  };
+
   bool regress() const { return options_.task == "regress"; }
 
-  std::vector<NumberFormatDetector::ColumnInfo> ColumnInfos() const {
-    std::vector<NumberFormatDetector::ColumnInfo> columns;
-    columns.reserve(features_.size() + 1);
+  static void AddNote(const std::string& column, const std::string& note, Data& data) {
+    data.notes.push_back(absl::StrFormat("column %-20s %s", Quoted(column), note));
+  }
+
+  Seen NothingSeen() const {
+    std::vector<NumberFormatDetector::ColumnInfo> infos;
+    std::vector<ColumnProfile> profiles;
+    const std::vector<uint64_t> seeds = SeedsOf(features_, rules_);
     for (size_t i = 0; i < features_.size(); ++i) {
-      columns.push_back(
+      infos.push_back(
           {features_[i],
            inherited_ != nullptr ? inherited_->columns()[i].number_format : NumberFormat(),
            options_.numeric.has_value()});
+      profiles.emplace_back(features_[i], seeds[i], roles_.KindOf(features_[i]), features_.size());
     }
-    columns.push_back({roles_.labels.front()});
-    return columns;
+    infos.push_back({roles_.labels.front()});
+    return {NumberFormatDetector(std::move(infos), files_.size(), given_), std::move(profiles),
+            first_labels_};
   }
 
   DecimalMark MarkOf(size_t file, size_t column) const {
@@ -116,46 +182,67 @@ class TrainingScan {
   }
 
   void ObserveCell(size_t file, size_t column, const RowReader& row) {
-    const absl::string_view cell = row.cells()[indices_[file][column]];
-    ColumnProfile& profile = profiles_[column];
+    const absl::string_view cell = row.cells()[columns_[file].indices[column]];
+    ColumnProfile& profile = seen_.profiles[column];
     if (IsMissing(cell)) return profile.ObserveMissing(cell);
     std::optional<double> number;
     if (profile.takes_numbers()) {
       number = rules_ == kLiteralRules
                    ? ParseNumber(cell)
-                   : number_formats_.Observe(file, column, cell, row).With(MarkOf(file, column));
+                   : seen_.number_formats.Observe(file, column, cell, row.place())
+                         .With(MarkOf(file, column));
     }
-    profile.Observe(cell, number, row);
+    profile.Observe(cell, number, row.place());
+  }
+
+  absl::Status CheckInheritedTimes(size_t file, const RowReader& row) const {
+    for (size_t i = 0; i < features_.size(); ++i) {
+      const Column& column = inherited_->columns()[i];
+      const absl::string_view cell = row.cells()[columns_[file].indices[i]];
+      if (column.kind == Column::Kind::kTime && !IsMissing(cell))
+        KVTRAIN_TRY(column.TimeOf(cell).status());
+    }
+    return absl::OkStatus();
   }
 
   absl::Status ObserveLabel(size_t file, const RowReader& row) {
     const size_t column = features_.size();
-    const absl::string_view cell = row.cells()[indices_[file][column]];
+    const absl::string_view cell = row.cells()[columns_[file].label()];
     Example example;
-    if (cell == "NA" && !regress() && !options_.inherited && !tables_.labels.Replaces(cell)) {
-      if (first_na_.ok()) first_na_ = row.WithLocation(Invalid(kMissingLabel));
-      KVTRAIN_TRY(tables_.labels.Read(cell, example));
+    if (cell == "NA" && !regress() && !options_.inherited && !seen_.labels.Replaces(cell)) {
+      if (seen_.first_na.ok()) seen_.first_na = row.WithLocation(Invalid(kMissingLabel));
+      KVTRAIN_TRY(seen_.labels.Read(cell, example));
     } else {
-      KVTRAIN_TRY(ReadLabel(cell, MarkOf(file, column), tables_.labels, example));
+      KVTRAIN_TRY(ReadLabel(cell, MarkOf(file, column), seen_.labels, example));
     }
     if (regress()) {
-      if (rules_ != kLiteralRules) number_formats_.Observe(file, column, cell, row);
-      targets_.Add(example.target);
+      if (rules_ != kLiteralRules) seen_.number_formats.Observe(file, column, cell, row.place());
+      seen_.targets.Add(example.target);
     }
-    checks_.Observe(row, example.label);
+    seen_.checks.Observe(file, row, example.label);
     return absl::OkStatus();
   }
 
   absl::Status DecideLabels(Data& data) {
-    if (!AreCodes(tables_.labels.classes())) KVTRAIN_TRY(first_na_);
-    if (!options_.inherited) KVTRAIN_TRY(checks_.Report(tables_, data.notes));
-    if (!tables_.labels.joined().empty()) data.notes.push_back(tables_.labels.joined());
-    tables_.labels.Freeze({});
+    Labels& labels = tables_.labels = std::move(seen_.labels);
+    if (!AreCodes(labels.classes())) KVTRAIN_TRY(seen_.first_na);
+    if (!options_.inherited) KVTRAIN_TRY(seen_.checks.Report(files_, labels.classes(), data.notes));
+    if (!labels.joined().empty()) data.notes.push_back(labels.joined());
+    labels.Freeze({});
     if (!regress()) return absl::OkStatus();
-    KVTRAIN_TRY(number_formats_.status(features_.size()));
-    tables_.label_format = number_formats_.number_format(features_.size());
-    tables_.target_bounds = FitTarget(targets_, rules_, data);
+    KVTRAIN_TRY(number_formats().status(features_.size()));
+    tables_.label_format = number_formats().number_format(features_.size());
+    tables_.target_bounds = FitTarget(seen_.targets, rules_, data);
     return absl::OkStatus();
+  }
+
+  absl::Status DecideWeights(Data& data) {
+    tables_.extra = roles_.extra;
+    if (roles_.extra.weight.empty()) return absl::OkStatus();
+    tables_.mean_weight = seen_.weights.Mean();
+    AddNote(roles_.extra.weight, absl::StrFormat("the weights: mean %.4g", tables_.mean_weight),
+            data);
+    return tables_.mean_weight > 0 ? absl::OkStatus() : Invalid("--weight: all weights are zero");
   }
 
   const DataOptions& options_;
@@ -164,16 +251,14 @@ class TrainingScan {
   const Schema* const inherited_;
   const int rules_;
   const Names features_;
+  const DecimalMark given_;
   const std::vector<std::vector<DecimalMark>> marks_;
 
-  std::vector<std::vector<size_t>> indices_;
-  NumberFormatDetector number_formats_;
+  std::vector<RecordColumns> columns_;
   ProgressCounter progress_;
-  std::vector<ColumnProfile> profiles_;
-  NumberProfile targets_;
-  DataSanityChecks checks_;
-  // The error for the first label "NA", which is returned unless the labels turn out to be codes.
-  absl::Status first_na_;
+  // Before any has been read.
+  Labels first_labels_;
+  Seen seen_;
   TabularDataset tables_;
 };
 
@@ -202,17 +287,6 @@ absl::Status ReadLabel(absl::string_view cell, DecimalMark mark, Labels& labels,
     return Invalid(cell.empty() ? "the label is missing" : kMissingLabel);
   }
   return labels.Read(cell, example, mark);
-}
-
-absl::StatusOr<std::vector<std::vector<size_t>>> ColumnIndicesIn(const std::vector<Layout>& files,
-                                                                 Names features,
-                                                                 const std::string& label) {
-  features.push_back(label);
-  std::vector<std::vector<size_t>> indices;
-  for (const Layout& file : files) {
-    KVTRAIN_ASSIGN(indices.emplace_back(), file.IndicesOf(features));
-  }
-  return indices;
 }
 
 }  // namespace kvtrain

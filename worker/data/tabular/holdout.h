@@ -25,11 +25,13 @@ class Holdout {
   Holdout(double fraction, uint64_t seed, bool held_side)
       : fraction_(fraction), random_(seed), held_side_(held_side) {}
 
-  bool Has(uint64_t record) const { return Before(record + 1) > Before(record); }
+  bool Has(uint64_t record) const {
+    return fraction_ == 0 || (HeldIn(FirstRunFrom(record)) == record) == held_side_;
+  }
 
   // How many of the first `records` records are on this side.
   uint64_t Before(uint64_t records) const {
-    const uint64_t held = fraction_ == 0 ? 0 : HeldBefore(records);
+    const uint64_t held = fraction_ == 0 ? 0 : FirstRunFrom(records);
     return held_side_ ? held : records - held;
   }
 
@@ -42,7 +44,8 @@ class Holdout {
     return RunStart(run) + random_.Fork(run).Below(RunStart(run + 1) - RunStart(run));
   }
 
-  uint64_t HeldBefore(uint64_t records) const {
+  // The first run whose held record is not before this one.
+  uint64_t FirstRunFrom(uint64_t records) const {
     const auto about = static_cast<uint64_t>(static_cast<double>(records) * fraction_);
     uint64_t run = about < 2 ? 0 : about - 2;
     while (HeldIn(run) < records) ++run;

@@ -1,4 +1,4 @@
-// Where a file's columns are: its delimiter, its header and its first record.
+// Where a file's columns are: its format, its header and its first record.
 #pragma once
 
 #include <functional>
@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "worker/data/progress.h"
+#include "worker/data/tabular/time_split.h"
 #include "worker/data/text/line_reader.h"
 #include "worker/data/text/splitter.h"
 
@@ -30,14 +32,24 @@ struct LayoutHints {
   std::string remedy;
   // For iconv, or empty for UTF-8.
   std::string encoding;
+  // For JSON lines, whose keys are otherwise looked for only in the first lines.
+  bool reads_all_keys = false;
+  // Further lines are read for as long as one of these keys has not come.
+  Names expected_keys;
+  OnProgress on_progress;
 };
 
 struct Layout {
+  enum class Format : uint8_t { kDelimited, kJsonLines, kColumnar, kLibSvm };
+
   // The index of each of `wanted` among the names. A name without an exact match may match in
   // another case or Unicode form.
   std::vector<std::optional<size_t>> Find(std::span<const std::string> wanted) const;
   // As Find, but a missing column is an error.
   absl::StatusOr<std::vector<size_t>> IndicesOf(std::span<const std::string> wanted) const;
+  absl::Status CheckNamesDiffer() const;
+  // How many of the names are those of the file's own columns, which come first.
+  size_t own_columns() const { return names.size() - partition_values.size(); }
 
   std::string path;
   Dialect dialect;
@@ -50,9 +62,17 @@ struct Layout {
   std::string encoding;
   // If it is set, no record spans lines, and a bad one is passed to it and skipped.
   OnBadLine on_bad_line;
-};
 
-absl::StatusOr<Layout> FindLayout(const std::string& path, const LayoutHints& hints);
+  Format format = Format::kDelimited;
+  // The cells of the last columns, which come from folders such as "year=2024" on the file's path.
+  Names partition_values;
+  // The names of those that the user's own path has. They can be read, but are no features.
+  Names outer_partitions;
+  // For JSON lines: whether a key that is not among the names is an error, or is ignored.
+  bool refuses_other_keys = false;
+  // If it is set, the file has only the records on this side.
+  std::optional<TimeSplit> split;
+};
 
 // These parse the values of flags. An empty text gives no delimiter, or no names.
 absl::StatusOr<std::optional<char>> ParseDelimiter(const std::string& text);

@@ -4,8 +4,15 @@
 #include <utility>
 
 #include "absl/strings/match.h"
+#include "worker/data/packed_json.h"
 
 namespace kvtrain {
+namespace {
+
+// Of so many fractions written without their last zeros, some would have had fewer digits.
+constexpr uint64_t kManyAmbiguousCells = 50;
+
+}  // namespace
 
 absl::StatusOr<DecimalMark> ParseDecimalMark(const std::string& text) {
   if (text.empty()) return DecimalMark::kUnknown;
@@ -23,40 +30,73 @@ NumberFormatDetector::NumberFormatDetector(std::vector<ColumnInfo> columns, size
       marks_(files, std::vector(columns_.size(), DecimalMark::kUnknown)) {}
 
 Amount NumberFormatDetector::Observe(size_t file, size_t column, absl::string_view cell,
-                                     const RowReader& row) {
+                                     const RecordPlace& place) {
   if (file != file_) Finish();
   file_ = file;
-  delimiter_ = row.layout().dialect.delimiter;
-  ObservedMarks& observed = observed_[column];
-  const auto note = [&](std::optional<LocatedCell>& first) {
-    if (!first) first = {row.Location(), std::string(cell)};
-  };
-  const Amount amount = ParseAmount(cell);
-  if (amount.is_ambiguous()) {
-    note(observed.ambiguous);
-    ++observed.ambiguous_count;
-  } else if (amount.with_point && amount.with_comma) {
-    const double size = std::abs(*amount.with_point);
-    observed.has_small_whole |= size > 0 && size < 1000;
-    observed.has_large_whole |= size >= 1000;
-  } else if (amount.with_point || amount.with_comma) {
-    note(amount.with_point ? observed.point_only : observed.comma_only);
-  } else {
-    observed.has_text = true;
-    return amount;
-  }
-  if (!amount.currency.empty()) ObserveCurrency(column, amount.currency, cell, row);
+  delimiter_ = place.layout->dialect.delimiter;
+  Amount amount = ParseAmount(cell);
+  // In a format that has numbers of its own, 1.234 is one of those.
+  if (place.layout->format != Layout::Format::kDelimited && amount.is_ambiguous() &&
+      ParseNumber(cell))
+    amount.with_comma.reset();
+  bool is_telling = ObserveMarks(amount, cell, place, observed_[column]);
+  if (!amount.currency.empty() && (amount.with_point || amount.with_comma))
+    is_telling |= ObserveCurrency(column, amount.currency, cell, place);
+  // No long text is a number, so its start does as well.
+  constexpr size_t kLongestNumber = 512;
+  if (is_telling)
+    telling_cells_.push_back({file, column, std::string(cell.substr(0, kLongestNumber))});
   return amount;
 }
 
-void NumberFormatDetector::ObserveCurrency(size_t column, absl::string_view currency,
-                                           absl::string_view cell, const RowReader& row) {
+bool NumberFormatDetector::ObserveMarks(const Amount& amount, absl::string_view cell,
+                                        const RecordPlace& place, ObservedMarks& observed) {
+  const auto note = [&](std::optional<LocatedCell>& first) {
+    if (first) return false;
+    first = {place.Location(), std::string(cell)};
+    return true;
+  };
+  if (amount.is_ambiguous()) {
+    note(observed.ambiguous);
+    if (observed.ambiguous_count == kManyAmbiguousCells) return false;
+    ++observed.ambiguous_count;
+    return true;
+  }
+  if (amount.with_point && amount.with_comma) {
+    const double size = std::abs(*amount.with_point);
+    return size > 0 &&
+           !std::exchange(size < 1000 ? observed.has_small_whole : observed.has_large_whole, true);
+  }
+  if (!amount.with_point && !amount.with_comma) return !std::exchange(observed.has_text, true);
+  return note(amount.with_point ? observed.point_only : observed.comma_only);
+}
+
+bool NumberFormatDetector::ObserveCurrency(size_t column, absl::string_view currency,
+                                           absl::string_view cell, const RecordPlace& place) {
   std::string& known = columns_[column].number_format.currency;
-  if (known.empty()) known = std::string(currency);
-  if (known == currency || !statuses_[column].ok()) return;
-  statuses_[column] =
-      row.WithLocation(Invalid("column ", Quoted(columns_[column].name), " holds amounts in ",
-                               known, ", but ", Quoted(cell), " is in another currency"));
+  if (known == currency || (!known.empty() && !statuses_[column].ok())) return false;
+  if (known.empty()) {
+    known = std::string(currency);
+  } else {
+    statuses_[column] =
+        Invalid(place.Location(), ": column ", Quoted(columns_[column].name), " holds amounts in ",
+                known, ", but ", Quoted(cell), " is in another currency");
+  }
+  return true;
+}
+
+nlohmann::json NumberFormatDetector::State() const {
+  auto state = nlohmann::json::array();
+  for (const auto& [file, column, cell] : telling_cells_)
+    state.push_back({file, column, Packed(cell)});
+  return state;
+}
+
+void NumberFormatDetector::Merge(const nlohmann::json& state, const std::vector<Layout>& files) {
+  for (const nlohmann::json& each : state) {
+    const size_t file = each.at(0);
+    Observe(file, each.at(1), UnpackedText(each.at(2)), {&files.at(file), 0});
+  }
 }
 
 void NumberFormatDetector::Finish() {
@@ -113,8 +153,6 @@ absl::StatusOr<DecimalMark> NumberFormatDetector::MarkOfColumn(size_t column,
 // `cell`'s has.
 bool NumberFormatDetector::ImpliesPoint(const ColumnInfo& info, const ObservedMarks& observed,
                                         absl::string_view cell) const {
-  // Of so many fractions written without their last zeros, some would have had fewer digits.
-  constexpr uint64_t kManyCells = 50;
   if (info.number_format.mark == DecimalMark::kComma) return false;
   const std::string& currency = info.number_format.currency;
   const bool has_comma = absl::StrContains(cell, ',');
@@ -127,7 +165,7 @@ bool NumberFormatDetector::ImpliesPoint(const ColumnInfo& info, const ObservedMa
            observed.has_large_whole;
   }
   return delimiter_ != ';' && observed.has_small_whole && !observed.has_large_whole &&
-         (delimiter_ == ',' || observed.ambiguous_count >= kManyCells);
+         (delimiter_ == ',' || observed.ambiguous_count >= kManyAmbiguousCells);
 }
 
 }  // namespace kvtrain

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 #include <vector>
@@ -38,7 +39,10 @@ class NumberFormatDetector {
   NumberFormatDetector(std::vector<ColumnInfo> columns, size_t files, DecimalMark given);
 
   // The files must come in order, and the cell must not be missing.
-  Amount Observe(size_t file, size_t column, absl::string_view cell, const RowReader& row);
+  Amount Observe(size_t file, size_t column, absl::string_view cell, const RecordPlace& place);
+  // The few cells that have shown anything. Observing only those gives the same result.
+  nlohmann::json State() const;
+  void Merge(const nlohmann::json& state, const std::vector<Layout>& files);
   // Call it after the last cell, and before the accessors below.
   void Finish();
 
@@ -56,6 +60,7 @@ class NumberFormatDetector {
     std::optional<LocatedCell> point_only;
     std::optional<LocatedCell> comma_only;
     std::optional<LocatedCell> ambiguous;
+    // It stops where more would show nothing.
     uint64_t ambiguous_count = 0;
     // Whether a nonzero whole number with no separator was below 1000, and whether one was not.
     bool has_small_whole = false;
@@ -63,8 +68,17 @@ class NumberFormatDetector {
     bool has_text = false;
   };
 
-  void ObserveCurrency(size_t column, absl::string_view currency, absl::string_view cell,
-                       const RowReader& row);
+  struct TellingCell {
+    size_t file;
+    size_t column;
+    std::string cell;
+  };
+
+  // These two return whether the cell has shown anything new.
+  bool ObserveMarks(const Amount& amount, absl::string_view cell, const RecordPlace& place,
+                    ObservedMarks& observed);
+  bool ObserveCurrency(size_t column, absl::string_view currency, absl::string_view cell,
+                       const RecordPlace& place);
   DecimalMark MarkOfFile() const;
   absl::StatusOr<DecimalMark> MarkOfColumn(size_t column, DecimalMark of_file) const;
   bool ImpliesPoint(const ColumnInfo& info, const ObservedMarks& observed,
@@ -78,6 +92,7 @@ class NumberFormatDetector {
   std::vector<absl::Status> statuses_;
   std::vector<std::vector<DecimalMark>> marks_;
   bool found_decimal_comma_ = false;
+  std::vector<TellingCell> telling_cells_;
 };
 
 }  // namespace kvtrain

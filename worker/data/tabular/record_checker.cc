@@ -33,7 +33,7 @@ absl::Status RecordChecker::Check(size_t file, const RowReader& row,
                                   std::span<const size_t> indices, Example& example) {
   for (const size_t column : watched_) {
     const absl::string_view cell = row.cells()[indices[column]];
-    if (!IsMissing(cell)) number_formats_.Observe(file, column, cell, row);
+    if (!IsMissing(cell)) number_formats_.Observe(file, column, cell, row.place());
   }
   return schema_.Encode(row.cells(), indices, points_, example);
 }

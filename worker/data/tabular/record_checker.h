@@ -25,6 +25,8 @@ class RecordChecker {
   // By file: the decimal marks of the schema's columns, and then of the label.
   absl::StatusOr<std::vector<std::vector<DecimalMark>>> Finish();
 
+  NumberFormatDetector& number_formats() { return number_formats_; }
+
  private:
   const Schema& schema_;
   // The indices of the numeric columns.

@@ -1,49 +1,94 @@
 #include "worker/data/tabular/record_index.h"
 
+#include <algorithm>
 #include <utility>
+
+#include "kernels/portable.h"
 
 namespace kvtrain {
 namespace {
 
-// Merges neighbouring blocks within each file, up to `max_records`.
-void MergeBlocks(std::vector<RecordIndex::Block>& blocks, uint64_t max_records) {
-  std::vector<RecordIndex::Block> joined;
-  for (RecordIndex::Block& block : blocks) {
-    if (!joined.empty() && joined.back().file == block.file && joined.back().count < max_records) {
-      joined.back().count += block.count;
-    } else {
-      joined.push_back(std::move(block));
-    }
+using SeekPoint = RecordIndex::Piece::SeekPoint;
+
+// Keeps the points at multiples of `stride`, and returns their number.
+size_t ThinPoints(std::vector<RecordIndex::Piece>& pieces, uint64_t stride) {
+  size_t kept = 0;
+  for (RecordIndex::Piece& piece : pieces) {
+    std::erase_if(piece.points,
+                  [&](const SeekPoint& point) { return point.records % stride != 0; });
+    kept += piece.points.size();
   }
-  blocks = std::move(joined);
+  return kept;
+}
+
+// The size of a whole block, which doubles whenever the files so far would have too many.
+uint64_t BlockRecords(const std::vector<uint64_t>& records, const RecordIndex::Limits& limits) {
+  uint64_t size = limits.min_block_records;
+  size_t earlier = 0;
+  for (size_t file = 0; file < records.size(); ++file) {
+    while (records[file] >= size && earlier + records[file] / size >= limits.max_blocks + file) {
+      size *= 2;
+      earlier = 0;
+      for (size_t i = 0; i < file; ++i) earlier += DivideRoundingUp(records[i], size);
+    }
+    earlier += DivideRoundingUp(records[file], size);
+  }
+  return size;
+}
+
+LineReader::Bookmark StartOf(const Layout& layout, const RecordIndex::Piece& piece) {
+  if (piece.begin == 0) return layout.start;
+  if (layout.format == Layout::Format::kColumnar) return {.lines_before = piece.begin};
+  return {.position = {piece.begin}};
 }
 
 }  // namespace
 
-absl::StatusOr<RecordIndex> RecordIndex::Read(
-    std::vector<Layout> files, const Limits& limits,
-    absl::FunctionRef<absl::Status(size_t, const RowReader&)> visit) {
-  RecordIndex record_index{std::move(files)};
-  std::vector<Block>& blocks = record_index.blocks;
-  uint64_t block_records = limits.min_block_records;
-  for (size_t file = 0; file < record_index.files.size(); ++file) {
-    const Layout& layout = record_index.files[file];
-    KVTRAIN_ASSIGN(RowReader rows, RowReader::Open(layout, layout.start, /*keeps_marks=*/true));
-    blocks.push_back({file, rows.Mark(), record_index.records(), 0});
+absl::Status RecordIndex::Scan(const std::vector<Layout>& files, const Columns& columns,
+                               const Limits& limits, Visit visit, std::vector<Piece>& pieces) {
+  uint64_t stride = limits.min_block_records;
+  size_t points = 0;
+  for (size_t index = 0; index < pieces.size(); ++index, ++points) {
+    Piece& piece = pieces[index];
+    const Layout& layout = files[piece.file];
+    RowReader::Options options{.keeps_marks = true, .end = piece.end};
+    if (!columns.empty()) options.columns = columns[piece.file];
+    KVTRAIN_ASSIGN(const auto rows, RowReader::Open(layout, StartOf(layout, piece), options));
+    piece.points.push_back({rows->Mark(), 0});
     for (;;) {
-      KVTRAIN_ASSIGN(const bool found, rows.Next());
+      KVTRAIN_ASSIGN(const bool found, rows->Next());
       if (!found) break;
-      if (const absl::Status visited = visit(file, rows); !visited.ok()) {
-        KVTRAIN_TRY(rows.Reject(visited));
-        continue;
+      if (const absl::Status visited = visit(piece.file, *rows); !visited.ok()) {
+        KVTRAIN_TRY(rows->Reject(visited));
+      } else if (++piece.records % stride == 0) {
+        piece.points.push_back({rows->Mark(), piece.records});
+        if (++points >= limits.max_blocks + index) points = ThinPoints(pieces, stride *= 2) - 1;
       }
-      if (++blocks.back().count < block_records) continue;
-      blocks.push_back({file, rows.Mark(), record_index.records(), 0});
-      if (blocks.size() > limits.max_blocks + file) MergeBlocks(blocks, block_records *= 2);
     }
-    if (blocks.back().count == 0) blocks.pop_back();
+    piece.last_line = rows->place().line - 1;
   }
-  return record_index;
+  return absl::OkStatus();
+}
+
+RecordIndex RecordIndex::Of(std::vector<Layout> files, const Limits& limits,
+                            const std::vector<Piece>& pieces) {
+  std::vector<uint64_t> records(files.size());
+  for (const Piece& piece : pieces) records[piece.file] += piece.records;
+  const uint64_t size = BlockRecords(records, limits);
+
+  RecordIndex index{std::move(files)};
+  std::vector<uint64_t> passed(records.size());
+  for (const Piece& piece : pieces) {
+    const uint64_t before = std::exchange(passed[piece.file], passed[piece.file] + piece.records);
+    auto point = piece.points.begin();
+    for (uint64_t first = DivideRoundingUp(before, size) * size; first < before + piece.records;
+         first += size) {
+      while (point + 1 != piece.points.end() && before + point[1].records <= first) ++point;
+      index.blocks.push_back({piece.file, point->place, first - before - point->records,
+                              index.records(), std::min(size, records[piece.file] - first)});
+    }
+  }
+  return index;
 }
 
 }  // namespace kvtrain

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -14,7 +13,9 @@ struct RecordIndex {
   // Records that follow each other in one file.
   struct Block {
     size_t file;
+    // Its first record comes `skip` records after `start`.
     LineReader::Bookmark start;
+    uint64_t skip;
     // The number of its first record, counted through all files.
     uint64_t first;
     uint64_t count;
@@ -26,18 +27,43 @@ struct RecordIndex {
     size_t max_blocks = 256;
   };
 
-  // Reads the files once, and calls visit(file, row) for every record. An error from it gets the
-  // row's location.
-  static absl::StatusOr<RecordIndex> Read(
-      std::vector<Layout> files, const Limits& limits,
-      absl::FunctionRef<absl::Status(size_t, const RowReader&)> visit);
+  // A file or a part of one, and what reading it has found.
+  struct Piece {
+    struct SeekPoint {
+      LineReader::Bookmark place;
+      // How many of the piece's records come before it.
+      uint64_t records;
+    };
+
+    size_t file = 0;
+    // Bytes of a text file, or rows of a columnar one. Text that begins later than 0 counts its
+    // lines from there.
+    uint64_t begin = 0;
+    uint64_t end = UINT64_MAX;
+
+    uint64_t records = 0;
+    size_t last_line = 0;
+    std::vector<SeekPoint> points;
+  };
+
+  using Visit = absl::FunctionRef<absl::Status(size_t file, const RowReader& row)>;
+  // The indices of the columns that a visitor needs of each file. None stands for all.
+  using Columns = std::vector<std::vector<size_t>>;
+
+  // Reads the pieces, and visits every record. An error from that gets the row's location.
+  static absl::Status Scan(const std::vector<Layout>& files, const Columns& columns,
+                           const Limits& limits, Visit visit, std::vector<Piece>& pieces);
+  // The pieces must make up the files, in order, and count their lines from each file's start.
+  static RecordIndex Of(std::vector<Layout> files, const Limits& limits,
+                        const std::vector<Piece>& pieces);
 
   uint64_t records() const {
     return blocks.empty() ? 0 : blocks.back().first + blocks.back().count;
   }
 
   std::vector<Layout> files;
-  // The blocks depend on the records alone, and not on how these are spelled or compressed.
+  // Which records make a block depends on their numbers alone: not on the files' format, nor on the
+  // pieces in which they were read.
   std::vector<Block> blocks;
 };
 

@@ -1,75 +1,57 @@
 #include "worker/data/tabular/row_reader.h"
 
-#include <algorithm>
-
-#include "absl/strings/match.h"
+#include "worker/data/tabular/columnar_rows.h"
+#include "worker/data/tabular/json_rows.h"
+#include "worker/data/tabular/text_rows.h"
 
 namespace kvtrain {
 
-absl::StatusOr<RowReader> RowReader::Open(const Layout& layout, const LineReader::Bookmark& start,
-                                          bool keeps_marks) {
+std::string RecordPlace::Location() const {
+  return absl::StrCat(layout->path, layout->format == Layout::Format::kColumnar ? ": row " : ":",
+                      line);
+}
+
+absl::StatusOr<std::unique_ptr<RowReader>> RowReader::Open(const Layout& layout) {
+  return Open(layout, layout.start, Options());
+}
+
+absl::StatusOr<std::unique_ptr<RowReader>> RowReader::Open(const Layout& layout,
+                                                           const LineReader::Bookmark& start,
+                                                           const Options& options) {
+  if (layout.format == Layout::Format::kColumnar)
+    return OpenColumnarRows(layout, start.lines_before, options);
   absl::StatusOr<LineReader> lines =
-      LineReader::Open(layout.path, layout.encoding, start, keeps_marks);
+      LineReader::Open(layout.path, layout.encoding, start, {options.keeps_marks, options.end});
   KVTRAIN_TRY(Within(layout.path, lines.status()));
-  return RowReader(layout, *std::move(lines));
+  if (layout.format == Layout::Format::kJsonLines) return JsonRows(layout, *std::move(lines));
+  return (layout.format == Layout::Format::kLibSvm ? LibSvmRows : DelimitedRows)(layout,
+                                                                                 *std::move(lines));
 }
 
 absl::StatusOr<bool> RowReader::Next() {
   for (;;) {
     absl::StatusOr<bool> found = ReadRecord();
-    KVTRAIN_TRY(WithLocation(found.status()));
-    if (!*found) return false;
-    if (splitter_.is_blank()) {
-      empty_records_ += cells().empty() ? 0 : 1;
-      continue;
-    }
-    const size_t width = layout_->names.size();
-    const auto is_empty = [](absl::string_view cell) { return cell.empty(); };
-    if (cells().size() < width ||
-        !std::all_of(cells().begin() + static_cast<ptrdiff_t>(width), cells().end(), is_empty)) {
-      KVTRAIN_TRY(
-          Reject(Invalid("the record has ", cells().size(), " cells, not ", width,
-                         cells().size() > width
-                             ? "; a cell that holds the delimiter, or a decimal comma, needs quotes"
-                             : "")));
-    } else if (!IsHeader()) {
-      return true;
-    }
+    if (!found.value_or(false)) return found;
+    if (!layout_.partition_values.empty()) AddPartitionCells();
+    if (!layout_.split) return true;
+    const absl::StatusOr<bool> is_on_side = layout_.split->Has(cells_[layout_.split->column]);
+    KVTRAIN_TRY(WithLocation(is_on_side.status()));
+    if (*is_on_side) return true;
   }
 }
 
-absl::StatusOr<bool> RowReader::ReadRecord() {
-  first_line_ = lines_.line_number() + 1;
-  for (;;) {
-    KVTRAIN_ASSIGN(const std::optional<absl::string_view> line, lines_.Next());
-    if (!line && splitter_.in_quotes()) return Invalid("a quote is never closed");
-    if (!line) return false;
-    absl::StatusOr<bool> whole = splitter_.Add(*line);
-    if (whole.value_or(false)) return true;
-    if (layout_->on_bad_line) {
-      layout_->on_bad_line(first_line_++,
-                           whole.ok() ? Invalid("a quote is not closed") : whole.status());
-      splitter_ = Splitter(layout_->dialect);
-    } else if (!whole.ok()) {
-      return whole;
-    }
-  }
+void RowReader::AddPartitionCells() {
+  const std::span<const absl::string_view> own = cells_.first(layout_.own_columns());
+  with_partitions_.assign(own.begin(), own.end());
+  with_partitions_.insert(with_partitions_.end(), layout_.partition_values.begin(),
+                          layout_.partition_values.end());
+  cells_ = with_partitions_;
 }
 
 absl::Status RowReader::Reject(const absl::Status& cause) const {
-  if (!layout_->on_bad_line) return WithLocation(cause);
-  layout_->on_bad_line(first_line_, cause);
+  if (!layout_.on_bad_line) return WithLocation(cause);
+  layout_.on_bad_line(first_line_, cause);
   return absl::OkStatus();
 }
-
-bool RowReader::IsHeader() const {
-  return layout_->has_header &&
-         std::equal(layout_->names.begin(), layout_->names.end(), cells().begin(),
-                    [](const std::string& name, absl::string_view cell) {
-                      return absl::EqualsIgnoreCase(name, cell);
-                    });
-}
-
-std::string RowReader::Location() const { return absl::StrCat(layout_->path, ":", first_line_); }
 
 }  // namespace kvtrain

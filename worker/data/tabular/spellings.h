@@ -3,7 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <set>
+#include <nlohmann/json_fwd.hpp>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -20,35 +20,26 @@ struct RespelledValues {
   bool all = false;
 };
 
+// Of more than `capacity` values it follows those with the lowest ids, whatever their order.
 class SpellingTracker {
  public:
-  // It remembers up to `capacity` values, and then forgets them all.
   explicit SpellingTracker(size_t capacity) : capacity_(capacity) {}
 
-  void Observe(uint64_t id, uint64_t spelling) {
-    if (respelled_.size() > kMaxListed) return;
-    if (first_spellings_.size() == capacity_) {
-      first_spellings_.clear();
-      has_forgotten_ = true;
-    }
-    if (first_spellings_.try_emplace(id, spelling).first->second != spelling) respelled_.insert(id);
-  }
+  bool Follows(uint64_t id) const { return id <= max_id_; }
+  void Observe(uint64_t id, uint64_t spelling);
 
-  RespelledValues Result() const {
-    if (respelled_.size() > (has_forgotten_ ? kMaxListedOfSome : kMaxListed)) return {.all = true};
-    return {{respelled_.begin(), respelled_.end()}};
-  }
+  nlohmann::json State() const;
+  void Merge(const nlohmann::json& state);
+
+  RespelledValues Result() const;
 
  private:
-  static constexpr size_t kMaxListed = 1024;
-  // The limit once values have been forgotten: finding more than this many suggests that others
-  // were missed.
-  static constexpr size_t kMaxListedOfSome = 8;
+  void FollowHalf();
 
   size_t capacity_;
-  absl::flat_hash_map<uint64_t, uint64_t> first_spellings_;
-  std::set<uint64_t> respelled_;
-  bool has_forgotten_ = false;
+  uint64_t max_id_ = UINT64_MAX;
+  // Each value's only spelling, or 0 once it has had several.
+  absl::flat_hash_map<uint64_t, uint64_t> spellings_;
 };
 
 }  // namespace kvtrain

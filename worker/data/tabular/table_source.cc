@@ -33,50 +33,6 @@ std::vector<size_t> MixedOrder(size_t blocks, const Random& random) {
   return order;
 }
 
-// A range of a block's examples on one side of the holdout: `take` of them, after the first `skip`.
-struct BlockRange {
-  const RecordIndex::Block* block;
-  uint64_t skip;
-  uint64_t take;
-};
-
-class BlockReader {
- public:
-  static absl::StatusOr<BlockReader> Open(const TabularDataset& tables, const BlockRange& range) {
-    const Layout& layout = tables.record_index.files[range.block->file];
-    Names wanted = tables.schema.names();
-    wanted.push_back(tables.schema.label());
-    KVTRAIN_ASSIGN(std::vector<size_t> indices, layout.IndicesOf(wanted));
-    KVTRAIN_ASSIGN(RowReader rows, RowReader::Open(layout, range.block->start));
-    return BlockReader{std::move(rows), std::move(indices), tables.marks[range.block->file], range,
-                       range.block->first};
-  }
-
-  absl::Status Read(const TabularDataset& tables, const Holdout& side, Labels& labels,
-                    Example& example) {
-    for (;;) {
-      KVTRAIN_ASSIGN(const bool found, rows.Next());
-      if (!found)
-        return rows.WithLocation(Invalid("the file has become shorter since training began"));
-      if (!side.Has(record++)) continue;
-      if (left.skip == 0) break;
-      --left.skip;
-    }
-    --left.take;
-    KVTRAIN_TRY(
-        rows.WithLocation(labels.Read(rows.cells()[indices.back()], example, marks.back())));
-    if (tables.target_bounds) example.target = tables.target_bounds->Clip(example.target);
-    return rows.WithLocation(tables.schema.Encode(rows.cells(), indices, marks, example));
-  }
-
-  RowReader rows;
-  // The indices of the schema's columns, and then of the label.
-  std::vector<size_t> indices;
-  std::span<const DecimalMark> marks;
-  BlockRange left;
-  uint64_t record;
-};
-
 class StreamedBatches final : public Batches {
  public:
   // With a `random` it shuffles.
@@ -114,12 +70,13 @@ class StreamedBatches final : public Batches {
 
   absl::Status Read(Example& example) {
     while (readers_.size() < (random_ ? kBlocksAtOnce : 1) && opened_ < ranges_.size()) {
-      KVTRAIN_ASSIGN(BlockReader reader, BlockReader::Open(tables_, ranges_[opened_++]));
+      KVTRAIN_ASSIGN(BlockReader reader,
+                     BlockReader::Open(tables_, side_, ranges_[opened_++], random_.has_value()));
       readers_.push_back(std::move(reader));
     }
     const auto reader = readers_.begin() + static_cast<ptrdiff_t>(turn_++ % readers_.size());
-    KVTRAIN_TRY(reader->Read(tables_, side_, labels_, example));
-    if (reader->left.take == 0) readers_.erase(reader);
+    KVTRAIN_TRY(reader->Read(labels_, example));
+    if (reader->at_end()) readers_.erase(reader);
     return absl::OkStatus();
   }
 
@@ -163,8 +120,17 @@ class TableSource final : public Source {
   std::unique_ptr<Batches> InOrder(const DataShard& shard) const override {
     std::vector<size_t> order(tables_->record_index.blocks.size());
     std::iota(order.begin(), order.end(), 0);
-    return std::make_unique<StreamedBatches>(*tables_, side_, RangesOf(shard, order),
-                                             shard.batch_size, std::nullopt, buffer_records_);
+    // One reader goes through all of a file's blocks.
+    std::vector<BlockRange> ranges;
+    for (const BlockRange& range : RangesOf(shard, order)) {
+      if (!ranges.empty() && ranges.back().block->file == range.block->file) {
+        ranges.back().take += range.take;
+      } else {
+        ranges.push_back(range);
+      }
+    }
+    return std::make_unique<StreamedBatches>(*tables_, side_, std::move(ranges), shard.batch_size,
+                                             std::nullopt, buffer_records_);
   }
 
  private:
@@ -190,10 +156,6 @@ class TableSource final : public Source {
 };
 
 }  // namespace
-
-Dataset TabularDataset::EmptyDataset() const {
-  return {.fields = schema.columns().size(), .numbers_each = schema.numeric_columns()};
-}
 
 std::shared_ptr<const Source> StreamTables(std::shared_ptr<const TabularDataset> tables,
                                            Holdout side, size_t buffer_records) {

@@ -35,8 +35,9 @@ UnknownValues::UnknownValues(const Schema& schema, std::function<bool(uint64_t)>
 void UnknownValues::Observe(std::span<const absl::string_view> cells,
                             std::span<const size_t> indices, const Example& example) {
   for (size_t i = 0; i < example.features.size(); ++i) {
-    const auto [id, value, column] = example.features[i];
-    if (!watched_[column] || (i > 0 && example.features[i - 1].field == column)) continue;
+    const auto [id, value, field] = example.features[i];
+    const size_t column = schema_.fields()[field].column;
+    if (!watched_[column] || (i > 0 && example.features[i - 1].field == field)) continue;
     const absl::string_view cell = cells[indices[column]];
     const bool known = knows_(id);
     // Skips missing cells that training had too, and ambiguous numbers, whose values are not known

@@ -13,6 +13,7 @@
 #include "kernels/random.h"
 #include "worker/data/rules.h"
 #include "worker/data/text/cells.h"
+#include "worker/data/text/lists.h"
 #include "worker/data/text/numbers.h"
 #include "worker/data/text/unicode.h"
 
@@ -54,6 +55,13 @@ absl::string_view TakeProseWord(absl::string_view& text, int rules) {
     text.remove_prefix(end + bytes);
     if (end > 0) return word;
   }
+}
+
+// However many words or items a cell has, their features together have a bounded L2 norm.
+void LimitNorm(std::span<Feature> features) {
+  constexpr double kMaxNorm = 4;
+  for (Feature& feature : features)
+    feature.value = static_cast<float>(std::min(1.0, kMaxNorm / std::sqrt(features.size())));
 }
 
 }  // namespace
@@ -112,11 +120,20 @@ void AddWords(absl::string_view text, uint64_t seed, int rules, uint32_t field,
     if (previous != 0) features.push_back({HashText(word, previous), 1, field});
     previous = id;
   }
-  // However long a text is, its features together have at most this L2 norm.
-  constexpr double kLength = 4;
-  const std::span<Feature> words = std::span(features).subspan(first);
-  for (Feature& word : words)
-    word.value = static_cast<float>(std::min(1.0, kLength / std::sqrt(words.size())));
+  LimitNorm(std::span(features).subspan(first));
+}
+
+void AddList(absl::string_view cell, uint64_t seed, uint32_t field,
+             std::vector<Feature>& features) {
+  const size_t whole = features.size();
+  features.push_back({seed, 1, field});
+  uint64_t sum = 0;
+  ForEachListItem(cell, [&](absl::string_view item) {
+    features.push_back({TextId(item, seed, kReadingRules), 1, field});
+    sum += features.back().id;
+  });
+  if (features.size() > whole + 1) features[whole].id = HashKey(sum, seed);
+  LimitNorm(std::span(features).subspan(whole + 1));
 }
 
 }  // namespace kvtrain

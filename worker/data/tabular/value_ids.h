@@ -35,4 +35,8 @@ inline constexpr double kMaxDeviations = 8;
 void AddWords(absl::string_view text, uint64_t seed, int rules, uint32_t field,
               std::vector<Feature>& features);
 
+// Appends a feature for the whole list, which is that of a missing cell if it is empty, and one for
+// each item.
+void AddList(absl::string_view cell, uint64_t seed, uint32_t field, std::vector<Feature>& features);
+
 }  // namespace kvtrain

@@ -1,4 +1,4 @@
-// Detects a file's format: "idx", "libsvm", "csv" or "criteo"; or the empty text if it is unknown.
+// Detects a file's format: one that --format takes, or the empty text if it is unknown.
 #pragma once
 
 #include <string>
@@ -6,6 +6,11 @@
 #include "absl/status/statusor.h"
 
 namespace kvtrain {
+
+// Whether files of this format have named columns.
+inline bool IsTableFormat(const std::string& format) {
+  return format != "idx" && format != "libsvm";
+}
 
 std::string FormatByName(const std::string& path);
 

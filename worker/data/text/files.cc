@@ -8,6 +8,7 @@
 #include <span>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "kvstore/base/status.h"
@@ -55,46 +56,59 @@ absl::StatusOr<std::vector<std::string>> ListObjects(const std::string& url) {
       KVTRAIN_TRY(MatchObjects("s3://" + parts[1], std::span(parts).subspan(2), files));
     }
     if (files.empty()) return Invalid(url, ": there is no such object or bucket");
-    std::sort(files.begin(), files.end());
     return files;
   }
   KVTRAIN_TRY(found.status());
-  if (!found->is_folder) return std::vector{url};
-  KVTRAIN_ASSIGN(const std::vector<blob::Entry> entries, blob::List(url));
-  for (const blob::Entry& entry : entries) {
+  return std::vector{url};
+}
+
+absl::StatusOr<std::vector<std::string>> ListLocal(const std::string& pattern) {
+  std::error_code error;
+  if (fs::exists(pattern, error)) return std::vector{pattern};
+  glob_t matches{};
+  const absl::Cleanup release = [&] { globfree(&matches); };
+  if (glob(pattern.c_str(), GLOB_NOSORT, nullptr, &matches) != 0)
+    return Invalid(pattern, ": ", error ? error.message() : "there is no such file");
+  return std::vector<std::string>(matches.gl_pathv, matches.gl_pathv + matches.gl_pathc);
+}
+
+// Adds the files of a folder, and of the folders of its partitions, such as "year=2024".
+absl::Status AddFolder(const fs::path& folder, std::vector<std::string>& files) {
+  const absl::StatusOr<std::vector<blob::Entry>> entries = blob::List(folder);
+  if (!entries.ok())
+    return blob::IsRemote(folder) ? entries.status() : Invalid(entries.status().message());
+  for (const blob::Entry& entry : *entries) {
     if (IsNoDataFile(entry.name)) continue;
-    if (entry.is_folder) {
-      return Invalid(url, " has the folder ", Quoted(entry.name), "; name the files with a glob, ",
-                     "such as ", url, "/*/*.csv");
+    if (!entry.is_folder) {
+      files.push_back(folder / entry.name);
+    } else if (absl::StrContains(entry.name, '=')) {
+      KVTRAIN_TRY(AddFolder(folder / entry.name, files));
+    } else {
+      return Invalid(folder.string(), " has the folder ", Quoted(entry.name),
+                     "; name the files with a glob, such as ", (folder / "*/*.csv").string());
     }
-    files.push_back(fs::path(url) / entry.name);
   }
-  if (files.empty()) return Invalid(url, ": the folder has no files");
-  return files;
+  return absl::OkStatus();
 }
 
 }  // namespace
 
 absl::StatusOr<std::vector<std::string>> ListFiles(const std::string& pattern) {
-  if (blob::IsRemote(pattern)) return ListObjects(blob::Absolute(pattern));
-  std::error_code error;
+  KVTRAIN_ASSIGN(const std::vector<std::string> matches, blob::IsRemote(pattern)
+                                                             ? ListObjects(blob::Absolute(pattern))
+                                                             : ListLocal(pattern));
   std::vector<std::string> files;
-  if (fs::is_directory(pattern, error)) {
-    for (const fs::directory_entry& entry : fs::directory_iterator(pattern, error)) {
-      if (!IsNoDataFile(entry.path().filename())) files.push_back(entry.path());
+  for (const std::string& match : matches) {
+    // Asking the store about each object that a glob matches would take long.
+    const bool may_be_folder =
+        matches.size() == 1 || absl::StrContains(fs::path(match).filename().string(), '=');
+    if (may_be_folder && blob::Stat(match).value_or(blob::Entry()).is_folder) {
+      KVTRAIN_TRY(AddFolder(match, files));
+    } else {
+      files.push_back(match);
     }
-    if (error) return Invalid(pattern, ": ", error.message());
-    if (files.empty()) return Invalid(pattern, ": the folder has no files");
-  } else if (fs::exists(pattern, error)) {
-    files.push_back(pattern);
-  } else {
-    glob_t matches{};
-    const absl::Cleanup release = [&] { globfree(&matches); };
-    if (glob(pattern.c_str(), GLOB_NOSORT, nullptr, &matches) != 0) {
-      return Invalid(pattern, ": ", error ? error.message() : "there is no such file");
-    }
-    files.assign(matches.gl_pathv, matches.gl_pathv + matches.gl_pathc);
   }
+  if (files.empty()) return Invalid(pattern, ": the folder has no files");
   std::sort(files.begin(), files.end());
   return files;
 }

@@ -1,15 +1,12 @@
 #include "worker/data/text/input_file.h"
 
-#include <zlib.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
-#include <new>
-#include <span>
 #include <utility>
 
 #include "kvstore/base/status.h"
+#include "worker/data/text/seekable_copy.h"
 
 namespace kvtrain {
 namespace {
@@ -18,71 +15,83 @@ constexpr size_t kBufferBytes = 32 << 10;
 // Requests for an object grow, so that a short block reads little past its end.
 constexpr size_t kMinRequestBytes = 256 << 10;
 constexpr size_t kMaxRequestBytes = 4 << 20;
-constexpr int kGzipWindow = 16 + MAX_WBITS;
-constexpr unsigned char kGzipMagic[] = {0x1f, 0x8b};
+// A place further into a zstd file is reached through a copy.
+constexpr uint64_t kMaxZstdSkip = 2 << 20;
 
 }  // namespace
 
-class InputFile::Inflater {
- public:
-  Inflater() { Check(inflateInit2(&stream, kGzipWindow)); }
-  Inflater(const Inflater& other) : in_member(other.in_member) {
-    Check(inflateCopy(&stream, const_cast<z_stream*>(&other.stream)));
-  }
-  Inflater& operator=(const Inflater&) = delete;
-  ~Inflater() { inflateEnd(&stream); }
-
-  z_stream stream{};
-  // A file may be several gzip members in a row.
-  bool in_member = false;
-
- private:
-  static void Check(int result) {
-    if (result != Z_OK) throw std::bad_alloc();
-  }
-};
-
 absl::StatusOr<InputFile> InputFile::Open(const std::string& path) {
-  return Open(path, Position());
+  return Open(path, Position(), Options());
 }
 
-absl::StatusOr<InputFile> InputFile::Open(const std::string& path, const Position& position) {
+absl::StatusOr<InputFile> InputFile::Open(const std::string& path, const Position& position,
+                                          const Options& options) {
   InputFile input;
+  input.options_ = options;
   input.offset_ = position.offset;
-  if (blob::IsRemote(path)) {
-    auto object = blob::OpenReader(path);
-    if (absl::IsNotFound(object.status())) return Invalid("there is no such object");
-    KVTRAIN_ASSIGN(input.object_, std::move(object));
+  uint64_t skip = position.skip;
+  if (position.packing == Packing::kZstd && skip > kMaxZstdSkip) {
+    KVTRAIN_ASSIGN(skip, input.OpenCopy(path, skip));
   } else {
-    input.file_.reset(std::fopen(path.c_str(), "rbe"));
-    if (!input.file_ ||
-        (position.offset > 0 &&
-         fseeko(input.file_.get(), static_cast<off_t>(position.offset), SEEK_SET) != 0)) {
-      return Invalid(std::strerror(errno));
-    }
+    KVTRAIN_TRY(input.OpenSource(path));
   }
   KVTRAIN_TRY(input.Refill());
-  if (position.inflater) {
-    input.inflater_ = std::make_shared<Inflater>(*position.inflater);
-  } else if (position.offset == 0 && input.buffer_.size() >= sizeof(kGzipMagic) &&
-             std::memcmp(input.buffer_.data(), kGzipMagic, sizeof(kGzipMagic)) == 0) {
-    input.inflater_ = std::make_shared<Inflater>();
+  input.position_ = position;
+  input.position_.skip -= skip;
+  if (position.is_start()) input.position_.packing = PackingOf(input.buffer_);
+  input.decompressor_ = Decompressor::Create(input.position_.packing, position.deflate.get());
+
+  for (std::vector<unsigned char> unused(std::min<uint64_t>(skip, kBufferBytes)); skip > 0;) {
+    KVTRAIN_ASSIGN(const size_t count,
+                   input.Read(unused.data(), std::min<uint64_t>(skip, unused.size())));
+    if (count == 0) break;
+    skip -= count;
   }
   return input;
 }
 
-absl::StatusOr<size_t> InputFile::Read(void* out, unsigned size) {
-  if (inflater_) return Inflate(out, size);
+absl::Status InputFile::OpenSource(const std::string& path) {
+  if (blob::IsRemote(path)) {
+    auto object = blob::OpenReader(path);
+    if (absl::IsNotFound(object.status())) return Invalid("there is no such object");
+    KVTRAIN_ASSIGN(object_, std::move(object));
+    return absl::OkStatus();
+  }
+  file_.reset(std::fopen(path.c_str(), "rbe"));
+  if (file_ && (offset_ == 0 || fseeko(file_.get(), static_cast<off_t>(offset_), SEEK_SET) == 0))
+    return absl::OkStatus();
+  return Invalid(std::strerror(errno));
+}
+
+absl::StatusOr<uint64_t> InputFile::OpenCopy(const std::string& path, uint64_t skip) {
+  KVTRAIN_ASSIGN(InputFile whole, Open(path));
+  const auto read = [&](std::span<unsigned char> out) { return whole.Fill(out); };
+  KVTRAIN_ASSIGN(const auto copy, SeekableCopy::Of(path, read));
+  object_ = copy->file;
+  offset_ = copy->frames[std::min(skip / SeekableCopy::kFrameBytes, copy->frames.size() - 1)];
+  return skip % SeekableCopy::kFrameBytes;
+}
+
+absl::StatusOr<size_t> InputFile::Read(void* out, size_t size) {
+  if (decompressor_) return Decompress({static_cast<unsigned char*>(out), size});
   if (start_ == buffer_.size()) KVTRAIN_TRY(Refill());
-  const size_t count = std::min<size_t>(size, buffer_.size() - start_);
+  const size_t count = std::min({size, buffer_.size() - start_, options_.end - offset_});
   std::copy_n(buffer_.data() + start_, count, static_cast<unsigned char*>(out));
   start_ += count;
   offset_ += count;
   return count;
 }
 
+absl::StatusOr<size_t> InputFile::Fill(std::span<unsigned char> out) {
+  size_t filled = 0;
+  for (size_t count = 1; count > 0 && filled < out.size(); filled += count) {
+    KVTRAIN_ASSIGN(count, Read(&out[filled], out.size() - filled));
+  }
+  return filled;
+}
+
 InputFile::Position InputFile::Tell() const {
-  return {offset_, inflater_ ? std::make_shared<Inflater>(*inflater_) : nullptr};
+  return decompressor_ ? position_ : Position{offset_};
 }
 
 absl::Status InputFile::Refill() {
@@ -98,30 +107,19 @@ absl::Status InputFile::Refill() {
   return std::ferror(file_.get()) == 0 ? absl::OkStatus() : Invalid(std::strerror(errno));
 }
 
-absl::StatusOr<size_t> InputFile::Inflate(void* out, unsigned size) {
-  z_stream& stream = inflater_->stream;
-  stream.next_out = static_cast<unsigned char*>(out);
-  stream.avail_out = size;
-  // The bytes before a truncation are delivered first, so that the error names its line.
-  while (stream.avail_out == size && size > 0) {
+// The bytes before a truncation are delivered first, so that the error names its line.
+absl::StatusOr<size_t> InputFile::Decompress(std::span<unsigned char> out) {
+  Decompressor::Step step;
+  while (!out.empty() && step.produced == 0 && !step.at_end) {
     if (start_ == buffer_.size()) KVTRAIN_TRY(Refill());
-    // As gzip does, this ignores padding after the last member.
-    if (!inflater_->in_member && (buffer_.empty() || buffer_[start_] != kGzipMagic[0])) break;
-    const size_t available = buffer_.size() - start_;
-    stream.next_in = buffer_.data() + start_;
-    stream.avail_in = static_cast<unsigned>(available);
-    const int result = inflate(&stream, Z_NO_FLUSH);
-    start_ += available - stream.avail_in;
-    offset_ += available - stream.avail_in;
-    inflater_->in_member = result != Z_STREAM_END;
-    if (result == Z_STREAM_END) {
-      inflateReset(&stream);
-    } else if (result != Z_OK) {
-      return Invalid(result == Z_BUF_ERROR ? "the gzip data is cut off"
-                                           : "the gzip data is damaged");
-    }
+    KVTRAIN_ASSIGN(step, decompressor_->Run(std::span(buffer_).subspan(start_), out));
+    start_ += step.consumed;
+    offset_ += step.consumed;
+    position_.skip += step.produced;
+    if (step.can_restart && options_.keeps_marks)
+      position_ = {offset_, 0, position_.packing, decompressor_->state()};
   }
-  return size - stream.avail_out;
+  return step.produced;
 }
 
 }  // namespace kvtrain

@@ -27,14 +27,16 @@ const char* FindEnding(const char* begin, const char* end) {
 }  // namespace
 
 absl::StatusOr<LineReader> LineReader::Open(const std::string& path, const std::string& encoding) {
-  return Open(path, encoding, Bookmark(), /*keeps_marks=*/false);
+  return Open(path, encoding, Bookmark(), {});
 }
 
 absl::StatusOr<LineReader> LineReader::Open(const std::string& path, const std::string& encoding,
-                                            const Bookmark& start, bool keeps_marks) {
-  KVTRAIN_ASSIGN(InputFile file, InputFile::Open(path, start.position));
-  LineReader lines(std::move(file), keeps_marks);
-  if (!encoding.empty()) KVTRAIN_TRY(lines.StartDecoder(path, encoding, start.position.offset > 0));
+                                            const Bookmark& start,
+                                            const InputFile::Options& options) {
+  KVTRAIN_ASSIGN(InputFile file, InputFile::Open(path, start.position, options));
+  LineReader lines(std::move(file), options.keeps_marks);
+  if (!encoding.empty())
+    KVTRAIN_TRY(lines.StartDecoder(path, encoding, !start.position.is_start()));
   lines.last_read_ = start.position;
   lines.undecoded_ = lines.undecoded_before_last_read_ = start.undecoded;
   for (size_t left = start.bytes_after; left > 0 && !lines.at_end_;) {

@@ -28,9 +28,9 @@ class LineReader {
   };
 
   static absl::StatusOr<LineReader> Open(const std::string& path, const std::string& encoding = {});
-  // With `keeps_marks`, Mark() may be called.
+  // With `options.keeps_marks`, Mark() may be called.
   static absl::StatusOr<LineReader> Open(const std::string& path, const std::string& encoding,
-                                         const Bookmark& start, bool keeps_marks);
+                                         const Bookmark& start, const InputFile::Options& options);
 
   // The next line without its ending, valid until the next call; nothing at the end of the file.
   absl::StatusOr<std::optional<absl::string_view>> Next();

@@ -10,6 +10,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "kvstore/base/status.h"
+#include "worker/data/text/cells.h"
 #include "worker/data/text/line_reader.h"
 
 namespace kvtrain {
@@ -64,10 +65,7 @@ absl::StatusOr<bool> Splitter::Add(absl::string_view line) {
     KVTRAIN_TRY(StartRecord(line));
   }
   if (cells_.size() > kMaxColumns) return Invalid("there are more than ", kMaxColumns, " columns");
-  for (absl::string_view& cell : cells_) {
-    if (!cell.empty() && std::min<unsigned char>(cell.front(), cell.back()) <= ' ')
-      cell = absl::StripAsciiWhitespace(cell);
-  }
+  for (absl::string_view& cell : cells_) cell = TrimmedCell(cell);
   return !in_quotes_;
 }
 

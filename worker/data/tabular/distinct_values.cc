@@ -1,0 +1,35 @@
+#include "worker/data/tabular/distinct_values.h"
+
+#include <cmath>
+
+#include "worker/data/packed_json.h"
+
+namespace kvtrain {
+
+void DistinctValues::AddToSample(uint64_t id) {
+  const auto place = std::lower_bound(sample_.begin(), sample_.end(), id);
+  if (place != sample_.end() && *place == id) return;
+  sample_.insert(place, id);
+  if (sample_.size() > kSampleSize) sample_.pop_back();
+}
+
+nlohmann::json DistinctValues::State() const { return {Packed(registers_), Packed(sample_)}; }
+
+void DistinctValues::Merge(const nlohmann::json& state) {
+  const std::vector<uint8_t>& theirs = state.at(0).get_binary();
+  for (size_t i = 0; i < registers_.size(); ++i)
+    registers_[i] = std::max(registers_[i], theirs.at(i));
+  for (const uint64_t id : Unpacked<uint64_t>(state.at(1))) AddToSample(id);
+}
+
+double DistinctValues::Count() const {
+  if (sample_.size() < kSampleSize) return static_cast<double>(sample_.size());
+  const auto count = static_cast<double>(registers_.size());
+  double sum = 0;
+  for (const uint8_t longest : registers_) sum += std::ldexp(1, -longest);
+  const double estimate = 0.721 * count * count / sum;
+  const auto unused = static_cast<double>(std::count(registers_.begin(), registers_.end(), 0));
+  return estimate < 2.5 * count && unused > 0 ? count * std::log(count / unused) : estimate;
+}
+
+}  // namespace kvtrain

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstdint>
+#include <nlohmann/json_fwd.hpp>
+#include <vector>
+
+namespace kvtrain {
+
+// Estimates the number of distinct ids within about 2%, by HyperLogLog, and keeps the lowest few.
+class DistinctValues {
+ public:
+  // Each register has the longest run of zeros among the ids that fall to it.
+  void Add(uint64_t id) {
+    uint8_t& longest = registers_[id >> (64 - kRegisterBits)];
+    longest = std::max(longest, static_cast<uint8_t>(std::countr_zero(id) + 1));
+    if (sample_.size() < kSampleSize || id < sample_.back()) AddToSample(id);
+  }
+
+  nlohmann::json State() const;
+  void Merge(const nlohmann::json& state);
+
+  double Count() const;
+  const std::vector<uint64_t>& sample() const { return sample_; }
+
+ private:
+  static constexpr int kRegisterBits = 12;
+  static constexpr size_t kSampleSize = 16;
+
+  void AddToSample(uint64_t id);
+
+  std::array<uint8_t, 1 << kRegisterBits> registers_{};
+  // Sorted.
+  std::vector<uint64_t> sample_;
+};
+
+}  // namespace kvtrain
