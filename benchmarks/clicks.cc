@@ -1,6 +1,6 @@
 // `clicks generate COUNT` prints generated data in Criteo's layout. `clicks parse FILE` prints the
-// seconds that one thread takes to make such a file into batches, with hashed ids and standardised
-// numbers.
+// seconds that one thread takes to make a table in any format into batches, with hashed ids and
+// standardised numbers: first in order, and then shuffled.
 #include <iostream>
 #include <string>
 
@@ -25,15 +25,20 @@ absl::Status Generate(const std::string& count_text) {
 }
 
 absl::Status Parse(const std::string& path) {
-  KVTRAIN_ASSIGN(const Data data, LoadData({.train = path, .format = "criteo"}));
+  KVTRAIN_ASSIGN(const Data data, LoadData({.train = path}));
   if (!data.train_stream) return Invalid("a file this small is held in memory");
-  const Time start = Clock::now();
-  const std::unique_ptr<Batches> batches = data.train_stream->InOrder({.batch_size = 256});
-  for (size_t left = data.train_stream->size(); left > 0;) {
-    KVTRAIN_ASSIGN(const Batch batch, batches->Next());
-    left -= batch.examples.size();
+  const DataShard all{.batch_size = 256};
+  for (const bool shuffles : {false, true}) {
+    const Time start = Clock::now();
+    const std::unique_ptr<Batches> batches =
+        shuffles ? data.train_stream->Shuffled(all, /*seed=*/0, /*epoch=*/0)
+                 : data.train_stream->InOrder(all);
+    for (size_t left = data.train_stream->size(); left > 0;) {
+      KVTRAIN_ASSIGN(const Batch batch, batches->Next());
+      left -= batch.examples.size();
+    }
+    std::cout << Seconds(Clock::now() - start) << '\n';
   }
-  std::cout << Seconds(Clock::now() - start) << '\n';
   return absl::OkStatus();
 }
 

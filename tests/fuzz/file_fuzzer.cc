@@ -1,9 +1,11 @@
 // The input is read as a table, in a format that it must show itself, as LibSVM, as IDX images and
 // as IDX labels. Each must give an error or a consistent data set. It is also read as a
-// checkpoint's manifest, and as a partition's file, which must give an error or rows in order.
+// cell, as a checkpoint's manifest, and as a partition's file, which must give an error or rows in
+// order.
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <cmath>
 #include <cstdlib>
 #include <optional>
 #include <string>
@@ -14,6 +16,8 @@
 #include "worker/data/formats/idx.h"
 #include "worker/data/formats/libsvm.h"
 #include "worker/data/load/load.h"
+#include "worker/data/text/lists.h"
+#include "worker/data/text/spell.h"
 
 namespace kvtrain {
 namespace {
@@ -69,13 +73,29 @@ void CheckLoad(DataOptions options) {
 void CheckSkippingBadLines(const std::string& path) {
   const Layout layout{
       .path = path, .names = {"x", "y"}, .on_bad_line = [](size_t, const absl::Status&) {}};
-  absl::StatusOr<RowReader> rows = RowReader::Open(layout, layout.start);
-  if (!rows.ok()) std::abort();
+  const std::unique_ptr<RowReader> rows = RowReader::Open(layout).value();
   for (absl::StatusOr<bool> found = true; *found;) {
     found = rows->Next();
     if (!found.ok() || (*found && (rows->cells().size() < 2 || rows->lines_of_record() != 1)))
       std::abort();
   }
+}
+
+// A list's items survive being spelled as Parquet's are.
+void CheckCells(std::string_view input) {
+  const absl::string_view cell(input.data(), input.size());
+  if (const std::optional<double> time = ReadTime(cell, DateOrder::kDayFirst);
+      time && !std::isfinite(*time))
+    std::abort();
+  std::vector<std::string> items;
+  std::string spelled = "[";
+  ForEachListItem(
+      cell, [&](absl::string_view item) { SpellListItem(items.emplace_back(item), spelled); });
+  size_t next = 0;
+  ForEachListItem(spelled + "]", [&](absl::string_view item) {
+    if (item != items.at(next++)) std::abort();
+  });
+  if (next != items.size()) std::abort();
 }
 
 // The checksum is made to fit, so that the rest is parsed.
@@ -124,7 +144,9 @@ void Fuzz(std::string_view input) {
              .label = "y",
              .columns = input.size() % 2 == 0 ? "" : "x,y"});
   CheckLoad({.train = file.path()});
-  if (!input.starts_with("\x1f\x8b")) CheckSkippingBadLines(file.path());
+  CheckCells(input);
+  const auto* const bytes = reinterpret_cast<const unsigned char*>(input.data());
+  if (PackingOf({bytes, input.size()}) == Packing::kPlain) CheckSkippingBadLines(file.path());
   if (input.starts_with("\xff\xfe"))
     CheckLoad({.train = file.path(), .encoding = "utf-16", .label = "y"});
   CheckReader([&](Labels& c, Dataset& d) { return ReadLibSvm(file.path(), c, d); });

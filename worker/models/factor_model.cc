@@ -19,7 +19,7 @@ namespace kvtrain {
 namespace {
 
 // dcn's factors start large enough for its cross layers to have something to multiply.
-constexpr float kDcnFactorScale = 0.1;
+constexpr float kDcnFactorScale = 0.03;
 
 // A table, and its rows for the current batch. The backward pass overwrites them with their
 // gradients.

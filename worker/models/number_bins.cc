@@ -2,19 +2,21 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
+#include <utility>
 
 #include "kernels/random.h"
 
 namespace kvtrain {
 namespace {
 
-constexpr std::array<uint64_t, 3> kBinCounts = {4, 16, 64};
+// How many bins there are, and the value that the two edges of one share.
+constexpr std::array<std::pair<uint64_t, float>, 3> kResolutions = {
+    {{4, 1}, {16, 0.7F}, {64, 0.5F}}};
 // Gives evenly spread ranks a standard deviation of 1.
 constexpr float kRankScale = 3.46F;
 
 void AddEdges(float rank, uint64_t seed, Dataset& out) {
-  for (const uint64_t bins : kBinCounts) {
+  for (const auto& [bins, value] : kResolutions) {
     const float place = rank * static_cast<float>(bins);
     const uint64_t lower = std::min(static_cast<uint64_t>(place), bins - 1);
     const float upper_share = place - static_cast<float>(lower);
@@ -22,7 +24,7 @@ void AddEdges(float rank, uint64_t seed, Dataset& out) {
       const float share = side == 0 ? 1 - upper_share : upper_share;
       if (share == 0) continue;
       out.ids.push_back(RandomBits(~seed, 2 * bins + lower + side));
-      out.values.push_back(share);
+      out.values.push_back(share * value);
     }
   }
 }

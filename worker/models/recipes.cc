@@ -66,8 +66,8 @@ constexpr double kAdagradEps = 1e-4;
 
 constexpr std::array kOptimizerDefaults = {
     OptimizerDefaults{optim::SGD{.momentum = 0.9}, {0.05, 0.1, 0.02, 0.02}},
-    OptimizerDefaults{optim::Adam{}, {0.001, 0.01, 0.002, 0.004}},
-    OptimizerDefaults{optim::AdamW{}, {0.001, 0.01, 0.002, 0.004}},
+    OptimizerDefaults{optim::Adam{}, {0.001, 0.01, 0.002, 0.002}},
+    OptimizerDefaults{optim::AdamW{}, {0.001, 0.01, 0.002, 0.002}},
     OptimizerDefaults{optim::Adagrad{.eps = kAdagradEps}, {0.02, 0.1, 0.02, 0.02}},
     OptimizerDefaults{optim::RowAdagrad{.eps = kAdagradEps}, {0.02, 0.1, 0.02, 0.02}},
     OptimizerDefaults{optim::RMSprop{}, {0.001, 0.01, 0.002, 0.001}},

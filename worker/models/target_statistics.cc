@@ -15,6 +15,7 @@ constexpr float kHalfGateExamples = 50;
 // One key in this many is treated as new in each training step, since later data will have such.
 constexpr uint64_t kDroppedOneIn = 32;
 constexpr float kMinLabelVariance = 1e-4F;
+constexpr float kInputPerDeviation = 0.5F;
 constexpr float kMaxInput = 8;
 
 }  // namespace
@@ -72,7 +73,7 @@ void TargetStatistics::ComputeInputs(const std::optional<Training>& training) {
     for (size_t i = 1; i < width_; ++i) {
       means_[i] = (all[i] - label_[i]) / std::max(all[0] - label_[0], 1.0F);
       const float variance = plan_.target ? 1 : means_[i] * (1 - means_[i]);
-      units_[i] = 1 / std::sqrt(std::max(variance, kMinLabelVariance));
+      units_[i] = kInputPerDeviation / std::sqrt(std::max(variance, kMinLabelVariance));
     }
     const size_t* bags = &data_->offsets[examples_[row] * data_->fields];
     const auto is_dropped = [&](uint32_t field) {

@@ -8,6 +8,7 @@
 #include "tests/support/files.h"
 #include "worker/data/batches/read_ahead.h"
 #include "worker/data/load/load.h"
+#include "worker/data/tabular/find_layout.h"
 
 namespace kvtrain {
 namespace {
@@ -135,8 +136,11 @@ TEST(TableStreams, TheIndexDoesNotGrowWithTheFile) {
   std::string text = "x,y\n";
   for (int i = 0; i < 10'000; ++i) text += "a,1\n";
   const Layout layout = Must(FindLayout(pad.Write("a.csv", text), {.header_has = {{"y"}}}));
-  const RecordIndex record_index = Must(RecordIndex::Read(
-      {layout}, {3, 10}, [](size_t, const RowReader&) { return absl::OkStatus(); }));
+  std::vector<RecordIndex::Piece> pieces(1);
+  const auto accept = [](size_t, const RowReader&) { return absl::OkStatus(); };
+  ASSERT_OK(RecordIndex::Scan({layout}, {}, {3, 10}, accept, pieces));
+  EXPECT_LE(pieces[0].points.size(), 11);
+  const RecordIndex record_index = RecordIndex::Of({layout}, {3, 10}, pieces);
   EXPECT_EQ(record_index.records(), 10'000);
   EXPECT_THAT(record_index.blocks.size(), testing::AllOf(testing::Ge(5), testing::Le(10)));
 }

@@ -48,7 +48,7 @@ void CellWriter::AddHalf(uint16_t bits) { Add(arrow::util::Float16::FromBits(bit
 
 void CellWriter::AddUuid(std::string_view bytes) {
   std::string text = Hex(bytes);
-  for (const size_t place : {8, 13, 18, 23}) text.insert(place, "-");
+  for (const size_t place : {8, 13, 18, 23}) text.insert(place, 1, '-');
   AddText(text);
 }
 
