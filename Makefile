@@ -14,7 +14,7 @@ NOT_CARRIED := $(foreach library,libarrow* libparquet* libcu* libnccl* libnv*,--
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
 
-.PHONY: build demo python wheel docs test test-cluster test-large bench bench-gpt bench-follow gpu-bundle sanitize lint format clean
+.PHONY: build demo python wheel docs test test-cluster test-large bench bench-tables bench-gpt bench-follow gpu-bundle sanitize lint format clean
 
 build: $(VENV)/arrow.installed
 	@scripts/install-packages.sh build
@@ -60,6 +60,7 @@ build/clients-venv/installed: pyproject.toml | $(VENV)/arrow.installed
 	touch $@
 
 test: build python wheel build/seaweedfs/bin/weed build/clients-venv/installed
+	@scripts/install-packages.sh browser
 	cmake --build --preset release
 	ctest --preset release
 	$(VENV)/bin/pytest
@@ -75,9 +76,15 @@ test-large: build
 	cmake --build --preset release --target large_tests
 	ctest --preset large
 
-bench: build python wheel $(VENV)/bench.installed
-	cmake --build --preset release --target clicks
+bench: build python wheel $(VENV)/bench.installed bench-tables
 	benchmarks/peers/run.sh
+
+# CatBoost's own 1,000 trees would take hours on the 5 million rows.
+bench-tables: build $(VENV)/check.installed $(VENV)/tables.installed
+	cmake --build --preset release --target clicks
+	$(VENV)/bin/python benchmarks/tables/quality.py
+	$(VENV)/bin/python benchmarks/tables/readers.py
+	$(VENV)/bin/python benchmarks/tables/race.py --iterations 50
 
 bench-gpt: python $(VENV)/bench.installed
 	rm -f build/gpt.jsonl

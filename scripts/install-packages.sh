@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs the Debian or Ubuntu packages of the named groups, if any is missing:
 #   build   to build, demonstrate and test kvtrain
+#   browser for the test of report.html
 #   check   for the sanitizers, fuzzers and linters
 #   run     to install the wheel, and run the demonstration with it
 #   cluster for the tests on several hosts
@@ -20,6 +21,7 @@ for group in "$@"; do
         libsimdjson-dev librocksdb-dev libzstd-dev python3-dev python3-venv dict-foldoc
       )
       ;;
+    browser) packages+=(chromium chromium-driver) ;;
     check) packages+=(clang clang-format clang-tidy libclang-rt-dev shellcheck git) ;;
     run) packages+=(ca-certificates python3-venv dataset-fashion-mnist) ;;
     bench) packages+=(iproute2 wrk) ;;
@@ -30,7 +32,7 @@ for group in "$@"; do
       )
       ;;
     *)
-      echo "usage: $0 [build] [check] [run] [cluster] [bench]" >&2
+      echo "usage: $0 [build] [browser] [check] [run] [cluster] [bench]" >&2
       exit 2
       ;;
   esac

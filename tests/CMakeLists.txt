@@ -4,7 +4,7 @@ include(GoogleTest)
 kvtrain_library(test_support
   SOURCES support/distant_compute.cc support/files.cc support/generated_clicks.cc support/job.cc
   PUBLIC kvtrain::embedded kvtrain::worker GTest::gmock
-  PRIVATE ZLIB::ZLIB)
+  PRIVATE PkgConfig::zstd ZLIB::ZLIB)
 
 # kvtrain_tests(LABEL SOURCES...) builds LABEL_tests, whose tests ctest knows by that label.
 function(kvtrain_tests label)

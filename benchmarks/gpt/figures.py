@@ -2,12 +2,16 @@
 
 import argparse
 import dataclasses
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import mean
 
 from matplotlib.figure import Figure
 from runs import RESULTS, ROOT, Result, Run, result_of
+
+sys.path.append(str(Path(__file__).parents[1]))
+import manual
 
 PERIOD = 72
 LOCAL = Run("kvtrain", {"local_steps": PERIOD})
@@ -79,9 +83,7 @@ def _plot(systems: dict[str, list[Result]]) -> Figure:
 
 
 def _write_table(name: str, systems: dict[str, list[Result]]) -> None:
-    page = ROOT / "docs/local-steps.md"
-    before, mark, rest = page.read_text().partition(f"<!-- {name} -->\n")
-    page.write_text(f"{before}{mark}{_table(systems)}\n{rest[rest.index('<!-- end -->') :]}")
+    manual.fill("local-steps.md", {name: _table(systems)})
     print(_table(systems))
 
 

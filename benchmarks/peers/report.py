@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -12,7 +13,9 @@ import numpy as np
 from jobs import Result
 from matplotlib.figure import Figure
 
-DOCS = Path(__file__).resolve().parents[2] / "docs"
+sys.path.append(str(Path(__file__).parents[1]))
+import manual
+
 MODELLED_WORKERS = 256
 
 
@@ -136,16 +139,8 @@ def _machine(cases: Sequence[Result]) -> str:
     )
 
 
-def _fill(page: str, sections: dict[str, str]) -> None:
-    text = (DOCS / page).read_text()
-    for name, body in sections.items():
-        before, mark, rest = text.partition(f"<!-- {name} -->\n")
-        text = f"{before}{mark}{body}\n{rest[rest.index('<!-- end -->') :]}"
-    (DOCS / page).write_text(text)
-
-
 def write_ratios(page: str, cases: Sequence[Result]) -> None:
-    _fill(page, {"ratios": f"{_machine(cases)}\n\n{_ratio_table(cases)}"})
+    manual.fill(page, {"ratios": f"{_machine(cases)}\n\n{_ratio_table(cases)}"})
 
 
 def write(cases: Sequence[Result], grown: Result) -> None:
@@ -172,7 +167,7 @@ def write(cases: Sequence[Result], grown: Result) -> None:
             ),
         ),
     }
-    _fill("performance.md", sections)
+    manual.fill("performance.md", sections)
     write_ratios("performance.md", cases)
-    _plot_ratios(cases).savefig(DOCS / "plots/ratios.png")
-    _plot_growth(grown["dense"], costs).savefig(DOCS / "plots/growth.png")
+    _plot_ratios(cases).savefig(manual.DOCS / "plots/ratios.png")
+    _plot_growth(grown["dense"], costs).savefig(manual.DOCS / "plots/growth.png")

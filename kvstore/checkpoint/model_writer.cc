@@ -134,7 +134,7 @@ absl::Status ModelWriter::AddTensor(const SafeTensor& tensor) {
 
 absl::Status ModelWriter::AddTable(const std::string& name, size_t width, const ReadRows& read) {
   using Kind = TableTensor::Kind;
-  const ExportType type = name.starts_with("kvtrain/") ? ExportType::kFloat32 : table_type_;
+  const ExportType type = name.starts_with("kvtrain.") ? ExportType::kFloat32 : table_type_;
   std::vector<TableTensor> tensors = {{Kind::kIds, type, width}, {Kind::kRows, type, width}};
   if (type == ExportType::kInt8) tensors.push_back({Kind::kScales, type, width});
   std::deque<Summary> summaries;

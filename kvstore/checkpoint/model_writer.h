@@ -44,7 +44,7 @@ class ModelWriter {
                          const SafetensorsWriter::Producer& producer);
   absl::Status AddTensor(const SafeTensor& tensor);
   // Adds NAME.ids and NAME.rows, and for int8 NAME.scales. A table whose name starts with
-  // "kvtrain/" holds counts, and stays exact.
+  // "kvtrain." holds counts, and stays exact.
   absl::Status AddTable(const std::string& name, size_t width, const ReadRows& read);
   // The same for a table on the servers.
   absl::Status AddTable(const Table& table);

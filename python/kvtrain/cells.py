@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import json
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -103,4 +104,11 @@ def _cell(value: Any) -> Cell:
         return None
     if isinstance(value, datetime.date | datetime.time | uuid.UUID):
         return str(value)
-    raise TypeError(f"{type(value).__name__} is not a text, a number, a bool or None")
+    if isinstance(value, np.datetime64):
+        return None if np.isnat(value) else str(value)
+    if isinstance(value, list | tuple | set | np.ndarray):
+        items = (each if type(each) in _PLAIN else _cell(each) for each in value)
+        return json.dumps(list(items), ensure_ascii=False)
+    raise TypeError(
+        f"{type(value).__name__} is not a text, a number, a bool, a time, a list or None"
+    )

@@ -20,7 +20,7 @@ class Predictor:
 
     A model that was trained on a table takes a pandas or Polars DataFrame, an Arrow table, a dict
     of columns, or a list with a dict for each row. Names match in any case, and other columns are
-    ignored. `None` and NaN are missing values.
+    ignored. `None` and NaN are missing values, and a cell may be a time or a list.
 
     A model that was trained on LibSVM data takes a list with a dict of ids and values for each
     example, and one that was trained on images an array of uint8.

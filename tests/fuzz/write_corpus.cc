@@ -260,9 +260,15 @@ void WriteCorpus(const std::filesystem::path& corpus) {
   const std::string table = "Title\r\nx;Y\r\n\"a\r\n\"\"b\";1\r\n;\r\n2.5;no\r\n?;1";
   const std::string amounts = "x;É;y\n1.234;Straße;$1,5\n(2 000,5 €);STRASSE;2\n9e99;NA;-3\n";
   const std::string utf16("\xff\xfex\0,\0y\0\n\0\xe9\0,\0a\0\n\0b\0,\0b\0", 24);
-  WriteFolder(corpus / "file", {amounts, amounts + "\n", amounts + "\n\n", utf16, table,
-                                Gzip(table), "1,a\n2,b\n", text, Gzip(text), images, Gzip(images),
-                                IdxFile({2}, "\1\2"), ManifestStart(), PartitionFile()});
+  WriteFolder(corpus / "file",
+              {amounts, amounts + "\n", amounts + "\n\n", utf16, table, Gzip(table), "1,a\n2,b\n",
+               Zstd(table), "x,y\n2024-03-31T13:45:00+02:00,1\n31/3/24 1:45 PM,0\n",
+               "Sun, 31 Mar 2024 13:45:00 GMT", R"(["a\"b", 'c', d|e])",
+               R"({"x": {"a": [1, null]}, "y": 1})"
+               "\n"
+               R"({"y": 0, "z": "a"})",
+               text, Gzip(text), images, Gzip(images), IdxFile({2}, "\1\2"), ManifestStart(),
+               PartitionFile()});
 }
 
 }  // namespace

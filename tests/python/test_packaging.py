@@ -4,6 +4,8 @@ import shutil
 import sys
 import zipfile
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from jobs import ROOT, run
 
@@ -48,10 +50,24 @@ def test_the_installed_wheel_trains_and_launches_an_example(environment, tmp_pat
 def test_the_wheel_leaves_arrow_to_its_extra(wheel, environment, s3):
     names = zipfile.ZipFile(wheel).namelist()
     assert "kvtrain/lib/libkvtrain_s3.so" in names
-    assert not [name for name in names if "arrow" in name]
+    assert not [name for name in names if "libarrow" in name or "libparquet" in name]
     result = run(environment / "bin/kvtrain", "train", "--train", s3.url, check=False)
     assert result.returncode == 2
     assert "pip install 'kvtrain[s3]'" in result.stderr
+
+
+def test_the_wheel_reads_parquet_once_its_extra_is_there(environment, tmp_path):
+    pq.write_table(pa.table({"x": [1, 2] * 20, "label": [0, 1] * 20}), tmp_path / "a.parquet")
+    train = [environment / "bin/kvtrain", "train", "--train=a.parquet", "--epochs=1"]
+    refused = run(*train, cwd=tmp_path, check=False)
+    assert refused.returncode == 2
+    assert "pip install 'kvtrain[parquet]'" in refused.stderr
+    link = next(environment.glob("lib/*/site-packages")) / "pyarrow"
+    link.symlink_to(pa.__path__[0])
+    try:
+        assert "training dcn on 40 examples" in run(*train, cwd=tmp_path).stdout
+    finally:
+        link.unlink()
 
 
 def test_the_stubs_describe_the_native_module():

@@ -1,6 +1,7 @@
 #include "tests/support/files.h"
 
 #include <zlib.h>
+#include <zstd.h>
 
 #include <cstdlib>
 #include <fstream>
@@ -40,6 +41,12 @@ std::string Gzip(const std::string& bytes) {
   gzwrite(file, bytes.data(), static_cast<unsigned>(bytes.size()));
   gzclose(file);
   return ReadFile(pad.Path("data.gz"));
+}
+
+std::string Zstd(const std::string& bytes) {
+  std::string packed(ZSTD_compressBound(bytes.size()), '\0');
+  packed.resize(ZSTD_compress(packed.data(), packed.size(), bytes.data(), bytes.size(), 1));
+  return packed;
 }
 
 std::string IdxFile(const std::vector<uint32_t>& shape, const std::string& bytes) {

@@ -26,6 +26,7 @@ class Scratchpad {
 
 std::string ReadFile(const std::string& path);
 std::string Gzip(const std::string& bytes);
+std::string Zstd(const std::string& bytes);
 
 // An IDX file of unsigned bytes.
 std::string IdxFile(const std::vector<uint32_t>& shape, const std::string& bytes);

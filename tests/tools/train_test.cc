@@ -93,8 +93,8 @@ TEST_F(TrainCommand, WritesTheJobFolderAndPlainLines) {
     names.push_back(entry.path().filename());
   }
   EXPECT_THAT(names, testing::UnorderedElementsAre("summary.json", "metrics.jsonl", "logs",
-                                                   "model.safetensors", "checkpoints",
-                                                   HasSubstr("tfevents")));
+                                                   "report.html", "model.safetensors",
+                                                   "checkpoints", HasSubstr("tfevents")));
   EXPECT_EQ(ReadFile(folder + "logs/train.log"), output_);
   EXPECT_THAT(output_, HasSubstr("\nepoch 3/3  train loss"));
   EXPECT_EQ(output_.find_first_of("\r\x1b"), std::string::npos);

@@ -15,7 +15,12 @@ Dataset ThreeExamples(size_t numbers) {
   data.Append(
       {0, 1.5, {{7, 1, 0}, {8, 0.5, 1}, {9, 2, 1}, {10, 1, 2}}, {}, RandomFloats(numbers, 1)});
   data.Append({1, -2, {{7, 1, 0}, {11, 1, 2}}, {}, RandomFloats(numbers, 2)});
-  data.Append({1, 0.5, {{12, 1, 0}, {9, -1, 1}, {10, 1, 2}}, {}, RandomFloats(numbers, 3)});
+  data.Append({1,
+               0.5,
+               {{12, 1, 0}, {9, -1, 1}, {10, 1, 2}},
+               {},
+               RandomFloats(numbers, 3),
+               /*weight=*/0.25});
   return data;
 }
 
@@ -28,6 +33,10 @@ class FactorNetworks : public OnEveryDevice {
     FactorNetwork network(*compute_, plan, 3, 0);
     // No step may take a ReLU across 0, so every unit is put well to one side.
     for (const Parameter* parameter : network.parameters()) {
+      // Zeros here would hide the gradients of the cross layers.
+      if (parameter->name == "crosses.fc1.weight")
+        parameter->values.Upload(RandomFloats(parameter->values.size(), 6, 0.2).data(),
+                                 parameter->values.size());
       if (!parameter->name.ends_with(".bias")) continue;
       Floats biases(parameter->values.size());
       for (size_t i = 0; i < biases.size(); ++i) biases[i] = i % 2 == 0 ? 1 : -1;
@@ -69,7 +78,7 @@ class FactorNetworks : public OnEveryDevice {
 KVTRAIN_ON_EVERY_DEVICE(FactorNetworks);
 
 TEST_P(FactorNetworks, GradientsMatchFiniteDifferences) {
-  for (const Kind kind : {Kind::kLinear, Kind::kFm, Kind::kDeepFm, Kind::kDlrm}) {
+  for (const Kind kind : {Kind::kLinear, Kind::kFm, Kind::kDeepFm, Kind::kDlrm, Kind::kDcn}) {
     SCOPED_TRACE(static_cast<int>(kind));
     CheckGradients(kind, 2, 1, std::nullopt);
     CheckGradients(kind, 0, 3, std::nullopt);

@@ -97,7 +97,8 @@ TEST_F(ResumeCommand, OverwriteRemovesTheOldCheckpointsAndNothingElse) {
 // At a rate of 0 the model stays as it was, and so must the rules by which it reads a table.
 TEST_F(ResumeCommand, InitFromKeepsTheValuesTheClassesAndTheColumnsScales) {
   const Args first = {"--train", Table("a.csv", -100, 100), "--checkpoint-every=100", "-n", "2"};
-  const std::string model = Complete("first", first + Args{"--compression=2bit-auto"}, 2);
+  const std::string model =
+      Complete("first", first + Args{"--model=deepfm", "--compression=2bit-auto"}, 2);
   const Args from = {"--init-from", pad_.Path("first")};
   const Args later = {"--train", Table("b.csv", 20, 90), "--lr=0", "--checkpoint-every=100"};
   EXPECT_TRUE(Complete("later", later + from, 1) == model);

@@ -154,7 +154,8 @@ TEST(Trainer, EveryModelKeepsTheRulesOfAGpu) {
   for (const char* compression : {"none", "2bit-auto", "fp16"}) check(images, "mlp", compression);
   check(images, "cnn", "2bit-auto");
   check(Sparse(300, 50, 3), "linear", "none");
-  for (const char* model : {"fm", "deepfm", "dlrm"}) check(Clicks(200, 50), model, "2bit-auto");
+  for (const char* model : {"fm", "deepfm", "dlrm", "dcn"})
+    check(Clicks(200, 50), model, "2bit-auto");
 }
 
 // The last batch has 2 examples, which leaves one of the three without any.
@@ -233,7 +234,8 @@ TEST_P(Training, ModelsWithFactorsFindWhatOnlyTwoColumnsTogetherShow) {
   for (const char* model : {"fm", "deepfm", "dlrm"}) {
     EXPECT_GT(train(model, 1).summary["auc"].get<double>(), linear + 0.03) << model;
   }
-  EXPECT_TRUE(SameBits(AllWeights(train("deepfm", 1)), AllWeights(train("deepfm", 3))));
+  for (const char* model : {"deepfm", "dcn"})
+    EXPECT_TRUE(SameBits(AllWeights(train(model, 1)), AllWeights(train(model, 3)))) << model;
 }
 
 TEST_P(Training, DropoutDiffersBySeedRankAndStepAndByNothingElse) {

@@ -5,6 +5,7 @@
 #include <nlohmann/json_fwd.hpp>
 #include <vector>
 
+#include "absl/container/btree_map.h"
 #include "absl/container/flat_hash_map.h"
 
 namespace kvtrain {
@@ -23,7 +24,7 @@ class Histogram {
 
   explicit Histogram(size_t max_buckets) : max_buckets_(max_buckets) {}
 
-  void Add(double value) { Add({value, value, 1}); }
+  void Add(double value) { AddExact({value, value, 1}); }
 
   nlohmann::json State() const;
   void Merge(const nlohmann::json& state);
@@ -32,14 +33,21 @@ class Histogram {
   std::vector<Bucket> Buckets() const;
 
  private:
+  void AddExact(const Bucket& value);
+  void AddToSample(double value);
   void Add(const Bucket& values);
   void Insert(const Bucket& values);
   void Coarsen();
+  std::vector<double> SortedSample() const;
 
   size_t max_buckets_;
   // How many of a value's last bits play no part.
   int dropped_bits_ = 0;
   absl::flat_hash_map<uint64_t, Bucket> buckets_;
+  // Once bits are dropped: the distinct values with the lowest hashes, by hash. They show what is
+  // within a crowded bucket, as when a narrow band of values has a few others far around it.
+  absl::btree_map<uint64_t, double> sample_;
+  uint64_t max_sampled_hash_ = UINT64_MAX;
 };
 
 // The values at `count` evenly spaced ranks, from `first` to `last` as fractions of all values.

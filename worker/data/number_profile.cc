@@ -4,6 +4,7 @@
 #include <cmath>
 #include <iterator>
 #include <nlohmann/json.hpp>
+#include <numeric>
 #include <utility>
 
 namespace kvtrain {
@@ -150,8 +151,7 @@ NumberProfile::Summary NumberProfile::Inside(OutlierBounds bounds) const {
   for (const auto& [min, max, count] : BucketsWithZeros()) {
     if (max < bounds.low || min > bounds.high) continue;
     const Interval inside{std::max(min, bounds.low), std::min(max, bounds.high)};
-    ordinary.Add(inside.low, static_cast<double>(count) / 2);
-    ordinary.Add(inside.high, static_cast<double>(count) / 2);
+    ordinary.Add(std::midpoint(inside.low, inside.high), static_cast<double>(count));
     bounds.min_ordinary = std::min(bounds.min_ordinary, inside.low);
     bounds.max_ordinary = std::max(bounds.max_ordinary, inside.high);
   }

@@ -39,7 +39,8 @@ class NumberProfile {
     bool is_constant = true;
   };
 
-  explicit NumberProfile(size_t buckets = kMaxBuckets) : buckets_(buckets), others_(buckets) {}
+  NumberProfile() : NumberProfile(kMaxBuckets) {}
+  explicit NumberProfile(size_t buckets) : buckets_(buckets), others_(buckets) {}
 
   void Add(double value);
 

@@ -19,7 +19,7 @@ namespace kvtrain {
 constexpr const char* kWeightTable = "weight";
 constexpr const char* kFactorTable = "factors";
 // dcn has a third, of TargetStatistics.
-constexpr const char* kStatisticsTable = "kvtrain/statistics";
+constexpr const char* kStatisticsTable = "kvtrain.statistics";
 
 // A matrix product's bits depend on its size, so validation and prediction use one size of batch.
 constexpr size_t kScoringBatch = 256;

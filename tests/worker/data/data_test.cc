@@ -95,7 +95,7 @@ TEST_F(DataTest, AValidationFractionSplitsWithoutOverlap) {
 TEST_F(DataTest, TheContentTellsTheFormatWhereTheNameDoesNot) {
   const auto fields = [&](const char* name, const std::string& bytes) {
     const Data data = Must(LoadData({.train = pad_.Write(name, bytes)}));
-    return data.schema ? data.train.fields : 0;
+    return data.schema ? data.schema->columns().size() : 0;
   };
   for (const char* name : {"train.txt", "a9a", "day_3.txt", "sparse.csv"})
     EXPECT_EQ(fields(name, "# made by hand\n-1\n+1 qid:1 3:1\n"), 0) << name;

@@ -1,4 +1,5 @@
 #include <functional>
+#include <nlohmann/json.hpp>
 
 #include "absl/strings/str_format.h"
 #include "tests/support/checks.h"
@@ -28,6 +29,25 @@ TEST(Scaling, OutliersAndSentinelsLeaveAFeaturesScaleAlone) {
     const Scale scale = ProfileOf(generate).AsFeature().scale;
     EXPECT_NEAR(scale.mean, 1.7e9 + 0.5, 0.05);
     EXPECT_NEAR(scale.deviation, 0.29, 0.02);
+  }
+}
+
+TEST(Scaling, AProfileIsTheSameInAnyOrderAndAnyParts) {
+  for (const size_t count : {10, 1500, 20'000}) {
+    Random random(count);
+    std::vector<double> values(count);
+    for (double& value : values)
+      value = random.Below(9) == 0 ? std::exp(random.Normal(20)) : 7e8 + random.Unit();
+    NumberProfile whole;
+    NumberProfile merged;
+    std::array<NumberProfile, 3> parts;
+    for (size_t i = 0; i < count; ++i) {
+      whole.Add(values[i]);
+      parts[i < 5 ? 0 : 1 + i % 2].Add(values[count - 1 - i]);
+    }
+    for (const NumberProfile& part : parts) merged.Merge(part.State());
+    EXPECT_EQ(merged.Quantiles(), whole.Quantiles());
+    EXPECT_EQ(merged.AsFeature().scale.deviation, whole.AsFeature().scale.deviation);
   }
 }
 

@@ -42,14 +42,15 @@ TEST(Spellings, ThoseThatTrainingHasAreToldApart) {
 }
 
 TEST(Spellings, TooManyToListAreAllToldApart) {
-  SpellingTracker tracker(16);
-  for (uint64_t id = 0; id < 100; ++id) tracker.Observe(id, 0);
-  EXPECT_FALSE(tracker.Result().Has(99));
-  tracker.Observe(99, 1);
-  EXPECT_TRUE(tracker.Result().Has(99));
-  EXPECT_FALSE(tracker.Result().Has(0));
-  for (uint64_t i = 0; i < 100; ++i) tracker.Observe(i / 2, i);
-  EXPECT_TRUE(tracker.Result().Has(1000));
+  const auto id = [](uint64_t index) { return RandomBits(0, index + 1); };
+  SpellingTracker tracker(64);
+  for (uint64_t i = 0; i < 50; ++i) tracker.Observe(id(i), 1);
+  EXPECT_FALSE(tracker.Result().Has(id(49)));
+  tracker.Observe(id(49), 2);
+  EXPECT_TRUE(tracker.Result().Has(id(49)));
+  EXPECT_FALSE(tracker.Result().Has(id(0)));
+  for (uint64_t i = 0; i < 1000; ++i) tracker.Observe(id(i / 2), 1 + i % 2);
+  EXPECT_TRUE(tracker.Result().Has(id(5000)));
 }
 
 TEST(Spellings, ColumnsAreFoundInAnyCaseOrForm) {

@@ -61,7 +61,7 @@ class LibSvmScan final : public RecordObserver {
  private:
   struct Seen {
     Labels labels;
-    NumberProfile targets = NumberProfile();
+    NumberProfile targets;
     uint64_t features = 0;
   };
 

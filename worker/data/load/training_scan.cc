@@ -146,8 +146,8 @@ class TrainingScan final : public RecordObserver {
     NumberFormatDetector number_formats;
     std::vector<ColumnProfile> profiles;
     Labels labels;
-    NumberProfile targets = NumberProfile();
-    NumberProfile weights = NumberProfile();
+    NumberProfile targets;
+    NumberProfile weights;
     DataSanityChecks checks;
     // The error for the first label "NA", which is returned unless the labels turn out to be codes.
     absl::Status first_na;
