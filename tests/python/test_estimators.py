@@ -53,7 +53,7 @@ def test_pandas_polars_and_arrow_give_one_model_which_learns_from_lists():
     first = kvtrain.Classifier(epochs=8).fit(frame, liked)
     assert first.score(frame, liked) > 0.99
     assert list(first.classes_) == ["Yes", "no"]
-    assert "text: about 5 different codes" in first.report_
+    assert "text: about 5 different<" in first.report_
     for other in (pa.Table.from_pandas(frame), pl.from_pandas(frame)):
         fitted = kvtrain.Classifier(epochs=8, text=["Shop"]).fit(other, liked.to_numpy())
         np.testing.assert_array_equal(fitted.predict_proba(other), first.predict_proba(frame))

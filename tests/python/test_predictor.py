@@ -76,7 +76,7 @@ def test_bad_rows_are_named(job):
         ([row, {"town": "Lyon"}], ValueError, r"row 1 lacks the columns \['member'"),
         ([row | {"TOWN": "Lyon"}], ValueError, "row 0 has column 'town' twice"),
         ([row, row | {"price": "cheap"}], ValueError, "row 1.*price.*cheap"),
-        ([row | {"price": [1]}], TypeError, "row 0, column 'price': list is not"),
+        ([row | {"price": {}}], TypeError, "row 0, column 'price': dict is not"),
         ([row | {"Town": "\ud800"}], ValueError, "row 0, column 'town'"),
         ([[*row.values()]], TypeError, "row 0 is list, not a dict"),
         (row, TypeError, r"pass a single row as \[row\]"),

@@ -56,6 +56,7 @@ def has_had_an_epoch(folder):
 def test_it_stops_when_it_no_longer_improves_and_exports_the_best_epoch(tmp_path, visits):
     valid = write_visits(tmp_path / "valid.csv", 3000, seed=1)
     flags = ["--train", visits, "--valid", valid, "--compression=2bit-auto", "--batch-size=32"]
+    flags.append("--model=deepfm")
     summary = train(tmp_path / "run", *flags, "-n", 2)
     losses = losses_of(tmp_path / "run")
     assert summary["epochs"] == len(losses) == summary["best_epoch"] + 3
@@ -75,11 +76,13 @@ def test_it_holds_some_out_only_where_it_must_choose_when_to_stop(tmp_path, visi
     summary = train(tmp_path / "run", "--train", visits)
     assert (summary["valid_examples"], summary["train_examples"]) == (300, 2700 * summary["epochs"])
     assert summary["best_epoch"] < summary["epochs"]
-    longer = train(tmp_path / "run", "--train", visits, "--resume", "--epochs=9")
-    assert (longer["epochs"], longer["loss"]) == (9, summary["loss"])
-    for flag in "--epochs=5", "--valid-fraction=0":
+    more = summary["epochs"] + 2
+    longer = train(tmp_path / "run", "--train", visits, "--resume", "--epochs", more)
+    assert (longer["epochs"], longer["valid_examples"]) == (more, 300)
+    assert longer["loss"] == min(losses_of(tmp_path / "run"))
+    for flag, epochs in ("--epochs=5", 5), ("--valid-fraction=0", 3):
         whole = train(tmp_path / flag, "--train", visits, flag)
-        assert (whole["train_examples"], whole["best_epoch"]) == (5 * 3000, None)
+        assert (whole["train_examples"], whole["best_epoch"]) == (epochs * 3000, None)
 
 
 @pytest.mark.parametrize("flags", [[], ["--workers=2", "--valid-fraction=0.2"]])

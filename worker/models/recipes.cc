@@ -115,10 +115,11 @@ Family FamilyOf(const std::string& model, const Data& data) {
   return model == "linear" ? kSparseLinear : model == "dcn" ? kDcn : kFactors;
 }
 
-// dcn needs some thousands of steps, which are many epochs of a small table and few of a large one.
-void FitLengthOfDcn(size_t steps_per_epoch, Recipe& recipe) {
+// With nothing to validate on, dcn must stop before it overfits, which for classes comes after
+// about three epochs. A small table needs more, to have enough steps.
+void FitLengthOfDcn(size_t steps_per_epoch, bool regress, Recipe& recipe) {
   const size_t steps = std::max<size_t>(steps_per_epoch, 1);
-  recipe.default_epochs = std::clamp<size_t>(1000 / steps, 3, 50);
+  recipe.default_epochs = std::clamp<size_t>((regress ? 300 : 100) / steps, 3, 50);
   recipe.patience = std::clamp<size_t>(2000 / steps, 2, 6);
 }
 
@@ -186,7 +187,8 @@ absl::StatusOr<Recipe> ChooseRecipe(const RecipeChoices& choices, const Data& da
   }
   if (family == kFactors) recipe.default_epochs = kDefaultFactorEpochs;
   if (family == kImages) recipe.patience = kNetworkPatience;
-  if (family == kDcn) FitLengthOfDcn(data.TrainingSource()->size() / batch_size, recipe);
+  if (family == kDcn)
+    FitLengthOfDcn(data.TrainingSource()->size() / batch_size, data.target.has_value(), recipe);
   KVTRAIN_ASSIGN(recipe.optimizer, ChooseOptimizer(choices, family));
   recipe.schedule = family == kImages ? Schedule::kCosine
                     : family == kDcn  ? Schedule::kRestarts

@@ -39,7 +39,7 @@ void CellWriter::BeginList() {
   in_list_ = true;
 }
 
-void CellWriter::AddBytes(std::string_view bytes) {
+void CellWriter::AddOtherBytes(std::string_view bytes) {
   if (arrow::util::ValidateUTF8(bytes)) return AddText(bytes);
   AddText(Hex(bytes));
 }

@@ -2,6 +2,8 @@
 
 #include <cmath>
 #include <cstdint>
+#include <functional>
+#include <numeric>
 #include <string>
 #include <string_view>
 
@@ -43,7 +45,11 @@ class CellWriter {
     column_.text += text;
   }
   // As text if they are UTF-8, and otherwise in hexadecimal.
-  void AddBytes(std::string_view bytes);
+  void AddBytes(std::string_view bytes) {
+    const bool is_ascii =
+        std::accumulate(bytes.begin(), bytes.end(), 0, std::bit_or<unsigned char>()) < 0x80;
+    return is_ascii ? AddText(bytes) : AddOtherBytes(bytes);
+  }
   void AddBool(bool value) { AddText(value ? "True" : "False"); }
   void AddHalf(uint16_t bits);
   void AddUuid(std::string_view bytes);
@@ -53,6 +59,8 @@ class CellWriter {
   void AddTimeOfDay(int64_t ticks, int64_t per_second);
 
  private:
+  void AddOtherBytes(std::string_view bytes);
+
   CellColumn& column_;
   const bool as_numbers_;
   bool in_list_ = false;

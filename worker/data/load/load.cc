@@ -13,6 +13,7 @@
 #include "worker/data/load/load_libsvm.h"
 #include "worker/data/load/load_tables.h"
 #include "worker/data/load/targets.h"
+#include "worker/data/packed_json.h"
 #include "worker/data/tabular/holdout.h"
 #include "worker/data/text/decoder.h"
 #include "worker/data/text/file_format.h"
@@ -152,8 +153,27 @@ absl::StatusOr<Data> LoadFormat(const DataOptions& options, const std::string& f
   return LoadIntoMemory(options, format);
 }
 
+// Whether all workers see files of the same sizes, which are worth dividing. They must all decide
+// alike, or some would wait for a part that never comes.
+absl::StatusOr<bool> AgreeToDivide(const DataOptions& options, const std::string& format,
+                                   const ReadingGroup& group) {
+  KVTRAIN_ASSIGN(const std::optional<uint64_t> train_bytes, SizeOfFiles(options.train));
+  KVTRAIN_ASSIGN(const std::optional<uint64_t> valid_bytes, SizeOfFiles(options.valid));
+  nlohmann::json own;
+  if (train_bytes && valid_bytes && *train_bytes + *valid_bytes >= group.min_bytes) {
+    KVTRAIN_ASSIGN(const std::vector<std::string> paths, ListFiles(options.train));
+    own = {format, paths.size(), *train_bytes, *valid_bytes, Packed(options.valid_after)};
+  }
+  KVTRAIN_ASSIGN(const std::vector<nlohmann::json> all, group.all_gather(own));
+  return !own.is_null() && absl::c_count(all, own) == std::ssize(all);
+}
+
 // Only a worker that reads all of the data can say exactly what is wrong with it.
 absl::StatusOr<Data> LoadTogetherOrAlone(DataOptions options, const std::string& format) {
+  if (options.readers) {
+    KVTRAIN_ASSIGN(const bool divides, AgreeToDivide(options, format, *options.readers));
+    if (!divides) options.readers.reset();
+  }
   absl::StatusOr<Data> data = LoadFormat(options, format);
   if (!options.readers || !absl::IsInvalidArgument(data.status())) return data;
   options.readers.reset();

@@ -1,6 +1,5 @@
 #include "worker/data/load/load_libsvm.h"
 
-#include <filesystem>
 #include <utility>
 
 #include "worker/data/formats/libsvm.h"
@@ -91,18 +90,6 @@ absl::Status AddLibSvmValidation(const DataOptions& options, const Labels& label
   KVTRAIN_ASSIGN(TabularDataset tables, LibSvmScan(options, labels).Run(options, options.valid));
   tables.feature_scales = data.feature_scales;
   return SetValidationSide(options, std::move(tables), data);
-}
-
-// The bytes of the files, or nothing if one of them can be read only once.
-absl::StatusOr<std::optional<uint64_t>> SizeOfFiles(const std::string& pattern) {
-  uint64_t bytes = 0;
-  if (pattern.empty()) return bytes;
-  KVTRAIN_ASSIGN(const std::vector<std::string> paths, ListFiles(pattern));
-  for (const std::string& path : paths) {
-    if (std::error_code ignored; std::filesystem::is_other(path, ignored)) return std::nullopt;
-    bytes += blob::Stat(path).value_or(blob::Entry()).bytes;
-  }
-  return bytes;
 }
 
 }  // namespace

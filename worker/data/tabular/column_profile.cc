@@ -89,9 +89,10 @@ void ColumnProfile::ObserveMissing(absl::string_view cell) {
 
 void ColumnProfile::Observe(absl::string_view cell, std::optional<double> number,
                             const RecordPlace& place) {
+  const uint64_t id = TextId(cell, seed_, kReadingRules);
+  tallies_[kSumOfIds] += id;
   if (cell == "[]" && declared_ == Declared::kNothing) return ObserveMissing("");
   ++tallies_[kFilled];
-  const uint64_t id = TextId(cell, seed_, kReadingRules);
   distinct_texts_.Add(id);
   // Among codes, "1e5" and "1E5" are two spellings.
   if (text_spellings_.Follows(id) &&

@@ -43,8 +43,8 @@ class ColumnProfile {
   std::string Describe(const Column& column) const;
   // About how many different values it has.
   double Distinct() const;
-  // The same for the same set of values, however the column is declared.
-  uint64_t Fingerprint() const { return std::bit_cast<uint64_t>(distinct_texts_.Count()); }
+  // The same for the same cells in any order, however the column is declared.
+  uint64_t Fingerprint() const { return tallies_[kSumOfIds]; }
 
  private:
   // What is counted, mostly of the cells that are not missing.
@@ -67,6 +67,7 @@ class ColumnProfile {
     kBarred,
     // Items of the last two kinds of cell, beyond the first of each.
     kFurtherItems,
+    kSumOfIds,
     kTallies,
   };
 

@@ -115,15 +115,13 @@ absl::StatusOr<std::vector<Piece>> ReadDivided(
   absl::StatusOr<std::vector<Piece>> own = OwnPieces(files, sizes, group);
   nlohmann::json entry;
   if (own.ok() && scan(*own).ok()) {
-    entry = {
-        {"sizes", sizes}, {"pieces", nlohmann::json::array()}, {"state", observer.TakeState()}};
+    entry = {{"pieces", nlohmann::json::array()}, {"state", observer.TakeState()}};
     for (const Piece& piece : *own) entry["pieces"].push_back(PieceToJson(piece));
   }
   KVTRAIN_ASSIGN(const std::vector<nlohmann::json> entries, group.all_gather(entry));
   std::vector<Piece> pieces;
   for (const nlohmann::json& each : entries) {
-    if (each.is_null() || each.at("sizes") != sizes)
-      return Invalid("a worker has not read its part");
+    if (each.is_null()) return Invalid("a worker has not read its part");
   }
   for (const nlohmann::json& each : entries) {
     const size_t first = pieces.size();
@@ -153,7 +151,7 @@ absl::StatusOr<RecordIndex> RunFirstPass(std::vector<Layout> files,
     sizes.push_back(entry.bytes);
   }
   std::vector<Piece> pieces;
-  if (group && std::accumulate(sizes.begin(), sizes.end(), uint64_t{0}) >= group->min_bytes) {
+  if (group) {
     KVTRAIN_ASSIGN(pieces, ReadDivided(files, sizes, *group, scan, observer));
   } else {
     for (size_t file = 0; file < files.size(); ++file) pieces.push_back({file});

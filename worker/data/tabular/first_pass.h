@@ -12,7 +12,7 @@
 
 namespace kvtrain {
 
-// This worker's place among those that make the same passes at the same time.
+// This worker's place among those that make the same passes at the same time, over the same files.
 struct ReadingGroup {
   size_t rank = 0;
   size_t workers = 1;

@@ -113,6 +113,17 @@ absl::StatusOr<std::vector<std::string>> ListFiles(const std::string& pattern) {
   return files;
 }
 
+absl::StatusOr<std::optional<uint64_t>> SizeOfFiles(const std::string& pattern) {
+  uint64_t bytes = 0;
+  if (pattern.empty()) return bytes;
+  KVTRAIN_ASSIGN(const std::vector<std::string> paths, ListFiles(pattern));
+  for (const std::string& path : paths) {
+    if (std::error_code ignored; fs::is_other(path, ignored)) return std::nullopt;
+    bytes += blob::Stat(path).value_or(blob::Entry()).bytes;
+  }
+  return bytes;
+}
+
 std::string LabelFileOf(const std::string& images) {
   const fs::path path(images);
   return path.parent_path() /

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,6 +12,9 @@ namespace kvtrain {
 // The files of a path, a glob or a folder, local or remote. In order of name, so that every worker
 // sees the examples in the same order.
 absl::StatusOr<std::vector<std::string>> ListFiles(const std::string& pattern);
+
+// The bytes of those files, or nothing if one can be read only once. An empty pattern has none.
+absl::StatusOr<std::optional<uint64_t>> SizeOfFiles(const std::string& pattern);
 
 // The name of an image file's labels, as MNIST has it: "train-images-idx3-ubyte" gives
 // "train-labels-idx1-ubyte".

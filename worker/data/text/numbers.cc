@@ -82,6 +82,13 @@ bool IsDigits(absl::string_view text) {
   return std::all_of(text.begin(), text.end(), absl::ascii_isdigit);
 }
 
+// A quick test that spares codes such as "9f86d081" the slow ones.
+bool HasLetterOtherThanE(absl::string_view text) {
+  return std::any_of(text.begin(), text.end(), [](char letter) {
+    return absl::ascii_isalpha(letter) && (letter | 0x20) != 'e';
+  });
+}
+
 // Thousands come in threes. In India those before the last come in twos, as in 12,34,567.
 bool AreThousands(const std::vector<absl::string_view>& groups, char separator) {
   const size_t middle = separator == ',' && groups.size() > 2 && groups[1].size() == 2 ? 2 : 3;
@@ -116,12 +123,12 @@ Amount ParseFullWidth(absl::string_view cell) {
 }
 
 Amount ParseFormatted(absl::string_view cell) {
-  constexpr absl::string_view kDigits = "0123456789";
-  size_t first = cell.find_first_of(kDigits);
   if (cell.size() > kMaxAmountBytes) return {};
-  if (first == absl::string_view::npos) return ParseFullWidth(cell);
+  size_t first = std::find_if(cell.begin(), cell.end(), absl::ascii_isdigit) - cell.begin();
+  if (first == cell.size()) return ParseFullWidth(cell);
   if (first > 0 && (cell[first - 1] == '.' || cell[first - 1] == ',')) --first;
-  const size_t end = cell.find_last_of(kDigits) + 1;
+  const size_t end = cell.rend() - std::find_if(cell.rbegin(), cell.rend(), absl::ascii_isdigit);
+  if (HasLetterOtherThanE(cell.substr(first, end - first))) return {};
   Affixes affixes;
   if (!affixes.Read(cell.substr(0, first), /*is_prefix=*/true) ||
       !affixes.Read(cell.substr(end), /*is_prefix=*/false) || affixes.in_brackets) {
@@ -146,6 +153,7 @@ std::optional<double> ParseNumber(absl::string_view cell) {
     return error == std::errc() && end == cell.data() + cell.size();
   };
   if (int64_t whole = 0; parses(whole)) return static_cast<double>(whole);
+  if (HasLetterOtherThanE(cell)) return std::nullopt;
   if (double number = 0; parses(number) && std::abs(number) < 1e100) return number;
   return std::nullopt;
 }
@@ -170,7 +178,8 @@ std::optional<double> ReadNumber(absl::string_view cell, DecimalMark mark) {
 
 bool LooksLikeNumber(absl::string_view cell) {
   constexpr size_t kLongest = 40;
-  if (cell.size() > kLongest || std::none_of(cell.begin(), cell.end(), absl::ascii_isdigit))
+  if (cell.size() > kLongest || HasLetterOtherThanE(cell) ||
+      std::none_of(cell.begin(), cell.end(), absl::ascii_isdigit))
     return false;
   // The escapes are no-break spaces, a curly apostrophe and a minus sign.
   const std::string bare = absl::StrReplaceAll(cell, {{",", ""},

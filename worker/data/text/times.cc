@@ -170,7 +170,9 @@ std::optional<double> TimeReading::With(DateOrder order) const {
 }
 
 TimeReading ParseTime(absl::string_view cell) {
-  return cell.size() > kMaxTimeBytes ? TimeReading() : TimeScanner(cell).Read();
+  if (cell.size() > kMaxTimeBytes || std::all_of(cell.begin(), cell.end(), absl::ascii_isalnum))
+    return {};
+  return TimeScanner(cell).Read();
 }
 
 std::optional<double> TimeOfNumber(double number) {
