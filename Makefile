@@ -69,7 +69,7 @@ test-cluster: build python wheel build/seaweedfs/bin/weed
 	tests/cluster/install.sh
 	cmake --build --preset release --target counting_worker
 	rm -rf build/image
-	scripts/install-wheel.sh build/image s3
+	scripts/install-wheel.sh build/image parquet,s3
 	tests/cluster/run.sh
 
 test-large: build

@@ -1,7 +1,7 @@
 # From the repository's root:
 #   docker build -f deploy/Dockerfile -t kvtrain:0.1.0 .
 #   docker build -f deploy/Dockerfile -t kvtrain:0.1.0-cuda --build-arg FLAVOR=cuda .
-# Add --build-arg EXTRAS=s3,torch for PyTorch. The tests run each of these steps outside a container.
+# Add --build-arg EXTRAS=parquet,s3,torch for PyTorch. The tests run each of these steps outside a container.
 ARG FLAVOR=cpu
 
 FROM debian:12-slim AS cpu-tools
@@ -19,7 +19,7 @@ RUN make wheel
 
 # hadolint ignore=DL3006
 FROM ${FLAVOR}-base
-ARG EXTRAS=s3
+ARG EXTRAS=parquet,s3
 RUN --mount=from=wheel,source=/source,target=/source \
     --mount=type=tmpfs,target=/var/lib/apt/lists \
     /source/scripts/install-packages.sh run && \

@@ -1,6 +1,6 @@
 """scikit-learn estimators that train as `kvtrain train` does, and have the same model file.
 
-They are also `kvtrain.Classifier` and `kvtrain.Regressor`, and need `pip install 'kvtrain[sklearn]'`.
+They are also `kvtrain.Classifier` and `kvtrain.Regressor`, and need the extra `kvtrain[sklearn]`.
 """
 
 import csv
@@ -121,7 +121,7 @@ class Estimator(BaseEstimator):
             X: The features.
             y: The labels.
             sample_weight: How much each row counts.
-            eval_set: Features and labels on which to choose the best epoch, in place of held-out rows.
+            eval_set: Features and labels that choose the best epoch, in place of held-out rows.
         """
         if y is None:
             raise ValueError(
@@ -143,7 +143,7 @@ class Estimator(BaseEstimator):
         return self
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the model as one file, which `kvtrain predict`, `evaluate` and `serve` also take."""
+        """Writes the model as one file, which `kvtrain predict`, `evaluate` and `serve` take."""
         check_is_fitted(self)
         with tempfile.TemporaryDirectory(dir=Path(path).parent) as folder:
             Path(folder, "model").write_bytes(self._file.content)
@@ -153,7 +153,7 @@ class Estimator(BaseEstimator):
     def load(cls: type[_Self], path: str | os.PathLike[str]) -> _Self:
         """Reads a file from `save`, or the model in a job folder of `kvtrain train`.
 
-        The file has its classes as text, so those that look like numbers or bools come back as such.
+        The file has its classes as text. Those that look like numbers or bools come back as such.
         """
         path = Path(path)
         file = _ModelFile((path / "model.safetensors" if path.is_dir() else path).read_bytes())
@@ -253,7 +253,7 @@ class Classifier(ClassifierMixin, Estimator):
             self.classes_ = np.unique(y)
             if len(self.classes_) < 2:
                 raise ValueError("y has only one class")
-        return y.astype(str)
+        return np.asarray(y, str)
 
     def _take(self, file: _ModelFile) -> None:
         theirs = file.predictor.classes
@@ -261,9 +261,10 @@ class Classifier(ClassifierMixin, Estimator):
             own = [name.strip() for name in self.classes_.astype(str)]
             if sorted(own) != sorted(theirs):
                 raise ValueError(
-                    f"the model has only the classes {theirs}; rename those that differ only in case or form, and have each in the training rows"
+                    f"the model has only the classes {theirs}; rename those that differ only in "
+                    "case or form, and have each in the training rows"
                 )
-            self._outputs = [theirs.index(name) for name in own]
+            self._outputs = np.array([theirs.index(name) for name in own])
         else:
             self.classes_, self._outputs = np.unique(_typed(theirs), return_index=True)
         super()._take(file)

@@ -24,7 +24,7 @@ def environment() -> dict[str, str]:
 
 
 def run(arguments: Sequence[str], verbose: bool) -> None:
-    """Its warnings and errors become Python's. Its output is printed here, where a notebook sees it."""
+    """Its warnings and errors become Python's. It prints through Python, as a notebook needs."""
     with tempfile.TemporaryFile("w+", errors="replace") as errors:
         process = subprocess.Popen(
             [PATH, *arguments],

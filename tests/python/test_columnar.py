@@ -11,8 +11,12 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from following import Follower
 from jobs import PROGRAM, run
+from model_server import predicted, serving
 from pyarrow import feather
+
+import kvtrain
 
 
 def orders(rows):
@@ -182,3 +186,20 @@ def test_a_damaged_file_or_a_bad_cell_is_an_error_that_names_it(tmp_path):
         result = run(PROGRAM, "train", "--train", f"{name}.parquet", cwd=tmp_path, check=False)
         assert result.returncode == 2
         assert f"{name}.parquet: {cause}" in result.stderr
+
+
+def test_dcn_follows_parquet_files_and_is_served_their_times_and_lists(tmp_path):
+    frame = orders(900)[["town", "at", "tags", "label"]]
+    frame.head(20).to_parquet(tmp_path / "new.parquet")
+    with Follower(tmp_path) as follower:
+        follower.deliver("a.parquet", frame.head(500).to_parquet())
+        follower.start("--model=dcn", label="label").await_published(500)
+        follower.deliver("b.parquet", frame.tail(400).to_parquet())
+        follower.await_published(900)
+        rows = json.loads(frame.head(20).to_json(orient="records", date_format="iso"))
+        with serving(follower.job) as server:
+            served = server.predict(rows)
+        np.testing.assert_allclose(
+            served, predicted(follower.job, tmp_path / "new.parquet"), atol=1e-6
+        )
+        assert kvtrain.Predictor(follower.job).lookup("kvtrain.statistics", [0])[0, 0] == 900

@@ -52,7 +52,7 @@ def test_the_tutorial_gives_what_it_promises(tmp_path):
         json.loads((tmp_path / folder / "summary.json").read_text())
         for folder in ("run", "cluster", "resumed")
     )
-    assert (alone["model"], alone["valid_examples"]) == ("deepfm", 1000)
+    assert (alone["model"], alone["valid_examples"]) == ("dcn", 1000)
     assert alone["best_epoch"] < alone["epochs"]
     assert min(alone["accuracy"], cluster["accuracy"]) > 0.85
     assert (cluster["workers"], cluster["epochs"], resumed["epochs"]) == (2, 6, 6)

@@ -13,7 +13,9 @@ from model_server import predicted, serving, train_on_visits, visits, write_csv
 
 PYTHON = ROOT / "build/clients-venv/bin/python"
 # Two classes, three, and regression.
-MODELS = list(itertools.product(["linear", "fm", "deepfm", "dlrm"], ["bought", "size", "spent"]))
+MODELS = list(
+    itertools.product(["linear", "fm", "deepfm", "dlrm", "dcn"], ["bought", "size", "spent"])
+)
 ROWS = visits(300, 1)
 
 

@@ -119,7 +119,7 @@ Family FamilyOf(const std::string& model, const Data& data) {
 // about three epochs. A small table needs more, to have enough steps.
 void FitLengthOfDcn(size_t steps_per_epoch, bool regress, Recipe& recipe) {
   const size_t steps = std::max<size_t>(steps_per_epoch, 1);
-  recipe.default_epochs = std::clamp<size_t>((regress ? 300 : 100) / steps, 3, 50);
+  recipe.default_epochs = std::clamp<size_t>((regress ? 600 : 100) / steps, 3, 50);
   recipe.patience = std::clamp<size_t>(2000 / steps, 2, 6);
 }
 

@@ -1,6 +1,7 @@
 #include "worker/data/load/column_roles.h"
 
 #include <algorithm>
+#include <iterator>
 #include <set>
 #include <utility>
 
@@ -68,8 +69,12 @@ absl::Status ColumnRoles::Resolve(const Layout& layout) {
 }
 
 absl::Status ColumnRoles::Inherit(const Schema& schema, const Layout& layout) {
-  const Layout features{.names = FeaturesOf(layout)};
+  // The schema, and not the path, says which partitions are features.
+  Layout features{.names = FeaturesOf(layout)};
   std::set<std::string> others(features.names.begin(), features.names.end());
+  for (const std::string& name : std::span(layout.names).subspan(layout.own_columns()))
+    others.erase(name);
+  absl::c_copy(layout.outer_partitions, std::back_inserter(features.names));
   const std::vector<std::optional<size_t>> indices = features.Find(schema.names());
   for (const std::optional<size_t>& index : indices) {
     if (index) others.erase(features.names[*index]);

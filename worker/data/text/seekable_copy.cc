@@ -14,7 +14,6 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "kvstore/base/progress.h"
 #include "kvstore/base/status.h"
 #include "kvstore/blob/output_file.h"
 
@@ -37,7 +36,7 @@ absl::StatusOr<std::shared_ptr<const SeekableCopy>> MakeCopy(SeekableCopy::ReadC
   SeekableCopy copy{.frames = {0}};
   std::vector<unsigned char> content(SeekableCopy::kFrameBytes);
   std::string frame(ZSTD_compressBound(content.size()), '\0');
-  for (size_t count = content.size(); count == content.size(); NoteProgress()) {
+  for (size_t count = content.size(); count == content.size();) {
     KVTRAIN_ASSIGN(count, read(content));
     const size_t size = ZSTD_compress(frame.data(), frame.size(), content.data(), count, 1);
     if (ZSTD_isError(size) != 0) return Invalid(ZSTD_getErrorName(size));
