@@ -43,7 +43,7 @@ def train_catboost(folder: Path, iterations: int) -> None:
     model = catboost.CatBoostClassifier(iterations, allow_writing_files=False)
     model.fit(pool("train"), log_cout=sys.stderr)
     test = pool("test")
-    print(log_loss(test.get_label().astype(float), model.predict_proba(test)))
+    print(log_loss(list(map(float, test.get_label())), model.predict_proba(test)))
 
 
 def main() -> None:

@@ -127,6 +127,8 @@ class Estimator(BaseEstimator):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
+        # A fit that fails must not leave the last model with this one's classes.
+        vars(self).pop("_file", None)
         table = self._table(X, reset=True)
         label = _unused_name(getattr(y, "name", None), table.column_names)
         tables = {"train": _with_column(table, label, self._labels(y, reset=True))}
@@ -180,23 +182,19 @@ class Estimator(BaseEstimator):
 
     def _table(self, X: Any, reset: bool) -> Any:
         """A frame's columns are found by name, and an array's by their place."""
-        if arrow_tables.is_frame(X):
-            names = arrow_tables.names_of(X)
-            if all(isinstance(name, str) for name in names):
-                if reset:
-                    self.feature_names_in_, self.n_features_in_ = (
-                        np.array(names, object),
-                        len(names),
-                    )
-                if (
-                    reset
-                    or hasattr(self, "feature_names_in_")
-                    or not hasattr(self, "n_features_in_")
-                ):
-                    return arrow_tables.as_table(X, names)
-        keeps_types = {"dtype": None, "ensure_all_finite": False}
+        is_frame = arrow_tables.is_frame(X)
+        names = arrow_tables.names_of(X) if is_frame else []
+        if names and all(isinstance(name, str) for name in names):
+            if reset:
+                self.feature_names_in_ = np.array(names, object)
+                self.n_features_in_ = len(names)
+            was_numbered = hasattr(self, "n_features_in_") and not hasattr(
+                self, "feature_names_in_"
+            )
+            if not was_numbered:
+                return arrow_tables.as_table(X, names)
         X = validate_data(
-            self, X, reset=reset, skip_check_array=arrow_tables.is_frame(X), **keeps_types
+            self, X, reset=reset, skip_check_array=is_frame, dtype=None, ensure_all_finite=False
         )
         numbered = [f"x{index}" for index in range(X.shape[1])]
         return arrow_tables.as_table(X, list(getattr(self, "feature_names_in_", numbered)))
@@ -205,18 +203,15 @@ class Estimator(BaseEstimator):
         seed = self.random_state
         if not isinstance(seed, int):
             seed = check_random_state(seed).randint(2**31)
-        values = {"task": self._task, "seed": seed} | {
-            name: getattr(self, name) for name in _PARAMETERS
-        }
+        values = {name.replace("_", "-"): getattr(self, name) for name in _PARAMETERS}
+        values |= {"task": self._task, "seed": seed}
         named = [self.text] if isinstance(self.text, str) else self.text
         if codes := sorted({*named, *arrow_tables.categories_of(table)}):
             line = io.StringIO()
             csv.writer(line, lineterminator="").writerow(codes)
             values["text"] = line.getvalue()
-        given = {
-            name.replace("_", "-"): value for name, value in values.items() if value is not None
-        }
-        return [*(f"--{name}={value}" for name, value in given.items()), *self.flags]
+        own = [f"--{name}={value}" for name, value in values.items() if value is not None]
+        return [*own, *self.flags]
 
     def _train(self, tables: dict[str, Any], arguments: list[str]) -> None:
         verbose = "ipykernel" in sys.modules if self.verbose is None else self.verbose
