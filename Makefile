@@ -79,7 +79,7 @@ test-large: build
 bench: build python wheel $(VENV)/bench.installed bench-tables
 	benchmarks/peers/run.sh
 
-# CatBoost's own 1,000 trees would take hours on the 5 million rows.
+# CatBoost's own 1,000 trees would take an hour on the 5 million rows.
 bench-tables: build $(VENV)/check.installed $(VENV)/tables.installed
 	cmake --build --preset release --target clicks
 	$(VENV)/bin/python benchmarks/tables/quality.py

@@ -107,3 +107,10 @@ def test_a_new_run_adds_new_data_to_the_counts_and_never_the_same_data(folder):
     assert totals(folder / "again") == totals(folder / "run")
     train(folder, "further", *flags, data="more.csv")
     assert totals(folder / "further")[0] == 16_000
+
+
+def test_a_run_that_resumes_on_more_workers_keeps_its_batches_and_counts(folder):
+    first = train(folder, "grown", "--ignore=w", "--epochs=1")
+    more = train(folder, "grown", "--ignore=w", "--epochs=2", "--resume", "-n", 4)
+    assert more["batch_size"] == first["batch_size"]
+    assert totals(folder / "grown") == totals(folder / "run")

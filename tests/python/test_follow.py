@@ -188,7 +188,7 @@ def test_it_starts_from_a_finished_run_and_another_starts_from_it(follower, tmp_
     run(PROGRAM, "train", *flags, "--init-from", follower.job, "--job-dir", tmp_path / "last")
 
     flags += ["--init-from", follower.job, "--job-dir", tmp_path / "other", "--model=fm"]
-    assert "is of --model deepfm" in run(PROGRAM, "train", *flags, check=False).stderr
+    assert "is of --model dcn" in run(PROGRAM, "train", *flags, check=False).stderr
     follower.start("--job-dir=first")
     assert follower.process.wait() == 2
     assert "the checkpoint is of another run" in follower.output()

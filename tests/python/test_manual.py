@@ -55,7 +55,7 @@ def test_the_tutorial_gives_what_it_promises(tmp_path):
     assert (alone["model"], alone["valid_examples"]) == ("dcn", 1000)
     assert alone["best_epoch"] < alone["epochs"]
     assert min(alone["accuracy"], cluster["accuracy"]) > 0.85
-    assert (cluster["workers"], cluster["epochs"], resumed["epochs"]) == (2, 6, 6)
+    assert (cluster["workers"], cluster["epochs"], resumed["epochs"]) == (2, 12, 12)
     assert cluster["bytes_saved"] > 2 * (cluster["bytes_pushed"] + cluster["bytes_pulled"])
     with (tmp_path / "predictions.csv").open() as file:
         assert [row["prediction"] for row in csv.DictReader(file)] == ["yes", "no", "no"]

@@ -149,7 +149,7 @@ REFUSALS = [
     (INFER, tensors() | {"outputs": [{"name": "logits"}]}, 400, "output 'logits'"),
     (INFER, tensors() | {"id": 1}, 400, "'id' must be a string"),
     ("/v2/models/any/versions/999/infer", tensors(), 404, "not '999'"),
-    ("/tables/none/lookup", {"ids": []}, 404, "no table 'none', only factors, weight"),
+    ("/tables/none/lookup", {"ids": []}, 404, "no table 'none', only factors, kvtrain.statistics"),
     ("/tables/weight/lookup", {"ids": [1, 1.5]}, 400, "ids[1]"),
     ("/tables/weight/lookup", {"ids": [2.0**60]}, 400, "ids[0]"),
     ("/tables/weight/lookup", {"ids": [0] * 10_001}, 413, "'ids' has 10001 entries"),

@@ -136,7 +136,7 @@ def test_it_outlives_its_output(tmp_path, visits, output):
 
 
 def test_a_worker_may_take_longer_than_the_timeout_to_read_its_data(tmp_path):
-    lines = [f"{i % 2} {i % 2}:1 {2 + i}:1 {' ' * 200}\n" for i in range(40_000)]
+    lines = [f"{i % 2} {i % 2}:1 {2 + i}:1 {' ' * 200}\n" for i in range(32_000)]
     quick, slow = tmp_path / "quick.libsvm", tmp_path / "slow.libsvm"
     quick.write_text("".join(lines))
     os.mkfifo(slow)

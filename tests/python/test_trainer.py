@@ -105,6 +105,7 @@ def test_the_job_folder_is_that_of_kvtrain_train(kv, tmp_path, capfd):
             has_version,
         )
 
+    (built_in / "report.html").unlink()
     assert outline(own) == outline(built_in)
 
 

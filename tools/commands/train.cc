@@ -231,7 +231,14 @@ absl::StatusOr<loop::LoopResult> TrainAsWorker(const Arguments& arguments, Train
   KVTRAIN_ASSIGN(const StartingCheckpoint start, StartingCheckpoint::Find(options.folder));
   KVTRAIN_ASSIGN(const Data data, ReadData(arguments, start, request.data, store));
   start.KeepModel(request.choices);
-  if (!arguments.Has("batch_size")) options.batch_size = DefaultBatchSize(request.choices, data);
+  request.choices.workers = store.num_workers();
+  if (!arguments.Has("batch_size")) {
+    // A run keeps its batches' size on another number of workers.
+    options.batch_size = DefaultBatchSize(request.choices, data);
+    if (const SavedRun* resumed = start.resumed();
+        resumed != nullptr && request.choices.model == "dcn")
+      options.batch_size = resumed->record.fixed.value("--batch-size", options.batch_size);
+  }
   KVTRAIN_ASSIGN(options.recipe, ChooseRecipe(request.choices, data, options.batch_size));
   KVTRAIN_TRY(CheckHasTables(arguments, options.recipe));
   options.length = ChooseLength(arguments, start.resumed(), options.recipe, data);

@@ -18,9 +18,6 @@
 namespace kvtrain {
 namespace {
 
-// dcn's factors start large enough for its cross layers to have something to multiply.
-constexpr float kDcnFactorScale = 0.03;
-
 // A table, and its rows for the current batch. The backward pass overwrites them with their
 // gradients.
 struct BatchTable {
@@ -158,7 +155,6 @@ class FactorModel final : public Model {
     TableOptions options = context_.tables;
     options.dim = width;
     options.init = init;
-    if (plan_.kind == FactorPlan::Kind::kDcn) options.init_scale = kDcnFactorScale;
     KVTRAIN_ASSIGN(Table table, context_.store.table(name, options));
     tables_.push_back({std::move(table), width});
     return absl::OkStatus();
@@ -211,7 +207,7 @@ class FactorModel final : public Model {
     for (size_t table = 0; table < tables_.size(); ++table) {
       const std::span<const int32_t> places = lookup_->places(table);
       const size_t width = tables_[table].width;
-      ScaleRows(gates_, tables_[table].rows);
+      gates_.Scale(table, tables_[table].rows);
       cpu::AddPoolGradient({places, places.size()}, tables_[table].rows.data(),
                            static_cast<ptrdiff_t>(width), width, lookup_->rows(table).data());
     }
@@ -229,14 +225,15 @@ class FactorModel final : public Model {
     KVTRAIN_TRY(LookUp(data, training.has_value()));
     KVTRAIN_TRY(counts.wait());
     if (statistics_) statistics_->batch.ComputeInputs(training);
-    gates_.clear();
+    gates_.Clear();
     for (size_t i = 0; i < networks_.size(); ++i) {
       const size_t first = PartOf(i).First(examples.size());
       if (statistics_) statistics_->batch.AppendGates(first, data.merged[i], gates_);
       networks_[i].Load(data, PartOf(i).Of(examples), data.merged[i],
                         statistics_ ? statistics_->batch.inputs(first) : nullptr);
     }
-    for (BatchTable& each : tables_) ScaleRows(gates_, each.rows);
+    for (size_t table = 0; table < tables_.size(); ++table)
+      gates_.Scale(table, tables_[table].rows);
     KVTRAIN_TRY(AwaitParameters());
     for (size_t i = 0, first_id = 0; i < networks_.size();
          first_id += data.merged[i++].distinct().size()) {
@@ -260,8 +257,7 @@ class FactorModel final : public Model {
   std::shared_ptr<Lookup> prefetched_;
   std::vector<uint64_t> ids_;
   std::vector<FeatureIds> features_;
-  // For each of `ids_`, or none.
-  std::vector<float> gates_;
+  RowGates gates_;
   std::vector<float> losses_;
 };
 

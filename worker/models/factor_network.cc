@@ -44,7 +44,7 @@ FactorNetwork::FactorNetwork(Compute& compute, const FactorPlan& plan, size_t ma
   compute.Run(ops::Fill{1, max_rows, ones_.data()});
   if (plan.numbers > 0 && !is_dcn()) build(over_numbers_, "numbers", {plan.numbers, plan.outputs});
 
-  if (plan.kind == Kind::kFm || plan.kind == Kind::kDeepFm) {
+  if (plan.kind == Kind::kFm || plan.kind == Kind::kDeepFm || is_dcn()) {
     allocate(plan.dim, {&sums_, &pairs_, &pair_gradient_});
     build(over_pairs_, "pairs", {plan.dim, plan.outputs});
     // With one output, the layer starts as the plain sum of a standard factorization machine.
@@ -198,13 +198,6 @@ void FactorNetwork::BackwardTables(const MergedIds& ids) {
     const Rows gradient =
         Rows::Dense(joined_gradient_.data(), rows_ * joined_width_ / plan_.dim, plan_.dim);
     row_sums_.Run(ops::SparseProduct{by_id, gradient, factor_gradient_.data()});
-  } else if (is_dcn()) {
-    // The pooled factors have been used, and make room for their gradient.
-    compute_.Run(ops::CopyColumns{rows_, pooled_width_, joined_gradient_.data(), joined_width_,
-                                  pooled_.data(), pooled_width_});
-    by_id.columns = Upload(ids.transposed_bags, transposed_bags_);
-    row_sums_.Run(ops::SparseProduct{by_id, Rows::Dense(pooled_.data(), bags_.rows, plan_.dim),
-                                     factor_gradient_.data()});
   }
 }
 

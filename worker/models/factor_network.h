@@ -17,9 +17,8 @@ namespace kvtrain {
 //   fm      a dense layer over the sums of the products of all pairs of features' factors
 //   deepfm  fm's part, and an MLP over each field's factors and the numbers
 //   dlrm    an MLP over the dot products of those factors and of a bottom MLP over the numbers
-//   dcn     an MLP over those factors, the numbers and the target statistics, and a dense layer
-//   over
-//           the cross layers of the same, which takes the place of the one over the numbers
+//   dcn     deepfm's parts, with the target statistics among the numbers, and a dense layer over
+//           cross layers of the MLP's input in place of the one over the numbers
 //
 // Pointers that it takes are to the host's memory. Table rows are in the order of the distinct ids.
 class FactorNetwork {

@@ -19,7 +19,8 @@ void PlanInputsOfDcn(const Schema& schema, FactorPlan& plan) {
   plan.numbers *= 2;
   if (plan.outputs > kMaxClassesWithStatistics) return;
   for (uint32_t field = 0; field < plan.fields; ++field) {
-    if (schema.fields()[field].has_key) plan.keyed_fields.push_back(field);
+    const Field& each = schema.fields()[field];
+    if (each.has_key) plan.keyed_fields.push_back({field, each.has_number});
   }
   plan.crosses = schema.crosses();
   plan.crosses.resize(std::min(plan.crosses.size(), kMaxCrossInputs / plan.statistics_width()));

@@ -30,6 +30,11 @@ constexpr size_t kMaxFactorDim = 1024;
 struct FactorPlan {
   enum class Kind : uint8_t { kLinear, kFm, kDeepFm, kDlrm, kDcn };
 
+  struct KeyedField {
+    uint32_t field;
+    bool is_number;
+  };
+
   static std::optional<Kind> KindNamed(const std::string& model);
 
   // `data` gives only the examples' dimensions. `schema` is null for LibSVM.
@@ -53,7 +58,7 @@ struct FactorPlan {
 
   // For dcn on a table: its numbers' encoding, and what it keeps target statistics of.
   std::optional<NumberBins> bins;
-  std::vector<uint32_t> keyed_fields;
+  std::vector<KeyedField> keyed_fields;
   std::vector<Cross> crosses;
 };
 

@@ -128,7 +128,7 @@ void FitLengthOfDcn(size_t steps_per_epoch, bool regress, Recipe& recipe) {
 const char* NameOf(Schedule schedule) { return kScheduleNames[static_cast<size_t>(schedule)]; }
 
 size_t DefaultBatchSize(const RecipeChoices& choices, const Data& data) {
-  const size_t examples = data.TrainingSource()->size();
+  const size_t examples = data.TrainingSource()->size() / choices.workers;
   if (FamilyOf(ChooseModel(choices, data), data) != kDcn) return kDefaultBatchSize;
   // An epoch has 32 steps or more, and the batches of a large table are larger still.
   return std::bit_floor(std::clamp<size_t>(
@@ -188,7 +188,8 @@ absl::StatusOr<Recipe> ChooseRecipe(const RecipeChoices& choices, const Data& da
   if (family == kFactors) recipe.default_epochs = kDefaultFactorEpochs;
   if (family == kImages) recipe.patience = kNetworkPatience;
   if (family == kDcn)
-    FitLengthOfDcn(data.TrainingSource()->size() / batch_size, data.target.has_value(), recipe);
+    FitLengthOfDcn(data.TrainingSource()->size() / (batch_size * choices.workers),
+                   data.target.has_value(), recipe);
   KVTRAIN_ASSIGN(recipe.optimizer, ChooseOptimizer(choices, family));
   recipe.schedule = family == kImages ? Schedule::kCosine
                     : family == kDcn  ? Schedule::kRestarts

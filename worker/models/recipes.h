@@ -30,6 +30,8 @@ struct RecipeChoices {
   std::optional<double> momentum;
   std::optional<double> weight_decay;
   std::optional<size_t> dim;
+  // The more there are, the fewer steps an epoch has.
+  size_t workers = 1;
 };
 
 struct Recipe {

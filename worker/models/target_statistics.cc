@@ -12,6 +12,9 @@ namespace {
 constexpr float kPriorExamples = 3;
 // A key with this many examples has its rows scaled by a half.
 constexpr float kHalfGateExamples = 50;
+// Makes categories' factors learn this much faster. Otherwise the statistics would explain the
+// labels before the factors had found which users go with which items.
+constexpr float kGainOfCategories = 4;
 // One key in this many is treated as new in each training step, since later data will have such.
 constexpr uint64_t kDroppedOneIn = 32;
 constexpr float kMinLabelVariance = 1e-4F;
@@ -37,7 +40,7 @@ std::span<const uint64_t> TargetStatistics::FindKeys(const Dataset& data,
   for (const size_t example : examples) {
     const size_t* bags = &data.offsets[example * data.fields];
     *key++ = 0;
-    for (const uint32_t field : plan_.keyed_fields) *key++ = data.ids[bags[field]];
+    for (const auto& keyed : plan_.keyed_fields) *key++ = data.ids[bags[keyed.field]];
     for (const auto& [a, b] : plan_.crosses)
       *key++ = RandomBits(data.ids[bags[a]], data.ids[bags[b]]);
   }
@@ -92,21 +95,21 @@ void TargetStatistics::ComputeInputs(const std::optional<Training>& training) {
       }
     };
     size_t slot = 1;
-    for (const uint32_t field : plan_.keyed_fields) add(slot++, is_dropped(field));
+    for (const auto& keyed : plan_.keyed_fields) add(slot++, is_dropped(keyed.field));
     for (const auto& [a, b] : plan_.crosses) add(slot++, is_dropped(a) || is_dropped(b));
   }
 }
 
-void TargetStatistics::AppendGates(size_t first, const MergedIds& part,
-                                   std::vector<float>& gates) const {
-  const size_t start = gates.size();
-  gates.resize(start + part.distinct().size(), 1);
+void TargetStatistics::AppendGates(size_t first, const MergedIds& part, RowGates& gates) const {
+  const size_t start = gates.gates.size();
+  gates.gates.resize(start + part.distinct().size(), {1, 1});
   for (size_t row = 0; row + 1 < part.example_offsets.size(); ++row) {
     const float* count = &counts_[(first + row) * slots_];
-    for (const uint32_t field : plan_.keyed_fields) {
+    for (const auto& [field, is_number] : plan_.keyed_fields) {
       ++count;
-      gates[start + part.columns[part.bag_offsets[row * plan_.fields + field]]] =
-          *count / (*count + kHalfGateExamples);
+      const float gate = *count / (*count + kHalfGateExamples);
+      gates.gates[start + part.columns[part.bag_offsets[row * plan_.fields + field]]] = {
+          gate, is_number ? gate : kGainOfCategories * gate};
     }
   }
 }
@@ -121,11 +124,11 @@ void TargetStatistics::ComputeGradient() {
   }
 }
 
-void ScaleRows(std::span<const float> gates, std::span<float> rows) {
+void RowGates::Scale(size_t table, std::span<float> rows) const {
   if (gates.empty()) return;
   const size_t width = rows.size() / gates.size();
   for (size_t row = 0; row < gates.size(); ++row) {
-    for (float& value : rows.subspan(row * width, width)) value *= gates[row];
+    for (float& value : rows.subspan(row * width, width)) value *= gates[row][table];
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -10,6 +11,16 @@
 #include "worker/models/factor_plan.h"
 
 namespace kvtrain {
+
+// The factors by which a batch's rows, and their gradients, are multiplied. There may be none.
+struct RowGates {
+  void Clear() { gates.clear(); }
+  // Table 0 has the weights, and table 1 the factors.
+  void Scale(size_t table, std::span<float> rows) const;
+
+  // By distinct id, and then by table.
+  std::vector<std::array<float, 2>> gates;
+};
 
 // dcn's target statistics for one batch. For each field's key, and each cross of two, a table has
 // the number of training examples and the sums of their labels. The network gets the count and the
@@ -34,9 +45,9 @@ class TargetStatistics {
   void ComputeInputs(const std::optional<Training>& training);
   // FactorPlan::statistics() values for each example, from the batch's `first` on.
   const float* inputs(size_t first) const { return inputs_.data() + first * plan_.statistics(); }
-  // Appends a factor for each of the distinct ids of a part of the batch, by which its rows are
-  // scaled. It is near 0 for a rare key, which keeps that key's rows from learning noise.
-  void AppendGates(size_t first, const MergedIds& part, std::vector<float>& gates) const;
+  // Appends the gates of the distinct ids of a part of the batch. They are near 0 for a rare key,
+  // which keeps that key's rows from learning noise.
+  void AppendGates(size_t first, const MergedIds& part, RowGates& gates) const;
 
   // Overwrites rows() with minus what the batch adds to them: the gradient for SGD at rate 1.
   void ComputeGradient();
@@ -63,8 +74,5 @@ class TargetStatistics {
   std::vector<float> means_;
   std::vector<float> units_;
 };
-
-// Multiplies each row by its gate.
-void ScaleRows(std::span<const float> gates, std::span<float> rows);
 
 }  // namespace kvtrain

@@ -101,10 +101,10 @@ class FactorScorer final : public Scorer {
     if (statistics_table_ != nullptr) {
       statistics_table_->LookUp(statistics_.FindKeys(data, examples), statistics_.rows());
       statistics_.ComputeInputs(/*training=*/std::nullopt);
-      gates_.clear();
+      gates_.Clear();
       statistics_.AppendGates(0, ids_, gates_);
-      ScaleRows(gates_, weights_);
-      ScaleRows(gates_, factors_);
+      gates_.Scale(0, weights_);
+      gates_.Scale(1, factors_);
     }
     network_.Load(data, examples, ids_, statistics_.inputs(0));
     network_.Forward(weights_.data(), factors_.data());
@@ -126,7 +126,7 @@ class FactorScorer final : public Scorer {
   MergedIds ids_;
   std::vector<float> weights_;
   std::vector<float> factors_;
-  std::vector<float> gates_;
+  RowGates gates_;
 };
 
 class ImageScorer final : public Scorer {
