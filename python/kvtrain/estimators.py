@@ -128,7 +128,7 @@ class Estimator(BaseEstimator):
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
         # A fit that fails must not leave the last model with this one's classes.
-        vars(self).pop("_file", None)
+        self.__dict__.pop("_file", None)
         table = self._table(X, reset=True)
         label = _unused_name(getattr(y, "name", None), table.column_names)
         tables = {"train": _with_column(table, label, self._labels(y, reset=True))}

@@ -4,29 +4,13 @@
 #include <string>
 #include <type_traits>
 
-#include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "kvstore/base/status.h"
 #include "tools/serve/request_limits.h"
+#include "worker/data/text/json_cells.h"
 
 namespace kvtrain::serve {
 namespace {
-
-std::string WithNullForNan(absl::string_view text) {
-  std::string out;
-  bool in_string = false;
-  while (!text.empty()) {
-    if (!in_string && absl::ConsumePrefix(&text, "NaN")) {
-      out += "null";
-      continue;
-    }
-    if (text.front() == '"') in_string = !in_string;
-    const absl::string_view next = text.substr(0, text.front() == '\\' ? 2 : 1);
-    out.append(next.data(), next.size());
-    text.remove_prefix(next.size());
-  }
-  return out;
-}
 
 simdjson::dom::parser NewParser() {
   simdjson::dom::parser parser;
@@ -42,11 +26,7 @@ absl::StatusOr<JsonObject> ParseJsonObject(absl::string_view text) {
   absl::ConsumePrefix(&text, "\xef\xbb\xbf");
   if (text.empty()) return Invalid("the body is empty, and must be a JSON object");
   JsonValue root;
-  simdjson::error_code error = parser.parse(text.data(), text.size()).get(root);
-  if (error != simdjson::SUCCESS && absl::StrContains(text, "NaN")) {
-    const std::string mended = WithNullForNan(text);
-    error = parser.parse(mended.data(), mended.size()).get(root);
-  }
+  const simdjson::error_code error = ParseJsonWithNan(parser, text, root);
   if (error == simdjson::DEPTH_ERROR)
     return Invalid("the body is nested more than ", kMaxNesting, " deep");
   if (error == simdjson::NUMBER_ERROR)

@@ -128,7 +128,10 @@ TEST(JsonLines, KeysAreColumnsWhereverTheyFirstCome) {
     absl::StrAppendFormat(&json,
                           R"({"label": %d, "at": {"city": "c%d"}, "tags": [%d, "t"]%s})"
                           "\n",
-                          i % 2, i % 7, i % 3, i < 1400 ? "" : R"(, "late": 1.234)");
+                          i % 2, i % 7, i % 3,
+                          i == 1200  ? R"(, "late": NaN)"
+                          : i < 1400 ? ""
+                                     : R"(, "late": 1.234)");
     absl::StrAppendFormat(&csv, "c%d,%s,%d|t,%d\n", i % 7, i < 1400 ? "" : "1.234", i % 3, i % 2);
   }
   EXPECT_EQ(Contents(Must(LoadTable(json, {}, "a"))), Contents(Must(LoadTable(csv))));

@@ -46,7 +46,7 @@ absl::StatusOr<Layout> FindOwnLayout(const std::string& path, const LayoutHints&
   // Where the file cannot be read, the search for a header says why.
   const std::string format = FormatByContent(path, hints.encoding).value_or("");
   if (format == "parquet" || format == "arrow") return FindColumnarLayout(path);
-  if (format != "jsonl") return FindDelimitedLayout(path, hints);
+  if (format != "jsonl" && FormatByName(path) != "jsonl") return FindDelimitedLayout(path, hints);
   Layout layout{.path = path, .has_header = true, .format = Layout::Format::kJsonLines};
   KVTRAIN_ASSIGN(layout.names, FindJsonKeys(path, hints));
   return layout;

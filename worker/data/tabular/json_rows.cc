@@ -20,20 +20,16 @@ constexpr const char* kOtherKeyMark = "kvtrain/other-key";
 class JsonLineParser {
  public:
   absl::Status Parse(absl::string_view line, absl::FunctionRef<void(const JsonLeaf&)> visit) {
-    // The parser reads a little past the end.
-    padded_.reserve(line.size() + simdjson::SIMDJSON_PADDING);
-    padded_.assign(line.data(), line.size());
     simdjson::dom::element value;
-    if (const simdjson::error_code error = parser_.parse(padded_).get(value))
+    if (const simdjson::error_code error = ParseJsonWithNan(parser_, line, value))
       return Invalid("the line is not one JSON object: ", simdjson::error_message(error));
-    if (!value.is_object()) return Invalid("the line is JSON, but not an object");
+    if (!value.is_object()) return Invalid("the line is not one JSON object, as JSON lines need");
     ForEachJsonLeaf(value, name_, visit);
     return absl::OkStatus();
   }
 
  private:
   simdjson::dom::parser parser_;
-  std::string padded_;
   std::string name_;
 };
 

@@ -75,7 +75,7 @@ std::string FormatByName(const std::string& path) {
   const auto has = [&](const char* part) { return absl::StrContains(name, part); };
   if (has(".csv")) return "csv";
   if (has(".parquet")) return "parquet";
-  if (has(".jsonl") || has(".ndjson")) return "jsonl";
+  if (has(".json") || has(".ndjson")) return "jsonl";
   if (has("svm")) return "libsvm";
   if (has("ubyte")) return "idx";
   if (has("criteo") || name.starts_with("day_")) return "criteo";

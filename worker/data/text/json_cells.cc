@@ -1,9 +1,27 @@
 #include "worker/data/text/json_cells.h"
 
+#include "absl/strings/match.h"
+#include "absl/strings/strip.h"
 #include "worker/data/text/spell.h"
 
 namespace kvtrain {
 namespace {
+
+std::string WithNullForNan(absl::string_view text) {
+  std::string out;
+  bool in_string = false;
+  while (!text.empty()) {
+    if (!in_string && absl::ConsumePrefix(&text, "NaN")) {
+      out += "null";
+      continue;
+    }
+    if (text.front() == '"') in_string = !in_string;
+    const absl::string_view next = text.substr(0, text.front() == '\\' ? 2 : 1);
+    out.append(next.data(), next.size());
+    text.remove_prefix(next.size());
+  }
+  return out;
+}
 
 void SpellJsonValue(simdjson::dom::element value, std::string& out) {
   switch (value.type()) {
@@ -22,6 +40,14 @@ void SpellJsonValue(simdjson::dom::element value, std::string& out) {
 }
 
 }  // namespace
+
+simdjson::error_code ParseJsonWithNan(simdjson::dom::parser& parser, absl::string_view text,
+                                      simdjson::dom::element& root) {
+  const simdjson::error_code error = parser.parse(text.data(), text.size()).get(root);
+  if (error == simdjson::SUCCESS || !absl::StrContains(text, "NaN")) return error;
+  const std::string mended = WithNullForNan(text);
+  return parser.parse(mended.data(), mended.size()).get(root);
+}
 
 void JsonLeaf::AppendTo(std::string& cell) const {
   if (in_list && cell.empty()) cell += '[';

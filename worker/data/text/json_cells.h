@@ -10,6 +10,10 @@
 
 namespace kvtrain {
 
+// Takes the NaN that Python writes for null. `root` lasts until the parser's next use.
+simdjson::error_code ParseJsonWithNan(simdjson::dom::parser& parser, absl::string_view text,
+                                      simdjson::dom::element& root);
+
 // `value` is no object and no array. The pointer is null for JSON's null, and for an empty array.
 struct JsonLeaf {
   // Adds the value to its cell. A list stays open, and needs a ']' after its last item.
