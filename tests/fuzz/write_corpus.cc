@@ -264,11 +264,8 @@ void WriteCorpus(const std::filesystem::path& corpus) {
               {amounts, amounts + "\n", amounts + "\n\n", utf16, table, Gzip(table), "1,a\n2,b\n",
                Zstd(table), "x,y\n2024-03-31T13:45:00+02:00,1\n31/3/24 1:45 PM,0\n",
                "Sun, 31 Mar 2024 13:45:00 GMT", R"(["a\"b", 'c', d|e])",
-               R"({"x": {"a": [1, null]}, "y": 1})"
-               "\n"
-               R"({"y": 0, "z": "a"})",
-               text, Gzip(text), images, Gzip(images), IdxFile({2}, "\1\2"), ManifestStart(),
-               PartitionFile()});
+               "{\"x\": {\"a\": [1, NaN]}, \"y\": 1}\n{\"y\": 0, \"z\": \"a\"}", text, Gzip(text),
+               images, Gzip(images), IdxFile({2}, "\1\2"), ManifestStart(), PartitionFile()});
 }
 
 }  // namespace

@@ -97,6 +97,12 @@ def test_the_default_model_learns_pairs_and_its_counts_stay_exact(folder):
         assert totals(folder / job) == [8000, pd.read_csv(folder / "train.csv").label.sum()]
 
 
+def test_a_table_of_free_text_gets_deepfm(tmp_path):
+    rows = "".join(f"card {i} is {'late' if i % 2 else 'here'},{i % 2}\n" for i in range(100))
+    (tmp_path / "train.csv").write_text("note,label\n" + rows)
+    assert train(tmp_path, "run", "--epochs=1")["model"] == "deepfm"
+
+
 def totals(job):
     return kvtrain.Predictor(job).lookup("kvtrain.statistics", [0])[0].tolist()
 

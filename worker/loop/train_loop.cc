@@ -306,7 +306,7 @@ class TrainLoop {
       if (!config_.nonfinite_tensors.contains(name))
         return Diverged(name + " is not finite after training");
     }
-    const absl::Status reported = trainable_.Report(config_.folder, epoch);
+    absl::Status reported = trainable_.Report(config_.folder, epoch);
     if (absl::IsCancelled(reported)) return reported;
     if (!reported.ok()) trainable_.Warn(absl::StrCat("there is no report: ", reported.message()));
     const absl::StatusOr<std::string> summary =

@@ -107,7 +107,11 @@ absl::StatusOr<optim::Optimizer> ChooseOptimizer(const RecipeChoices& choices, F
 
 std::string ChooseModel(const RecipeChoices& choices, const Data& data) {
   if (!choices.model.empty()) return choices.model;
-  return !data.train.is_sparse() ? "mlp" : data.schema ? "dcn" : "linear";
+  if (!data.schema) return data.train.is_sparse() ? "linear" : "mlp";
+  // dcn has no statistics of words, and learns rare ones slowly.
+  const std::vector<Column>& columns = data.schema->columns();
+  const auto of_words = std::ranges::count(columns, Column::Kind::kWords, &Column::kind);
+  return 2 * of_words >= std::ssize(columns) ? "deepfm" : "dcn";
 }
 
 Family FamilyOf(const std::string& model, const Data& data) {

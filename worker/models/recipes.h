@@ -22,7 +22,7 @@ const char* NameOf(Schedule schedule);
 // What the user chose. The rest comes from the model's defaults.
 struct RecipeChoices {
   // A built-in model or a file of layers. By default mlp for images, linear for LibSVM and
-  // dcn for tables.
+  // dcn for tables, or deepfm if they are mostly free text.
   std::string model;
   std::string optimizer;
   std::string schedule;

@@ -33,12 +33,13 @@ const float* CrossNetwork::Forward(const float* input, size_t rows) {
 
 void CrossNetwork::Backward(float* output_gradient, float* input_gradient) {
   const size_t count = rows_ * width_;
-  for (auto layer = layers_.rbegin(); layer != layers_.rend(); ++layer) {
+  for (size_t i = layers_.size(); i-- > 0;) {
+    Cross& layer = layers_[i];
     compute_.Run(
-        ops::MultiplyAdd{output_gradient, layer->factor, input_gradient, count, input_gradient});
+        ops::MultiplyAdd{output_gradient, layer.factor, input_gradient, count, input_gradient});
     compute_.Run(ops::MultiplyAdd{output_gradient, input_, nullptr, count, wide_gradient_.data()});
-    layer->up.Backward(wide_gradient_.data(), narrow_gradient_.data());
-    layer->down.Backward(narrow_gradient_.data(), wide_gradient_.data());
+    layer.up.Backward(wide_gradient_.data(), narrow_gradient_.data());
+    layer.down.Backward(narrow_gradient_.data(), wide_gradient_.data());
     compute_.Run(ops::Accumulate{wide_gradient_.data(), count, output_gradient});
   }
   compute_.Run(ops::Accumulate{output_gradient, count, input_gradient});
