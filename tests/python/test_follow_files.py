@@ -115,8 +115,8 @@ def test_bad_first_files_and_one_class_do_not_fix_the_rules(follower):
     follower.deliver("1 only no.csv", table(200, labels=("no", "no")))
     follower.start().await_output("every example has the label 'no'; waiting")
     follower.kill()
-    follower.deliver("0 other.csv", "colour,clicked\n" + "red,a\nblue,b\n" * 300)
     follower.deliver("2 only yes.csv", table(200, seed=1, labels=("yes", "yes")))
+    follower.deliver("0 other.csv", "colour,clicked\n" + "red,a\nblue,b\n" * 300)
     follower.start().await_published(400)
     assert follower.stop()["classes"] == ["no", "yes"]
     assert follower.output().count("0 short.csv:102") == 1

@@ -79,7 +79,7 @@ def test_a_throttled_job_in_a_bucket_writes_what_a_local_one_does(s3, tmp_path):
     assert f"the results are in {job}" in result.stdout
     assert s3.get(f"{job}/model.safetensors") == (tmp_path / "job/model.safetensors").read_bytes()
 
-    kinds = ["checkpoints", "events", "logs", "metrics", "model", "summary"]
+    kinds = ["checkpoints", "events", "logs", "metrics", "model", "report", "summary"]
     assert sorted({re.match(r"\.?\w+", key)[0] for key in s3.keys(job)}) == kinds
     assert json.loads(s3.get(f"{job}/metrics.jsonl"))["epoch"] == 1
     assert b"the results are in" in s3.get(f"{job}/logs/train.log")

@@ -19,7 +19,7 @@ class Moments {
   void Add(double value, double weight = 1) {
     const double before = value - mean_;
     count_ += weight;
-    mean_ += before * weight / count_;
+    mean_ += before * (weight / count_);  // in this order the first mean is exact
     squares_ += weight * before * (value - mean_);
   }
 
