@@ -7,6 +7,7 @@ import csv
 import io
 import json
 import os
+import re
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -300,8 +301,9 @@ def _unused_name(wanted: Any, names: Sequence[str]) -> str:
 def _typed(classes: list[str]) -> npt.NDArray[Any]:
     if sorted(classes) == ["False", "True"]:
         return np.array([name == "True" for name in classes])
-    if all(name.lstrip("-").isdecimal() for name in classes):
+    # A code such as "007" is not how a number is written, and stays text.
+    if all(re.fullmatch(r"0|-?[1-9][0-9]*", name) for name in classes):
         return np.array(list(map(int, classes)))
-    if all(name.lstrip("-").removesuffix(".0").isdecimal() for name in classes):
+    if all(re.fullmatch(r"-?(0|[1-9][0-9]*)(\.0)?", name) for name in classes):
         return np.array(classes, float)
     return np.array(classes)

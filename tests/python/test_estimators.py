@@ -111,3 +111,9 @@ def test_a_notebook_shows_progress_and_errors_are_pythons(monkeypatch, capsys):
         kvtrain.Classifier(model="forest").fit(frame, liked)
     with pytest.raises(ValueError, match="differ only in case"):
         kvtrain.Classifier(epochs=1).fit(frame, np.resize(["a", "A", "b"], len(frame)))
+
+
+def test_classes_that_are_codes_keep_their_zeros_when_loaded(tmp_path):
+    X = np.arange(60.0).reshape(-1, 1)
+    kvtrain.Classifier(epochs=1).fit(X, ["007", "012", "345"] * 20).save(tmp_path / "model")
+    assert kvtrain.Classifier.load(tmp_path / "model").classes_.tolist() == ["007", "012", "345"]
