@@ -151,6 +151,18 @@ class [[nodiscard]] CallGroup {
   const Session* outer_;
 };
 
+// How many workers a job has, and may have.
+struct WorkerCounts {
+  // At its start.
+  int starting = 1;
+  // The fewest with which it goes on.
+  int min = 1;
+  // It was given --max-workers, so its workers are meant to come and go.
+  bool elastic = false;
+  // With fewer than `min` it waits for replacements, instead of failing.
+  bool restarts = false;
+};
+
 class KVStore {
  public:
   // Declared keys. None means all keys, also those declared later, except for reductions, for
@@ -163,7 +175,9 @@ class KVStore {
   ~KVStore();
 
   int rank() const;
+  // The number of ranks. With --max-workers it is that, although fewer may be running.
   int num_workers() const;
+  WorkerCounts worker_counts() const;
   const std::string& type() const;
   // Whether this worker came to a job that was already running: it is late, or replaces one that
   // died. Its `init` then only checks shapes, and its first barrier or join, or the wait before its
@@ -289,6 +303,10 @@ class KVStore {
   // Leaves the job, which no longer waits for this worker, and waits until its pushes have been
   // applied. An error if one was not.
   absl::Status close();
+
+  // Closes the store and frees this worker's rank, so that another process may take it. To the
+  // other workers it is as if this one were lost, so call it after a barrier or a join.
+  absl::Status withdraw();
 
   // Fails the job, giving every process `cause`.
   void abort(const absl::Status& cause);

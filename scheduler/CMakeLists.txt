@@ -1,8 +1,10 @@
 kvtrain_library(scheduler
   SOURCES
+    destinations.cc
     job_shape.cc
     placement.cc
     registry.cc
+    scale_check.cc
     scheduler.cc
     scheduler_core.cc
     state_file.cc

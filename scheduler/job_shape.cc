@@ -24,6 +24,14 @@ absl::Status CheckJobShape(const JobShape& shape) {
     return Invalid("--min-workers must be from 1 to the job's ", shape.workers, " workers, not ",
                    shape.required_workers());
   }
+  if (shape.worker_ranks() < shape.workers || shape.worker_ranks() > kMaxWorkers) {
+    return Invalid("--max-workers must be from the job's ", shape.workers, " workers to ",
+                   kMaxWorkers, ", not ", shape.worker_ranks());
+  }
+  if (shape.server_ranks() < shape.servers || shape.server_ranks() > shape.partitions) {
+    return Invalid("--max-servers must be from the job's ", shape.servers, " servers to its ",
+                   shape.partitions, " partitions, not ", shape.server_ranks());
+  }
   if (shape.max_restarts < 0) {
     return Invalid("--max-restarts must be at least 0, not ", shape.max_restarts);
   }

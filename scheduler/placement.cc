@@ -7,6 +7,7 @@
 
 #include "kernels/portable.h"
 #include "kvstore/wire/limits.h"
+#include "scheduler/destinations.h"
 
 namespace kvtrain {
 namespace {
@@ -20,8 +21,8 @@ constexpr size_t kMaxQueuesInAll = 128;
 // the fewest copies.
 class BackupChooser {
  public:
-  BackupChooser(std::span<const std::string> hosts, const proto::Membership& membership)
-      : hosts_(hosts), membership_(membership), copies_(hosts.size()) {
+  BackupChooser(std::span<const ServerState> servers, const proto::Membership& membership)
+      : servers_(servers), copies_(servers.size()) {
     for (const Placement& placement : membership.placements()) {
       ++copies_[placement.primary()];
       if (placement.has_learner()) {
@@ -37,12 +38,14 @@ class BackupChooser {
     std::optional<uint32_t> best;
     if (placement.has_backup()) --copies_[best.emplace(placement.backup())];
     const auto cost = [&](uint32_t server) {
-      return std::tuple(hosts_[server] == hosts_[placement.primary()], copies_[server]);
+      return std::tuple(!servers_[server].takes_copies,
+                        servers_[server].host == servers_[placement.primary()].host,
+                        copies_[server]);
     };
     // Ties go to the next server in the ring, so that a primary replicates to few servers.
-    for (size_t distance = 1; distance < hosts_.size(); ++distance) {
-      const auto server = static_cast<int>((placement.primary() + distance) % hosts_.size());
-      if (membership_.server_incarnations(server) == 0) continue;
+    for (size_t distance = 1; distance < servers_.size(); ++distance) {
+      const auto server = static_cast<uint32_t>((placement.primary() + distance) % servers_.size());
+      if (!servers_[server].takes_copies) continue;
       if (!best || cost(server) < cost(*best)) best = server;
     }
     if (best) ++copies_[*best];
@@ -50,8 +53,7 @@ class BackupChooser {
   }
 
  private:
-  const std::span<const std::string> hosts_;
-  const proto::Membership& membership_;
+  const std::span<const ServerState> servers_;
   std::vector<size_t> copies_;
 };
 
@@ -60,61 +62,94 @@ void DismissLearner(Placement& placement) {
   placement.clear_learner_since();
 }
 
+void SetLearner(uint32_t server, uint64_t epoch, Placement& placement) {
+  if (placement.has_learner() && placement.learner() == server) return;
+  placement.set_learner(server);
+  placement.set_learner_since(epoch);
+}
+
+// A handover that has begun is finished even if its server is leaving, since that takes no time.
+void CancelPointlessMoves(std::span<const ServerState> servers, Placement& placement) {
+  if (placement.has_learner() && !servers[placement.learner()].takes_copies) {
+    DismissLearner(placement);
+  }
+  if (placement.has_destination() && (!servers[placement.destination()].takes_copies ||
+                                      placement.destination() == placement.primary())) {
+    placement.clear_destination();
+  }
+}
+
+// The destination becomes the learner, and once it is the backup, a handover begins.
+void AdvanceMove(uint64_t epoch, Placement& placement) {
+  if (!placement.has_backup() || placement.backup() != placement.destination()) {
+    return SetLearner(placement.destination(), epoch, placement);
+  }
+  DismissLearner(placement);
+  placement.set_handover_since(epoch);
+}
+
+bool IsMoving(const Placement& placement) {
+  return placement.has_destination() || placement.handover_since() != 0;
+}
+
+// Chooses learners for partitions that lack a backup, and for those whose backup would be better on
+// another server. A leaving server's backup that no other can take is dropped.
+void ChooseLearners(std::span<const ServerState> servers, proto::Membership& membership) {
+  BackupChooser chooser(servers, membership);
+  for (const bool has_backup : {false, true}) {
+    for (Placement& placement : *membership.mutable_placements()) {
+      if (placement.has_learner() || IsMoving(placement) || placement.has_backup() != has_backup) {
+        continue;
+      }
+      if (const std::optional<uint32_t> server = chooser.Choose(placement)) {
+        SetLearner(*server, membership.epoch(), placement);
+      } else if (has_backup && !servers[placement.backup()].takes_copies &&
+                 servers[placement.primary()].takes_copies) {
+        placement.clear_backup();
+      }
+    }
+  }
+}
+
 }  // namespace
 
-void PlaceAtStart(size_t partitions, std::span<const std::string> hosts,
+void PlaceAtStart(size_t partitions, std::span<const ServerState> servers,
                   proto::Membership& membership) {
   for (size_t partition = 0; partition < partitions; ++partition) {
-    membership.add_placements()->set_primary(partition % hosts.size());
+    membership.add_placements()->set_primary(partition % membership.starting_servers());
   }
   if (membership.replicas() < 2) return;
-  BackupChooser chooser(hosts, membership);
+  BackupChooser chooser(servers, membership);
   for (Placement& placement : *membership.mutable_placements()) {
     if (const std::optional<uint32_t> server = chooser.Choose(placement))
       placement.set_backup(*server);
   }
 }
 
-size_t ChooseQueues(size_t threads, size_t servers, size_t partitions) {
+size_t ChooseQueues(size_t threads, const JobShape& shape) {
   const size_t most =
-      std::max<size_t>(1, std::min({threads, kMaxQueues, kMaxQueuesInAll / servers}));
+      std::max<size_t>(1, std::min({threads, kMaxQueues, kMaxQueuesInAll / shape.server_ranks()}));
   // The fewest that leave the fullest queue no more partitions than `most` would.
-  const size_t share = DivideRoundingUp(partitions, servers);
+  const size_t share = DivideRoundingUp(shape.partitions, shape.servers);
   return DivideRoundingUp(share, DivideRoundingUp(share, most));
 }
 
-void ReturnPrimaries(proto::Membership& membership) {
-  for (int partition = 0; partition < membership.placements_size(); ++partition) {
-    Placement& placement = *membership.mutable_placements(partition);
-    const int first = partition % membership.server_incarnations_size();
-    if (std::cmp_equal(placement.primary(), first) || membership.server_incarnations(first) == 0 ||
-        placement.has_learner() || placement.handover_since() != 0) {
-      continue;
-    }
-    if (placement.has_backup() && std::cmp_equal(placement.backup(), first)) {
-      placement.set_handover_since(membership.epoch());
-    } else {
-      placement.set_learner(first);
-      placement.set_learner_since(membership.epoch());
-    }
+void Rebalance(std::span<const ServerState> servers, proto::Membership& membership) {
+  for (Placement& placement : *membership.mutable_placements()) {
+    CancelPointlessMoves(servers, placement);
   }
-}
-
-void ChooseLearners(std::span<const std::string> hosts, proto::Membership& membership) {
-  if (membership.replicas() < 2) return;
-  BackupChooser chooser(hosts, membership);
-  for (const bool has_backup : {false, true}) {
-    for (Placement& placement : *membership.mutable_placements()) {
-      if (placement.has_learner() || placement.handover_since() != 0 ||
-          placement.has_backup() != has_backup) {
-        continue;
-      }
-      if (const std::optional<uint32_t> server = chooser.Choose(placement)) {
-        placement.set_learner(*server);
-        placement.set_learner_since(membership.epoch());
-      }
+  ChooseDestinations(servers, membership);
+  for (Placement& placement : *membership.mutable_placements()) {
+    if (placement.handover_since() != 0) continue;
+    // With one replica, a second copy exists only on its way to becoming the primary.
+    if (membership.replicas() < 2 &&
+        (!placement.has_destination() || placement.backup() != placement.destination())) {
+      placement.clear_backup();
+      if (!placement.has_destination()) DismissLearner(placement);
     }
+    if (placement.has_destination()) AdvanceMove(membership.epoch(), placement);
   }
+  if (membership.replicas() > 1) ChooseLearners(servers, membership);
 }
 
 void ConfirmLearner(uint32_t server, const proto::Rebuilt& rebuilt, proto::Membership& membership) {
@@ -139,6 +174,7 @@ void CompleteHandover(uint32_t server, const proto::Drained& drained,
   placement.set_primary(placement.backup());
   placement.set_backup(server);
   placement.clear_handover_since();
+  placement.clear_destination();
 }
 
 void RemoveServer(uint32_t server, proto::Membership& membership) {
@@ -154,6 +190,13 @@ void RemoveServer(uint32_t server, proto::Membership& membership) {
     }
     if (!placement.has_backup()) placement.clear_handover_since();
   }
+}
+
+bool HoldsCopies(uint32_t server, const proto::Membership& membership) {
+  return std::ranges::any_of(membership.placements(), [server](const Placement& each) {
+    return each.primary() == server || (each.has_backup() && each.backup() == server) ||
+           (each.has_learner() && each.learner() == server);
+  });
 }
 
 size_t CountLastCopies(uint32_t server, const proto::Membership& membership) {

@@ -9,23 +9,28 @@
 #include <vector>
 
 #include "proto/control.pb.h"
+#include "scheduler/job_shape.h"
 
 namespace kvtrain {
 
-// `hosts` is indexed by server rank. A backup goes to another host than its primary if possible.
-void PlaceAtStart(size_t partitions, std::span<const std::string> hosts,
+// What placement needs to know of the server that has a rank.
+struct ServerState {
+  std::string host;
+  // False if the rank is vacant or its server is leaving.
+  bool takes_copies = false;
+};
+
+// Deals the partitions to the job's starting servers in turn. `servers` is indexed by rank. A
+// backup goes to another host than its primary if possible.
+void PlaceAtStart(size_t partitions, std::span<const ServerState> servers,
                   proto::Membership& membership);
 
 // How many queues each server of a job has, if none has fewer than `threads` threads.
-size_t ChooseQueues(size_t threads, size_t servers, size_t partitions);
+size_t ChooseQueues(size_t threads, const JobShape& shape);
 
-// Brings each partition a step closer to its first primary, if that rank is in the job again: it
-// becomes the learner, and once it is the backup, a handover begins.
-void ReturnPrimaries(proto::Membership& membership);
-
-// Chooses learners for partitions that lack a backup, and for those whose backup would be better on
-// another server.
-void ChooseLearners(std::span<const std::string> hosts, proto::Membership& membership);
+// Brings each partition a step closer to an even spread of primaries and backups over the servers
+// that take copies.
+void Rebalance(std::span<const ServerState> servers, proto::Membership& membership);
 
 // Makes a learner the backup, unless the plan for its partition has changed since.
 void ConfirmLearner(uint32_t server, const proto::Rebuilt& rebuilt, proto::Membership& membership);
@@ -37,6 +42,8 @@ void CompleteHandover(uint32_t server, const proto::Drained& drained,
 // Promotes the backups of the server's primaries. The server must not hold any last copy.
 void RemoveServer(uint32_t server, proto::Membership& membership);
 
+// Whether `server` is a primary, a backup or a learner of any partition.
+bool HoldsCopies(uint32_t server, const proto::Membership& membership);
 // How many partitions have their only complete copy on `server`.
 size_t CountLastCopies(uint32_t server, const proto::Membership& membership);
 // By rank: whether a server has the other complete copy of one of `server`'s partitions.

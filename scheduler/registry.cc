@@ -37,6 +37,10 @@ size_t Registry::Wanted(proto::Role role) const {
   return role == proto::ROLE_WORKER ? shape_.workers : shape_.servers;
 }
 
+size_t Registry::Ranks(proto::Role role) const {
+  return role == proto::ROLE_WORKER ? shape_.worker_ranks() : shape_.server_ranks();
+}
+
 size_t Registry::Count(proto::Role role) const {
   return std::count_if(entries_.begin(), entries_.end(), [role](const auto& each) {
     return each.second.node.role() == role && !each.second.lost();
@@ -44,7 +48,7 @@ size_t Registry::Count(proto::Role role) const {
 }
 
 std::vector<size_t> Registry::FreeRanks(proto::Role role) const {
-  std::vector<bool> taken(Wanted(role));
+  std::vector<bool> taken(Ranks(role));
   for (const auto& [incarnation, entry] : entries_) {
     const proto::Node& node = entry.node;
     if (!entry.lost() && node.role() == role && node.has_rank()) taken[node.rank()] = true;
@@ -70,7 +74,8 @@ std::string Registry::Missing() const {
   for (const proto::Role role : {proto::ROLE_WORKER, proto::ROLE_SERVER}) {
     const size_t missing = Wanted(role) - Count(role);
     if (missing == 0) continue;
-    const std::vector<size_t> ranks = FreeRanks(role);
+    std::vector<size_t> ranks = FreeRanks(role);
+    std::erase_if(ranks, [&](size_t rank) { return rank >= Wanted(role); });
     names.push_back(ranks.size() == missing
                         ? NameRanks(role, ranks)
                         : absl::StrCat(missing, " of ", Wanted(role), " ", RoleName(role), "s"));
@@ -84,20 +89,28 @@ absl::Status Registry::CheckFitsJob(const proto::Heartbeat& heartbeat) const {
       node.incarnation() == 0) {
     return Invalid("only workers and servers can join a job");
   }
-  if (heartbeat.expected_workers() != 0 &&
-      heartbeat.expected_workers() != Wanted(proto::ROLE_WORKER)) {
-    return Invalid("the job has ", shape_.workers, " workers, not ", heartbeat.expected_workers());
+  const uint32_t expected = heartbeat.expected_workers();
+  const size_t fewest = shape_.max_workers ? shape_.required_workers() : shape_.workers;
+  if (expected != 0 && (expected < fewest || expected > Ranks(proto::ROLE_WORKER))) {
+    return Invalid("the job has ", shape_.max_workers ? absl::StrCat("from ", fewest, " to ") : "",
+                   shape_.worker_ranks(), " workers, not ", expected);
   }
-  if (node.has_rank() && node.rank() >= Wanted(node.role())) {
-    return Invalid("the job has ", Wanted(node.role()), " ", RoleName(node.role()),
-                   "s, so no rank ", node.rank());
+  if (node.has_rank() && node.rank() >= Ranks(node.role())) {
+    return Invalid("the job has ", Ranks(node.role()) > Wanted(node.role()) ? "at most " : "",
+                   Ranks(node.role()), " ", RoleName(node.role()), "s, so no rank ", node.rank());
   }
   return absl::OkStatus();
 }
 
+bool Registry::IsBeyondStart(const proto::Node& node) const {
+  const proto::Role role = node.role();
+  return Wanted(role) < Ranks(role) &&
+         (node.has_rank() ? node.rank() >= Wanted(role) : Count(role) >= Wanted(role));
+}
+
 Registry::Entry* Registry::FindConflict(const proto::Node& node) {
   Entry* found = node.has_rank() ? HolderOf(node.role(), node.rank()) : nullptr;
-  if (found != nullptr || Count(node.role()) < Wanted(node.role())) return found;
+  if (found != nullptr || Count(node.role()) < Ranks(node.role())) return found;
   for (auto& [incarnation, entry] : entries_) {
     if (entry.lost() || entry.node.role() != node.role()) continue;
     if (found == nullptr || std::pair(!entry.alive(), entry.last_heard) <
@@ -112,7 +125,7 @@ absl::Status Registry::RefusalFor(const proto::Node& node, const Entry& conflict
   if (node.has_rank() && conflict.node.has_rank() && node.rank() == conflict.node.rank()) {
     return Invalid("the job already has ", NameNode(conflict.node));
   }
-  return Invalid("the job already has its ", Wanted(node.role()), " ", RoleName(node.role()), "s");
+  return Invalid("the job already has its ", Ranks(node.role()), " ", RoleName(node.role()), "s");
 }
 
 Registry::Entry& Registry::Add(const proto::Node& node) {

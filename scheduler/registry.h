@@ -24,11 +24,13 @@ std::string NameNode(const proto::Node& node);
 class Registry {
  public:
   struct Entry {
+    // Whether the node is out of the job for good, be it in good order.
     bool lost() const { return !loss.empty(); }
+    bool left() const { return lost() && node.leaving() && node.phase() == proto::PHASE_FINISHED; }
     bool alive() const { return !lost() && !HasEnded(node.phase()); }
 
     proto::Node node;
-    // Why the node was declared lost, or empty.
+    // Why the node is out of the job, or empty.
     std::string loss;
     Route route;
     Time last_heard;
@@ -47,7 +49,9 @@ class Registry {
   Entry* Find(uint64_t incarnation);
   Entry* HolderOf(proto::Role role, uint32_t rank);
 
+  // How many nodes the job starts with, and how many it may have.
   size_t Wanted(proto::Role role) const;
+  size_t Ranks(proto::Role role) const;
   // These three ignore lost nodes.
   size_t Count(proto::Role role) const;
   std::vector<size_t> FreeRanks(proto::Role role) const;
@@ -57,6 +61,8 @@ class Registry {
 
   // Returns an error if the node's role, rank or worker count does not fit the job.
   absl::Status CheckFitsJob(const proto::Heartbeat& heartbeat) const;
+  // Whether the node would be one more than the job starts with.
+  bool IsBeyondStart(const proto::Node& node) const;
   // Returns the entry that keeps `node` from joining, if any: the holder of its rank or, if it asks
   // for no rank and none is free, the node of its role that has been silent longest.
   Entry* FindConflict(const proto::Node& node);

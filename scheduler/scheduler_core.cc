@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "kvstore/base/status.h"
-#include "scheduler/placement.h"
+#include "scheduler/scale_check.h"
 #include "scheduler/state_file.h"
 #include "scheduler/status_report.h"
 
@@ -71,6 +71,12 @@ void SchedulerCore::OnMessage(const Route& route, const Message& message, Time n
     }
   } else if (header.has_status_query()) {
     if (header.status_query().starting()) CountProgress(proto::ROLE_WORKER, now);
+    has_launcher_ |= header.status_query().from_launcher();
+  } else if (header.has_scale_request()) {
+    if (const absl::Status taken = OnScaleRequest(header.scale_request()); !taken.ok()) {
+      outgoing_.push_back({route, Refusal(taken)});
+      return;
+    }
   } else {
     outgoing_.push_back({route, Refusal(Invalid("this is the scheduler, not a server"))});
     return;
@@ -78,16 +84,29 @@ void SchedulerCore::OnMessage(const Route& route, const Message& message, Time n
   *outgoing_.emplace_back(RoutedMessage{route}).message.header.mutable_status_report() = Report();
 }
 
+absl::Status SchedulerCore::OnScaleRequest(const proto::ScaleRequest& request) {
+  if (!has_launcher_) {
+    return absl::FailedPreconditionError(
+        "the job has no launcher that could start or end processes; start them yourself, or send "
+        "them SIGTERM");
+  }
+  if (request.id() == scale_.id()) return absl::OkStatus();
+  KVTRAIN_TRY(CheckScale(request, shape_, registry_));
+  scale_ = request;
+  return absl::OkStatus();
+}
+
 void SchedulerCore::OnHeartbeat(const Route& route, const proto::Heartbeat& heartbeat, Time now) {
   const proto::Node& node = heartbeat.node();
   Entry* entry = registry_.Find(node.incarnation());
   if (entry == nullptr) entry = Register(route, heartbeat, now);
   if (entry == nullptr) return;
-  if (entry->lost() && phase_ != proto::PHASE_FAILED) {
+  if (entry->lost() && !entry->left() && phase_ != proto::PHASE_FAILED) {
     outgoing_.push_back({route, Refusal(absl::AbortedError("the job went on, as " + entry->loss))});
     return;
   }
   entry->route = route;
+  if (entry->left()) return SendState(*entry);
   entry->last_heard = now;
   entry->epoch = std::max(entry->epoch, heartbeat.epoch());
   entry->node.set_step(std::max(entry->node.step(), node.step()));
@@ -97,10 +116,14 @@ void SchedulerCore::OnHeartbeat(const Route& route, const proto::Heartbeat& hear
     entry->node.set_progress(node.progress());
     CountProgress(node.role(), now);
   }
+  if (node.leaving() && !entry->node.leaving()) {
+    entry->node.set_leaving(true);
+    unsaved_ = true;
+  }
   OnPhase(*entry, heartbeat, now);
 
   if (node.role() == proto::ROLE_SERVER &&
-      (!heartbeat.rebuilt().empty() || !heartbeat.drained().empty())) {
+      (node.leaving() || !heartbeat.rebuilt().empty() || !heartbeat.drained().empty())) {
     UpdateMembership(now, [&](proto::Membership& membership) {
       for (const proto::Rebuilt& rebuilt : heartbeat.rebuilt()) {
         ConfirmLearner(entry->node.rank(), rebuilt, membership);
@@ -131,27 +154,39 @@ SchedulerCore::Entry* SchedulerCore::Register(const Route& route, const proto::H
   }
   if (shape_.resilient() && phase_ == proto::PHASE_FINISHED) return answer(State(phase_, ""));
 
+  if (phase_ == proto::PHASE_STARTING && registry_.IsBeyondStart(node)) {
+    return answer(State(phase_, Awaited()));
+  }
   if (Entry* const holder = registry_.FindConflict(node)) {
-    if (std::exchange(holder->contender, node.incarnation()) != node.incarnation()) {
-      holder->contender_since = now;
+    if (std::optional<Message> reply = ContestRank(node, *holder, now)) {
+      return answer(*std::move(reply));
     }
-    // Two live processes with one rank are the user's mistake. The newcomer is refused, and the job
-    // keeps the holder.
-    if (!shape_.resilient() || !holder->alive() || HasEnded(node.phase()) ||
-        holder->last_heard - holder->contender_since > liveness_) {
-      return answer(Refusal(registry_.RefusalFor(node, *holder)));
-    }
-    if (now - holder->last_heard < liveness_ * 3 / 10 || now - awake_since_ < liveness_) {
-      return answer(State(proto::PHASE_STARTING, "the rank of " + NameNode(holder->node)));
-    }
-    MarkLost(*holder, "fell silent, and another asked for its rank", now);
-    if (HasEnded(phase_)) return answer(State(phase_, failure_));
   }
   Entry& entry = registry_.Add(node);
   last_change_ = now;
   CountProgress(node.role(), now);
   UpdateMembership(now, [this](proto::Membership& /*membership*/) { registry_.AssignRanks(); });
   return &entry;
+}
+
+// Two live processes with one rank are the user's mistake, so the newcomer is refused in the end.
+// But whatever restarts processes may well start one before its predecessor has gone.
+std::optional<Message> SchedulerCore::ContestRank(const proto::Node& node, Entry& holder,
+                                                  Time now) {
+  if (std::exchange(holder.contender, node.incarnation()) != node.incarnation()) {
+    holder.contender_since = now;
+  }
+  const Duration patience = shape_.max_restarts > 0 ? timeout_ / 2 : liveness_;
+  const bool stays = !holder.node.leaving() &&
+                     (!shape_.resilient() || holder.last_heard - holder.contender_since > patience);
+  if (stays || !holder.alive() || HasEnded(node.phase())) {
+    return Refusal(registry_.RefusalFor(node, holder));
+  }
+  if (now - holder.last_heard < liveness_ * 3 / 10 || now - awake_since_ < liveness_) {
+    return State(proto::PHASE_STARTING, "the rank of " + NameNode(holder.node));
+  }
+  MarkLost(holder, "fell silent, and another asked for its rank", now);
+  return HasEnded(phase_) ? std::optional(State(phase_, failure_)) : std::nullopt;
 }
 
 void SchedulerCore::OnPhase(Entry& entry, const proto::Heartbeat& heartbeat, Time now) {
@@ -169,6 +204,8 @@ void SchedulerCore::OnPhase(Entry& entry, const proto::Heartbeat& heartbeat, Tim
     for_loss ? FailForLoss(cause, now) : Fail(cause, now);
   } else if (node.role() == proto::ROLE_SERVER || phase_ == proto::PHASE_STARTING) {
     Fail(NameNode(node) + " left early", now);
+  } else if (node.leaving()) {
+    MarkLost(entry, "has left", now);
   } else {
     UpdateMembership(now, [](proto::Membership& /*membership*/) {});
   }
@@ -274,22 +311,24 @@ void SchedulerCore::Start(Time now) {
   registry_.AssignRanks();
   membership_.set_epoch(1);
   membership_.set_replicas(shape_.replicas);
-  membership_.set_queues(
-      ChooseQueues(registry_.FewestServerThreads(), shape_.servers, shape_.partitions));
+  membership_.set_queues(ChooseQueues(registry_.FewestServerThreads(), shape_));
+  membership_.set_starting_servers(shape_.servers);
+  membership_.set_starting_workers(shape_.max_workers ? shape_.workers : 0);
+  membership_.set_min_workers(shape_.required_workers());
   membership_.set_restarts(shape_.max_restarts > 0);
-  membership_.mutable_worker_incarnations()->Resize(shape_.workers, 0);
-  membership_.mutable_server_incarnations()->Resize(shape_.servers, 0);
-  for (int rank = 0; rank < shape_.servers; ++rank) membership_.add_server_addresses();
+  membership_.mutable_worker_incarnations()->Resize(shape_.worker_ranks(), 0);
+  membership_.mutable_server_incarnations()->Resize(shape_.server_ranks(), 0);
+  for (int rank = 0; rank < shape_.server_ranks(); ++rank) membership_.add_server_addresses();
   PlaceAtStart(shape_.partitions, RecordLiveNodes(membership_), membership_);
   *membership_.mutable_initial_workers() = membership_.worker_incarnations();
   EnterPhase(proto::PHASE_RUNNING, now);
 }
 
-std::vector<std::string> SchedulerCore::RecordLiveNodes(proto::Membership& membership) const {
+std::vector<ServerState> SchedulerCore::RecordLiveNodes(proto::Membership& membership) const {
   // While there are too few workers, the lost ones stay listed, so that rounds keep waiting.
   auto& workers = *membership.mutable_worker_incarnations();
   if (HasEnoughWorkers()) std::fill(workers.begin(), workers.end(), 0);
-  std::vector<std::string> hosts(shape_.servers);
+  std::vector<ServerState> servers(shape_.server_ranks());
   for (const auto& [incarnation, entry] : registry_.entries()) {
     if (entry.lost()) continue;
     const auto rank = static_cast<int>(entry.node.rank());
@@ -298,10 +337,25 @@ std::vector<std::string> SchedulerCore::RecordLiveNodes(proto::Membership& membe
     } else {
       membership.set_server_incarnations(rank, incarnation);
       membership.set_server_addresses(rank, entry.node.address());
-      hosts[rank] = entry.node.host();
+      servers[rank] = {entry.node.host(), !entry.node.leaving()};
     }
   }
-  return hosts;
+  return servers;
+}
+
+void SchedulerCore::ReleaseLeavers(proto::Membership& membership) {
+  for (auto& [incarnation, entry] : registry_.entries()) {
+    proto::Node& node = entry.node;
+    if (!entry.alive() || !node.leaving() || node.role() != proto::ROLE_SERVER ||
+        HoldsCopies(node.rank(), membership)) {
+      continue;
+    }
+    RemoveServer(node.rank(), membership);
+    node.set_phase(proto::PHASE_FINISHED);
+    entry.loss = NameNode(node) + " has left";
+    unsaved_ = true;
+    if (!entry.route.empty()) SendState(entry);
+  }
 }
 
 template <typename Change>
@@ -317,9 +371,8 @@ void SchedulerCore::UpdateMembership(Time now, Change change) {
       });
   if (!any_running && HasEnoughWorkers()) return EnterPhase(proto::PHASE_FINISHED, now);
 
-  const std::vector<std::string> hosts = RecordLiveNodes(next);
-  ReturnPrimaries(next);
-  ChooseLearners(hosts, next);
+  Rebalance(RecordLiveNodes(next), next);
+  ReleaseLeavers(next);
   next.set_epoch(epoch);
   if (next.SerializeAsString() == membership_.SerializeAsString()) return;
   membership_ = std::move(next);
@@ -368,7 +421,7 @@ void SchedulerCore::SendState(const Entry& entry) {
   proto::JobState& job = *message.header.mutable_job();
   job.set_rank(entry.node.rank());
   job.set_node_phase(entry.node.phase());
-  if (phase_ == proto::PHASE_RUNNING && entry.epoch != membership_.epoch()) {
+  if (phase_ == proto::PHASE_RUNNING && entry.epoch != membership_.epoch() && !entry.lost()) {
     *job.mutable_membership() = membership_;
   }
   outgoing_.push_back({entry.route, std::move(message)});
@@ -377,13 +430,19 @@ void SchedulerCore::SendState(const Entry& entry) {
 std::string SchedulerCore::Awaited() const {
   if (phase_ == proto::PHASE_STARTING) return registry_.Missing();
   if (HasEnded(phase_) || HasEnoughWorkers()) return "";
-  return NameRanks(proto::ROLE_WORKER, registry_.FreeRanks(proto::ROLE_WORKER)) + " to come back";
+  // Those that left too few behind are still listed.
+  std::vector<size_t> ranks = registry_.FreeRanks(proto::ROLE_WORKER);
+  std::erase_if(ranks, [this](size_t rank) {
+    return shape_.max_workers && membership_.worker_incarnations(static_cast<int>(rank)) == 0;
+  });
+  return NameRanks(proto::ROLE_WORKER, ranks) + " to come back";
 }
 
 proto::StatusReport SchedulerCore::Report() const {
   proto::StatusReport report = DescribeNodes(self_, registry_, membership_);
   report.set_phase(phase_);
   report.set_restartable(restartable_);
+  if (scale_.id() != 0) *report.mutable_scale() = scale_;
   *report.mutable_progress() = progress_;
   report.set_detail(HasEnded(phase_) ? failure_ : Awaited());
   return report;

@@ -9,6 +9,7 @@
 #include "kvstore/base/time.h"
 #include "kvstore/wire/message.h"
 #include "scheduler/job_shape.h"
+#include "scheduler/placement.h"
 #include "scheduler/registry.h"
 
 namespace kvtrain {
@@ -49,6 +50,9 @@ class SchedulerCore {
   void OnHeartbeat(const Route& route, const proto::Heartbeat& heartbeat, Time now);
   // Adds a new node. If the node cannot join now, replies to it and returns null.
   Entry* Register(const Route& route, const proto::Heartbeat& heartbeat, Time now);
+  // Returns the reply to a node that asks for the rank of `holder`, or nothing if it may have it.
+  std::optional<Message> ContestRank(const proto::Node& node, Entry& holder, Time now);
+  absl::Status OnScaleRequest(const proto::ScaleRequest& request);
   void OnPhase(Entry& entry, const proto::Heartbeat& heartbeat, Time now);
 
   void CountProgress(proto::Role role, Time now);
@@ -65,8 +69,10 @@ class SchedulerCore {
   // broadcasts it under the next epoch if anything differs.
   template <typename Change>
   void UpdateMembership(Time now, Change change);
-  // Writes the live nodes into `membership`, and returns the servers' hosts by rank.
-  std::vector<std::string> RecordLiveNodes(proto::Membership& membership) const;
+  // Writes the live nodes into `membership`, and returns the servers by rank.
+  std::vector<ServerState> RecordLiveNodes(proto::Membership& membership) const;
+  // Takes the leaving servers that hold no more copies out of `membership`, and tells them.
+  void ReleaseLeavers(proto::Membership& membership);
   void EnterPhase(proto::Phase phase, Time now);
   void BroadcastState();
   Message State(proto::Phase phase, const std::string& detail) const;
@@ -84,6 +90,9 @@ class SchedulerCore {
   Registry registry_;
   proto::Membership membership_;
   bool unsaved_ = false;
+  // These two are not saved, since their senders repeat them.
+  bool has_launcher_ = false;
+  proto::ScaleRequest scale_;
 
   Time phase_began_;
   Time last_tick_;

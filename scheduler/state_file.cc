@@ -2,6 +2,8 @@
 
 #include <xxhash.h>
 
+#include <utility>
+
 #include "kernels/portable.h"
 #include "kvstore/base/status.h"
 #include "kvstore/blob/blob.h"
@@ -26,11 +28,14 @@ absl::StatusOr<proto::SchedulerState> ParseState(const std::string& bytes, const
     return Invalid("it has version ", state.version(), ", from a later release");
   }
   const proto::Membership& job = state.membership();
-  if (job.worker_incarnations_size() != shape.workers ||
-      job.server_incarnations_size() != shape.servers ||
+  if (job.worker_incarnations_size() != shape.worker_ranks() ||
+      job.server_incarnations_size() != shape.server_ranks() ||
       job.placements_size() != shape.partitions ||
       static_cast<int>(job.replicas()) != shape.replicas) {
-    return Invalid("its job has --workers ", job.worker_incarnations_size(), " --servers ",
+    const bool grows = job.starting_servers() != 0 &&
+                       std::cmp_less(job.starting_servers(), job.server_incarnations_size());
+    return Invalid("its job has ", job.starting_workers() != 0 ? "--max-workers " : "--workers ",
+                   job.worker_incarnations_size(), grows ? " --max-servers " : " --servers ",
                    job.server_incarnations_size(), " --partitions ", job.placements_size(),
                    " --replicas ", job.replicas());
   }

@@ -1,16 +1,36 @@
 #include "scheduler/status_report.h"
 
 #include <algorithm>
+#include <map>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 namespace kvtrain {
+namespace {
+
+void AddMoves(const proto::Membership& membership, proto::StatusReport& report) {
+  std::map<std::pair<uint32_t, uint32_t>, uint32_t> counts;
+  for (const proto::Placement& placement : membership.placements()) {
+    if (placement.has_learner()) ++counts[{placement.primary(), placement.learner()}];
+    if (placement.handover_since() != 0) ++counts[{placement.primary(), placement.backup()}];
+  }
+  for (const auto& [servers, count] : counts) {
+    proto::StatusReport::Move& move = *report.add_moves();
+    move.set_from(servers.first);
+    move.set_to(servers.second);
+    move.set_partitions(count);
+  }
+}
+
+}  // namespace
 
 proto::StatusReport DescribeNodes(const proto::Node& scheduler, const Registry& registry,
                                   const proto::Membership& membership) {
   proto::StatusReport report;
   report.set_epoch(membership.epoch());
-  std::vector<uint32_t> primaries(registry.Wanted(proto::ROLE_SERVER));
+  AddMoves(membership, report);
+  std::vector<uint32_t> primaries(registry.Ranks(proto::ROLE_SERVER));
   std::vector<uint32_t> backups(primaries.size());
   for (const proto::Placement& placement : membership.placements()) {
     ++primaries[placement.primary()];
@@ -27,7 +47,8 @@ proto::StatusReport DescribeNodes(const proto::Node& scheduler, const Registry& 
     // The incarnation is withheld, since servers accept it as proof of a worker's identity.
     entry.mutable_node()->clear_incarnation();
     entry.set_alive(source.alive());
-    entry.set_lost(source.lost());
+    entry.set_lost(source.lost() && !source.left());
+    entry.set_left(source.left());
     if (source.node.role() != proto::ROLE_SERVER) return;
     entry.set_primaries(primaries[source.node.rank()]);
     entry.set_backups(backups[source.node.rank()]);

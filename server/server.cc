@@ -24,6 +24,7 @@ namespace {
 constexpr size_t kBacklogBytes = 4 << 20;
 // Each holds the order of one partition's rows, and the parts of an upload.
 constexpr size_t kMaxCheckpointWriters = 4;
+constexpr Duration kLeaveCheckInterval = std::chrono::milliseconds(100);
 
 }  // namespace
 
@@ -99,11 +100,13 @@ void Server::Serve(const Assignment& assignment) {
 
   Ticker reports(kReportInterval, Clock::now());
   std::array items = {member_.OutcomeItem(), member_.ChangeItem()};
-  for (; !IsReadable(items[0]); Poll(items, reports.next())) {
+  proto::Membership membership = assignment.membership;
+  for (; !IsReadable(items[0]); Poll(items, Clock::now() + kLeaveCheckInterval)) {
     if (IsReadable(items[1])) {
-      const proto::Membership membership = member_.TakeMembership();
+      membership = member_.TakeMembership();
       for (ServerQueue& queue : queues) queue.OnMembership(membership);
     }
+    CheckLeaving(membership);
     if (!reports.IsDue(Clock::now())) continue;
     checkpoints.ReleaseIdleMemory();
     proto::NodeStats node_stats;
@@ -113,7 +116,20 @@ void Server::Serve(const Assignment& assignment) {
   if (disk_) disk_->Discard();
 }
 
+void Server::CheckLeaving(const proto::Membership& membership) {
+  if (!options_.wants_to_leave()) return;
+  self_.set_leaving(true);
+  member_.Leave(/*ends=*/false);
+  const auto is_moving_away = [rank = self_.rank()](const proto::Placement& each) {
+    return (each.primary() == rank || (each.has_backup() && each.backup() == rank)) &&
+           (each.has_learner() || each.handover_since() != 0);
+  };
+  if (std::ranges::any_of(membership.placements(), is_moving_away)) options_.on_moving();
+}
+
 void Server::Report(proto::NodeStats node_stats) {
+  node_stats.set_stored_bytes(budget_->used());
+  if (!disk_) node_stats.set_memory_limit(options_.limits.memory.value_or(0));
   node_stats.set_memory_bytes(ResidentMemory());
   *self_.mutable_node_stats() = node_stats;
   member_.SetNodeStats(std::move(node_stats));

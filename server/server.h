@@ -34,6 +34,11 @@ struct ServerOptions {
   ServerLimits limits;
   // Called on the server's thread about once a second, with its rank, step and statistics.
   std::function<void(const proto::Node&)> on_report;
+  // Asked several times a second. Once it says yes, the server has its partitions moved to the
+  // others, and Run returns when it has none.
+  std::function<bool()> wants_to_leave = [] { return false; };
+  // Called as often while the server is leaving, and its partitions have somewhere to go.
+  std::function<void()> on_moving = [] {};
 };
 
 // A member of a job that runs a ServerQueue for each of the job's queues. Heartbeats have their own
@@ -56,6 +61,7 @@ class Server {
 
   // Returns when the job is over for this server.
   void Serve(const Assignment& assignment);
+  void CheckLeaving(const proto::Membership& membership);
   void Report(proto::NodeStats node_stats);
 
   Network& network_;

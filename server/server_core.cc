@@ -5,8 +5,15 @@
 #include <utility>
 
 #include "kvstore/base/status.h"
+#include "kvstore/wire/checkpoint_op.h"
 
 namespace kvtrain {
+namespace {
+
+// A save that has not asked about its files for this long has been given up.
+constexpr Duration kMaxPollGap = std::chrono::seconds(5);
+
+}  // namespace
 
 ServerCore::ServerCore(const Assignment& assignment, const ServerResources& resources, Time now)
     : assignment_(assignment),
@@ -40,7 +47,22 @@ void ServerCore::OnMembership(const proto::Membership& membership, Time now) {
 }
 
 void ServerCore::ApplyMembership(Time now) {
+  const auto is_shared = [this](const proto::Placement& each) {
+    const uint32_t self = assignment_.rank;
+    return (each.has_backup() && (each.primary() == self || each.backup() == self)) ||
+           (each.has_learner() && (each.primary() == self || each.learner() == self));
+  };
+  const proto::Membership& job = assignment_.membership;
+  executor_.SetReplicated(job.replicas() > 1 || std::ranges::any_of(job.placements(), is_shared));
   follower_.OnMembership();
+  UpdatePrimaries(now);
+  if (!failure_.ok()) return;
+  leader_.OnMembership(now);
+  Work(now);
+}
+
+void ServerCore::UpdatePrimaries(Time now) {
+  handovers_wait_ = false;
   for (uint32_t index = 0; index < assignment_.partitions(); ++index) {
     if (!IsPrimaryOf(index)) continue;
     Partition* const copy = executor_.Find(index);
@@ -50,13 +72,27 @@ void ServerCore::ApplyMembership(Time now) {
     }
     const bool serves = assignment_.PlacementOf(index).handover_since() == 0;
     if (serves == copy->is_primary()) continue;
+    if (!serves && now < saving_until_) {
+      handovers_wait_ = true;
+      continue;
+    }
     follower_.CatchUp(index);
     failure_ = follower_.failure();
     if (!failure_.ok()) return;
     serves ? copy->Promote() : copy->Demote();
   }
-  leader_.OnMembership(now);
-  Work(now);
+}
+
+// Only the server that took a partition's cut can say where it has written it.
+void ServerCore::NoteSave(const proto::RequestBatch& batch, Time now) {
+  using checkpoint::CheckpointOp;
+  for (const proto::Request& request : batch.requests()) {
+    const proto::Request::Action action = request.action();
+    if (action != proto::Request::USE_FILES && action != proto::Request::POLL_SAVE) continue;
+    const CheckpointOp op = checkpoint::CheckpointTask::Decode(request.task()).op;
+    if (op == CheckpointOp::kCut || op == CheckpointOp::kPoll) saving_until_ = now + kMaxPollGap;
+    if (op == CheckpointOp::kCollect) saving_until_ = now;
+  }
 }
 
 bool ServerCore::IsPrimaryOf(size_t partition) const {
@@ -99,6 +135,7 @@ void ServerCore::Accept(RoutedMessage routed, Time now) {
   if (!verdict.ok()) answers_.push_back({route, Refusal(verdict.status())});
   if (verdict.value_or(Verdict::kIgnore) == Verdict::kIgnore) return;
   replies_.SetRoute(message.header.requests().rank(), route, shared);
+  NoteSave(message.header.requests(), now);
   leader_.Forward(message, now);
   accepted_.push_back(std::move(message));
 }
@@ -131,6 +168,20 @@ void ServerCore::OnReplicationReceipt(const Message& message, Time now) {
   if (!failure_.ok() || !message.header.has_replication_receipt()) return;
   leader_.OnReceipt(message.header.replication_receipt(), now);
   leader_.Rebuild(now);
+}
+
+std::vector<Leader::Outgoing> ServerCore::Flush(Time now) {
+  // A request that has been forwarded must be taken before its partition is demoted.
+  if (handovers_wait_ && now >= saving_until_ && accepted_.empty() && failure_.ok()) {
+    UpdatePrimaries(now);
+    leader_.UpdateHandovers();
+    Work(now);
+  }
+  return leader_.Flush(now);
+}
+
+Time ServerCore::NextFlush() const {
+  return std::min(leader_.NextFlush(), handovers_wait_ ? saving_until_ : kNever);
 }
 
 std::vector<RoutedMessage> ServerCore::TakeReplies() {

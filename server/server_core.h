@@ -35,8 +35,10 @@ class ServerCore {
   // TakeReplies gives the messages for those that dialled this server, and Flush those for its
   // backups and learners. Call both after any of the above, and Flush at NextFlush().
   std::vector<RoutedMessage> TakeReplies();
-  std::vector<Leader::Outgoing> Flush(Time now) { return leader_.Flush(now); }
-  Time NextFlush() const { return leader_.NextFlush(); }
+  std::vector<Leader::Outgoing> Flush(Time now);
+  Time NextFlush() const;
+  // Whether replies may have to wait for another server's receipts.
+  bool has_followers() const { return leader_.has_followers(); }
   bool IsSilent(size_t server) const { return leader_.IsSilent(server); }
 
   // For the heartbeats, if it has changed.
@@ -61,6 +63,9 @@ class ServerCore {
   // Whether the membership names this queue as the partition's primary, be it handing over.
   bool IsPrimaryOf(size_t partition) const;
   void ApplyMembership(Time now);
+  // Promotes and demotes copies as the membership says, but demotes none during a save.
+  void UpdatePrimaries(Time now);
+  void NoteSave(const proto::RequestBatch& batch, Time now);
   void AddReceipt(const proto::RequestBatch& batch);
 
   Assignment assignment_;
@@ -69,6 +74,9 @@ class ServerCore {
   Leader leader_;
   Follower follower_;
   absl::Status failure_;
+  // Until then, a save is expected to ask this queue for the files that it is writing.
+  Time saving_until_;
+  bool handovers_wait_ = false;
   // The workers' messages that wait for Work.
   std::vector<Message> accepted_;
   // Refusals and replication receipts, which are sent without waiting for a backup.

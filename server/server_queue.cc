@@ -26,7 +26,7 @@ ServerQueue::ServerQueue(Network& network, Member& member, Listener& listener,
       listener_(listener),
       core_(assignment, WithWakeup(std::move(resources)), Clock::now()),
       followers_(network, assignment) {
-  if (assignment.membership.replicas() > 1) backlog_thread_ = std::thread([this] { RunBacklog(); });
+  backlog_thread_ = std::thread([this] { RunBacklog(); });
   thread_ = std::thread([this] { Run(); });
 }
 
@@ -38,7 +38,7 @@ ServerQueue::~ServerQueue() {
   wakeup_.Signal();
   thread_.join();
   core_.backlog().Close();
-  if (backlog_thread_.joinable()) backlog_thread_.join();
+  backlog_thread_.join();
 }
 
 ServerResources ServerQueue::WithWakeup(ServerResources resources) {
@@ -110,7 +110,7 @@ bool ServerQueue::TakeNews() {
 void ServerQueue::Serve() {
   // Polling is a system call, so a busy queue does it only now and then; but its replies may wait
   // for receipts, which only a poll finds.
-  const int turns = core_.assignment().membership.replicas() > 1 ? 1 : 8;
+  const int turns = core_.has_followers() ? 1 : 8;
   bool more = true;
   for (int turn = 0; more && turn < turns; ++turn) {
     more = AcceptSome();

@@ -32,6 +32,7 @@ kvtrain_tests(unit
   kvstore/tls_session_test.cc
   kvstore/wire_test.cc
   scheduler/recovery_test.cc
+  scheduler/resize_test.cc
   scheduler/scheduler_core_test.cc
   scheduler/state_file_test.cc
   server/collection_store_test.cc

@@ -49,6 +49,7 @@ add_executable(kvtrain
   commands/listen_flags.cc
   commands/predict.cc
   commands/roles.cc
+  commands/scale.cc
   commands/serve.cc
   commands/sigterm_grace.cc
   commands/status.cc
@@ -66,6 +67,7 @@ add_executable(kvtrain
   launch/role_spec.cc
   launch/run_as_worker.cc
   launch/run_job.cc
+  launch/scaler.cc
   launch/scheduler_client.cc
   launch/supervisor.cc
   main.cc

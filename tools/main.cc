@@ -53,10 +53,10 @@ absl::Status Run(const Command& command, const Arguments& arguments) {
 }
 
 absl::Status Dispatch(std::span<const std::string> args) {
-  const std::vector<Command> commands = {TrainCommand(),  PredictCommand(),  EvaluateCommand(),
-                                         ServeCommand(),  LaunchCommand(),   SchedulerCommand(),
-                                         ServerCommand(), StatusCommand(),   CheckpointCommand(),
-                                         BenchCommand(),  DiagnoseCommand(), AgentCommand()};
+  const std::vector<Command> commands = {
+      TrainCommand(),     PredictCommand(),  EvaluateCommand(), ServeCommand(), LaunchCommand(),
+      SchedulerCommand(), ServerCommand(),   StatusCommand(),   ScaleCommand(), CheckpointCommand(),
+      BenchCommand(),     DiagnoseCommand(), AgentCommand()};
   if (args.empty()) return Invalid("no command was given\n", Overview(commands));
   const std::string& name = args.front();
   if (name == "--help" || name == "-h" || name == "help" || name == "--version") {

@@ -3,6 +3,7 @@ kvtrain_library(loop
   SOURCES
     loop/async_assignment.cc
     loop/begin_run.cc
+    loop/elastic_plan.cc
     loop/gather_json.cc
     loop/leader_report.cc
     loop/plan.cc

@@ -159,6 +159,17 @@ int KVStore::rank() const { return static_cast<int>(session_->assignment.rank); 
 
 int KVStore::num_workers() const { return static_cast<int>(session_->assignment.workers()); }
 
+WorkerCounts KVStore::worker_counts() const {
+  const proto::Membership& job = session_->assignment.membership;
+  const auto or_all = [&](uint32_t count) {
+    return count != 0 ? static_cast<int>(count) : num_workers();
+  };
+  return {.starting = or_all(job.starting_workers()),
+          .min = or_all(job.min_workers()),
+          .elastic = job.starting_workers() != 0,
+          .restarts = job.restarts()};
+}
+
 bool KVStore::restarted() const { return session_->assignment.is_late(); }
 
 const std::string& KVStore::type() const { return session_->type; }
@@ -319,6 +330,15 @@ absl::Status KVStore::close() {
   status.Update(session_->member->AwaitOutcome(session_->check_interrupt));
   session_->folder_locks.Clear();
   status.Update(saved);
+  return session_->Report(status);
+}
+
+absl::Status KVStore::withdraw() {
+  absl::Status status = FinishSaving();
+  session_->driver.Stop(Session::Closed());
+  session_->member->Leave(/*ends=*/true);
+  status.Update(session_->member->AwaitOutcome(session_->check_interrupt));
+  session_->folder_locks.Clear();
   return session_->Report(status);
 }
 

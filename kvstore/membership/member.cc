@@ -106,6 +106,13 @@ proto::Membership Member::TakeMembership() {
   return assignment ? assignment->membership : proto::Membership();
 }
 
+void Member::Leave(bool ends) {
+  const std::lock_guard lock(mutex_);
+  core_.Leave(Clock::now());
+  if (ends) core_.End(absl::OkStatus(), Clock::now());
+  wakeup_.Signal();
+}
+
 void Member::End(const absl::Status& status) {
   const std::lock_guard lock(mutex_);
   core_.End(status, Clock::now());

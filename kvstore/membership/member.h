@@ -51,6 +51,8 @@ class Member {
   zmq::pollitem_t ChangeItem() const { return membership_changed_.PollItem(); }
   proto::Membership TakeMembership();
 
+  // As MemberCore::Leave. With `ends`, End(OkStatus()) follows in the same heartbeat.
+  void Leave(bool ends);
   // Tells the scheduler that this node has finished or failed, without waiting.
   void End(const absl::Status& status);
   // Waits until the job is over for this node. After End(), it waits no longer than the scheduler's

@@ -39,7 +39,8 @@ bool IsConsistent(const Assignment& assignment, proto::Role role) {
 
 bool HaveSameShape(const Assignment& a, const Assignment& b) {
   return a.rank == b.rank && a.workers() == b.workers() && a.servers() == b.servers() &&
-         a.partitions() == b.partitions() && a.queues() == b.queues();
+         a.partitions() == b.partitions() && a.queues() == b.queues() &&
+         a.membership.starting_servers() == b.membership.starting_servers();
 }
 
 }  // namespace
@@ -84,6 +85,9 @@ void MemberCore::OnJobState(const proto::JobState& job, Time now) {
   }
 
   if (own_end_ && job.node_phase() >= proto::PHASE_FINISHED) return Conclude(*own_end_, now);
+  if (config_.node.leaving() && job.node_phase() == proto::PHASE_FINISHED) {
+    return Conclude(absl::OkStatus(), now);
+  }
   if (job.phase() == proto::PHASE_FAILED) return Conclude(absl::AbortedError(job.detail()), now);
   if (job.phase() == proto::PHASE_FINISHED) Conclude(absl::OkStatus(), now);
 }
@@ -133,6 +137,12 @@ void MemberCore::SetReplicaReport(size_t queue, ReplicaReport report, Time now) 
     next_heartbeat_ = std::min(next_heartbeat_, now + kReplicaReportDelay);
   }
   replica_reports_[queue] = std::move(report);
+}
+
+void MemberCore::Leave(Time now) {
+  if (own_end_ || config_.node.leaving()) return;
+  config_.node.set_leaving(true);
+  next_heartbeat_ = now;
 }
 
 void MemberCore::End(const absl::Status& status, Time now) {

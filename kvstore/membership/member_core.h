@@ -26,15 +26,22 @@ struct MemberConfig {
   Duration timeout{};
 };
 
+// Partitions start round-robin on the servers, and each server's round-robin on its queues. A
+// partition is in the same queue on every server that ever has a copy.
+inline size_t QueueOf(size_t partition, const proto::Membership& job) {
+  const size_t servers =
+      job.starting_servers() != 0 ? job.starting_servers() : job.server_addresses_size();
+  return partition / servers % std::max<size_t>(1, job.queues());
+}
+
 // A node's rank and its view of the job's membership.
 struct Assignment {
+  // These two count ranks, of which some may be vacant.
   size_t workers() const { return membership.worker_incarnations_size(); }
   size_t servers() const { return membership.server_addresses_size(); }
   size_t partitions() const { return membership.placements_size(); }
   size_t queues() const { return std::max<size_t>(1, membership.queues()); }
-  // Partitions are placed round-robin on the servers, and each server's round-robin on its queues.
-  // A partition is in the same queue on every server that has a copy.
-  size_t QueueOf(size_t partition) const { return partition / servers() % queues(); }
+  size_t QueueOf(size_t partition) const { return kvtrain::QueueOf(partition, membership); }
   // Numbers the queues of all servers.
   size_t LinkTo(size_t server, size_t queue) const { return server * queues() + queue; }
   const proto::Placement& PlacementOf(size_t partition) const {
@@ -83,6 +90,9 @@ class MemberCore {
   }
   // The heartbeats repeat it until the queue sets another.
   void SetReplicaReport(size_t queue, ReplicaReport report, Time now);
+  // This node wants to give up its rank. A server's outcome is set once its partitions are
+  // elsewhere. A worker must call End next.
+  void Leave(Time now);
   // This node has finished or, if `status` is an error, failed. Unavailable means that the cause
   // was the loss of another process, so that a launcher may start the job again.
   void End(const absl::Status& status, Time now);

@@ -6,7 +6,7 @@
 
 namespace kvtrain {
 
-constexpr uint32_t kProtocolVersion = 7;
+constexpr uint32_t kProtocolVersion = 8;
 
 constexpr size_t kMaxFrameBytes = size_t{256} << 20;
 constexpr size_t kMaxKeyBytes = 1024;

@@ -43,6 +43,7 @@ class KVStore:
         self._type = type
         self._rank = native.rank
         self._num_workers = native.num_workers
+        self._starting_workers = native.starting_workers
         self._restarted = native.restarted
         # Until its first boundary, a restarted worker must leave out what all workers do together.
         self._awaits_admission = self._restarted
@@ -66,7 +67,7 @@ class KVStore:
 
     @property
     def num_workers(self) -> int:
-        """The number of workers that the job was started with."""
+        """The number of workers that the job was started with, or else its `--max-workers`."""
         return self._num_workers
 
     @property

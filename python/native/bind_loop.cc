@@ -5,6 +5,7 @@
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <map>
 #include <memory>
@@ -30,19 +31,26 @@ namespace {
 constexpr loop::OptionNames kTrainerOptionNames = {"job_dir", "resume=True", "overwrite=True",
                                                    "init_from=", "learning rate"};
 
-// A stream has 0 `examples` and 0 `batches`, since its length is unknown.
+// As DatasetReader counts them: a single example at the end joins the batch before it.
+uint64_t CountBatches(uint64_t examples, uint64_t batch_size) {
+  return std::max<uint64_t>(1, examples / batch_size + (examples % batch_size > 1 ? 1 : 0));
+}
+
+// A stream has 0 `examples`, since its length is unknown.
 loop::DataSpec ParseDataSpec(const nlohmann::ordered_json& json) {
-  const uint64_t batches = json.at("batches");
-  return {.examples = json.at("examples"),
+  const uint64_t examples = json.at("examples");
+  const auto shard_sizes = [examples](const loop::Division& division) {
+    if (examples == 0) return std::vector(division.shards, loop::kUnknownSize);
+    return loop::RoundRobinSizes(
+        CountBatches(examples - division.first_example, division.batch_size), division.shards);
+  };
+  return {.examples = examples,
           .batch_size = json.at("batch_size"),
-          .shard_sizes =
-              [batches](size_t shards) {
-                return batches > 0 ? loop::RoundRobinSizes(batches, shards)
-                                   : std::vector(shards, loop::kUnknownSize);
-              },
+          .shard_sizes = shard_sizes,
           .access = json.at("sharded") ? loop::ShardAccess::kOwnerOnly
-                    : batches > 0      ? loop::ShardAccess::kRandom
-                                       : loop::ShardAccess::kSequential};
+                    : examples > 0     ? loop::ShardAccess::kRandom
+                                       : loop::ShardAccess::kSequential,
+          .rebatches = examples > 0};
 }
 
 // `text` is the JSON that kvtrain.torch.training.loop_config makes.

@@ -56,6 +56,8 @@ void BindMembership(nb::class_<Store>& store) {
       .def_prop_ro("forked", &Store::forked)
       .def_prop_ro("seed", &Store::seed)
       .def_prop_ro("rank", [](const Store& self) { return self.kv().rank(); })
+      .def_prop_ro("starting_workers",
+                   [](const Store& self) { return self.kv().worker_counts().starting; })
       .def_prop_ro("num_workers", [](const Store& self) { return self.kv().num_workers(); })
       .def_prop_ro("restarted", [](const Store& self) { return self.kv().restarted(); })
       .def("set_optimizer", Forward<optim::Optimizer, Keys>(&KVStore::set_optimizer))

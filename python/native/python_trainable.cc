@@ -96,7 +96,9 @@ absl::Status PythonTrainable::OnSync(const loop::SyncEvent& event) {
 }
 
 absl::StatusOr<uint64_t> PythonTrainable::ReadBatch(const loop::BatchId& id) {
-  return CallMethod<uint64_t>("read_batch", id.epoch, id.shard, id.shards, id.index);
+  const auto [shards, batch_size, first_example] = id.division;
+  return CallMethod<uint64_t>("read_batch", id.epoch,
+                              std::tuple(id.shard, shards, batch_size, first_example), id.index);
 }
 
 absl::StatusOr<double> PythonTrainable::Step(const loop::RunProgress& before,
@@ -147,6 +149,6 @@ absl::Status PythonTrainable::Export(ModelWriter& model) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<bool> PythonTrainable::WantsToStop() { return CallMethod<bool>("wants_to_stop"); }
+absl::StatusOr<int> PythonTrainable::CaughtSignal() { return CallMethod<int>("caught_signal"); }
 
 }  // namespace kvtrain::python

@@ -37,7 +37,7 @@ class PythonTrainable final : public loop::Trainable {
   absl::StatusOr<std::optional<loop::RunRecord>> Load(const std::filesystem::path& path,
                                                       loop::LoadPurpose purpose) override;
   absl::Status Export(ModelWriter& model) override;
-  absl::StatusOr<bool> WantsToStop() override;
+  absl::StatusOr<int> CaughtSignal() override;
   void Warn(const std::string& warning) override { LogWarning(warning); }
 
  private:

@@ -42,10 +42,17 @@ void PartitionExecutor::MoveRepliesTo(ReplyBatcher& replies) {
   context_.answers.clear();
 }
 
+void PartitionExecutor::SetReplicated(bool replicated) {
+  if (replicated == harmless_refusals_.has_value() || !failure().ok()) return;
+  harmless_refusals_ = replicated ? std::optional(resources_.budget->refusals()) : std::nullopt;
+}
+
 absl::Status PartitionExecutor::failure() const {
   if (!context_.failure.ok()) return context_.failure;
   if (resources_.disk) KVTRAIN_TRY(resources_.disk->failure());
-  if (at_start_.replicas() < 2 || !resources_.budget->refused()) return absl::OkStatus();
+  if (!harmless_refusals_ || resources_.budget->refusals() == *harmless_refusals_) {
+    return absl::OkStatus();
+  }
   return absl::ResourceExhaustedError(
       absl::StrCat("it has reached the ", resources_.budget->allowed(),
                    " bytes that --server-memory allows, so its copies would fall behind"));

@@ -65,6 +65,8 @@ class PartitionExecutor {
   // Includes the replies to pulls whose rows have come from the disk.
   void MoveRepliesTo(ReplyBatcher& replies);
 
+  // Says whether any of the queue's partitions has a copy on another server too.
+  void SetReplicated(bool replicated);
   // An error once this server's replicas may differ from the other servers'.
   absl::Status failure() const;
 
@@ -73,6 +75,8 @@ class PartitionExecutor {
   const ServerResources resources_;
   ThreadContext context_;
   std::vector<std::unique_ptr<Partition>> partitions_;
+  // While the queue is replicated: the budget's refusals from before that.
+  std::optional<uint64_t> harmless_refusals_;
 };
 
 }  // namespace kvtrain

@@ -37,6 +37,11 @@ void Leader::OnMembership(Time now) {
     transfer_.reset();
   }
   learners_wait_ = true;
+  has_followers_ = false;
+  for (uint32_t partition = 0; partition < assignment_.partitions(); ++partition) {
+    const proto::Placement& placement = assignment_.PlacementOf(partition);
+    has_followers_ |= Leads(partition) && (placement.has_backup() || placement.has_learner());
+  }
   UpdateHandovers();
   UpdateWorkers(now);
 }
@@ -49,7 +54,7 @@ void Leader::UpdateHandovers() {
   for (uint32_t partition = 0; partition < assignment_.partitions(); ++partition) {
     const proto::Placement& placement = assignment_.PlacementOf(partition);
     if (placement.handover_since() == 0 || placement.primary() != assignment_.rank ||
-        executor_.Find(partition) == nullptr) {
+        executor_.Find(partition) == nullptr || Leads(partition)) {
       continue;
     }
     const auto stream = streams_.find(placement.backup());
@@ -98,7 +103,7 @@ void Leader::UpdateWorkers(Time now) {
 }
 
 void Leader::Forward(const Message& message, Time now) {
-  if (assignment_.membership.replicas() < 2) return;
+  if (!has_followers_) return;
   struct ForwardedBatch {
     Message message;
     const proto::Request* last_request = nullptr;
@@ -164,17 +169,27 @@ void Leader::Rebuild(Time now) {
     if (!transfer_->pieces.done()) return SendPieces(now);
     transfer_.reset();
   }
-  for (uint32_t partition = 0; learners_wait_ && partition < snapshotted_.size(); ++partition) {
+  const std::optional<uint32_t> next = learners_wait_ ? NextToRebuild() : std::nullopt;
+  learners_wait_ = next.has_value();
+  if (!next) return;
+  snapshotted_[*next] = assignment_.PlacementOf(*next).learner_since();
+  transfer_.emplace(Transfer{*next, SnapshotPieces(executor_.Find(*next)->Snapshot())});
+  SendPieces(now);
+}
+
+// A partition with one copy comes before those that are only moving.
+std::optional<uint32_t> Leader::NextToRebuild() const {
+  std::optional<uint32_t> next;
+  for (uint32_t partition = 0; partition < snapshotted_.size(); ++partition) {
     const proto::Placement& placement = assignment_.PlacementOf(partition);
     if (!Leads(partition) || !placement.has_learner() ||
         snapshotted_[partition] == placement.learner_since()) {
       continue;
     }
-    snapshotted_[partition] = placement.learner_since();
-    transfer_.emplace(Transfer{partition, SnapshotPieces(executor_.Find(partition)->Snapshot())});
-    return SendPieces(now);
+    if (!placement.has_backup()) return partition;
+    if (!next) next = partition;
   }
-  learners_wait_ = false;
+  return next;
 }
 
 void Leader::SendPieces(Time now) {

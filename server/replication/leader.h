@@ -29,6 +29,10 @@ class Leader {
   // Drops the streams to lost servers, and tells the partitions and their replicas who the workers
   // are.
   void OnMembership(Time now);
+  // Call it when a primary has been demoted, so that its backup's receipts are watched.
+  void UpdateHandovers();
+  // Whether any partition that this queue leads has a backup or a learner.
+  bool has_followers() const { return has_followers_; }
   // Call it for each message of requests, in the order in which the partitions take them.
   void Forward(const Message& message, Time now);
   void OnReceipt(const proto::ReplicationReceipt& receipt, Time now);
@@ -78,8 +82,9 @@ class Leader {
   template <typename Visit>
   void ForEachFollower(uint32_t partition, Visit visit) const;
   uint64_t Send(uint32_t server, Message message, Time now);
-  void UpdateHandovers();
   void UpdateWorkers(Time now);
+  // The partition whose learner is to get the next snapshot, if any waits.
+  std::optional<uint32_t> NextToRebuild() const;
   // Sends pieces until they have `piece_bytes`, or the last is sent.
   void SendPieces(Time now);
 
@@ -91,6 +96,7 @@ class Leader {
   std::vector<uint64_t> snapshotted_;
   std::optional<Transfer> transfer_;
   bool learners_wait_ = false;
+  bool has_followers_ = false;
   // By partition.
   std::map<uint32_t, Handover> handovers_;
   bool drained_changed_ = false;

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 from jobs import PROGRAM, run
-from test_both_trainers import Run
+from trainer_runs import Run
 
 
 def test_the_command_resumes_and_starts_from_runs_of_either_kind(tmp_path):

@@ -36,6 +36,8 @@ class ScheduledJob {
     node.set_pid(incarnation);
     node.set_host(absl::StrCat("host", node.rank() / 2));
     node.set_phase(phase);
+    node.set_leaving(leaving.contains(incarnation));
+    if (node.role() == proto::ROLE_SERVER) *node.mutable_node_stats() = stats;
     node.set_threads(threads + node.rank());
     if (working.contains(incarnation)) node.set_progress(++progress_);
     heartbeat.set_error_code(static_cast<uint32_t>(error_code));
@@ -50,6 +52,18 @@ class ScheduledJob {
       drained.set_handover_since(membership().placements(index).handover_since());
     }
     return Send(incarnation, message);
+  }
+
+  // Returns the answer.
+  proto::Header Send(uint64_t sender, const Message& message) {
+    const Route route = std::to_string(sender);
+    core->OnMessage(route, message, now_);
+    Save();
+    proto::Header answer;
+    for (const RoutedMessage& sent : core->TakeOutgoing()) {
+      if (sent.route == route) answer = sent.message.header;
+    }
+    return answer;
   }
 
   void Kill(uint64_t incarnation) {
@@ -84,6 +98,9 @@ class ScheduledJob {
   std::set<uint64_t> heartbeating;
   // The incarnations whose heartbeats show progress.
   std::set<uint64_t> working;
+  std::set<uint64_t> leaving;
+  // What every server reports.
+  proto::NodeStats stats;
   // The error code that a failed node reports.
   absl::StatusCode error_code = absl::StatusCode::kAborted;
   // Whether learners say that their copies are complete.
@@ -100,17 +117,6 @@ class ScheduledJob {
 
   void Save() {
     if (auto state = core->TakeUnsaved()) saved = std::move(state);
-  }
-
-  proto::Header Send(uint64_t sender, const Message& message) {
-    const Route route = std::to_string(sender);
-    core->OnMessage(route, message, now_);
-    Save();
-    proto::Header answer;
-    for (const RoutedMessage& sent : core->TakeOutgoing()) {
-      if (sent.route == route) answer = sent.message.header;
-    }
-    return answer;
   }
 
   const JobShape shape_;

@@ -140,10 +140,10 @@ TEST(Image, ACopyTakesMemoryFromTheBudgetUntilItIsDestroyed) {
   Scratch scratch;
   auto first = std::make_unique<DenseStore>(layout, 0, budget);
   ASSERT_OK(first->Load(FrameOf(Floats(1000)), scratch));
-  EXPECT_FALSE(budget.refused());
+  EXPECT_EQ(budget.refusals(), 0);
   DenseStore second(layout, 0, budget);
   EXPECT_ERROR(CopyStore(*first, second), "--server-memory");
-  EXPECT_TRUE(budget.refused());
+  EXPECT_GT(budget.refusals(), 0);
   first.reset();
   EXPECT_OK(second.Load(FrameOf(Floats(1000)), scratch));
 }

@@ -13,14 +13,15 @@ void Auditor::OnDecision(const proto::Membership& membership) {
     const size_t primary = membership.server_incarnations(static_cast<int>(placement.primary()));
     std::vector<size_t>& earlier = primaries_[index];
     if (!earlier.empty() && earlier.back() != primary) {
-      ++tally_[std::ranges::count(membership.server_incarnations(), earlier.back()) > 0
+      ++tally_[std::ranges::count(membership.server_incarnations(), earlier.back()) > 0 ||
+                       decided_.placements(index).handover_since() != 0
                    ? "handovers"
                    : "takeovers"];
       takeovers_.erase({index, primary});
     }
     if (earlier.empty() || earlier.back() != primary) earlier.push_back(primary);
     if (decided_.epoch() > 0 && decided_.placements(index).handover_since() != 0 &&
-        !placement.has_backup()) {
+        !placement.has_backup() && placement.primary() == decided_.placements(index).primary()) {
       ++tally_["handovers cut short"];
     }
     if (decided_.epoch() > 0 && decided_.placements(index).has_learner() &&

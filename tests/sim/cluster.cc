@@ -40,12 +40,26 @@ JobShape PickShape(Random& random, const Workload& workload) {
   return shape;
 }
 
+// Leaves room for more servers, and starts with fewer workers if the workload allows that.
+JobShape MakeResizable(JobShape shape, Random random, const Workload& workload) {
+  shape.max_servers = shape.servers + static_cast<int>(random.Below(4));
+  shape.partitions = *shape.max_servers + static_cast<int>(random.Below(8));
+  if (!workload.grows) return shape;
+  shape.max_workers = shape.workers;
+  const int spare = shape.workers - shape.required_workers();
+  shape.workers -= static_cast<int>(random.Below(spare + 1));
+  return shape;
+}
+
 class Simulation {
  public:
   Simulation(uint64_t seed, Workload workload)
       : world_{Random(seed).Fork(1), FaultyNetwork(Random(seed).Fork(2), tally_), auditor_, tally_},
         workload_(std::move(workload)),
-        shape_(PickShape(world_.random, workload_)),
+        resizes_left_(seed % 2 == 0 ? 1 + Random(seed).Fork(5).Below(8) : 0),
+        shape_(resizes_left_ > 0 ? MakeResizable(PickShape(world_.random, workload_),
+                                                 Random(seed).Fork(6), workload_)
+                                 : PickShape(world_.random, workload_)),
         faults_left_(world_.random.Below(12)),
         fault_interval_(20ms * (1 << world_.random.Below(10))) {
     workload_.options.byte_budget = size_t{1} << world_.random.Below(18);
@@ -56,6 +70,11 @@ class Simulation {
     scheduler_.emplace(world_, shape_, disk_);
     for (int rank = 0; rank < shape_.servers; ++rank) Start(proto::ROLE_SERVER, rank);
     for (int rank = 0; rank < shape_.workers; ++rank) Start(proto::ROLE_WORKER, rank);
+    for (int rank = shape_.workers; rank < shape_.worker_ranks(); ++rank) {
+      ++tally_["added workers"];
+      After(world_.UpTo(2s), [this, rank] { Start(proto::ROLE_WORKER, rank); });
+    }
+    if (resizes_left_ > 0) After(world_.UpTo(1s), [this] { ResizeServers(); });
     After(300ms + world_.UpTo(fault_interval_), [this] { InjectFault(); });
     After(kFaultyPeriod, [this] {
       world_.network.Heal();
@@ -68,8 +87,8 @@ class Simulation {
     while (!scheduler_->core().outcome() && !testing::Test::HasFailure()) TakeNextEvent();
     const absl::Status outcome = scheduler_->core().outcome().value_or(absl::OkStatus());
     if (!outcome.ok()) {
-      ++tally_["jobs that lost both copies"];
-      EXPECT_ERROR(outcome, "both copies are lost");
+      ++tally_["jobs that lost a last copy"];
+      EXPECT_ERROR(outcome, "it had the last copy");
       EXPECT_TRUE(HasLostAPartition()) << outcome;
     }
     return {outcome.ok(), tally_, world_.network.trace()};
@@ -105,6 +124,7 @@ class Simulation {
   void Start(proto::Role role, size_t rank) {
     const size_t number = nodes_.size() + 1;
     if (role == proto::ROLE_SERVER) {
+      if (FindServer(rank) != nullptr) return;
       auto server = std::make_unique<ServerProcess>(world_, number, rank, workload_);
       auditor_.AddServer(*server);
       nodes_.push_back(std::move(server));
@@ -120,6 +140,26 @@ class Simulation {
     }
   }
 
+  NodeProcess* FindServer(size_t rank) const {
+    const auto found = std::ranges::find_if(nodes_, [rank](const auto& node) {
+      return node->alive() && node->role() == proto::ROLE_SERVER && node->rank() == rank;
+    });
+    return found == nodes_.end() ? nullptr : found->get();
+  }
+
+  // Starts a server with a free rank, or asks the one that has the rank to leave.
+  void ResizeServers() {
+    if (--resizes_left_ > 0) After(world_.UpTo(2 * fault_interval_), [this] { ResizeServers(); });
+    const size_t rank = world_.random.Below(shape_.server_ranks());
+    NodeProcess* const server = FindServer(rank);
+    if (server == nullptr) {
+      ++tally_["added servers"];
+      Start(proto::ROLE_SERVER, rank);
+    } else if (IsMember(*server)) {
+      server->Leave();
+    }
+  }
+
   // The scheduler's state is unsynced so briefly that a crash at a random time would seldom lose
   // it.
   void AfterSchedulerTurn() {
@@ -127,8 +167,28 @@ class Simulation {
       --faults_left_;
       CrashScheduler();
     }
-    if (disk_ && std::exchange(epoch_, disk_->membership().epoch()) != disk_->membership().epoch())
-      DisturbHandover();
+    if (!disk_ || std::exchange(epoch_, disk_->membership().epoch()) == disk_->membership().epoch())
+      return;
+    DisturbHandover();
+    DisturbMove();
+  }
+
+  // Crashes the source or the destination of a partition that has begun to move, if the job can
+  // spare it.
+  void DisturbMove() {
+    const proto::Membership& job = disk_->membership();
+    const auto begun = std::ranges::find_if(job.placements(), [&](const proto::Placement& each) {
+      return each.has_destination() && each.learner_since() == job.epoch();
+    });
+    if (begun == job.placements().end() || faults_in_calls_left_ == 0 || !world_.Chance(4)) return;
+    --faults_in_calls_left_;
+    const auto rank = static_cast<int>(world_.Chance(2) ? begun->primary() : begun->learner());
+    After(world_.UpTo(100ms), [this, &server = *nodes_[job.server_incarnations(rank) - 1]] {
+      if (!scheduler_->alive() || !server.alive() || server.outcome()) return;
+      CrashNode(server);
+      if (!server.alive())
+        ++tally_[shape_.replicas > 1 ? "crashes in a move" : "crashes in a move without replicas"];
+    });
   }
 
   // Handovers are as brief, so a fault is aimed at one of their servers, or at the scheduler.
@@ -160,7 +220,12 @@ class Simulation {
 
   void AfterTurn(NodeProcess& node) {
     if (node.activity() != nullptr) DisturbCall();
-    if (!node.outcome() || node.outcome()->ok() || (disk_ && HasEnded(disk_->phase()))) return;
+    if (!node.outcome() || (disk_ && HasEnded(disk_->phase()))) return;
+    if (node.leaving() && !IsMember(node)) {
+      if (node.outcome()->ok()) ++tally_[absl::StrCat(RoleName(node.role()), "s that left")];
+      return OnExit(node);
+    }
+    if (node.outcome()->ok()) return;
     // A replacement is refused if the worker that crashed had already finished.
     if (absl::StrContains(node.outcome()->message(), "the job already has") &&
         node.role() == proto::ROLE_WORKER) {
@@ -285,8 +350,9 @@ class Simulation {
     }
     const bool is_worker = node.role() == proto::ROLE_WORKER;
     // Rank 0 is always replaced, since it may not yet have given the keys' initial values.
-    const bool is_dispensable = !is_worker || (node.rank() > 0 && shape_.workers - never_replaced_ >
-                                                                      shape_.required_workers());
+    const bool is_dispensable =
+        !is_worker ||
+        (node.rank() > 0 && shape_.worker_ranks() - never_replaced_ > shape_.required_workers());
     if (is_dispensable && world_.Chance(4)) {
       never_replaced_ += is_worker ? 1 : 0;
       return;
@@ -299,6 +365,7 @@ class Simulation {
   Auditor auditor_{tally_};
   World world_;
   Workload workload_;
+  uint64_t resizes_left_;
   const JobShape shape_;
   std::optional<proto::SchedulerState> disk_;
   std::optional<SchedulerProcess> scheduler_;
@@ -346,11 +413,12 @@ Tally ForManySeeds(const std::function<Outcome(uint64_t)>& run, uint64_t default
   for (const char* kind :
        {"drops", "duplicates", "delays", "cuts", "one-way cuts", "pauses", "crashed servers",
         "crashed schedulers", "lost writes", "fenced servers", "takeovers", "rebuilt copies",
-        "retries", "servers with several queues"}) {
+        "retries", "servers with several queues", "added servers", "servers that left", "handovers",
+        "crashes in a move"}) {
     EXPECT_GT(sum[kind], 0) << kind;
   }
-  // Both copies are lost only if one server crashes just as the scheduler gives up the other.
-  EXPECT_LE(sum["jobs that lost both copies"], count / 20);
+  // That takes a server that crashes just as the scheduler gives up the other copy.
+  EXPECT_LE(sum["jobs that lost a last copy"], count / 20);
   return sum;
 }
 

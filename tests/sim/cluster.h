@@ -24,6 +24,8 @@ struct Workload {
   std::function<void(BlockingWorker& worker)> program;
   // Whether workers may be lost, as well as servers.
   bool elastic = false;
+  // Whether the job may start with only some of its `workers`, which must be `elastic`.
+  bool grows = false;
 
   // The remaining fields are for a `program`.
   size_t gather_piece_bytes = 0;
@@ -46,8 +48,9 @@ struct Outcome {
 // 16 servers.
 size_t PickWorkers(uint64_t seed, size_t min_workers);
 
-// The seed picks the servers, queues, partitions, replicas, byte budget and faults. Any other
-// error, a broken invariant or a job that does not end fails the test.
+// The seed picks the servers, queues, partitions, replicas, byte budget and faults, and for half
+// of the seeds when servers join and leave. Any other error, a broken invariant or a job that does
+// not end fails the test.
 Outcome Simulate(uint64_t seed, const Workload& workload);
 
 // Calls run(seed) for many seeds, and checks that every kind of fault fired. KVTRAIN_SIM_SEEDS sets

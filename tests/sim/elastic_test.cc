@@ -11,14 +11,16 @@ namespace {
 
 using proto::Request;
 
-// Workers die and are replaced, in a job of segments of steps between barriers and joins. In every
-// chunk, value i belongs to worker i % workers. Under "counts" it counts that rank's pushes. Under
-// "steps", which has no optimizer, it is the step that the rank brought to the last round.
+// Workers come, withdraw, die and are replaced, in a job of segments of steps between barriers and
+// joins. In every chunk, value i belongs to worker i % workers. Under "counts" it counts that
+// rank's pushes. Under "steps", which has no optimizer, it is the step that the rank brought to the
+// last round.
 class ElasticJob {
  public:
   explicit ElasticJob(uint64_t seed)
       : seed_(seed),
         random_(seed),
+        withdrawals_(Random(seed).Fork(7)),
         mode_(random_.Below(2) == 0 ? proto::KeySpec::SYNC
                                     : static_cast<proto::KeySpec::Mode>(1 + random_.Below(2))),
         ranks_(PickWorkers(seed, 1)) {
@@ -38,7 +40,8 @@ class ElasticJob {
                                        .options = {.chunk_bytes = 4 * kChunk},
                                        .workers = ranks_.size(),
                                        .write_script = std::bind_front(&ElasticJob::Write, this),
-                                       .elastic = true});
+                                       .elastic = true,
+                                       .grows = true});
     for (const Incarnation& incarnation : incarnations_) {
       for (const size_t step : incarnation.finished ? incarnation.steps : std::vector<size_t>()) {
         EXPECT_FALSE(absent_.contains({incarnation.attempt, step, incarnation.rank}))
@@ -108,6 +111,8 @@ class ElasticJob {
       incarnation.script.Control(segment.ends_in_join ? Request::JOIN : Request::BARRIER,
                                  segment.closed);
       out_of_data = false;
+      incarnation.script.withdraws = withdrawals_.Below(16) == 0 && seed_ % 2 == 0;
+      if (incarnation.script.withdraws) return;
     }
     incarnation.script.Add(PullCounts());
     incarnation.script.Control(Request::LEAVE);
@@ -171,6 +176,7 @@ class ElasticJob {
 
   const uint64_t seed_;
   Random random_;
+  Random withdrawals_;
   const proto::KeySpec::Mode mode_;
   std::vector<PushCounts> ranks_;
   std::vector<Segment> plan_;
@@ -184,7 +190,7 @@ class ElasticJob {
 TEST(Simulator, WorkersComeAndGoAndStayInTheSameRounds) {
   Tally fired = ForManySeeds([](uint64_t seed) { return ElasticJob(seed).Run(); });
   for (const char* kind : {"crashed workers", "fenced workers", "entries at a boundary",
-                           "entries into an empty job"}) {
+                           "entries into an empty job", "added workers", "workers that left"}) {
     EXPECT_GT(fired[kind], 0) << kind;
   }
 }

@@ -99,6 +99,11 @@ Time NodeProcess::Step() {
   return std::min(next, member_.NextTick());
 }
 
+void NodeProcess::Leave() {
+  leaving_ = true;
+  member_.Leave(world_.now);
+}
+
 void NodeProcess::SendToServer(size_t server, size_t queue, const Message& message) {
   Send(member_.assignment()->ServerIncarnation(server), message, queue);
 }
@@ -223,14 +228,18 @@ void ScriptedWorker::OnStart(const Assignment& assignment) {
 }
 
 void ScriptedWorker::MakeCalls() {
-  if (waiting_ || leaving_ || world_.now < next_call_) return;
+  if (waiting_ || closing_ || world_.now < next_call_) return;
+  if (script_.calls.empty() && script_.withdraws) {
+    closing_ = true;
+    return Leave();
+  }
   if (script_.calls.empty()) script_.Control(proto::Request::LEAVE);
   const Call call = std::move(script_.calls.front());
   script_.calls.pop_front();
   const std::shared_ptr<Operation> operation = Must(call.start(*catalog_));
   open_[operation.get()] = call.check;
   waiting_ = call.waits;
-  leaving_ = operation->action == proto::Request::LEAVE;
+  closing_ = operation->action == proto::Request::LEAVE;
   next_call_ = world_.now + world_.UpTo(pace_);
   client_->Submit(operation);
 }
@@ -241,8 +250,8 @@ Time ScriptedWorker::OnCompleted(const std::vector<std::shared_ptr<Operation>>& 
     if (const auto check = open_.extract(operation.get()).mapped()) check(*operation);
   }
   if (open_.empty()) waiting_ = false;
-  if (leaving_ && !waiting_) member_.End(absl::OkStatus(), world_.now);
-  return waiting_ || leaving_ ? kNever : next_call_;
+  if (closing_ && !waiting_) member_.End(absl::OkStatus(), world_.now);
+  return waiting_ || closing_ ? kNever : next_call_;
 }
 
 }  // namespace kvtrain::sim

@@ -104,6 +104,9 @@ class NodeProcess : public Process {
   size_t rank() const { return rank_; }
   // The call that a worker is in, such as "a save", if its workload says so. Otherwise null.
   const char* activity() const { return activity_; }
+  // As after a SIGTERM.
+  void Leave();
+  bool leaving() const { return leaving_; }
   // Set once the process would exit.
   const std::optional<absl::Status>& outcome() const { return member_.outcome(); }
 
@@ -122,6 +125,7 @@ class NodeProcess : public Process {
 
   const proto::Role role_;
   const size_t rank_;
+  bool leaving_ = false;
 };
 
 class ServerProcess final : public NodeProcess {
@@ -192,7 +196,7 @@ class ScriptedWorker final : public WorkerProcess {
 
   Script script_;
   bool waiting_ = false;
-  bool leaving_ = false;
+  bool closing_ = false;
   // The open operations, with their checks.
   std::map<const Operation*, std::function<void(Operation&)>> open_;
 };

@@ -43,6 +43,8 @@ struct Script {
   }
 
   std::deque<Call> calls;
+  // After its last call the worker gives up its rank, and sends no LEAVE.
+  bool withdraws = false;
 };
 
 }  // namespace kvtrain::sim

@@ -18,6 +18,7 @@ target_sources(process_tests PRIVATE
   recovery_test.cc
   remote_test.cc
   roles_test.cc
+  scale_test.cc
   security_test.cc
   stopping_test.cc
   usage_test.cc)

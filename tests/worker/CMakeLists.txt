@@ -3,6 +3,7 @@ add_subdirectory(data)
 target_sources(unit_tests PRIVATE
   async_assignment_test.cc
   dcn_inputs_test.cc
+  elastic_plan_test.cc
   factor_network_test.cc
   layer_file_test.cc
   layers_test.cc

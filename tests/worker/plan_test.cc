@@ -206,8 +206,10 @@ TEST(RunRecord, SurvivesJsonExactly) {
 
 TEST(RunRecord, AnEpochIsDividedAnewOnlyWhereThatIsExact) {
   const auto on_three_workers = [](const std::vector<uint64_t>& done, bool round_robin) {
-    const DataSpec data{.shard_sizes = [](size_t shards) { return RoundRobinSizes(20, shards); },
-                        .round_robin = round_robin};
+    const DataSpec data{
+        .shard_sizes =
+            [](const Division& division) { return RoundRobinSizes(20, division.shards); },
+        .round_robin = round_robin};
     const Position saved{.batches = done, .losses = {1, 2}};
     const Position position = Must(ResumedPosition(saved, data, {5}, 3, true));
     EXPECT_THAT(position.losses, ElementsAre(3, 0, 0));

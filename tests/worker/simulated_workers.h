@@ -24,7 +24,8 @@ class SimulatedWorkers {
     double seconds = plan_.phase == TrainPhase::kSave ? save_seconds : 0;
     for (size_t rank = 0; rank < statuses.size(); ++rank) {
       if (absent.contains(rank)) continue;
-      WorkerStatus& status = statuses[rank] = {.present = true, .wants_to_stop = stop};
+      WorkerStatus& status =
+          statuses[rank] = {.present = true, .wish = stop ? StopWish::kStop : wishes[rank]};
       if (newcomers.contains(rank) || plan_.present[rank] == 0) continue;
       status.finished = true;
       status.batches = status.examples = BatchesOf(rank);
@@ -76,6 +77,7 @@ class SimulatedWorkers {
   std::vector<uint64_t> stream_sizes;
   // By rank.
   std::vector<double> seconds_per_batch = std::vector<double>(spec_.shard_sizes.size(), 1);
+  std::vector<StopWish> wishes = std::vector<StopWish>(spec_.shard_sizes.size());
   // By epoch, both the validation loss and the metric "recall".
   std::vector<double> figures;
   double save_seconds = 0;

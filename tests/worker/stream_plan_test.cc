@@ -26,7 +26,8 @@ class FlakyStreamRun {
     const size_t survivor = random_.Below(kWorkers);
     for (size_t rank = 0; rank < kWorkers; ++rank) {
       if (rank != survivor && random_.Below(8) == 0) continue;
-      WorkerStatus& status = statuses[rank] = {.present = true, .wants_to_stop = stop};
+      WorkerStatus& status =
+          statuses[rank] = {.present = true, .wish = stop ? StopWish::kStop : StopWish::kNone};
       status.finished = plan.present[rank] != 0;
       if (plan.phase == TrainPhase::kRead && random_.Below(10) == 0) status.finished = false;
       if (status.finished) status.batches = status.examples = plan.ranges[rank].count;

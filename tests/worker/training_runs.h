@@ -1,6 +1,7 @@
 // Training jobs whose workers are threads of the test.
 #pragma once
 
+#include <csignal>
 #include <fstream>
 #include <functional>
 #include <memory>
@@ -101,8 +102,8 @@ class FaultyTrainer final : public ModelTrainer {
     run_.model.insert(run_.model.end(), exported().begin(), exported().end());
     return absl::OkStatus();
   }
-  absl::StatusOr<bool> WantsToStop() override {
-    return run_.stop_at_step && run_.step >= *run_.stop_at_step;
+  absl::StatusOr<int> CaughtSignal() override {
+    return run_.stop_at_step && run_.step >= *run_.stop_at_step ? SIGINT : 0;
   }
   void Warn(const std::string& warning) override { run_.warnings.push_back(warning); }
 

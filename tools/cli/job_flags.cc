@@ -16,6 +16,8 @@ DEFINE_int32(partitions, kvtrain::JobShape().partitions,
              "P: the units in which keys are placed, and so the most servers (48)");
 DEFINE_int32(replicas, 1, "R: 2 keeps a second copy of everything, so that a server may die (1)");
 DEFINE_int32(min_workers, 0, "N: go on without lost workers while this many are left (all)");
+DEFINE_int32(max_workers, 0, "N: the most workers that the running job may grow to (--workers)");
+DEFINE_int32(max_servers, 0, "M: the most servers that the running job may grow to (--servers)");
 DEFINE_int32(max_restarts, 0, "N: how many processes that die may be started again (0)");
 DEFINE_string(scheduler, "", "HOST:PORT: the scheduler's address (KVTRAIN_SCHEDULER)");
 DEFINE_int32(rank, 0, "R: this server's rank (KVTRAIN_RANK, or the scheduler's choice)");
@@ -57,9 +59,9 @@ absl::StatusOr<Environment> ReadJobSettings(const Arguments& arguments) {
 }
 
 std::vector<std::string> WithLauncherFlags(std::vector<std::string> flags) {
-  flags.insert(flags.end(),
-               {"job_dir", "replicas", "min_workers", "max_restarts", "timeout", "transport",
-                "partitions", "server_memory", "server_disk", "server_threads", "metrics_port"});
+  flags.insert(flags.end(), {"job_dir", "replicas", "min_workers", "max_workers", "max_servers",
+                             "max_restarts", "timeout", "transport", "partitions", "server_memory",
+                             "server_disk", "server_threads", "metrics_port"});
   return flags;
 }
 
@@ -85,9 +87,13 @@ absl::StatusOr<JobShape> ReadJobShape(const Environment& settings) {
                  .partitions = FLAGS_partitions,
                  .replicas = FLAGS_replicas,
                  .max_restarts = FLAGS_max_restarts};
-  if (!gflags::GetCommandLineFlagInfoOrDie("min_workers").is_default) {
-    shape.min_workers = FLAGS_min_workers;
-  }
+  const auto if_given = [](const char* name, int value) {
+    return gflags::GetCommandLineFlagInfoOrDie(name).is_default ? std::nullopt
+                                                                : std::optional(value);
+  };
+  shape.min_workers = if_given("min_workers", FLAGS_min_workers);
+  shape.max_workers = if_given("max_workers", FLAGS_max_workers);
+  shape.max_servers = if_given("max_servers", FLAGS_max_servers);
   KVTRAIN_TRY(CheckJobShape(shape));
   return shape;
 }

@@ -12,6 +12,7 @@ Command LaunchCommand();
 Command SchedulerCommand();
 Command ServerCommand();
 Command StatusCommand();
+Command ScaleCommand();
 Command CheckpointCommand();
 Command BenchCommand();
 Command DiagnoseCommand();

@@ -22,7 +22,9 @@
 
 DEFINE_string(state_file, "",
               "FILE: what a restarted scheduler resumes from (in the job's folder)");
-DEFINE_int32(grace, 30, "SECONDS: how long to outlast a SIGTERM, while the workers save (30)");
+DEFINE_int32(
+    grace, 30,
+    "SECONDS: how long to outlast a SIGTERM, while the workers save and no partition moves (30)");
 DEFINE_int32(parent, 0, "PID: the process that starts this one, which must not outlive it");
 
 namespace kvtrain {
@@ -123,7 +125,9 @@ absl::Status RunServer(const Arguments& arguments) {
   ServerOptions options{.advertise = FLAGS_advertise,
                         .rank = settings.rank,
                         .timeout = settings.timeout,
-                        .on_warning = PrintWarning};
+                        .on_warning = PrintWarning,
+                        .wants_to_leave = HasDeferredSigterm,
+                        .on_moving = RenewGrace};
   KVTRAIN_ASSIGN(options.limits, ReadServerLimits(arguments, /*servers=*/1));
   KVTRAIN_ASSIGN(options.scheduler, FindScheduler(settings, settings.timeout));
   KVTRAIN_ASSIGN(options.listen, ReadListenOptions(arguments, settings, options.scheduler, 0));
@@ -148,8 +152,8 @@ Command SchedulerCommand() {
           "Runs a job's scheduler, which keeps its membership.",
           "--workers N --servers M [--port PORT] [FLAGS]",
           {"workers", "servers", "bind", "port", "advertise", "insecure", "job_dir", "timeout",
-           "partitions", "replicas", "min_workers", "max_restarts", "state_file", "metrics_port",
-           "grace", "parent"},
+           "partitions", "replicas", "min_workers", "max_workers", "max_servers", "max_restarts",
+           "state_file", "metrics_port", "grace", "parent"},
           Command::Positionals::kNone,
           RunScheduler};
 }

@@ -30,7 +30,8 @@ void OnStopSignal(int signal) {
                                 : signal == SIGINT ? "got SIGINT"
                                                    : "got SIGHUP";
   constexpr std::string_view kNote =
-      "; staying so that the workers can save (a second one ends this at once)\n";
+      "; staying so that the workers can save or partitions can move (a second one ends this at "
+      "once)\n";
   for (const std::string_view text : {name, kNote}) {
     [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, text.data(), text.size());
   }
@@ -50,6 +51,10 @@ void DeferStopSignals(Duration grace) {
     if (std::signal(signal, OnStopSignal) == SIG_IGN) std::signal(signal, SIG_IGN);
   }
 }
+
+bool HasDeferredSigterm() { return deferred_signal == SIGTERM; }
+
+void RenewGrace() { alarm(grace_seconds); }
 
 void RaiseDeferredSignal() {
   if (deferred_signal != 0) DieOfSignal(deferred_signal);

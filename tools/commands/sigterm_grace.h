@@ -10,6 +10,10 @@ namespace kvtrain {
 // may call it.
 void DeferStopSignals(Duration grace);
 
+bool HasDeferredSigterm();
+// Starts the wait after a deferred signal again.
+void RenewGrace();
+
 // If a signal was deferred, ends this process with it.
 void RaiseDeferredSignal();
 

@@ -138,13 +138,14 @@ absl::Status CheckJobFlags(const Arguments& arguments, const Environment& settin
   // Where every role gets this command, the scheduler reads them.
   if (WantsCluster(arguments) || !place.role.empty()) return absl::OkStatus();
   if (settings.scheduler.empty()) {
-    for (const char* flag : {"min_workers", "max_restarts", "transport"}) {
+    for (const char* flag :
+         {"min_workers", "max_workers", "max_servers", "max_restarts", "transport"}) {
       if (arguments.Has(flag)) return Invalid(Spelled(flag), " needs a cluster; add --workers 1");
     }
     return absl::OkStatus();
   }
-  for (const char* flag :
-       {"replicas", "min_workers", "max_restarts", "partitions", "metrics_port"}) {
+  for (const char* flag : {"replicas", "min_workers", "max_workers", "max_servers", "max_restarts",
+                           "partitions", "metrics_port"}) {
     if (arguments.Has(flag))
       return Invalid("under a launcher, give ", Spelled(flag), " to the launcher");
   }
@@ -210,10 +211,13 @@ absl::StatusOr<Data> ReadData(const Arguments& arguments, const StartingCheckpoi
     store.report_progress();
   };
   // The others do not wait for a worker that has come back, so that one reads by itself.
-  if (store.num_workers() > 1 && !store.restarted()) {
-    options.readers = {static_cast<size_t>(store.rank()), static_cast<size_t>(store.num_workers()),
-                       [&store](const nlohmann::json& own) {
-                         return loop::AllGatherJson(store, "kvtrain/first_pass", own);
+  const auto workers = static_cast<size_t>(store.worker_counts().starting);
+  if (workers > 1 && !store.restarted()) {
+    options.readers = {static_cast<size_t>(store.rank()), workers,
+                       [&store, workers](const nlohmann::json& own) {
+                         auto entries = loop::AllGatherJson(store, "kvtrain/first_pass", own);
+                         if (entries.ok()) entries->resize(workers);
+                         return entries;
                        }};
   }
   return LoadData(options);
@@ -231,7 +235,9 @@ absl::StatusOr<loop::LoopResult> TrainAsWorker(const Arguments& arguments, Train
   KVTRAIN_ASSIGN(const StartingCheckpoint start, StartingCheckpoint::Find(options.folder));
   KVTRAIN_ASSIGN(const Data data, ReadData(arguments, start, request.data, store));
   start.KeepModel(request.choices);
-  request.choices.workers = store.num_workers();
+  request.choices.workers = store.worker_counts().starting;
+  if (const SavedRun* resumed = start.resumed())
+    options.resumed_batch_size = resumed->record.position.batch_size;
   if (!arguments.Has("batch_size")) {
     // A run keeps its batches' size on another number of workers.
     options.batch_size = DefaultBatchSize(request.choices, data);

@@ -5,8 +5,9 @@
 namespace kvtrain {
 
 absl::StatusOr<std::unique_ptr<MetricsPort>> MetricsPort::Open(const HostPort& address,
-                                                               std::function<std::string()> page) {
-  std::unique_ptr<MetricsPort> port(new MetricsPort(std::move(page)));
+                                                               std::function<std::string()> page,
+                                                               std::function<bool()> is_ready) {
+  std::unique_ptr<MetricsPort> port(new MetricsPort(std::move(page), std::move(is_ready)));
   auto server = HttpServer::Start(address, {}, *port);
   KVTRAIN_TRY(Within("cannot serve metrics on " + address.ToString(), server.status()));
   port->server_ = *std::move(server);
@@ -14,8 +15,10 @@ absl::StatusOr<std::unique_ptr<MetricsPort>> MetricsPort::Open(const HostPort& a
 }
 
 std::optional<HttpResponse> MetricsPort::AnswerHeader(const HttpRequest& request) {
-  if (request.path == "/metrics" && (request.method == "GET" || request.method == "HEAD"))
-    return MetricsResponse(page_());
+  const bool reads = request.method == "GET" || request.method == "HEAD";
+  if (reads && request.path == "/metrics") return MetricsResponse(page_());
+  if (reads && request.path == "/ready" && is_ready_)
+    return is_ready_() ? HttpResponse() : HttpResponse::Error(503, "it is not ready");
   return HttpResponse::Error(404, "this port has only GET /metrics");
 }
 

@@ -17,16 +17,19 @@ inline HttpResponse MetricsResponse(std::string page) {
 // A port that answers GET /metrics, to anyone.
 class MetricsPort final : private HttpHandler {
  public:
-  // `page` is called on another thread.
+  // With `is_ready` it answers GET /ready too. Both functions are called on another thread.
   static absl::StatusOr<std::unique_ptr<MetricsPort>> Open(const HostPort& address,
-                                                           std::function<std::string()> page);
+                                                           std::function<std::string()> page,
+                                                           std::function<bool()> is_ready = {});
 
  private:
-  explicit MetricsPort(std::function<std::string()> page) : page_(std::move(page)) {}
+  MetricsPort(std::function<std::string()> page, std::function<bool()> is_ready)
+      : page_(std::move(page)), is_ready_(std::move(is_ready)) {}
 
   std::optional<HttpResponse> AnswerHeader(const HttpRequest& request) override;
 
   const std::function<std::string()> page_;
+  const std::function<bool()> is_ready_;
   std::unique_ptr<HttpServer> server_;
 };
 

@@ -197,6 +197,10 @@ bool JobProcess::was_killed() const {
   return !wait_status_ || (WIFSIGNALED(*wait_status_) && WTERMSIG(*wait_status_) == SIGKILL);
 }
 
+bool JobProcess::died_of_sigterm() const {
+  return wait_status_ && WIFSIGNALED(*wait_status_) && WTERMSIG(*wait_status_) == SIGTERM;
+}
+
 std::string JobProcess::Cause() const {
   if (!kill_cause_.empty()) return kill_cause_;
   if (wait_status_) return DescribeExit(*wait_status_);

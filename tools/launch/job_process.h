@@ -64,6 +64,7 @@ class JobProcess {
   std::optional<int> exit_status() const;
   // Whether it got SIGKILL or its host was cut off, so that its program is not at fault.
   bool was_killed() const;
+  bool died_of_sigterm() const;
   // As in "was ended by signal 9 (Killed)".
   std::string Cause() const;
   // The name, the pid and the cause, as in "worker 1 (pid 3) exited with status 1".

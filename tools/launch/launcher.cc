@@ -18,8 +18,9 @@ namespace kvtrain {
 namespace {
 
 JobOutcome RunUntilDone(LaunchOptions& options, const JobFolderLock& folder_lock) {
+  proto::ScaleRequest size;
   for (int restarts_left = options.shape.max_restarts;; --restarts_left) {
-    JobOutcome outcome = RunJobOnce(options, folder_lock, restarts_left);
+    JobOutcome outcome = RunJobOnce(options, folder_lock, restarts_left, size);
     folder_lock.RemoveSchedulerFiles();
     if (outcome.interruption != 0 || restarts_left == 0 || !absl::IsUnavailable(outcome.status)) {
       return outcome;

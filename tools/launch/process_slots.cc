@@ -6,21 +6,31 @@
 
 namespace kvtrain {
 
+void ProcessSlot::Refill() {
+  state = kQueued;
+  is_replacement = true;
+  asked_to_stop = dismissed = is_leaving = has_stepped = false;
+  // The dead process's first heartbeat may still arrive, and register it after this.
+  if (process)
+    dead_pids.insert({std::exchange(node_pid, 0), static_cast<uint64_t>(process->pid())});
+}
+
 ProcessSlots::ProcessSlots(const LaunchOptions& options, const JobFolderLock& folder_lock,
                            std::unique_ptr<ProcessGroup> group)
     : specs_(options, folder_lock),
       context_{options, folder_lock, JobLogs(options.job_dir), std::move(group)} {
   slots_.push_back({proto::ROLE_SCHEDULER, 0});
-  for (int rank = 0; rank < options.shape.servers; ++rank) {
-    slots_.push_back({proto::ROLE_SERVER, rank});
-  }
-  for (int rank = 0; rank < options.shape.workers; ++rank) {
-    slots_.push_back({proto::ROLE_WORKER, rank});
-  }
+  const auto add = [this](proto::Role role, int starting, int ranks) {
+    for (int rank = 0; rank < ranks; ++rank) {
+      slots_.push_back({role, rank, rank < starting ? ProcessSlot::kQueued : ProcessSlot::kGone});
+    }
+  };
+  add(proto::ROLE_SERVER, options.shape.servers, options.shape.server_ranks());
+  add(proto::ROLE_WORKER, options.shape.workers, options.shape.worker_ranks());
 }
 
 ProcessSlot* ProcessSlots::Find(const proto::Node& node) {
-  const int before = node.role() == proto::ROLE_WORKER ? context_.options.shape.servers : 0;
+  const int before = node.role() == proto::ROLE_WORKER ? context_.options.shape.server_ranks() : 0;
   const size_t index = 1 + before + size_t{node.rank()};
   const bool exists =
       node.role() != proto::ROLE_SCHEDULER && node.has_rank() && index < slots_.size();

@@ -20,18 +20,26 @@ constexpr Duration kLongExitGrace = std::chrono::seconds(3);
 struct ProcessSlot {
   // A process that failed is kCrashed until the scheduler has been told, and has answered whether
   // the job goes on. A worker that exited with 0 is kExited until the scheduler confirms that it
-  // closed its store. A slot is kGone if its process will not be replaced.
+  // closed its store. A slot is kGone if it is vacant, or its process will not be replaced.
   enum State : uint8_t { kQueued, kRunning, kCrashed, kExited, kFinished, kGone };
 
   bool is_worker() const { return role == proto::ROLE_WORKER; }
   bool is_unregistered_replacement() const { return is_replacement && node_pid == 0; }
+  // Has a new process started in the slot, for a job that already runs.
+  void Refill();
 
   proto::Role role;
   int rank;
   State state = kQueued;
   std::unique_ptr<JobProcess> process;
   bool is_replacement = false;
+  // The whole job is to stop.
   bool asked_to_stop = false;
+  // The job is to go on without this process.
+  bool dismissed = false;
+  // These two are as the scheduler last reported.
+  bool is_leaving = false;
+  bool has_stepped = false;
   // The pid under which the process registered with the scheduler, or 0. It differs from the pid
   // of the launcher's child if that is a wrapper script.
   uint64_t node_pid = 0;
@@ -40,8 +48,8 @@ struct ProcessSlot {
   Time ended_at;
 };
 
-// A slot for the scheduler, and one for each server and worker. It starts and ends the processes,
-// but decides nothing about restarts.
+// A slot for the scheduler, and one for each rank of a server or a worker. It starts and ends the
+// processes, but decides nothing about restarts.
 class ProcessSlots {
  public:
   ProcessSlots(const LaunchOptions& options, const JobFolderLock& folder_lock,

@@ -42,7 +42,11 @@ RoleSpecFactory::RoleSpecFactory(const LaunchOptions& options, const JobFolderLo
 
 const Host* RoleSpecFactory::HostOf(proto::Role role, int rank) const {
   if (!options_.cluster || role == proto::ROLE_SCHEDULER) return nullptr;
-  return &options_.cluster->hosts[options_.cluster->HostIndex(role, rank, options_.shape.workers)];
+  const Cluster& cluster = *options_.cluster;
+  // Workers that join later go to the hosts in turn.
+  const int workers = options_.shape.workers;
+  return &cluster.hosts[rank < workers ? cluster.HostIndex(role, rank, workers)
+                                       : rank % cluster.hosts.size()];
 }
 
 RoleSpec RoleSpecFactory::Make(proto::Role role, int rank) const {
@@ -52,7 +56,7 @@ RoleSpec RoleSpecFactory::Make(proto::Role role, int rank) const {
   if (role == proto::ROLE_WORKER) DescribeWorker(spec);
   spec.environment.insert({{"KVTRAIN_SCHEDULER", scheduler_},
                            {"KVTRAIN_RANK", absl::StrCat(rank)},
-                           {"KVTRAIN_NUM_WORKERS", absl::StrCat(options_.shape.workers)},
+                           {"KVTRAIN_NUM_WORKERS", absl::StrCat(options_.shape.worker_ranks())},
                            {"KVTRAIN_NUM_SERVERS", absl::StrCat(options_.shape.servers)},
                            {"KVTRAIN_JOB_DIR", options_.job_dir},
                            {"KVTRAIN_TIMEOUT", absl::StrCat(Seconds(options_.timeout))},
@@ -83,11 +87,14 @@ void RoleSpecFactory::DescribeScheduler(RoleSpec& spec) const {
   spec.environment["KVTRAIN_JOB_ID"] = absl::StrCat(folder_lock_.job());
   spec.argv = {OwnProgram(),
                "scheduler",
+               absl::StrCat("--workers=", shape.workers),
+               absl::StrCat("--max-servers=", shape.server_ranks()),
                absl::StrCat("--partitions=", shape.partitions),
                absl::StrCat("--replicas=", shape.replicas),
                absl::StrCat("--min-workers=", shape.required_workers()),
                absl::StrCat("--max-restarts=", shape.max_restarts),
                "--state-file=" + folder_lock_.state_file()};
+  if (shape.max_workers) spec.argv.push_back(absl::StrCat("--max-workers=", *shape.max_workers));
   spec.argv.insert(spec.argv.end(), options_.scheduler_flags.begin(),
                    options_.scheduler_flags.end());
   if (!options_.cluster) return;
@@ -110,7 +117,8 @@ void RoleSpecFactory::DescribeServer(RoleSpec& spec) const {
 }
 
 void RoleSpecFactory::DescribeWorker(RoleSpec& spec) const {
-  const int workers = options_.shape.workers;
+  // The cores are shared among the workers that there must be for this one to have been started.
+  const int workers = std::max(options_.shape.workers, spec.rank + 1);
   int local_rank = 0;
   int local_workers = 0;
   for (int other = 0; other < workers; ++other) {
@@ -126,7 +134,7 @@ void RoleSpecFactory::DescribeWorker(RoleSpec& spec) const {
   spec.environment = options_.worker_environment;
   spec.environment.insert({{"RANK", absl::StrCat(spec.rank)},
                            {"LOCAL_RANK", absl::StrCat(local_rank)},
-                           {"WORLD_SIZE", absl::StrCat(workers)},
+                           {"WORLD_SIZE", absl::StrCat(options_.shape.worker_ranks())},
                            {"LOCAL_WORLD_SIZE", absl::StrCat(local_workers)},
                            {"MASTER_ADDR", first == nullptr ? "127.0.0.1" : first->name},
                            {"MASTER_PORT", absl::StrCat(master_port_)}});

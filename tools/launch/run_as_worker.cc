@@ -29,8 +29,8 @@ absl::Status RelaunchAsCluster(const Arguments& arguments, const Environment& se
                          arguments.positionals.end());
   for (const auto& [name, value] : arguments.flags) {
     if (name == "workers" || name == "servers" || name == "partitions" || name == "replicas" ||
-        name == "min_workers" || name == "max_restarts" || name == "metrics_port" ||
-        IsForServers(name))
+        name == "min_workers" || name == "max_workers" || name == "max_servers" ||
+        name == "max_restarts" || name == "metrics_port" || IsForServers(name))
       continue;
     options.command.push_back(absl::StrCat(Spelled(name), "=", value));
   }

@@ -24,10 +24,10 @@ constexpr Duration kSignalDebounce = std::chrono::milliseconds(50);
 class LauncherLoop {
  public:
   LauncherLoop(const LaunchOptions& options, const JobFolderLock& folder_lock, int& restarts_left,
-               std::unique_ptr<ProcessGroup> group)
+               proto::ScaleRequest& size, std::unique_ptr<ProcessGroup> group)
       : timeout_(options.timeout),
         slots_(options, folder_lock, std::move(group)),
-        supervisor_(options, slots_, restarts_left) {}
+        supervisor_(options, slots_, restarts_left, size) {}
 
   JobOutcome Run() {
     WaitUntil(kNever, [this] {
@@ -82,7 +82,7 @@ class LauncherLoop {
   }
 
   // A save needs all workers, so it is waited for only if all of them handle SIGTERM. A replacement
-  // that has not set its handler yet learns of the stop from the other workers.
+  // that has not set its handler yet is not waited for, and gets the signal once it has.
   void LetWorkersSave() {
     supervisor_.StopWorkers();
     const auto is_saving = [](const ProcessSlot& slot) {
@@ -122,10 +122,10 @@ class LauncherLoop {
 }  // namespace
 
 JobOutcome RunJobOnce(const LaunchOptions& options, const JobFolderLock& folder_lock,
-                      int& restarts_left) {
+                      int& restarts_left, proto::ScaleRequest& size) {
   absl::StatusOr<std::unique_ptr<ProcessGroup>> group = ProcessGroup::Create();
   if (!group.ok()) return {group.status()};
-  return LauncherLoop(options, folder_lock, restarts_left, *std::move(group)).Run();
+  return LauncherLoop(options, folder_lock, restarts_left, size, *std::move(group)).Run();
 }
 
 }  // namespace kvtrain

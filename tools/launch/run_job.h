@@ -1,6 +1,7 @@
 #pragma once
 
 #include "absl/status/status.h"
+#include "proto/control.pb.h"
 #include "tools/launch/job_folder_lock.h"
 #include "tools/launch/launch_options.h"
 
@@ -16,8 +17,8 @@ struct JobOutcome {
 };
 
 // Runs a job's processes until the job finishes, fails or is stopped by a signal, and leaves none
-// running. Each process that is replaced is taken off `restarts_left`.
+// running. Each process that is replaced is taken off `restarts_left`. `size` is as in Scaler.
 JobOutcome RunJobOnce(const LaunchOptions& options, const JobFolderLock& folder_lock,
-                      int& restarts_left);
+                      int& restarts_left, proto::ScaleRequest& size);
 
 }  // namespace kvtrain

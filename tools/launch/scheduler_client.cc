@@ -37,6 +37,12 @@ void SchedulerClient::ReportExit(proto::Role role, int rank, const std::string& 
   Send();
 }
 
+void SchedulerClient::RequestScale(const proto::ScaleRequest& request) {
+  *request_.emplace().header.mutable_scale_request() = request;
+  retry_after_ = kFirstRetryAfter;
+  Send();
+}
+
 void SchedulerClient::Send() {
   if (!dialer_) dialer_.emplace(channel_, address_, /*queue_limit=*/1);
   dialer_->Send(*request_);
@@ -62,18 +68,21 @@ std::optional<SchedulerClient::Answer> SchedulerClient::TakeAnswer() {
   return Within(who, FromProto(header.refusal()));
 }
 
+SchedulerClient::Answer SchedulerClient::AwaitAnswer(Duration timeout) {
+  for (const Time deadline = Clock::now() + timeout; Clock::now() < deadline;) {
+    std::array items = {PollItem()};
+    Poll(items, Clock::now() + kPollInterval);
+    if (std::optional<Answer> answer = TakeAnswer()) return *std::move(answer);
+  }
+  return absl::UnavailableError(
+      absl::StrCat("the scheduler at ", address_, " has not answered for ", InSeconds(timeout)));
+}
+
 SchedulerClient::Answer QueryScheduler(const std::string& address, const Credentials& credentials,
                                        Duration timeout) {
   SchedulerClient client(address, credentials);
   client.QueryStatus();
-  for (const Time deadline = Clock::now() + timeout; Clock::now() < deadline;) {
-    std::array items = {client.PollItem()};
-    Poll(items, Clock::now() + kPollInterval);
-    if (std::optional<SchedulerClient::Answer> answer = client.TakeAnswer())
-      return *std::move(answer);
-  }
-  return absl::UnavailableError(
-      absl::StrCat("the scheduler at ", address, " has not answered for ", InSeconds(timeout)));
+  return client.AwaitAnswer(timeout);
 }
 
 }  // namespace kvtrain

@@ -21,10 +21,12 @@ class SchedulerClient {
   void QueryStatus(const proto::StatusQuery& query = {});
   // Reports the death of whichever process holds the rank.
   void ReportExit(proto::Role role, int rank, const std::string& cause);
+  void RequestScale(const proto::ScaleRequest& request);
 
   bool waiting() const { return request_.has_value(); }
   // Call it when PollItem() is readable, and periodically otherwise.
   std::optional<Answer> TakeAnswer();
+  Answer AwaitAnswer(Duration timeout);
   zmq::pollitem_t PollItem() { return dialer_->PollItem(); }
 
  private:

@@ -10,17 +10,27 @@ namespace kvtrain {
 namespace {
 
 constexpr Duration kQueryInterval = std::chrono::milliseconds(50);
+constexpr Duration kScaleQueryInterval = std::chrono::milliseconds(500);
 constexpr Duration kInspectionInterval = std::chrono::milliseconds(200);
 constexpr Duration kMaxSchedulerSilence = std::chrono::seconds(10);
 constexpr const char* kExitedWithoutClose =
     "exited without closing its store, so its last pushes may be lost";
 
+bool AdmitsWorkers(const proto::StatusReport& report) {
+  return std::ranges::any_of(report.nodes(), [](const auto& each) {
+    return each.node().stage() == proto::STAGE_REPLACEABLE;
+  });
+}
+
 }  // namespace
 
-Supervisor::Supervisor(const LaunchOptions& options, ProcessSlots& slots, int& restarts_left)
+Supervisor::Supervisor(const LaunchOptions& options, ProcessSlots& slots, int& restarts_left,
+                       proto::ScaleRequest& size)
     : options_(options),
       slots_(slots),
       restarts_left_(restarts_left),
+      scaler_(slots, size),
+      scale_queries_(kScaleQueryInterval, Clock::now()),
       inspections_(kInspectionInterval, Clock::now()) {}
 
 Duration Supervisor::Liveness() const {
@@ -67,13 +77,22 @@ void Supervisor::InspectProcesses() {
   for (ProcessSlot& slot : slots_) {
     if (slot.state != ProcessSlot::kRunning) continue;
     const bool unregistered = slot.role == proto::ROLE_SCHEDULER ? !scheduler_ : slot.node_pid == 0;
-    if (unregistered || slot.asked_to_stop || finished_at_) slot.process->Inspect();
+    if (unregistered || slot.asked_to_stop || slot.dismissed || finished_at_)
+      slot.process->Inspect();
+    RepeatSigterm(slot);
     if (!unregistered) continue;
     reading_input_ |= slot.is_worker() && slot.process->TakeHasRead();
     if (restarts_left_ > 0 && slot.process->stopped_since() <= Clock::now() - Liveness()) {
       slot.process->Kill("has been frozen for " + InSeconds(Liveness()));
     }
   }
+}
+
+// A process that had no handler was not signalled. A dismissed worker may never have one.
+void Supervisor::RepeatSigterm(ProcessSlot& slot) {
+  if ((!slot.asked_to_stop && !slot.dismissed) || slot.process->handles_sigterm()) return;
+  if (slot.dismissed && slot.is_worker()) return slot.process->Kill("was no longer needed");
+  slot.process->Terminate(static_cast<pid_t>(slot.node_pid));
 }
 
 void Supervisor::NoteExits() {
@@ -101,7 +120,8 @@ void Supervisor::OnExit(ProcessSlot& slot) {
   const bool is_final = is_scheduler
                             ? status.has_value()
                             : status == kExitBadInput && !slot.is_unregistered_replacement();
-  if (options_.shape.resilient() && !is_final) {
+  const bool may_have_left = slot.role == proto::ROLE_SERVER && slot.process->died_of_sigterm();
+  if ((options_.shape.resilient() && !is_final) || may_have_left) {
     slot.state = ProcessSlot::kCrashed;
     if (is_scheduler && !finished_at_ && !IsOver()) Replace(slot, /*job_can_go_on=*/false);
     return;
@@ -113,13 +133,17 @@ void Supervisor::OnExit(ProcessSlot& slot) {
 void Supervisor::PollScheduler() {
   const Time now = Clock::now();
   if (const auto answer = scheduler_->TakeAnswer(); answer && answer->ok()) {
-    OnReport(**answer, std::exchange(reported_, nullptr));
+    const bool is_news =
+        (*answer)->phase() == proto::PHASE_RUNNING || reported_ != nullptr || !OnlyScales();
+    if (is_news) OnReport(**answer, std::exchange(reported_, nullptr));
   }
-  const bool resilient = options_.shape.resilient();
+  const auto ended = std::find_if(slots_.begin(), slots_.end(), [](const ProcessSlot& slot) {
+    return slot.state == ProcessSlot::kCrashed || slot.state == ProcessSlot::kExited;
+  });
   ProcessSlot& scheduler = slots_.scheduler();
   if (scheduler.state != ProcessSlot::kRunning) return;
   if (scheduler_->waiting()) {
-    if ((resilient || reported_ != nullptr) && now - last_heard_ >= Liveness()) {
+    if ((options_.shape.resilient() || ended != slots_.end()) && now - last_heard_ >= Liveness()) {
       scheduler.process->Kill("has been silent for " + InSeconds(Liveness()));
     }
     return;
@@ -127,21 +151,23 @@ void Supervisor::PollScheduler() {
   last_heard_ = now;
   if (now < next_query_) return;
 
-  const auto ended = std::find_if(slots_.begin(), slots_.end(), [](const ProcessSlot& slot) {
-    return slot.state == ProcessSlot::kCrashed || slot.state == ProcessSlot::kExited;
-  });
   if (ended != slots_.end() && !failure_) {
     reported_ = &*ended;
     return scheduler_->ReportExit(
         ended->role, ended->rank,
         ended->state == ProcessSlot::kCrashed ? ended->process->Cause() : kExitedWithoutClose);
   }
-  if (resilient || stopping_ || phase_ == proto::PHASE_STARTING) {
+  if (!OnlyScales() || scale_queries_.IsDue(now)) {
     next_query_ = now + kQueryInterval;
     proto::StatusQuery query;
+    query.set_from_launcher(true);
     query.set_starting(std::exchange(reading_input_, false));
     scheduler_->QueryStatus(query);
   }
+}
+
+bool Supervisor::OnlyScales() const {
+  return !options_.shape.resilient() && !stopping_ && phase_ != proto::PHASE_STARTING;
 }
 
 void Supervisor::OnReport(const proto::StatusReport& report, ProcessSlot* reported) {
@@ -157,12 +183,20 @@ void Supervisor::OnReport(const proto::StatusReport& report, ProcessSlot* report
                                                                        " ", kExitedWithoutClose)));
     }
   }
+  if (reported != nullptr && reported->state == ProcessSlot::kCrashed) {
+    if (reported->dismissed || (entry != nullptr && entry->left())) {
+      OnLeft(*reported);
+    } else if (!options_.shape.resilient() && phase_ != proto::PHASE_FINISHED) {
+      return Fail(Certainty::kCertain, reported->process->AsError());
+    }
+  }
   if (phase_ == proto::PHASE_FAILED) {
     const bool starts_again = report.restartable() && restarts_left_ > 0;
     return starts_again ? Fail(Certainty::kCertain, absl::UnavailableError(report.detail()))
                         : Fail(Certainty::kFromScheduler, absl::AbortedError(report.detail()));
   }
   if (phase_ == proto::PHASE_FINISHED && !finished_at_) finished_at_ = Clock::now();
+  if (phase_ == proto::PHASE_RUNNING && !stopping_) scaler_.OnReport(report, AdmitsWorkers(report));
 
   // A worker's command need not use the store. But once one worker has joined, the job would wait
   // in vain for those that have exited.
@@ -186,9 +220,11 @@ const proto::StatusReport::Entry* Supervisor::MatchEntries(const proto::StatusRe
     const proto::Node& node = entry.node();
     trained_ |= node.stage() != proto::STAGE_SETTING_UP;
     ProcessSlot* const found = slots_.Find(node);
-    if (found == nullptr || found->dead_pids.contains(node.pid())) continue;
+    if (found == nullptr || !found->process || found->dead_pids.contains(node.pid())) continue;
     ProcessSlot& slot = *found;
     slot.node_pid = node.pid();
+    slot.is_leaving = node.leaving();
+    slot.has_stepped = node.step() > 0;
     if (&slot == reported) {
       of_reported = &entry;
     } else if (entry.lost() && slot.state == ProcessSlot::kRunning) {
@@ -206,29 +242,39 @@ void Supervisor::OnCrash(ProcessSlot& slot, const proto::StatusReport& report, b
     return Fail(Certainty::kCertain, slot.process->AsError());
   }
   const bool running = phase_ == proto::PHASE_RUNNING;
-  const bool replaceable = std::ranges::any_of(report.nodes(), [](const auto& each) {
-    return each.node().stage() == proto::STAGE_REPLACEABLE;
-  });
-  if (slot.is_worker() && slot.node_pid != 0 && running && !replaceable && restarts_left_ > 0 &&
-      !stopping_) {
+  if (slot.is_worker() && slot.node_pid != 0 && running && !AdmitsWorkers(report) &&
+      restarts_left_ > 0 && !stopping_) {
     // Heartbeats which show that a worker can be replaced may still be on their way.
     next_query_ = Clock::now() + kQueryInterval;
     if (Clock::now() - slot.ended_at < kExitGrace) return;
     return Fail(Certainty::kCertain, absl::UnavailableError(slot.process->DescribeEnd()));
   }
-  const int other_workers = slots_.Count([&](const ProcessSlot& other) {
-    return other.is_worker() && other.state != ProcessSlot::kGone && &other != &slot;
+  // The scheduler would have failed the job if the server had had a last copy.
+  Replace(slot, running && (!slot.is_worker() || CanSpareWorker(slot)));
+}
+
+bool Supervisor::CanSpareWorker(const ProcessSlot& slot) const {
+  return options_.shape.required_workers() <= slots_.Count([&](const ProcessSlot& other) {
+    return other.is_worker() && other.state != ProcessSlot::kGone && !other.dismissed &&
+           &other != &slot;
   });
-  const bool can_spare = slot.is_worker() ? other_workers >= options_.shape.required_workers()
-                                          : options_.shape.replicas > 1;
-  Replace(slot, running && can_spare);
+}
+
+// A worker that the job cannot spare leaves only if there are restarts, and uses up none.
+void Supervisor::OnLeft(ProcessSlot& slot) {
+  slot.state = ProcessSlot::kGone;
+  if (slot.dismissed || stopping_ || phase_ != proto::PHASE_RUNNING) return;
+  const bool is_needed = slot.is_worker() && !CanSpareWorker(slot);
+  PrintWarning(absl::StrCat(slot.process->name(), " has left the job; ",
+                            is_needed ? "starting another" : "going on without it"));
+  if (is_needed) slot.Refill();
 }
 
 // The worker's pushes have been applied, but a user's program may still have had results to write.
 void Supervisor::OnKilledAfterClose(ProcessSlot& slot) {
   slot.state = ProcessSlot::kGone;
   const std::string what = slot.process->DescribeEnd() + ", after it had closed its store";
-  if (options_.as_one_program || options_.shape.required_workers() < options_.shape.workers) {
+  if (options_.as_one_program || options_.shape.can_spare_workers()) {
     if (!finished_at_) PrintWarning(what);
   } else {
     Fail(Certainty::kCertain, absl::UnavailableError(what));
@@ -244,19 +290,14 @@ void Supervisor::Replace(ProcessSlot& slot, bool job_can_go_on) {
   const int limit = options_.shape.max_restarts;
   PrintWarning(absl::StrCat(slot.process->DescribeEnd(), "; starting it again (restart ",
                             limit - --restarts_left_, " of ", limit, ")"));
-  slot.state = ProcessSlot::kQueued;
-  slot.is_replacement = true;
-  slot.asked_to_stop = false;
-  // The dead process's first heartbeat may still arrive, and register it after this.
-  slot.dead_pids.insert(
-      {std::exchange(slot.node_pid, 0), static_cast<uint64_t>(slot.process->pid())});
+  slot.Refill();
   if (slot.role == proto::ROLE_SCHEDULER) last_heard_ = Clock::now();
 }
 
 // The job has succeeded, but a worker's program may still fail after it has closed its store.
 void Supervisor::CleanUpAfterFinish() {
   const bool overdue = options_.shape.resilient() && Clock::now() - *finished_at_ >= kLongExitGrace;
-  const bool can_spare_workers = options_.shape.required_workers() < options_.shape.workers;
+  const bool can_spare_workers = options_.shape.can_spare_workers();
   for (ProcessSlot& slot : slots_) {
     // Unless the job can spare workers, it has finished only because all of them took part.
     const bool too_late =
@@ -265,7 +306,8 @@ void Supervisor::CleanUpAfterFinish() {
         (too_late || slot.process->stopped_since() <= Clock::now() - kExitGrace)) {
       slot.process->Kill(too_late ? "had no part in the end of the job" : "was frozen");
     }
-    if (slot.state == ProcessSlot::kCrashed && slot.is_worker() && !too_late) {
+    if (slot.state == ProcessSlot::kCrashed && slot.is_worker() && !too_late && !slot.dismissed &&
+        !slot.is_leaving) {
       slot.process->was_killed() ? OnKilledAfterClose(slot)
                                  : Fail(Certainty::kCertain, slot.process->AsError());
     }

@@ -6,6 +6,7 @@
 
 #include "kvstore/base/ticker.h"
 #include "tools/launch/process_slots.h"
+#include "tools/launch/scaler.h"
 #include "tools/launch/scheduler_client.h"
 
 namespace kvtrain {
@@ -15,8 +16,9 @@ namespace kvtrain {
 // that comes back. It never waits.
 class Supervisor {
  public:
-  // Each restart is taken off `restarts_left`.
-  Supervisor(const LaunchOptions& options, ProcessSlots& slots, int& restarts_left);
+  // Each restart is taken off `restarts_left`. `size` is as in Scaler.
+  Supervisor(const LaunchOptions& options, ProcessSlots& slots, int& restarts_left,
+             proto::ScaleRequest& size);
   Supervisor(const Supervisor&) = delete;
   Supervisor& operator=(const Supervisor&) = delete;
 
@@ -53,14 +55,19 @@ class Supervisor {
   Duration Liveness() const;
   void StartQueued();
   void InspectProcesses();
+  void RepeatSigterm(ProcessSlot& slot);
   void OnExit(ProcessSlot& slot);
   void PollScheduler();
+  // Whether the status is of use only to the scaler, since any failure ends every process.
+  bool OnlyScales() const;
   // `reported` is the slot whose exit the report answers, or null.
   void OnReport(const proto::StatusReport& report, ProcessSlot* reported);
   // Updates the slots from the report's entries. Returns the entry for `reported`, if it has one.
   const proto::StatusReport::Entry* MatchEntries(const proto::StatusReport& report,
                                                  const ProcessSlot* reported);
   void OnCrash(ProcessSlot& slot, const proto::StatusReport& report, bool had_finished);
+  void OnLeft(ProcessSlot& slot);
+  bool CanSpareWorker(const ProcessSlot& slot) const;
   void OnKilledAfterClose(ProcessSlot& slot);
   void Replace(ProcessSlot& slot, bool job_can_go_on);
   void CleanUpAfterFinish();
@@ -69,12 +76,14 @@ class Supervisor {
   const LaunchOptions& options_;
   ProcessSlots& slots_;
   int& restarts_left_;
+  Scaler scaler_;
   // Set once the scheduler has printed its address.
   std::optional<SchedulerClient> scheduler_;
   // The slot whose exit has been reported to the scheduler, until the answer arrives.
   ProcessSlot* reported_ = nullptr;
   Time last_heard_ = Clock::now();
   Time next_query_;
+  Ticker scale_queries_;
   Ticker inspections_;
   // A worker that has not registered yet has read some input since the last status query.
   bool reading_input_ = false;

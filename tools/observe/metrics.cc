@@ -70,7 +70,8 @@ absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Open(const std::st
     const std::lock_guard lock(self->mutex_);
     return self->page_;
   };
-  KVTRAIN_ASSIGN(metrics->port_, MetricsPort::Open({host, port}, page));
+  const auto is_ready = [self = metrics.get()] { return self->is_ready_.load(); };
+  KVTRAIN_ASSIGN(metrics->port_, MetricsPort::Open({host, port}, page, is_ready));
   return metrics;
 }
 
@@ -83,6 +84,9 @@ void MetricsServer::Update(const proto::StatusReport& report) {
   AddSample(families, "job_epoch", "Rises with every change of membership.", {}, report.epoch());
   AddSample(families, "job_exposed_partitions", "Partitions with fewer copies than were asked for.",
             {}, report.exposed_partitions());
+  AddSample(families, "job_moving_partitions", "Partitions on their way to another server.", {},
+            CountMovingPartitions(report));
+  is_ready_ = true;
   for (const proto::StatusReport::Entry& entry : report.nodes()) {
     const proto::Node& node = entry.node();
     // Nodes that have no rank yet are left out, since they would all have the same labels.
@@ -107,6 +111,7 @@ void MetricsServer::Update(const proto::Node& node) {
   // once.
   Families families;
   AddNodeStats(families, "server_", node);
+  is_ready_ = !node.leaving();
   const std::lock_guard lock(mutex_);
   page_ = prometheus::TextSerializer().Serialize(families);
 }

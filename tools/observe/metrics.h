@@ -1,6 +1,7 @@
 // Prometheus metrics. docs/clusters.md lists them.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -12,7 +13,8 @@ namespace kvtrain {
 
 class MetricsPort;
 
-// Serves the figures of the last Update at /metrics. Thread-safe.
+// Serves the figures of the last Update at /metrics. /ready succeeds once there has been one, until
+// the process is leaving. Thread-safe.
 class MetricsServer {
  public:
   // `host` is a name or a numeric address.
@@ -29,6 +31,7 @@ class MetricsServer {
 
   std::mutex mutex_;
   std::string page_;
+  std::atomic<bool> is_ready_ = false;
   std::unique_ptr<MetricsPort> port_;
 };
 

@@ -20,6 +20,11 @@ std::string Printable(const std::string& text) {
   return absl::StrReplaceAll(absl::Utf8SafeCEscape(text), {{"\\'", "'"}});
 }
 
+const char* Presence(const proto::StatusReport::Entry& entry) {
+  if (entry.alive()) return entry.node().leaving() ? "leaving" : "yes";
+  return entry.left() ? "left" : "no";
+}
+
 std::string Headline(const proto::StatusReport& report) {
   if (report.phase() == proto::PHASE_FAILED) return "the job has failed: " + report.detail();
   std::string text = "the job is " + PhaseName(report.phase());
@@ -31,6 +36,12 @@ std::string Headline(const proto::StatusReport& report) {
 
 std::string PhaseName(proto::Phase phase) {
   return absl::AsciiStrToLower(absl::StripPrefix(proto::Phase_Name(phase), "PHASE_"));
+}
+
+uint64_t CountMovingPartitions(const proto::StatusReport& report) {
+  uint64_t count = 0;
+  for (const proto::StatusReport::Move& move : report.moves()) count += move.partitions();
+  return count;
 }
 
 std::string StatusAsJson(const proto::StatusReport& report) {
@@ -47,6 +58,8 @@ std::string StatusAsJson(const proto::StatusReport& report) {
                      {"step", node.step()},
                      {"address", node.address()},
                      {"lost", entry.lost()},
+                     {"leaving", entry.alive() && node.leaving()},
+                     {"left", entry.left()},
                      {"memory_bytes", node_stats.memory_bytes()},
                      {"rows", node_stats.rows()},
                      {"bytes_sent", node_stats.bytes_sent()},
@@ -56,10 +69,16 @@ std::string StatusAsJson(const proto::StatusReport& report) {
                      {"backups", entry.backups()},
                      {"stall", node_stats.stall().empty() ? Json() : Json(node_stats.stall())}});
   }
+  Json moves = Json::array();
+  for (const proto::StatusReport::Move& move : report.moves()) {
+    moves.push_back({{"from", move.from()}, {"to", move.to()}, {"partitions", move.partitions()}});
+  }
   const Json all = {{"phase", PhaseName(report.phase())},
                     {"detail", report.detail()},
                     {"epoch", report.epoch()},
                     {"exposed_partitions", report.exposed_partitions()},
+                    {"moving_partitions", CountMovingPartitions(report)},
+                    {"moves", moves},
                     {"nodes", nodes}};
   return all.dump(2, ' ', false, Json::error_handler_t::replace);
 }
@@ -67,7 +86,7 @@ std::string StatusAsJson(const proto::StatusReport& report) {
 std::string StatusAsTable(const proto::StatusReport& report) {
   std::string text = Headline(report);
   const auto add_row = [&](const auto&... cells) {
-    absl::StrAppendFormat(&text, "\n%-10s %4s  %-20s %8s  %-5s %10s %9s %11s %9s %9s",
+    absl::StrAppendFormat(&text, "\n%-10s %4s  %-20s %8s  %-7s %10s %9s %11s %9s %9s",
                           absl::StrCat(cells)...);
   };
   add_row("ROLE", "RANK", "HOST", "PID", "ALIVE", "STEP", "MEMORY", "ROWS", "SENT", "RECEIVED");
@@ -76,7 +95,7 @@ std::string StatusAsTable(const proto::StatusReport& report) {
     const proto::Node& node = entry.node();
     const proto::NodeStats& node_stats = node.node_stats();
     add_row(RoleName(node.role()), node.has_rank() ? absl::StrCat(node.rank()) : "?",
-            Printable(node.host()), node.pid(), entry.alive() ? "yes" : "no", node.step(),
+            Printable(node.host()), node.pid(), Presence(entry), node.step(),
             FormatBytes(node_stats.memory_bytes()),
             node.role() == proto::ROLE_SERVER ? absl::StrCat(node_stats.rows()) : "-",
             FormatBytes(node_stats.bytes_sent()), FormatBytes(node_stats.bytes_received()));
@@ -86,6 +105,10 @@ std::string StatusAsTable(const proto::StatusReport& report) {
   for (const auto& [stall, ranks] : stalled) {
     absl::StrAppend(&text, "\n", Printable(stall), ", which holds up ",
                     NameRanks(proto::ROLE_WORKER, ranks));
+  }
+  for (const proto::StatusReport::Move& move : report.moves()) {
+    absl::StrAppend(&text, "\npartitions moving from server ", move.from(), " to server ",
+                    move.to(), ": ", move.partitions());
   }
   if (report.exposed_partitions() > 0) {
     absl::StrAppend(&text, "\npartitions without their second copy: ", report.exposed_partitions());

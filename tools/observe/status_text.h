@@ -8,6 +8,7 @@
 namespace kvtrain {
 
 std::string PhaseName(proto::Phase phase);
+uint64_t CountMovingPartitions(const proto::StatusReport& report);
 
 std::string StatusAsJson(const proto::StatusReport& report);
 std::string StatusAsTable(const proto::StatusReport& report);

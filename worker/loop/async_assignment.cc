@@ -55,8 +55,9 @@ class SpeedBasedAssigner {
   void ChooseReaders(const Plan& last) {
     std::vector<size_t> helpers;
     for (size_t rank = 0; rank < speeds_.size(); ++rank) {
-      const bool has_own = rank < readers_.size() && plan_.BatchesLeft(rank) > 0;
-      if (speeds_[rank] > 0) (has_own ? readers_[rank] : helpers).push_back(rank);
+      const size_t own = plan_.OwnShard(rank);
+      const bool has_own = own < readers_.size() && plan_.BatchesLeft(own) > 0;
+      if (speeds_[rank] > 0) (has_own ? readers_[own] : helpers).push_back(rank);
     }
     if (spec_.access == ShardAccess::kOwnerOnly) return;
     SortFastestFirst(helpers);
@@ -64,7 +65,10 @@ class SpeedBasedAssigner {
       const std::optional<size_t> shard = ShardToHelp(rank, last.ranges[rank]);
       if (!shard) continue;
       // The shard's owner would have to read past all that its helpers do.
-      if (IsSequential()) std::erase(readers_[*shard], *shard);
+      if (IsSequential()) {
+        std::erase_if(readers_[*shard],
+                      [&](size_t other) { return plan_.OwnShard(other) == *shard; });
+      }
       readers_[*shard].push_back(rank);
     }
     for (std::vector<size_t>& readers : readers_) SortFastestFirst(readers);
@@ -94,7 +98,8 @@ class SpeedBasedAssigner {
   // The time for `rank` to read up to the shard's position, and to finish it with other helpers.
   double SecondsToTakeOver(size_t rank, size_t shard) const {
     double speed = speeds_[rank];
-    for (const size_t other : readers_[shard]) speed += other == shard ? 0 : speeds_[other];
+    for (const size_t other : readers_[shard])
+      speed += plan_.OwnShard(other) == shard ? 0 : speeds_[other];
     const auto skipped = static_cast<double>(plan_.position.batches[shard]);
     return kSkipCost * skipped / speeds_[rank] +
            static_cast<double>(plan_.BatchesLeft(shard)) / speed;

@@ -28,8 +28,10 @@ bool IsWriteError(const absl::Status& status) {
 LeaderReport::LeaderReport(KVStore& store, const LoopConfig& config)
     : store_(store),
       config_(config),
-      present_(store.num_workers(), 1),
-      stream_reports_(config.publish_interval) {}
+      present_(store.num_workers()),
+      stream_reports_(config.publish_interval) {
+  std::fill_n(present_.begin(), store.worker_counts().starting, 1);
+}
 
 absl::Status LeaderReport::Follow(const Plan& plan) {
   const bool is_start = std::exchange(was_beginning_, plan.phase == TrainPhase::kBegin);
@@ -44,11 +46,12 @@ absl::Status LeaderReport::Follow(const Plan& plan) {
   const char* absence = config_.data.access == ShardAccess::kOwnerOnly
                             ? "is away, and its data is left out"
                             : "is away, and the others take on its data";
+  const char* arrival = store_.worker_counts().elastic ? "has joined" : "is back";
   for (size_t rank = 0; rank < present_.size(); ++rank) {
     if (before[rank] == present_[rank]) continue;
     KVTRAIN_TRY(AsWriteError(
         reporter_->Print(absl::StrFormat("step %d: worker %d %s", plan.position.step, rank,
-                                         present_[rank] != 0 ? "is back" : absence))));
+                                         present_[rank] != 0 ? arrival : absence))));
   }
   return absl::OkStatus();
 }
@@ -72,17 +75,18 @@ absl::Status LeaderReport::TakeOver(const Position& position, bool is_start) {
                                           position.epoch + (between ? 0 : 1)));
 }
 
-absl::Status LeaderReport::OnStep(const Position& position, const RunProgress& progress,
+absl::Status LeaderReport::OnStep(const Position& position, uint64_t step, uint64_t batches,
                                   double mean_loss) {
   if (!reporter_) return absl::OkStatus();
   const DataSpec& data = config_.data;
   const uint64_t earlier =
       std::accumulate(position.batches.begin(), position.batches.end(), uint64_t{0});
-  uint64_t examples = position.examples + (progress.batches - earlier) * data.batch_size;
+  uint64_t examples =
+      position.examples + (batches - earlier) * data.DivisionAt(position).batch_size;
   // An epoch's last batch may be short.
-  if (data.examples > 0) examples = std::min(examples, (progress.epoch + 1) * data.examples);
+  if (data.examples > 0) examples = std::min(examples, (position.epoch + 1) * data.examples);
   return AsWriteError(
-      reporter_->OnStep({progress.epoch + 1, progress.steps, examples, data.examples, mean_loss}));
+      reporter_->OnStep({position.epoch + 1, step, examples, data.examples, mean_loss}));
 }
 
 absl::Status LeaderReport::OnEpoch(const Position& position, const EpochFigures& figures) {

@@ -25,7 +25,8 @@ class LeaderReport {
   absl::Status Follow(const Plan& plan);
 
   // `position` is that of the plan, and `progress` includes the step.
-  absl::Status OnStep(const Position& position, const RunProgress& progress, double mean_loss);
+  // `batches` is about how many of those in `position`'s shards are done after `step`.
+  absl::Status OnStep(const Position& position, uint64_t step, uint64_t batches, double mean_loss);
   absl::Status OnEpoch(const Position& position, const EpochFigures& figures);
   // In a run that follows a stream: reports the segments since the last report, if it is time.
   absl::Status OnPoll();

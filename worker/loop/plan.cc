@@ -7,6 +7,7 @@
 
 #include "kernels/portable.h"
 #include "worker/loop/async_assignment.h"
+#include "worker/loop/elastic_plan.h"
 #include "worker/loop/stream_plan.h"
 
 namespace kvtrain::loop {
@@ -52,7 +53,8 @@ void RecordEpoch(const RunSpec& spec, const PhaseResult& result, Plan& next) {
   next.shard_sizes = spec.shard_sizes;
   position.batches.assign(spec.shard_sizes.size(), 0);
   std::ranges::fill(position.losses, 0);
-  position.epoch_examples = 0;
+  position.epoch_examples = position.first_example = position.batch_size = 0;
+  next.owners.clear();
 }
 
 void RecordCheckpoint(const PhaseResult& result, double seconds, Plan& next) {
@@ -148,9 +150,10 @@ uint64_t StepsUntilSync(const RunSpec& spec, const Plan& plan, std::span<const u
   auto steps = static_cast<uint64_t>(std::clamp(timely, 1.0, static_cast<double>(even)));
   steps = std::min(steps, StepsToCheckpoint(spec, plan.position));
   // A worker that is about to finish its shard should help the others rather than wait for them.
-  for (size_t rank = 0; rank < std::min(left.size(), plan.present.size()); ++rank) {
-    if (plan.present[rank] != 0 && left[rank] > 0 && left[rank] + 1 < even) {
-      steps = std::min(steps, left[rank]);
+  for (const size_t rank : plan.PresentRanks()) {
+    const size_t shard = plan.OwnShard(rank);
+    if (shard < left.size() && left[shard] > 0 && left[shard] + 1 < even) {
+      steps = std::min(steps, left[shard]);
     }
   }
   return steps;
@@ -168,8 +171,8 @@ void AssignEvenly(const RunSpec& spec, Plan& plan) {
     left[shard] = plan.shard_sizes[shard] == kUnknownSize ? 0 : left[shard] - count;
   };
   const size_t workers = plan.present.size();
-  for (size_t rank = 0; rank < std::min(workers, left.size()); ++rank) {
-    if (plan.present[rank] != 0) assign(rank, rank);
+  for (const size_t rank : plan.PresentRanks()) {
+    if (plan.OwnShard(rank) < left.size()) assign(rank, plan.OwnShard(rank));
   }
   if (spec.access == ShardAccess::kOwnerOnly) return;
   for (size_t rank = 0, shard = 0; rank < workers; ++rank) {
@@ -182,6 +185,18 @@ void AssignEvenly(const RunSpec& spec, Plan& plan) {
 }  // namespace
 
 size_t Plan::Leader() const { return std::ranges::find(present, 1) - present.begin(); }
+
+size_t Plan::OwnShard(size_t rank) const {
+  return owners.empty() ? rank : std::ranges::find(owners, rank) - owners.begin();
+}
+
+std::vector<size_t> Plan::PresentRanks() const {
+  std::vector<size_t> ranks;
+  for (size_t rank = 0; rank < present.size(); ++rank) {
+    if (present[rank] != 0) ranks.push_back(rank);
+  }
+  return ranks;
+}
 
 uint64_t Plan::BatchesAfter(size_t rank, uint64_t steps_taken) const {
   uint64_t done = std::accumulate(position.batches.begin(), position.batches.end(), uint64_t{0});
@@ -239,8 +254,8 @@ Plan NextPlan(const RunSpec& spec, const Plan& last, std::span<const WorkerStatu
   next.steps = 0;
   for (size_t rank = 0; rank < statuses.size(); ++rank) {
     next.present[rank] = statuses[rank].present ? 1 : 0;
-    next.stopping |= statuses[rank].wants_to_stop;
   }
+  GrantStopWishes(spec, last, statuses, next);
   const bool done = IsPhaseDone(last, statuses);
   if (done) RecordPhase(spec, last, statuses, result, next);
   for (const WorkerStatus& status : statuses) AddTraffic(status.traffic, next.position);
@@ -251,8 +266,9 @@ Plan NextPlan(const RunSpec& spec, const Plan& last, std::span<const WorkerStatu
     if (IsTrainingOver(spec, next.position)) next.stopping = false;
     if (done) next.phase = ChoosePhase(spec, last, next);
   }
-  if (next.phase == TrainPhase::kTrain && !AssignBySpeed(spec, last, next))
-    AssignEvenly(spec, next);
+  if (next.phase != TrainPhase::kTrain) return next;
+  if (!spec.length.is_endless()) DivideAmongPresent(spec, next);
+  if (!AssignBySpeed(spec, last, next)) AssignEvenly(spec, next);
   return next;
 }
 

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "kvstore/base/time.h"
+#include "worker/loop/data_spec.h"
 #include "worker/loop/save_timer.h"
 #include "worker/metrics/position.h"
 
@@ -19,17 +20,13 @@ namespace kvtrain::loop {
 
 constexpr Duration kDefaultSyncInterval = std::chrono::milliseconds(250);
 
-// Stands for the number of batches in a shard of a stream, until a worker has reached its end.
-constexpr uint64_t kUnknownSize = uint64_t{1} << 40;
-
-// An epoch's batches are divided into shards, normally one for each worker. This says how a worker
-// can take over another's shard.
-enum class ShardAccess : uint8_t {
-  kRandom,
-  // To start in the middle of a shard, a worker must read all that comes before.
-  kSequential,
-  // Each worker has data of its own, which no other can read.
-  kOwnerOnly,
+// What a run needs in order to divide its data again whenever its workers change.
+struct Elasticity {
+  DataSpec data;
+  // The examples of a step are to stay those of this many of the run's own batches.
+  size_t starting_workers = 1;
+  // No batch is larger than it would be with this many.
+  size_t min_workers = 1;
 };
 
 // The work of a run. All workers must agree on it.
@@ -45,6 +42,9 @@ struct RunSpec {
   // No worker waits for another's steps, so each gets batches according to its speed.
   bool async = false;
   ShardAccess access = ShardAccess::kRandom;
+  // Workers may leave while this many stay. Otherwise the run stops.
+  size_t min_to_stay = SIZE_MAX;
+  std::optional<Elasticity> elastic;
 };
 
 // kBegin is repeated until all workers have finished it, and kSave, kEndEpoch and kExport until
@@ -96,6 +96,9 @@ struct StreamState {
 struct Plan {
   // The lowest rank that is present.
   size_t Leader() const;
+  // The shard that `rank` reads before it helps with others. It may be beyond the last.
+  size_t OwnShard(size_t rank) const;
+  std::vector<size_t> PresentRanks() const;
   uint64_t BatchesLeft(size_t shard) const { return shard_sizes[shard] - position.batches[shard]; }
   // In kTrain: about how many of the epoch's batches are done once `rank` has taken this many of
   // the plan's steps. It is exact unless the run is asynchronous or a stream ends.
@@ -107,14 +110,16 @@ struct Plan {
   // The batches in each of this epoch's shards. A run that has resumed on another number of
   // workers may have to finish its epoch with the shards that it had.
   std::vector<uint64_t> shard_sizes;
-  // These two are by rank.
+  // By shard, the rank whose own it is. If it is empty, each rank has the shard of its number.
+  std::vector<size_t> owners;
+  // These two are by rank. A worker that finds itself not present is to leave the job.
   std::vector<uint8_t> present;
   std::vector<BatchRange> ranges;
   // The length of the longest range.
   uint64_t steps = 0;
   // The latest estimate, or 0 before the first.
   double seconds_per_step = 0;
-  // A worker has asked that the run be saved and stopped.
+  // The run is to be saved and stopped.
   bool stopping = false;
 
   SaveTimer timer;
@@ -131,12 +136,22 @@ struct Plan {
   StreamState stream;
 };
 
+enum class StopWish : uint8_t {
+  kNone,
+  // The worker has to go, but waits a moment for the others' signals: a signal to the whole job
+  // does not reach all workers at once.
+  kLeaveSoon,
+  kLeave,
+  // The whole run is to be saved and stopped.
+  kStop,
+};
+
 // What a worker reports at a sync.
 struct WorkerStatus {
   bool present = false;
   // It has done its part of the last plan. A worker that has just entered the job has not.
   bool finished = false;
-  bool wants_to_stop = false;
+  StopWish wish = StopWish::kNone;
   // Its shard, whose size was unknown, has no more batches.
   bool shard_ended = false;
   // The sum of its losses in the whole epoch, so that the rounding does not depend on the syncs.
@@ -163,9 +178,10 @@ struct PhaseResult {
   bool background_failed = false;
   // The step of that save if it has succeeded, and else -1.
   int64_t background_step = -1;
-  // From kPoll: a segment, whose shards are in `shard_sizes`; or the stream's end; or that it is
-  // time to publish.
+  // From kPoll: a segment, whose shards are in `shard_sizes` and `batch_size`; or the stream's end;
+  // or that it is time to publish.
   std::string segment;
+  uint64_t batch_size = 0;
   bool stream_ended = false;
   bool publishes = false;
   // From kEndEpoch.

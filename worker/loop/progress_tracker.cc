@@ -14,14 +14,14 @@ namespace kvtrain::loop {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BatchRange, shard, first, count, seconds)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SaveTimer, unsaved_seconds, interval, retry_interval)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StreamState, segment, has_ended, published_step)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Plan, phase, position, shard_sizes, present, ranges, steps,
-                                   seconds_per_step, stopping, timer, checkpoint, summary,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Plan, phase, position, shard_sizes, owners, present, ranges,
+                                   steps, seconds_per_step, stopping, timer, checkpoint, summary,
                                    seconds_per_batch, sync_seconds, stream)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WorkerStatus, present, finished, wants_to_stop, shard_ended,
-                                   loss, batches, examples, seconds, busy_seconds, traffic)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WorkerStatus, present, finished, wish, shard_ended, loss,
+                                   batches, examples, seconds, busy_seconds, traffic)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PhaseResult, start, shard_sizes, checkpoint, in_background,
                                    background_seconds, background_failed, background_step, segment,
-                                   stream_ended, publishes, summary)
+                                   batch_size, stream_ended, publishes, summary)
 
 namespace {
 
@@ -54,7 +54,7 @@ ProgressTracker::ProgressTracker(KVStore& store, RunSpec spec, bool rejoining)
       rejoining_(rejoining),
       plan_(InitialPlan(spec_)) {}
 
-absl::Status ProgressTracker::Sync(bool finished, bool wants_to_stop) {
+absl::Status ProgressTracker::Sync(bool finished, StopWish wish) {
   status_.busy_seconds = Seconds(Clock::now() - phase_start_);
   KVTRAIN_TRY(store_.join());
   const bool first = !std::exchange(has_synced_, true);
@@ -64,7 +64,7 @@ absl::Status ProgressTracker::Sync(bool finished, bool wants_to_stop) {
   const Time now = Clock::now();
   status_.present = true;
   status_.finished = finished;
-  status_.wants_to_stop = wants_to_stop;
+  status_.wish = wish;
   status_.seconds = Seconds(now - std::exchange(last_join_, now));
   status_.traffic = UnreportedTraffic();
   std::ranges::transform(reported_traffic_, status_.traffic, reported_traffic_.begin(),

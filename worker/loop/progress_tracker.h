@@ -22,7 +22,7 @@ class ProgressTracker {
 
   // Waits for the other workers, and agrees on the next plan with all that are there. `finished`
   // says whether this worker has done its part of the last one; in kTrain it must have.
-  absl::Status Sync(bool finished, bool wants_to_stop);
+  absl::Status Sync(bool finished, StopWish wish);
 
   // In kTrain: whether this worker is to read another batch of its range.
   bool HasNextBatch() const;
@@ -35,6 +35,7 @@ class ProgressTracker {
   const RunSpec& spec() const { return spec_; }
   const Plan& plan() const { return plan_; }
   const BatchRange& range() const { return plan_.ranges[rank_]; }
+  bool is_dismissed() const { return plan_.present[rank_] == 0; }
   bool leads() const { return plan_.Leader() == rank_; }
   // Whether steps may have been taken without this worker, which should then pull the parameters.
   bool missed_steps() const { return missed_steps_; }

@@ -15,8 +15,9 @@ namespace {
 void Reshard(const DataSpec& data, size_t workers, Position& position) {
   std::vector<uint64_t>& batches = position.batches;
   const uint64_t done = std::accumulate(batches.begin(), batches.end(), uint64_t{0});
-  if (batches == data.shard_sizes(batches.size())) {
-    batches = data.shard_sizes(workers);
+  if (Division division = data.DivisionAt(position); batches == data.shard_sizes(division)) {
+    division.shards = workers;
+    batches = data.shard_sizes(division);
   } else if (done == 0 || (data.round_robin && batches == RoundRobinSizes(done, batches.size()))) {
     batches = RoundRobinSizes(done, workers);
   }
@@ -28,7 +29,7 @@ void Reshard(const DataSpec& data, size_t workers, Position& position) {
 // Goes back to just before the last epoch's validation, so that it is made again.
 void ReopenLastEpoch(const DataSpec& data, Position& position) {
   --position.epoch;
-  position.batches = data.shard_sizes(position.batches.size());
+  position.batches = data.shard_sizes(data.DivisionAt(position));
   position.losses[0] = position.history.last.train_loss;
   position.epoch_examples = 1;
 }
@@ -72,7 +73,9 @@ absl::StatusOr<Position> ResumedPosition(Position saved, const DataSpec& data,
   const bool has_figures = saved.IsBetweenEpochs() && saved.history.last.epoch == saved.epoch;
   if (const uint64_t reached = saved.epoch + (has_figures ? 0 : 1); reached > length.epochs)
     return Invalid("the run is in epoch ", reached, ", so it cannot end after ", length.epochs);
-  if (!std::ranges::equal(saved.batches, data.shard_sizes(saved.batches.size()), std::less_equal()))
+  if ((saved.first_example > 0 && saved.first_example >= data.examples) ||
+      !std::ranges::equal(saved.batches, data.shard_sizes(data.DivisionAt(saved)),
+                          std::less_equal()))
     return Invalid("the run has had more batches in this epoch than the data holds");
 
   if (saved.losses.size() != workers) Reshard(data, workers, saved);

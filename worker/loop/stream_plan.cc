@@ -67,6 +67,10 @@ void AdvanceStream(const Plan& last, std::span<const WorkerStatus> statuses,
   if (next.phase != TrainPhase::kRead) return;
   next.stream.segment = result->segment;
   next.shard_sizes = result->shard_sizes;
+  if (result->batch_size == 0) return;
+  next.owners = last.PresentRanks();
+  next.position.batches.assign(next.owners.size(), 0);
+  next.position.batch_size = result->batch_size;
 }
 
 }  // namespace kvtrain::loop

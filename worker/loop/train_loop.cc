@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <csignal>
+#include <numeric>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -12,6 +14,7 @@
 #include "kvstore/base/status.h"
 #include "kvstore/checkpoint/checkpoint_group.h"
 #include "worker/loop/begin_run.h"
+#include "worker/loop/elastic_plan.h"
 #include "worker/loop/leader_report.h"
 #include "worker/loop/progress_tracker.h"
 #include "worker/loop/publish_timer.h"
@@ -24,15 +27,23 @@ namespace {
 constexpr int kMaxAttempts = 5;
 // In each step over a stream, this key counts the workers that have a batch.
 constexpr const char* kActiveWorkersKey = "kvtrain/active_workers";
+// How long a worker that got SIGTERM waits to see whether the others have got one too.
+constexpr Duration kLeaveDelay = std::chrono::seconds(2);
 
 RunSpec SpecOf(const LoopConfig& config, const KVStore& store) {
-  return {.shard_sizes = config.data.shard_sizes(store.num_workers()),
+  const WorkerCounts counts = store.worker_counts();
+  const auto min_workers = static_cast<size_t>(counts.min);
+  std::optional<Elasticity> elastic;
+  if (counts.elastic) elastic = {config.data, static_cast<size_t>(counts.starting), min_workers};
+  return {.shard_sizes = config.data.EpochSizes(store.num_workers()),
           .length = config.length,
           .checkpoint_every = config.checkpoint_every,
           .sync_interval = config.sync_interval,
           .min_save_interval = config.min_save_interval,
           .async = store.type() == "dist_async" && store.num_workers() > 1,
-          .access = config.data.access};
+          .access = config.data.access,
+          .min_to_stay = counts.restarts ? 1 : min_workers,
+          .elastic = std::move(elastic)};
 }
 
 absl::Status WithAdvice(const absl::Status& status, const std::string& advice) {
@@ -82,6 +93,7 @@ class TrainLoop {
         KVTRAIN_TRY(FinishBackgroundSave());
       }
       absl::Status synced = Sync(finished);
+      if (synced.ok() && tracker_.is_dismissed()) return Withdraw();
       if (synced.ok()) synced = NotifyOfSync();
       // A worker that learnt sooner that the run has stopped may have ended the job.
       if (!synced.ok() && !absl::IsCancelled(synced) && saved_to_stop) return LoopResult{true};
@@ -113,8 +125,23 @@ class TrainLoop {
   }
 
   absl::Status Sync(bool finished) {
-    KVTRAIN_ASSIGN(const bool wants_to_stop, trainable_.WantsToStop());
-    return tracker_.Sync(finished, wants_to_stop);
+    KVTRAIN_ASSIGN(const int signal, trainable_.CaughtSignal());
+    return tracker_.Sync(finished, WishAfter(signal));
+  }
+
+  // A leader stays until its background save is over, since that would be lost with it.
+  StopWish WishAfter(int signal) {
+    if (signal != SIGTERM) return signal == 0 ? StopWish::kNone : StopWish::kStop;
+    if (!leave_at_) leave_at_ = Clock::now() + kLeaveDelay;
+    const bool is_saving = open_save_ && !open_save_->future.done();
+    return Clock::now() < *leave_at_ || is_saving ? StopWish::kLeaveSoon : StopWish::kLeave;
+  }
+
+  absl::StatusOr<LoopResult> Withdraw() {
+    KVTRAIN_TRY(report_.Follow(plan_));
+    KVTRAIN_TRY(FinishBackgroundSave());
+    KVTRAIN_TRY(store_.withdraw());
+    return LoopResult{true};
   }
 
   absl::Status NotifyOfSync() {
@@ -148,8 +175,13 @@ class TrainLoop {
     }
     KVTRAIN_ASSIGN(Stream::News news, config_.stream->Poll(wait));
     result.segment = std::move(news.segment);
-    result.shard_sizes = RoundRobinSizes(DivideRoundingUp(news.examples, config_.data.batch_size),
-                                         store_.num_workers());
+    Division division{plan_.present.size(), config_.data.batch_size};
+    if (tracker_.spec().elastic) {
+      division.shards = plan_.PresentRanks().size();
+      division.batch_size = result.batch_size = BatchSizeFor(division.shards, tracker_.spec());
+    }
+    result.shard_sizes =
+        RoundRobinSizes(DivideRoundingUp(news.examples, division.batch_size), division.shards);
     result.stream_ended = news.has_ended;
     return true;
   }
@@ -159,19 +191,19 @@ class TrainLoop {
     if (ShouldRetry(start.status())) return false;
     KVTRAIN_TRY(start.status());
     tracker_.result().start = *start;
-    tracker_.result().shard_sizes = config_.data.shard_sizes(start->batches.size());
+    tracker_.result().shard_sizes = config_.data.shard_sizes(config_.data.DivisionAt(*start));
     KVTRAIN_TRY(trainable_.OnBegin());
     return true;
   }
 
   absl::StatusOr<bool> Train() {
     const BatchRange& range = tracker_.range();
+    const Division division = config_.data.DivisionAt(plan_.position);
     for (uint64_t taken = 0;; ++taken) {
       uint64_t examples = 0;
       if (tracker_.HasNextBatch()) {
-        KVTRAIN_ASSIGN(examples,
-                       trainable_.ReadBatch({plan_.position.epoch, range.shard,
-                                             plan_.shard_sizes.size(), range.first + taken}));
+        KVTRAIN_ASSIGN(examples, trainable_.ReadBatch({plan_.position.epoch, division, range.shard,
+                                                       range.first + taken}));
         if (examples == 0) tracker_.MarkShardEnded();
       }
       KVTRAIN_ASSIGN(const bool takes_step, TakesStep(taken, /*has_batch=*/examples > 0));
@@ -206,7 +238,8 @@ class TrainLoop {
       return Diverged(absl::StrCat("the loss is not finite at step ", after.steps));
     if (examples == 0) return absl::OkStatus();
     tracker_.CountBatch(examples, loss);
-    return report_.OnStep(plan_.position, after, loss / static_cast<double>(examples));
+    return report_.OnStep(plan_.position, after.steps, plan_.BatchesAfter(store_.rank(), taken + 1),
+                          loss / static_cast<double>(examples));
   }
 
   absl::StatusOr<bool> EndEpoch() {
@@ -329,7 +362,14 @@ class TrainLoop {
   // Where the run is once this worker has taken so many of the plan's steps.
   RunProgress ProgressAfter(uint64_t taken) const {
     const Position& position = plan_.position;
-    return {position.epoch, plan_.BatchesAfter(store_.rank(), taken), position.step + taken};
+    uint64_t batches = plan_.BatchesAfter(store_.rank(), taken);
+    if (position.batch_size != 0) {
+      const std::vector<uint64_t>& own = tracker_.spec().shard_sizes;
+      batches = std::min(
+          (position.first_example + batches * position.batch_size) / config_.data.batch_size,
+          std::accumulate(own.begin(), own.end(), uint64_t{0}));
+    }
+    return {position.epoch, batches, position.step + taken};
   }
 
   KVStore& store_;
@@ -341,6 +381,8 @@ class TrainLoop {
   LeaderReport report_;
   PublishTimer publish_timer_;
   int attempts_ = 0;
+  // Set once this worker has seen its SIGTERM.
+  std::optional<Time> leave_at_;
   std::optional<OpenSave> open_save_;
 };
 

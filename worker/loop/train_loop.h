@@ -49,7 +49,7 @@ struct LoopConfig {
 };
 
 struct LoopResult {
-  // The run was saved and stopped on request.
+  // On a signal, the run was saved and stopped, or this worker has withdrawn from the job.
   bool stopped = false;
   // Otherwise, the text of summary.json.
   std::string summary;

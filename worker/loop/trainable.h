@@ -17,17 +17,17 @@
 
 namespace kvtrain::loop {
 
-// Names a batch of training data: the one at `index` in `shard`, of an epoch divided into `shards`.
+// Names a batch of training data: the one at `index` in `shard`.
 struct BatchId {
   uint64_t epoch = 0;
+  Division division;
   size_t shard = 0;
-  size_t shards = 1;
   uint64_t index = 0;
 };
 
 // How far all workers together have come, for learning rate schedules.
 struct RunProgress {
-  // The index of the present epoch, and how many of its batches are done.
+  // The index of the present epoch, and how much of it is done, in batches of the run's own size.
   uint64_t epoch = 0;
   uint64_t batches = 0;
   // The steps since the start of the run.
@@ -101,8 +101,9 @@ class Trainable {
     return absl::OkStatus();
   }
 
-  // Asked before each sync. One worker's wish makes all of them save and stop.
-  virtual absl::StatusOr<bool> WantsToStop() = 0;
+  // Asked before each sync, and 0 if there has been none. After SIGTERM the worker leaves the run
+  // if the others can go on without it. Otherwise, and after any other signal, all save and stop.
+  virtual absl::StatusOr<int> CaughtSignal() = 0;
   // Only the leader gets this call.
   virtual void Warn(const std::string& warning) = 0;
 };

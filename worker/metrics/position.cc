@@ -37,7 +37,8 @@ double Position::MeanLoss() const {
 }
 
 bool Position::IsBetweenEpochs() const {
-  return std::ranges::all_of(batches, [](uint64_t done) { return done == 0; });
+  return first_example == 0 &&
+         std::ranges::all_of(batches, [](uint64_t done) { return done == 0; });
 }
 
 void to_json(nlohmann::json& json, const Evaluation& valid) {
@@ -71,6 +72,9 @@ void to_json(nlohmann::json& json, const Position& position) {
             {"last_gain", ResultToJson(history.last_gain)},
             {"monitor", history.monitor.metric},
             {"higher_is_better", history.monitor.higher_is_better}}}};
+  if (position.batch_size == 0) return;
+  json["first_example"] = position.first_example;
+  json["batch_size"] = position.batch_size;
 }
 
 void from_json(const nlohmann::json& json, Position& position) {
@@ -78,6 +82,8 @@ void from_json(const nlohmann::json& json, Position& position) {
               json.at("batches"),        json.at("losses"),
               json.at("epoch_examples"), json.at("examples"),
               json.at("seconds"),        json.at("traffic").get<Traffic>()};
+  position.first_example = json.value("first_example", uint64_t{0});
+  position.batch_size = json.value("batch_size", uint64_t{0});
   // The checkpoints of release 0.1 have no history.
   if (!json.contains("history")) return;
   const nlohmann::json& history = json["history"];

@@ -44,6 +44,11 @@ struct Position {
   double seconds = 0;
   Traffic traffic{};
   EpochHistory history = {};
+
+  // Where workers come and go, the shards divide this epoch from `first_example` of its order on,
+  // in batches of this size. A size of 0 is the run's own.
+  uint64_t first_example = 0;
+  uint64_t batch_size = 0;
 };
 
 // Checkpoints store this form. As nlohmann::json expects, reading throws if it is malformed.

@@ -112,7 +112,7 @@ RunDescription DescribeRun(const TrainOptions& options, const Data& data, const 
                    {"schedule", NameOf(recipe.schedule)},
                    {"store", store.type()},
                    {"compression", CompressionName(options.compression.type)},
-                   {"workers", store.num_workers()},
+                   {"workers", store.worker_counts().starting},
                    {"device", options.device},
                    {"threads", options.threads}},
       .model_metadata = DescribeModel(recipe, data).ToMetadata(),
@@ -127,10 +127,10 @@ loop::DataSpec DataSpecOf(const Data& data, size_t batch_size) {
   return {.examples = source->size(),
           .batch_size = batch_size,
           .shard_sizes =
-              [source, batch_size](size_t shards) {
-                std::vector<uint64_t> sizes(shards);
-                for (size_t shard = 0; shard < shards; ++shard)
-                  sizes[shard] = source->ShuffledCount({shard, shards, batch_size});
+              [source](const loop::Division& division) {
+                std::vector<uint64_t> sizes(division.shards);
+                for (size_t shard = 0; shard < sizes.size(); ++shard)
+                  sizes[shard] = source->ShuffledCount(ShardOf(division, shard));
                 return sizes;
               },
           .round_robin = !streamed,

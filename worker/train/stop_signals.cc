@@ -22,6 +22,8 @@ void Catch() {
   }
 }
 
+int Caught() { return caught_signal; }
+
 bool WereCaught() { return caught_signal != 0; }
 
 void Raise() {

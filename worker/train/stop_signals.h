@@ -8,6 +8,8 @@ namespace kvtrain::stop_signals {
 void Catch();
 
 bool WereCaught();
+// The latest, or 0.
+int Caught();
 
 // Ends the process by the signal that was noted, or by SIGTERM if it went to another worker, so
 // that whatever started the job does not take it for done.

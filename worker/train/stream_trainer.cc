@@ -33,7 +33,9 @@ StreamTrainer::StreamTrainer(const TrainOptions& options, const FollowedSource& 
 
 absl::StatusOr<loop::LoopResult> StreamTrainer::Follow() {
   KVTRAIN_ASSIGN(loop::LoopConfig config, MakeLoopConfig(options(), segment_data_, store()));
-  config.data.shard_sizes = [](size_t shards) { return std::vector<uint64_t>(shards); };
+  config.data.shard_sizes = [](const loop::Division& division) {
+    return std::vector<uint64_t>(division.shards);
+  };
   config.settings.data["the training data"] = "followed";
   config.settings.length.erase("--epochs");
   config.description.data = DescribeStream(source_, segment_data_);
@@ -57,8 +59,9 @@ absl::Status StreamTrainer::OnSync(const loop::SyncEvent& event) {
   if (std::cmp_not_equal(plan.Leader(), store().rank()) || plan.phase == loop::TrainPhase::kBegin) {
     lead_ = {};
   } else if (!lead_.inbox && ledger_) {
-    KVTRAIN_ASSIGN(lead_.inbox, Inbox::Open(source_, format_, *ledger_,
-                                            options().batch_size * store().num_workers()));
+    KVTRAIN_ASSIGN(lead_.inbox,
+                   Inbox::Open(source_, format_, *ledger_,
+                               options().batch_size * store().worker_counts().starting));
     lead_.chain_watch = std::make_unique<ChainWatch>(checkpoints_);
   }
   return ModelTrainer::OnSync(event);

@@ -20,6 +20,8 @@ struct TrainOptions {
   RunLength length = {10};
   // For each worker.
   size_t batch_size = 64;
+  // Of the epoch that a resumed run has to finish, if its workers had changed, and else 0.
+  size_t resumed_batch_size = 0;
   uint64_t seed = 0;
   TableOptions tables = {};
   ExportType export_type = ExportType::kFloat32;

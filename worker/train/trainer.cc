@@ -11,6 +11,7 @@
 #include "kernels/portable.h"
 #include "kvstore/base/status.h"
 #include "kvstore/checkpoint/folder.h"
+#include "worker/loop/elastic_plan.h"
 #include "worker/report/run_results.h"
 #include "worker/train/evaluation.h"
 #include "worker/train/findings.h"
@@ -19,6 +20,14 @@
 #include "worker/train/stop_signals.h"
 
 namespace kvtrain {
+namespace {
+
+size_t LargestBatch(const TrainOptions& options, const WorkerCounts& counts) {
+  const size_t of_fewest = loop::BatchSizeFor(counts.min, counts.starting, options.batch_size);
+  return std::max(counts.elastic ? of_fewest : options.batch_size, options.resumed_batch_size);
+}
+
+}  // namespace
 
 ModelTrainer::ModelTrainer(const TrainOptions& options, const Data& data, ComputeGroup& computes,
                            KVStore& store)
@@ -33,13 +42,13 @@ ModelTrainer::ModelTrainer(const TrainOptions& options, const Data& data, Comput
       context_{.store = store,
                .computes = computes,
                .outputs = LogitsFor(data.classes.size()),
-               .max_examples = options.length.is_endless()
-                                   ? options.batch_size
-                                   : std::min(options.batch_size, source_->size()),
+               .max_examples = std::min(LargestBatch(options, store.worker_counts()),
+                                        options.length.is_endless() ? SIZE_MAX : source_->size()),
                .seed = options.seed,
                .tables = options.tables,
                .local_steps = local_steps_.get()},
-      steps_per_epoch_(DivideRoundingUp(source_->size(), store.num_workers() * options.batch_size)),
+      steps_per_epoch_(
+          DivideRoundingUp(source_->size(), store.worker_counts().starting * options.batch_size)),
       reader_(
           *source_, options.seed,
           [this](std::unique_ptr<Batches> batches) { return model_->Prepare(std::move(batches)); },
@@ -71,8 +80,12 @@ absl::Status ModelTrainer::OnSync(const loop::SyncEvent& event) {
 }
 
 absl::StatusOr<uint64_t> ModelTrainer::ReadBatch(const loop::BatchId& id) {
-  KVTRAIN_TRY(reader_.Seek(id.epoch, {id.shard, id.shards, options_.batch_size}, id.index));
+  KVTRAIN_TRY(reader_.Seek(id.epoch, ShardOf(id.division, id.shard), id.index));
   KVTRAIN_ASSIGN(batch_, reader_.Next());
+  if (batch_.examples.size() > context_.max_examples) {
+    return Invalid("the checkpoint's epoch has batches of ", id.division.batch_size,
+                   ", which this run has no room for; resume it with the flags that it had");
+  }
   return batch_.examples.size();
 }
 
@@ -83,7 +96,7 @@ absl::StatusOr<double> ModelTrainer::Step(const loop::RunProgress& before,
       1.0, static_cast<double>(before.steps + 1) / static_cast<double>(options_.warmup_steps + 1));
   KVTRAIN_TRY(SetLearningRate(
       warmth * LearningRate(static_cast<double>(before.epoch * steps_per_epoch_) +
-                            static_cast<double>(before.batches) / store_.num_workers()),
+                            static_cast<double>(before.batches) / store_.worker_counts().starting),
       before.steps));
   statistics_->Count(batch_.examples.size());
   model_->ExpectNewExamples(before.epoch == 0 || options_.length.is_endless());
@@ -243,6 +256,6 @@ absl::Status ModelTrainer::Report(const loop::RunFolder& folder, const EpochResu
   return job_folder::WriteReport(folder.path, ReportPage(findings, metrics));
 }
 
-absl::StatusOr<bool> ModelTrainer::WantsToStop() { return stop_signals::WereCaught(); }
+absl::StatusOr<int> ModelTrainer::CaughtSignal() { return stop_signals::Caught(); }
 
 }  // namespace kvtrain

@@ -46,7 +46,7 @@ class ModelTrainer : public loop::Trainable {
                                                       loop::LoadPurpose purpose) override;
   absl::Status Export(ModelWriter& model) override;
   absl::Status Report(const loop::RunFolder& folder, const EpochResult& epoch) override;
-  absl::StatusOr<bool> WantsToStop() override;
+  absl::StatusOr<int> CaughtSignal() override;
   void Warn(const std::string& warning) override { options_.on_warning(warning); }
 
  protected:

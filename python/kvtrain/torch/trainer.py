@@ -151,8 +151,9 @@ class Trainer:
         """Trains, writes the job folder, and returns the contents of its `summary.json`.
 
         With validation data, the model ends as it was after the best epoch. A first Ctrl-C, SIGTERM
-        or SIGHUP saves a checkpoint, and then raises `KeyboardInterrupt` or `SystemExit`. A loss or
-        a weight that is not finite fails the job with `JobError`.
+        or SIGHUP saves a checkpoint, and then raises `KeyboardInterrupt` or `SystemExit`. If the
+        job can spare this worker and the others have no signal, SIGTERM makes only this one leave.
+        A loss or a weight that is not finite fails the job with `JobError`.
 
         Args:
             train_set: A dataset with a length and an index, which must be the same on every
@@ -196,7 +197,7 @@ class Trainer:
                 raise ValueError(
                     "metrics, monitor and patience need validation data: pass valid_set"
                 )
-            length = choose_length(epochs, patience, data, schedule, kv.num_workers, resumed)
+            length = choose_length(epochs, patience, data, schedule, kv._starting_workers, resumed)
             config = loop_config(
                 self.optimizer,
                 schedule,
@@ -215,12 +216,12 @@ class Trainer:
                 metrics,
                 schedule,
                 data,
-                lambda: bool(signals),
+                lambda: signals[-1] if signals else 0,
             )
             summary = self._run_loop(config, folder, length, trainable)
 
         if summary is None:
-            # Whatever started the job must not take it for done.
+            # Whatever started the job must not take it for done, unless only this worker has left.
             kv.abort("stopped by a signal; a checkpoint was saved")
         elif not signals:
             return dict(json.loads(summary))
@@ -235,7 +236,7 @@ class Trainer:
         length: _core.RunLength,
         trainable: TorchTrainable,
     ) -> str | None:
-        """Returns the text of the summary, or None if the run was saved and stopped."""
+        """Returns the text of the summary, or None if a signal has stopped this worker."""
         try:
             return _core.run_train_loop(self.kv._native, config, folder, length, trainable)
         except JobError as error:

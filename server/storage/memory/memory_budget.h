@@ -25,7 +25,7 @@ class MemoryBudget {
     uint64_t used = used_.load();
     do {
       if (more > allowed_ - used) {
-        refused_ = true;
+        ++refusals_;
         return absl::ResourceExhaustedError(
             absl::StrCat("a server uses ", used, " of the ", allowed_,
                          " bytes that --server-memory allows, and cannot take ", more, " more"));
@@ -53,13 +53,13 @@ class MemoryBudget {
 
   uint64_t allowed() const { return allowed_; }
   uint64_t used() const { return used_; }
-  // Whether any Reserve has failed.
-  bool refused() const { return refused_; }
+  // How many calls of Reserve have failed.
+  uint64_t refusals() const { return refusals_; }
 
  private:
   const uint64_t allowed_;
   std::atomic<uint64_t> used_ = 0;
-  std::atomic<bool> refused_ = false;
+  std::atomic<uint64_t> refusals_ = 0;
   const std::shared_ptr<ImageMemory> images_ = std::make_shared<ImageMemory>();
 };
 

@@ -16,7 +16,7 @@ class SampledBatches final : public Batches {
       : data_(data),
         rank_(shard.rank),
         sampler_(data.size(), shard.workers, shard.batch_size, seed) {
-    sampler_.StartEpoch(epoch);
+    sampler_.StartEpoch(epoch, shard.first_example);
   }
 
   absl::StatusOr<Batch> Next() override { return Batch{&data_, sampler_.Batch(step_++, rank_)}; }
@@ -58,7 +58,7 @@ class MemorySource final : public Source {
     return std::make_unique<SampledBatches>(data_, shard, seed, epoch);
   }
   size_t ShuffledCount(const DataShard& shard) const override {
-    const size_t batches = DivideRoundingUp(size(), shard.batch_size);
+    const size_t batches = DivideRoundingUp(size() - shard.first_example, shard.batch_size);
     return (batches + shard.workers - 1 - shard.rank) / shard.workers;
   }
   std::unique_ptr<Batches> InOrder(const DataShard& shard) const override {

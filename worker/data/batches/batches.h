@@ -19,9 +19,13 @@ struct DataShard {
   // range is whole batches, so that each batch is the same for any number of workers.
   std::pair<size_t, size_t> RangeOf(size_t examples) const;
 
+  bool operator==(const DataShard&) const = default;
+
   size_t rank = 0;
   size_t workers = 1;
   size_t batch_size = 1;
+  // The shuffled shards of data in memory leave out the examples before this one in their order.
+  size_t first_example = 0;
 };
 
 // A batch is valid until the next one is asked for. One with no examples marks the end.

@@ -19,7 +19,8 @@ class DistributedSampler {
  public:
   DistributedSampler(size_t examples, size_t workers, size_t batch_size, uint64_t seed);
 
-  void StartEpoch(size_t epoch);
+  // Step 0 begins at `first_example` of the epoch's order.
+  void StartEpoch(size_t epoch, size_t first_example = 0);
   // The examples of that worker in that step. In the last step they may be fewer, or none.
   std::span<const size_t> Batch(size_t step, size_t rank) const;
 
@@ -28,6 +29,7 @@ class DistributedSampler {
   const size_t batch_size_;
   const uint64_t seed_;
   std::vector<size_t> order_;
+  size_t first_example_ = 0;
 };
 
 }  // namespace kvtrain

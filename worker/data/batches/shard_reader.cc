@@ -10,11 +10,11 @@ ShardReader::ShardReader(const Source& source, uint64_t seed, Wrap wrap, OnProgr
     : source_(source), seed_(seed), wrap_(std::move(wrap)), on_progress_(std::move(on_progress)) {}
 
 absl::Status ShardReader::Seek(size_t epoch, const DataShard& shard, uint64_t batch) {
-  if (batches_ && epoch == epoch_ && shard.rank == rank_ && batch >= next_) return SkipTo(batch);
+  if (batches_ && epoch == epoch_ && shard == shard_ && batch >= next_) return SkipTo(batch);
   Close();
   batches_ = source_.Shuffled(shard, seed_, epoch);
   epoch_ = epoch;
-  rank_ = shard.rank;
+  shard_ = shard;
   next_ = 0;
   KVTRAIN_TRY(SkipTo(batch));
   batches_ = wrap_(std::move(batches_));
@@ -24,7 +24,7 @@ absl::Status ShardReader::Seek(size_t epoch, const DataShard& shard, uint64_t ba
 absl::StatusOr<Batch> ShardReader::Next() {
   KVTRAIN_ASSIGN(const Batch batch, batches_->Next());
   if (batch.examples.empty())
-    return absl::InternalError(absl::StrCat("shard ", rank_, " has no batch ", next_));
+    return absl::InternalError(absl::StrCat("shard ", shard_.rank, " has no batch ", next_));
   ++next_;
   return batch;
 }

@@ -35,7 +35,7 @@ class ShardReader {
   const OnProgress on_progress_;
   std::unique_ptr<Batches> batches_;
   size_t epoch_ = 0;
-  size_t rank_ = 0;
+  DataShard shard_;
   uint64_t next_ = 0;
 };
 

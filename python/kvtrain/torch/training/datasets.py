@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset, Subset
 
 from kvtrain.torch.training import random_state
-from kvtrain.torch.training.loader import Batch, ReadOptions, start_process
+from kvtrain.torch.training.loader import Batch, ReadOptions, Shard, start_process
 from kvtrain.torch.training.samples import SAMPLE_SIZE, Sample, sample_of, stable_part
 
 
@@ -33,6 +33,12 @@ def hold_out(dataset: Any, count: int, seed: int | None) -> tuple[Dataset[Any], 
     return Subset(dataset, kept), Subset(dataset, held)
 
 
+def _count_batches(examples: int, batch_size: int) -> int:
+    """A single example at the end joins the batch before it, for batch norm's sake."""
+    whole, rest = divmod(examples, batch_size)
+    return max(1, whole + (rest > 1))
+
+
 class DatasetReader:
     """Whole batches go to the shards in turn, so they are the same for any number of workers."""
 
@@ -43,9 +49,7 @@ class DatasetReader:
     ) -> None:
         """With no `seed`, the examples keep their order."""
         self.examples = count_examples(dataset, name)
-        # A single example at the end joins the batch before it, for batch norm's sake.
-        whole, rest = divmod(self.examples, options.batch_size)
-        self.batches = max(1, whole + (rest > 1))
+        self.batches = _count_batches(self.examples, options.batch_size)
         self._name = name
         self._options = options
         self._seed = seed
@@ -55,11 +59,12 @@ class DatasetReader:
         own: dict[str, Any] = {"batch_sampler": self._wanted, "worker_init_fn": start}
         self._loader = DataLoader(dataset, **options.loader | own)
 
-    def open(self, epoch: int, shard: int, shards: int, first: int) -> Iterator[Batch]:
-        order, size, last = self._order_of(epoch), self._options.batch_size, self.batches - 1
+    def open(self, epoch: int, shard: Shard, first: int) -> Iterator[Batch]:
+        order, size = self._order_of(epoch)[shard.first_example :], shard.batch_size
+        last = _count_batches(len(order), size) - 1
         self._wanted[:] = wanted = [
             order[index * size : None if index == last else (index + 1) * size].tolist()
-            for index in range(shard, self.batches, shards)[first:]
+            for index in range(shard.number, last + 1, shard.shards)[first:]
         ]
         # A DataLoader takes a seed from torch's generator as it starts. A resumed run must not
         # take one where the unbroken run took none: within an epoch, or for persistent processes.

@@ -3,7 +3,7 @@
 import signal
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 Batch = tuple[int, Any]
 """The number of examples, and what `collate_fn` has made of them."""
@@ -34,6 +34,18 @@ class ReadOptions:
                 raise ValueError(f"fit takes no {name}: {reason}")
 
 
+class Shard(NamedTuple):
+    """One of the `shards` into which an epoch is divided, from `first_example` of its order on.
+
+    A stream is always read from its start, and in the batches of its `ReadOptions`.
+    """
+
+    number: int
+    shards: int
+    batch_size: int
+    first_example: int = 0
+
+
 class Reader(Protocol):
     # In an epoch. Both are 0 for a stream.
     examples: int
@@ -41,7 +53,7 @@ class Reader(Protocol):
     # Each worker has examples of its own.
     sharded: bool
 
-    def open(self, epoch: int, shard: int, shards: int, first: int) -> Iterator[Batch]:
+    def open(self, epoch: int, shard: Shard, first: int) -> Iterator[Batch]:
         """The batches of one of an epoch's shards, from `first` on. Ends any earlier reading."""
 
     def identity(self) -> dict[str, Any]:

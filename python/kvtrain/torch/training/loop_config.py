@@ -72,7 +72,6 @@ def loop_config(
     config = {
         "data": {
             "examples": train.examples,
-            "batches": train.batches,
             "batch_size": data.options.batch_size,
             "sharded": train.sharded,
             "description": f"{train.examples} examples" if train.examples else stream,
@@ -121,7 +120,7 @@ def _summary_settings(
         "store": optimizer.kv.type,
         "compression": optimizer.compression,
         **({"local_steps": optimizer.local_steps} if optimizer.local_steps else {}),
-        "workers": optimizer.kv.num_workers,
+        "workers": optimizer.kv._starting_workers,
         "device": str(next(optimizer.model.parameters()).device),
         "threads": torch.get_num_threads(),
         **({} if metrics.monitor == "loss" else {"monitor": metrics.monitor}),

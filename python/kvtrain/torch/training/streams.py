@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, IterableDataset, default_collate, get_w
 
 from kvtrain.store import KVStore
 from kvtrain.torch.training import random_state
-from kvtrain.torch.training.loader import Batch, ReadOptions, start_process
+from kvtrain.torch.training.loader import Batch, ReadOptions, Shard, start_process
 from kvtrain.torch.training.samples import SAMPLE_SIZE, Sample, are_copies, sample_of, stable_part
 from kvtrain.torch.training.terminal import warn
 
@@ -68,10 +68,15 @@ class StreamReader:
         self.sharded = options.sharded or (
             compares_workers and options.sharded is None and not self._are_worker_copies()
         )
+        if self.sharded and kv._starting_workers < kv.num_workers:
+            raise ValueError(
+                f"each worker has its own part of {name}, so the parts of workers that have not "
+                "joined would be left out; give all workers the whole stream, or drop --max-workers"
+            )
 
-    def open(self, epoch: int, shard: int, shards: int, first: int) -> Iterator[Batch]:
+    def open(self, epoch: int, shard: Shard, first: int) -> Iterator[Batch]:
         started, self._started = self._started if epoch == 0 else None, None
-        offset, stride = (0, 1) if self.sharded else (shard, shards)
+        offset, stride = (0, 1) if self.sharded else (shard.number, shard.shards)
         wanted, index, length = offset + first * stride, 0, 0
         for size, batch in started or self._read(epoch):
             if index == wanted:

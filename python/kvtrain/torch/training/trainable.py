@@ -10,7 +10,7 @@ from kvtrain.torch.export import Exported, export
 from kvtrain.torch.local_updates import LocalUpdates
 from kvtrain.torch.optimizer import DistributedOptimizer
 from kvtrain.torch.training.forward import Forward
-from kvtrain.torch.training.loader import Batch
+from kvtrain.torch.training.loader import Batch, Shard
 from kvtrain.torch.training.metrics import Metrics
 from kvtrain.torch.training.restarts import note_begun_run
 from kvtrain.torch.training.run_data import RunData
@@ -29,9 +29,9 @@ class TorchTrainable:
         metrics: Metrics,
         schedule: Schedule,
         data: RunData,
-        wants_to_stop: Callable[[], bool],
+        caught_signal: Callable[[], int],
     ) -> None:
-        self.wants_to_stop = wants_to_stop
+        self.caught_signal = caught_signal
         # As of the last sync. A restarted worker learns it only there.
         self.job_dir: Path | None = None
         self._optimizer = optimizer
@@ -45,7 +45,7 @@ class TorchTrainable:
         self._data = data
         # The open shard, the arguments of `read_batch` for its next batch, and the batch read last.
         self._batches: Iterator[Batch] = iter(())
-        self._next: tuple[int, int, int, int] | None = None
+        self._next: tuple[int, Shard, int] | None = None
         self._batch: Batch | None = None
         schedule.stand_at(0, 0)
 
@@ -71,10 +71,11 @@ class TorchTrainable:
             note_begun_run(self._kv, folder.path)
         flush_output()
 
-    def read_batch(self, epoch: int, shard: int, shards: int, index: int) -> int:
-        if self._next != (epoch, shard, shards, index):
-            self._batches = self._data.train.open(epoch, shard, shards, index)
-        self._next = epoch, shard, shards, index + 1
+    def read_batch(self, epoch: int, fields: tuple[int, int, int, int], index: int) -> int:
+        shard = Shard(*fields)
+        if self._next != (epoch, shard, index):
+            self._batches = self._data.train.open(epoch, shard, index)
+        self._next = epoch, shard, index + 1
         self._batch = next(self._batches, None)
         return self._batch[0] if self._batch else 0
 
@@ -106,7 +107,8 @@ class TorchTrainable:
             self._model.eval()
             if reader.sharded:
                 part, parts = 0, 1
-            batches = None if part is None else reader.open(0, part, parts, 0)
+            size = self._data.options.batch_size
+            batches = None if part is None else reader.open(0, Shard(part, parts, size), 0)
             if (valid := self._validator.evaluate(batches, parts)) is None:
                 return None
             reader.end_epoch()
@@ -130,7 +132,11 @@ class TorchTrainable:
     def resume(self, checkpoints: Path) -> str:
         saved = SavedRun(self._kv.load(checkpoints))
         epoch, batches, steps = (saved.position[name] for name in ("epoch", "batches", "step"))
-        steps = self._schedule_steps(epoch, sum(batches), steps)
+        own_size, position = self._data.options.batch_size, saved.position
+        done = position.get("first_example", 0) + sum(batches) * position.get(
+            "batch_size", own_size
+        )
+        steps = self._schedule_steps(epoch, min(done // own_size, self._data.train.batches), steps)
         if saved.restore(self._kv.rank, self._schedule):
             self._schedule.stand_at(epoch, steps)
         else:
@@ -178,7 +184,7 @@ class TorchTrainable:
 
     def _schedule_steps(self, epoch: int, batches: int, steps_taken: int) -> int:
         """The steps that all workers together would need to come so far, if that can be known."""
-        in_epoch, workers = self._data.train.batches, self._kv.num_workers
+        in_epoch, workers = self._data.train.batches, self._kv._starting_workers
         if in_epoch == 0:
             return steps_taken
         return epoch * math.ceil(in_epoch / workers) + math.ceil(batches / workers)

@@ -1,0 +1,164 @@
+// Servers and workers that join and leave a running job.
+#include <algorithm>
+#include <vector>
+
+#include "kvstore/membership/member_core.h"
+#include "tests/scheduler/job_fixture.h"
+
+namespace kvtrain {
+namespace {
+
+using namespace std::chrono_literals;
+
+std::vector<int> PrimariesByServer(const proto::Membership& job) {
+  std::vector<int> counts(job.server_incarnations_size());
+  for (const proto::Placement& each : job.placements()) ++counts[each.primary()];
+  return counts;
+}
+
+int CountBackups(const proto::Membership& job) {
+  return static_cast<int>(std::ranges::count_if(job.placements(), &proto::Placement::has_backup));
+}
+
+proto::ScaleRequest ScaleTo(uint32_t workers, uint32_t servers) {
+  proto::ScaleRequest request;
+  request.set_id(uint64_t{workers} << 32 | servers);
+  request.set_workers(workers);
+  request.set_servers(servers);
+  return request;
+}
+
+class ResizeWithReplicas : public testing::TestWithParam<int> {};
+
+TEST_P(ResizeWithReplicas, NewServersGetAnEvenShareOfEveryQueueAndNothingElseMoves) {
+  ScheduledJob job({.servers = 2, .replicas = GetParam(), .max_servers = 4});
+  job.threads = 4;
+  job.Advance(2s);
+  const proto::Membership before = job.membership();
+  job.heartbeating.insert({12, 13});
+  job.Advance(10s);
+
+  const proto::Membership& after = job.membership();
+  EXPECT_THAT(job.core->Report().moves(), IsEmpty());
+  EXPECT_EQ(CountBackups(after), GetParam() == 2 ? 48 : 0);
+  std::vector<int> by_link(16);
+  for (int partition = 0; partition < 48; ++partition) {
+    const uint32_t primary = after.placements(partition).primary();
+    EXPECT_TRUE(primary >= 2 || primary == before.placements(partition).primary());
+    EXPECT_EQ(QueueOf(partition, after), QueueOf(partition, before));
+    ++by_link.at(size_t{primary} * 4 + QueueOf(partition, after));
+  }
+  EXPECT_THAT(by_link, testing::Each(3));
+}
+
+TEST_P(ResizeWithReplicas, ALeavingServerStaysUntilItsCopiesAreElsewhere) {
+  ScheduledJob job({.servers = 3, .replicas = GetParam()});
+  job.Advance(2s);
+  job.rebuilds = false;
+  job.leaving.insert(10);
+  job.Advance(20s);
+  EXPECT_EQ(job.SendHeartbeat(10).job().node_phase(), proto::PHASE_STARTING);
+  EXPECT_THAT(job.core->Report().moves(), testing::Not(IsEmpty()));
+  EXPECT_EQ(job.core->Report().exposed_partitions(), 0);
+
+  job.Restart();
+  job.rebuilds = true;
+  job.Advance(10s);
+  EXPECT_EQ(job.SendHeartbeat(10).job().node_phase(), proto::PHASE_FINISHED);
+  EXPECT_THAT(PrimariesByServer(job.membership()), ElementsAre(0, 24, 24));
+  EXPECT_EQ(CountBackups(job.membership()), GetParam() == 2 ? 48 : 0);
+  const proto::StatusReport report = job.core->Report();
+  EXPECT_TRUE(report.nodes(1).left() && !report.nodes(1).lost());
+  EXPECT_EQ(job.failure(), "");
+}
+
+TEST_P(ResizeWithReplicas, TheLastServersKeepTheirCopiesUntilAnotherComes) {
+  ScheduledJob job({.servers = 2, .replicas = GetParam(), .max_servers = 3});
+  job.Advance(2s);
+  job.leaving = {10, 11};
+  job.Advance(10s);
+  EXPECT_EQ(job.SendHeartbeat(11).job().node_phase(), proto::PHASE_STARTING);
+  job.heartbeating.insert(12);
+  job.Advance(10s);
+  EXPECT_THAT(PrimariesByServer(job.membership()), ElementsAre(0, 0, 48));
+  EXPECT_THAT(job.membership().server_incarnations(), ElementsAre(0, 0, 12));
+}
+
+TEST_P(ResizeWithReplicas, TheLossOfADestinationCallsItsMovesOff) {
+  ScheduledJob job({.servers = 2, .replicas = GetParam(), .max_servers = 3});
+  job.Advance(2s);
+  job.rebuilds = false;
+  job.heartbeating.insert(12);
+  job.Advance(2s);
+  ASSERT_THAT(job.core->Report().moves(), testing::Not(IsEmpty()));
+  job.Kill(12);
+  EXPECT_THAT(job.core->Report().moves(), IsEmpty());
+  EXPECT_THAT(PrimariesByServer(job.membership()), ElementsAre(24, 24, 0));
+  EXPECT_EQ(job.failure(), "");
+}
+
+INSTANTIATE_TEST_SUITE_P(Copies, ResizeWithReplicas, testing::Values(1, 2));
+
+TEST(Resize, AReplacementWaitsForTheRankOfALeavingServer) {
+  ScheduledJob job({.servers = 2});
+  job.Advance(2s);
+  job.rebuilds = false;
+  job.leaving.insert(11);
+  job.Advance(1s);
+  job.heartbeating.insert(111);
+  job.Advance(200s);
+  EXPECT_THAT(job.SendHeartbeat(111).job().detail(), HasSubstr("the rank of server 1"));
+  job.rebuilds = true;
+  job.Advance(10s);
+  EXPECT_THAT(job.membership().server_incarnations(), ElementsAre(10, 111));
+  EXPECT_THAT(PrimariesByServer(job.membership()), ElementsAre(24, 24));
+}
+
+TEST(Resize, RanksBeyondTheStartJoinOnlyOnceTheJobRuns) {
+  ScheduledJob job({.workers = 2, .max_workers = 3});
+  job.heartbeating = {10, 20, 22};
+  job.Advance(5s);
+  EXPECT_EQ(job.core->Awaited(), "worker 1");
+  job.heartbeating.insert(21);
+  job.Advance(2s);
+  EXPECT_THAT(job.membership().initial_workers(), ElementsAre(20, 21, 0));
+  EXPECT_THAT(job.membership().worker_incarnations(), ElementsAre(20, 21, 22));
+  EXPECT_THAT(job.SendHeartbeat(23).refusal().message(), HasSubstr("at most 3 workers"));
+}
+
+TEST(Resize, AWorkerThatLeavesFreesItsRank) {
+  ScheduledJob job({.workers = 2, .min_workers = 1});
+  job.Advance(2s);
+  job.heartbeating.erase(21);
+  job.leaving.insert(21);
+  EXPECT_EQ(job.SendHeartbeat(21, proto::PHASE_FINISHED).job().node_phase(), proto::PHASE_FINISHED);
+  EXPECT_THAT(job.membership().worker_incarnations(), ElementsAre(20, 0));
+  job.SendHeartbeat(121);
+  EXPECT_THAT(job.membership().worker_incarnations(), ElementsAre(20, 121));
+}
+
+TEST(Resize, ASizeThatTheJobCannotHaveIsRefused) {
+  ScheduledJob job({.workers = 3, .servers = 2, .min_workers = 2, .max_workers = 4});
+  job.stats.set_stored_bytes(60);
+  job.stats.set_memory_limit(100);
+  job.Advance(2s);
+  const auto refusal = [&](uint32_t workers, uint32_t servers) {
+    Message message;
+    *message.header.mutable_scale_request() = ScaleTo(workers, servers);
+    return job.Send(0, message).refusal().message();
+  };
+  EXPECT_THAT(refusal(4, 0), HasSubstr("no launcher"));
+  Message query;
+  query.header.mutable_status_query()->set_from_launcher(true);
+  job.Send(0, query);
+  EXPECT_THAT(refusal(5, 0), HasSubstr("--max-workers"));
+  EXPECT_THAT(refusal(1, 0), HasSubstr("--min-workers"));
+  EXPECT_THAT(refusal(0, 3), HasSubstr("--max-servers"));
+  EXPECT_THAT(refusal(0, 1), HasSubstr("120 bytes, and --server-memory allows 100"));
+  EXPECT_FALSE(job.core->Report().has_scale());
+  EXPECT_EQ(refusal(4, 2), "");
+  EXPECT_EQ(job.core->Report().scale().workers(), 4);
+}
+
+}  // namespace
+}  // namespace kvtrain
