@@ -40,7 +40,7 @@ TEST(Recovery, BackupsTakeOverAndARestartedServerGetsItsShare) {
   EXPECT_THAT(Copies(job), ElementsAre(std::pair(0, 0), std::pair(48, 0)));
 }
 
-TEST(Recovery, PlacementSettlesWithEveryPrimaryBackOnItsFirstServer) {
+TEST(Recovery, PlacementSettlesEvenlyWithBackupsOnOtherHosts) {
   for (const int servers : {3, 4, 6}) {
     ScheduledJob job({.workers = 1, .servers = servers, .replicas = 2});
     job.Advance(1s);
@@ -54,9 +54,8 @@ TEST(Recovery, PlacementSettlesWithEveryPrimaryBackOnItsFirstServer) {
     job.Advance(20s);
     EXPECT_EQ(job.membership().epoch(), epoch);
     EXPECT_EQ(job.core->Report().exposed_partitions(), 0);
-    for (int index = 0; index < 48; ++index) {
-      const proto::Placement& placement = job.membership().placements(index);
-      EXPECT_EQ(placement.primary(), index % servers);
+    for (const auto& [primaries, backups] : Copies(job)) EXPECT_EQ(primaries, 48 / servers);
+    for (const proto::Placement& placement : job.membership().placements()) {
       EXPECT_NE(placement.primary() / 2, placement.backup() / 2);
     }
   }
@@ -150,11 +149,13 @@ TEST(Recovery, APauseOfTheSchedulerDoesNotKeepAReplacementOut) {
   EXPECT_THAT(job.membership().worker_incarnations(), ElementsAre(20, 121));
 }
 
-TEST(Recovery, ASecondProcessWithALiveOnesRankIsRefused) {
+TEST(Recovery, ASecondProcessWithALiveOnesRankWaitsAndIsThenRefused) {
   ScheduledJob job({.workers = 2, .max_restarts = 1});
   job.Advance(1s);
   job.heartbeating.insert(121);
-  job.Advance(15s);
+  job.Advance(2min);
+  EXPECT_THAT(job.SendHeartbeat(121).job().detail(), HasSubstr("the rank of worker 1"));
+  job.Advance(1min);
   EXPECT_ERROR(FromProto(job.SendHeartbeat(121).refusal()), "already has worker 1 (pid 21");
   EXPECT_EQ(job.membership().epoch(), 1);
 }

@@ -68,7 +68,7 @@ TEST_P(ResizeWithReplicas, ALeavingServerStaysUntilItsCopiesAreElsewhere) {
   EXPECT_THAT(PrimariesByServer(job.membership()), ElementsAre(0, 24, 24));
   EXPECT_EQ(CountBackups(job.membership()), GetParam() == 2 ? 48 : 0);
   const proto::StatusReport report = job.core->Report();
-  EXPECT_TRUE(report.nodes(1).left() && !report.nodes(1).lost());
+  EXPECT_TRUE(report.nodes(0).left() && !report.nodes(0).lost());
   EXPECT_EQ(job.failure(), "");
 }
 

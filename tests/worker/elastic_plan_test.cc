@@ -18,6 +18,7 @@ RunSpec ElasticSpec(uint64_t examples, uint64_t batch_size, size_t starting, siz
   return {.shard_sizes = data.EpochSizes(ranks),
           .length = {/*epochs=*/3},
           .sync_interval = std::chrono::seconds(3),
+          .min_save_interval = std::chrono::hours(1),
           .min_to_stay = 1,
           .elastic = Elasticity{data, starting}};
 }

@@ -90,7 +90,8 @@ class LauncherLoop {
              slot.process->handles_sigterm();
     };
     const auto cannot_save = [](const ProcessSlot& slot) {
-      return slot.asked_to_stop && !slot.is_replacement && !slot.process->handles_sigterm();
+      return slot.asked_to_stop && !slot.is_replacement && !slot.dismissed && !slot.is_leaving &&
+             !slot.process->handles_sigterm();
     };
     const auto saving = [&] {
       return slots_.Count(is_saving) > 0 && slots_.Count(cannot_save) == 0;
