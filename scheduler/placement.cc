@@ -93,7 +93,7 @@ bool IsMoving(const Placement& placement) {
 }
 
 // Chooses learners for partitions that lack a backup, and for those whose backup would be better on
-// another server. A leaving server's backup that no other can take is dropped.
+// another server.
 void ChooseLearners(std::span<const ServerState> servers, proto::Membership& membership) {
   BackupChooser chooser(servers, membership);
   for (const bool has_backup : {false, true}) {
@@ -103,9 +103,6 @@ void ChooseLearners(std::span<const ServerState> servers, proto::Membership& mem
       }
       if (const std::optional<uint32_t> server = chooser.Choose(placement)) {
         SetLearner(*server, membership.epoch(), placement);
-      } else if (has_backup && !servers[placement.backup()].takes_copies &&
-                 servers[placement.primary()].takes_copies) {
-        placement.clear_backup();
       }
     }
   }
@@ -141,15 +138,28 @@ void Rebalance(std::span<const ServerState> servers, proto::Membership& membersh
   ChooseDestinations(servers, membership);
   for (Placement& placement : *membership.mutable_placements()) {
     if (placement.handover_since() != 0) continue;
-    // With one replica, a second copy exists only on its way to becoming the primary.
-    if (membership.replicas() < 2 &&
-        (!placement.has_destination() || placement.backup() != placement.destination())) {
-      placement.clear_backup();
-      if (!placement.has_destination()) DismissLearner(placement);
+    if (placement.has_destination()) {
+      AdvanceMove(membership.epoch(), placement);
+    } else if (membership.replicas() < 2) {
+      DismissLearner(placement);
     }
-    if (placement.has_destination()) AdvanceMove(membership.epoch(), placement);
   }
   if (membership.replicas() > 1) ChooseLearners(servers, membership);
+}
+
+std::vector<int> FindSpareBackups(uint32_t primary, absl::FunctionRef<bool(uint32_t)> is_leaving,
+                                  const proto::Membership& membership) {
+  std::vector<int> partitions;
+  for (int partition = 0; partition < membership.placements_size(); ++partition) {
+    const Placement& each = membership.placements(partition);
+    if (each.primary() != primary || !each.has_backup() || each.has_learner() || IsMoving(each)) {
+      continue;
+    }
+    if (membership.replicas() < 2 || (is_leaving(each.backup()) && !is_leaving(primary))) {
+      partitions.push_back(partition);
+    }
+  }
+  return partitions;
 }
 
 void ConfirmLearner(uint32_t server, const proto::Rebuilt& rebuilt, proto::Membership& membership) {

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "proto/control.pb.h"
 #include "scheduler/job_shape.h"
 
@@ -31,6 +32,11 @@ size_t ChooseQueues(size_t threads, const JobShape& shape);
 // Brings each partition a step closer to an even spread of primaries and backups over the servers
 // that take copies.
 void Rebalance(std::span<const ServerState> servers, proto::Membership& membership);
+
+// The partitions of `primary` whose backups are to be dropped: with one replica those that a move
+// has left behind, and with two those on a leaving server that no other can replace.
+std::vector<int> FindSpareBackups(uint32_t primary, absl::FunctionRef<bool(uint32_t)> is_leaving,
+                                  const proto::Membership& membership);
 
 // Makes a learner the backup, unless the plan for its partition has changed since.
 void ConfirmLearner(uint32_t server, const proto::Rebuilt& rebuilt, proto::Membership& membership);

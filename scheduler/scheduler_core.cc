@@ -122,19 +122,33 @@ void SchedulerCore::OnHeartbeat(const Route& route, const proto::Heartbeat& hear
   }
   OnPhase(*entry, heartbeat, now);
 
-  if (node.role() == proto::ROLE_SERVER &&
-      (node.leaving() || !heartbeat.rebuilt().empty() || !heartbeat.drained().empty())) {
-    UpdateMembership(now, [&](proto::Membership& membership) {
-      for (const proto::Rebuilt& rebuilt : heartbeat.rebuilt()) {
-        ConfirmLearner(entry->node.rank(), rebuilt, membership);
-      }
-      for (const proto::Drained& drained : heartbeat.drained()) {
-        CompleteHandover(entry->node.rank(), drained, membership);
-      }
-    });
-  }
+  if (node.role() == proto::ROLE_SERVER) OnServerReport(entry->node.rank(), heartbeat, now);
   if (CanStart(now)) return Start(now);
   SendState(*entry);
+}
+
+// A backup is dropped only on a heartbeat that shows its primary alive and aware of being that. So
+// a server that dies as partitions are handed to it takes none with it.
+void SchedulerCore::OnServerReport(uint32_t rank, const proto::Heartbeat& heartbeat, Time now) {
+  const auto is_leaving = [this](uint32_t server) {
+    const Entry* const entry =
+        registry_.Find(membership_.server_incarnations(static_cast<int>(server)));
+    return entry != nullptr && entry->node.leaving();
+  };
+  std::vector<int> spare;
+  if (heartbeat.epoch() == membership_.epoch())
+    spare = FindSpareBackups(rank, is_leaving, membership_);
+  if (spare.empty() && !heartbeat.node().leaving() && heartbeat.rebuilt().empty() &&
+      heartbeat.drained().empty()) {
+    return;
+  }
+  UpdateMembership(now, [&](proto::Membership& membership) {
+    for (const int partition : spare) membership.mutable_placements(partition)->clear_backup();
+    for (const proto::Rebuilt& rebuilt : heartbeat.rebuilt())
+      ConfirmLearner(rank, rebuilt, membership);
+    for (const proto::Drained& drained : heartbeat.drained())
+      CompleteHandover(rank, drained, membership);
+  });
 }
 
 SchedulerCore::Entry* SchedulerCore::Register(const Route& route, const proto::Heartbeat& heartbeat,

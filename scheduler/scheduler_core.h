@@ -48,6 +48,7 @@ class SchedulerCore {
 
   void NoticePause(Time now);
   void OnHeartbeat(const Route& route, const proto::Heartbeat& heartbeat, Time now);
+  void OnServerReport(uint32_t rank, const proto::Heartbeat& heartbeat, Time now);
   // Adds a new node. If the node cannot join now, replies to it and returns null.
   Entry* Register(const Route& route, const proto::Heartbeat& heartbeat, Time now);
   // Returns the reply to a node that asks for the rank of `holder`, or nothing if it may have it.

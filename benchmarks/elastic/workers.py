@@ -40,7 +40,7 @@ def accuracy(flags: list[str], epochs: int, resizes: bool) -> float:
                     re.findall(r"step \d+: worker \d (?:has joined|is away)", log.read_text())
                 )
             )
-        return 100 * float(summary["valid_accuracy"])
+        return 100 * float(summary["accuracy"])
 
 
 def main() -> None:

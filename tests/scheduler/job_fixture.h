@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <set>
 #include <string>
@@ -40,6 +41,9 @@ class ScheduledJob {
     if (node.role() == proto::ROLE_SERVER) *node.mutable_node_stats() = stats;
     node.set_threads(threads + node.rank());
     if (working.contains(incarnation)) node.set_progress(++progress_);
+    if (std::ranges::count(membership().server_incarnations(), incarnation) > 0) {
+      heartbeat.set_epoch(membership().epoch());
+    }
     heartbeat.set_error_code(static_cast<uint32_t>(error_code));
     for (int index = 0; rebuilds && index < membership().placements_size(); ++index) {
       proto::Rebuilt& rebuilt = *heartbeat.add_rebuilt();

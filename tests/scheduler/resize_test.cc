@@ -97,6 +97,23 @@ TEST_P(ResizeWithReplicas, TheLossOfADestinationCallsItsMovesOff) {
   EXPECT_EQ(job.failure(), "");
 }
 
+TEST_P(ResizeWithReplicas, AServerThatDiesAsItIsHandedTheLastCopiesTakesNoneWithIt) {
+  ScheduledJob job({.servers = 2, .replicas = GetParam(), .max_servers = 3});
+  job.Advance(2s);
+  job.leaving = {10, 11};
+  job.Advance(5s);
+  job.drains = false;
+  job.heartbeating.insert(12);
+  job.Advance(5s);
+  job.heartbeating.erase(12);
+  job.drains = true;
+  job.Advance(2s);
+  ASSERT_THAT(PrimariesByServer(job.membership()), ElementsAre(0, 0, 48));
+  job.Kill(12);
+  EXPECT_EQ(job.failure(), "");
+  EXPECT_EQ(PrimariesByServer(job.membership())[2], 0);
+}
+
 INSTANTIATE_TEST_SUITE_P(Copies, ResizeWithReplicas, testing::Values(1, 2));
 
 TEST(Resize, AReplacementWaitsForTheRankOfALeavingServer) {

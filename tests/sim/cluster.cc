@@ -56,7 +56,7 @@ class Simulation {
   Simulation(uint64_t seed, Workload workload)
       : world_{Random(seed).Fork(1), FaultyNetwork(Random(seed).Fork(2), tally_), auditor_, tally_},
         workload_(std::move(workload)),
-        resizes_left_(seed % 2 == 0 ? 1 + Random(seed).Fork(5).Below(8) : 0),
+        resizes_left_(Resizes(seed) ? 1 + Random(seed).Fork(5).Below(8) : 0),
         shape_(resizes_left_ > 0 ? MakeResizable(PickShape(world_.random, workload_),
                                                  Random(seed).Fork(6), workload_)
                                  : PickShape(world_.random, workload_)),
@@ -394,6 +394,10 @@ size_t PickWorkers(uint64_t seed, size_t min_workers) {
   Random random = Random(seed).Fork(3);
   if (seed % 500 == 499) return kLargestJob.workers;
   return seed % 100 == 99 ? 9 + random.Below(24) : min_workers + random.Below(6 - min_workers);
+}
+
+bool Resizes(uint64_t seed) {
+  return seed % 2 == 0 || NumberFromEnvironment("KVTRAIN_SIM_RESIZE", 0) != 0;
 }
 
 Outcome Simulate(uint64_t seed, const Workload& workload) {

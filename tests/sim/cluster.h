@@ -48,9 +48,12 @@ struct Outcome {
 // 16 servers.
 size_t PickWorkers(uint64_t seed, size_t min_workers);
 
-// The seed picks the servers, queues, partitions, replicas, byte budget and faults, and for half
-// of the seeds when servers join and leave. Any other error, a broken invariant or a job that does
-// not end fails the test.
+// Whether the seed's job is resized while it runs: for half of them, or with KVTRAIN_SIM_RESIZE=1
+// for all.
+bool Resizes(uint64_t seed);
+
+// The seed picks the servers, queues, partitions, replicas, byte budget, faults, joins and drains.
+// Any other error, a broken invariant or a job that does not end fails the test.
 Outcome Simulate(uint64_t seed, const Workload& workload);
 
 // Calls run(seed) for many seeds, and checks that every kind of fault fired. KVTRAIN_SIM_SEEDS sets

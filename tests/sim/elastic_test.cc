@@ -111,7 +111,7 @@ class ElasticJob {
       incarnation.script.Control(segment.ends_in_join ? Request::JOIN : Request::BARRIER,
                                  segment.closed);
       out_of_data = false;
-      incarnation.script.withdraws = withdrawals_.Below(16) == 0 && seed_ % 2 == 0;
+      incarnation.script.withdraws = withdrawals_.Below(16) == 0 && Resizes(seed_);
       if (incarnation.script.withdraws) return;
     }
     incarnation.script.Add(PullCounts());

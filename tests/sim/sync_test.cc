@@ -99,6 +99,9 @@ class SyncJob {
   void AddStep(const std::vector<size_t>& ranks) {
     uint64_t max_steps = 0;
     for (const size_t rank : ranks) max_steps = std::max(max_steps, ++steps_taken_[rank]);
+    // A worker's first optimizer is no change, so that of the last round still holds.
+    if (max_steps == 1) max_steps = last_max_steps_;
+    last_max_steps_ = max_steps;
     std::map<size_t, std::vector<std::vector<Call>>> calls;
     for (DenseKey& key : keys_) {
       const std::vector<ReferencePush> pushes = MakePushes(ranks, key.reference.visible().size());
@@ -251,6 +254,7 @@ class SyncJob {
   const bool weighted_;
   std::vector<Script> scripts_;
   std::vector<uint64_t> steps_taken_;
+  uint64_t last_max_steps_ = 1;
   std::vector<DenseKey> keys_;
   ReferenceTable table_{kTableDim};
 };
