@@ -14,7 +14,7 @@ NOT_CARRIED := $(foreach library,libarrow* libparquet* libcu* libnccl* libnv*,--
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
 
-.PHONY: build demo python wheel docs test test-cluster test-large bench bench-tables bench-gpt bench-follow gpu-bundle sanitize lint format clean
+.PHONY: build demo python wheel docs test test-cluster test-large bench bench-tables test-sim-long bench-elastic bench-gpt bench-follow gpu-bundle sanitize lint format clean
 
 build: $(VENV)/arrow.installed
 	@scripts/install-packages.sh build
@@ -76,6 +76,10 @@ test-large: build
 	cmake --build --preset release --target large_tests
 	ctest --preset large
 
+test-sim-long: build
+	cmake --build --preset release --target sim_tests
+	tests/sim/long_run.sh
+
 bench: build python wheel $(VENV)/bench.installed bench-tables
 	benchmarks/peers/run.sh
 
@@ -89,6 +93,11 @@ bench-tables: build $(VENV)/check.installed $(VENV)/tables.installed
 bench-gpt: python $(VENV)/bench.installed
 	rm -f build/gpt.jsonl
 	$(VENV)/bin/python benchmarks/gpt/figures.py
+
+bench-elastic: python
+	$(VENV)/bin/python benchmarks/elastic/servers.py --replicas 2
+	$(VENV)/bin/python benchmarks/elastic/servers.py --replicas 1
+	$(VENV)/bin/python benchmarks/elastic/workers.py
 
 bench-follow: build $(VENV)/bench.installed
 	rm -rf build/follow

@@ -4,11 +4,10 @@ import itertools
 import json
 import os
 import signal
-import time
 
 import pytest
-import unique_ids_trainer
-from jobs import PROGRAM, launch, run, script
+from following import Follower, table, wait_until
+from jobs import PROGRAM, ROOT, launch, run, script, started
 from trainer_runs import EXAMPLES, Run
 
 ELASTIC = ["--min-workers=1", "--max-workers=4"]
@@ -57,18 +56,13 @@ def test_a_worker_that_alone_gets_sigterm_leaves_at_no_restart(
     with training.running(2, [job_flag], COUNTING):
         training.kill(0, signal.SIGTERM)
         training.await_log("worker 0 is away.*train loss")
-        deadline = time.monotonic() + 60
-        while f"worker 0 has left the job; {warning}" not in training.output():
-            assert time.monotonic() < deadline
-            time.sleep(0.05)
+        wait_until(lambda: f"worker 0 has left the job; {warning}" in training.output())
     assert "restart" not in training.output()
     finish(training)
 
 
 def test_streams_that_are_divided_by_rank_are_refused_where_ranks_may_be_vacant(tmp_path):
-    text = f"""
-        import sys
-        sys.path.insert(0, {str(unique_ids_trainer.__file__).rpartition("/")[0]!r})
+    text = """
         import torch, kvtrain, kvtrain.torch as kvt
         from unique_ids_trainer import Stream
         model = torch.nn.Linear(1, 1)
@@ -76,7 +70,7 @@ def test_streams_that_are_divided_by_rank_are_refused_where_ranks_may_be_vacant(
         trainer.fit(Stream([(torch.ones(1), torch.ones(1))] * 8), sharded=True)
     """
     flags = ["--max-workers=2", f"--job-dir={tmp_path}"]
-    result = launch(*script(text), workers=1, flags=flags, check=False)
+    result = launch(*script(text), workers=1, flags=flags, check=False, cwd=ROOT / "tests/python")
     assert result.returncode != 0
     assert "the parts of workers that have not joined would be left out" in result.stderr
 
@@ -95,9 +89,7 @@ def test_from_2_to_5_to_1_servers_with_a_kill_in_a_move_changes_no_byte(tmp_path
         pids = [node["pid"] for node in status(changed.folder)["nodes"] if node["role"] == "server"]
         os.kill(pids[0], signal.SIGSTOP)
         os.kill(pids[4], signal.SIGTERM)
-        deadline = time.monotonic() + 8
-        while not any(move["to"] == 0 for move in status(changed.folder)["moves"]):
-            assert time.monotonic() < deadline
+        wait_until(lambda: any(move["to"] == 0 for move in status(changed.folder)["moves"]))
         os.kill(pids[0], signal.SIGKILL)
         changed.scale("--servers=1")
         assert "signal 9" in changed.output()
@@ -105,3 +97,57 @@ def test_from_2_to_5_to_1_servers_with_a_kill_in_a_move_changes_no_byte(tmp_path
     changed.complete(2, epochs, "--resume", *flags)
     steady.complete(2, epochs, *flags)
     assert changed.results() == steady.results()
+
+
+@pytest.mark.parametrize("flags", [[], ["--server-memory=64MB", "--server-disk=."]])
+def test_no_background_save_is_given_up_while_partitions_move(tmp_path, flags):
+    text = """
+        import subprocess, sys, numpy as np, kvtrain
+        with kvtrain.create() as kv:
+            kv.set_optimizer(kvtrain.optim.SGD(lr=1))
+            table, ids, steps = kv.table("table", 16, init="zeros"), np.arange(100_000), 0
+            for servers in 4, 1:
+                scaling = subprocess.Popen([sys.argv[1], "scale", f"--servers={servers}"])
+                while scaling.poll() is None:
+                    table.push(ids, np.ones((len(ids), 16), np.float32))
+                    kv.save_async("checkpoints").wait()
+                    steps += 1
+                assert scaling.returncode == 0
+            table.delete(ids)
+            kv.load("checkpoints")
+            assert steps > 2 and (table.pull(ids) == -steps).all()
+    """
+    launch(*script(text), PROGRAM, workers=1, flags=["--max-servers=4", *flags], cwd=tmp_path)
+
+
+def test_a_followed_run_learns_each_file_once_on_any_number_of_workers(tmp_path):
+    with Follower(tmp_path) as follower:
+        follower.deliver("0.csv", table(640))
+        follower.start("-n", 2, *ELASTIC, "--batch-size=32").await_published(640)
+        for number, (workers, sign) in enumerate([(4, "has joined"), (1, "is away")], start=1):
+            command = [PROGRAM, "scale", "--job-dir", follower.job, f"--workers={workers}"]
+            with started(*command) as scaling:
+                follower.await_output(sign, count=number + 1)
+                follower.deliver(f"{number}.csv", table(640, seed=number))
+                follower.await_published(640 * (number + 1))
+                assert scaling.wait(60) == 0
+        follower.stop()
+        assert follower.metrics()[-1]["step"] == 3 * 640 // 64
+
+
+@pytest.mark.parametrize("flags", [[], ["--local-steps=4"]])
+def test_a_run_that_stops_within_a_resized_epoch_resumes_on_fixed_workers(tmp_path, flags):
+    (tmp_path / "data.csv").write_text(table(20_000))
+    command = [PROGRAM, "train", "--train=data.csv", "--label=clicked", "--job-dir=run", *flags]
+    command += ["--model=deepfm", "--batch-size=16"]
+    log = tmp_path / "run/logs/train.log"
+    with started(*command, "--epochs=100000", "-n", "2", *ELASTIC, cwd=tmp_path) as launcher:
+        wait_until(log.exists)
+        run(PROGRAM, "scale", "--job-dir=run", "--workers=1", cwd=tmp_path)
+        wait_until(lambda: "train loss" in log.read_text().partition("is away")[2])
+        launcher.terminate()
+        assert "stopped at step" in launcher.communicate(timeout=60)[0]
+    epochs = log.read_text().count("train loss") + 1
+    run(*command, f"--epochs={epochs}", "-n", 3, "--resume", cwd=tmp_path)
+    summary = json.loads((tmp_path / "run/summary.json").read_text())
+    assert summary["train_examples"] == epochs * 20_000

@@ -79,9 +79,10 @@ TEST(ElasticPlan, EveryExampleIsInEveryEpochAndTwiceOnlyAfterALoss) {
   EXPECT_GT(changes_within_epochs, 1000);
 }
 
-SimulatedWorkers ThreeThatTrain(size_t min_to_stay) {
+SimulatedWorkers ThreeThatTrain(size_t min_to_stay, size_t min_workers = 1) {
   RunSpec spec = ElasticSpec(10'000, 4, 3, 3);
   spec.min_to_stay = min_to_stay;
+  spec.min_workers = min_workers;
   SimulatedWorkers workers(spec);
   while (workers.Sync().phase != TrainPhase::kTrain) continue;
   return workers;
@@ -109,6 +110,16 @@ TEST(ElasticPlan, AWorkerLeavesOnlyIfEnoughStayAndNoNewcomerNeedsIt) {
   EXPECT_THAT(spare.Sync().present, ElementsAre(0, 1, 1));
   EXPECT_EQ(spare.plan().phase, TrainPhase::kTrain);
   EXPECT_EQ(spare.plan().position.batch_size, 6);
+}
+
+TEST(ElasticPlan, AWorkerThatHasToBeReplacedLeavesAfterACheckpoint) {
+  SimulatedWorkers workers = ThreeThatTrain(1, /*min_workers=*/3);
+  workers.wishes[1] = StopWish::kLeave;
+  EXPECT_EQ(workers.Sync().phase, TrainPhase::kSave);
+  EXPECT_THAT(workers.Sync().present, ElementsAre(1, 1, 1));
+  EXPECT_THAT(workers.Sync().present, ElementsAre(1, 0, 1));
+  EXPECT_EQ(workers.plan().phase, TrainPhase::kTrain);
+  EXPECT_EQ(workers.plan().position.batch_size, 4);
 }
 
 TEST(ElasticPlan, StreamedDataIsDividedAgainOnlyBetweenEpochs) {

@@ -48,7 +48,10 @@ void GrantStopWishes(const RunSpec& spec, const Plan& last, std::span<const Work
   next.stopping |= any_leaves && staying < spec.min_to_stay;
   const bool is_between_steps = last.phase == TrainPhase::kTrain || last.phase == TrainPhase::kPoll;
   if (next.stopping || !all_finished || !is_between_steps) return;
-  for (size_t rank = 0; rank < statuses.size(); ++rank) {
+  if (std::ranges::count(statuses, StopWish::kLeave, &WorkerStatus::wish) == 0) return;
+  // The replacement may never come.
+  next.saves_before_leave = staying < spec.min_workers && !last.saves_before_leave;
+  for (size_t rank = 0; rank < statuses.size() && !next.saves_before_leave; ++rank) {
     if (statuses[rank].wish == StopWish::kLeave) next.present[rank] = 0;
   }
 }
@@ -61,9 +64,9 @@ uint64_t BatchSizeFor(size_t workers, size_t starting_workers, uint64_t own_size
 
 // An asynchronous worker's batch is a step by itself.
 uint64_t BatchSizeFor(size_t workers, const RunSpec& spec) {
-  const auto& [data, starting_workers, min_workers] = *spec.elastic;
+  const auto& [data, starting_workers] = *spec.elastic;
   if (spec.async || !data.rebatches) return data.batch_size;
-  return BatchSizeFor(std::max(workers, min_workers), starting_workers, data.batch_size);
+  return BatchSizeFor(std::max(workers, spec.min_workers), starting_workers, data.batch_size);
 }
 
 void DivideAmongPresent(const RunSpec& spec, Plan& plan) {

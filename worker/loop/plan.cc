@@ -117,6 +117,7 @@ bool IsSaveDue(const RunSpec& spec, const Plan& last, const Plan& next) {
   if (last.phase != TrainPhase::kTrain) return false;
   const uint64_t steps = position.step - last.position.step;
   return steps >= StepsToCheckpoint(spec, last.position) ||
+         (next.saves_before_leave && !last.saves_before_leave) ||
          next.timer.IsDue(spec.min_save_interval);
 }
 

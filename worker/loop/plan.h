@@ -25,8 +25,6 @@ struct Elasticity {
   DataSpec data;
   // The examples of a step are to stay those of this many of the run's own batches.
   size_t starting_workers = 1;
-  // No batch is larger than it would be with this many.
-  size_t min_workers = 1;
 };
 
 // The work of a run. All workers must agree on it.
@@ -44,6 +42,8 @@ struct RunSpec {
   ShardAccess access = ShardAccess::kRandom;
   // Workers may leave while this many stay. Otherwise the run stops.
   size_t min_to_stay = SIZE_MAX;
+  // With fewer than this many, the job waits for replacements.
+  size_t min_workers = 1;
   std::optional<Elasticity> elastic;
 };
 
@@ -121,6 +121,8 @@ struct Plan {
   double seconds_per_step = 0;
   // The run is to be saved and stopped.
   bool stopping = false;
+  // A worker that the job cannot spare is about to leave, and a checkpoint comes first.
+  bool saves_before_leave = false;
 
   SaveTimer timer;
   // The number of the checkpoint that the phase before this one saved, or 0.

@@ -15,8 +15,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BatchRange, shard, first, count, seconds)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SaveTimer, unsaved_seconds, interval, retry_interval)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StreamState, segment, has_ended, published_step)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Plan, phase, position, shard_sizes, owners, present, ranges,
-                                   steps, seconds_per_step, stopping, timer, checkpoint, summary,
-                                   seconds_per_batch, sync_seconds, stream)
+                                   steps, seconds_per_step, stopping, saves_before_leave, timer,
+                                   checkpoint, summary, seconds_per_batch, sync_seconds, stream)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WorkerStatus, present, finished, wish, shard_ended, loss,
                                    batches, examples, seconds, busy_seconds, traffic)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PhaseResult, start, shard_sizes, checkpoint, in_background,

@@ -34,7 +34,7 @@ RunSpec SpecOf(const LoopConfig& config, const KVStore& store) {
   const WorkerCounts counts = store.worker_counts();
   const auto min_workers = static_cast<size_t>(counts.min);
   std::optional<Elasticity> elastic;
-  if (counts.elastic) elastic = {config.data, static_cast<size_t>(counts.starting), min_workers};
+  if (counts.elastic) elastic = {config.data, static_cast<size_t>(counts.starting)};
   return {.shard_sizes = config.data.EpochSizes(store.num_workers()),
           .length = config.length,
           .checkpoint_every = config.checkpoint_every,
@@ -43,6 +43,7 @@ RunSpec SpecOf(const LoopConfig& config, const KVStore& store) {
           .async = store.type() == "dist_async" && store.num_workers() > 1,
           .access = config.data.access,
           .min_to_stay = counts.restarts ? 1 : min_workers,
+          .min_workers = min_workers,
           .elastic = std::move(elastic)};
 }
 
