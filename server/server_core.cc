@@ -12,6 +12,8 @@ namespace {
 
 // A save that has not asked about its files for this long has been given up.
 constexpr Duration kMaxPollGap = std::chrono::seconds(5);
+// How long the reply with a save's files may take to reach its worker.
+constexpr Duration kMaxCollectDelay = std::chrono::seconds(1);
 
 }  // namespace
 
@@ -20,7 +22,8 @@ ServerCore::ServerCore(const Assignment& assignment, const ServerResources& reso
       replies_(assignment.workers()),
       executor_(assignment.membership, resources),
       leader_(assignment_, executor_),
-      follower_(assignment_, executor_) {
+      follower_(assignment_, executor_),
+      saving_until_(assignment.partitions()) {
   // A replica that is assigned here starts empty. That is right, since only a server of the job's
   // start is given one without rebuilding it, and nothing has been acknowledged without that
   // server.
@@ -62,7 +65,7 @@ void ServerCore::ApplyMembership(Time now) {
 }
 
 void ServerCore::UpdatePrimaries(Time now) {
-  handovers_wait_ = false;
+  next_handover_ = kNever;
   for (uint32_t index = 0; index < assignment_.partitions(); ++index) {
     if (!IsPrimaryOf(index)) continue;
     Partition* const copy = executor_.Find(index);
@@ -72,8 +75,8 @@ void ServerCore::UpdatePrimaries(Time now) {
     }
     const bool serves = assignment_.PlacementOf(index).handover_since() == 0;
     if (serves == copy->is_primary()) continue;
-    if (!serves && now < saving_until_) {
-      handovers_wait_ = true;
+    if (!serves && now < saving_until_[index]) {
+      next_handover_ = std::min(next_handover_, saving_until_[index]);
       continue;
     }
     follower_.CatchUp(index);
@@ -83,16 +86,36 @@ void ServerCore::UpdatePrimaries(Time now) {
   }
 }
 
-// Only the server that took a partition's cut can say where it has written it.
+// Only the server that took a partition's cut can say where it has written it. A new cut is left to
+// the next primary, or saves that follow each other closely would hold a handover up for good.
 void ServerCore::NoteSave(const proto::RequestBatch& batch, Time now) {
   using checkpoint::CheckpointOp;
   for (const proto::Request& request : batch.requests()) {
     const proto::Request::Action action = request.action();
     if (action != proto::Request::USE_FILES && action != proto::Request::POLL_SAVE) continue;
     const CheckpointOp op = checkpoint::CheckpointTask::Decode(request.task()).op;
-    if (op == CheckpointOp::kCut || op == CheckpointOp::kPoll) saving_until_ = now + kMaxPollGap;
-    if (op == CheckpointOp::kCollect) saving_until_ = now;
+    for (const proto::Part& part : request.parts()) {
+      if (!IsPrimaryOf(part.partition())) continue;
+      Time& until = saving_until_[part.partition()];
+      if (op == CheckpointOp::kCut || op == CheckpointOp::kPoll) until = now + kMaxPollGap;
+      if (op == CheckpointOp::kCollect) until = now + kMaxCollectDelay;
+      if (next_handover_ != kNever) next_handover_ = std::min(next_handover_, until);
+      if (op == CheckpointOp::kCut &&
+          assignment_.PlacementOf(part.partition()).handover_since() != 0) {
+        until = now;
+        BeginWaitingHandovers(now);
+      }
+    }
   }
+}
+
+void ServerCore::BeginWaitingHandovers(Time now) {
+  // A request that has been forwarded must be taken before its partition is demoted.
+  Work(now);
+  if (!failure_.ok()) return;
+  UpdatePrimaries(now);
+  leader_.UpdateHandovers();
+  Work(now);
 }
 
 bool ServerCore::IsPrimaryOf(size_t partition) const {
@@ -171,18 +194,11 @@ void ServerCore::OnReplicationReceipt(const Message& message, Time now) {
 }
 
 std::vector<Leader::Outgoing> ServerCore::Flush(Time now) {
-  // A request that has been forwarded must be taken before its partition is demoted.
-  if (handovers_wait_ && now >= saving_until_ && accepted_.empty() && failure_.ok()) {
-    UpdatePrimaries(now);
-    leader_.UpdateHandovers();
-    Work(now);
-  }
+  if (now >= next_handover_) BeginWaitingHandovers(now);
   return leader_.Flush(now);
 }
 
-Time ServerCore::NextFlush() const {
-  return std::min(leader_.NextFlush(), handovers_wait_ ? saving_until_ : kNever);
-}
+Time ServerCore::NextFlush() const { return std::min(leader_.NextFlush(), next_handover_); }
 
 std::vector<RoutedMessage> ServerCore::TakeReplies() {
   std::vector<RoutedMessage> outgoing = leader_.Release();

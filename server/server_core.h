@@ -65,6 +65,7 @@ class ServerCore {
   void ApplyMembership(Time now);
   // Promotes and demotes copies as the membership says, but demotes none during a save.
   void UpdatePrimaries(Time now);
+  void BeginWaitingHandovers(Time now);
   void NoteSave(const proto::RequestBatch& batch, Time now);
   void AddReceipt(const proto::RequestBatch& batch);
 
@@ -74,9 +75,10 @@ class ServerCore {
   Leader leader_;
   Follower follower_;
   absl::Status failure_;
-  // Until then, a save is expected to ask this queue for the files that it is writing.
-  Time saving_until_;
-  bool handovers_wait_ = false;
+  // By partition: until then, a save may still ask for the file that this server is writing.
+  std::vector<Time> saving_until_;
+  // When a handover that waits for a save may begin.
+  Time next_handover_ = kNever;
   // The workers' messages that wait for Work.
   std::vector<Message> accepted_;
   // Refusals and replication receipts, which are sent without waiting for a backup.
