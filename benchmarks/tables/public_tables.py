@@ -32,7 +32,9 @@ class Table:
 
 
 TABLES = {
-    "InstEval": Table("lme4", "InstEval", "y", True, True, rich_in_ids=True, codes="s d dept"),
+    "InstEval": Table(
+        "lme4", "InstEval", "y", regress=True, tuned_on=True, rich_in_ids=True, codes="s d dept"
+    ),
     "nycflights": Table(
         "openintro",
         "nycflights",
@@ -66,7 +68,12 @@ TABLES = {
         codes="userId movieId",
     ),
     "inspections": Table(
-        "causaldata", "restaurant_inspections", "inspection_score", True, False, rich_in_ids=True
+        "causaldata",
+        "restaurant_inspections",
+        "inspection_score",
+        regress=True,
+        tuned_on=False,
+        rich_in_ids=True,
     ),
     "Chem97": Table(
         "mlmRev",
@@ -79,7 +86,12 @@ TABLES = {
         codes="lea school",
     ),
     "hotel_rates": Table(
-        "modeldata", "hotel_rates", "avg_price_per_room", True, False, dates="arrival_date"
+        "modeldata",
+        "hotel_rates",
+        "avg_price_per_room",
+        regress=True,
+        tuned_on=False,
+        dates="arrival_date",
     ),
     "TV16": Table(
         "stevedata",

@@ -27,7 +27,6 @@ from kvtrain.predictor import Predictor
 __all__ = ["Classifier", "Estimator", "Regressor"]
 
 _Self = TypeVar("_Self", bound="Estimator")
-_WEIGHT = "kvtrain_weight"
 _PARAMETERS = (
     "model",
     "epochs",
@@ -139,9 +138,10 @@ class Estimator(BaseEstimator):
         arguments = [f"--label={label}", *self._arguments(table)]
         if sample_weight is not None:
             weights = {"train": column_or_1d(sample_weight, dtype=float)}
+            column = _unused_name("weight", tables["train"].column_names)
             for name, each in tables.items():
-                tables[name] = _with_column(each, _WEIGHT, weights.get(name, np.ones(len(each))))
-            arguments.append(f"--weight={_WEIGHT}")
+                tables[name] = _with_column(each, column, weights.get(name, np.ones(len(each))))
+            arguments.append(f"--weight={column}")
         self._train(tables, arguments)
         return self
 
@@ -293,7 +293,8 @@ def _with_column(table: Any, name: str, values: npt.NDArray[Any]) -> Any:
 
 def _unused_name(wanted: Any, names: Sequence[str]) -> str:
     name = wanted if isinstance(wanted, str) and wanted.strip() else "label"
-    while name.strip().casefold() in {each.strip().casefold() for each in names}:
+    taken = {each.strip().casefold() for each in names}
+    while name.strip().casefold() in taken:
         name += "_"
     return name
 

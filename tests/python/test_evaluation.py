@@ -107,12 +107,20 @@ def totals(job):
     return kvtrain.Predictor(job).lookup("kvtrain.statistics", [0])[0].tolist()
 
 
-def test_a_new_run_adds_new_data_to_the_counts_and_never_the_same_data(folder):
-    flags = ["--ignore=w", "--epochs=1", "--init-from", folder / "run", "-n", 2]
-    train(folder, "again", *flags)
-    assert totals(folder / "again") == totals(folder / "run")
-    train(folder, "further", *flags, data="more.csv")
-    assert totals(folder / "further")[0] == 16_000
+def test_a_new_run_adds_new_data_to_the_counts_and_counts_no_record_twice(tmp_path):
+    records = clicks(9000, seed=1).assign(w=np.arange(9000))
+
+    def count(job, rows, start=None):
+        records[rows].to_csv(tmp_path / f"{job}.csv", index=False)
+        flags = ["--init-from", tmp_path / start, "-n", 2] if start else []
+        train(tmp_path, job, "--epochs=1", *flags, data=f"{job}.csv")
+        return totals(tmp_path / job)[0]
+
+    assert count("first", slice(4000)) == 4000
+    assert count("same", slice(4000), "first") == 4000
+    assert count("further", slice(4000, 7000), "first") == 7000
+    assert count("overlapping", slice(6000, 9000), "further") == 3000
+    assert count("older", slice(2000), "further") == 2000
 
 
 def test_a_run_that_resumes_on_more_workers_keeps_its_batches_and_counts(folder):

@@ -27,6 +27,7 @@ absl::StatusOr<std::optional<SavedRun>> SavedRun::FromJson(const std::string& ex
                .held_out = json.value("held_out", false),
                .fingerprint = json.value("fingerprint", uint64_t{0}),
                .own_statistics = json.at("statistics")};
+  run.counted.Merge(json.value("counted", std::vector<uint64_t>()));
   if (!absl::Base64Unescape(json.value("local_steps", ""), &run.local_steps))
     return Invalid("the checkpoint's state of local steps cannot be read");
   KVTRAIN_ASSIGN(run.record, loop::RunRecord::FromJson(json));
@@ -60,6 +61,7 @@ std::string SavedRun::ToJson() const {
                          {"model_metadata", description.ToMetadata()},
                          {"tensors", tensors}};
   if (record.length.is_endless()) json["omitted_keys"] = {ReadLedger::kTableName};
+  if (!counted.hashes().empty()) json["counted"] = counted.hashes();
   if (!local_steps.empty()) json["local_steps"] = absl::Base64Escape(local_steps);
   json.update(record.ToJson());
   return json.dump();

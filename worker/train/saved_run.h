@@ -28,6 +28,8 @@ struct SavedRun {
   bool held_out = false;
   // Data::fingerprint.
   uint64_t fingerprint = 0;
+  // The records that the target statistics have counted, or empty if that is unknown.
+  RecordSample counted = {};
   // From RunningStatistics::Save.
   std::vector<double> own_statistics;
   // From LocalSteps::Save, or empty in a run that has none.

@@ -63,6 +63,7 @@ absl::Status ModelTrainer::SetUp() {
   KVTRAIN_TRY(store_.set_optimizer(options_.recipe.optimizer));
   KVTRAIN_TRY(store_.set_gradient_compression(options_.compression));
   KVTRAIN_ASSIGN(model_, MakeModel(options_.recipe, context_));
+  if (model_->StatisticsTable() && !options_.length.is_endless()) counted_ = data_.records;
   if (local_steps_) KVTRAIN_TRY(local_steps_->Restart());
   statistics_ = std::make_unique<RunningStatistics>(context_, *model_);
   KVTRAIN_TRY(statistics_->Declare());
@@ -152,6 +153,7 @@ absl::Status ModelTrainer::Save(const loop::RunFolder& folder, const loop::RunRe
                .inherits = data_.inherits,
                .held_out = data_.held_out,
                .fingerprint = data_.fingerprint,
+               .counted = counted_,
                .own_statistics = statistics_->Save(),
                .local_steps = local_steps_ ? local_steps_->Save() : "",
                .description = DescribeModel(options_.recipe, data_)};
@@ -173,6 +175,7 @@ absl::StatusOr<std::optional<loop::RunRecord>> ModelTrainer::Load(const std::fil
   KVTRAIN_ASSIGN(const std::string extra, store_.load(path));
   KVTRAIN_ASSIGN(const SavedRun run, SavedRun::FromOwnJson(extra, path));
   KVTRAIN_TRY(LoadLocalSteps(&run, purpose));
+  counted_.Merge(run.counted.hashes());
   // Each worker gets its own statistics back only if the same workers go on training.
   bool restored = false;
   if (purpose == loop::LoadPurpose::kResume &&
@@ -202,13 +205,27 @@ absl::StatusOr<std::optional<loop::RunRecord>> ModelTrainer::InitFrom(
   KVTRAIN_ASSIGN(const std::optional<SavedRun> run, SavedRun::FromJson(*extra));
   KVTRAIN_TRY(LoadLocalSteps(run ? &*run : nullptr, loop::LoadPurpose::kInit));
   if (!run) return std::nullopt;
-  // Counting the same examples again would put each one's label among its own inputs.
   if (std::optional<Table> counts = model_->StatisticsTable();
-      counts && run->fingerprint == data_.fingerprint && !options_.length.is_endless()) {
-    KVTRAIN_TRY(counts->replace({}, std::span<const float>()));
+      counts && !options_.length.is_endless()) {
+    KVTRAIN_TRY(KeepOrClearCounts(path, *counts));
   }
   KVTRAIN_TRY(statistics_->Assign(run->mean_statistics));
   return run->record;
+}
+
+// Counting an example again would put its label among its own inputs. All workers go by rank 0's
+// record, so that they decide alike.
+absl::Status ModelTrainer::KeepOrClearCounts(const std::filesystem::path& path, Table& counts) {
+  // Records that are equal by chance are fewer, unless the ids are so few that counts are cheap.
+  constexpr double kMaxOverlap = 0.05;
+  KVTRAIN_ASSIGN(const std::optional<std::string> extra, ReadExtra(path, /*rank=*/0));
+  KVTRAIN_ASSIGN(const SavedRun run, SavedRun::FromOwnJson(extra.value_or("null"), path));
+  if (run.fingerprint == data_.fingerprint || run.counted.hashes().empty() ||
+      data_.records.FractionIn(run.counted) > kMaxOverlap) {
+    return counts.replace({}, std::span<const float>());
+  }
+  counted_.Merge(run.counted.hashes());
+  return absl::OkStatus();
 }
 
 absl::Status ModelTrainer::LoadLocalSteps(const SavedRun* run, loop::LoadPurpose purpose) {

@@ -65,6 +65,7 @@ class ModelTrainer : public loop::Trainable {
   absl::StatusOr<std::optional<loop::RunRecord>> InitFrom(const std::filesystem::path& path);
   absl::Status SetLearningRate(double lr, uint64_t step);
   // Follows a load. `run` is null if the checkpoint is another program's.
+  absl::Status KeepOrClearCounts(const std::filesystem::path& path, Table& counts);
   absl::Status LoadLocalSteps(const SavedRun* run, loop::LoadPurpose purpose);
 
   const TrainOptions& options_;
@@ -82,6 +83,8 @@ class ModelTrainer : public loop::Trainable {
   std::unique_ptr<RunningStatistics> statistics_;
   ShardReader reader_;
   Batch batch_;
+  // As SavedRun::counted.
+  RecordSample counted_;
   bool has_synced_ = false;
   // The model's parameters may not be those from which training goes on.
   bool needs_refresh_ = true;

@@ -13,6 +13,7 @@
 #include "worker/data/progress.h"
 #include "worker/data/rules.h"
 #include "worker/data/tabular/first_pass.h"
+#include "worker/data/tabular/record_sample.h"
 #include "worker/data/tabular/schema.h"
 
 namespace kvtrain {
@@ -102,6 +103,7 @@ struct Data {
   bool has_groups = false;
   // Tells the training files' records from others, whichever of them are held out.
   uint64_t fingerprint = 0;
+  RecordSample records;
   // What each of the schema's columns was taken for, for the user.
   std::vector<std::string> column_notes;
   // Notes for the user on how the files were read.

@@ -1,5 +1,7 @@
 #include "worker/data/load/training_scan.h"
 
+#include <xxhash.h>
+
 #include <optional>
 #include <utility>
 
@@ -75,6 +77,7 @@ class TrainingScan final : public RecordObserver {
     KVTRAIN_TRY(DecideLabels(data));
     std::vector<Column> columns;
     std::vector<double> distinct;
+    data.records = seen_.records;
     data.fingerprint = tables_.record_index.records();
     for (size_t i = 0; i < features_.size(); ++i) {
       const ColumnProfile& profile = seen_.profiles[i];
@@ -107,6 +110,7 @@ class TrainingScan final : public RecordObserver {
   absl::Status Observe(size_t file, const RowReader& row) override {
     progress_.Add();
     for (size_t column = 0; column < features_.size(); ++column) ObserveCell(file, column, row);
+    seen_.records.Add(HashOfRecord(file, row));
     if (inherited_ != nullptr) KVTRAIN_TRY(CheckInheritedTimes(file, row));
     if (columns_[file].weight) {
       KVTRAIN_ASSIGN(const double weight,
@@ -126,6 +130,7 @@ class TrainingScan final : public RecordObserver {
             {"targets", seen.targets.State()},
             {"weights", seen.weights.State()},
             {"checks", seen.checks.State()},
+            {"records", seen.records.hashes()},
             {"has_na", !seen.first_na.ok()}};
   }
 
@@ -136,6 +141,7 @@ class TrainingScan final : public RecordObserver {
     seen_.targets.Merge(state.at("targets"));
     seen_.weights.Merge(state.at("weights"));
     seen_.checks.Merge(state.at("checks"), first_file, lines_before);
+    seen_.records.Merge(state.at("records").get<std::vector<uint64_t>>());
     if (state.at("has_na").get<bool>()) seen_.first_na = Invalid(kMissingLabel);
     return seen_.labels.Merge(state.at("labels"));
   }
@@ -149,6 +155,7 @@ class TrainingScan final : public RecordObserver {
     NumberProfile targets;
     NumberProfile weights;
     DataSanityChecks checks;
+    RecordSample records;
     // The error for the first label "NA", which is returned unless the labels turn out to be codes.
     absl::Status first_na;
   };
@@ -193,6 +200,17 @@ class TrainingScan final : public RecordObserver {
                          .With(MarkOf(file, column));
     }
     profile.Observe(cell, number, row.place());
+  }
+
+  // Of the features and the label.
+  uint64_t HashOfRecord(size_t file, const RowReader& row) const {
+    const auto hash_of = [&](size_t index, size_t column) {
+      const absl::string_view cell = row.cells()[index];
+      return XXH3_64bits_withSeed(cell.data(), cell.size(), column);
+    };
+    uint64_t sum = hash_of(columns_[file].label(), features_.size());
+    for (size_t i = 0; i < features_.size(); ++i) sum += hash_of(columns_[file].indices[i], i);
+    return Scramble(sum);
   }
 
   absl::Status CheckInheritedTimes(size_t file, const RowReader& row) const {
