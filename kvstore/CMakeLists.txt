@@ -11,6 +11,7 @@ kvtrain_library(kvstore
     blob/log_file.cc
     blob/mapped_file.cc
     blob/output_file.cc
+    blob/revalidate.cc
     blob/unnamed_copy.cc
     checkpoint/chain.cc
     checkpoint/checkpoint_group.cc

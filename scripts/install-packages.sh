@@ -28,7 +28,7 @@ for group in "$@"; do
     cluster)
       packages+=(
         iproute2 nftables procps openssh-client openssh-server openssl rsync
-        munge slurm-client slurmctld slurmd openmpi-bin prometheus
+        munge slurm-client slurmctld slurmd openmpi-bin prometheus qemu-system-x86
       )
       ;;
     *)

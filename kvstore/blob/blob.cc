@@ -1,6 +1,7 @@
 #include "kvstore/blob/blob.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,6 +11,7 @@
 #include "kvstore/base/status.h"
 #include "kvstore/blob/bucket.h"
 #include "kvstore/blob/output_file.h"
+#include "kvstore/blob/revalidate.h"
 
 namespace kvtrain::blob {
 namespace {
@@ -102,6 +104,7 @@ absl::StatusOr<Entry> Stat(const fs::path& path) {
     KVTRAIN_ASSIGN(Bucket* const bucket, BucketOf(path));
     return bucket->Stat(Absolute(path));
   }
+  Revalidate(path);
   std::error_code error;
   const fs::file_status status = fs::status(path, error);
   if (error == std::errc::not_a_directory) {
@@ -123,12 +126,20 @@ absl::StatusOr<std::shared_ptr<const Reader>> OpenReader(const fs::path& path) {
     KVTRAIN_ASSIGN(Bucket* const bucket, BucketOf(path));
     return bucket->OpenReader(Absolute(path));
   }
+  Revalidate(path);
+  // This refuses all but regular files. To open a pipe would block.
   std::error_code error;
-  const uint64_t size = fs::file_size(path, error);
+  static_cast<void>(fs::file_size(path, error));
   if (error) return FileError("read", path, error);
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) return FileError("read", path, LastError());
-  return std::make_shared<FileReader>(path, descriptor, size);
+  // A size from before the opening may be an NFS client's old one, or that of a replaced file.
+  struct stat info {};
+  if (fstat(descriptor, &info) == 0)
+    return std::make_shared<FileReader>(path, descriptor, info.st_size);
+  error = LastError();
+  close(descriptor);
+  return FileError("read", path, error);
 }
 
 absl::StatusOr<std::unique_ptr<Writer>> OpenWriter(const fs::path& path, uint64_t bytes) {
@@ -159,6 +170,7 @@ absl::StatusOr<std::vector<Entry>> List(const fs::path& folder) {
     KVTRAIN_ASSIGN(Bucket* const bucket, BucketOf(folder));
     return bucket->List(Absolute(folder));
   }
+  Revalidate(folder);
   std::vector<Entry> entries;
   std::error_code error;
   std::error_code ignored;
@@ -176,6 +188,7 @@ absl::Status Remove(const fs::path& file) {
     KVTRAIN_ASSIGN(Bucket* const bucket, BucketOf(file));
     return bucket->Remove(Absolute(file));
   }
+  Revalidate(file);
   std::error_code error;
   fs::remove(file, error);
   return error ? FileError("remove", file, error) : absl::OkStatus();
@@ -186,6 +199,7 @@ absl::Status RemoveFolder(const fs::path& folder) {
     KVTRAIN_ASSIGN(Bucket* const bucket, BucketOf(folder));
     return bucket->RemoveFolder(Absolute(folder));
   }
+  Revalidate(folder);
   std::error_code error;
   fs::remove_all(folder, error);
   return error ? FileError("remove", folder, error) : absl::OkStatus();

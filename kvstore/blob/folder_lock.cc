@@ -17,6 +17,7 @@
 #include "kvstore/base/time.h"
 #include "kvstore/blob/blob.h"
 #include "kvstore/blob/lease.h"
+#include "kvstore/blob/revalidate.h"
 
 namespace kvtrain {
 namespace {
@@ -103,6 +104,7 @@ absl::Status FolderLock::Open() {
         absl::StrCat("cannot ", verb, " ", path_.parent_path().string(), ": ",
                      std::strerror(cause)));
   };
+  blob::Revalidate(path_);
   for (std::filesystem::path each = path_.parent_path();
        access(each.c_str(), F_OK) != 0 && errno == ENOENT && each.has_relative_path();
        each = each.parent_path()) {
@@ -133,6 +135,7 @@ bool FolderLock::TryLock(uint64_t job, Holder holder) const {
 
 bool FolderLock::IsIntact() const {
   if (lease_) return lease_->IsHeld();
+  blob::Revalidate(path_);
   struct stat held {};
   struct stat named {};
   return fstat(descriptor_, &held) == 0 && stat(path_.c_str(), &named) == 0 &&

@@ -11,6 +11,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "kvstore/base/status.h"
+#include "kvstore/blob/revalidate.h"
 #include "kvstore/blob/unnamed_copy.h"
 
 namespace kvtrain::blob {
@@ -22,6 +23,7 @@ absl::StatusOr<std::shared_ptr<MappedFile>> MappedFile::Open(const std::filesyst
     KVTRAIN_TRY(copy.status());
     return Open((*copy)->path());
   }
+  Revalidate(path);
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) return Invalid(std::strerror(errno));
   const absl::Cleanup close_it = [descriptor] { close(descriptor); };

@@ -9,6 +9,7 @@
 
 #include "kvstore/base/progress.h"
 #include "kvstore/base/status.h"
+#include "kvstore/blob/revalidate.h"
 
 namespace kvtrain {
 namespace {
@@ -24,6 +25,7 @@ OutputFile::OutputFile(std::filesystem::path path, FILE* file)
     : path_(std::move(path)), file_(file, std::fclose) {}
 
 absl::StatusOr<OutputFile> OutputFile::Open(const std::filesystem::path& path, Mode mode) {
+  blob::Revalidate(path);
   std::error_code error;
   if (path.has_parent_path()) std::filesystem::create_directories(path.parent_path(), error);
   if (error) return Invalid("cannot make ", path.parent_path().string(), ": ", error.message());

@@ -180,9 +180,9 @@ absl::Status SaveInBackground(Participant& self, const std::string& folder,
 }
 
 absl::Status AnswerSaveRequest(Participant& self, const std::string& draft) {
-  std::error_code ignored;
   const absl::StatusOr<std::string> written =
-      IsDraft(draft) && (blob::IsRemote(draft) || fs::is_directory(draft, ignored))
+      IsDraft(draft) &&
+              (blob::IsRemote(draft) || blob::Stat(draft).value_or(blob::Entry()).is_folder)
           ? WriteOwnFile(self, draft, std::nullopt)
           : Invalid("worker ", self.assignment().rank, ", which has joined, cannot see ", draft,
                     "; all hosts must share that folder");

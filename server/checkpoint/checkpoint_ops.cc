@@ -53,8 +53,8 @@ absl::StatusOr<std::string> ListShards(const PartitionContents& contents) {
 }
 
 absl::Status CheckShared(const fs::path& folder) {
-  std::error_code ignored;
-  if (blob::IsRemote(folder) || fs::is_directory(folder, ignored)) return absl::OkStatus();
+  if (blob::IsRemote(folder) || blob::Stat(folder).value_or(blob::Entry()).is_folder)
+    return absl::OkStatus();
   return Invalid("a server does not see ", folder.string(),
                  "; checkpoints need a file system that all hosts share, or s3://");
 }

@@ -8,13 +8,13 @@
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
-#include <fstream>
 #include <memory>
 #include <optional>
 #include <thread>
 
 #include "kvstore/base/status.h"
 #include "kvstore/blob/blob.h"
+#include "kvstore/blob/revalidate.h"
 #include "kvstore/job/environment.h"
 #include "kvstore/transport/address.h"
 #include "kvstore/transport/poll.h"
@@ -84,15 +84,14 @@ absl::Status CheckSharedFolder(const AgentStart& start) {
     return Invalid(other, "check this host's AWS settings");
   }
   for (const Time deadline = Clock::now() + kTokenTimeout; Clock::now() < deadline;) {
-    std::string token;
-    if (std::ifstream(start.token_file()) >> token && token == start.token())
-      return absl::OkStatus();
+    if (blob::Read(start.token_file()).value_or("") == start.token()) return absl::OkStatus();
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
   }
   return Invalid(other, "put it on a shared file system, or on s3://");
 }
 
 absl::Status EnterEnvironment(const AgentStart& start) {
+  blob::Revalidate(start.working_folder());
   std::error_code error;
   std::filesystem::current_path(start.working_folder(), error);
   if (error) {

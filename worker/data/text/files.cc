@@ -13,6 +13,7 @@
 #include "absl/strings/str_split.h"
 #include "kvstore/base/status.h"
 #include "kvstore/blob/blob.h"
+#include "kvstore/blob/revalidate.h"
 
 namespace kvtrain {
 
@@ -63,6 +64,7 @@ absl::StatusOr<std::vector<std::string>> ListObjects(const std::string& url) {
 }
 
 absl::StatusOr<std::vector<std::string>> ListLocal(const std::string& pattern) {
+  blob::Revalidate(pattern);
   std::error_code error;
   if (fs::exists(pattern, error)) return std::vector{pattern};
   glob_t matches{};
