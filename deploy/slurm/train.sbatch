@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Trains with a worker and a server on each node. Arguments go to `kvtrain train`:
 #   sbatch --nodes=4 deploy/slurm/train.sbatch --model mlp --train /shared/train-images-idx3-ubyte.gz
-# Submit it from a folder that all nodes share, with kvtrain on the PATH.
+# Submit it from a folder that all nodes share, with kvtrain on the PATH. It needs Slurm 22.05.
 #SBATCH --job-name=kvtrain
 #SBATCH --nodes=2
 #SBATCH --exclusive

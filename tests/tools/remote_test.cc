@@ -65,6 +65,26 @@ TEST_F(Remote, ALoginScriptThatTakesTheAgentsInputIsNamed) {
   EXPECT_THAT(launch.err(), HasSubstr("check that no login script reads the standard input"));
 }
 
+TEST_F(Remote, AnOldSlurmIsNamed) {
+  // It lists no host, so the launcher never gets as far as srun.
+  const auto errors_with = [&](const std::string& version) {
+    std::filesystem::permissions(
+        pad_.Write("scontrol", "#!/bin/sh\n[ $1 != --version ] || echo " + version + "\n"),
+        std::filesystem::perms::owner_all);
+    Program launch({"launch", "--launcher=slurm", "-n", "1", "true"}, "",
+                   {absl::StrCat("PATH=", pad_.Path(""), ":", std::getenv("PATH")),
+                    "SLURM_JOB_NODELIST=none"});
+    EXPECT_EQ(launch.Wait(), 2);
+    return launch.err();
+  };
+  EXPECT_THAT(errors_with("slurm 20.02.7"), HasSubstr("which Slurm 20.02.7 lacks"));
+  EXPECT_THAT(errors_with("slurm-wlm 21.08.5"),
+              testing::ContainsRegex("warning: the steps of Slurm 21.08.5.*names no host"));
+  for (const char* version : {"slurm 22.05.0", "slurm 25.11.1", "unknown"}) {
+    EXPECT_EQ(errors_with(version), "kvtrain: error: SLURM_JOB_NODELIST names no host\n");
+  }
+}
+
 TEST_F(Remote, AnotherVersionOnTheHostIsNamed) {
   // This makes the launcher's version ten times the agent's.
   Program& launch = Launch({}, "true", "command=${command}0");

@@ -5,13 +5,17 @@
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
+#include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "kvstore/base/shell_quoted.h"
 #include "kvstore/base/status.h"
 #include "kvstore/transport/address.h"
 #include "kvstore/wire/limits.h"
+#include "tools/cli/console.h"
 #include "tools/process/run_command.h"
 
 namespace kvtrain {
@@ -38,6 +42,30 @@ absl::StatusOr<Host> ParseHost(const std::string& line) {
   }
   if (valid && IsName(host.name)) return host;
   return Invalid(Quoted(line), " is not [USER@]HOST[:PORT]");
+}
+
+// srun has --overlap and --whole since 20.11. Until 22.05, overlapping steps share only CPUs.
+absl::Status CheckSlurmVersion() {
+  KVTRAIN_ASSIGN(const std::vector<std::string> lines,
+                 RunCommand({"scontrol", "--version"}, std::chrono::minutes(1)));
+  // As in "slurm-wlm 22.05.8". A version of another form is given the benefit of the doubt.
+  const std::string text = lines.empty() ? "" : lines.back().substr(lines.back().find(' ') + 1);
+  const std::vector<std::string> parts = absl::StrSplit(text, '.');
+  std::pair<int, int> version;
+  if (parts.size() < 2 || !absl::SimpleAtoi(parts[0], &version.first) ||
+      !absl::SimpleAtoi(parts[1], &version.second)) {
+    return absl::OkStatus();
+  }
+  if (version < std::pair(20, 11)) {
+    return Invalid("--launcher slurm needs `srun --overlap`, which Slurm ", text,
+                   " lacks; use Slurm 22.05 or later, or --launcher ssh");
+  }
+  if (version < std::pair(22, 5)) {
+    PrintWarning(absl::StrCat("the steps of Slurm ", text,
+                              " cannot share a node's memory or GPUs; if processes do not start, "
+                              "use Slurm 22.05 or later, or --launcher ssh"));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -118,6 +146,7 @@ absl::StatusOr<std::vector<Host>> SlurmHosts() {
   if (nodes == nullptr) {
     return Invalid("--launcher slurm runs inside an allocation; start it with sbatch or salloc");
   }
+  KVTRAIN_TRY(CheckSlurmVersion());
   KVTRAIN_ASSIGN(const std::vector<std::string> names,
                  RunCommand({"scontrol", "show", "hostnames", nodes}, std::chrono::minutes(1)));
   std::vector<Host> hosts(names.size());

@@ -53,7 +53,7 @@ struct Cluster {
 // One [USER@]HOST[:PORT] a line, and comments after #.
 absl::StatusOr<std::vector<Host>> ReadHostFile(const std::string& path);
 
-// The nodes of the Slurm allocation that this process is in.
+// The nodes of the Slurm allocation that this process is in. An error if Slurm is too old.
 absl::StatusOr<std::vector<Host>> SlurmHosts();
 
 }  // namespace kvtrain

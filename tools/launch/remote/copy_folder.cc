@@ -6,6 +6,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
+#include "kvstore/base/shell_quoted.h"
 #include "kvstore/base/status.h"
 #include "kvstore/blob/blob.h"
 #include "tools/process/run_command.h"
@@ -38,11 +39,14 @@ absl::Status CopyWorkingFolder(const Cluster& cluster, const std::string& job_di
   const bool is_local = !job_dir.empty() && !blob::IsRemote(job_dir);
   const std::string inside = is_local ? std::filesystem::relative(job_dir).string() : "..";
   if (inside == ".") return Invalid("with --sync-dst-dir, --job-dir cannot be the working folder");
+  // RHEL 8's rsync is older than --mkpath.
+  const std::string make_folder =
+      "--rsync-path=mkdir -p -- " + ShellQuoted(cluster.folder) + " && rsync";
   std::set<std::string> done;
   // One at a time, since the hosts may share the destination.
   for (const Host& host : cluster.hosts) {
     if (!done.insert(absl::StrCat(host.Login(), " ", host.port)).second) continue;
-    std::vector<std::string> command = {"rsync", "--archive", "--protect-args", "--mkpath",
+    std::vector<std::string> command = {"rsync", "--archive", "--protect-args", make_folder,
                                         RemoteShell(cluster.SshCommand(host))};
     if (inside != ".." && !inside.starts_with("../")) command.push_back(ExcludeFolder(inside));
     Host target = host;
