@@ -67,6 +67,7 @@ kvtrain_library(kvstore
     job/folder_locks.cc
     job/job_folder.cc
     job/private_secret.cc
+    job/scheduler_tenure.cc
     membership/member.cc
     membership/member_core.cc
     membership/server_dialers.cc

@@ -37,6 +37,7 @@ absl::Status Scheduler::Run() {
   SchedulerCore core(options_.shape, options_.timeout, self, Clock::now());
   if (restored_state_) core.Restore(*restored_state_, Clock::now());
   core.SetJob(job());
+  if (options_.prefers_newcomers) core.PreferNewcomers();
 
   Ticker warnings(StartReportInterval(options_.timeout), Clock::now());
   Ticker reports(kReportInterval, Time());
@@ -53,7 +54,7 @@ absl::Status Scheduler::Run() {
       core.Fail("the job was stopped", now);
     }
     core.Tick(now);
-    SaveAndSend(core);
+    KVTRAIN_TRY(SaveAndSend(core));
 
     if (options_.on_report && reports.IsDue(now)) options_.on_report(core.Report());
     if (!warnings.IsDue(now)) continue;
@@ -65,10 +66,12 @@ absl::Status Scheduler::Run() {
   return *core.outcome();
 }
 
-void Scheduler::SaveAndSend(SchedulerCore& core) {
+absl::Status Scheduler::SaveAndSend(SchedulerCore& core) {
+  KVTRAIN_TRY(options_.may_act());
   const std::optional<proto::SchedulerState> state = core.TakeUnsaved();
   if (state && !options_.state_file.empty()) {
     const absl::Status saved = WriteStateFile(options_.state_file, *state);
+    KVTRAIN_TRY(options_.may_act());
     // The job can go on without the file. But a stale file must go, or a restarted scheduler would
     // reuse epochs.
     if (!saved.ok()) {
@@ -78,6 +81,7 @@ void Scheduler::SaveAndSend(SchedulerCore& core) {
     }
   }
   for (const RoutedMessage& out : core.TakeOutgoing()) listener_.Send(out.route, out.message);
+  return absl::OkStatus();
 }
 
 }  // namespace kvtrain

@@ -26,6 +26,11 @@ struct SchedulerOptions {
   std::function<void(const proto::StatusReport&)> on_report;
   // The job's unique id, unless the state file has one already.
   uint64_t job = NewJobId();
+  // A process that asks for the rank of a live one replaces it, unless that has a last replica.
+  bool prefers_newcomers = false;
+  // Is asked before the scheduler writes or sends anything. With an error, Run returns that and
+  // leaves the job to a successor.
+  std::function<absl::Status()> may_act = absl::OkStatus;
 };
 
 // Runs a SchedulerCore over ZeroMQ.
@@ -45,7 +50,7 @@ class Scheduler {
  private:
   Scheduler(Listener listener, SchedulerOptions options);
 
-  void SaveAndSend(SchedulerCore& core);
+  absl::Status SaveAndSend(SchedulerCore& core);
 
   Listener listener_;
   std::optional<proto::SchedulerState> restored_state_;

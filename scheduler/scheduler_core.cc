@@ -190,6 +190,14 @@ std::optional<Message> SchedulerCore::ContestRank(const proto::Node& node, Entry
   if (std::exchange(holder.contender, node.incarnation()) != node.incarnation()) {
     holder.contender_since = now;
   }
+  if (prefers_newcomers_ && node.has_rank() && holder.alive() && !HasEnded(node.phase()) &&
+      !holder.node.leaving() && holder.last_heard - holder.contender_since > liveness_) {
+    if (node.role() == proto::ROLE_SERVER && CountLastCopies(node.rank(), membership_) > 0) {
+      return State(proto::PHASE_STARTING, "the rank of " + NameNode(holder.node));
+    }
+    MarkLost(holder, "was replaced", now);
+    return HasEnded(phase_) ? std::optional(State(phase_, failure_)) : std::nullopt;
+  }
   const Duration patience = shape_.max_restarts > 0 ? timeout_ / 2 : liveness_;
   const bool stays = !holder.node.leaving() &&
                      (!shape_.resilient() || holder.last_heard - holder.contender_since > patience);

@@ -27,6 +27,8 @@ class SchedulerCore {
   void Restore(const proto::SchedulerState& state, Time now);
   // Gives the membership the job's id. Call it after Restore, and before any message.
   void SetJob(uint64_t job) { membership_.set_job(job); }
+  // From now on, a process that asks for the rank of a live one replaces it.
+  void PreferNewcomers() { prefers_newcomers_ = true; }
 
   void OnMessage(const Route& route, const Message& message, Time now);
   void Tick(Time now);
@@ -91,6 +93,7 @@ class SchedulerCore {
   Registry registry_;
   proto::Membership membership_;
   bool unsaved_ = false;
+  bool prefers_newcomers_ = false;
   // These two are not saved, since their senders repeat them.
   bool has_launcher_ = false;
   proto::ScaleRequest scale_;

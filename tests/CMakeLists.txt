@@ -29,6 +29,7 @@ kvtrain_tests(unit
   kernels/topk_test.cc
   kernels/update_test.cc
   kvstore/client_core_test.cc
+  kvstore/scheduler_tenure_test.cc
   kvstore/tls_session_test.cc
   kvstore/wire_test.cc
   scheduler/recovery_test.cc

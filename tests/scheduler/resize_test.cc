@@ -131,6 +131,21 @@ TEST(Resize, AReplacementWaitsForTheRankOfALeavingServer) {
   EXPECT_THAT(PrimariesByServer(job.membership()), ElementsAre(24, 24));
 }
 
+TEST(Resize, APreferredNewcomerReplacesALiveProcessThatHasNoLastCopy) {
+  for (const int replicas : {1, 2}) {
+    ScheduledJob job({.servers = 2, .replicas = replicas, .max_restarts = 1});
+    job.core->PreferNewcomers();
+    job.Advance(2s);
+    job.heartbeating.insert({111, 120});
+    job.Advance(200s);
+    EXPECT_EQ(job.failure(), "");
+    EXPECT_THAT(job.membership().worker_incarnations(), ElementsAre(120));
+    EXPECT_TRUE(job.SendHeartbeat(20).has_refusal());
+    EXPECT_THAT(job.membership().server_incarnations(), ElementsAre(10, replicas == 2 ? 111 : 11));
+    EXPECT_FALSE(job.SendHeartbeat(111).has_refusal());
+  }
+}
+
 TEST(Resize, RanksBeyondTheStartJoinOnlyOnceTheJobRuns) {
   ScheduledJob job({.workers = 2, .max_workers = 3});
   job.heartbeating = {10, 20, 22};

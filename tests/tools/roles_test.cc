@@ -72,6 +72,34 @@ TEST(Roles, AServerWaitsForTheSchedulerOfItsJobFolder) {
   EXPECT_EQ(server.Wait(), 0);
 }
 
+TEST(Roles, ASchedulerHasEndedBeforeTheOneThatTakesOverListens) {
+  const Scratchpad pad;
+  const LoopbackPort port;
+  const Args command = {"scheduler",
+                        "-n",
+                        "1",
+                        "-s",
+                        "1",
+                        "--job-dir",
+                        pad.Path("run"),
+                        "--max-restarts=1",
+                        "--take-over",
+                        "--port",
+                        std::to_string(port.port())};
+  Program first(command);
+  Program server({"server", "--scheduler", first.ListeningAddress()});
+  const auto kv = Must(create("dist_sync", {.scheduler = first.ListeningAddress()}));
+  ASSERT_OK(kv->init("w", Floats{7}));
+  // It can have the same port only once the first has gone.
+  Program second(command);
+  EXPECT_EQ(first.Wait(), 1);
+  EXPECT_THAT(first.err(), HasSubstr("another scheduler has taken over"));
+  EXPECT_THAT(Pulled(*kv, "w", 1), ElementsAre(7));
+  EXPECT_OK(kv->close());
+  EXPECT_EQ(second.Wait(), 0) << second.err();
+  EXPECT_EQ(server.Wait(), 0) << server.err();
+}
+
 TEST(Roles, OneCommandServesEveryRoleWithOnlyPsLitesVariables) {
   const Scratchpad pad;
   const LoopbackPort port;

@@ -2,13 +2,16 @@
 #include <unistd.h>
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <thread>
 
+#include "absl/strings/match.h"
 #include "kvstore/base/status.h"
 #include "kvstore/blob/blob.h"
 #include "kvstore/blob/folder_lock.h"
 #include "kvstore/job/job_folder.h"
+#include "kvstore/job/scheduler_tenure.h"
 #include "kvstore/transport/address.h"
 #include "scheduler/scheduler.h"
 #include "server/server.h"
@@ -25,6 +28,9 @@ DEFINE_string(state_file, "",
 DEFINE_int32(
     grace, 30,
     "SECONDS: how long to outlast a SIGTERM, while the workers save and no partition moves (30)");
+DEFINE_bool(take_over, false,
+            "a new scheduler, server or worker replaces the one of its rank, even a live one");
+DEFINE_bool(stop_with_workers, false, "die of SIGTERM if the workers stop the job on a signal");
 DEFINE_int32(parent, 0, "PID: the process that starts this one, which must not outlive it");
 
 namespace kvtrain {
@@ -52,14 +58,36 @@ void EndWithParent(const Arguments& arguments) {
 
 // A launcher that sets the job's id also makes sure that the job has one scheduler at a time. Then
 // the scheduler's lock is not exclusive, since that of a dead host could keep its successor out.
-// In a remote folder the launcher's and the workers' leases are enough.
+// The same goes for --take-over. In a remote folder the launcher's and the workers' leases are
+// enough.
 absl::StatusOr<std::unique_ptr<FolderLock>> LockJobFolder(const Environment& settings,
                                                           uint64_t job) {
   if (settings.job_dir.empty() || (settings.job_id && blob::IsRemote(settings.job_dir)))
     return nullptr;
-  return FolderLock::Take(
-      settings.job_dir, job,
-      settings.job_id ? FolderLock::Holder::kAny : FolderLock::Holder::kScheduler);
+  return FolderLock::Take(settings.job_dir, job,
+                          settings.job_id || FLAGS_take_over ? FolderLock::Holder::kAny
+                                                             : FolderLock::Holder::kScheduler);
+}
+
+// Null without --take-over. The state file may be read only after this.
+absl::StatusOr<std::unique_ptr<SchedulerTenure>> TakeOver(const Environment& settings,
+                                                          SchedulerOptions& options) {
+  if (!FLAGS_take_over) return nullptr;
+  if (settings.job_dir.empty() || options.shape.max_restarts == 0) {
+    return Invalid("--take-over needs --job-dir and --max-restarts");
+  }
+  KVTRAIN_ASSIGN(auto tenure, SchedulerTenure::Take(settings.job_dir, settings.timeout));
+  options.prefers_newcomers = true;
+  options.may_act = std::bind_front(&SchedulerTenure::Confirm, tenure.get());
+  return tenure;
+}
+
+// Whatever restarts this process can then tell a stop from a failure.
+absl::Status StopWithWorkers(absl::Status outcome) {
+  if (FLAGS_stop_with_workers && absl::StrContains(outcome.message(), kStoppedBySignal)) {
+    DeferSigterm();
+  }
+  return outcome;
 }
 
 absl::StatusOr<Duration> ReadGrace() {
@@ -108,14 +136,15 @@ absl::Status RunScheduler(const Arguments& arguments) {
   KVTRAIN_ASSIGN(const Credentials credentials, FindCredentials(settings));
   RaiseDescriptorLimit();
   Network network(credentials);
+  KVTRAIN_ASSIGN(const auto tenure, TakeOver(settings, options));
   KVTRAIN_ASSIGN(const std::unique_ptr<Scheduler> scheduler, Scheduler::Open(network, options));
   KVTRAIN_ASSIGN(const auto lock, LockJobFolder(settings, scheduler->job()));
   const std::string address = Advertised(scheduler->address(), FLAGS_advertise);
   KVTRAIN_TRY(job_folder::PublishSchedulerAddress(settings.job_dir, address));
   PrintLine(kListeningPrefix + address);
   absl::Status outcome = scheduler->Run();
-  job_folder::RemoveSchedulerAddress(settings.job_dir);
-  return outcome;
+  if (!tenure || !tenure->has_ended()) job_folder::RemoveSchedulerAddress(settings.job_dir);
+  return StopWithWorkers(std::move(outcome));
 }
 
 absl::Status RunServer(const Arguments& arguments) {
@@ -142,7 +171,7 @@ absl::Status RunServer(const Arguments& arguments) {
   Network network(credentials);
   KVTRAIN_ASSIGN(const std::unique_ptr<Server> server, Server::Open(network, options));
   PrintLine(kListeningPrefix + server->address());
-  return server->Run();
+  return StopWithWorkers(server->Run());
 }
 
 }  // namespace
@@ -151,9 +180,26 @@ Command SchedulerCommand() {
   return {"scheduler",
           "Runs a job's scheduler, which keeps its membership.",
           "--workers N --servers M [--port PORT] [FLAGS]",
-          {"workers", "servers", "bind", "port", "advertise", "insecure", "job_dir", "timeout",
-           "partitions", "replicas", "min_workers", "max_workers", "max_servers", "max_restarts",
-           "state_file", "metrics_port", "grace", "parent"},
+          {"workers",
+           "servers",
+           "bind",
+           "port",
+           "advertise",
+           "insecure",
+           "job_dir",
+           "timeout",
+           "partitions",
+           "replicas",
+           "min_workers",
+           "max_workers",
+           "max_servers",
+           "max_restarts",
+           "state_file",
+           "metrics_port",
+           "grace",
+           "take_over",
+           "stop_with_workers",
+           "parent"},
           Command::Positionals::kNone,
           RunScheduler};
 }
@@ -163,8 +209,8 @@ Command ServerCommand() {
           "Runs one server, which holds parameters and applies the optimizer.",
           "--scheduler HOST:PORT [FLAGS]",
           {"scheduler", "rank", "bind", "port", "advertise", "insecure", "job_dir", "timeout",
-           "server_memory", "server_disk", "server_threads", "metrics_port", "grace", "transport",
-           "parent"},
+           "server_memory", "server_disk", "server_threads", "metrics_port", "grace",
+           "stop_with_workers", "transport", "parent"},
           Command::Positionals::kNone,
           RunServer};
 }

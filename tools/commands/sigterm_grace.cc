@@ -52,6 +52,11 @@ void DeferStopSignals(Duration grace) {
   }
 }
 
+void DeferSigterm() {
+  int none = 0;
+  deferred_signal.compare_exchange_strong(none, SIGTERM);
+}
+
 bool HasDeferredSigterm() { return deferred_signal == SIGTERM; }
 
 void RenewGrace() { alarm(grace_seconds); }

@@ -13,6 +13,7 @@
 #include "tools/commands/data_flags.h"
 #include "tools/commands/export_flags.h"
 #include "tools/commands/follow_flags.h"
+#include "tools/commands/sigterm_grace.h"
 #include "tools/launch/run_as_worker.h"
 #include "tools/process/cores.h"
 #include "worker/data/follow/spool.h"
@@ -299,8 +300,7 @@ absl::Status RunTrain(const Arguments& arguments) {
   loop::LoopResult result;
   absl::Status status = RunAsWorker(arguments, settings, choice, [&](KVStore& store) {
     KVTRAIN_ASSIGN(result, TrainAsWorker(arguments, request, *computes, store));
-    return result.stopped ? absl::AbortedError("stopped by a signal; a checkpoint was saved")
-                          : absl::OkStatus();
+    return result.stopped ? absl::AbortedError(kStoppedBySignal) : absl::OkStatus();
   });
   spool.reset();
   if (result.stopped) stop_signals::Raise();
