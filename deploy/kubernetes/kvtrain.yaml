@@ -23,6 +23,144 @@ spec:
               app.kubernetes.io/name: kvtrain
               app.kubernetes.io/instance: "kvtrain"
 ---
+# Source: kvtrain/templates/disruption-budgets.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: kvtrain-server
+  labels:
+    app.kubernetes.io/name: kvtrain
+    app.kubernetes.io/instance: "kvtrain"
+spec:
+  minAvailable: 2
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: kvtrain
+      app.kubernetes.io/instance: "kvtrain"
+      app.kubernetes.io/component: server
+---
+# Source: kvtrain/templates/disruption-budgets.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: kvtrain-worker
+  labels:
+    app.kubernetes.io/name: kvtrain
+    app.kubernetes.io/instance: "kvtrain"
+spec:
+  minAvailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: kvtrain
+      app.kubernetes.io/instance: "kvtrain"
+      app.kubernetes.io/component: worker
+---
+# Source: kvtrain/templates/reaper.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: kvtrain-reaper
+  labels:
+    app.kubernetes.io/component: reaper
+    app.kubernetes.io/instance: kvtrain
+    app.kubernetes.io/name: kvtrain
+---
+# Source: kvtrain/templates/reaper.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: kvtrain-reaper
+  labels:
+    app.kubernetes.io/component: reaper
+    app.kubernetes.io/instance: kvtrain
+    app.kubernetes.io/name: kvtrain
+data:
+  reaper.py: |
+    """Detaches a release's pods from their Jobs once their node has failed to end them in time.
+    A Job with a podFailurePolicy replaces a deleted pod only after its node has reported the end, which
+    a dead node never does. The detached pod stays deleted, so a node that returns still kills it.
+    """
+    import http.client
+    import json
+    import os
+    import ssl
+    import sys
+    import time
+    from datetime import datetime, timedelta
+    from email.utils import parsedate_to_datetime
+    from pathlib import Path
+    from typing import Any
+    from urllib.parse import urlencode
+    ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+    # A live node needs a moment to report a pod that it has killed.
+    MARGIN = timedelta(seconds=5)
+    POLL_SECONDS = 3
+    # A Job lets go of a pod that has lost its labels. So does the Service, whose name for the pod then
+    # leads only to its successor.
+    DETACH = {"metadata": {"labels": None}}
+    def call(method: str, suffix: str, body: Any = None) -> tuple[Any, datetime]:
+        """Returns the answer about the namespace's pods, and the API server's time."""
+        server = http.client.HTTPSConnection(
+            os.environ["KUBERNETES_SERVICE_HOST"],
+            int(os.environ["KUBERNETES_SERVICE_PORT"]),
+            timeout=30,
+            context=ssl.create_default_context(cafile=ACCOUNT / "ca.crt"),
+        )
+        # The token is read each time, since the node renews it.
+        headers = {
+            "Authorization": "Bearer " + (ACCOUNT / "token").read_text(),
+            "Content-Type": "application/merge-patch+json",
+        }
+        path = f"/api/v1/namespaces/{(ACCOUNT / 'namespace').read_text()}/pods{suffix}"
+        try:
+            server.request(method, path, body and json.dumps(body), headers)
+            reply = server.getresponse()
+            if reply.status != 200:
+                raise OSError(f"{method} {path}: {reply.status} {reply.read().decode()}")
+            return json.load(reply), parsedate_to_datetime(reply.headers["Date"])
+        finally:
+            server.close()
+    def detach_overdue_pods(release: str) -> None:
+        query = {
+            "labelSelector": f"app.kubernetes.io/name=kvtrain,app.kubernetes.io/instance={release},"
+            "batch.kubernetes.io/job-name",
+            "fieldSelector": "status.phase!=Succeeded,status.phase!=Failed",
+        }
+        pods, now = call("GET", "?" + urlencode(query))
+        for pod in pods["items"]:
+            # This is the end of the pod's grace period.
+            due = pod["metadata"].get("deletionTimestamp")
+            if due and now > datetime.strptime(due, "%Y-%m-%dT%H:%M:%S%z") + MARGIN:
+                name = pod["metadata"]["name"]
+                call("PATCH", "/" + name, DETACH)
+                print(f"detached {name}, which node {pod['spec'].get('nodeName')} has not ended")
+    if __name__ == "__main__":
+        while True:
+            try:
+                detach_overdue_pods(sys.argv[1])
+            except (OSError, http.client.HTTPException) as error:
+                print(error)
+            sys.stdout.flush()
+            time.sleep(POLL_SECONDS)
+---
+# Source: kvtrain/templates/size.yaml
+# A pod reads the counts when it starts.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: kvtrain-size
+  labels:
+    app.kubernetes.io/name: kvtrain
+    app.kubernetes.io/instance: "kvtrain"
+data:
+  workers: "2"
+  servers: "3"
+  minWorkers: "2"
+  maxWorkers: "2"
+  maxServers: "8"
+---
 # Source: kvtrain/templates/volume.yaml
 apiVersion: v1
 kind: PersistentVolumeClaim
@@ -39,6 +177,31 @@ spec:
   resources:
     requests:
       storage: "10Gi"
+---
+# Source: kvtrain/templates/reaper.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: kvtrain-reaper
+  labels:
+    app.kubernetes.io/component: reaper
+    app.kubernetes.io/instance: kvtrain
+    app.kubernetes.io/name: kvtrain
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [list, patch]}
+---
+# Source: kvtrain/templates/reaper.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: kvtrain-reaper
+  labels:
+    app.kubernetes.io/component: reaper
+    app.kubernetes.io/instance: kvtrain
+    app.kubernetes.io/name: kvtrain
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kvtrain-reaper}
+subjects:
+  - {kind: ServiceAccount, name: kvtrain-reaper}
 ---
 # Source: kvtrain/templates/service.yaml
 # Gives each pod a name, by which the others find the scheduler wherever it is started again.
@@ -58,6 +221,64 @@ spec:
   ports:
     - {name: kvtrain, port: 9091}
 ---
+# Source: kvtrain/templates/reaper.yaml
+# Unlike a Job, a Deployment replaces its own pod on a dead node.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: kvtrain-reaper
+  labels:
+    app.kubernetes.io/component: reaper
+    app.kubernetes.io/instance: kvtrain
+    app.kubernetes.io/name: kvtrain
+spec:
+  replicas: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/component: reaper
+      app.kubernetes.io/instance: kvtrain
+      app.kubernetes.io/name: kvtrain
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: reaper
+        app.kubernetes.io/instance: kvtrain
+        app.kubernetes.io/name: kvtrain
+    spec:
+      # As process 1, kvtrain would be spared the signals that it does not handle.
+      shareProcessNamespace: true
+      serviceAccountName: "kvtrain-reaper"
+      automountServiceAccountToken: true
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        fsGroup: 10001
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile: {type: RuntimeDefault}
+      tolerations:
+        - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
+        - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
+      containers:
+        - name: reaper
+          image: "kvtrain:0.1.0"
+          imagePullPolicy: "IfNotPresent"
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          terminationMessagePolicy: FallbackToLogsOnError
+          command: [python3, /srv/kvtrain/reaper.py, "kvtrain"]
+          resources:
+            requests:
+              cpu: 10m
+              memory: 32Mi
+          volumeMounts:
+            - {name: script, mountPath: /srv/kvtrain, readOnly: true}
+      volumes:
+        - {name: script, configMap: {name: kvtrain-reaper}}
+---
 # Source: kvtrain/templates/jobs.yaml
 apiVersion: batch/v1
 kind: Job
@@ -75,6 +296,9 @@ spec:
     rules:
       - action: Ignore
         onPodConditions: [{type: DisruptionTarget, status: "True"}]
+      # SIGTERM, to this pod or to all workers.
+      - action: Ignore
+        onExitCodes: {operator: In, values: [143]}
       # Wrong usage or bad input.
       - action: FailJob
         onExitCodes: {operator: In, values: [2]}
@@ -85,6 +309,8 @@ spec:
         app.kubernetes.io/instance: "kvtrain"
         app.kubernetes.io/component: scheduler
       annotations:
+        # A running scheduler keeps its bounds, so every Job must refuse a change of them.
+        kvtrain/bounds: 2 to 2 workers, up to 8 servers
         prometheus.io/scrape: "true"
         prometheus.io/port: "9092"
     spec:
@@ -102,6 +328,9 @@ spec:
         fsGroup: 10001
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
+      tolerations:
+        - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
+        - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
       containers:
         - name: scheduler
           image: "kvtrain:0.1.0"
@@ -118,12 +347,15 @@ spec:
             - --port=9091
             - --metrics-port=9092
             - --grace=120
+            - --stop-with-workers
             - --replicas=2
             - --min-workers=2
+            - --max-servers=8
             - --max-restarts=5
+            - --take-over
           ports:
-            - {name: kvtrain, containerPort: 9091}
-            - {name: metrics, containerPort: 9092}
+            - {name: kvtrain, containerPort: 9091, protocol: TCP}
+            - {name: metrics, containerPort: 9092, protocol: TCP}
           readinessProbe:
             tcpSocket: {port: kvtrain}
           livenessProbe:
@@ -131,20 +363,17 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 6
           env:
-            - name: POD_IP
-              valueFrom: {fieldRef: {fieldPath: status.podIP}}
-            - name: KVTRAIN_RANK
-              valueFrom:
-                fieldRef:
-                  fieldPath: metadata.annotations['batch.kubernetes.io/job-completion-index']
-            - {name: KVTRAIN_SCHEDULER, value: "kvtrain-scheduler-0.kvtrain:9091"}
-            - {name: KVTRAIN_NUM_WORKERS, value: "2"}
-            - {name: KVTRAIN_NUM_SERVERS, value: "3"}
-            - {name: KVTRAIN_TIMEOUT, value: "600"}
-            - {name: KVTRAIN_JOB_DIR, value: "/srv/jobs/kvtrain"}
-            - {name: KVTRAIN_SECRET_FILE, value: /srv/kvtrain/secret}
-            # New pods need not wait until the locks of those that they replace have lapsed.
-            - {name: KVTRAIN_JOB_ID, value: "1"}
+            - {"name":"HOME","value":"/tmp"}
+            - {"name":"USER","value":"kvtrain"}
+            - {"name":"POD_IP","valueFrom":{"fieldRef":{"fieldPath":"status.podIP"}}}
+            - {"name":"KVTRAIN_RANK","valueFrom":{"fieldRef":{"fieldPath":"metadata.annotations['batch.kubernetes.io/job-completion-index']"}}}
+            - {"name":"KVTRAIN_SCHEDULER","value":"kvtrain-scheduler-0.kvtrain:9091"}
+            - {"name":"KVTRAIN_NUM_WORKERS","valueFrom":{"configMapKeyRef":{"key":"workers","name":"kvtrain-size"}}}
+            - {"name":"KVTRAIN_NUM_SERVERS","valueFrom":{"configMapKeyRef":{"key":"servers","name":"kvtrain-size"}}}
+            - {"name":"KVTRAIN_TIMEOUT","value":"900"}
+            - {"name":"KVTRAIN_JOB_DIR","value":"/srv/jobs/kvtrain"}
+            - {"name":"KVTRAIN_SECRET_FILE","value":"/srv/kvtrain/secret"}
+            - {"name":"KVTRAIN_JOB_ID","value":"1"}
           resources:
             requests:
               cpu: 250m
@@ -180,6 +409,9 @@ spec:
     rules:
       - action: Ignore
         onPodConditions: [{type: DisruptionTarget, status: "True"}]
+      # SIGTERM, to this pod or to all workers.
+      - action: Ignore
+        onExitCodes: {operator: In, values: [143]}
       # Wrong usage or bad input.
       - action: FailJob
         onExitCodes: {operator: In, values: [2]}
@@ -190,6 +422,8 @@ spec:
         app.kubernetes.io/instance: "kvtrain"
         app.kubernetes.io/component: server
       annotations:
+        # A running scheduler keeps its bounds, so every Job must refuse a change of them.
+        kvtrain/bounds: 2 to 2 workers, up to 8 servers
         prometheus.io/scrape: "true"
         prometheus.io/port: "9092"
     spec:
@@ -207,6 +441,9 @@ spec:
         fsGroup: 10001
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
+      tolerations:
+        - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
+        - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
       affinity:
         podAntiAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
@@ -232,28 +469,29 @@ spec:
             - --port=9091
             - --metrics-port=9092
             - --grace=120
+            - --stop-with-workers
           ports:
-            - {name: kvtrain, containerPort: 9091}
-            - {name: metrics, containerPort: 9092}
+            - {name: kvtrain, containerPort: 9091, protocol: TCP}
+            - {name: metrics, containerPort: 9092, protocol: TCP}
           readinessProbe:
-            tcpSocket: {port: kvtrain}
+            httpGet: {path: /ready, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 5
           livenessProbe:
             httpGet: {path: /metrics, port: metrics}
             timeoutSeconds: 5
             failureThreshold: 6
           env:
-            - name: POD_IP
-              valueFrom: {fieldRef: {fieldPath: status.podIP}}
-            - name: KVTRAIN_RANK
-              valueFrom:
-                fieldRef:
-                  fieldPath: metadata.annotations['batch.kubernetes.io/job-completion-index']
-            - {name: KVTRAIN_SCHEDULER, value: "kvtrain-scheduler-0.kvtrain:9091"}
-            - {name: KVTRAIN_NUM_WORKERS, value: "2"}
-            - {name: KVTRAIN_NUM_SERVERS, value: "3"}
-            - {name: KVTRAIN_TIMEOUT, value: "600"}
-            - {name: KVTRAIN_JOB_DIR, value: "/srv/jobs/kvtrain"}
-            - {name: KVTRAIN_SECRET_FILE, value: /srv/kvtrain/secret}
+            - {"name":"HOME","value":"/tmp"}
+            - {"name":"USER","value":"kvtrain"}
+            - {"name":"POD_IP","valueFrom":{"fieldRef":{"fieldPath":"status.podIP"}}}
+            - {"name":"KVTRAIN_RANK","valueFrom":{"fieldRef":{"fieldPath":"metadata.annotations['batch.kubernetes.io/job-completion-index']"}}}
+            - {"name":"KVTRAIN_SCHEDULER","value":"kvtrain-scheduler-0.kvtrain:9091"}
+            - {"name":"KVTRAIN_NUM_WORKERS","valueFrom":{"configMapKeyRef":{"key":"workers","name":"kvtrain-size"}}}
+            - {"name":"KVTRAIN_NUM_SERVERS","valueFrom":{"configMapKeyRef":{"key":"servers","name":"kvtrain-size"}}}
+            - {"name":"KVTRAIN_TIMEOUT","value":"900"}
+            - {"name":"KVTRAIN_JOB_DIR","value":"/srv/jobs/kvtrain"}
+            - {"name":"KVTRAIN_SECRET_FILE","value":"/srv/kvtrain/secret"}
           resources:
             requests:
               cpu: "1"
@@ -289,6 +527,9 @@ spec:
     rules:
       - action: Ignore
         onPodConditions: [{type: DisruptionTarget, status: "True"}]
+      # SIGTERM, to this pod or to all workers.
+      - action: Ignore
+        onExitCodes: {operator: In, values: [143]}
       # Wrong usage or bad input.
       - action: FailJob
         onExitCodes: {operator: In, values: [2]}
@@ -298,6 +539,9 @@ spec:
         app.kubernetes.io/name: kvtrain
         app.kubernetes.io/instance: "kvtrain"
         app.kubernetes.io/component: worker
+      annotations:
+        # A running scheduler keeps its bounds, so every Job must refuse a change of them.
+        kvtrain/bounds: 2 to 2 workers, up to 8 servers
     spec:
       restartPolicy: Never
       subdomain: "kvtrain"
@@ -313,6 +557,9 @@ spec:
         fsGroup: 10001
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
+      tolerations:
+        - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
+        - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
       containers:
         - name: worker
           image: "kvtrain:0.1.0"
@@ -331,20 +578,24 @@ spec:
             - "--train=/usr/share/datasets/fashion-mnist/train-images-idx3-ubyte.gz"
             - "--valid=/usr/share/datasets/fashion-mnist/t10k-images-idx3-ubyte.gz"
           env:
-            - name: POD_IP
-              valueFrom: {fieldRef: {fieldPath: status.podIP}}
-            - name: KVTRAIN_RANK
-              valueFrom:
-                fieldRef:
-                  fieldPath: metadata.annotations['batch.kubernetes.io/job-completion-index']
-            - {name: KVTRAIN_SCHEDULER, value: "kvtrain-scheduler-0.kvtrain:9091"}
-            - {name: KVTRAIN_NUM_WORKERS, value: "2"}
-            - {name: KVTRAIN_NUM_SERVERS, value: "3"}
-            - {name: KVTRAIN_TIMEOUT, value: "600"}
-            - {name: KVTRAIN_JOB_DIR, value: "/srv/jobs/kvtrain"}
-            - {name: KVTRAIN_SECRET_FILE, value: /srv/kvtrain/secret}
-            # A pod cannot tell whether the whole job has been started again.
-            - {name: KVTRAIN_RESUME, value: "1"}
+            - {"name":"HOME","value":"/tmp"}
+            - {"name":"USER","value":"kvtrain"}
+            - {"name":"POD_IP","valueFrom":{"fieldRef":{"fieldPath":"status.podIP"}}}
+            - {"name":"KVTRAIN_RANK","valueFrom":{"fieldRef":{"fieldPath":"metadata.annotations['batch.kubernetes.io/job-completion-index']"}}}
+            - {"name":"KVTRAIN_SCHEDULER","value":"kvtrain-scheduler-0.kvtrain:9091"}
+            - {"name":"KVTRAIN_NUM_WORKERS","valueFrom":{"configMapKeyRef":{"key":"workers","name":"kvtrain-size"}}}
+            - {"name":"KVTRAIN_NUM_SERVERS","valueFrom":{"configMapKeyRef":{"key":"servers","name":"kvtrain-size"}}}
+            - {"name":"KVTRAIN_TIMEOUT","value":"900"}
+            - {"name":"KVTRAIN_JOB_DIR","value":"/srv/jobs/kvtrain"}
+            - {"name":"KVTRAIN_SECRET_FILE","value":"/srv/kvtrain/secret"}
+            - {"name":"KVTRAIN_RESUME","value":"1"}
+            - {"name":"RANK","valueFrom":{"fieldRef":{"fieldPath":"metadata.annotations['batch.kubernetes.io/job-completion-index']"}}}
+            - {"name":"WORLD_SIZE","valueFrom":{"configMapKeyRef":{"key":"workers","name":"kvtrain-size"}}}
+            - {"name":"LOCAL_RANK","value":"0"}
+            - {"name":"LOCAL_WORLD_SIZE","value":"1"}
+            - {"name":"MASTER_ADDR","value":"kvtrain-worker-0.kvtrain"}
+            - {"name":"MASTER_PORT","value":"29500"}
+            - {"name":"OMP_NUM_THREADS","valueFrom":{"resourceFieldRef":{"divisor":"1","resource":"requests.cpu"}}}
           resources:
             requests:
               cpu: "2"

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from control_plane import ControlPlane
 from hosts import HEAD, PYTHON, ROOT, TRAINING, WORKER, Host, eventually, make_network, run
 from s3_server import S3Server
 
@@ -67,6 +68,13 @@ def hostfile(hosts, tmp_path):
 def s3(network, tmp_path_factory):
     with S3Server(tmp_path_factory.mktemp("s3"), HEAD) as server:
         yield server
+
+
+@pytest.fixture(scope="module")
+def plane(tmp_path_factory):
+    with ControlPlane(tmp_path_factory.mktemp("kubernetes")) as made:
+        made.start()
+        yield made
 
 
 @pytest.fixture(scope="session")

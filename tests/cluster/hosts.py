@@ -159,11 +159,14 @@ class Host:
         finally:
             self.run("nft", "delete table inet cut")
 
+    def throttle(self, rate):
+        shape = ("tbf", "rate", rate, "burst", "16k", "latency", "50ms")
+        self.run("tc", "qdisc", "add", "dev", "eth0", "root", *shape)
+
     @contextlib.contextmanager
     def throttled(self, rate):
         """Slows what it sends. Gives a function that tells the bytes sent since."""
-        shape = ("tbf", "rate", rate, "burst", "16k", "latency", "50ms")
-        self.run("tc", "qdisc", "add", "dev", "eth0", "root", *shape)
+        self.throttle(rate)
         try:
             show = ("tc", "-json", "-stats", "qdisc", "show", "dev", "eth0")
             yield lambda: json.loads(self.run(*show).stdout)[0]["bytes"]

@@ -1,42 +1,24 @@
-import base64
 import contextlib
-import json
 import urllib.error
 import urllib.request
 
 import pytest
-from control_plane import ControlPlane, Kubelet, expand
+import yaml
+from control_plane import CHART
 from hosts import ROOT, TRAINING, eventually, run
+from kubeflow_trainer_api.models import JobsetV1alpha2JobSet
+from kubelet import Kubelet, expand, host_name
 from watching import assert_same_model, node, status
 
-CHART = ROOT / "deploy/helm/kvtrain"
-
-
-@pytest.fixture(scope="module")
-def plane(tmp_path_factory):
-    with ControlPlane(tmp_path_factory.mktemp("kubernetes")) as made:
-        made.start()
-        yield made
-
-
-def restricted_namespace(plane, name):
-    labels = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")}
-    namespace = {"apiVersion": "v1", "kind": "Namespace"}
-    text = json.dumps(namespace | {"metadata": {"name": name, "labels": labels}})
-    plane.run("kubectl", "create", "-f", "-", input=text)
-
-
-def install(plane, name, values):
-    restricted_namespace(plane, name)
-    result = plane.run(
-        "helm", "install", name, CHART, "-n", name, "-f", "-", input=json.dumps(values)
-    )
-    assert "PodSecurity" not in result.stderr
+PLAIN = ROOT / "deploy/kubernetes"
 
 
 def await_pods(plane, namespace, count):
-    path = f"/api/v1/namespaces/{namespace}/pods"
-    return eventually(lambda: len(pods := plane.call(path)["items"]) == count and pods)
+    return eventually(lambda: len(pods := plane.pods(namespace)) == count and pods)
+
+
+def variables_of(spec):
+    return {each["name"]: each.get("value") for each in spec["containers"][0]["env"]}
 
 
 def code_of(url, token=None):
@@ -50,20 +32,41 @@ def code_of(url, token=None):
         return error.code
 
 
-def secret_in(plane, namespace, name, key):
-    stored = plane.call(f"/api/v1/namespaces/{namespace}/secrets/{name}")["data"][key]
-    return base64.b64decode(stored).decode()
-
-
 def test_the_plain_manifests_are_current_and_apply(plane):
-    manifests = ROOT / "deploy/kubernetes/kvtrain.yaml"
-    assert run(ROOT / "deploy/kubernetes/render.sh").stdout == manifests.read_text()
-    restricted_namespace(plane, "plain")
+    manifests = PLAIN / "kvtrain.yaml"
+    assert run(PLAIN / "render.sh").stdout == manifests.read_text()
+    plane.make_namespace("plain")
     assert plane.run("kubectl", "apply", "-n", "plain", "-f", manifests).stderr == ""
-    await_pods(plane, "plain", 6)
+    await_pods(plane, "plain", 7)
     # The level is in force.
     bare = plane.run("kubectl", "run", "-n", "plain", "bare", "--image=none", check=False)
     assert "violates PodSecurity" in bare.stderr
+
+
+def test_the_job_set_fits_its_schema_and_its_jobs_make_the_pods_that_it_names(plane):
+    """The schema is the model that Kubeflow generates from JobSet's. No JobSet controller runs."""
+    text = (PLAIN / "jobset.yaml").read_text()
+    assert run(PLAIN / "render.sh", "jobset.yaml").stdout == text
+    objects = list(yaml.safe_load_all(text))
+    (job_set,) = [each for each in objects if each["kind"] == "JobSet"]
+    assert job_set["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == "user-queue"
+    # The model checks types and required fields, and drops unknown ones.
+    assert JobsetV1alpha2JobSet.from_dict(job_set).to_dict() == job_set
+
+    objects.remove(job_set)
+    for each in job_set["spec"]["replicatedJobs"]:
+        metadata = {"name": f"kvtrain-{each['name']}-0"}
+        job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata}
+        objects.append(job | each["template"])
+    plane.make_namespace("set")
+    create = ("kubectl", "create", "-n", "set", "--validate=strict", "-f", "-")
+    assert plane.run(*create, input=yaml.safe_dump_all(objects)).stderr == ""
+    specs = {host_name(pod): pod["spec"] for pod in await_pods(plane, "set", 7)}
+    env = variables_of(specs["kvtrain-worker-0-1"])
+    assert env["KVTRAIN_SCHEDULER"] == "kvtrain-scheduler-0-0.kvtrain:9091"
+    assert env["MASTER_ADDR"] == "kvtrain-worker-0-0.kvtrain"
+    subdomain = job_set["spec"]["network"]["subdomain"]
+    assert specs["kvtrain-scheduler-0-0"]["subdomain"] == subdomain == "kvtrain"
 
 
 def test_options_reach_the_pods_and_words_stay_words(plane):
@@ -75,8 +78,10 @@ def test_options_reach_the_pods_and_words_stay_words(plane):
         "networkPolicy": {"metricsFrom": peers},
     }
     values["servers"]["disk"] = {"emptyDir": {"sizeLimit": "1Gi"}}
-    install(plane, "options", values)
-    specs = {pod["spec"]["hostname"]: pod["spec"] for pod in await_pods(plane, "options", 4)}
+    values["workers"]["env"] = [{"name": "OMP_NUM_THREADS", "value": "7"}]
+    plane.install("options", values)
+    specs = {host_name(pod): pod["spec"] for pod in await_pods(plane, "options", 5)}
+    assert variables_of(specs["options-worker-0"])["OMP_NUM_THREADS"] == "7"
     (worker,) = specs["options-worker-0"]["containers"]
     assert [expand(word, {"POD_IP": "1"}) for word in worker["command"]] == words
     assert worker["resources"]["limits"] == {"nvidia.com/gpu": "2"}
@@ -90,14 +95,22 @@ def test_options_reach_the_pods_and_words_stay_words(plane):
 
     secret = "/api/v1/namespaces/options/secrets/options"
     before = plane.call(secret)["data"]
-    plane.run("helm", "upgrade", "options", CHART, "-n", "options", "--reuse-values")
+    plane.upgrade("options")
     assert plane.call(secret)["data"] == before
+
+    # The running scheduler would refuse such a worker, whose exit status would fail them all.
+    refusal = plane.upgrade("options", "workers.count=2", check=False)
+    assert "workers.maxCount (1)" in refusal.stderr
+    refusal = plane.upgrade("options", "workers.count=2", "workers.maxCount=2", check=False)
+    assert "immutable" in refusal.stderr
+    workers = plane.call("/apis/batch/v1/namespaces/options/jobs/options-worker")
+    assert workers["spec"]["completions"] == 1
 
 
 def test_a_job_in_object_storage_has_no_volume(plane):
     storage = {"url": "s3://bucket/jobs/", "envSecret": "aws"}
     values = {"storage": storage, "serviceAccountName": "default", "serving": {"enabled": True}}
-    install(plane, "objects", values)
+    plane.install("objects", values | {"reaper": {"enabled": False}})
     for pod in await_pods(plane, "objects", 8):
         (container,) = pod["spec"]["containers"]
         folder = "s3://bucket/jobs/objects"
@@ -110,7 +123,17 @@ def test_a_job_in_object_storage_has_no_volume(plane):
     assert plane.call("/api/v1/namespaces/objects/persistentvolumeclaims")["items"] == []
 
 
-@pytest.mark.parametrize("value", ["servers.count=1", "workers.cuont=3", "job.minWorkers=9"])
+@pytest.mark.parametrize(
+    "value",
+    [
+        "servers.count=1",
+        "workers.cuont=3",
+        "job.minWorkers=9",
+        "workers.maxCount=1",
+        "servers.maxCount=2",
+        "jobSet.queueName=a",
+    ],
+)
 def test_wrong_values_are_refused(value):
     result = run("helm", "template", CHART, "--set", value, check=False)
     assert result.returncode != 0
@@ -122,8 +145,8 @@ def test_the_pods_train_and_serve_although_a_server_is_replaced_at_a_new_address
 ):
     command = ["kvtrain", "train", *TRAINING]
     serving = {"enabled": True, "count": 1}
-    install(plane, "run", {"workers": {"count": 3, "command": command}, "serving": serving})
-    env = {"KVTRAIN_SECRET": secret_in(plane, "run", "run", "secret")}
+    plane.install("run", {"workers": {"count": 3, "command": command}, "serving": serving})
+    env = {"KVTRAIN_SECRET": plane.secret("run", "run", "secret")}
     with Kubelet(plane, "run", tmp_path) as kubelet, contextlib.ExitStack() as brakes:
         folder = kubelet.claim("run") / "run"
 
@@ -140,8 +163,8 @@ def test_the_pods_train_and_serve_although_a_server_is_replaced_at_a_new_address
 
         first = eventually(server_at_work)
         for name in ("run-scheduler-0", "run-server-1"):
-            assert code_of(f"http://{kubelet.started[name][0][0].address}:9092/metrics") == 200
-        kubelet.started["run-server-1"][0][1].kill()
+            assert code_of(f"http://{kubelet.started[name][0].host.address}:9092/metrics") == 200
+        kubelet.started["run-server-1"][0].process.kill()
         second = eventually(
             lambda: (now := server_at_work()) and now["pid"] != first["pid"] and now
         )
@@ -154,7 +177,7 @@ def test_the_pods_train_and_serve_although_a_server_is_replaced_at_a_new_address
             return [job["status"].get("completionTime") is not None for job in jobs] == [True] * 3
 
         eventually(all_complete, seconds=180)
-        assert sum(map(len, kubelet.started.values())) == 9
+        assert sum(map(len, kubelet.started.values())) == 10
 
         service = plane.call("/api/v1/namespaces/run/services/run-serve")["spec"]
         (pod,) = [
@@ -170,5 +193,5 @@ def test_the_pods_train_and_serve_although_a_server_is_replaced_at_a_new_address
         assert code_of(urls["metrics"] + "/metrics") == 200
         metadata = urls[service["ports"][0]["targetPort"]] + "/v2"
         assert code_of(metadata) == 401
-        assert code_of(metadata, secret_in(plane, "run", "run-serve", "token")) == 200
+        assert code_of(metadata, plane.secret("run", "run-serve", "token")) == 200
     assert_same_model(folder, local_model)

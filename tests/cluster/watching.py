@@ -8,8 +8,8 @@ import threading
 from hosts import eventually, run
 
 
-def status(folder, **options):
-    result = run("kvtrain", "status", "--job-dir", folder, "--json", check=False, **options)
+def status(folder, *flags, **options):
+    result = run("kvtrain", "status", "--job-dir", folder, "--json", *flags, check=False, **options)
     return json.loads(result.stdout) if result.returncode == 0 else None
 
 

@@ -9,14 +9,18 @@ image:
 job:
   # Copies of each partition: 1 or 2.
   replicas: 2
-  # The fewest workers with which the job goes on; 0 for all.
+  # The fewest workers with which the job goes on, and the lowest workers.count of an upgrade.
+  # With 0, the count at the install.
   minWorkers: 0
   # How often each rank's pod may fail and be replaced. Evictions do not count.
   maxRestarts: 5
-  # Seconds that one wait may last. It must cover the replacement of a pod.
-  timeout: 600
-  # Seconds that the workers get to save after SIGTERM.
+  # Seconds that one wait may last. It must cover the replacement of a pod, which Kubernetes may
+  # delay by up to 600.
+  timeout: 900
+  # Seconds that a pod gets after SIGTERM: a worker to leave or save, a server to hand over.
   graceSeconds: 120
+  # Seconds that a pod stays on a node that has stopped answering.
+  lostNodeSeconds: 60
 
 # Each role also takes env, nodeSelector and tolerations, as a pod does.
 scheduler:
@@ -24,7 +28,10 @@ scheduler:
     requests: {cpu: 250m, memory: 128Mi}
 
 servers:
+  # An upgrade may change it, up to maxCount.
   count: 3
+  # With 0, the count at the install or 8, whichever is more.
+  maxCount: 0
   # More flags for `kvtrain server`, such as --server-memory=8GB.
   args: []
   # A volume for the table rows that do not fit in --server-memory, such as {emptyDir: {sizeLimit: 100Gi}}.
@@ -35,7 +42,10 @@ servers:
     requests: {cpu: "1", memory: 1Gi}
 
 workers:
+  # An upgrade may change it, between job.minWorkers and maxCount.
   count: 2
+  # With 0, the count at the install. Your script sees this as kv.num_workers.
+  maxCount: 0
   # Run as it stands, with no shell and no $(VARIABLE).
   command:
     - kvtrain
@@ -52,6 +62,19 @@ workers:
   # For the data.
   volumes: []
   volumeMounts: []
+
+# Lets Kubernetes replace the pods of a dead node. It needs a Role that lists and patches pods.
+reaper:
+  enabled: true
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+
+# One JobSet in place of the three Jobs. It needs JobSet's controller, and its counts are fixed.
+jobSet:
+  enabled: false
+  # For Kueue: a LocalQueue and a WorkloadPriorityClass.
+  queueName: ""
+  priorityClass: ""
 
 # `kvtrain serve` on the job's folder, behind the Service RELEASE-serve.
 serving:

@@ -3,6 +3,25 @@ app.kubernetes.io/name: kvtrain
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
+{{/* The labels of one component's pods. It takes the root context and the component's name. */}}
+{{- define "kvtrain.podLabels" -}}
+{{ include "kvtrain.labels" .root }}
+app.kubernetes.io/component: {{ .role }}
+{{- end }}
+
+{{/* The name of a role's Job. JobSet adds an index to it. */}}
+{{- define "kvtrain.jobName" -}}
+{{ .root.Release.Name }}-{{ .role }}{{ if .root.Values.jobSet.enabled }}-0{{ end }}
+{{- end }}
+
+{{/* The bounds of the counts. Those whose default follows a count keep their value of the install. */}}
+{{- define "kvtrain.bounds" -}}
+{{- $installed := lookup "v1" "ConfigMap" .Release.Namespace (printf "%s-size" .Release.Name) -}}
+minWorkers: {{ int (.Values.job.minWorkers | default (dig "data" "minWorkers" .Values.workers.count $installed)) }}
+maxWorkers: {{ int (.Values.workers.maxCount | default (dig "data" "maxWorkers" .Values.workers.count $installed)) }}
+maxServers: {{ int (.Values.servers.maxCount | default (dig "data" "maxServers" (max 8 .Values.servers.count) $installed)) }}
+{{- end }}
+
 {{/* A list of words in which Kubernetes expands nothing. */}}
 {{- define "kvtrain.literal" -}}
 {{- range . }}
@@ -30,14 +49,14 @@ data:
   {{ .key }}: {{ dig "data" .key (randAlphaNum 48 | b64enc) $current | quote }}
 {{- end }}
 
-{{/* What the specs of all pods share. It takes the root context and the role's values. */}}
+{{/* What the specs of all pods share. It takes the root context, the role's values and maybe an account. */}}
 {{- define "kvtrain.pod" -}}
 # As process 1, kvtrain would be spared the signals that it does not handle.
 shareProcessNamespace: true
-{{- with .root.Values.serviceAccountName }}
+{{- with .account | default .root.Values.serviceAccountName }}
 serviceAccountName: {{ . | quote }}
 {{- end }}
-automountServiceAccountToken: false
+automountServiceAccountToken: {{ not (empty .account) }}
 enableServiceLinks: false
 securityContext:
   runAsNonRoot: true
@@ -52,12 +71,16 @@ imagePullSecrets: {{- toYaml . | nindent 2 }}
 {{- with .own.nodeSelector }}
 nodeSelector: {{- toYaml . | nindent 2 }}
 {{- end }}
-{{- with .own.tolerations }}
-tolerations: {{- toYaml . | nindent 2 }}
-{{- end }}
+tolerations:
+  {{- with .own.tolerations }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+  {{- range list "not-ready" "unreachable" }}
+  - {key: node.kubernetes.io/{{ . }}, operator: Exists, effect: NoExecute, tolerationSeconds: {{ int $.root.Values.job.lostNodeSeconds }}}
+  {{- end }}
 {{- end }}
 
-{{/* The volumes that all pods have. */}}
+{{/* The volumes of all pods that use the job's folder. */}}
 {{- define "kvtrain.volumes" -}}
 {{- if not .Values.storage.url }}
 - name: jobs
@@ -71,10 +94,6 @@ tolerations: {{- toYaml . | nindent 2 }}
 {{- define "kvtrain.commonContainer" -}}
 image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy | quote }}
-{{- with .Values.storage.envSecret }}
-envFrom:
-  - secretRef: {name: {{ . | quote }}}
-{{- end }}
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
@@ -82,86 +101,28 @@ securityContext:
 terminationMessagePolicy: FallbackToLogsOnError
 {{- end }}
 
-{{/* A role's container. It takes the root context, the role's name and its values. */}}
-{{- define "kvtrain.container" -}}
-{{- $root := .root }}
-{{- $values := $root.Values }}
-{{- $job := $values.job -}}
-name: {{ .role }}
-{{ include "kvtrain.commonContainer" $root }}
-command:
-{{- if eq .role "worker" }}
-  {{- include "kvtrain.literal" .own.command | trim | nindent 2 }}
-{{- else }}
-  - kvtrain
-  - {{ .role }}
-  - --bind=$(POD_IP)
-  - --port={{ include "kvtrain.port" . }}
-  - --metrics-port={{ include "kvtrain.metricsPort" . }}
-  - --grace={{ int $job.graceSeconds }}
-  {{- if .own.disk }}
-  - --server-disk=/srv/rows
-  {{- end }}
-  {{- if eq .role "scheduler" }}
-  - --replicas={{ int $job.replicas }}
-  - --min-workers={{ int ($job.minWorkers | default $values.workers.count) }}
-  - --max-restarts={{ int $job.maxRestarts }}
-  {{- else if .own.args }}
-  {{- include "kvtrain.literal" .own.args | trim | nindent 2 }}
-  {{- end }}
-ports:
-  - {name: kvtrain, containerPort: {{ include "kvtrain.port" . }}}
-  - {name: metrics, containerPort: {{ include "kvtrain.metricsPort" . }}}
-readinessProbe:
-  tcpSocket: {port: kvtrain}
-livenessProbe:
-  httpGet: {path: /metrics, port: metrics}
-  timeoutSeconds: 5
-  failureThreshold: 6
+{{/*
+The variables of a container that uses the job's folder. It takes the root context, the role's values
+and the chart's own variables. The user's replace those, since a name may not appear twice.
+*/}}
+{{- define "kvtrain.env" -}}
+{{- $given := dict }}
+{{- range .own.env }}
+{{- $given = set $given .name true }}
 {{- end }}
+{{- /* The pods' user has no entry in /etc/passwd, and the root is read-only. */}}
+{{- $identity := list (dict "name" "HOME" "value" "/tmp") (dict "name" "USER" "value" "kvtrain") -}}
 env:
-  - name: POD_IP
-    valueFrom: {fieldRef: {fieldPath: status.podIP}}
-  - name: KVTRAIN_RANK
-    valueFrom:
-      fieldRef:
-        fieldPath: metadata.annotations['batch.kubernetes.io/job-completion-index']
-  - {name: KVTRAIN_SCHEDULER, value: "{{ $root.Release.Name }}-scheduler-0.{{ $root.Release.Name }}:{{ include "kvtrain.port" . }}"}
-  - {name: KVTRAIN_NUM_WORKERS, value: "{{ int $values.workers.count }}"}
-  - {name: KVTRAIN_NUM_SERVERS, value: "{{ int $values.servers.count }}"}
-  - {name: KVTRAIN_TIMEOUT, value: "{{ int $job.timeout }}"}
-  - {name: KVTRAIN_JOB_DIR, value: {{ include "kvtrain.jobDir" $root | replace "$" "$$" | toJson }}}
-  - {name: KVTRAIN_SECRET_FILE, value: /srv/kvtrain/secret}
-  {{- if eq .role "scheduler" }}
-  # New pods need not wait until the locks of those that they replace have lapsed.
-  - {name: KVTRAIN_JOB_ID, value: "1"}
+  {{- range concat $identity .defaults }}
+  {{- if not (hasKey $given .name) }}
+  - {{ toJson . }}
   {{- end }}
-  {{- if eq .role "worker" }}
-  # A pod cannot tell whether the whole job has been started again.
-  - {name: KVTRAIN_RESUME, value: "1"}
   {{- end }}
   {{- with .own.env }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
-{{- $resources := deepCopy (.own.resources | default dict) }}
-{{- with .own.gpus }}
-{{- $resources = merge $resources (dict "limits" (dict "nvidia.com/gpu" (int .))) }}
+{{- with .root.Values.storage.envSecret }}
+envFrom:
+  - secretRef: {name: {{ . | quote }}}
 {{- end }}
-resources: {{- toYaml $resources | nindent 2 }}
-volumeMounts:
-  {{- if not $values.storage.url }}
-  - {name: jobs, mountPath: /srv/jobs}
-  {{- end }}
-  - {name: secret, mountPath: /srv/kvtrain, readOnly: true}
-  - {name: scratch, mountPath: /tmp}
-  {{- if eq .role "worker" }}
-  # PyTorch's data loaders need more than a container's usual 64 MB.
-  - {name: shared-memory, mountPath: /dev/shm}
-  {{- end }}
-  {{- if .own.disk }}
-  - {name: rows, mountPath: /srv/rows}
-  {{- end }}
-  {{- with .own.volumeMounts }}
-  {{- toYaml . | nindent 2 }}
-  {{- end }}
 {{- end }}

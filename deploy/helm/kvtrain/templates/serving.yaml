@@ -1,7 +1,7 @@
 {{- if .Values.serving.enabled }}
 {{- $own := .Values.serving }}
 {{- $name := printf "%s-serve" .Release.Name }}
-{{- $labels := set (include "kvtrain.labels" . | fromYaml) "app.kubernetes.io/component" "serve" }}
+{{- $labels := include "kvtrain.podLabels" (dict "root" . "role" "serve") | fromYaml }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -57,9 +57,7 @@ spec:
           lifecycle:
             preStop:
               exec: {command: [sleep, "5"]}
-          {{- with $own.env }}
-          env: {{- toYaml . | nindent 12 }}
-          {{- end }}
+          {{- include "kvtrain.env" (dict "root" . "own" $own "defaults" list) | nindent 10 }}
           resources: {{- toYaml ($own.resources | default dict) | nindent 12 }}
           volumeMounts:
             {{- if not .Values.storage.url }}
