@@ -9,12 +9,16 @@ PIP_BUILD := --no-build-isolation --no-deps -Cbuild-dir=build/python \
   -Ccmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON -Ccmake.define.CMAKE_CXX_COMPILER=$${CXX:-c++}
 # NVIDIA's libraries and Arrow come from their own wheels, or from the host.
 NOT_CARRIED := $(foreach library,libarrow* libparquet* libcu* libnccl* libnv*,--exclude '$(library)')
+# Those of `make manylinux`. The wheel for 3.12 also suits later versions.
+PYTHONS := 3.11 3.12
+# Those of `make image`.
+EXTRAS := parquet,s3
 
 # Lets ccache match files across build folders and checkouts.
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
 
-.PHONY: build demo python wheel docs test test-cluster test-large bench bench-tables test-sim-long bench-elastic bench-gpt bench-follow gpu-bundle sanitize lint format clean
+.PHONY: build demo python wheel manylinux image docs test test-cluster test-manylinux test-image test-large test-sim-long bench bench-tables bench-elastic bench-gpt bench-follow gpu-bundle sanitize lint format clean
 
 build: $(VENV)/arrow.installed
 	@scripts/install-packages.sh build
@@ -45,12 +49,33 @@ wheel: $(VENV)/wheel.installed
 	PATH="$(CURDIR)/$(VENV)/bin:$$PATH" auditwheel repair $(NOT_CARRIED) --wheel-dir dist \
 	  build/unrepaired/*.whl
 
+build/manylinux/installed: scripts/manylinux/install.sh | $(VENV)/conda.installed
+	@scripts/install-packages.sh build
+	scripts/manylinux/install.sh
+	touch $@
+
+build/manylinux/python%/installed: pyproject.toml build/manylinux/installed
+	$(VENV)/bin/python scripts/install_conda.py $(@D) python=$* pip
+	$(@D)/bin/python -m pip install --quiet --root-user-action=ignore --group wheel
+	touch $@
+
+manylinux: $(VENV)/wheel.installed $(PYTHONS:%=build/manylinux/python%/installed)
+	@scripts/install-packages.sh build
+	rm -rf build/manylinux/unrepaired dist/manylinux
+	for python in $(PYTHONS); do scripts/manylinux/build.sh $$python || exit; done
+	PATH="$(CURDIR)/$(VENV)/bin:$$PATH" python scripts/manylinux/repair.py $(NOT_CARRIED) \
+	  --wheel-dir dist/manylinux build/manylinux/unrepaired/*.whl
+
+image: manylinux
+	@scripts/install-packages.sh image
+	scripts/build-image.sh $(EXTRAS)
+
 docs: $(VENV)/check.installed
 	$(VENV)/bin/python scripts/api_reference.py
 
 # Installs the S3 server that the tests start.
-build/seaweedfs/bin/weed: scripts/install_s3_server.py | $(VENV)/conda.installed
-	$(VENV)/bin/python scripts/install_s3_server.py build/seaweedfs
+build/seaweedfs/bin/weed: scripts/install_conda.py | $(VENV)/conda.installed
+	$(VENV)/bin/python scripts/install_conda.py build/seaweedfs seaweedfs=4.18
 	touch $@
 
 # Other projects' clients of `kvtrain serve`. KServe needs an older protobuf than the other tests.
@@ -71,6 +96,15 @@ test-cluster: build python wheel build/seaweedfs/bin/weed
 	rm -rf build/image
 	scripts/install-wheel.sh build/image parquet,s3
 	tests/cluster/run.sh
+
+test-manylinux: manylinux $(VENV)/check.installed build/seaweedfs/bin/weed
+	@scripts/install-packages.sh oldest
+	tests/cluster/install.sh
+	tests/release/manylinux.sh $(PYTHONS)
+
+test-image: image build/seaweedfs/bin/weed
+	tests/cluster/install.sh
+	tests/cluster/run.sh tests/release/test_container.py
 
 test-large: build
 	cmake --build --preset release --target large_tests

@@ -5,6 +5,8 @@
 #   check   for the sanitizers, fuzzers and linters
 #   run     to install the wheel, and run the demonstration with it
 #   cluster for the tests on several hosts
+#   image   to build the container image
+#   oldest  for the test of the wheels on glibc 2.28
 #   bench   for the comparison with other systems
 set -euo pipefail
 
@@ -24,6 +26,8 @@ for group in "$@"; do
     browser) packages+=(chromium chromium-driver) ;;
     check) packages+=(clang clang-format clang-tidy libclang-rt-dev shellcheck git) ;;
     run) packages+=(ca-certificates python3-venv dataset-fashion-mnist) ;;
+    image) packages+=(buildah debian-archive-keyring mmdebstrap) ;;
+    oldest) packages+=(bash-static) ;;
     bench) packages+=(iproute2 wrk) ;;
     cluster)
       packages+=(
@@ -32,7 +36,7 @@ for group in "$@"; do
       )
       ;;
     *)
-      echo "usage: $0 [build] [browser] [check] [run] [cluster] [bench]" >&2
+      echo "usage: $0 [build] [browser] [check] [run] [cluster] [image] [oldest] [bench]" >&2
       exit 2
       ;;
   esac

@@ -35,7 +35,7 @@ mapfile -t batches < <(grep -o '"file": ".*/Unity/.*\.cxx"' build/tidy/compile_c
 batched() { sed -n "s|^#include \"$(pwd -P)/\(.*\)\"|\1|p" "${batches[@]}"; }
 {
   printf '%s\0' "${batches[@]}"
-  files '*.cc' ':!python' ':!tests/cuda' | grep -zvxFf <(batched)
+  files '*.cc' ':!python' ':!scripts' ':!tests/cuda' | grep -zvxFf <(batched)
 } | tidy build/tidy
 printf '%s\0' "$(pwd -P)"/build/python/python/CMakeFiles/_*.dir/Unity/*.cxx | tidy build/python
 # The stand-in needs CUDA's headers, so only a build that has found them can name its commands.

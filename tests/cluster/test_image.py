@@ -1,4 +1,4 @@
-"""No container engine is needed: the image is linted, and its steps are run without one."""
+"""The Dockerfile's steps, without a container. `make test-image` builds and runs the image."""
 
 import re
 
@@ -16,12 +16,12 @@ def test_the_dockerfile_passes_hadolint():
 def test_its_steps_are_those_that_the_tests_run():
     text = DOCKERFILE.read_text().replace("\\\n", " ")
     lines = re.findall(r"^RUN (?:--\S+\s+)*(.*)", text, re.MULTILINE)
-    steps = [step.strip().removeprefix("/source/") for line in lines for step in line.split("&&")]
+    steps = [step.strip().removeprefix("/mnt/") for line in lines for step in line.split("&&")]
     assert steps == [
         "scripts/install-packages.sh build",
         "make wheel",
         "scripts/install-packages.sh run",
-        'scripts/install-wheel.sh /opt/kvtrain "$EXTRAS"',
+        'scripts/install-wheel.sh /opt/kvtrain "$EXTRAS" /mnt/wheels',
     ]
 
 
