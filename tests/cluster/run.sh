@@ -15,5 +15,6 @@ mount -t tmpfs -o mode=755 tmpfs /run
 # Process 1 stays a shell, which reaps orphans.
 env -i --default-signal=INT HOME=/run LANG=C.UTF-8 PYTHONDONTWRITEBYTECODE=1 KVTRAIN_TEST_NAMESPACES=1 \
   PATH="/run/bin:/usr/sbin:/usr/bin:$PWD/build/cluster/tools/bin:$PWD/build/cluster/venv/bin" \
-  pytest tests/cluster --basetemp=/run/tests -p no:cacheprovider "$@" &
+  pytest -o testpaths=tests/cluster -o pythonpath='tests/support tests/cluster' \
+  --basetemp=/run/tests -p no:cacheprovider "$@" &
 wait $!

@@ -48,7 +48,7 @@ def s3(s3_server, monkeypatch):
 
 @pytest.fixture(scope="session")
 def wheel():
-    wheels = list(ROOT.glob("dist/kvtrain-*.whl"))
+    wheels = list(ROOT.glob(os.environ.get("KVTRAIN_TEST_WHEEL", "dist/kvtrain-*.whl")))
     assert len(wheels) == 1, "run `make wheel` first"
     return wheels[0]
 
