@@ -14,7 +14,7 @@ tests/cluster/run.sh tests/release/test_manylinux.py
 # The wheels carry other versions of the libraries than `make test` uses. These tests reach each of
 # them, on this host, and borrow PyTorch and pytest from build/venv.
 venv=$folder/host
-scripts/install-wheel.sh $venv '' dist/manylinux
+scripts/install-wheel.sh $venv parquet dist/manylinux
 packages() { "$1/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))'; }
 packages build/venv >"$(packages $venv)/borrowed.pth"
 tag=$($venv/bin/python -c 'import sys; print(f"cp3{min(sys.version_info.minor, 12)}")')
