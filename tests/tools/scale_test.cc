@@ -70,9 +70,10 @@ TEST(Scale, AJobThatStartsAgainGetsBackToItsSize) {
   CountingJob job({"--max-servers=2", "--max-restarts=1"});
   job.AwaitProgress("worker", 0);
   ScaleJob(job, {"--servers=2"});
-  const pid_t killed = job.Signal("server", 1, SIGKILL);
+  const pid_t added = job.AwaitProgress("server", 1);
+  job.Signal("server", 0, SIGKILL);
   ASSERT_TRUE(job.AwaitWarning("starting the job again"));
-  job.AwaitProgress("server", 1, killed);
+  job.AwaitProgress("server", 1, added);
   EXPECT_EQ(job.Finish(), 0) << job.launcher().err();
 }
 
