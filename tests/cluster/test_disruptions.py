@@ -181,4 +181,5 @@ def test_a_job_whose_workers_all_get_sigterm_saves_and_resumes(job):
         job.kubelet.started[name][-1].process.terminate()
     servers = [f"live-server-{rank}" for rank in range(3)]
     job.await_replacement(before, ["live-scheduler-0", *servers, *workers])
-    assert "resuming at step" in job.kubelet.started["live-worker-0"][-1].process.output
+    leader = job.kubelet.started["live-worker-0"][-1].process
+    job.wait(lambda: "resuming at step" in leader.output)
