@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "kvstore/blob/folder_lock.h"
+#include "kvstore/base/random_id.h"
 #include "kvstore/job/environment.h"
 #include "kvstore/options.h"
 #include "kvstore/transport/listener.h"
@@ -25,7 +25,7 @@ struct SchedulerOptions {
   // Called with the job's status about once a second, on the scheduler's thread.
   std::function<void(const proto::StatusReport&)> on_report;
   // The job's unique id, unless the state file has one already.
-  uint64_t job = NewJobId();
+  uint64_t job = RandomId();
   // A process that asks for the rank of a live one replaces it, unless that has a last replica.
   bool prefers_newcomers = false;
   // Is asked before the scheduler writes or sends anything. With an error, Run returns that and

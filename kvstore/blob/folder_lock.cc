@@ -63,11 +63,6 @@ bool IsLockedByAnother(int descriptor, off_t start, off_t length) {
 
 }  // namespace
 
-uint64_t NewJobId() {
-  std::random_device entropy;
-  return std::uniform_int_distribution<uint64_t>(1)(entropy);
-}
-
 absl::StatusOr<std::unique_ptr<FolderLock>> FolderLock::Take(const std::filesystem::path& folder,
                                                              uint64_t job, Holder holder) {
   if (blob::IsRemote(folder)) {

@@ -16,9 +16,6 @@ class Lease;
 // This file is in a folder while a job holds it. A file left by a killed job locks nothing.
 constexpr const char* kFolderLockFile = ".kvtrain.lock";
 
-// Returns a random id that is never 0.
-uint64_t NewJobId();
-
 // Keeps other jobs out of a folder, while any number of one job's processes may hold it.
 //
 // Each process takes a shared lock on the byte of the lock file that its job's id selects, and then

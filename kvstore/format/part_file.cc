@@ -3,11 +3,11 @@
 #include <xxhash.h>
 
 #include <algorithm>
-#include <random>
 #include <span>
 #include <vector>
 
 #include "kvstore/base/progress.h"
+#include "kvstore/base/random_id.h"
 #include "kvstore/base/status.h"
 #include "kvstore/format/hasher.h"
 
@@ -33,10 +33,7 @@ std::string ChecksumOf(std::string_view bytes) {
   return HexDigits(XXH3_64bits(bytes.data(), bytes.size()));
 }
 
-std::string RandomName() {
-  std::random_device random;
-  return HexDigits(std::uniform_int_distribution<uint64_t>()(random));
-}
+std::string RandomName() { return HexDigits(RandomId()); }
 
 absl::StatusOr<PartFile> WritePart(const std::filesystem::path& path, SafetensorsWriter& tensors) {
   KVTRAIN_ASSIGN(const uint64_t bytes, tensors.Seal());

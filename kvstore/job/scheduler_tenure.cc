@@ -2,16 +2,16 @@
 
 #include <thread>
 
+#include "kvstore/base/random_id.h"
 #include "kvstore/base/status.h"
 #include "kvstore/blob/blob.h"
-#include "kvstore/blob/folder_lock.h"
 
 namespace kvtrain {
 
 SchedulerTenure::SchedulerTenure(const std::filesystem::path& folder, Duration timeout,
                                  Duration handover)
     : file_(folder / "scheduler.tenure"),
-      token_(absl::StrCat(absl::Hex(NewJobId(), absl::kZeroPad16))),
+      token_(absl::StrCat(absl::Hex(RandomId(), absl::kZeroPad16))),
       timeout_(timeout),
       handover_(handover) {}
 

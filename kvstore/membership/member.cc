@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <array>
 #include <fstream>
-#include <random>
 #include <utility>
 
 #include "kvstore/base/interruptible_wait.h"
+#include "kvstore/base/random_id.h"
 #include "kvstore/base/status.h"
 #include "kvstore/transport/address.h"
 
@@ -21,11 +21,10 @@ constexpr int kQueuedHeartbeats = 8;
 }  // namespace
 
 proto::Node DescribeSelf(proto::Role role, std::optional<int> rank) {
-  std::random_device entropy;
   proto::Node node;
   node.set_role(role);
   if (rank) node.set_rank(*rank);
-  node.set_incarnation(uint64_t{entropy()} << 32 | entropy());
+  node.set_incarnation(RandomId());
   node.set_host(HostName());
   node.set_pid(getpid());
   return node;

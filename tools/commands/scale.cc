@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <thread>
 
+#include "kvstore/base/random_id.h"
 #include "kvstore/base/status.h"
-#include "kvstore/blob/folder_lock.h"
 #include "kvstore/wire/limits.h"
 #include "kvstore/wire/message.h"
 #include "tools/cli/console.h"
@@ -40,7 +40,7 @@ absl::StatusOr<proto::ScaleRequest> ReadScaleRequest(const Arguments& arguments,
   if (!arguments.Has("workers") && !arguments.Has("servers"))
     return Invalid("--workers or --servers is needed");
   proto::ScaleRequest request;
-  request.set_id(NewJobId());
+  request.set_id(RandomId());
   if (const int workers = settings.num_workers.value_or(0); arguments.Has("workers")) {
     KVTRAIN_TRY(CheckRange("workers", workers, 1, kMaxWorkers));
     request.set_workers(workers);

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "kvstore/base/random_id.h"
 #include "kvstore/blob/folder_lock.h"
 
 namespace kvtrain {
@@ -45,7 +46,7 @@ class JobFolderLock {
  private:
   JobFolderLock() = default;
 
-  const uint64_t job_ = NewJobId();
+  const uint64_t job_ = RandomId();
   // Empty for a job without a folder.
   std::filesystem::path folder_;
   // Empty if `folder_` is local.
