@@ -46,7 +46,6 @@ target_sources(kvtrain_worker PRIVATE
   tabular/record_checker.cc
   tabular/record_columns.cc
   tabular/record_index.cc
-  tabular/record_sample.cc
   tabular/row_reader.cc
   tabular/schema.cc
   tabular/spellings.cc

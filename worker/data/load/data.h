@@ -13,7 +13,7 @@
 #include "worker/data/progress.h"
 #include "worker/data/rules.h"
 #include "worker/data/tabular/first_pass.h"
-#include "worker/data/tabular/record_sample.h"
+#include "worker/data/tabular/lowest_hashes.h"
 #include "worker/data/tabular/schema.h"
 
 namespace kvtrain {

@@ -6,24 +6,17 @@
 
 namespace kvtrain {
 
-void DistinctValues::AddToSample(uint64_t id) {
-  const auto place = std::lower_bound(sample_.begin(), sample_.end(), id);
-  if (place != sample_.end() && *place == id) return;
-  sample_.insert(place, id);
-  if (sample_.size() > kSampleSize) sample_.pop_back();
-}
-
-nlohmann::json DistinctValues::State() const { return {Packed(registers_), Packed(sample_)}; }
+nlohmann::json DistinctValues::State() const { return {Packed(registers_), Packed(sample())}; }
 
 void DistinctValues::Merge(const nlohmann::json& state) {
   const std::vector<uint8_t>& theirs = state.at(0).get_binary();
   for (size_t i = 0; i < registers_.size(); ++i)
     registers_[i] = std::max(registers_[i], theirs.at(i));
-  for (const uint64_t id : Unpacked<uint64_t>(state.at(1))) AddToSample(id);
+  sample_.Merge(Unpacked<uint64_t>(state.at(1)));
 }
 
 double DistinctValues::Count() const {
-  if (sample_.size() < kSampleSize) return static_cast<double>(sample_.size());
+  if (!sample_.full()) return static_cast<double>(sample().size());
   const auto count = static_cast<double>(registers_.size());
   double sum = 0;
   for (const uint8_t longest : registers_) sum += std::ldexp(1, -longest);

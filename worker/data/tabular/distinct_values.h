@@ -7,6 +7,8 @@
 #include <nlohmann/json_fwd.hpp>
 #include <vector>
 
+#include "worker/data/tabular/lowest_hashes.h"
+
 namespace kvtrain {
 
 // Estimates the number of distinct ids within about 2%, by HyperLogLog, and keeps the lowest few.
@@ -16,24 +18,20 @@ class DistinctValues {
   void Add(uint64_t id) {
     uint8_t& longest = registers_[id >> (64 - kRegisterBits)];
     longest = std::max(longest, static_cast<uint8_t>(std::countr_zero(id) + 1));
-    if (sample_.size() < kSampleSize || id < sample_.back()) AddToSample(id);
+    sample_.Add(id);
   }
 
   nlohmann::json State() const;
   void Merge(const nlohmann::json& state);
 
   double Count() const;
-  const std::vector<uint64_t>& sample() const { return sample_; }
+  const std::vector<uint64_t>& sample() const { return sample_.hashes(); }
 
  private:
   static constexpr int kRegisterBits = 12;
-  static constexpr size_t kSampleSize = 16;
-
-  void AddToSample(uint64_t id);
 
   std::array<uint8_t, 1 << kRegisterBits> registers_{};
-  // Sorted.
-  std::vector<uint64_t> sample_;
+  LowestHashes<16> sample_;
 };
 
 }  // namespace kvtrain
