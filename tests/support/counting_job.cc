@@ -44,6 +44,7 @@ pid_t CountingJob::AwaitProgress(const std::string& role, int rank, pid_t not_pi
     return first_step && step > *first_step;
   });
   EXPECT_TRUE(progressed && launcher_.Wait(0s) < 0) << role << " " << rank << "\n"
+                                                    << TryStatus() << "\n"
                                                     << launcher_.err();
   return pid;
 }

@@ -23,22 +23,28 @@ SchedulerClient::SchedulerClient(std::string address, const Credentials& credent
     : address_(std::move(address)), channel_(Channel::Purpose::kControl, credentials) {}
 
 void SchedulerClient::QueryStatus(const proto::StatusQuery& query) {
-  *request_.emplace().header.mutable_status_query() = query;
-  retry_after_ = kFirstRetryAfter;
-  Send();
+  Message request;
+  *request.header.mutable_status_query() = query;
+  Request(std::move(request));
 }
 
 void SchedulerClient::ReportExit(proto::Role role, int rank, const std::string& cause) {
-  proto::ExitReport& exit_report = *request_.emplace().header.mutable_exit_report();
+  Message request;
+  proto::ExitReport& exit_report = *request.header.mutable_exit_report();
   exit_report.set_role(role);
   exit_report.set_rank(rank);
   exit_report.set_cause(cause);
-  retry_after_ = kFirstRetryAfter;
-  Send();
+  Request(std::move(request));
 }
 
-void SchedulerClient::RequestScale(const proto::ScaleRequest& request) {
-  *request_.emplace().header.mutable_scale_request() = request;
+void SchedulerClient::RequestScale(const proto::ScaleRequest& size) {
+  Message request;
+  *request.header.mutable_scale_request() = size;
+  Request(std::move(request));
+}
+
+void SchedulerClient::Request(Message request) {
+  request_ = std::move(request);
   retry_after_ = kFirstRetryAfter;
   Send();
 }

@@ -21,7 +21,7 @@ class SchedulerClient {
   void QueryStatus(const proto::StatusQuery& query = {});
   // Reports the death of whichever process holds the rank.
   void ReportExit(proto::Role role, int rank, const std::string& cause);
-  void RequestScale(const proto::ScaleRequest& request);
+  void RequestScale(const proto::ScaleRequest& size);
 
   bool waiting() const { return request_.has_value(); }
   // Call it when PollItem() is readable, and periodically otherwise.
@@ -30,6 +30,7 @@ class SchedulerClient {
   zmq::pollitem_t PollItem() { return dialer_->PollItem(); }
 
  private:
+  void Request(Message request);
   void Send();
 
   const std::string address_;
