@@ -254,6 +254,7 @@ class TrainPhase(enum.Enum):
     finished = 6
 
 NETWORK_PATIENCE: Final[int]
+STOPPED_BY_SIGNAL: Final[str]
 
 class RunFolder:
     path: Final[pathlib.Path]

@@ -18,6 +18,7 @@
 #include "kvstore/blob/blob.h"
 #include "kvstore/checkpoint/folder.h"
 #include "kvstore/job/job_folder.h"
+#include "kvstore/job/stop_cause.h"
 #include "python/native/bindings.h"
 #include "python/native/python_trainable.h"
 #include "python/native/store.h"
@@ -155,6 +156,7 @@ void BindLoop(nb::module_& module) {
       .def_ro("loss", &Evaluation::loss)
       .def_ro("metrics", &Evaluation::metrics);
   module.attr("NETWORK_PATIENCE") = kNetworkPatience;
+  module.attr("STOPPED_BY_SIGNAL") = kStoppedBySignal;
   module.def("held_out_count", HeldOutCount);
   module.def("exact_auc",
              [](const nb::ndarray<const double, nb::c_contig, nb::device::cpu>& scored) {

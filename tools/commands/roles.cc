@@ -12,6 +12,7 @@
 #include "kvstore/blob/folder_lock.h"
 #include "kvstore/job/job_folder.h"
 #include "kvstore/job/scheduler_tenure.h"
+#include "kvstore/job/stop_cause.h"
 #include "kvstore/transport/address.h"
 #include "scheduler/scheduler.h"
 #include "server/server.h"

@@ -6,9 +6,6 @@
 
 namespace kvtrain {
 
-// What workers abort their job with once they have saved. Python's Trainer has the same words.
-constexpr const char* kStoppedBySignal = "stopped by a signal; a checkpoint was saved";
-
 // From now on, the first SIGTERM, SIGINT or SIGHUP ends this process only after `grace`. Any thread
 // may call it.
 void DeferStopSignals(Duration grace);

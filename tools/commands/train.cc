@@ -8,12 +8,12 @@
 #include "kernels/open/open_compute.h"
 #include "kvstore/base/status.h"
 #include "kvstore/job/environment.h"
+#include "kvstore/job/stop_cause.h"
 #include "tools/cli/console.h"
 #include "tools/commands/commands.h"
 #include "tools/commands/data_flags.h"
 #include "tools/commands/export_flags.h"
 #include "tools/commands/follow_flags.h"
-#include "tools/commands/sigterm_grace.h"
 #include "tools/launch/run_as_worker.h"
 #include "tools/process/cores.h"
 #include "worker/data/follow/spool.h"
@@ -208,7 +208,7 @@ absl::StatusOr<Data> ReadData(const Arguments& arguments, const StartingCheckpoi
   // A launcher lets the other workers save only if every one of them catches the signal.
   if (store.restarted()) stop_signals::Catch();
   options.on_progress = [&store] {
-    if (stop_signals::WereCaught()) stop_signals::Raise();
+    if (stop_signals::Caught() != 0) stop_signals::Raise();
     store.report_progress();
   };
   // The others do not wait for a worker that has come back, so that one reads by itself.

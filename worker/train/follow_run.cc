@@ -105,7 +105,7 @@ absl::StatusOr<ModelDescription> AwaitOthersRules(KVStore& store) {
     KVTRAIN_ASSIGN(std::optional<ModelDescription> rules, RulesIn(entries));
     if (rules) return *std::move(rules);
     if (store.rank() == 0) return LostWhileWaiting();
-    if (stop_signals::WereCaught()) stop_signals::Raise();
+    if (stop_signals::Caught() != 0) stop_signals::Raise();
   }
 }
 

@@ -24,10 +24,8 @@ void Catch() {
 
 int Caught() { return caught_signal; }
 
-bool WereCaught() { return caught_signal != 0; }
-
 void Raise() {
-  const int signal = WereCaught() ? caught_signal.load() : SIGTERM;
+  const int signal = Caught() != 0 ? Caught() : SIGTERM;
   std::signal(signal, SIG_DFL);
   std::raise(signal);
 }

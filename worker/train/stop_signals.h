@@ -7,7 +7,6 @@ namespace kvtrain::stop_signals {
 // are, as under nohup.
 void Catch();
 
-bool WereCaught();
 // The latest, or 0.
 int Caught();
 

@@ -222,7 +222,7 @@ class Trainer:
 
         if summary is None:
             # Whatever started the job must not take it for done, unless only this worker has left.
-            kv.abort("stopped by a signal; a checkpoint was saved")
+            kv.abort(_core.STOPPED_BY_SIGNAL)
         elif not signals:
             return dict(json.loads(summary))
         # A signal that came too late to stop the run still stops the script.
