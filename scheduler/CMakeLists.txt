@@ -7,6 +7,7 @@ kvtrain_library(scheduler
     scale_check.cc
     scheduler.cc
     scheduler_core.cc
+    server_memory.cc
     state_file.cc
     status_report.cc
   PUBLIC kvtrain::internals)

@@ -5,6 +5,7 @@
 #include <tuple>
 #include <vector>
 
+#include "kvstore/membership/copies.h"
 #include "kvstore/membership/member_core.h"
 
 namespace kvtrain {
@@ -68,15 +69,16 @@ class PrimaryBalancer {
     if (membership_.placements(partition).handover_since() == 0) load.movable.push_back(partition);
   }
 
-  // Takes from the queue that is most uneven, and in it prefers a partition that needs no copying.
+  // Takes from the queue that is most uneven. In it, prefers a partition that needs no copying, and
+  // then one that needs another copy anyway.
   void Move(uint32_t from, uint32_t to) {
     Load& source = loads_[from];
     const auto chosen = std::ranges::max_element(source.movable, {}, [&](int partition) {
       const Placement& placement = membership_.placements(partition);
       const size_t queue = QueueOf(partition, membership_);
       return std::tuple(source.by_queue[queue] - loads_[to].by_queue[queue],
-                        placement.primary() == to,
-                        placement.has_backup() && placement.backup() == to);
+                        placement.primary() == to, IsBackup(to, placement),
+                        !placement.has_backup());
     });
     const int partition = *chosen;
     source.movable.erase(chosen);
@@ -97,6 +99,15 @@ class PrimaryBalancer {
 
 void ChooseDestinations(std::span<const ServerState> servers, proto::Membership& membership) {
   for (PrimaryBalancer balancer(servers, membership); balancer.MoveOne();) continue;
+}
+
+void DrainToBackups(std::span<const ServerState> servers, proto::Membership& membership) {
+  for (Placement& placement : *membership.mutable_placements()) {
+    if (!servers[placement.primary()].takes_copies && !placement.has_destination() &&
+        placement.has_backup() && servers[placement.backup()].takes_copies) {
+      placement.set_destination(placement.backup());
+    }
+  }
 }
 
 }  // namespace kvtrain

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "kernels/portable.h"
+#include "kvstore/membership/copies.h"
 #include "kvstore/wire/limits.h"
 #include "scheduler/destinations.h"
 
@@ -17,12 +18,13 @@ using proto::Placement;
 // A worker's connection to a queue takes four file descriptors, of the usual limit of 1,024.
 constexpr size_t kMaxQueuesInAll = 128;
 
-// Chooses servers for backups: on another host than the primary if possible, and then the one with
-// the fewest copies.
+// Chooses among the servers that have room for a backup: one on another host than the primary if
+// possible, and then the one with the fewest copies.
 class BackupChooser {
  public:
-  BackupChooser(std::span<const ServerState> servers, const proto::Membership& membership)
-      : servers_(servers), copies_(servers.size()) {
+  BackupChooser(std::span<const ServerState> servers, size_t max_copies,
+                const proto::Membership& membership)
+      : servers_(servers), max_copies_(max_copies), copies_(servers.size()) {
     for (const Placement& placement : membership.placements()) {
       ++copies_[placement.primary()];
       if (placement.has_learner()) {
@@ -45,7 +47,7 @@ class BackupChooser {
     // Ties go to the next server in the ring, so that a primary replicates to few servers.
     for (size_t distance = 1; distance < servers_.size(); ++distance) {
       const auto server = static_cast<uint32_t>((placement.primary() + distance) % servers_.size());
-      if (!servers_[server].takes_copies) continue;
+      if (!servers_[server].takes_copies || copies_[server] >= max_copies_) continue;
       if (!best || cost(server) < cost(*best)) best = server;
     }
     if (best) ++copies_[*best];
@@ -54,6 +56,7 @@ class BackupChooser {
 
  private:
   const std::span<const ServerState> servers_;
+  const size_t max_copies_;
   std::vector<size_t> copies_;
 };
 
@@ -63,13 +66,13 @@ void DismissLearner(Placement& placement) {
 }
 
 void SetLearner(uint32_t server, uint64_t epoch, Placement& placement) {
-  if (placement.has_learner() && placement.learner() == server) return;
+  if (IsLearner(server, placement)) return;
   placement.set_learner(server);
   placement.set_learner_since(epoch);
 }
 
 // A handover that has begun is finished even if its server is leaving, since that takes no time.
-void CancelPointlessMoves(std::span<const ServerState> servers, Placement& placement) {
+void CancelStaleMoves(std::span<const ServerState> servers, Placement& placement) {
   if (placement.has_learner() && !servers[placement.learner()].takes_copies) {
     DismissLearner(placement);
   }
@@ -81,7 +84,7 @@ void CancelPointlessMoves(std::span<const ServerState> servers, Placement& place
 
 // The destination becomes the learner, and once it is the backup, a handover begins.
 void AdvanceMove(uint64_t epoch, Placement& placement) {
-  if (!placement.has_backup() || placement.backup() != placement.destination()) {
+  if (!IsBackup(placement.destination(), placement)) {
     return SetLearner(placement.destination(), epoch, placement);
   }
   DismissLearner(placement);
@@ -94,8 +97,9 @@ bool IsMoving(const Placement& placement) {
 
 // Chooses learners for partitions that lack a backup, and for those whose backup would be better on
 // another server.
-void ChooseLearners(std::span<const ServerState> servers, proto::Membership& membership) {
-  BackupChooser chooser(servers, membership);
+void ChooseLearners(std::span<const ServerState> servers, size_t max_copies,
+                    proto::Membership& membership) {
+  BackupChooser chooser(servers, max_copies, membership);
   for (const bool has_backup : {false, true}) {
     for (Placement& placement : *membership.mutable_placements()) {
       if (placement.has_learner() || IsMoving(placement) || placement.has_backup() != has_backup) {
@@ -116,7 +120,7 @@ void PlaceAtStart(size_t partitions, std::span<const ServerState> servers,
     membership.add_placements()->set_primary(partition % membership.starting_servers());
   }
   if (membership.replicas() < 2) return;
-  BackupChooser chooser(servers, membership);
+  BackupChooser chooser(servers, /*max_copies=*/SIZE_MAX, membership);
   for (Placement& placement : *membership.mutable_placements()) {
     if (const std::optional<uint32_t> server = chooser.Choose(placement))
       placement.set_backup(*server);
@@ -131,11 +135,20 @@ size_t ChooseQueues(size_t threads, const JobShape& shape) {
   return DivideRoundingUp(share, DivideRoundingUp(share, most));
 }
 
-void Rebalance(std::span<const ServerState> servers, proto::Membership& membership) {
+size_t CopiesPerServer(size_t partitions, size_t replicas, size_t servers) {
+  return DivideRoundingUp(partitions * std::min(replicas, servers), servers);
+}
+
+void Rebalance(std::span<const ServerState> servers, size_t max_copies,
+               proto::Membership& membership) {
+  const size_t staying = std::ranges::count_if(servers, &ServerState::takes_copies);
+  const bool may_copy =
+      staying > 0 &&
+      CopiesPerServer(membership.placements_size(), membership.replicas(), staying) <= max_copies;
   for (Placement& placement : *membership.mutable_placements()) {
-    CancelPointlessMoves(servers, placement);
+    CancelStaleMoves(servers, placement);
   }
-  ChooseDestinations(servers, membership);
+  may_copy ? ChooseDestinations(servers, membership) : DrainToBackups(servers, membership);
   for (Placement& placement : *membership.mutable_placements()) {
     if (placement.handover_since() != 0) continue;
     if (placement.has_destination()) {
@@ -144,7 +157,7 @@ void Rebalance(std::span<const ServerState> servers, proto::Membership& membersh
       DismissLearner(placement);
     }
   }
-  if (membership.replicas() > 1) ChooseLearners(servers, membership);
+  if (may_copy && membership.replicas() > 1) ChooseLearners(servers, max_copies, membership);
 }
 
 std::vector<int> FindSpareBackups(uint32_t primary, absl::FunctionRef<bool(uint32_t)> is_leaving,
@@ -203,10 +216,8 @@ void RemoveServer(uint32_t server, proto::Membership& membership) {
 }
 
 bool HoldsCopies(uint32_t server, const proto::Membership& membership) {
-  return std::ranges::any_of(membership.placements(), [server](const Placement& each) {
-    return each.primary() == server || (each.has_backup() && each.backup() == server) ||
-           (each.has_learner() && each.learner() == server);
-  });
+  return std::ranges::any_of(membership.placements(),
+                             [server](const Placement& each) { return HasCopy(server, each); });
 }
 
 size_t CountLastCopies(uint32_t server, const proto::Membership& membership) {

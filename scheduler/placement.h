@@ -29,9 +29,13 @@ void PlaceAtStart(size_t partitions, std::span<const ServerState> servers,
 // How many queues each server of a job has, if none has fewer than `threads` threads.
 size_t ChooseQueues(size_t threads, const JobShape& shape);
 
+// The most copies that one of so many servers has if they are spread evenly.
+size_t CopiesPerServer(size_t partitions, size_t replicas, size_t servers);
+
 // Brings each partition a step closer to an even spread of primaries and backups over the servers
-// that take copies.
-void Rebalance(std::span<const ServerState> servers, proto::Membership& membership);
+// that take copies. Each has room for `max_copies`. If that is too few, no new copy is begun.
+void Rebalance(std::span<const ServerState> servers, size_t max_copies,
+               proto::Membership& membership);
 
 // The partitions of `primary` whose backups are to be dropped: with one replica those that a move
 // has left behind, and with two those on a leaving server that no other can replace.

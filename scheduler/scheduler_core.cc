@@ -5,6 +5,7 @@
 
 #include "kvstore/base/status.h"
 #include "scheduler/scale_check.h"
+#include "scheduler/server_memory.h"
 #include "scheduler/state_file.h"
 #include "scheduler/status_report.h"
 
@@ -393,7 +394,7 @@ void SchedulerCore::UpdateMembership(Time now, Change change) {
       });
   if (!any_running && HasEnoughWorkers()) return EnterPhase(proto::PHASE_FINISHED, now);
 
-  Rebalance(RecordLiveNodes(next), next);
+  Rebalance(RecordLiveNodes(next), ServerMemory::ReportedIn(registry_).max_copies(), next);
   ReleaseLeavers(next);
   next.set_epoch(epoch);
   if (next.SerializeAsString() == membership_.SerializeAsString()) return;

@@ -11,6 +11,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "kvstore/base/status.h"
 #include "kvstore/base/ticker.h"
+#include "kvstore/membership/copies.h"
 #include "kvstore/transport/address.h"
 #include "server/checkpoint/checkpoint_ops.h"
 #include "server/server_queue.h"
@@ -101,6 +102,7 @@ void Server::Serve(const Assignment& assignment) {
   Ticker reports(kReportInterval, Clock::now());
   std::array items = {member_.OutcomeItem(), member_.ChangeItem()};
   proto::Membership membership = assignment.membership;
+  uint64_t reported_epoch = membership.epoch();
   for (; !IsReadable(items[0]); Poll(items, Clock::now() + kLeaveCheckInterval)) {
     if (IsReadable(items[1])) {
       membership = member_.TakeMembership();
@@ -109,6 +111,10 @@ void Server::Serve(const Assignment& assignment) {
     CheckLeaving(membership);
     if (!reports.IsDue(Clock::now())) continue;
     checkpoints.ReleaseIdleMemory();
+    // Right after a change, the queues may still hold copies that the membership has dropped.
+    if (std::exchange(reported_epoch, membership.epoch()) == membership.epoch()) {
+      MeasurePartitions(membership);
+    }
     proto::NodeStats node_stats;
     for (const ServerQueue& queue : queues) queue.AddStats(node_stats);
     Report(std::move(node_stats));
@@ -121,14 +127,23 @@ void Server::CheckLeaving(const proto::Membership& membership) {
   self_.set_leaving(true);
   member_.Leave(/*ends=*/false);
   const auto is_moving_away = [rank = self_.rank()](const proto::Placement& each) {
-    return (each.primary() == rank || (each.has_backup() && each.backup() == rank)) &&
-           (each.has_learner() || each.handover_since() != 0);
+    return HasCompleteCopy(rank, each) && (each.has_learner() || each.handover_since() != 0);
   };
   if (std::ranges::any_of(membership.placements(), is_moving_away)) options_.on_moving();
 }
 
+// The last figure stands while a copy is incomplete.
+void Server::MeasurePartitions(const proto::Membership& membership) {
+  uint64_t copies = 0;
+  for (const proto::Placement& each : membership.placements()) {
+    if (IsLearner(self_.rank(), each)) return;
+    if (HasCompleteCopy(self_.rank(), each)) ++copies;
+  }
+  if (copies > 0) partition_bytes_ = budget_->used() / copies;
+}
+
 void Server::Report(proto::NodeStats node_stats) {
-  node_stats.set_stored_bytes(budget_->used());
+  node_stats.set_partition_bytes(partition_bytes_);
   if (!disk_) node_stats.set_memory_limit(options_.limits.memory.value_or(0));
   node_stats.set_memory_bytes(ResidentMemory());
   *self_.mutable_node_stats() = node_stats;

@@ -62,6 +62,7 @@ class Server {
   // Returns when the job is over for this server.
   void Serve(const Assignment& assignment);
   void CheckLeaving(const proto::Membership& membership);
+  void MeasurePartitions(const proto::Membership& membership);
   void Report(proto::NodeStats node_stats);
 
   Network& network_;
@@ -71,6 +72,7 @@ class Server {
   const ServerOptions options_;
   const std::shared_ptr<MemoryBudget> budget_;
   const std::shared_ptr<Disk> disk_;
+  uint64_t partition_bytes_ = 0;
 };
 
 }  // namespace kvtrain

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "kvstore/base/status.h"
+#include "kvstore/membership/copies.h"
 #include "kvstore/wire/checkpoint_op.h"
 
 namespace kvtrain {
@@ -28,12 +29,8 @@ ServerCore::ServerCore(const Assignment& assignment, const ServerResources& reso
   // start is given one without rebuilding it, and nothing has been acknowledged without that
   // server.
   for (uint32_t index = 0; index < assignment.partitions(); ++index) {
-    const proto::Placement& placement = assignment.PlacementOf(index);
     if (assignment.QueueOf(index) != resources.queue) continue;
-    if (placement.primary() == assignment.rank ||
-        (placement.has_backup() && placement.backup() == assignment.rank)) {
-      executor_.Add(index);
-    }
+    if (HasCompleteCopy(assignment.rank, assignment.PlacementOf(index))) executor_.Add(index);
   }
   ApplyMembership(now);
 }
@@ -51,9 +48,7 @@ void ServerCore::OnMembership(const proto::Membership& membership, Time now) {
 
 void ServerCore::ApplyMembership(Time now) {
   const auto is_shared = [this](const proto::Placement& each) {
-    const uint32_t self = assignment_.rank;
-    return (each.has_backup() && (each.primary() == self || each.backup() == self)) ||
-           (each.has_learner() && (each.primary() == self || each.learner() == self));
+    return HasCopy(assignment_.rank, each) && (each.has_backup() || each.has_learner());
   };
   const proto::Membership& job = assignment_.membership;
   executor_.SetReplicated(job.replicas() > 1 || std::ranges::any_of(job.placements(), is_shared));

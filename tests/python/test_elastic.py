@@ -120,6 +120,35 @@ def test_no_background_save_is_given_up_while_partitions_move(tmp_path, flags):
     launch(*script(text), PROGRAM, workers=1, flags=["--max-servers=4", *flags], cwd=tmp_path)
 
 
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGKILL"])
+def test_a_job_outlives_a_server_whose_copies_the_others_have_no_room_for(tmp_path, name):
+    text = """
+        import json, os, signal, subprocess, sys, time, numpy as np, kvtrain
+        from following import wait_until
+        def status():
+            return json.loads(subprocess.check_output([sys.argv[1], "status", "--json"]))
+        with kvtrain.create() as kv:
+            kv.set_optimizer(kvtrain.optim.SGD(lr=1))
+            table = kv.table("table", 256, init="zeros")
+            batches = np.arange(100_000).reshape(-1, 1000)
+            def push_all():
+                for ids in batches:
+                    table.push(ids, np.ones((len(ids), 256), np.float32))
+            push_all()
+            time.sleep(3)  # Until the servers have reported their sizes.
+            server = next(node for node in status()["nodes"] if node["role"] == "server")
+            os.kill(server["pid"], signal.Signals[sys.argv[2]])
+            wait_until(lambda: status()["exposed_partitions"] == 32 and not status()["moves"])
+            push_all()
+            subprocess.run([sys.argv[1], "scale", "--servers=3"], check=True)
+            assert status()["exposed_partitions"] == 0
+            assert all((table.pull(ids) == -2).all() for ids in batches)
+    """
+    # The table has 102 MB, of which each of three servers holds two thirds.
+    flags = ["-s", 3, "--replicas=2", "--server-memory=90MB", f"--job-dir={tmp_path}"]
+    launch(*script(text), PROGRAM, name, workers=1, flags=flags, cwd=ROOT / "tests/python")
+
+
 def test_a_followed_run_learns_each_file_once_on_any_number_of_workers(tmp_path):
     with Follower(tmp_path) as follower:
         follower.deliver("0.csv", table(640))

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <optional>
 #include <set>
 #include <string>
@@ -98,6 +99,8 @@ class ScheduledJob {
 
   std::optional<SchedulerCore> core;
   std::optional<proto::SchedulerState> saved;
+  // Sees the membership after every message.
+  std::function<void(const proto::Membership&)> on_membership;
   // The incarnations that send heartbeats as time advances.
   std::set<uint64_t> heartbeating;
   // The incarnations whose heartbeats show progress.
@@ -121,6 +124,7 @@ class ScheduledJob {
 
   void Save() {
     if (auto state = core->TakeUnsaved()) saved = std::move(state);
+    if (on_membership) on_membership(membership());
   }
 
   const JobShape shape_;

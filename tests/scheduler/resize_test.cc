@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "kvstore/membership/copies.h"
 #include "kvstore/membership/member_core.h"
 #include "tests/scheduler/job_fixture.h"
 
@@ -18,6 +19,26 @@ std::vector<int> PrimariesByServer(const proto::Membership& job) {
 
 int CountBackups(const proto::Membership& job) {
   return static_cast<int>(std::ranges::count_if(job.placements(), &proto::Placement::has_backup));
+}
+
+// Gives each server the memory for that many copies of partitions.
+void LimitCopies(uint64_t copies, ScheduledJob& job) {
+  job.stats.set_partition_bytes(10);
+  job.stats.set_memory_limit(10 * copies);
+}
+
+// Lets `seconds` pass, and returns the most copies that any server had meanwhile.
+int64_t PeakCopies(int seconds, ScheduledJob& job) {
+  int64_t peak = 0;
+  job.on_membership = [&](const proto::Membership& membership) {
+    for (int server = 0; server < membership.server_incarnations_size(); ++server) {
+      const auto has_copy = [server](const auto& each) { return HasCopy(server, each); };
+      peak = std::max(peak, std::ranges::count_if(membership.placements(), has_copy));
+    }
+  };
+  job.Advance(std::chrono::seconds(seconds));
+  job.on_membership = nullptr;
+  return peak;
 }
 
 proto::ScaleRequest ScaleTo(uint32_t workers, uint32_t servers) {
@@ -116,6 +137,51 @@ TEST_P(ResizeWithReplicas, AServerThatDiesAsItIsHandedTheLastCopiesTakesNoneWith
 
 INSTANTIATE_TEST_SUITE_P(Copies, ResizeWithReplicas, testing::Values(1, 2));
 
+TEST(Resize, LastCopiesThatFitNowhereStayUntilAnotherServerComes) {
+  ScheduledJob job({.servers = 2, .max_servers = 3});
+  LimitCopies(30, job);
+  job.Advance(2s);
+  job.leaving.insert(10);
+  EXPECT_EQ(PeakCopies(10, job), 24);
+  EXPECT_EQ(job.SendHeartbeat(10).job().node_phase(), proto::PHASE_STARTING);
+  job.heartbeating.insert(12);
+  EXPECT_EQ(PeakCopies(10, job), 24);
+  EXPECT_THAT(PrimariesByServer(job.membership()), ElementsAre(0, 24, 24));
+}
+
+TEST(Resize, BackupsThatDoNotFitWaitForTheServersReplacement) {
+  for (const int threads : {1, 4}) {
+    for (const bool killed : {false, true}) {
+      SCOPED_TRACE(testing::Message() << threads << " threads, killed: " << killed);
+      ScheduledJob job({.servers = 4, .replicas = 2});
+      job.threads = threads;
+      LimitCopies(28, job);
+      job.Advance(2s);
+      if (killed) job.Kill(10);
+      job.leaving.insert(10);
+      EXPECT_EQ(PeakCopies(10, job), 24);
+      EXPECT_THAT(job.membership().server_incarnations(), ElementsAre(0, 11, 12, 13));
+      EXPECT_EQ(job.core->Report().exposed_partitions(), 24);
+
+      job.heartbeating.erase(10);
+      job.heartbeating.insert(110);
+      EXPECT_LE(PeakCopies(10, job), 28);
+      EXPECT_THAT(PrimariesByServer(job.membership()), testing::Each(12));
+      EXPECT_EQ(job.core->Report().exposed_partitions(), 0);
+      EXPECT_EQ(job.failure(), "");
+    }
+  }
+}
+
+TEST(Resize, BackupsShareTheirPrimarysHostRatherThanOverfillTheOtherHost) {
+  ScheduledJob job({.servers = 4, .replicas = 2});
+  LimitCopies(36, job);
+  job.Advance(2s);
+  job.Kill(10);
+  EXPECT_EQ(PeakCopies(10, job), 36);
+  EXPECT_EQ(job.core->Report().exposed_partitions(), 0);
+}
+
 TEST(Resize, AReplacementWaitsForTheRankOfALeavingServer) {
   ScheduledJob job({.servers = 2});
   job.Advance(2s);
@@ -171,8 +237,7 @@ TEST(Resize, AWorkerThatLeavesFreesItsRank) {
 
 TEST(Resize, ASizeThatTheJobCannotHaveIsRefused) {
   ScheduledJob job({.workers = 3, .servers = 2, .min_workers = 2, .max_workers = 4});
-  job.stats.set_stored_bytes(60);
-  job.stats.set_memory_limit(100);
+  LimitCopies(40, job);
   job.Advance(2s);
   const auto refusal = [&](uint32_t workers, uint32_t servers) {
     Message message;
@@ -186,7 +251,7 @@ TEST(Resize, ASizeThatTheJobCannotHaveIsRefused) {
   EXPECT_THAT(refusal(5, 0), HasSubstr("--max-workers"));
   EXPECT_THAT(refusal(1, 0), HasSubstr("--min-workers"));
   EXPECT_THAT(refusal(0, 3), HasSubstr("--max-servers"));
-  EXPECT_THAT(refusal(0, 1), HasSubstr("120 bytes, and --server-memory allows 100"));
+  EXPECT_THAT(refusal(0, 1), HasSubstr("480 bytes, and --server-memory allows 400"));
   EXPECT_FALSE(job.core->Report().has_scale());
   EXPECT_EQ(refusal(4, 2), "");
   EXPECT_EQ(job.core->Report().scale().workers(), 4);
