@@ -33,7 +33,8 @@ def test_from_2_to_4_to_1_workers_every_example_is_in_every_epoch(tmp_path, trai
         training.scale("--workers=1")
         training.await_log("worker 1 is away.*train loss.*train loss")
     # On a busy host, the launcher warns that it is waiting for the first workers.
-    assert "warning" not in training.output().split("train loss", 1)[1]
+    start, rest = training.output().split("train loss", 1)
+    assert "warning" not in start.replace("warning: waiting for worker", "") + rest
     if mode == "sync" and trainer != "stream":
         steps = [0] + [step for _, step, _ in training.epochs()]
         lengths = {after - before for before, after in itertools.pairwise(steps)}
