@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kvstore/membership/copies.h"
 #include "tests/support/checks.h"
 
 namespace kvtrain::sim {
@@ -25,7 +26,7 @@ void Auditor::OnDecision(const proto::Membership& membership) {
       ++tally_["handovers cut short"];
     }
     if (decided_.epoch() > 0 && decided_.placements(index).has_learner() &&
-        placement.has_backup() && placement.backup() == decided_.placements(index).learner()) {
+        IsBackup(decided_.placements(index).learner(), placement)) {
       ++tally_["rebuilt copies"];
     }
     if (placement.has_learner()) {
@@ -34,13 +35,14 @@ void Auditor::OnDecision(const proto::Membership& membership) {
     }
   }
   decided_ = membership;
+  epochs_.insert(membership.epoch());
   CheckAllKept();
 }
 
 void Auditor::OnServerMembership(const ServerProcess& server) {
   const ServerCore& core = server.cores().front();
   const proto::Membership& known = core.assignment().membership;
-  ASSERT_LE(known.epoch(), decided_.epoch()) << "an epoch was announced before it was synced";
+  ASSERT_TRUE(epochs_.contains(known.epoch())) << "an epoch was announced before it was synced";
   for (uint32_t index = 0; index < core.assignment().partitions(); ++index) {
     const Partition* copy = server.Find(index);
     if (copy == nullptr || !copy->is_primary()) continue;

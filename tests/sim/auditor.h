@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -22,7 +23,7 @@ class Auditor {
   void AddServer(const ServerProcess& server) { servers_[server.number()] = &server; }
   void AddWorker(const WorkerProcess& worker) { ranks_[worker.number()] = worker.rank(); }
 
-  // The scheduler has synced this membership to its disk.
+  // The scheduler has synced this membership, or one that followed from it, to its disk.
   void OnDecision(const proto::Membership& membership);
   void OnServerMembership(const ServerProcess& server);
   void OnRequests(const Message& message);
@@ -49,6 +50,7 @@ class Auditor {
   std::map<size_t, const ServerProcess*> servers_;
   std::map<size_t, size_t> ranks_;
   proto::Membership decided_;
+  std::set<uint64_t> epochs_;
   std::map<Stream, uint64_t> sent_;
   std::map<Stream, uint64_t> acknowledged_;
   // By partition, the processes that have been its primary, in order.

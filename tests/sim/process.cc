@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string>
 
+#include "kvstore/membership/copies.h"
 #include "tests/sim/auditor.h"
 #include "tests/support/checks.h"
 
@@ -60,6 +61,11 @@ void SchedulerProcess::Crash() {
 
 void SchedulerProcess::Sync() {
   disk_ = std::exchange(unsynced_, std::nullopt);
+  // One sync may cover several epochs, and a message has the one in which it was written.
+  for (const RoutedMessage& each : unsent_) {
+    const proto::Membership& announced = each.message.header.job().membership();
+    if (announced.epoch() > world_.auditor.epoch()) world_.auditor.OnDecision(announced);
+  }
   world_.auditor.OnDecision(disk_->membership());
 }
 
@@ -163,9 +169,8 @@ Time ServerProcess::StepQueue(size_t queue) {
   ServerCore& core = cores_[queue];
   Backlog& backlog = core.backlog();
   // A backlog mostly lags, but a rebuild should not take all the job's time.
-  const bool rebuilds = std::ranges::any_of(
-      core.assignment().membership.placements(),
-      [&](auto& each) { return each.has_learner() && each.learner() == rank(); });
+  const bool rebuilds = std::ranges::any_of(core.assignment().membership.placements(),
+                                            [&](auto& each) { return IsLearner(rank(), each); });
   if (random_.Below(rebuilds ? 4 : 40) == 0) backlog.RunThrough(backlog.done() + random_.Below(16));
   if (const absl::Status failure = core.failure(); !failure.ok()) {
     // A server that the job has given up may get to a LOAD whose checkpoint has been pruned since.
