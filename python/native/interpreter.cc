@@ -55,8 +55,12 @@ nb::object Text(absl::string_view bytes) {
 }  // namespace
 
 void WithoutGil(absl::FunctionRef<void()> work) {
-  released = PyEval_SaveThread();
-  const absl::Cleanup take_back = TakeGil;
+  // A warning or a freed array runs Python code within an outer call, and that code may come here.
+  PyThreadState* const outer = std::exchange(released, PyEval_SaveThread());
+  const absl::Cleanup take_back = [outer] {
+    TakeGil();
+    released = outer;
+  };
   work();
 }
 

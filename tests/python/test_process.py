@@ -241,3 +241,24 @@ def test_a_full_server_is_an_error_after_which_the_store_works():
     )
     assert "of the 1048576 bytes" in result.stdout
     assert "rows True" in result.stdout
+
+
+@pytest.mark.parametrize("action", ["other.barrier()", "other = None"])
+def test_a_warning_may_use_or_free_another_store(tmp_path, action):
+    # The garbage collector may free a store wherever Python code runs.
+    text = f"""
+        import logging, pathlib, sys, numpy, kvtrain
+        other = kvtrain.create("local")
+        def on_warning(record):
+            global other
+            {action}
+            print("warned")
+        logging.getLogger("kvtrain").addFilter(on_warning)
+        with kvtrain.create("local") as kv:
+            kv.init("w", numpy.zeros(1))
+            for extra in 1, 2:
+                kv.save(sys.argv[1], extra)
+            pathlib.Path(sys.argv[1], "checkpoint-000002/worker-0.safetensors").write_bytes(b"")
+            print(kv.load(sys.argv[1]))
+    """
+    assert run(sys.executable, *script(text), tmp_path).stdout == "warned\n1\n"
