@@ -1,4 +1,5 @@
 import os
+import resource
 import sys
 
 import pytest
@@ -10,6 +11,8 @@ import kvtrain
 # Each of a test's workers is a thread or a process of its own.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# A store holds descriptors until it is collected, and tests of floods open thousands.
+resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
 
 
 @pytest.fixture

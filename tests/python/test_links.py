@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import resource
 import socket
 import time
 import urllib.request
@@ -98,15 +97,6 @@ def test_a_silent_connection_is_dialled_again_and_a_slow_one_is_not():
     assert in_threads(len(cases), lambda case: cases[case]()) == [True] * len(cases)
 
 
-@pytest.fixture
-def many_descriptors():
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    yield
-    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
-
-
-@pytest.mark.usefixtures("many_descriptors")
 @pytest.mark.parametrize("greeting", [b"", b"\xff\0\0\0\0\0\0\0\1\x7f"])
 def test_idle_connections_on_every_port_starve_nobody(tmp_path, greeting):
     limit = 512
